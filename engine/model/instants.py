@@ -1,0 +1,84 @@
+"""Points in time. Inside the engine they are whole microseconds since 1970, in UTC.
+
+Whole numbers compare exactly, cost nothing to add, and tell the two passes of a repeated hour apart.
+User code gets pendulum objects, as it does from Airflow.
+"""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from .errors import DefinitionError
+
+if TYPE_CHECKING:
+    import pendulum
+
+Micros = int
+Zone = str | int
+"""An IANA name, or a fixed offset in seconds."""
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def to_micros(moment: datetime) -> Micros:
+    """A time without a zone is read as UTC."""
+    if moment.utcoffset() is None:
+        moment = moment.replace(tzinfo=UTC)
+    return datetime.__sub__(moment, EPOCH) // _MICROSECOND  # pendulum's own `-` rounds through a float
+
+
+def to_datetime(at: Micros) -> datetime:
+    return EPOCH + timedelta(0, 0, at)
+
+
+def to_pendulum(at: Micros) -> pendulum.DateTime:
+    import pendulum
+
+    t = to_datetime(at)
+    return pendulum.DateTime(t.year, t.month, t.day, t.hour, t.minute, t.second, t.microsecond, pendulum.UTC)
+
+
+def maybe_micros(moment: datetime | None) -> Micros | None:
+    return None if moment is None else to_micros(moment)
+
+
+def maybe_datetime(at: Micros | None) -> datetime | None:
+    return None if at is None else to_datetime(at)
+
+
+def maybe_pendulum(at: Micros | None) -> pendulum.DateTime | None:
+    return None if at is None else to_pendulum(at)
+
+
+def span(length: timedelta | float) -> Micros:
+    """The length of a timedelta, or of a number of seconds."""
+    return round((length.total_seconds() if isinstance(length, timedelta) else length) * SECOND)
+
+
+def zone_of(tz: tzinfo | Zone | None) -> Zone:
+    """Name a zone from zoneinfo, pendulum, pytz, dateutil or `datetime.timezone`."""
+    if tz is None:
+        return "UTC"
+    if isinstance(tz, str | int):
+        return "UTC" if tz in ("utc", 0) else tz
+    if name := getattr(tz, "key", None) or getattr(tz, "zone", None):
+        return name
+    if path := getattr(tz, "_filename", None):
+        return path.rpartition("zoneinfo/")[2]
+    if (offset := tz.utcoffset(None)) is None:
+        raise DefinitionError(f"The time zone {tz!r} has no name. Use zoneinfo.ZoneInfo('Area/City').")
+    return zone_of(int(offset.total_seconds()))
+
+
+def to_tzinfo(zone: Zone) -> tzinfo:
+    if isinstance(zone, int):
+        return timezone(timedelta(seconds=zone))
+    try:
+        return UTC if zone == "UTC" else ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise DefinitionError(f"Unknown time zone {zone!r}. Use a name such as 'Europe/Berlin'.") from None

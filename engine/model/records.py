@@ -1,0 +1,101 @@
+"""What is remembered about runs and tasks, and what passes between the engine and an attempt.
+
+The rows' fields are the store's columns, in order.
+"""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from .instants import Micros
+from .states import RunState, RunType, TaskState
+
+RETURN_KEY = "return_value"
+
+
+class Slot(NamedTuple):
+    """A run that a timetable asks for. Its logical date is `start`."""
+
+    start: Micros
+    end: Micros
+    run_after: Micros
+
+
+class RunRow(Struct, array_like=True, gc=False):
+    key: int
+    dag_id: str
+    run_id: str
+    run_type: RunType
+    logical_date: Micros | None
+    interval_start: Micros | None
+    interval_end: Micros | None
+    run_after: Micros
+    queued_at: Micros
+    conf: str = "{}"
+    excluded: list[str] | None = None
+    """The tasks that are no part of this run, because its date lies outside theirs."""
+    state: RunState = RunState.QUEUED
+    started_at: Micros | None = None
+    ended_at: Micros | None = None
+    reason: str | None = None
+    owes_callback: bool = False
+
+
+class TaskRow(Struct, array_like=True, gc=False):
+    """A task instance, with its latest try."""
+
+    run: int
+    task_id: str
+    map_index: int = -1
+    try_number: int = 0
+    state: TaskState | None = None
+    tries_forgiven: int = 0
+    """Tries made before the last clear, which do not count against `retries`."""
+    started_at: Micros | None = None
+    ended_at: Micros | None = None
+    due_at: Micros | None = None
+    """When a retry or a waiting sensor goes on. A running task that has this is a waiting sensor."""
+    reason: str | None = None
+    skips: list[str] | None = None
+    """The tasks that this one, a branch or a short circuit, has ruled out."""
+    owes_callback: bool = False
+
+
+class Ending(StrEnum):
+    SUCCESS = "success"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    FATAL = "fatal"
+    """Failed, and not to be retried."""
+    RESCHEDULED = "rescheduled"
+    WITHDRAWN = "withdrawn"
+    """No user code ran, so no try was used."""
+
+
+class Outcome(Struct, array_like=True, gc=False):
+    ending: Ending
+    reason: str | None = None
+    xcoms: dict[str, str] | None = None
+    skips: list[str] | None = None
+    due_at: Micros | None = None
+
+
+class Order(Struct, array_like=True, gc=False):
+    """Tells an executor what to run: a task, or else only the callbacks that a task or run owes."""
+
+    run: RunRow
+    task: TaskRow | None
+    callbacks_only: bool = False
+    inputs: dict[tuple[str, str], str] | None = None
+    """Small XCom values that the task is known to need, sent along to save asking for them."""
+
+
+class Command(Struct, array_like=True):
+    """A shell script to run."""
+
+    script: str
+    env: dict[str, str]
+    cwd: str | None
+    encoding: str
+    longest_line: int

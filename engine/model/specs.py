@@ -1,0 +1,82 @@
+"""A DAG as plain data: all that scheduling needs, and none of the user's code."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from .dialects import NATIVE, Dialect
+from .instants import SECOND, Micros
+from .states import Executor, TaskState, TriggerRule
+
+DEFAULT_POOL = "default_pool"
+Window = tuple[Micros | None, Micros | None]
+
+
+class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
+    task_id: str
+    operator: str = ""
+    upstream: tuple[str, ...] = ()
+    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
+    executor: Executor | None = Executor.PROCESS
+    """None for a task with nothing to run, which succeeds as soon as it is ready."""
+    retries: int = 0
+    retry_delay: Micros = 300 * SECOND
+    backoff: float = 0
+    """What the delay is multiplied by after each try; 0 keeps it constant."""
+    max_retry_delay: Micros | None = None
+    timeout: Micros | None = None
+    priority: int = 1
+    pool: str = DEFAULT_POOL
+    pool_slots: int = 1
+    max_per_dag: int | None = None
+    max_per_run: int | None = None
+    callbacks: tuple[TaskState, ...] = ()
+    """The states that have a callback."""
+    inputs: tuple[tuple[str, str], ...] = ()
+    """The (task id, key) of each XCom among its arguments."""
+    resumable: bool = False
+    """A sensor: cutting it off loses nothing, so it goes on with the same try."""
+    is_setup: bool = False
+    setups: tuple[str, ...] = ()
+    """The setups further upstream that must succeed, whatever the trigger rule says."""
+    is_teardown: bool = False
+    decides_run: bool = True
+    """False for a teardown whose failure leaves the run successful."""
+
+
+class ScheduleSpec(Struct, frozen=True):
+    timetable: str | None = "NullTimetable"
+    """The name of a built-in class, or None for the user's own."""
+    arguments: dict[str, Any] = {}
+    summary: str = "None"
+    earliest: Micros | None = None
+    latest: Micros | None = None
+    catchup: bool = False
+
+
+class ParamSpec(Struct, frozen=True):
+    required: bool
+    schema: dict[str, Any]
+
+
+class DagSpec(Struct, frozen=True, kw_only=True):
+    dag_id: str
+    tasks: tuple[TaskSpec, ...] = ()
+    schedule: ScheduleSpec = ScheduleSpec()
+    dialect: Dialect = NATIVE
+    fileloc: str = ""
+    windows: dict[str, Window] = {}
+    """The start and end dates of the tasks that have their own."""
+    moving_start: bool = False
+    """The start date is the moment of loading."""
+    max_active_runs: int = 16
+    max_active_tasks: int = 16
+    timeout: Micros | None = None
+    callbacks: tuple[str, ...] = ()
+    """The run states that have a callback."""
+    params: dict[str, ParamSpec] = {}
+    paused_at_creation: bool | None = None
+    description: str | None = None
+    owners: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

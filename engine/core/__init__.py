@@ -1,0 +1,1 @@
+"""Pure scheduling: no I/O, no clock and no user code."""

@@ -1,0 +1,43 @@
+"""The core's output: rows to store, and effects to release once they are stored."""
+
+from msgspec import Struct
+
+from ..model.records import RunRow, TaskRow
+from .state import Run, TaskInstance
+
+
+class Start(Struct):
+    task: TaskInstance
+    attempt: int
+    row: TaskRow
+    """The row as it stood when the attempt was granted."""
+
+
+class Stop(Struct):
+    attempt: int
+    reason: str
+
+
+class CallBack(Struct):
+    """Run the callbacks that a task, or else a run, owes; then tell the core that they are done."""
+
+    run: Run
+    task: TaskInstance | None = None
+
+
+class RunEnded(Struct):
+    row: RunRow
+
+
+Effect = Start | Stop | CallBack | RunEnded
+
+
+class Changes(Struct):
+    runs: dict[int, RunRow] = {}
+    tasks: dict[TaskInstance, TaskRow] = {}
+    past_tries: list[TaskRow] = []
+    """Tries that a new one replaces. Their XComs go with them."""
+    effects: list[Effect] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.tasks or self.runs or self.effects)

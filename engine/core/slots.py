@@ -1,0 +1,109 @@
+"""Handing out slots. A ready task that cannot start is parked under the limit that blocks it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import count
+from typing import Protocol, TypeVar, Generic
+
+UNLIMITED = sys.maxsize
+
+
+class Limit:
+    __slots__ = ("holds_waiters", "name", "parked", "size", "used")
+
+    def __init__(self, name: str, size: int, holds_waiters: bool = False) -> None:
+        self.name = name
+        self.size = size
+        self.holds_waiters = holds_waiters
+        """A sensor keeps its place here while it waits."""
+        self.used = 0
+        self.parked: dict[int, list[Ticket]] = {}
+        """A heap for each number of slots wanted, so that a large task does not block small ones."""
+
+
+Needs = tuple[tuple[Limit, int], ...]
+Ticket = tuple[int, int, int, "Claimant", Needs]
+"""A place in the queue: highest priority first, then the oldest run, then first come."""
+
+
+class Claimant(Protocol):
+    ticket: Ticket | None
+    """Set while it is queued. Setting it to None leaves the queue."""
+    blocked_by: Limit | None
+    held: Needs
+    is_counted: bool
+    """It counts against `parallelism`."""
+
+
+C = TypeVar("C", bound=Claimant)
+
+
+class Slots(Generic[C]):
+    def __init__(self, parallelism: int) -> None:
+        self.parallelism = parallelism
+        self.running = 0
+        self._ready: list[Ticket] = []
+        self._order = count()
+
+    def enqueue(self, claimant: C, priority: int, age: int, needs: Needs) -> None:
+        claimant.ticket = ticket = (-priority, age, next(self._order), claimant, needs)
+        claimant.blocked_by = None
+        heappush(self._ready, ticket)
+
+    def grant(self) -> Iterator[C]:
+        """Yield everyone who can start now, with their slots taken."""
+        ready = self._ready
+        while ready and self.running < self.parallelism:
+            ticket = heappop(ready)
+            _, _, _, claimant, needs = ticket
+            blocker = None
+            if claimant.ticket is ticket:
+                for limit, amount in needs:
+                    if limit.used + amount > limit.size:
+                        claimant.blocked_by = blocker = limit
+                        heappush(limit.parked.setdefault(amount, []), ticket)
+                        break
+                else:
+                    for limit, amount in needs:
+                        limit.used += amount
+                    self.running += 1
+                    claimant.ticket = claimant.blocked_by = None
+                    claimant.held, claimant.is_counted = needs, True
+                    yield claimant  # type: ignore[misc]
+                    continue
+            # It may have been woken for room that it now leaves unused.
+            for limit, amount in needs:
+                if limit.parked and limit is not blocker:
+                    self._wake(limit, amount)
+
+    def release(self, claimant: C, waiting: bool = False) -> None:
+        """Give back its slots: all of them, or those that a waiting sensor does not keep."""
+        if claimant.is_counted:
+            claimant.is_counted = False
+            self.running -= 1
+        kept: Needs = ()
+        for limit, amount in claimant.held:
+            if waiting and limit.holds_waiters:
+                kept += ((limit, amount),)
+                continue
+            limit.used -= amount
+            if limit.parked:
+                self._wake(limit, amount)
+        claimant.held = kept
+
+    def resize(self, limit: Limit, size: int) -> None:
+        limit.size = size
+        self._wake(limit, size)
+
+    def _wake(self, limit: Limit, freed: int) -> None:
+        room = limit.size - limit.used
+        while freed > 0 and (fitting := [(heap[0], n) for n, heap in limit.parked.items() if n <= room]):
+            amount = min(fitting)[1]
+            heap = limit.parked[amount]
+            heappush(self._ready, heappop(heap))
+            if not heap:
+                del limit.parked[amount]
+            freed -= amount

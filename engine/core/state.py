@@ -1,0 +1,105 @@
+"""What the scheduler holds in memory: each DAG's graph, and its active runs."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ..model.records import RunRow, TaskRow
+from ..model.specs import DagSpec, TaskSpec
+from ..model.timers import Timer
+from .rules import RULES, Decision, Tally, always
+from .slots import Limit, Needs, Ticket
+
+
+class Node(Struct, eq=False):
+    """A task's place in its DAG, shared by all runs."""
+
+    spec: TaskSpec
+    decide: Callable[[Tally], Decision]
+    needs: Needs
+    setups: int = 0
+    downstream: list[str] = []
+    guarded: list[str] = []
+    """The tasks that have this one among their far setups."""
+    decides_run: bool = False
+
+
+class TaskInstance(Struct, eq=False):
+    row: TaskRow
+    run: Run
+    node: Node | None
+    """None once the task has left its DAG."""
+    tally: Tally
+    active: bool = False
+    """Its trigger rule has let it go, and it has not finished."""
+    attempt: int | None = None
+    """The attempt whose outcome counts. Reports under any other id are stale."""
+    occupant: int | None = None
+    """The attempt whose code may still be running. Another cannot start until it is gone."""
+    timer: Timer | None = None
+    ticket: Ticket | None = None
+    blocked_by: Limit | None = None
+    held: Needs = ()
+    is_counted: bool = False
+
+
+class Run(Struct, eq=False):
+    row: RunRow
+    dag: Dag
+    forced: bool = False
+    """A test run, which goes ahead though its DAG is paused or full."""
+    tasks: dict[str, TaskInstance] = {}
+    unfinished: int = 0
+    active: int = 0
+    limits: dict[str | None, Limit] = {}
+    """The run's own limits: under None for all its tasks, or under a task's id."""
+    timer: Timer | None = None
+
+    @property
+    def may_start_tasks(self) -> bool:
+        return self.dag.loaded and (self.forced or self.dag.enabled)
+
+
+class Dag:
+    def __init__(self, spec: DagSpec) -> None:
+        self.spec = spec
+        self.nodes: dict[str, Node] = {}
+        self.loaded = False
+        """Its code is at hand."""
+        self.enabled = False
+        """It is not paused."""
+        self.queued: deque[Run] = deque()
+        self.running: dict[int, Run] = {}
+        self.limit = Limit("max_active_tasks", spec.max_active_tasks)
+        self.task_limits: dict[str, Limit] = {}
+
+    @property
+    def room(self) -> int:
+        """How many more runs its timetable may create now."""
+        if not (self.loaded and self.enabled):
+            return 0
+        return max(0, self.spec.max_active_runs - len(self.running) - len(self.queued))
+
+    @property
+    def limits_each_run(self) -> bool:
+        """Airflow 3 counts `max_active_tasks` in each run; 2 counts it across all runs."""
+        return self.spec.dialect.airflow == 3
+
+
+def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs]) -> dict[str, Node]:
+    nodes = {t.task_id: Node(t, RULES[t.trigger_rule] if t.upstream else always, needs(t)) for t in tasks}
+    for node in nodes.values():
+        for parent in node.spec.upstream:
+            nodes[parent].downstream.append(node.spec.task_id)
+            node.setups += nodes[parent].spec.is_setup
+        for setup in node.spec.setups:
+            nodes[setup].guarded.append(node.spec.task_id)
+    for node in nodes.values():
+        node.decides_run = node.spec.decides_run and not any(nodes[c].spec.decides_run for c in node.downstream)
+    if not any(node.decides_run for node in nodes.values()):  # nothing but teardowns
+        for node in nodes.values():
+            node.decides_run = not node.downstream
+    return nodes

@@ -1,0 +1,241 @@
+"""The life of task instances: from their trigger rule, through their tries, to what lies downstream."""
+
+from collections import deque
+from functools import partial
+from itertools import count
+
+from ..model.instants import Micros
+from ..model.records import Ending, Outcome, TaskRow
+from ..model.states import FINISHED, TaskState
+from ..model.timers import Timers
+from .changes import CallBack, Changes, Start, Stop
+from .retries import retry_delay
+from .rules import RUN, Tally
+from .slots import Limit, Needs, Slots
+from .state import Node, Run, TaskInstance
+
+SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.SUCCESS
+FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
+UP_FOR_RETRY, UP_FOR_RESCHEDULE = TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE
+_STATE_AFTER = {
+    Ending.SUCCESS: SUCCESS,
+    Ending.SKIPPED: SKIPPED,
+    Ending.FAILED: FAILED,
+    Ending.FATAL: FAILED,
+    Ending.RESCHEDULED: UP_FOR_RESCHEDULE,
+    Ending.WITHDRAWN: SCHEDULED,
+}
+
+
+class Tasks:
+    """The public methods are the events. Each takes effect in `changes`, at the latest by `decide` and `start`."""
+
+    def __init__(self, timers: Timers, parallelism: int) -> None:
+        self.timers = timers
+        self.slots = Slots[TaskInstance](parallelism)
+        self.changes = Changes()
+        self.stirred: dict[Run, None] = {}
+        """Runs that may have ended."""
+        self._undecided: deque[TaskInstance] = deque()
+        self._attempt_ids = count(1)
+
+    def rebuild(self, run: Run) -> None:
+        """Derive all of a run's state from its DAG's graph and its rows.
+
+        This starts a new run, and serves a restart, an edit, a pause and an unpause.
+        """
+        row, nodes, tasks = run.row, run.dag.nodes, run.tasks
+        excluded = frozenset(row.excluded or ())
+        known = list(tasks.values())
+        for task_id, node in nodes.items():
+            tally = Tally(len(node.spec.upstream), node.setups, len(node.spec.setups))
+            if (task := tasks.get(task_id)) is not None:
+                task.node, task.tally = node, tally
+            elif task_id in excluded:
+                continue
+            else:
+                task = tasks[task_id] = TaskInstance(TaskRow(row.key, task_id), run, node, tally)
+            if node.decide(tally):
+                self._undecided.append(task)
+        run.unfinished, run.active = len(tasks), 0
+        for task in known:
+            self._reconsider(task)
+            if task.active:
+                self._arm(task)
+        for task in [task for task in known if task.row.state in FINISHED and not task.active]:
+            self._pass_on(task)
+        self.stirred[run] = None
+
+    def _reconsider(self, task: TaskInstance) -> None:
+        row = task.row
+        self._dequeue(task)
+        if row.task_id not in task.run.dag.nodes:
+            task.node = None
+            if row.state not in FINISHED and task.attempt is None:
+                self._write(task, REMOVED)
+        elif row.state is REMOVED:
+            self._write(task, None)
+        task.active = row.owes_callback or not (row.state is None or row.state in FINISHED)
+        task.run.active += task.active
+
+    def decide(self, now: Micros) -> None:
+        """Apply the trigger rule of every task whose tally has changed."""
+        undecided = self._undecided
+        while undecided:
+            task = undecided.popleft()
+            node, row, tally = task.node, task.row, task.tally
+            if row.state is not None or task.active or node is None or not task.run.may_start_tasks:
+                continue
+            decision = tally.far_setup_verdict if tally.far_setups_pending else node.decide(tally)
+            if decision is None or not task.run.tasks:
+                continue
+            if decision is not RUN:
+                self._conclude(task, decision, now)
+            elif node.spec.executor is None:
+                row.try_number += 1
+                self._conclude(task, SUCCESS, now)
+            else:
+                task.active = True
+                task.run.active += 1
+                if task.occupant is None:
+                    self._enqueue(task)
+
+    def start(self, now: Micros) -> None:
+        """Start every ready task that the limits have room for."""
+        changes = self.changes
+        for task in self.slots.grant():
+            row, state = task.row, task.row.state
+            if state is None or state is UP_FOR_RETRY:
+                if row.try_number:
+                    changes.past_tries.append(row.__copy__())
+                row.try_number += 1
+                row.started_at, row.due_at, row.skips = now, None, None
+            if task.node and task.node.spec.resumable:
+                row.due_at = now
+            row.state, row.ended_at, row.reason = RUNNING, None, None
+            task.attempt = task.occupant = attempt = next(self._attempt_ids)
+            changes.tasks[task] = row
+            changes.effects.append(Start(task, attempt, row.__copy__()))
+
+    def attempt_waiting(self, task: TaskInstance, attempt: int, shown: TaskState, now: Micros) -> None:
+        """A sensor has begun to wait. Only one that shows as running keeps its place in a named pool."""
+        if attempt != task.attempt:
+            return
+        self.slots.release(task, waiting=shown is RUNNING)
+        if task.row.state is not shown or task.row.due_at is None:
+            task.row.due_at = now
+            self._write(task, shown)
+
+    def attempt_ended(self, task: TaskInstance, attempt: int | None, outcome: Outcome, now: Micros) -> None:
+        # A timeout can overtake a slow worker, whose late report must change nothing.
+        if attempt != task.attempt:
+            return
+        row, node = task.row, task.node
+        state = _STATE_AFTER[outcome.ending]
+        task.attempt = None
+        row.reason, row.skips, row.due_at, row.ended_at = outcome.reason, outcome.skips, outcome.due_at, now
+        if state is SCHEDULED:
+            row.ended_at = None
+        elif node and outcome.ending is Ending.FAILED and row.try_number <= row.tries_forgiven + node.spec.retries:
+            state = UP_FOR_RETRY
+            row.due_at = now + retry_delay(node.spec, task.run.row, row.try_number)
+        row.state = REMOVED if node is None and state not in FINISHED else state
+        self.changes.tasks[task] = row
+        if node is not None and state in node.spec.callbacks:
+            row.owes_callback = True
+            self.changes.effects.append(CallBack(task.run, task))
+        else:
+            self._settle(task)
+
+    def callbacks_done(self, task: TaskInstance) -> None:
+        if task.row.owes_callback:
+            task.row.owes_callback = False
+            self.changes.tasks[task] = task.row
+            self._settle(task)
+
+    def attempt_gone(self, task: TaskInstance, attempt: int) -> None:
+        """None of the attempt's code is running any more."""
+        if task.occupant == attempt:
+            task.occupant = None
+            if task.active:
+                self._arm(task)
+
+    def abandon(self, task: TaskInstance, state: TaskState, reason: str, now: Micros) -> None:
+        """End an unfinished task from outside, together with its run."""
+        if task.attempt is not None:
+            self.changes.effects.append(Stop(task.attempt, reason))
+        self._dequeue(task)
+        self.slots.release(task)
+        task.attempt, task.active, task.row.owes_callback = None, False, False
+        if task.row.state not in FINISHED:
+            task.row.reason, task.row.due_at, task.row.ended_at = reason, None, now
+            task.row.state = state
+        self.changes.tasks[task] = task.row
+
+    def _write(self, task: TaskInstance, state: TaskState | None) -> None:
+        task.row.state = state
+        self.changes.tasks[task] = task.row
+
+    def _settle(self, task: TaskInstance) -> None:
+        self.slots.release(task)
+        if task.row.state in FINISHED:
+            self._pass_on(task)
+        else:
+            self._arm(task)
+
+    def _conclude(self, task: TaskInstance, state: TaskState, now: Micros | None) -> None:
+        task.row.started_at = task.row.ended_at = now
+        self._write(task, state)
+        self._pass_on(task)
+
+    def _pass_on(self, task: TaskInstance) -> None:
+        """Tell the run and the tasks downstream that this one has finished."""
+        run, node, row = task.run, task.node, task.row
+        run.unfinished -= 1
+        run.active -= task.active
+        task.active = False
+        if not run.active:
+            self.stirred[run] = None
+        if node is None:
+            return
+        tasks, state, is_setup = run.tasks, row.state, node.spec.is_setup
+        for task_id in node.downstream:
+            if (child := tasks.get(task_id)) is not None:
+                child.tally.count(state, is_setup)
+                self._undecided.append(child)
+        for task_id in node.guarded:
+            if (child := tasks.get(task_id)) is not None:
+                child.tally.count_far_setup(state)
+                self._undecided.append(child)
+        for task_id in row.skips or ():
+            if (child := tasks.get(task_id)) is not None and child.row.state is None:
+                self._dequeue(child)
+                self._conclude(child, SKIPPED, row.ended_at)
+
+    def _arm(self, task: TaskInstance) -> None:
+        """Queue an active task that is between attempts, now or when its time comes."""
+        row = task.row
+        if task.occupant is not None or row.owes_callback or task.timer or task.ticket:
+            return
+        if row.due_at is None:
+            self._enqueue(task)
+        else:
+            task.timer = self.timers.add(row.due_at, partial(self._enqueue, task))
+
+    def _enqueue(self, task: TaskInstance) -> None:
+        task.timer = None
+        run, node = task.run, task.node
+        if node is not None and run.may_start_tasks:
+            self.slots.enqueue(task, node.spec.priority, run.row.key, _needs(run, node))
+
+    def _dequeue(self, task: TaskInstance) -> None:
+        self.timers.cancel(task.timer)
+        task.timer = task.ticket = task.blocked_by = None
+
+
+def _needs(run: Run, node: Node) -> Needs:
+    needs: Needs = ((run.limits.get(None) or run.dag.limit, 1), *node.needs)
+    if (size := node.spec.max_per_run) is not None:
+        limit = Limit("max_active_tis_per_dagrun", size, holds_waiters=True)
+        needs += ((run.limits.setdefault(node.spec.task_id, limit), 1),)
+    return needs

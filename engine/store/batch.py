@@ -1,0 +1,55 @@
+"""One commit's worth of writes, and the single statement that applies them.
+
+SQLite's thread needs the GIL back after every statement and row, which a busy loop makes slow.
+So the rows travel as one JSON array for each table, and a trigger spreads them.
+"""
+
+from typing import Any
+
+import msgspec
+
+from ..model.records import RunRow, TaskRow
+
+Statement = tuple[str, tuple[Any, ...]]
+_encode = msgspec.json.Encoder().encode
+
+
+class Batch(msgspec.Struct):
+    statements: list[Statement] = []
+    """The rare writes. They go first, in order."""
+    runs: list[RunRow] = []
+    tasks: list[TaskRow] = []
+    past_tries: list[TaskRow] = []
+    xcoms: list[tuple[int, str, int, str, str]] = []
+    cursors: list[tuple[str, int, int]] = []
+
+    def rows(self) -> tuple[str | None, ...]:
+        """The parameters of APPLY."""
+        tables = (self.runs, self.tasks, self.past_tries, self.xcoms, self.cursors)
+        return tuple([_encode(rows).decode() if rows else None for rows in tables])
+
+
+def _columns(count: int) -> str:
+    return ", ".join(f"json_extract(value, '$[{index}]')" for index in range(count))
+
+
+_RUN_FIELDS, _TASK_FIELDS = RunRow.__struct_fields__, TaskRow.__struct_fields__
+_RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("excluded") :])
+
+APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?)"
+PREPARE = f"""
+CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors) AS SELECT 0, 0, 0, 0, 0;
+CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
+    INSERT INTO run SELECT {_columns(len(_RUN_FIELDS))} FROM json_each(NEW.runs) WHERE true
+        ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
+    INSERT OR REPLACE INTO task SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.tasks);
+    INSERT OR REPLACE INTO xcom SELECT {_columns(5)} FROM json_each(NEW.xcoms);
+    INSERT INTO dag SELECT json_extract(value, '$[0]'), 0, json_extract(value, '$[1]'), json_extract(value, '$[2]')
+        FROM json_each(NEW.cursors) WHERE true
+        ON CONFLICT (dag_id) DO UPDATE SET cursor_start = excluded.cursor_start, cursor_end = excluded.cursor_end;
+END;
+CREATE TEMP TRIGGER archive INSTEAD OF INSERT ON batch WHEN NEW.past_tries IS NOT NULL BEGIN
+    INSERT OR IGNORE INTO past_try SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.past_tries);
+    DELETE FROM xcom WHERE (run, task_id, map_index) IN (SELECT {_columns(3)} FROM json_each(NEW.past_tries));
+END;
+"""

@@ -1,0 +1,134 @@
+"""Queries about DAGs, runs and tasks. They see what is committed."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..model.instants import Micros
+from ..model.records import RunRow, TaskRow
+from ..model.specs import DagSpec
+from ..model.states import RunState
+from .batch import Statement
+from .database import Database
+
+_EXCLUDED = RunRow.__struct_fields__.index("excluded")
+_SKIPS = TaskRow.__struct_fields__.index("skips")
+
+
+class StoredDag(NamedTuple):
+    spec: DagSpec
+    is_paused: bool
+    cursor: tuple[Micros, Micros] | None
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._read = database.read
+
+    def dag(self, dag_id: str) -> StoredDag | None:
+        sql = "SELECT spec, is_paused, cursor_start, cursor_end FROM dag JOIN dag_spec USING (dag_id) WHERE dag_id = ?"
+        for spec, is_paused, start, end in self._read(sql, dag_id):
+            cursor = None if start is None else (start, end)
+            return StoredDag(msgspec.json.decode(spec, type=DagSpec), bool(is_paused), cursor)
+        return None
+
+    def dag_files(self) -> dict[str, str]:
+        return dict(self._read("SELECT dag_id, fileloc FROM dag_spec"))
+
+    def last_run_key(self) -> int:
+        return self._read("SELECT coalesce(max(key), 0) FROM run")[0][0]
+
+    def highest(self, dag_id: str) -> tuple[Micros | None, str | None]:
+        """The DAG's latest logical date, and the last of its scheduled run ids in sort order."""
+        return self._read(
+            "SELECT (SELECT max(logical_date) FROM run WHERE dag_id = ?1),"
+            " (SELECT max(run_id) FROM run WHERE dag_id = ?1 AND run_id BETWEEN 'scheduled__' AND 'scheduled_a')",
+            dag_id,
+        )[0]
+
+    def run(self, dag_id: str, run_id: str) -> RunRow | None:
+        return self._first("dag_id = ? AND run_id = ?", dag_id, run_id)
+
+    def run_at(self, dag_id: str, logical_date: Micros | None) -> RunRow | None:
+        return self._first("dag_id = ? AND logical_date = ?", dag_id, logical_date)
+
+    def previous_run(self, dag_id: str, before: Micros, state: str | None = None) -> RunRow | None:
+        latest = "logical_date < ? ORDER BY logical_date DESC LIMIT 1"
+        if state is None:
+            return self._first(f"dag_id = ? AND {latest}", dag_id, before)
+        where = f"dag_id = ? AND state = ? AND owes_callback = ? AND {latest}"
+        found = [run for owes in (0, 1) if (run := self._first(where, dag_id, state, owes, before))]
+        return max(found, key=lambda run: run.logical_date or 0, default=None)
+
+    def active_runs(self, dag_id: str) -> list[RunRow]:
+        return self._runs(
+            "dag_id = ?1 AND state IN ('queued', 'running') UNION ALL SELECT * FROM run"
+            " WHERE dag_id = ?1 AND state IN ('success', 'failed') AND owes_callback = 1 ORDER BY key",
+            dag_id,
+        )
+
+    def runs(
+        self, dag_id: str, state: RunState | None, start: Micros | None, end: Micros | None, limit: int | None
+    ) -> list[RunRow]:
+        """Newest first."""
+        return self._runs(
+            "dag_id = ?1 AND (?2 IS NULL OR state = ?2)"
+            " AND (?3 IS NULL OR coalesce(logical_date, run_after) >= ?3)"
+            " AND (?4 IS NULL OR coalesce(logical_date, run_after) <= ?4)"
+            " ORDER BY coalesce(logical_date, run_after) DESC, key DESC LIMIT ?5",
+            *(dag_id, state, start, end, -1 if limit is None else limit),
+        )
+
+    def tasks(self, run: int) -> list[TaskRow]:
+        return _convert(self._read("SELECT * FROM task WHERE run = ?", run), TaskRow, _SKIPS)
+
+    def task(self, run: int, task_id: str) -> TaskRow | None:
+        rows = self._read("SELECT * FROM task WHERE run = ? AND task_id = ?", run, task_id)
+        return _convert(rows, TaskRow, _SKIPS)[0] if rows else None
+
+    def tries(self, run: int, task_id: str) -> list[TaskRow]:
+        where = "WHERE run = ?1 AND task_id = ?2"
+        sql = (
+            f"SELECT * FROM past_try {where} UNION ALL"
+            f" SELECT * FROM task {where} AND try_number > 0 AND state IS NOT NULL ORDER BY try_number"
+        )
+        return _convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
+
+    def pools(self) -> list[tuple[str, int, str]]:
+        return self._read("SELECT name, slots, description FROM pool ORDER BY name")
+
+    def _runs(self, where: str, *parameters: Any) -> list[RunRow]:
+        return _convert(self._read(f"SELECT * FROM run WHERE {where}", *parameters), RunRow, _EXCLUDED)
+
+    def _first(self, where: str, *parameters: Any) -> RunRow | None:
+        return next(iter(self._runs(where, *parameters)), None)
+
+
+def _convert(rows: list[Any], kind: Any, json_column: int) -> Any:
+    def parsed(row: Any) -> Any:
+        return (*row[:json_column], msgspec.json.decode(row[json_column]), *row[json_column + 1 :])
+
+    rows = [row if row[json_column] is None else parsed(row) for row in rows]
+    return msgspec.convert(rows, list[kind], strict=False)
+
+
+def save_spec(spec: DagSpec) -> Statement:
+    return "INSERT OR REPLACE INTO dag_spec VALUES (?, ?, ?)", (spec.dag_id, spec.fileloc, msgspec.json.encode(spec))
+
+
+def save_paused(dag_id: str, is_paused: bool) -> Statement:
+    sql = "INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET is_paused = ?2"
+    return sql, (dag_id, is_paused)
+
+
+def save_pool(name: str, slots: int, description: str) -> Statement:
+    return "INSERT OR REPLACE INTO pool VALUES (?, ?, ?)", (name, slots, description)
+
+
+def delete_pool(name: str) -> Statement:
+    return "DELETE FROM pool WHERE name = ?", (name,)
+
+
+def delete_run(key: int) -> list[Statement]:
+    parts: list[Statement] = [(f"DELETE FROM {table} WHERE run = ?", (key,)) for table in ("task", "past_try", "xcom")]
+    return [*parts, ("DELETE FROM run WHERE key = ?", (key,))]

@@ -1,0 +1,94 @@
+-- Times are microseconds since 1970, in UTC.
+
+CREATE TABLE dag (
+    dag_id TEXT PRIMARY KEY,
+    is_paused INTEGER NOT NULL,
+    -- The interval of the last scheduled run. It outlives that run, so no interval is ever run twice.
+    cursor_start INTEGER,
+    cursor_end INTEGER
+) WITHOUT ROWID;
+
+-- Apart from `dag`, whose cursor is rewritten by most commits.
+CREATE TABLE dag_spec (
+    dag_id TEXT PRIMARY KEY,
+    fileloc TEXT NOT NULL,
+    spec BLOB NOT NULL
+);
+
+CREATE TABLE run (
+    key INTEGER PRIMARY KEY,
+    dag_id TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    run_type TEXT NOT NULL,
+    logical_date INTEGER,
+    interval_start INTEGER,
+    interval_end INTEGER,
+    run_after INTEGER NOT NULL,
+    queued_at INTEGER NOT NULL,
+    conf TEXT NOT NULL,
+    excluded TEXT,
+    state TEXT NOT NULL,
+    started_at INTEGER,
+    ended_at INTEGER,
+    reason TEXT,
+    owes_callback INTEGER NOT NULL
+);
+CREATE UNIQUE INDEX run_by_id ON run (dag_id, run_id);
+CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);
+CREATE INDEX run_by_state ON run (dag_id, state, owes_callback, logical_date);
+
+-- A task instance with its latest try. In an unfinished run, a task with no state yet has no row.
+CREATE TABLE task (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    try_number INTEGER NOT NULL,
+    state TEXT,
+    tries_forgiven INTEGER NOT NULL,
+    started_at INTEGER,
+    ended_at INTEGER,
+    due_at INTEGER,
+    reason TEXT,
+    skips TEXT,
+    owes_callback INTEGER NOT NULL,
+    PRIMARY KEY (run, task_id, map_index)
+) WITHOUT ROWID;
+
+CREATE TABLE past_try (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    try_number INTEGER NOT NULL,
+    state TEXT,
+    tries_forgiven INTEGER NOT NULL,
+    started_at INTEGER,
+    ended_at INTEGER,
+    due_at INTEGER,
+    reason TEXT,
+    skips TEXT,
+    owes_callback INTEGER NOT NULL,
+    PRIMARY KEY (run, task_id, map_index, try_number)
+) WITHOUT ROWID;
+
+CREATE TABLE xcom (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    UNIQUE (run, task_id, map_index, key)
+);
+
+-- Variables and connections. The value is a Fernet token.
+CREATE TABLE secret (
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (kind, key)
+);
+
+CREATE TABLE pool (
+    name TEXT PRIMARY KEY,
+    slots INTEGER NOT NULL,
+    description TEXT NOT NULL
+);

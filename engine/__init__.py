@@ -1,0 +1,69 @@
+"""Tideloop's public names. Each is imported when first used, so a CLI call and a task's process stay light."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .authoring.connections import BaseHook as BaseHook
+    from .authoring.connections import Connection as Connection
+    from .authoring.dag import DAG as DAG
+    from .authoring.decorators import dag as dag
+    from .authoring.decorators import setup as setup
+    from .authoring.decorators import task as task
+    from .authoring.decorators import task_group as task_group
+    from .authoring.decorators import teardown as teardown
+    from .authoring.edges import Label as Label
+    from .authoring.edges import chain as chain
+    from .authoring.edges import chain_linear as chain_linear
+    from .authoring.edges import cross_downstream as cross_downstream
+    from .authoring.host import Context as Context
+    from .authoring.host import get_current_context as get_current_context
+    from .authoring.host import mask_secret as mask_secret
+    from .authoring.operator import BaseOperator as BaseOperator
+    from .authoring.params import Param as Param
+    from .authoring.placeholders import XComArg as XComArg
+    from .authoring.task_group import TaskGroup as TaskGroup
+    from .authoring.variables import Variable as Variable
+    from .loading.dagbag import DagBag as DagBag
+    from .model.clock import VirtualClock as VirtualClock
+    from .model.errors import AirflowException as AirflowException
+    from .model.errors import AirflowFailException as AirflowFailException
+    from .model.errors import AirflowSkipException as AirflowSkipException
+    from .model.errors import TideloopError as TideloopError
+    from .model.states import RunState as RunState
+    from .model.states import TaskState as TaskState
+    from .model.states import TriggerRule as TriggerRule
+    from .service.engine import Engine as Engine
+    from .service.views import DagInfo as DagInfo
+    from .service.views import RunInfo as RunInfo
+    from .service.views import TaskInfo as TaskInfo
+
+_HOMES = {
+    name: module
+    for module, names in {
+        "authoring.connections": "BaseHook Connection",
+        "authoring.dag": "DAG",
+        "authoring.decorators": "dag setup task task_group teardown",
+        "authoring.edges": "Label chain chain_linear cross_downstream",
+        "authoring.host": "Context get_current_context mask_secret",
+        "authoring.operator": "BaseOperator",
+        "authoring.params": "Param",
+        "authoring.placeholders": "XComArg",
+        "authoring.task_group": "TaskGroup",
+        "authoring.variables": "Variable",
+        "loading.dagbag": "DagBag",
+        "model.clock": "VirtualClock",
+        "model.errors": "AirflowException AirflowFailException AirflowSkipException TideloopError",
+        "model.states": "RunState TaskState TriggerRule",
+        "service.engine": "Engine",
+        "service.views": "DagInfo RunInfo TaskInfo",
+    }.items()
+    for name in names.split()
+}
+__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,136 @@
+"""Checking and completing the arguments of DAGs and tasks."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time, timedelta
+from enum import StrEnum
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from ..model.errors import ArgumentError, nearest
+from .scope import place
+
+E = TypeVar("E", bound=StrEnum)
+Callback = Callable[..., Any]
+Callbacks = Callback | list[Callback] | None
+_ID = re.compile(r"[\w.-]{1,250}")
+
+
+class ArgNotSet:
+    """The default of an argument for which None is a value."""
+
+    def __repr__(self) -> str:
+        return "NOTSET"
+
+
+NOTSET: Any = ArgNotSet()
+
+
+class Checker:
+    """Turns arguments into their proper types, or raises an error that names them and their owner."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+    def error(self, name: str, value: object, wanted: str) -> ArgumentError:
+        return ArgumentError(f"{self.owner} has {name}={value!r}, which must be {wanted}.")
+
+    def identifier(self, name: str, value: object) -> str:
+        if not (isinstance(value, str) and _ID.fullmatch(value)):
+            raise self.error(name, value, "up to 250 letters, digits, dashes, dots and underscores")
+        return str.__str__(value)[:]
+
+    def count(self, name: str, value: Any, least: int = 0) -> int:
+        try:
+            if least <= (number := int(value)) < 2**31:
+                return number
+        except (TypeError, ValueError, OverflowError):
+            pass
+        raise self.error(name, value, f"a whole number from {least} to {2**31 - 1}")
+
+    def limit(self, name: str, value: object) -> int | None:
+        return None if value is None else self.count(name, value)
+
+    def duration(self, name: str, value: object) -> timedelta:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else value
+        if not isinstance(seconds, int | float) or not seconds >= 0:
+            raise self.error(name, value, "a timedelta or a number of seconds, and not negative")
+        return timedelta(seconds=min(seconds, 3e10))  # `timedelta.max` and `inf` stand for "never"
+
+    def maybe_duration(self, name: str, value: object) -> timedelta | None:
+        return None if value is None else self.duration(name, value)
+
+    def moment(self, name: str, value: object) -> datetime | None:
+        if value is None or isinstance(value, datetime):
+            return value
+        if isinstance(value, date):
+            return datetime.combine(value, time())
+        try:
+            return datetime.fromisoformat(cast("str", value))
+        except (TypeError, ValueError):
+            raise self.error(name, value, "a datetime, or a date such as '2024-01-31'") from None
+
+    def choice(self, name: str, value: object, kind: type[E]) -> E:
+        try:
+            return kind(value)
+        except ValueError:
+            raise self.error(name, value, f"one of {', '.join(kind)}") from None
+
+    def callbacks(self, name: str, value: Callbacks) -> Callbacks:
+        if value is not None and not all(map(callable, listed(value))):
+            raise self.error(name, value, "a function or a list of functions")
+        return value
+
+    def refuse(self, given: Mapping[str, Any], refused: Mapping[str, str]) -> None:
+        for name, mend in refused.items():
+            if given.get(name):
+                raise ArgumentError(f"{self.owner} sets {name}, which Tideloop does not support. {mend}")
+
+    def refuse_unknown(self, unknown: Iterable[str], kind: type) -> None:
+        for name in unknown:
+            known = [key for base in kind.__mro__ for key in inspect.signature(base.__init__).parameters]
+            hint = nearest(name, known) or " Remove it."
+            raise ArgumentError(f"{self.owner} has the argument {name!r}, which {kind.__name__} does not take.{hint}")
+
+
+def listed(callbacks: Callbacks) -> list[Callback]:
+    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
+
+
+def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap an operator's `__init__`, so that `default_args` fill the parameters that it names."""
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    names = [p.name for p in named]
+    required = [p.name for p in named if p.default is p.empty]
+    fillable = frozenset(names) - {"params"}
+
+    @wraps(init)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
+        outermost = "_default_args" not in self.__dict__
+        group = place(kwargs.get("dag"), kwargs.get("task_group"))
+        own = self._default_args = self.__dict__.get("_default_args", {}) | (kwargs.pop("default_args", None) or {})
+        defaults: dict[str, Any] = own if group is None else group.inherited_args() | own
+        positional = names[: len(args)]
+        for name, value in defaults.items():
+            if name in fillable and name not in positional:
+                kwargs.setdefault(name, value)
+        if missing := [name for name in required if name not in kwargs and name not in positional]:
+            task = f" {kwargs['task_id']!r}" if "task_id" in kwargs else ""
+            raise ArgumentError(f"The {type(self).__name__}{task} lacks the argument {missing[0]!r}. Pass it by name.")
+        if "default_args" in fillable:
+            kwargs["default_args"] = defaults
+        init(self, *args, **kwargs)
+        if outermost:
+            del self._default_args
+            self.set_xcomargs_dependencies()
+
+    return wrapper
+
+
+def apply_defaults(init: Callback) -> Callback:
+    """Airflow 1.10 needed this on `__init__`. Every operator now gets its defaults without it."""
+    return init

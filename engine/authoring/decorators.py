@@ -1,0 +1,148 @@
+"""TaskFlow: `@task`, `@dag`, `@task_group`, `@setup` and `@teardown`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial, update_wrapper, wraps
+from typing import Any, NoReturn, overload
+
+from ..model.errors import ArgumentError, DefinitionError
+from ..model.lookup import by_name
+from .dag import DAG, Airflow2DAG, Airflow3DAG
+from .operator import unsupported_mapping
+from .placeholders import XComArg
+from .scope import place
+from .task_group import TaskGroup
+
+Function = Callable[..., Any]
+
+_OPERATORS = {
+    "python": "operators.python:DecoratedPythonOperator",
+    "branch": "operators.branch:DecoratedBranchOperator",
+    "short_circuit": "operators.branch:DecoratedShortCircuitOperator",
+    "bash": "operators.bash:DecoratedBashOperator",
+    "sensor": "sensors.python:DecoratedSensor",
+}
+
+
+class _Factory:
+    """A decorated function: calling it adds to the open DAG."""
+
+    def __init__(self, function: Function, options: dict[str, Any]) -> None:
+        if not callable(function):
+            raise ArgumentError(f"A decorator was given {function!r}. Pass its arguments by name: task_id=...")
+        update_wrapper(self, function, updated=())
+        self.function, self.options = function, options
+        self.name: str = getattr(function, "__name__", type(function).__name__)
+
+    def override(self, **options: Any) -> Any:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, options=self.options | options)
+        return twin
+
+    def expand(self, *_: Any, **__: Any) -> NoReturn:
+        raise unsupported_mapping(self.name)
+
+    partial = expand_kwargs = expand
+
+
+class TaskFactory(_Factory):
+    def __init__(self, function: Function, options: dict[str, Any], kind: str) -> None:
+        super().__init__(function, options)
+        self.kind = kind
+        self.finish: Callable[[XComArg], XComArg] = lambda output: output
+
+    def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
+        options = {"task_id": self.name, "doc_md": self.function.__doc__} | self.options
+        if group := place(options.get("dag"), options.get("task_group")):
+            options["task_id"] = group.free_name(options["task_id"])
+        operator = by_name(_OPERATORS[self.kind])
+        return self.finish(operator(python_callable=self.function, op_args=args, op_kwargs=kwargs, **options).output)
+
+
+class TaskDecorators:
+    """`@task`, and its other kinds as attributes: `@task.branch`, `@task.bash` and so on."""
+
+    def __init__(self, kind: str = "python", **options: Any) -> None:
+        self._kind, self._options = kind, options
+
+    @overload
+    def __call__(self, python_callable: Function, **options: Any) -> TaskFactory: ...
+    @overload
+    def __call__(self, **options: Any) -> Callable[[Function], TaskFactory]: ...
+    def __call__(self, python_callable: Function | None = None, **options: Any) -> Any:
+        if python_callable is None:
+            return partial(self, **options)
+        return TaskFactory(python_callable, self._options | options, self._kind)
+
+    def __getattr__(self, kind: str) -> TaskDecorators:
+        if kind not in _OPERATORS:
+            kinds = ", ".join(f"@task.{name}" for name in _OPERATORS)
+            raise AttributeError(f"Tideloop does not have @task.{kind}. It has {kinds}.")
+        return TaskDecorators(kind, **self._options)
+
+
+task = TaskDecorators()
+
+
+class _GroupFactory(_Factory):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        defaults = {"group_id": self.name, "tooltip": self.function.__doc__ or "", "add_suffix_on_collision": True}
+        with TaskGroup(**defaults | self.options) as group:  # pyright: ignore[reportArgumentType]
+            result = self.function(*args, **kwargs)
+        return group if result is None else result
+
+
+def task_group(group_id: str | Function | None = None, **options: Any) -> Any:
+    if callable(group_id):
+        return _GroupFactory(group_id, options)
+    return partial(_GroupFactory, options=options | ({"group_id": group_id} if group_id else {}))
+
+
+def _marked(function: Function, mark: Callable[[XComArg], XComArg]) -> TaskFactory:
+    if isinstance(function, _GroupFactory):
+        raise DefinitionError(f"The group {function.name!r} cannot be a setup or teardown. Mark its tasks.")
+    factory: TaskFactory = function.override() if isinstance(function, TaskFactory) else task(function)
+    factory.finish = mark
+    return factory
+
+
+def setup(function: Function) -> TaskFactory:
+    return _marked(function, XComArg.as_setup)
+
+
+def teardown(function: Function | None = None, *, on_failure_fail_dagrun: bool = False) -> Any:
+    mark = partial(XComArg.as_teardown, on_failure_fail_dagrun=on_failure_fail_dagrun)
+    return partial(_marked, mark=mark) if function is None else _marked(function, mark)
+
+
+def _dag_decorator(kind: type[DAG]) -> Function:
+    def dag(dag_id: str | Function = "", *more: Any, **options: Any) -> Any:
+        """Turn a function into a factory of DAGs. Its arguments become the DAG's params."""
+        if callable(dag_id):
+            return dag()(dag_id)
+
+        def decorate(function: Function) -> Callable[..., DAG]:
+            @wraps(function)
+            def build(*args: Any, **kwargs: Any) -> DAG:
+                bound = inspect.signature(function).bind(*args, **kwargs)
+                bound.apply_defaults()
+                with kind(dag_id or function.__name__, *more, **{"doc_md": function.__doc__} | options) as made:
+                    for name, value in bound.arguments.items():
+                        if bound.signature.parameters[name].kind not in _VARIADIC:
+                            bound.arguments[name] = made.param(name, value)
+                    function(*bound.args, **bound.kwargs)
+                return made
+
+            return build
+
+        return decorate
+
+    return dag
+
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+dag = _dag_decorator(DAG)
+airflow2_dag = _dag_decorator(Airflow2DAG)
+airflow3_dag = _dag_decorator(Airflow3DAG)

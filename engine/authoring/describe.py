@@ -1,0 +1,205 @@
+"""From a DAG object to its spec, with the checks that need the whole DAG."""
+
+import json
+from typing import Any
+
+from ..model.clock import Clock
+from ..model.errors import DefinitionError
+from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
+from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, TaskSpec, Window
+from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
+from ..timetables import BUILTIN
+from .arguments import NOTSET, Checker
+from .dag import DAG
+from .operator import BaseOperator
+from .placeholders import outputs_in
+
+TASK_CALLBACKS = {
+    TaskState.SUCCESS: "on_success_callback",
+    TaskState.FAILED: "on_failure_callback",
+    TaskState.UP_FOR_RETRY: "on_retry_callback",
+    TaskState.SKIPPED: "on_skipped_callback",
+}
+RUN_CALLBACKS = {RunState.SUCCESS: "on_success_callback", RunState.FAILED: "on_failure_callback"}
+
+
+def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
+    # An output may have been assigned to a templated field after the task was made.
+    inputs = {task.task_id: _link_inputs(task) for task in dag.tasks}
+    ordered = dag.topological_sort()
+    priorities, setups = _priorities(ordered), _far_setups(ordered)
+    schedule, windows = _schedule(dag)
+    moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
+    return DagSpec(
+        dag_id=dag.dag_id,
+        tasks=tuple(
+            _task(task, sync_executor, priorities[task_id], inputs[task_id], setups.get(task_id, ()))
+            for task_id, task in dag.task_dict.items()
+        ),
+        schedule=schedule,
+        dialect=dag.dialect,
+        fileloc=dag.fileloc,
+        windows={} if moving else windows,
+        moving_start=moving,
+        max_active_runs=int(dag.max_active_runs),
+        max_active_tasks=int(dag.max_active_tasks),
+        timeout=span(dag.dagrun_timeout) if dag.dagrun_timeout else None,
+        callbacks=tuple(state.value for state, name in RUN_CALLBACKS.items() if getattr(dag, name)),
+        params=_params(dag),
+        paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
+        description=dag.description and str(dag.description),
+        owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
+        tags=tuple(map(str, dag.tags)),
+        warnings=_warnings(dag, schedule, moving),
+    )
+
+
+def _link_inputs(task: BaseOperator) -> tuple[tuple[str, str], ...]:
+    outputs = list(outputs_in(task))
+    for output in outputs:
+        output.operator.add_edge(task)
+    return tuple(dict.fromkeys((output.operator.task_id, output.key) for output in outputs))
+
+
+def _task(
+    task: BaseOperator,
+    sync_executor: Executor,
+    priority: int,
+    inputs: tuple[tuple[str, str], ...],
+    setups: tuple[str, ...],
+) -> TaskSpec:
+    # Attributes can be assigned after a task is made, so those that scheduling relies on are checked again.
+    check = Checker(f"The task {task.task_id!r} of the DAG {task.dag_id!r}")
+    rule = check.choice("trigger_rule", task.trigger_rule, TriggerRule)
+    if rule in (dialect := task.dag.dialect).lacks_rules:
+        raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dialect.airflow} has")
+    if rule is not TriggerRule.ALL_SUCCESS and not task.is_teardown and any(t.is_setup for t in task.upstream_list):
+        raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
+    for name in task.template_fields:
+        if not hasattr(task, name):
+            raise DefinitionError(f"{check.owner} lists {name!r} in template_fields, but has no such attribute.")
+    callbacks = tuple(state for state, name in TASK_CALLBACKS.items() if getattr(task, name))
+    executor: Executor | None = Executor(task.executor or (Executor.LOOP if task.is_async else sync_executor))
+    if executor is Executor.LOOP and not task.is_async:
+        executor = Executor.THREAD  # code that blocks never runs on the loop
+    if task.does_nothing and not (callbacks or task.on_execute_callback):
+        executor = None
+    backoff = task.retry_exponential_backoff
+    return TaskSpec(
+        task_id=task.task_id,
+        operator=task.operator_name,
+        upstream=tuple(sorted(task.upstream_task_ids)),
+        trigger_rule=rule,
+        executor=executor,
+        retries=check.count("retries", task.retries or 0),
+        retry_delay=span(check.duration("retry_delay", task.retry_delay)),
+        backoff=2.0 if backoff is True else float(backoff or 0),
+        max_retry_delay=span(task.max_retry_delay) if task.max_retry_delay else None,
+        timeout=span(task.execution_timeout) if task.execution_timeout else None,
+        priority=priority,
+        pool=str(task.pool),
+        pool_slots=task.pool_slots,
+        max_per_dag=task.max_active_tis_per_dag,
+        max_per_run=task.max_active_tis_per_dagrun,
+        callbacks=callbacks,
+        inputs=inputs,
+        resumable=task.is_resumable,
+        is_setup=task.is_setup,
+        setups=setups,
+        is_teardown=task.is_teardown,
+        decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
+    )
+
+
+def _priorities(ordered: list[BaseOperator]) -> dict[str, int]:
+    """Each task's weight plus those of all its descendants, or ancestors, as its `weight_rule` says.
+
+    Relatives are bits of one integer, because summing along paths would count a diamond's foot twice.
+    """
+    bits = {task.task_id: 1 << index for index, task in enumerate(ordered)}
+    with_weight: dict[int, int] = {}
+    for task in ordered:
+        with_weight[task.priority_weight] = with_weight.get(task.priority_weight, 0) | bits[task.task_id]
+    totals = {task.task_id: task.priority_weight for task in ordered}
+    for rule, order in ((WeightRule.DOWNSTREAM, ordered[::-1]), (WeightRule.UPSTREAM, ordered)):
+        if all(task.weight_rule != rule for task in ordered):
+            continue
+        reach: dict[str, int] = {}
+        for task in order:
+            family = bits[task.task_id]
+            for relative in task.get_direct_relative_ids(upstream=rule is WeightRule.UPSTREAM):
+                family |= reach[relative]
+            reach[task.task_id] = family
+            if task.weight_rule == rule:
+                totals[task.task_id] = sum(w * (family & mask).bit_count() for w, mask in with_weight.items())
+    return totals
+
+
+def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:
+    """For each task, the setups beyond its direct upstream whose scope it lies in."""
+    found: dict[str, tuple[str, ...]] = {}
+    for setup in ordered:
+        if not setup.is_setup:
+            continue
+        scope = setup.get_flat_relative_ids() - setup.downstream_task_ids
+        if teardowns := [task for task in setup.downstream_list if task.is_teardown]:
+            scope &= set[str]().union(*(task.get_flat_relative_ids(upstream=True) for task in teardowns))
+        for task in map(setup.dag.get_task, scope):
+            if not task.is_teardown and task.trigger_rule != TriggerRule.ALWAYS:
+                found[task.task_id] = (*found.get(task.task_id, ()), setup.task_id)
+    return found
+
+
+def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
+    windows = {task.task_id: (maybe_micros(task.start_date), maybe_micros(task.end_date)) for task in dag.tasks}
+    starts = [maybe_micros(dag.start_date), *(start for start, _ in windows.values())]
+    ends = [end for _, end in windows.values() if end is not None]
+    earliest = min((start for start in starts if start is not None), default=None)
+    latest = maybe_micros(dag.end_date)
+    if latest is None and ends and len(ends) == len(windows):
+        latest = max(ends)
+    timetable = dag.timetable
+    is_builtin = BUILTIN.get(name := type(timetable).__name__) is type(timetable)
+    arguments: dict[str, Any] = timetable.serialize() if is_builtin else {}
+    schedule = ScheduleSpec(name if is_builtin else None, arguments, str(timetable.summary), earliest, latest, dag.catchup)
+    return schedule, {task_id: window for task_id, window in windows.items() if window != (earliest, latest)}
+
+
+def _is_now(start: Micros | None) -> bool:
+    """Nobody types microseconds, and `datetime.now()` can be off UTC by most of a day."""
+    if start is None:
+        return False
+    distance = abs(Clock().wall() - start)
+    return distance < DAY * 15 // 24 if start % SECOND else distance < 2 * SECOND
+
+
+def _params(dag: DAG) -> dict[str, ParamSpec]:
+    specs: dict[str, ParamSpec] = {}
+    for name, param in dag.params.declared.items():
+        try:
+            schema = json.loads(json.dumps(param.schema))
+        except TypeError as error:
+            raise DefinitionError(f"The param {name} of the DAG {dag.dag_id!r} must have a JSON schema: {error}.") from None
+        try:
+            param.resolve(name=name)
+            required = False
+        except ValueError as error:
+            # A DAG that is only ever triggered may leave a param to the run's conf.
+            if dag.timetable.can_be_scheduled or param.value not in (NOTSET, None):
+                raise DefinitionError(f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}") from None
+            required = True
+        specs[str(name)] = ParamSpec(required, schema)
+    return specs
+
+
+def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> tuple[str, ...]:
+    if not dag.timetable.can_be_scheduled:
+        return ()
+    if moving and dag.timetable.periodic:
+        return (
+            f'The start_date of the DAG {dag.dag_id!r} looks like "now". It moves on each time the file is '
+            "loaded, so a scheduled run may never come due. Give it a fixed date.",
+        )
+    if schedule.earliest is not None and schedule.latest is not None and schedule.latest < schedule.earliest:
+        return (f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them.",)
+    return ()

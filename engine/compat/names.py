@@ -1,0 +1,121 @@
+"""Which of Tideloop's objects stands behind each of Airflow's names, for 1.10, 2 and 3."""
+
+_ERRORS = """
+    AirflowException AirflowSkipException AirflowFailException AirflowSensorTimeout AirflowTaskTimeout
+    AirflowTaskTerminated AirflowRescheduleException AirflowNotFoundException AirflowBadRequest
+    AirflowConfigException AirflowDagCycleException AirflowTimetableInvalid DuplicateTaskIdFound
+    ParamValidationError TaskNotFound=AirflowNotFoundException
+"""
+_STANDARD = "providers.standard"
+
+# Each row: our module; its names, as `Airflow's=ours` where the two differ; the modules below `airflow`
+# that offer them, with `.` for `airflow` itself.
+_ROWS = [
+    ("engine.authoring.dag", "DAG=Airflow2DAG", ". models models.dag"),
+    ("engine.authoring.dag", "DAG=Airflow3DAG", "sdk sdk.definitions.dag"),
+    ("engine.authoring.dag", "check_cycle test_cycle=check_cycle", "utils.dag_cycle_tester"),
+    ("engine.authoring.decorators", "dag=airflow2_dag", "decorators models.dag"),
+    ("engine.authoring.decorators", "dag=airflow3_dag", "sdk sdk.definitions.dag"),
+    ("engine.authoring.decorators", "task task_group setup teardown", "decorators sdk sdk.definitions.decorators"),
+    ("engine.authoring.decorators", "task", "operators.python"),
+    ("engine.authoring.operator", "BaseOperator", "models models.baseoperator operators sdk sdk.bases.operator"),
+    ("engine.authoring.operator", "LoggingMixin", ". utils.log.logging_mixin"),
+    ("engine.authoring.arguments", "apply_defaults", "utils utils.decorators"),
+    ("engine.authoring.arguments", "NOTSET ArgNotSet", "utils.types sdk.definitions._internal.types"),
+    (
+        "engine.authoring.edges",
+        "chain chain_linear cross_downstream",
+        "models.baseoperator utils.helpers sdk sdk.bases.operator",
+    ),
+    ("engine.authoring.edges", "Label EdgeModifier", "utils.edgemodifier sdk sdk.definitions.edges"),
+    ("engine.authoring.task_group", "TaskGroup", "utils.task_group sdk sdk.definitions.taskgroup"),
+    ("engine.authoring.params", "Param ParamsDict", "models models.param sdk sdk.definitions.param"),
+    ("engine.authoring.placeholders", "XComArg", ". models.xcom_arg sdk sdk.definitions.xcom_arg"),
+    ("engine.authoring.placeholders", "literal=LiteralValue LiteralValue", "utils.template sdk"),
+    ("engine.authoring.host", "Context", "utils.context sdk sdk.definitions.context"),
+    (
+        "engine.authoring.host",
+        "get_current_context",
+        f"operators.python {_STANDARD}.operators.python sdk sdk.definitions.context",
+    ),
+    ("engine.authoring.host", "mask_secret", "utils.log.secrets_masker sdk.log sdk.execution_time.secrets_masker"),
+    ("engine.authoring.variables", "Variable", "models models.variable sdk sdk.definitions.variable"),
+    ("engine.authoring.connections", "Connection", "models models.connection sdk sdk.definitions.connection"),
+    ("engine.authoring.connections", "BaseHook", "hooks hooks.base hooks.base_hook sdk sdk.bases.hook"),
+    ("engine.loading.dagbag", "DagBag", "models models.dagbag dag_processing.dagbag"),
+    ("engine.execution.instances", "DagRun", "models models.dagrun"),
+    ("engine.execution.instances", "TaskInstance", "models models.taskinstance sdk"),
+    (
+        "engine.execution.macros",
+        "ds_add ds_format datetime_diff_for_humans datetime timedelta dateutil json random time uuid",
+        "macros sdk.macros sdk.execution_time.macros",
+    ),
+    ("engine.model.errors", _ERRORS, "exceptions sdk.exceptions"),
+    ("engine.model.errors", "AirflowException", "."),
+    ("engine.model.records", "XCOM_RETURN_KEY=RETURN_KEY", "models models.xcom utils.xcom"),
+    ("engine.model.states", "TaskInstanceState=TaskState DagRunState=RunState", "utils.state sdk"),
+    ("engine.model.states", "DagRunType=RunType", "utils.types"),
+    ("engine.model.states", "TriggerRule", "utils.trigger_rule task.trigger_rule sdk"),
+    ("engine.model.states", "WeightRule", "utils.weight_rule task.weight_rule sdk"),
+    ("engine.timetables", "Timetable DagRunInfo DataInterval TimeRestriction", "timetables.base"),
+    ("engine.timetables", "CronDataIntervalTimetable DeltaDataIntervalTimetable", "timetables.interval sdk"),
+    (
+        "engine.timetables",
+        "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable",
+        "timetables.trigger sdk",
+    ),
+    ("engine.timetables", "EventsTimetable", "timetables.events sdk"),
+    ("engine.timetables", "NullTimetable OnceTimetable ContinuousTimetable", "timetables.simple"),
+    ("engine.timetables.cron", "cron_presets=PRESETS", "utils.dates"),
+    ("engine.compat.dates", "days_ago", "utils.dates"),
+    (
+        "engine.compat.dates",
+        "utc utcnow datetime parse is_naive is_localized make_aware make_naive convert_to_utc coerce_datetime",
+        "utils.timezone sdk.timezone",
+    ),
+    ("engine.compat.oddments", "State", "utils.state"),
+    ("engine.compat.oddments", "AirflowPlugin", "plugins_manager"),
+    ("engine.compat.oddments", "__version__=VERSION", "."),
+    ("engine.compat.oddments", "version=VERSION", "version"),
+    ("operators", "BashOperator", f"operators operators.bash operators.bash_operator {_STANDARD}.operators.bash"),
+    (
+        "operators",
+        "PythonOperator BranchPythonOperator ShortCircuitOperator",
+        f"operators operators.python operators.python_operator {_STANDARD}.operators.python",
+    ),
+    (
+        "operators",
+        "EmptyOperator DummyOperator=EmptyOperator",
+        f"operators operators.empty operators.dummy operators.dummy_operator {_STANDARD}.operators.empty",
+    ),
+    (
+        "operators",
+        "BaseBranchOperator BranchMixIn=SkipMixin",
+        f"operators.branch operators.branch_operator {_STANDARD}.operators.branch sdk",
+    ),
+    ("operators", "SkipMixin", f"models models.skipmixin {_STANDARD}.utils.skipmixin sdk"),
+    ("operators.python", "determine_kwargs", "utils.operator_helpers"),
+    (
+        "sensors",
+        "BaseSensorOperator PokeReturnValue",
+        "sensors sensors.base sensors.base_sensor_operator operators.sensors sdk sdk.bases.sensor",
+    ),
+    ("sensors", "PythonSensor", f"sensors.python contrib.sensors.python_sensor {_STANDARD}.sensors.python"),
+]
+
+
+def _build() -> dict[str, dict[str, str]]:
+    modules: dict[str, dict[str, str]] = {}
+    for ours, names, places in _ROWS:
+        for place in places.split():
+            path = f"airflow.{place}".rstrip(".")
+            for name in names.split():
+                theirs, _, own = name.partition("=")
+                modules.setdefault(path, {})[theirs] = f"{ours}:{own or theirs}"
+            while path := path.rpartition(".")[0]:
+                modules.setdefault(path, {})
+    return modules
+
+
+MODULES = _build()
+"""Module, then name, then where ours is."""

@@ -1,0 +1,1 @@
+"""One attempt at a task: its context, templates, callbacks and log."""

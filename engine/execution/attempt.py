@@ -1,0 +1,194 @@
+"""One attempt, from rendering to callbacks. Every executor runs this same coroutine."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Mapping
+from typing import Any, cast
+
+import msgspec
+
+from ..authoring.arguments import Callbacks, listed
+from ..authoring.dag import DAG
+from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
+from ..authoring.host import Host
+from ..authoring.operator import BaseOperator
+from ..model.errors import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    XComError,
+    describe,
+    storable,
+)
+from ..model.instants import to_micros
+from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
+from ..model.states import FAILURES, TaskState
+from .context import TaskContext
+from .instances import DagRun, TaskInstance
+from .templates import Renderer
+
+_ENGINE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class AttemptHost(Host):
+    interruptible = False
+    """True while the task's own work is running, as opposed to its callbacks."""
+
+    def begin(self, context: TaskContext) -> None:
+        self.context = context
+
+    def cause(self, error: BaseException | None) -> BaseException | None:
+        """Why the work ended. An executor that knows of a timeout or a stop says so here."""
+        return error
+
+    def finish(self, outcome: Outcome) -> None:
+        """Hand in the outcome of an attempt that has nothing left to do."""
+        raise NotImplementedError
+
+
+async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
+    if order.task is None:
+        await _call_back_for_run(dag, order, host)
+        return
+    context = open_context(dag, order, order.task, host)
+    ti, task = context.ti, context.ti.task
+    if order.callbacks_only:
+        await _call_back_for_task(context, _error_from(ti.row), host)
+        return
+
+    xcoms = error = None
+    try:
+        host.interruptible = True
+        try:
+            xcoms = await _execute(task, context, host)
+        finally:
+            host.interruptible = False
+    except GeneratorExit:
+        raise
+    except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
+        error = raised
+    error = host.cause(error)
+    if error is None:
+        outcome = Outcome(Ending.SUCCESS, None, xcoms, host.skips)
+    else:
+        outcome = _outcome_of(error, host)
+        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated):
+            await call_back(task.on_kill, host)
+    if not (task.on_failure_callback or task.on_success_callback or task.on_retry_callback or task.on_skipped_callback):
+        host.finish(outcome)
+    elif row := await host.ask_async("report", outcome):  # the outcome is durable before any callback runs
+        ti.row = msgspec.convert(row, TaskRow)
+        await _call_back_for_task(context, error, host)
+
+
+def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> TaskContext:
+    """Give the attempt its own copy of the operator, which rendering and `execute` are free to change."""
+    original = dag.task_dict[row.task_id]
+    task = object.__new__(type(original))
+    task.__dict__ = original.__dict__.copy()
+    ti = TaskInstance(task, row, DagRun(dag, order.run, host))
+    ti.inputs = order.inputs
+    context = TaskContext(ti)
+    host.begin(context)
+    return context
+
+
+async def _execute(task: BaseOperator, context: TaskContext, host: AttemptHost) -> dict[str, str] | None:
+    kind = type(task)
+    if task.params:
+        context["params"]  # a value that breaks the task's own Param fails it, read or not
+    if kind.render_template_fields is BaseOperator.render_template_fields:
+        Renderer(task, context).render_fields(task)
+    else:
+        task.render_template_fields(context)
+    if task.pre_execute_hook or kind.pre_execute is not BaseOperator.pre_execute:
+        await host.call(task.pre_execute, context)
+    if task.on_execute_callback:
+        await call_back(task.on_execute_callback, host, context)
+    try:
+        result = await host.resolve(task.execute(context))
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            raise
+        result = None
+    xcoms = None if result is None or not task.do_xcom_push else _encode_result(result, context.ti)
+    if task.post_execute_hook or kind.post_execute is not BaseOperator.post_execute:
+        if xcoms:
+            await host.ask_async("xcom_put", xcoms)
+        await host.call(task.post_execute, context, result)
+        return None
+    return xcoms
+
+
+def _encode_result(result: Any, ti: TaskInstance) -> dict[str, str]:
+    if not ti.task.multiple_outputs:
+        return {RETURN_KEY: ti.encode(RETURN_KEY, result)}
+    if not isinstance(result, Mapping):
+        raise XComError(f"The task {ti.task_id!r} has multiple_outputs, so it must return a dict, not a {type(result).__name__}.")
+    parts = {**cast("Mapping[Any, Any]", result), RETURN_KEY: result}
+    return {key: ti.encode(key, value) for key, value in parts.items()}
+
+
+def _outcome_of(error: BaseException, host: Host) -> Outcome:
+    if isinstance(error, AirflowRescheduleException):
+        return Outcome(Ending.RESCHEDULED, due_at=to_micros(error.reschedule_date))
+    if isinstance(error, AirflowSkipException):
+        return Outcome(Ending.SKIPPED, storable(str(error)) or None)
+    host.write(format_error(error))
+    is_final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
+    return Outcome(Ending.FATAL if is_final else Ending.FAILED, describe(error))
+
+
+def format_error(error: BaseException) -> str:
+    """A traceback without the engine's own frames."""
+    report = traceback.TracebackException.from_exception(error)
+    link = report
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_ENGINE)]
+        link = link.__cause__ or link.__context__
+    return "".join(report.format())
+
+
+def _error_from(row: TaskRow) -> BaseException | None:
+    """Stand in for the exception of an attempt that did not live to run its own callbacks."""
+    if row.state is TaskState.SUCCESS or not row.reason:
+        return None
+    name, _, detail = row.reason.partition(": ")
+    return AirflowTaskTimeout(detail) if name == AirflowTaskTimeout.__name__ else AirflowException(row.reason)
+
+
+async def _call_back_for_task(context: TaskContext, error: BaseException | None, host: Host) -> None:
+    state = context.ti.row.state
+    if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+        context["exception"] = error
+    if state in TASK_CALLBACKS:
+        await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
+
+
+async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
+    """A run's callback gets the context of one of its tasks: the one that failed, or else the last to end."""
+    run = DagRun(dag, order.run, host)
+    rows = [ti.row for ti in run.get_task_instances()]
+    context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
+    if rows:
+        row = max(rows, key=lambda row: (row.state is TaskState.FAILED, row.state in FAILURES, row.ended_at or 0))
+        context = open_context(dag, order, row, host)
+    context["reason"] = order.run.reason
+    await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
+
+
+async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
+    """A callback that raises is logged, and changes nothing else."""
+    for callback in listed(callbacks):
+        try:
+            await host.call(callback, *arguments)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            host.write(f"The callback {getattr(callback, '__name__', callback)} failed.\n{format_error(error)}")

@@ -1,0 +1,192 @@
+"""A task's context. Each value is computed when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, MutableMapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from ..authoring.arguments import NOTSET
+from ..authoring.connections import Connection
+from ..authoring.params import ParamsDict
+from ..authoring.variables import Variable
+from ..model.errors import AirflowNotFoundException
+from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
+from ..model.lookup import by_name
+from ..model.states import RunState, RunType
+from ..timetables import BuiltinTimetable
+from .instances import DagRun, TaskInstance
+
+DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
+    "ds": lambda at: at.strftime("%Y-%m-%d"),
+    "ds_nodash": lambda at: at.strftime("%Y%m%d"),
+    "ts": lambda at: at.isoformat(),
+    "ts_nodash": lambda at: at.strftime("%Y%m%dT%H%M%S"),
+    "ts_nodash_with_tz": lambda at: at.isoformat().replace("-", "").replace(":", ""),
+}
+
+
+class TaskContext(MutableMapping[str, Any]):
+    def __init__(self, ti: TaskInstance) -> None:
+        self.ti, self.run = ti, ti.dag_run
+        self._values: dict[str, Any] = {"ti": ti}
+        if self.run.dag.dialect.airflow == 2 and self.run.row.logical_date is not None:
+            self._table = _AIRFLOW_2
+        else:
+            self._table = _UNDATED if self.run.row.logical_date is None else _DATED
+
+    def __getitem__(self, key: str) -> Any:
+        known = self._values
+        if key not in known:
+            known[key] = self._table[key](self)
+        return known[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values or key in self._table
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._values.pop(key, None)
+        self._table = {name: make for name, make in self._table.items() if name != key}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._table | self._values)
+
+    def __len__(self) -> int:
+        return len(self._table | self._values)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    @property
+    def date(self) -> Micros:
+        return self.run.row.logical_date or 0
+
+    @cached_property
+    def previous_success(self) -> DagRun | None:
+        return self.run.get_previous_dagrun(RunState.SUCCESS)
+
+    def neighbour(self, direction: int) -> Micros | None:
+        """The logical date before or after this one. For a manual run, Airflow 2 gives the run's own."""
+        timetable = self.run.dag.timetable
+        if self.run.row.run_type is RunType.MANUAL:
+            return self.date
+        if not isinstance(timetable, BuiltinTimetable):
+            return self.run.row.interval_end if direction > 0 else None
+        return (timetable.following_date if direction > 0 else timetable.previous_date)(self.date)
+
+    def environment(self) -> dict[str, str]:
+        """The AIRFLOW_CTX_* variables."""
+        row, run = self.ti.row, self.run.row
+        found = {
+            "AIRFLOW_CTX_DAG_ID": run.dag_id,
+            "AIRFLOW_CTX_TASK_ID": row.task_id,
+            "AIRFLOW_CTX_DAG_RUN_ID": run.run_id,
+            "AIRFLOW_CTX_TRY_NUMBER": str(row.try_number),
+            "AIRFLOW_CTX_DAG_OWNER": str(self.ti.task.owner),
+        }
+        if run.logical_date is not None:
+            name = "EXECUTION_DATE" if self.run.dag.dialect.airflow == 2 else "LOGICAL_DATE"
+            found[f"AIRFLOW_CTX_{name}"] = to_datetime(run.logical_date).isoformat()
+        return found
+
+
+class _Lookup:
+    """`var.value`, `var.json` and `conn`: read by attribute or item, or by `get` with a default."""
+
+    def __init__(self, read: Callable[[str], Any]) -> None:
+        self._read = read
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("__") or key == "_read":
+            raise AttributeError(key)
+        return self._read(key)
+
+    def get(self, key: str, default: Any = NOTSET) -> Any:
+        try:
+            return self._read(key)
+        except (KeyError, AirflowNotFoundException):
+            if default is NOTSET:
+                raise
+            return default
+
+
+def _params(context: TaskContext) -> dict[str, Any]:
+    declared = context.run.dag.params
+    if own := context.ti.task.params:
+        declared = ParamsDict(declared)
+        declared.merge(own)
+    return declared.resolve(context.run.conf)
+
+
+def _key(context: TaskContext) -> str:
+    return f"{context.ti.dag_id}__{context.ti.task_id}__{context.get('ds_nodash') or context.ti.run_id}"
+
+
+_Make = Callable[[TaskContext], Any]
+
+
+def _of_last_success(name: str) -> _Make:
+    return lambda context: context.previous_success and getattr(context.previous_success, name)
+
+
+def _formatted(form: str, date: Callable[[TaskContext], Micros | None]) -> _Make:
+    return lambda context: (at := maybe_datetime(date(context))) and DATE_FORMATS[form](at)
+
+
+_OLD_DAYS: dict[str, Callable[[TaskContext], Micros | None]] = {
+    "prev": lambda c: c.neighbour(-1),
+    "next": lambda c: c.neighbour(1),
+    "yesterday": lambda c: c.date - DAY,
+    "tomorrow": lambda c: c.date + DAY,
+}
+_UNDATED: dict[str, _Make] = {
+    "dag": lambda c: c.run.dag,
+    "dag_run": lambda c: c.run,
+    "task": lambda c: c.ti.task,
+    "ti": lambda c: c.ti,
+    "task_instance": lambda c: c.ti,
+    "run_id": lambda c: c.run.run_id,
+    "try_number": lambda c: c.ti.try_number,
+    "params": _params,
+    "task_instance_key_str": _key,
+    "inlets": lambda c: c.ti.task.inlets,
+    "outlets": lambda c: c.ti.task.outlets,
+    "macros": lambda c: by_name("engine.execution.macros"),
+    "var": lambda c: {
+        "value": _Lookup(Variable.get),
+        "json": _Lookup(lambda key: Variable.get(key, deserialize_json=True)),
+    },
+    "conn": lambda c: _Lookup(Connection.get),
+    "expanded_ti_count": lambda c: None,
+    "map_index_template": lambda c: None,
+}
+_DATED: dict[str, _Make] = {
+    **_UNDATED,
+    "logical_date": lambda c: c.run.logical_date,
+    "data_interval_start": lambda c: c.run.data_interval_start,
+    "data_interval_end": lambda c: c.run.data_interval_end,
+    **{form: _formatted(form, lambda c: c.date) for form in DATE_FORMATS},
+    **{
+        f"prev_{name}_success": _of_last_success(name)
+        for name in ("data_interval_start", "data_interval_end", "start_date", "end_date")
+    },
+}
+_AIRFLOW_2: dict[str, _Make] = {
+    **_DATED,
+    "execution_date": lambda c: c["logical_date"],
+    "prev_execution_date": lambda c: maybe_pendulum(c.neighbour(-1)),
+    "next_execution_date": lambda c: maybe_pendulum(c.neighbour(1)),
+    "prev_execution_date_success": _of_last_success("logical_date"),
+    **{f"{day}_{form}": _formatted(form, date) for day, date in _OLD_DAYS.items() for form in ("ds", "ds_nodash")},
+    "test_mode": lambda c: c.run.host.test_mode,
+}
+CONTEXT_KEYS = frozenset({*_AIRFLOW_2, "templates_dict", "exception", "reason"})

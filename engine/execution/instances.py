@@ -1,0 +1,206 @@
+"""`ti` and `dag_run`, as a task's code sees them."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from ..authoring.dag import DAG
+from ..authoring.host import Context, Host
+from ..authoring.operator import BaseOperator, LoggingMixin
+from ..model import values
+from ..model.errors import AirflowException, XComError, storable
+from ..model.instants import SECOND, maybe_pendulum, to_pendulum
+from ..model.records import RETURN_KEY, RunRow, TaskRow
+from ..model.states import RunType, TaskState
+
+
+class DagRun:
+    def __init__(self, dag: DAG, row: RunRow, host: Host) -> None:
+        self.dag, self.row, self.host = dag, row, host
+
+    dag_id = property(lambda self: self.row.dag_id)
+    run_id = property(lambda self: self.row.run_id)
+    run_type = property(lambda self: self.row.run_type)
+    state = property(lambda self: self.row.state)
+    id = property(lambda self: self.row.key)
+    logical_date = property(lambda self: maybe_pendulum(self.row.logical_date))
+    data_interval_start = property(lambda self: maybe_pendulum(self.row.interval_start))
+    data_interval_end = property(lambda self: maybe_pendulum(self.row.interval_end))
+    queued_at = property(lambda self: maybe_pendulum(self.row.queued_at))
+    start_date = property(lambda self: maybe_pendulum(self.row.started_at))
+    end_date = property(lambda self: maybe_pendulum(self.row.ended_at))
+
+    @cached_property
+    def conf(self) -> dict[str, Any]:
+        return json.loads(self.row.conf)
+
+    @property
+    def run_after(self) -> Any:
+        self._absent_in(2, "run_after")
+        return to_pendulum(self.row.run_after)
+
+    @property
+    def execution_date(self) -> Any:
+        self._absent_in(3, "execution_date")
+        return self.logical_date
+
+    @property
+    def external_trigger(self) -> bool:
+        self._absent_in(3, "external_trigger")
+        return self.row.run_type is RunType.MANUAL
+
+    def _absent_in(self, version: int, name: str) -> None:
+        if self.dag.dialect.airflow == version:
+            raise AttributeError(f"Airflow {version}'s dag_run has no {name}.")
+
+    def get_state(self) -> Any:
+        return self.state
+
+    def get_dag(self) -> DAG:
+        return self.dag
+
+    def get_task_instances(self, state: str | Iterable[str | None] | None = None) -> list[TaskInstance]:
+        wanted = [state] if isinstance(state, str) else state and list(state)
+        return [ti for ti in self._instances(None) if not wanted or ti.state in wanted]
+
+    def get_task_instance(self, task_id: str) -> TaskInstance | None:
+        return next(iter(self._instances(task_id)), None)
+
+    def _instances(self, task_id: str | None) -> list[TaskInstance]:
+        rows = msgspec.convert(self.host.ask("task_rows", self.row.key, task_id), list[TaskRow])
+        tasks = self.dag.task_dict
+        return [TaskInstance(tasks[row.task_id], row, self) for row in rows if row.task_id in tasks]
+
+    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+        if self.row.logical_date is None:
+            return None
+        row = self.host.ask("previous_run", self.row.logical_date, state)
+        return row and DagRun(self.dag, msgspec.convert(row, RunRow), self.host)
+
+    def __repr__(self) -> str:
+        return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}>"
+
+
+class TaskInstance(LoggingMixin):
+    inputs: dict[Any, str] | None = None
+    """XCom values that came with the order."""
+
+    def __init__(self, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> None:
+        self.task, self.row, self.dag_run = task, row, dag_run
+
+    task_id = property(lambda self: self.row.task_id)
+    map_index = property(lambda self: self.row.map_index)
+    try_number = property(lambda self: self.row.try_number)
+    max_tries = property(lambda self: self.row.tries_forgiven + self.task.retries)
+    state = property(lambda self: self.row.state)
+    start_date = property(lambda self: maybe_pendulum(self.row.started_at))
+    end_date = property(lambda self: maybe_pendulum(self.row.ended_at))
+    dag_id = property(lambda self: self.dag_run.dag_id)
+    run_id = property(lambda self: self.dag_run.run_id)
+    logical_date = property(lambda self: self.dag_run.logical_date)
+    execution_date = property(lambda self: self.dag_run.execution_date)
+    operator = property(lambda self: self.task.task_type)
+    pool = property(lambda self: self.task.pool)
+    queue = property(lambda self: self.task.queue)
+    hostname = property(lambda self: os.uname().nodename)
+    key = property(lambda self: (self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index))
+
+    @property
+    def duration(self) -> float | None:
+        start, end = self.row.started_at, self.row.ended_at
+        return None if start is None or end is None else (end - start) / SECOND
+
+    @property
+    def log_url(self) -> str:
+        dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
+        base = self.dag_run.host.settings.base_url.rstrip("/")
+        return f"{base}/dags/{dag}/runs/{run}/tasks/{task}?try_number={self.try_number}"
+
+    def get_dagrun(self) -> DagRun:
+        return self.dag_run
+
+    def get_template_context(self) -> Context | None:
+        return self.dag_run.host.context
+
+    def current_state(self) -> TaskState | None:
+        current = self.dag_run.get_task_instance(self.task_id)
+        return current and current.state
+
+    def is_eligible_to_retry(self) -> bool:
+        return self.try_number <= self.max_tries
+
+    def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
+        run = self.dag_run.get_previous_dagrun(state)
+        return run and run.get_task_instance(self.task_id)
+
+    def encode(self, key: object, value: Any) -> str:
+        if not isinstance(key, str) or not 0 < len(key) <= 512 or storable(key) != key:
+            raise XComError(f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}.")
+        run = self.dag_run
+        try:
+            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.dialect.airflow != 2)
+        except XComError as error:
+            raise XComError(f"The task {self.task_id!r} cannot push its XCom {key!r}. {error}") from None
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        self.dag_run.host.ask("xcom_put", {key: self._encode_own(key, value)})
+
+    async def axcom_push(self, key: str, value: Any) -> None:
+        await self.dag_run.host.ask_async("xcom_put", {key: self._encode_own(key, value)})
+
+    def _encode_own(self, key: str, value: Any) -> str:
+        context = self.dag_run.host.context
+        if context is None or context["ti"].key != self.key:
+            raise AirflowException(f"Only the task {self.task_id!r} itself can push its XComs.")
+        return self.encode(key, value)
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        *,
+        map_indexes: int | None = None,
+        default: Any = None,
+        run_id: str | None = None,
+    ) -> Any:
+        if map_indexes not in (None, -1):
+            raise AirflowException("xcom_pull was given map_indexes, but Tideloop has no mapped tasks.")
+        is_single = task_ids is None or isinstance(task_ids, str)
+        if self.inputs and is_single and not (dag_id or run_id) and (text := self.inputs.get((task_ids, key))):
+            return values.decode(text)
+        airflow = self.dag_run.dag.dialect.airflow
+        if task_ids is None and airflow == 3:
+            task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one
+        sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
+        texts: list[str | None] = self.dag_run.host.ask(
+            "xcom_get", dag_id or self.dag_id, run_id or self.run_id, sources, key, include_prior_dates
+        )
+        if airflow == 2 and not is_single:  # it leaves out the tasks that pushed nothing
+            texts = [text for text in texts if text is not None]
+        found = [default if text is None else values.decode(text) for text in texts]
+        return found[0] if is_single else found
+
+    async def axcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        **options: Any,
+    ) -> Any:
+        """`xcom_pull` on a worker thread, so that a large value does not hold up the loop."""
+        return await self.dag_run.host.call(
+            lambda: self.xcom_pull(task_ids, dag_id, key, include_prior_dates, **options)
+        )
+
+    def __repr__(self) -> str:
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"

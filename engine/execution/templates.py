@@ -1,0 +1,144 @@
+"""Rendering a task's templated fields with Jinja."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from copy import copy
+from functools import cache, lru_cache
+from pathlib import PurePath
+from typing import Any
+
+from ..authoring.dag import DAG
+from ..authoring.host import Context
+from ..authoring.operator import BaseOperator
+from ..authoring.placeholders import Placeholder, vars_of
+from ..model.errors import AirflowException
+from .context import DATE_FORMATS
+
+_SCALARS = frozenset({int, float, bool, type(None)})
+
+
+class Renderer:
+    def __init__(self, task: BaseOperator, context: Context, jinja_env: Any = None) -> None:
+        self._task, self._context, self._env = task, context, jinja_env
+        self._copies: dict[int, Any] = {}
+
+    def render_fields(self, owner: Any) -> None:
+        for name in owner.template_fields:
+            value = getattr(owner, name)
+            try:
+                rendered = self.render(value)
+            except Exception as error:
+                error.add_note(f"This is in the templated field {name!r} of the task {self._task.task_id!r}.")
+                raise
+            if rendered is not value:
+                setattr(owner, name, rendered)
+
+    def render(self, value: Any) -> Any:
+        """Containers and templated objects come back as copies, since all attempts share the originals."""
+        kind: Any = value.__class__
+        if kind in _SCALARS:
+            return value
+        if isinstance(value, Placeholder):
+            return value.resolve(self._context)
+        if isinstance(value, str):
+            return self._render_text(value)
+        if issubclass(kind, list):
+            return [self.render(item) for item in value]
+        if issubclass(kind, dict):
+            return {key: self.render(item) for key, item in value.items()}
+        if issubclass(kind, tuple):
+            items = [self.render(item) for item in value]
+            return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+        if issubclass(kind, set):
+            return {self.render(item) for item in value}
+        if isinstance(value, type | PurePath) or not (hasattr(kind, "template_fields") or "template_fields" in vars_of(value)):
+            return value
+        if id(value) not in self._copies:
+            self._copies[id(value)] = copy(value)
+            self.render_fields(self._copies[id(value)])
+        return self._copies[id(value)]
+
+    def _render_text(self, text: str) -> Any:
+        task, dag = self._task, self._task.get_dag()
+        extensions = task.template_ext
+        is_file = bool(extensions) and text.endswith(extensions if isinstance(extensions, str) else tuple(extensions))
+        native = task.render_template_as_native_obj
+        if native is None:
+            native = dag is not None and dag.render_template_as_native_obj
+        is_plain = not (is_file or native or self._env or (dag and dag.jinja_environment_kwargs))
+        if is_plain and "{{" not in text and "{%" not in text and "{#" not in text and "\r" not in text:
+            return text.removesuffix("\n")  # all that Jinja would do to it
+        env = self._env or environment(dag, native)
+        template = _load(env, text) if is_file else getattr(env, "compile_cached", env.from_string)(text)
+        # Jinja's own `render` would copy the context, and so compute every value in it.
+        names = template.new_context(ChainMap(self._context, template.globals), shared=True)
+        try:
+            result = env.concat(template.root_render_func(names))
+        except Exception:
+            return env.handle_exception()
+        if isinstance(result, _jinja().Undefined):  # native rendering hands this on instead of failing
+            return str(result)
+        return result
+
+
+def _load(env: Any, name: str) -> Any:
+    try:
+        return env.get_template(name)
+    except _jinja().TemplateNotFound as error:
+        folders = ", ".join(getattr(env.loader, "searchpath", ()))
+        error.add_note(
+            f"{name!r} ends like the name of a template file, and there is none in {folders}. "
+            "Add its folder to the DAG's template_searchpath; or, to use the text as it is, end it with a space."
+        )
+        raise
+    except UnicodeDecodeError as error:
+        raise AirflowException(f"The template file {name!r} is not UTF-8 ({error}). Save it as UTF-8.") from None
+
+
+def environment(dag: DAG | None, native: bool | None = None) -> Any:
+    if dag is None:
+        return _build(None, bool(native))
+    native = dag.render_template_as_native_obj if native is None else native
+    if native not in dag.template_environments:
+        dag.template_environments[native] = _build(dag, native)
+    return dag.template_environments[native]
+
+
+def _build(dag: DAG | None, native: bool) -> Any:
+    jinja2 = _jinja()
+    options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "extensions": ["jinja2.ext.do"], "cache_size": 0}
+    if dag is not None:
+        options["loader"] = jinja2.FileSystemLoader([dag.folder, *(dag.template_searchpath or ())], "utf-8-sig")
+        options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
+        options.update(dag.jinja_environment_kwargs or {})
+    env = _environment_class(native)(**options)
+    env.compile_cached = lru_cache(4096)(env.from_string)
+    for name, form in DATE_FORMATS.items():
+        env.filters[name] = lambda at, form=form: None if at is None else form(at)  # pyright: ignore[reportUnknownLambdaType, reportUnknownArgumentType]
+    if dag is not None:
+        env.globals.update(dag.user_defined_macros or {})
+        env.filters.update(dag.user_defined_filters or {})
+    return env
+
+
+@cache
+def _jinja() -> Any:
+    import jinja2
+
+    return jinja2
+
+
+@cache
+def _environment_class(native: bool) -> Any:
+    from jinja2.nativetypes import NativeEnvironment
+    from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
+
+    class Sandbox(SandboxedEnvironment):
+        def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+            return not is_internal_attribute(obj, attr)  # Airflow lets templates read `_private` names
+
+    class NativeSandbox(Sandbox, NativeEnvironment):  # pyright: ignore[reportIncompatibleVariableOverride]
+        pass
+
+    return NativeSandbox if native else Sandbox

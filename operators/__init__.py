@@ -1,0 +1,16 @@
+"""The built-in operators, under Airflow's names."""
+
+from .bash import BashOperator
+from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperator, SkipMixin
+from .empty import EmptyOperator
+from .python import PythonOperator
+
+__all__ = [
+    "BaseBranchOperator",
+    "BashOperator",
+    "BranchPythonOperator",
+    "EmptyOperator",
+    "PythonOperator",
+    "ShortCircuitOperator",
+    "SkipMixin",
+]

@@ -1,0 +1,143 @@
+"""Tasks that call a Python function."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, get_origin, get_type_hints, is_typeddict
+
+from ..engine.authoring.arguments import Checker
+from ..engine.authoring.host import Context
+from ..engine.authoring.operator import BaseOperator
+from ..engine.execution.context import CONTEXT_KEYS
+from ..engine.model.errors import ArgumentError
+
+Function = Callable[..., Any]
+
+
+class Wants(NamedTuple):
+    """What a function takes from the context."""
+
+    names: tuple[str, ...]
+    """The parameters that its positional arguments leave open."""
+    everything: bool
+    taken: frozenset[str]
+
+    @classmethod
+    def of(cls, function: Function, positional: int) -> Wants:
+        try:
+            parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:  # a built-in with no signature
+            parameters = []
+        ordered = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        taken = frozenset(ordered[:positional])
+        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+        everything = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        return cls(tuple(name for name in named if name not in taken), everything, taken)
+
+    def pick(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        if self.everything:
+            return {name: context[name] for name in context if name not in self.taken}
+        return {name: context[name] for name in self.names if name in context}
+
+
+def determine_kwargs(func: Function, args: Collection[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    return Wants.of(func, len(args)).pick(kwargs)
+
+
+class CallsFunction(BaseOperator):
+    """What the Python operators and the Python sensor share."""
+
+    template_fields = ("templates_dict", "op_args", "op_kwargs")
+
+    def __init__(
+        self,
+        *,
+        python_callable: Function,
+        op_args: Collection[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: dict[str, Any] | None = None,
+        templates_exts: Collection[str] | None = None,
+        show_return_value_in_logs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if not callable(python_callable):
+            wanted = "a function. Leave off the () after its name"
+            raise Checker(f"The task {self.task_id!r}").error("python_callable", python_callable, wanted)
+        self.python_callable = python_callable
+        self.op_args: Any = op_args or ()
+        self.op_kwargs: Any = op_kwargs or {}
+        self.templates_dict = templates_dict
+        if templates_exts:
+            self.template_ext = tuple(templates_exts)
+        self._inspected = self._inspect()
+
+    def _inspect(self) -> tuple[Function, int, Wants]:
+        count = len(self.op_args) if isinstance(self.op_args, list | tuple) else 0  # pyright: ignore[reportUnknownArgumentType, reportUnknownMemberType]
+        return self.python_callable, count, Wants.of(self.python_callable, count)
+
+    @property
+    def is_async(self) -> bool:
+        function: Any = self.python_callable
+        return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+    def keyword_arguments(self, context: Context) -> dict[str, Any]:
+        function, count, wants = self._inspected
+        if function is not self.python_callable or count != len(self.op_args):
+            wants = Wants.of(self.python_callable, len(self.op_args))
+        context["templates_dict"] = self.templates_dict
+        if not (wants.names or wants.everything):
+            return {}
+        # As in Airflow, a key of op_kwargs that the function does not take is left out.
+        return wants.pick(context) | wants.pick(self.op_kwargs)
+
+    def call_function(self, context: Context) -> Any:
+        return self.python_callable(*self.op_args, **self.keyword_arguments(context))
+
+
+class PythonOperator(CallsFunction):
+    ui_color = "#ffefeb"
+
+    def execute(self, context: Context) -> Any:
+        return self.call_function(context)
+
+
+class Decorated(CallsFunction):
+    """What `@task` adds: its arguments are checked at once, and a dict return type means several outputs."""
+
+    def __init__(self, *, multiple_outputs: bool | None = None, **kwargs: Any) -> None:
+        function = kwargs["python_callable"]
+        several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
+        super().__init__(multiple_outputs=several, **kwargs)
+        signature, (_, _, wants) = inspect.signature(function), self._inspected
+        # A context value that this run lacks, such as `ds` with no logical date, arrives as None.
+        self._absent = {
+            name: None
+            for name in wants.names
+            if name in CONTEXT_KEYS and signature.parameters[name].default is inspect.Parameter.empty
+        }
+        try:
+            signature.bind(*self.op_args, **self._absent | self.op_kwargs)
+        except TypeError as error:
+            raise ArgumentError(f"The call of the task {self.task_id!r} does not fit its function: {error}.") from None
+
+    def keyword_arguments(self, context: Context) -> dict[str, Any]:
+        given = super().keyword_arguments(context)
+        return self._absent | given if self._absent else given
+
+
+class DecoratedPythonOperator(Decorated, PythonOperator):
+    custom_operator_name = "@task"
+
+
+def _returns_mapping(function: Function) -> bool:
+    annotation = getattr(function, "__annotations__", {}).get("return")
+    if isinstance(annotation, str):
+        try:
+            annotation = get_type_hints(function)["return"]
+        except Exception:  # it names something that exists only for type checkers
+            return bool(re.fullmatch(r"(typing\.)?(dict|Dict|Mapping)(\[.*\])?", annotation))
+    kind = get_origin(annotation) or annotation
+    return is_typeddict(kind) or (isinstance(kind, type) and issubclass(kind, Mapping))

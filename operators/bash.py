@@ -31,7 +31,9 @@ def run_script(
     host.write(f"$ {script}\n")
     # Escaping can make a line six times as long, and it must still fit in XCom.
     longest = host.settings.max_xcom_bytes // 8
-    return host.run_command(Command(script, variables, cwd and os.path.abspath(cwd), encoding, longest))
+    return host.run_command(
+        Command(script, variables, os.path.abspath(cwd) if cwd else None, encoding, longest)
+    )
 
 
 class BashOperator(BaseOperator):
@@ -57,7 +59,9 @@ class BashOperator(BaseOperator):
         self.bash_command, self.env, self.append_env = bash_command, env, append_env
         self.output_encoding, self.cwd, self.output_processor = output_encoding, cwd, output_processor
         codes = skip_on_exit_code if skip_exit_code is None else skip_exit_code
-        self.skip_on_exit_code: Container[int] = [] if codes is None else [codes] if isinstance(codes, int) else codes
+        self.skip_on_exit_code: Container[int] = (
+            [] if codes is None else [codes] if isinstance(codes, int) else codes
+        )
         if xcom_push is not None:  # Airflow 1.10's name
             self.do_xcom_push = xcom_push
 
@@ -68,7 +72,9 @@ class BashOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         if not isinstance(self.bash_command, str):
-            raise AirflowException(f"The bash_command of {self.task_id!r} must be text, not {self.bash_command!r}.")
+            raise AirflowException(
+                f"The bash_command of {self.task_id!r} must be text, not {self.bash_command!r}."
+            )
         code, last_line = run_script(self.bash_command, self.get_env(context), self.cwd, self.output_encoding)
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"The command exited with code {code}, which skips the task.")
@@ -93,7 +99,9 @@ class DecoratedBashOperator(Decorated, BashOperator):
     def execute(self, context: Context) -> Any:
         def run(command: Any) -> Any:
             if not isinstance(command, str) or not command.strip():
-                raise AirflowException(f"The function of {self.task_id!r} must return a command, not {command!r}.")
+                raise AirflowException(
+                    f"The function of {self.task_id!r} must return a command, not {command!r}."
+                )
             self.bash_command = self.render_template(command, context)
             if self.is_async:
                 return current_host().call(BashOperator.execute, self, context)

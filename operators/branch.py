@@ -38,17 +38,24 @@ class SkipMixin:
 
 def _chosen(task: BaseOperator, choice: Any) -> set[str]:
     dag, chosen = task.dag, set[str]()
-    names: Any = [] if choice is None else choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]  # pyright: ignore[reportUnknownVariableType]
+    is_several = hasattr(choice, "__iter__") and not isinstance(choice, str)
+    names: Any = choice if is_several else [] if choice is None else [choice]
     for name in names:
         if not isinstance(name, str):
-            raise AirflowException(f"The branch {task.task_id!r} must return a task id, a list of them or None, not {choice!r}.")
+            raise AirflowException(
+                f"The branch {task.task_id!r} must return a task id, a list of them or None, not {choice!r}."
+            )
         if name in dag.task_group_dict:
             chosen.update(root.task_id for root in dag.task_group_dict[name].roots)
         elif name in dag.task_dict:
             chosen.add(name)
         else:
-            hint = nearest(name, task.downstream_task_ids) or f" Choose from {sorted(task.downstream_task_ids)}."
-            raise AirflowException(f"The branch {task.task_id!r} chose {name!r}, which is no task of its DAG.{hint}")
+            hint = (
+                nearest(name, task.downstream_task_ids) or f" Choose from {sorted(task.downstream_task_ids)}."
+            )
+            raise AirflowException(
+                f"The branch {task.task_id!r} chose {name!r}, which is no task of its DAG.{hint}"
+            )
     return chosen
 
 
@@ -81,7 +88,9 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 
     def _decide(self, condition: Any) -> Any:
         if not condition:
-            after = self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
+            after = (
+                self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
+            )
             skip_tasks(task.task_id for task in after if not task.is_teardown)
         return condition
 

@@ -12,4 +12,6 @@ class EmptyOperator(BaseOperator):
 
     @property
     def does_nothing(self) -> bool:
-        return type(self).execute is EmptyOperator.execute and not (self.pre_execute_hook or self.post_execute_hook)
+        return type(self).execute is EmptyOperator.execute and not (
+            self.pre_execute_hook or self.post_execute_hook
+        )

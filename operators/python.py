@@ -121,7 +121,9 @@ class Decorated(CallsFunction):
         try:
             signature.bind(*self.op_args, **self._absent | self.op_kwargs)
         except TypeError as error:
-            raise ArgumentError(f"The call of the task {self.task_id!r} does not fit its function: {error}.") from None
+            raise ArgumentError(
+                f"The call of the task {self.task_id!r} does not fit its function: {error}."
+            ) from None
 
     def keyword_arguments(self, context: Context) -> dict[str, Any]:
         given = super().keyword_arguments(context)

@@ -87,8 +87,12 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         while not (answer := await self._poke_once(context)):
             waited: float = host.ask("waited")
             if waited >= self.timeout:
-                message = f"Sensor has timed out: it waited {waited:.1f} s, and its timeout is {self.timeout:g} s."
-                raise (AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout)(message)
+                message = (
+                    f"Sensor has timed out: it waited {waited:.1f} s, and its timeout is {self.timeout:g} s."
+                )
+                raise (AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout)(
+                    message
+                )
             pause = min(self._interval(waited), self.timeout - waited)
             if due := await host.ask_async("pause", pause, _SHOWN_AS[self.mode]):
                 raise AirflowRescheduleException(to_datetime(due))

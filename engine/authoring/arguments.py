@@ -93,11 +93,14 @@ class Checker:
         for name in unknown:
             known = [key for base in kind.__mro__ for key in inspect.signature(base.__init__).parameters]
             hint = nearest(name, known) or " Remove it."
-            raise ArgumentError(f"{self.owner} has the argument {name!r}, which {kind.__name__} does not take.{hint}")
+            raise ArgumentError(
+                f"{self.owner} has the argument {name!r}, which {kind.__name__} does not take.{hint}"
+            )
 
 
 def listed(callbacks: Callbacks) -> list[Callback]:
-    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
+    several: Any = callbacks
+    return list(several) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
 
 
 def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
@@ -112,7 +115,9 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
         outermost = "_default_args" not in self.__dict__
         group = place(kwargs.get("dag"), kwargs.get("task_group"))
-        own = self._default_args = self.__dict__.get("_default_args", {}) | (kwargs.pop("default_args", None) or {})
+        own = self._default_args = self.__dict__.get("_default_args", {}) | (
+            kwargs.pop("default_args", None) or {}
+        )
         defaults: dict[str, Any] = own if group is None else group.inherited_args() | own
         positional = names[: len(args)]
         for name, value in defaults.items():
@@ -120,7 +125,9 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
                 kwargs.setdefault(name, value)
         if missing := [name for name in required if name not in kwargs and name not in positional]:
             task = f" {kwargs['task_id']!r}" if "task_id" in kwargs else ""
-            raise ArgumentError(f"The {type(self).__name__}{task} lacks the argument {missing[0]!r}. Pass it by name.")
+            raise ArgumentError(
+                f"The {type(self).__name__}{task} lacks the argument {missing[0]!r}. Pass it by name."
+            )
         if "default_args" in fillable:
             kwargs["default_args"] = defaults
         init(self, *args, **kwargs)

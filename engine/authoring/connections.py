@@ -32,7 +32,9 @@ class Connection:
         uri: str | None = None,
     ) -> None:
         self.conn_id, self.description = conn_id, description
-        self.conn_type = "postgres" if conn_type == "postgresql" else conn_type and conn_type.replace("-", "_")
+        self.conn_type = (
+            "postgres" if conn_type == "postgresql" else conn_type and conn_type.replace("-", "_")
+        )
         self.host, self.login, self.password, self.schema = host, login, password, schema
         try:
             self.port = None if port in (None, "") else int(port)
@@ -83,7 +85,9 @@ class Connection:
     @classmethod
     def from_fields(cls, conn_id: str | None, fields: Mapping[str, Any]) -> Connection:
         for name in fields.keys() - {*FIELDS, "conn_id", "uri"}:
-            raise AirflowBadRequest(f"The connection {conn_id!r} has the unknown field {name!r}.{nearest(name, FIELDS)}")
+            raise AirflowBadRequest(
+                f"The connection {conn_id!r} has the unknown field {name!r}.{nearest(name, FIELDS)}"
+            )
         return cls(**{**fields, "conn_id": conn_id})
 
     def fields(self) -> dict[str, Any]:
@@ -105,7 +109,9 @@ class Connection:
 
     def get_uri(self) -> str:
         protocol, nested, host = (self.host or "").rpartition("://")
-        user = quote(self.login or "", safe="") + (f":{quote(self.password, safe='')}" if self.password else "")
+        user = quote(self.login or "", safe="") + (
+            f":{quote(self.password, safe='')}" if self.password else ""
+        )
         uri = f"{(self.conn_type or '').replace('_', '-')}://{protocol}{nested}{user and user + '@'}"
         uri += quote(host, safe="") + (f":{self.port}" if self.port else "")
         uri += f"/{quote(self.schema, safe='')}" if self.schema else ""
@@ -113,7 +119,9 @@ class Connection:
             return uri
         extra = self.extra_dejson
         is_flat = extra and all(isinstance(value, str) for value in extra.values())
-        return f"{uri}{'' if self.schema else '/'}?{urlencode(extra if is_flat else {_WHOLE_EXTRA: self.extra})}"
+        return (
+            f"{uri}{'' if self.schema else '/'}?{urlencode(extra if is_flat else {_WHOLE_EXTRA: self.extra})}"
+        )
 
     @classmethod
     def get(cls, conn_id: str) -> Connection:

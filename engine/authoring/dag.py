@@ -109,10 +109,15 @@ class DAG(LoggingMixin):
         self._has_start = first is not None
         if (last := check.moment("end_date", self.default_args.get("end_date"))) and last.tzinfo is None:
             self.default_args["end_date"] = last.replace(tzinfo=to_tzinfo(self._zone))
-        self.start_date, self.end_date = maybe_pendulum(maybe_micros(start)), maybe_pendulum(maybe_micros(end))
+        self.start_date, self.end_date = (
+            maybe_pendulum(maybe_micros(start)),
+            maybe_pendulum(maybe_micros(end)),
+        )
         given = [value for value in (schedule, schedule_interval, timetable or NOTSET) if value is not NOTSET]
         if len(given) > 1:
-            raise DefinitionError(f"{check.owner} has more than one of schedule, schedule_interval and timetable.")
+            raise DefinitionError(
+                f"{check.owner} has more than one of schedule, schedule_interval and timetable."
+            )
         self._schedule = given[0] if given else NOTSET
         self._catchup = catchup
         self._max_active_runs = check.limit("max_active_runs", max_active_runs)
@@ -121,7 +126,11 @@ class DAG(LoggingMixin):
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
         self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)
         self.is_paused_upon_creation = is_paused_upon_creation
-        paths = [template_searchpath] if isinstance(template_searchpath, str | os.PathLike) else template_searchpath
+        paths = (
+            [template_searchpath]
+            if isinstance(template_searchpath, str | os.PathLike)
+            else template_searchpath
+        )
         self.template_searchpath = paths and [os.fspath(path) for path in paths]
         self.template_undefined = template_undefined
         self.user_defined_macros, self.user_defined_filters = user_defined_macros, user_defined_filters
@@ -139,7 +148,9 @@ class DAG(LoggingMixin):
 
     def configure(self, settings: Settings) -> None:
         """Settle what depends on the settings of the engine that runs this DAG."""
-        self.dialect = dialect = {2: AIRFLOW_2, 3: AIRFLOW_3, None: self.declared_dialect}[settings.airflow_version]
+        self.dialect = dialect = {2: AIRFLOW_2, 3: AIRFLOW_3, None: self.declared_dialect}[
+            settings.airflow_version
+        ]
         self._settings = settings
         try:
             self.timetable = self._build_timetable(dialect).in_dialect(dialect)
@@ -148,13 +159,17 @@ class DAG(LoggingMixin):
             raise AirflowTimetableInvalid(f"The DAG {self.dag_id!r} cannot be scheduled. {error}") from None
         limit = self.timetable.active_runs_limit
         if limit is not None and self.max_active_runs > limit:
-            raise DefinitionError(f"The DAG {self.dag_id!r} runs {self.timetable.summary}. Set max_active_runs={limit}.")
+            raise DefinitionError(
+                f"The DAG {self.dag_id!r} runs {self.timetable.summary}. Set max_active_runs={limit}."
+            )
         scheduled = self._schedule is not NOTSET and self.timetable.can_be_scheduled
         if scheduled and not self._has_start and (self.catchup or dialect is AIRFLOW_2):
-            raise DefinitionError(f"The DAG {self.dag_id!r} has a schedule and no start_date. Give it a fixed one.")
+            raise DefinitionError(
+                f"The DAG {self.dag_id!r} has a schedule and no start_date. Give it a fixed one."
+            )
 
     def _build_timetable(self, dialect: Dialect) -> Timetable:
-        schedule = self._schedule
+        schedule: Any = self._schedule
         if schedule is NOTSET:
             schedule = timedelta(days=1) if dialect is AIRFLOW_2 else None
         if schedule is None:
@@ -165,7 +180,8 @@ class DAG(LoggingMixin):
             kind = CronDataIntervalTimetable if dialect.intervals else CronTriggerTimetable
             return kind(schedule, timezone=self._zone)
         if isinstance(schedule, timedelta) or hasattr(schedule, "leapdays"):
-            schedule = (DeltaDataIntervalTimetable if dialect.intervals else DeltaTriggerTimetable)(schedule)
+            delta: Any = schedule
+            return (DeltaDataIntervalTimetable if dialect.intervals else DeltaTriggerTimetable)(delta)
         if not isinstance(schedule, Timetable):
             raise AirflowTimetableInvalid(
                 f"The schedule {schedule!r} is not None, a cron string, a timedelta, a relativedelta or a Timetable."
@@ -183,7 +199,9 @@ class DAG(LoggingMixin):
 
     @property
     def max_active_runs(self) -> int:
-        return self._settings.max_active_runs_per_dag if self._max_active_runs is None else self._max_active_runs
+        return (
+            self._settings.max_active_runs_per_dag if self._max_active_runs is None else self._max_active_runs
+        )
 
     @max_active_runs.setter
     def max_active_runs(self, value: int) -> None:
@@ -191,7 +209,11 @@ class DAG(LoggingMixin):
 
     @property
     def max_active_tasks(self) -> int:
-        return self._settings.max_active_tasks_per_dag if self._max_active_tasks is None else self._max_active_tasks
+        return (
+            self._settings.max_active_tasks_per_dag
+            if self._max_active_tasks is None
+            else self._max_active_tasks
+        )
 
     @max_active_tasks.setter
     def max_active_tasks(self, value: int) -> None:
@@ -291,7 +313,12 @@ class DAG(LoggingMixin):
     def get_template_env(self) -> Any:
         return by_name("engine.execution.templates:environment")(self)
 
-    def test(self, logical_date: datetime | None = None, run_conf: Mapping[str, Any] | None = None, execution_date: datetime | None = None) -> Any:
+    def test(
+        self,
+        logical_date: datetime | None = None,
+        run_conf: Mapping[str, Any] | None = None,
+        execution_date: datetime | None = None,
+    ) -> Any:
         """Run this DAG once in a throwaway home, print its logs, and return the finished run."""
         return by_name("engine.service.trial:try_dag")(self, logical_date or execution_date, run_conf)
 
@@ -330,6 +357,8 @@ def check_cycle(dag: DAG) -> None:
 
 def _calling_file() -> str:
     frame = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
-    while frame.f_back and (frame.f_code.co_name == "__init__" or frame.f_globals.get("__package__") == __package__):
+    while frame.f_back and (
+        frame.f_code.co_name == "__init__" or frame.f_globals.get("__package__") == __package__
+    ):
         frame = frame.f_back
     return os.path.abspath(frame.f_code.co_filename)

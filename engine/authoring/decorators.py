@@ -31,10 +31,15 @@ class _Factory:
 
     def __init__(self, function: Function, options: dict[str, Any]) -> None:
         if not callable(function):
-            raise ArgumentError(f"A decorator was given {function!r}. Pass its arguments by name: task_id=...")
+            raise ArgumentError(
+                f"A decorator was given {function!r}. Pass its arguments by name: task_id=..."
+            )
         update_wrapper(self, function, updated=())
         self.function, self.options = function, options
         self.name: str = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
 
     def override(self, **options: Any) -> Any:
         twin = object.__new__(type(self))
@@ -54,11 +59,13 @@ class TaskFactory(_Factory):
         self.finish: Callable[[XComArg], XComArg] = lambda output: output
 
     def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
-        options = {"task_id": self.name, "doc_md": self.function.__doc__} | self.options
+        options: dict[str, Any] = {"task_id": self.name, "doc_md": self.function.__doc__} | self.options
         if group := place(options.get("dag"), options.get("task_group")):
             options["task_id"] = group.free_name(options["task_id"])
         operator = by_name(_OPERATORS[self.kind])
-        return self.finish(operator(python_callable=self.function, op_args=args, op_kwargs=kwargs, **options).output)
+        return self.finish(
+            operator(python_callable=self.function, op_args=args, op_kwargs=kwargs, **options).output
+        )
 
 
 class TaskDecorators:
@@ -88,7 +95,11 @@ task = TaskDecorators()
 
 class _GroupFactory(_Factory):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        defaults = {"group_id": self.name, "tooltip": self.function.__doc__ or "", "add_suffix_on_collision": True}
+        defaults = {
+            "group_id": self.name,
+            "tooltip": self.function.__doc__ or "",
+            "add_suffix_on_collision": True,
+        }
         with TaskGroup(**defaults | self.options) as group:  # pyright: ignore[reportArgumentType]
             result = self.function(*args, **kwargs)
         return group if result is None else result
@@ -128,7 +139,9 @@ def _dag_decorator(kind: type[DAG]) -> Function:
             def build(*args: Any, **kwargs: Any) -> DAG:
                 bound = inspect.signature(function).bind(*args, **kwargs)
                 bound.apply_defaults()
-                with kind(dag_id or function.__name__, *more, **{"doc_md": function.__doc__} | options) as made:
+                with kind(
+                    dag_id or function.__name__, *more, **{"doc_md": function.__doc__} | options
+                ) as made:
                     for name, value in bound.arguments.items():
                         if bound.signature.parameters[name].kind not in _VARIADIC:
                             bound.arguments[name] = made.param(name, value)

@@ -73,11 +73,17 @@ def _task(
     rule = check.choice("trigger_rule", task.trigger_rule, TriggerRule)
     if rule in (dialect := task.dag.dialect).lacks_rules:
         raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dialect.airflow} has")
-    if rule is not TriggerRule.ALL_SUCCESS and not task.is_teardown and any(t.is_setup for t in task.upstream_list):
+    if (
+        rule is not TriggerRule.ALL_SUCCESS
+        and not task.is_teardown
+        and any(t.is_setup for t in task.upstream_list)
+    ):
         raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
     for name in task.template_fields:
         if not hasattr(task, name):
-            raise DefinitionError(f"{check.owner} lists {name!r} in template_fields, but has no such attribute.")
+            raise DefinitionError(
+                f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
+            )
     callbacks = tuple(state for state, name in TASK_CALLBACKS.items() if getattr(task, name))
     executor: Executor | None = Executor(task.executor or (Executor.LOOP if task.is_async else sync_executor))
     if executor is Executor.LOOP and not task.is_async:
@@ -151,7 +157,9 @@ def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:
 
 
 def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
-    windows = {task.task_id: (maybe_micros(task.start_date), maybe_micros(task.end_date)) for task in dag.tasks}
+    windows = {
+        task.task_id: (maybe_micros(task.start_date), maybe_micros(task.end_date)) for task in dag.tasks
+    }
     starts = [maybe_micros(dag.start_date), *(start for start, _ in windows.values())]
     ends = [end for _, end in windows.values() if end is not None]
     earliest = min((start for start in starts if start is not None), default=None)
@@ -161,7 +169,9 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
     timetable = dag.timetable
     is_builtin = BUILTIN.get(name := type(timetable).__name__) is type(timetable)
     arguments: dict[str, Any] = timetable.serialize() if is_builtin else {}
-    schedule = ScheduleSpec(name if is_builtin else None, arguments, str(timetable.summary), earliest, latest, dag.catchup)
+    schedule = ScheduleSpec(
+        name if is_builtin else None, arguments, str(timetable.summary), earliest, latest, dag.catchup
+    )
     return schedule, {task_id: window for task_id, window in windows.items() if window != (earliest, latest)}
 
 
@@ -179,14 +189,18 @@ def _params(dag: DAG) -> dict[str, ParamSpec]:
         try:
             schema = json.loads(json.dumps(param.schema))
         except TypeError as error:
-            raise DefinitionError(f"The param {name} of the DAG {dag.dag_id!r} must have a JSON schema: {error}.") from None
+            raise DefinitionError(
+                f"The param {name} of the DAG {dag.dag_id!r} must have a JSON schema: {error}."
+            ) from None
         try:
             param.resolve(name=name)
             required = False
         except ValueError as error:
             # A DAG that is only ever triggered may leave a param to the run's conf.
             if dag.timetable.can_be_scheduled or param.value not in (NOTSET, None):
-                raise DefinitionError(f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}") from None
+                raise DefinitionError(
+                    f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
+                ) from None
             required = True
         specs[str(name)] = ParamSpec(required, schema)
     return specs
@@ -201,5 +215,7 @@ def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> tuple[str, ...]
             "loaded, so a scheduled run may never come due. Give it a fixed date.",
         )
     if schedule.earliest is not None and schedule.latest is not None and schedule.latest < schedule.earliest:
-        return (f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them.",)
+        return (
+            f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them.",
+        )
     return ()

@@ -147,7 +147,9 @@ class BaseOperator(Linkable, LoggingMixin):
         self.weight_rule = check.choice("weight_rule", weight_rule, WeightRule)
         self.pool = pool or DEFAULT_POOL
         self.pool_slots = check.count("pool_slots", pool_slots, 1)
-        self.max_active_tis_per_dag = check.limit("max_active_tis_per_dag", max_active_tis_per_dag or task_concurrency)
+        self.max_active_tis_per_dag = check.limit(
+            "max_active_tis_per_dag", max_active_tis_per_dag or task_concurrency
+        )
         self.max_active_tis_per_dagrun = check.limit("max_active_tis_per_dagrun", max_active_tis_per_dagrun)
         self.execution_timeout = check.maybe_duration("execution_timeout", execution_timeout)
         self.executor = executor and check.choice("executor", _EXECUTORS.get(executor, executor), Executor)
@@ -162,7 +164,8 @@ class BaseOperator(Linkable, LoggingMixin):
         self.depends_on_past, self.wait_for_downstream = depends_on_past, wait_for_downstream
         self.email, self.email_on_retry, self.email_on_failure = email, email_on_retry, email_on_failure
         self.queue, self.executor_config = queue, executor_config or {}
-        self.inlets, self.outlets = inlets or [], outlets or []
+        self.inlets: Any = inlets or []
+        self.outlets: Any = outlets or []
         self.doc, self.doc_md = doc, doc_md
         self.task_display_name = task_display_name or self.task_id
         self.params = ParamsDict(params)
@@ -202,7 +205,9 @@ class BaseOperator(Linkable, LoggingMixin):
     @property
     def dag(self) -> DAG:
         if self.task_group is None:
-            raise AirflowException(f"The task {self.task_id!r} is in no DAG. Pass dag=, or use `with DAG(...)`.")
+            raise AirflowException(
+                f"The task {self.task_id!r} is in no DAG. Pass dag=, or use `with DAG(...)`."
+            )
         return self.task_group.dag
 
     @dag.setter
@@ -267,7 +272,9 @@ class BaseOperator(Linkable, LoggingMixin):
         return found
 
     def get_flat_relatives(self, upstream: bool = False) -> list[BaseOperator]:
-        return [self.dag.task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream=upstream))]
+        return [
+            self.dag.task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream=upstream))
+        ]
 
     @property
     def upstream_list(self) -> list[BaseOperator]:
@@ -302,7 +309,14 @@ class BaseOperator(Linkable, LoggingMixin):
     def xcom_push(self, context: Context, key: str, value: Any) -> None:
         context["ti"].xcom_push(key, value)
 
-    def xcom_pull(self, context: Context, task_ids: Any = None, dag_id: str | None = None, key: str = RETURN_KEY, **options: Any) -> Any:
+    def xcom_pull(
+        self,
+        context: Context,
+        task_ids: Any = None,
+        dag_id: str | None = None,
+        key: str = RETURN_KEY,
+        **options: Any,
+    ) -> Any:
         return context["ti"].xcom_pull(task_ids, dag_id, key, **options)
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from ..model.errors import AirflowNotFoundException, ArgumentError
@@ -76,7 +76,9 @@ class XComArg(Placeholder, Linkable):
 
     def __getitem__(self, key: object) -> XComArg:
         if not isinstance(key, str):
-            raise ArgumentError(f"The output of {self.operator.task_id!r} takes only string keys, not {key!r}.")
+            raise ArgumentError(
+                f"The output of {self.operator.task_id!r} takes only string keys, not {key!r}."
+            )
         return XComArg(self.operator, key)
 
     def __iter__(self) -> NoReturn:
@@ -102,10 +104,14 @@ def outputs_in(value: Any, seen: tuple[int, ...] = ()) -> Iterator[XComArg]:
         container = cast("Any", value)
         for item in container.values() if isinstance(value, dict) else container:
             yield from outputs_in(item, (*seen, id(container)))
-    elif fields := getattr(type(value), "template_fields", None) or vars_of(value).get("template_fields"):
-        for name in fields:
+    else:
+        for name in template_fields_of(value):
             yield from outputs_in(getattr(value, name, None), (*seen, id(value)))
 
 
-def vars_of(value: object) -> dict[str, Any]:
-    return getattr(value, "__dict__", {})
+def template_fields_of(value: object) -> Collection[str]:
+    """This looks past `__getattr__`, with which a client or a mock would claim to have any attribute."""
+    is_templated = "template_fields" in getattr(value, "__dict__", ()) or hasattr(
+        type(value), "template_fields"
+    )
+    return cast("Any", value).template_fields if is_templated and not isinstance(value, type) else ()

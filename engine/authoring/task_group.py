@@ -42,7 +42,9 @@ class TaskGroup(Linkable):
             self.dag: DAG = dag
             return
         if (parent := place(dag, parent_group)) is None:
-            raise DefinitionError(f"The TaskGroup {group_id!r} is outside any DAG. Pass dag=, or use `with DAG(...)`.")
+            raise DefinitionError(
+                f"The TaskGroup {group_id!r} is outside any DAG. Pass dag=, or use `with DAG(...)`."
+            )
         self.dag, self.parent_group = parent.dag, parent
         name = Checker("A TaskGroup").identifier("group_id", group_id)
         self.group_id = parent.child_id(parent.free_name(name) if add_suffix_on_collision else name)

@@ -12,7 +12,10 @@ VARIABLE = "variable"
 
 
 def variable_entry(value: Any, description: str | None, serialize_json: bool) -> dict[str, Any]:
-    return {"value": json.dumps(value, indent=2) if serialize_json else str(value), "description": description}
+    return {
+        "value": json.dumps(value, indent=2) if serialize_json else str(value),
+        "description": description,
+    }
 
 
 def missing_variable(key: str) -> VariableNotFound:
@@ -23,7 +26,9 @@ def missing_variable(key: str) -> VariableNotFound:
 
 class Variable:
     @classmethod
-    def get(cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET) -> Any:
+    def get(
+        cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET
+    ) -> Any:
         """Airflow 2 calls the fallback `default_var`, and 3 calls it `default`."""
         text = os.environ.get(f"AIRFLOW_VAR_{key.upper()}")
         if text is None and (entry := current_host().ask("secret", VARIABLE, key)):
@@ -53,7 +58,9 @@ class Variable:
         cls.set(key, value, entry["description"], serialize_json)
 
     @classmethod
-    def setdefault(cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False) -> Any:
+    def setdefault(
+        cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False
+    ) -> Any:
         try:
             return cls.get(key, deserialize_json=deserialize_json)
         except VariableNotFound:
@@ -69,5 +76,9 @@ class Variable:
         return cls.get(key, default, deserialize_json)
 
     @classmethod
-    async def aset(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
-        await current_host().ask_async("put_secret", VARIABLE, key, variable_entry(value, description, serialize_json))
+    async def aset(
+        cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False
+    ) -> None:
+        await current_host().ask_async(
+            "put_secret", VARIABLE, key, variable_entry(value, description, serialize_json)
+        )

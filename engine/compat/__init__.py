@@ -55,7 +55,9 @@ _users: list[object] = []
 def install() -> None:
     """Make `import airflow` give Tideloop's objects, for the rest of this process."""
     if not isinstance(sys.modules.get("airflow"), _AirflowModule | None):
-        raise TideloopError("Apache Airflow is already imported here. Install Tideloop's names before that import.")
+        raise TideloopError(
+            "Apache Airflow is already imported here. Install Tideloop's names before that import."
+        )
     _users.append(None)
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)

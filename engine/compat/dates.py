@@ -13,7 +13,9 @@ def utcnow() -> dt.datetime:
 
 
 def days_ago(n: float, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> dt.datetime:
-    return utcnow().replace(hour=hour, minute=minute, second=second, microsecond=microsecond) - dt.timedelta(n)
+    return utcnow().replace(hour=hour, minute=minute, second=second, microsecond=microsecond) - dt.timedelta(
+        n
+    )
 
 
 def datetime(*args: Any, **kwargs: Any) -> dt.datetime:

@@ -28,4 +28,6 @@ class AirflowPlugin:
     def __init_subclass__(cls) -> None:
         for name in ("macros", "listeners", "priority_weight_strategies", "executors"):
             if getattr(cls, name, None):
-                raise DefinitionError(f"The plugin {cls.__name__} sets {name}, which Tideloop does not support.")
+                raise DefinitionError(
+                    f"The plugin {cls.__name__} sets {name}, which Tideloop does not support."
+                )

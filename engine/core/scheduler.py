@@ -15,6 +15,7 @@ from .state import Dag, Run, TaskInstance, build_nodes
 from .tasks import Tasks
 
 CUT_OFF = "The engine stopped while this attempt was running."
+INTERRUPTED_TEST = "the test was interrupted"
 
 
 class Scheduler:
@@ -57,8 +58,8 @@ class Scheduler:
     def set_pool(self, name: str, slots: int) -> None:
         self.tasks.slots.resize(self._pool(name), UNLIMITED if slots < 0 else slots)
 
-    def add_run(self, row: RunRow, forced: bool = False) -> Run:
-        run = self.runs[row.key] = Run(row, self.dags[row.dag_id], forced)
+    def add_run(self, row: RunRow) -> Run:
+        run = self.runs[row.key] = Run(row, self.dags[row.dag_id])
         self.tasks.changes.runs[row.key] = row
         self._queue(run)
         return run
@@ -83,6 +84,8 @@ class Scheduler:
         effects = self.tasks.changes.effects
         if run.row.owes_callback:
             effects.append(CallBack(run))
+        elif run.row.is_test:
+            self.abort(run, INTERRUPTED_TEST, TaskState.FAILED, now)
         for task in list(run.tasks.values()):
             if task.row.owes_callback:
                 effects.append(CallBack(run, task))
@@ -101,10 +104,16 @@ class Scheduler:
             self.tasks.abandon(task, tasks_become, f"The run ended first: {reason}.", now)
         self._end(run, RunState.FAILED, reason, now)
 
+    def drop(self, run: Run, now: Micros) -> None:
+        """Let go of a run that is about to be deleted. It gets no callbacks."""
+        self.abort(run, "deleted", TaskState.FAILED, now)
+        self.run_callbacks_done(run)
+
     def run_callbacks_done(self, run: Run) -> None:
-        run.row.owes_callback = False
-        self.tasks.changes.runs[run.row.key] = run.row
-        self._forget(run)
+        if run.row.owes_callback:
+            run.row.owes_callback = False
+            self.tasks.changes.runs[run.row.key] = run.row
+            self._forget(run)
 
     def settle(self, now: Micros) -> None:
         """Draw every conclusion from the events so far, but start no attempt."""
@@ -143,7 +152,7 @@ class Scheduler:
         return needs
 
     def _queue(self, run: Run) -> None:
-        (run.dag.queued.appendleft if run.forced else run.dag.queued.append)(run)
+        (run.dag.queued.appendleft if run.row.is_test else run.dag.queued.append)(run)
         self._admitting[run.dag] = None
 
     def _rebuild_runs(self, dag: Dag) -> None:
@@ -155,7 +164,7 @@ class Scheduler:
     def _admit(self, dag: Dag, now: Micros) -> None:
         queued = dag.queued
         while queued and queued[0].may_start_tasks:
-            if len(dag.running) >= dag.spec.max_active_runs and not queued[0].forced:
+            if len(dag.running) >= dag.spec.max_active_runs and not queued[0].row.is_test:
                 return
             self._begin(queued.popleft(), now)
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import count
-from typing import Protocol, TypeVar, Generic
+from typing import Generic, Protocol, TypeVar
 
 UNLIMITED = sys.maxsize
 

@@ -49,8 +49,6 @@ class TaskInstance(Struct, eq=False):
 class Run(Struct, eq=False):
     row: RunRow
     dag: Dag
-    forced: bool = False
-    """A test run, which goes ahead though its DAG is paused or full."""
     tasks: dict[str, TaskInstance] = {}
     unfinished: int = 0
     active: int = 0
@@ -60,7 +58,7 @@ class Run(Struct, eq=False):
 
     @property
     def may_start_tasks(self) -> bool:
-        return self.dag.loaded and (self.forced or self.dag.enabled)
+        return self.dag.loaded and (self.row.is_test or self.dag.enabled)
 
 
 class Dag:
@@ -98,7 +96,9 @@ def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs])
         for setup in node.spec.setups:
             nodes[setup].guarded.append(node.spec.task_id)
     for node in nodes.values():
-        node.decides_run = node.spec.decides_run and not any(nodes[c].spec.decides_run for c in node.downstream)
+        node.decides_run = node.spec.decides_run and not any(
+            nodes[c].spec.decides_run for c in node.downstream
+        )
     if not any(node.decides_run for node in nodes.values()):  # nothing but teardowns
         for node in nodes.values():
             node.decides_run = not node.downstream

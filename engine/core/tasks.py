@@ -136,7 +136,11 @@ class Tasks:
         row.reason, row.skips, row.due_at, row.ended_at = outcome.reason, outcome.skips, outcome.due_at, now
         if state is SCHEDULED:
             row.ended_at = None
-        elif node and outcome.ending is Ending.FAILED and row.try_number <= row.tries_forgiven + node.spec.retries:
+        elif (
+            node
+            and outcome.ending is Ending.FAILED
+            and row.try_number <= row.tries_forgiven + node.spec.retries
+        ):
             state = UP_FOR_RETRY
             row.due_at = now + retry_delay(node.spec, task.run.row, row.try_number)
         row.state = REMOVED if node is None and state not in FINISHED else state

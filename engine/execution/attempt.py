@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import traceback
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -24,6 +22,7 @@ from ..model.errors import (
     AirflowTaskTimeout,
     XComError,
     describe,
+    format_error,
     storable,
 )
 from ..model.instants import to_micros
@@ -33,8 +32,6 @@ from .context import TaskContext
 from .instances import DagRun, TaskInstance
 from .templates import Renderer
 
-_ENGINE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-
 
 class AttemptHost(Host):
     interruptible = False
@@ -43,8 +40,8 @@ class AttemptHost(Host):
     def begin(self, context: TaskContext) -> None:
         self.context = context
 
-    def cause(self, error: BaseException | None) -> BaseException | None:
-        """Why the work ended. An executor that knows of a timeout or a stop says so here."""
+    def conclude(self, error: BaseException | None) -> BaseException | None:
+        """Wind up the work and say why it ended. An executor that knows of a timeout or a stop says so here."""
         return error
 
     def finish(self, outcome: Outcome) -> None:
@@ -73,18 +70,28 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
-    error = host.cause(error)
+    error = host.conclude(error)
     if error is None:
         outcome = Outcome(Ending.SUCCESS, None, xcoms, host.skips)
     else:
         outcome = _outcome_of(error, host)
-        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated):
+        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
+            await host.ask_async("unwound")
             await call_back(task.on_kill, host)
-    if not (task.on_failure_callback or task.on_success_callback or task.on_retry_callback or task.on_skipped_callback):
+    if not (
+        task.on_failure_callback
+        or task.on_success_callback
+        or task.on_retry_callback
+        or task.on_skipped_callback
+    ):
         host.finish(outcome)
     elif row := await host.ask_async("report", outcome):  # the outcome is durable before any callback runs
         ti.row = msgspec.convert(row, TaskRow)
         await _call_back_for_task(context, error, host)
+
+
+def _has_on_kill(task: BaseOperator) -> bool:
+    return type(task).on_kill is not BaseOperator.on_kill
 
 
 def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> TaskContext:
@@ -130,8 +137,10 @@ def _encode_result(result: Any, ti: TaskInstance) -> dict[str, str]:
     if not ti.task.multiple_outputs:
         return {RETURN_KEY: ti.encode(RETURN_KEY, result)}
     if not isinstance(result, Mapping):
-        raise XComError(f"The task {ti.task_id!r} has multiple_outputs, so it must return a dict, not a {type(result).__name__}.")
-    parts = {**cast("Mapping[Any, Any]", result), RETURN_KEY: result}
+        raise XComError(
+            f"The task {ti.task_id!r} has multiple_outputs, so it must return a dict, not a {type(result).__name__}."
+        )
+    parts: dict[Any, Any] = {**cast("Mapping[Any, Any]", result), RETURN_KEY: result}
     return {key: ti.encode(key, value) for key, value in parts.items()}
 
 
@@ -143,16 +152,6 @@ def _outcome_of(error: BaseException, host: Host) -> Outcome:
     host.write(format_error(error))
     is_final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
     return Outcome(Ending.FATAL if is_final else Ending.FAILED, describe(error))
-
-
-def format_error(error: BaseException) -> str:
-    """A traceback without the engine's own frames."""
-    report = traceback.TracebackException.from_exception(error)
-    link = report
-    while link is not None:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_ENGINE)]
-        link = link.__cause__ or link.__context__
-    return "".join(report.format())
 
 
 def _error_from(row: TaskRow) -> BaseException | None:
@@ -167,7 +166,7 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     state = context.ti.row.state
     if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
         context["exception"] = error
-    if state in TASK_CALLBACKS:
+    if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
 
 
@@ -177,7 +176,9 @@ async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
     rows = [ti.row for ti in run.get_task_instances()]
     context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
     if rows:
-        row = max(rows, key=lambda row: (row.state is TaskState.FAILED, row.state in FAILURES, row.ended_at or 0))
+        row = max(
+            rows, key=lambda row: (row.state is TaskState.FAILED, row.state in FAILURES, row.ended_at or 0)
+        )
         context = open_context(dag, order, row, host)
     context["reason"] = order.run.reason
     await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
@@ -191,4 +192,6 @@ async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
         except GeneratorExit:
             raise
         except BaseException as error:
-            host.write(f"The callback {getattr(callback, '__name__', callback)} failed.\n{format_error(error)}")
+            host.write(
+                f"The callback {getattr(callback, '__name__', callback)} failed.\n{format_error(error)}"
+            )

@@ -14,8 +14,9 @@ from ..authoring.variables import Variable
 from ..model.errors import AirflowNotFoundException
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
 from ..model.lookup import by_name
-from ..model.states import RunState, RunType
+from ..model.states import RunState
 from ..timetables import BuiltinTimetable
+from ..timetables.base import Bounds, UserTimetable
 from .instances import DagRun, TaskInstance
 
 DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
@@ -75,13 +76,17 @@ class TaskContext(MutableMapping[str, Any]):
         return self.run.get_previous_dagrun(RunState.SUCCESS)
 
     def neighbour(self, direction: int) -> Micros | None:
-        """The logical date before or after this one. For a manual run, Airflow 2 gives the run's own."""
-        timetable = self.run.dag.timetable
-        if self.run.row.run_type is RunType.MANUAL:
+        """The logical date before or after this one. For a triggered run, Airflow 2 gives the run's own."""
+        row, timetable = self.run.row, self.run.dag.timetable
+        if self.run.external_trigger:
             return self.date
         if not isinstance(timetable, BuiltinTimetable):
-            return self.run.row.interval_end if direction > 0 else None
-        return (timetable.following_date if direction > 0 else timetable.previous_date)(self.date)
+            timetable = UserTimetable(timetable)
+        if direction < 0:
+            return timetable.previous_date(self.date)
+        covered = row.interval_start or self.date, row.interval_end or self.date
+        slot = timetable.next_slot(covered, Bounds(None, None, True), row.run_after)
+        return None if slot is None else slot.start
 
     def environment(self) -> dict[str, str]:
         """The AIRFLOW_CTX_* variables."""
@@ -186,7 +191,11 @@ _AIRFLOW_2: dict[str, _Make] = {
     "prev_execution_date": lambda c: maybe_pendulum(c.neighbour(-1)),
     "next_execution_date": lambda c: maybe_pendulum(c.neighbour(1)),
     "prev_execution_date_success": _of_last_success("logical_date"),
-    **{f"{day}_{form}": _formatted(form, date) for day, date in _OLD_DAYS.items() for form in ("ds", "ds_nodash")},
+    **{
+        f"{day}_{form}": _formatted(form, date)
+        for day, date in _OLD_DAYS.items()
+        for form in ("ds", "ds_nodash")
+    },
     "test_mode": lambda c: c.run.host.test_mode,
 }
 CONTEXT_KEYS = frozenset({*_AIRFLOW_2, "templates_dict", "exception", "reason"})

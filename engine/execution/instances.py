@@ -54,7 +54,7 @@ class DagRun:
     @property
     def external_trigger(self) -> bool:
         self._absent_in(3, "external_trigger")
-        return self.row.run_type is RunType.MANUAL
+        return self.row.run_type is RunType.MANUAL and not self.row.is_test
 
     def _absent_in(self, version: int, name: str) -> None:
         if self.dag.dialect.airflow == version:
@@ -142,7 +142,9 @@ class TaskInstance(LoggingMixin):
 
     def encode(self, key: object, value: Any) -> str:
         if not isinstance(key, str) or not 0 < len(key) <= 512 or storable(key) != key:
-            raise XComError(f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}.")
+            raise XComError(
+                f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}."
+            )
         run = self.dag_run
         try:
             return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.dialect.airflow != 2)
@@ -175,7 +177,12 @@ class TaskInstance(LoggingMixin):
         if map_indexes not in (None, -1):
             raise AirflowException("xcom_pull was given map_indexes, but Tideloop has no mapped tasks.")
         is_single = task_ids is None or isinstance(task_ids, str)
-        if self.inputs and is_single and not (dag_id or run_id) and (text := self.inputs.get((task_ids, key))):
+        if (
+            self.inputs
+            and is_single
+            and not (dag_id or run_id)
+            and (text := self.inputs.get((task_ids, key)))
+        ):
             return values.decode(text)
         airflow = self.dag_run.dag.dialect.airflow
         if task_ids is None and airflow == 3:

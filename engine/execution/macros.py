@@ -4,17 +4,16 @@ import json
 import time
 import uuid
 from datetime import datetime, timedelta
+from importlib import import_module
 from random import random
 from typing import Any
 
-import dateutil.parser
-import dateutil.relativedelta
-import dateutil.tz
+import dateutil
 
 __all__ = [
-    "dateutil",
     "datetime",
     "datetime_diff_for_humans",
+    "dateutil",
     "ds_add",
     "ds_format",
     "json",
@@ -26,7 +25,9 @@ __all__ = [
 
 
 def ds_add(ds: str, days: int) -> str:
-    return (datetime.strptime(str(ds), "%Y-%m-%d") + timedelta(days)).strftime("%Y-%m-%d") if days else str(ds)
+    return (
+        (datetime.strptime(str(ds), "%Y-%m-%d") + timedelta(days)).strftime("%Y-%m-%d") if days else str(ds)
+    )
 
 
 def ds_format(ds: str, input_format: str, output_format: str) -> str:
@@ -34,6 +35,4 @@ def ds_format(ds: str, input_format: str, output_format: str) -> str:
 
 
 def datetime_diff_for_humans(dt: Any, since: Any = None) -> str:
-    import pendulum
-
-    return pendulum.instance(dt).diff_for_humans(since)
+    return import_module("pendulum").instance(dt).diff_for_humans(since)

@@ -31,7 +31,14 @@ def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int
         stack.callback(os.close, output)
         try:
             process = subprocess.Popen(
-                arguments, stdin=subprocess.DEVNULL, stdout=into, stderr=into, cwd=cwd, env=command.env, start_new_session=True
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=into,
+                stderr=into,
+                cwd=cwd,
+                env=command.env,
+                start_new_session=True,
+                close_fds=False,  # the script inherits the lock that shows a restarted engine that it still lives
             )
         finally:
             os.close(into)

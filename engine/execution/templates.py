@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from copy import copy
 from functools import cache, lru_cache
-from pathlib import PurePath
 from typing import Any
 
 from ..authoring.dag import DAG
 from ..authoring.host import Context
 from ..authoring.operator import BaseOperator
-from ..authoring.placeholders import Placeholder, vars_of
+from ..authoring.placeholders import Placeholder, template_fields_of
 from ..model.errors import AirflowException
 from .context import DATE_FORMATS
 
@@ -47,12 +46,12 @@ class Renderer:
             return [self.render(item) for item in value]
         if issubclass(kind, dict):
             return {key: self.render(item) for key, item in value.items()}
-        if issubclass(kind, tuple):
+        if tuple in kind.__mro__:
             items = [self.render(item) for item in value]
             return kind(*items) if hasattr(kind, "_fields") else tuple(items)
         if issubclass(kind, set):
             return {self.render(item) for item in value}
-        if isinstance(value, type | PurePath) or not (hasattr(kind, "template_fields") or "template_fields" in vars_of(value)):
+        if not template_fields_of(value):
             return value
         if id(value) not in self._copies:
             self._copies[id(value)] = copy(value)
@@ -62,7 +61,9 @@ class Renderer:
     def _render_text(self, text: str) -> Any:
         task, dag = self._task, self._task.get_dag()
         extensions = task.template_ext
-        is_file = bool(extensions) and text.endswith(extensions if isinstance(extensions, str) else tuple(extensions))
+        is_file = bool(extensions) and text.endswith(
+            extensions if isinstance(extensions, str) else tuple(extensions)
+        )
         native = task.render_template_as_native_obj
         if native is None:
             native = dag is not None and dag.render_template_as_native_obj
@@ -93,7 +94,9 @@ def _load(env: Any, name: str) -> Any:
         )
         raise
     except UnicodeDecodeError as error:
-        raise AirflowException(f"The template file {name!r} is not UTF-8 ({error}). Save it as UTF-8.") from None
+        raise AirflowException(
+            f"The template file {name!r} is not UTF-8 ({error}). Save it as UTF-8."
+        ) from None
 
 
 def environment(dag: DAG | None, native: bool | None = None) -> Any:
@@ -107,9 +110,15 @@ def environment(dag: DAG | None, native: bool | None = None) -> Any:
 
 def _build(dag: DAG | None, native: bool) -> Any:
     jinja2 = _jinja()
-    options: dict[str, Any] = {"undefined": jinja2.StrictUndefined, "extensions": ["jinja2.ext.do"], "cache_size": 0}
+    options: dict[str, Any] = {
+        "undefined": jinja2.StrictUndefined,
+        "extensions": ["jinja2.ext.do"],
+        "cache_size": 0,
+    }
     if dag is not None:
-        options["loader"] = jinja2.FileSystemLoader([dag.folder, *(dag.template_searchpath or ())], "utf-8-sig")
+        options["loader"] = jinja2.FileSystemLoader(
+            [dag.folder, *(dag.template_searchpath or ())], "utf-8-sig"
+        )
         options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
         options.update(dag.jinja_environment_kwargs or {})
     env = _environment_class(native)(**options)

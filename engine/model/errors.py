@@ -1,7 +1,12 @@
 """Every exception. Those that user code raises or catches keep Airflow's names."""
 
+import os
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Any
+
+_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_PLUMBING = ("<frozen import", *(f"{_ROOT}/{package}/" for package in ("engine", "operators", "sensors")))
 
 
 class TideloopError(Exception):
@@ -66,6 +71,10 @@ class HomeError(TideloopError):
     """The home or its store cannot be used."""
 
 
+class HomeTaken(HomeError):
+    """Another engine leads the home."""
+
+
 class EngineStopped(TideloopError):
     """The engine is not running."""
 
@@ -116,6 +125,28 @@ def describe(error: BaseException) -> str:
     return storable(f"{type(error).__name__}: {detail}" if detail else type(error).__name__)
 
 
+def format_error(error: BaseException) -> str:
+    """A traceback without the frames of Tideloop and of the import system."""
+    from traceback import TracebackException
+
+    link = report = TracebackException.from_exception(error)
+    while link is not None:
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PLUMBING)]
+        link = link.__cause__ or link.__context__
+    return storable("".join(report.format()))
+
+
 def storable(text: str) -> str:
     """Escape what SQLite's text cannot hold: NUL and lone surrogates."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def pack_error(error: BaseException) -> tuple[str, str]:
+    """An error as it travels between processes."""
+    return type(error).__name__, storable(str(error))
+
+
+def unpack_error(name: str, message: str) -> BaseException:
+    kind: Any = globals().get(name)
+    is_ours = isinstance(kind, type) and issubclass(kind, BaseException)
+    return kind(message) if is_ours else TideloopError(f"{name}: {message}")

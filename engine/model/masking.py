@@ -42,7 +42,12 @@ class Masker:
         known = len(self._secrets)
         for secret in secrets:
             # A secret also shows inside a repr or a URL, and a log is masked line by line.
-            forms = (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"), *secret.splitlines())
+            forms = (
+                secret,
+                repr(secret)[1:-1],
+                quote(secret, safe="", errors="replace"),
+                *secret.splitlines(),
+            )
             self._secrets.update(form for form in forms if len(form.strip()) >= SHORTEST)
         if len(self._secrets) != known:
             self._longest_first = sorted(self._secrets, key=len, reverse=True)

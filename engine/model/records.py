@@ -4,7 +4,7 @@ The rows' fields are the store's columns, in order.
 """
 
 from enum import StrEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -33,6 +33,8 @@ class RunRow(Struct, array_like=True, gc=False):
     run_after: Micros
     queued_at: Micros
     conf: str = "{}"
+    is_test: bool = False
+    """Made by `dags test`: it goes ahead though its DAG is paused or full."""
     excluded: list[str] | None = None
     """The tasks that are no part of this run, because its date lies outside theirs."""
     state: RunState = RunState.QUEUED
@@ -60,6 +62,10 @@ class TaskRow(Struct, array_like=True, gc=False):
     skips: list[str] | None = None
     """The tasks that this one, a branch or a short circuit, has ruled out."""
     owes_callback: bool = False
+
+    if TYPE_CHECKING:
+
+        def __copy__(self) -> Self: ...
 
 
 class Ending(StrEnum):

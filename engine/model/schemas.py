@@ -18,7 +18,9 @@ def check_param(name: str, value: object, schema: Mapping[str, Any]) -> None:
 
 
 def missing_param(name: str) -> ParamValidationError:
-    return ParamValidationError(f"The param {name} has no default. Give it one, or pass it in the run's conf.")
+    return ParamValidationError(
+        f"The param {name} has no default. Give it one, or pass it in the run's conf."
+    )
 
 
 def check_conf(params: Mapping[str, ParamSpec], conf: Mapping[str, Any]) -> None:

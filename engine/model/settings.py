@@ -52,7 +52,9 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
             try:
                 values[name] = msgspec.convert(value, types[name], strict=False)
             except msgspec.ValidationError as error:
-                raise AirflowConfigException(f"The setting {name} in {origin} is {value!r}. {error}.") from None
+                raise AirflowConfigException(
+                    f"The setting {name} in {origin} is {value!r}. {error}."
+                ) from None
             if name == "dags_folder":
                 values[name] = os.path.abspath(base / Path(values[name]).expanduser())
     return Settings(home=str(root), **values)

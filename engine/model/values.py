@@ -89,7 +89,9 @@ def _describe(value: Any, kind: Any) -> tuple[str, Any]:
     if hasattr(kind, "serialize") and hasattr(kind, "deserialize"):
         fields = value.serialize()
     elif hasattr(kind, "__dataclass_fields__"):
-        fields = {f.name: getattr(value, f.name) for f in import_module("dataclasses").fields(value) if f.init}
+        fields = {
+            f.name: getattr(value, f.name) for f in import_module("dataclasses").fields(value) if f.init
+        }
     elif hasattr(kind, "__attrs_attrs__"):
         fields = {f.alias: getattr(value, f.name) for f in kind.__attrs_attrs__ if f.init}
     elif hasattr(kind, "model_validate"):

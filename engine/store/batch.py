@@ -44,7 +44,7 @@ CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
         ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
     INSERT OR REPLACE INTO task SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.tasks);
     INSERT OR REPLACE INTO xcom SELECT {_columns(5)} FROM json_each(NEW.xcoms);
-    INSERT INTO dag SELECT json_extract(value, '$[0]'), 0, json_extract(value, '$[1]'), json_extract(value, '$[2]')
+    INSERT INTO dag SELECT json_extract(value, '$[0]'), NULL, json_extract(value, '$[1]'), json_extract(value, '$[2]')
         FROM json_each(NEW.cursors) WHERE true
         ON CONFLICT (dag_id) DO UPDATE SET cursor_start = excluded.cursor_start, cursor_end = excluded.cursor_end;
 END;

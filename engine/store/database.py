@@ -2,7 +2,6 @@
 
 import sqlite3
 import threading
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,7 +37,7 @@ class Database:
                 "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
             )
             if version == 0:
-                schema = files(__package__).joinpath("schema.sql").read_text()
+                schema = Path(__file__).with_name("schema.sql").read_text()
                 await writer.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
             await writer.executescript(PREPARE)
         except BaseException as error:
@@ -55,7 +54,12 @@ class Database:
             await writer.execute_fetchall(APPLY, rows)
             return
         try:
-            for sql, parameters in (("BEGIN IMMEDIATE", ()), *batch.statements, (APPLY, rows), ("COMMIT", ())):
+            for sql, parameters in (
+                ("BEGIN IMMEDIATE", ()),
+                *batch.statements,
+                (APPLY, rows),
+                ("COMMIT", ()),
+            ):
                 await writer.execute_fetchall(sql, parameters)
         except sqlite3.Error:
             await writer.rollback()

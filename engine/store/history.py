@@ -17,7 +17,7 @@ _SKIPS = TaskRow.__struct_fields__.index("skips")
 
 class StoredDag(NamedTuple):
     spec: DagSpec
-    is_paused: bool
+    is_paused: bool | None
     cursor: tuple[Micros, Micros] | None
 
 
@@ -26,14 +26,24 @@ class History:
         self._read = database.read
 
     def dag(self, dag_id: str) -> StoredDag | None:
-        sql = "SELECT spec, is_paused, cursor_start, cursor_end FROM dag JOIN dag_spec USING (dag_id) WHERE dag_id = ?"
+        sql = (
+            "SELECT spec, is_paused, cursor_start, cursor_end"
+            " FROM dag_spec LEFT JOIN dag USING (dag_id) WHERE dag_id = ?"
+        )
         for spec, is_paused, start, end in self._read(sql, dag_id):
             cursor = None if start is None else (start, end)
-            return StoredDag(msgspec.json.decode(spec, type=DagSpec), bool(is_paused), cursor)
+            return StoredDag(
+                msgspec.json.decode(spec, type=DagSpec),
+                None if is_paused is None else bool(is_paused),
+                cursor,
+            )
         return None
 
     def dag_files(self) -> dict[str, str]:
         return dict(self._read("SELECT dag_id, fileloc FROM dag_spec"))
+
+    def note(self, name: str) -> str | None:
+        return next((value for (value,) in self._read("SELECT value FROM note WHERE name = ?", name)), None)
 
     def last_run_key(self) -> int:
         return self._read("SELECT coalesce(max(key), 0) FROM run")[0][0]
@@ -51,6 +61,10 @@ class History:
 
     def run_at(self, dag_id: str, logical_date: Micros | None) -> RunRow | None:
         return self._first("dag_id = ? AND logical_date = ?", dag_id, logical_date)
+
+    def dates(self, dag_id: str, start: Micros, end: Micros | None) -> set[Micros]:
+        sql = "SELECT logical_date FROM run WHERE dag_id = ? AND logical_date BETWEEN ? AND ?"
+        return {date for (date,) in self._read(sql, dag_id, start, end)}
 
     def previous_run(self, dag_id: str, before: Micros, state: str | None = None) -> RunRow | None:
         latest = "logical_date < ? ORDER BY logical_date DESC LIMIT 1"
@@ -112,12 +126,20 @@ def _convert(rows: list[Any], kind: Any, json_column: int) -> Any:
     return msgspec.convert(rows, list[kind], strict=False)
 
 
+def save_note(name: str, value: str) -> Statement:
+    return "INSERT OR REPLACE INTO note VALUES (?, ?)", (name, value)
+
+
 def save_spec(spec: DagSpec) -> Statement:
-    return "INSERT OR REPLACE INTO dag_spec VALUES (?, ?, ?)", (spec.dag_id, spec.fileloc, msgspec.json.encode(spec))
+    return "INSERT OR REPLACE INTO dag_spec VALUES (?, ?, ?)", (
+        spec.dag_id,
+        spec.fileloc,
+        msgspec.json.encode(spec),
+    )
 
 
 def save_paused(dag_id: str, is_paused: bool) -> Statement:
-    sql = "INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET is_paused = ?2"
+    sql = "INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2"
     return sql, (dag_id, is_paused)
 
 
@@ -130,5 +152,7 @@ def delete_pool(name: str) -> Statement:
 
 
 def delete_run(key: int) -> list[Statement]:
-    parts: list[Statement] = [(f"DELETE FROM {table} WHERE run = ?", (key,)) for table in ("task", "past_try", "xcom")]
+    parts: list[Statement] = [
+        (f"DELETE FROM {table} WHERE run = ?", (key,)) for table in ("task", "past_try", "xcom")
+    ]
     return [*parts, ("DELETE FROM run WHERE key = ?", (key,))]

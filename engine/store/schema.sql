@@ -1,8 +1,14 @@
 -- Times are microseconds since 1970, in UTC.
 
+CREATE TABLE note (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+
 CREATE TABLE dag (
     dag_id TEXT PRIMARY KEY,
-    is_paused INTEGER NOT NULL,
+    -- NULL until someone decides: the DAG is then paused, but `serve --unpause` may still switch it on.
+    is_paused INTEGER,
     -- The interval of the last scheduled run. It outlives that run, so no interval is ever run twice.
     cursor_start INTEGER,
     cursor_end INTEGER
@@ -26,6 +32,7 @@ CREATE TABLE run (
     run_after INTEGER NOT NULL,
     queued_at INTEGER NOT NULL,
     conf TEXT NOT NULL,
+    is_test INTEGER NOT NULL,
     excluded TEXT,
     state TEXT NOT NULL,
     started_at INTEGER,

@@ -38,7 +38,8 @@ class Vault:
 
     def put(self, kind: str, key: str, entry: Entry | None) -> Statement:
         """None deletes."""
-        token = self._uncommitted[kind, key] = entry and self._fernet.encrypt(json.dumps(entry).encode()) or None
+        token = None if entry is None else self._fernet.encrypt(json.dumps(entry).encode())
+        self._uncommitted[kind, key] = token
         if token is None:
             return "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
         return "INSERT OR REPLACE INTO secret VALUES (?, ?, ?)", (kind, key, token)

@@ -31,7 +31,9 @@ class XComs:
     def get(self, run: int, task_id: str, key: str) -> str | None:
         if (text := self.peek(run, task_id, key)) is not None:
             return text
-        rows = self._read("SELECT value FROM xcom WHERE run = ? AND task_id = ? AND key = ?", run, task_id, key)
+        rows = self._read(
+            "SELECT value FROM xcom WHERE run = ? AND task_id = ? AND key = ?", run, task_id, key
+        )
         return rows[0][0] if rows else None
 
     def latest(self, run: int, task_id: str | None, key: str | None) -> str | None:

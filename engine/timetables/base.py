@@ -81,7 +81,12 @@ class Timetable:
         raise NotImplementedError(f"{type(self).__name__} must define infer_manual_data_interval().")
 
     def generate_run_id(
-        self, *, run_type: str, logical_date: DateTime | None = None, run_after: DateTime | None = None, **_: Any
+        self,
+        *,
+        run_type: str,
+        logical_date: DateTime | None = None,
+        run_after: DateTime | None = None,
+        **_: Any,
     ) -> str:
         moment = logical_date or run_after
         return f"{run_type}__{moment.isoformat() if moment else ''}"
@@ -114,19 +119,21 @@ class BuiltinTimetable(Timetable):
     def manual_span(self, at: Micros) -> Span:
         return at, at
 
-    def previous_date(self, logical_date: Micros) -> Micros | None:
-        """The logical date one step back, for `prev_ds`."""
+    def run_id(self, run_type: str, covered: Span, **dates: Micros) -> str | None:
+        """The id of a run, if the timetable names runs itself."""
         return None
 
-    def following_date(self, logical_date: Micros) -> Micros | None:
-        """The logical date one step on, for `next_ds`."""
+    def previous_date(self, logical_date: Micros) -> Micros | None:
+        """The logical date one step back, for `prev_ds`."""
         return None
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         last = last_automated_data_interval and _to_span(last_automated_data_interval)
-        bounds = Bounds(maybe_micros(restriction.earliest), maybe_micros(restriction.latest), restriction.catchup)
+        bounds = Bounds(
+            maybe_micros(restriction.earliest), maybe_micros(restriction.latest), restriction.catchup
+        )
         slot = self.next_slot(last, bounds, Clock().wall())
         return slot and DagRunInfo(to_pendulum(slot.run_after), _to_interval(slot))
 
@@ -153,7 +160,6 @@ class UserTimetable(BuiltinTimetable):
         return _to_span(self.timetable.infer_manual_data_interval(run_after=to_pendulum(at)))
 
     def run_id(self, run_type: str, covered: Span, **dates: Micros) -> str | None:
-        """The id that the user's timetable gives a run, if it names runs itself."""
         if type(self.timetable).generate_run_id is Timetable.generate_run_id:
             return None
         named = {name: to_pendulum(at) for name, at in dates.items()}

@@ -43,7 +43,9 @@ class Cron:
         fields = PRESETS.get(expression.strip().lower(), expression).lower().split()
         self._croniter: Any = import_module("croniter").croniter
         try:
-            if any(part == "r" or part.startswith(("r(", "r/")) for field in fields for part in field.split(",")):
+            if any(
+                part == "r" or part.startswith(("r(", "r/")) for field in fields for part in field.split(",")
+            ):
                 raise ValueError("'R' picks another time at each load")
             expanded = self._croniter(" ".join(fields)).expanded
         except (ValueError, KeyError) as error:
@@ -92,7 +94,11 @@ class Cron:
         tick = self.after(at - 1)
         start, local = (to_datetime(moment).astimezone(self._tz) for moment in (at, tick))
         was_moved = ((local.hour * 60 + local.minute) * 60 + local.second) * SECOND not in self._times
-        return self.after(tick) if was_moved and at < tick < NEVER and start.utcoffset() == local.utcoffset() else tick
+        return (
+            self.after(tick)
+            if was_moved and at < tick < NEVER and start.utcoffset() == local.utcoffset()
+            else tick
+        )
 
     def floor(self, at: Micros) -> Micros:
         return self.before(at + 1)

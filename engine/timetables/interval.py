@@ -23,9 +23,6 @@ class GridTimetable(BuiltinTimetable):
     def previous_date(self, logical_date: Micros) -> Micros | None:
         return self._grid.before(logical_date)
 
-    def following_date(self, logical_date: Micros) -> Micros | None:
-        return self._grid.after(logical_date)
-
 
 class IntervalTimetable(GridTimetable):
     as_airflow_2 = False

@@ -1,0 +1,108 @@
+"""A process that forks on the engine's orders, and outlives the engine just long enough to clean up.
+
+The launcher is one, and so is each process that has loaded a DAG file.
+"""
+
+import gc
+import os
+import select
+import signal
+import socket
+from array import array
+from contextlib import suppress
+from typing import NoReturn
+
+from . import family
+from .frames import ORDER
+
+CANNOT_FORK = 1000
+"""Reported in place of an exit code."""
+_TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
+
+
+def serve(descriptor: int) -> int:
+    """Never returns in this process. In each child it returns that child's socket to the engine."""
+    link = socket.socket(fileno=descriptor)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.signal(signal.SIGCHLD, lambda _signum, _frame: None)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    poller.register(woken, select.POLLIN)
+    family.adopt_orphans()
+    family.die_with_parent(False)
+    jobs: dict[int, int] = {}  # by process id
+    gc.freeze()  # or a collection in a child would copy every page
+    try:
+        while True:
+            for ready, _ in poller.poll():
+                if ready == woken:
+                    os.read(woken, 4096)
+                    _reap(jobs, descriptor)
+                    continue
+                message, control, _, _ = link.recvmsg(ORDER.size, _TWO_DESCRIPTORS, socket.MSG_WAITALL)
+                if len(message) < ORDER.size:
+                    _shut_down(jobs)
+                job, signum = ORDER.unpack(message)
+                if signum:
+                    _signal(jobs, job, signum)
+                    continue
+                own_link, output = array("i", control[0][2])
+                try:
+                    pid = os.fork()
+                except OSError:
+                    os.write(descriptor, ORDER.pack(job, CANNOT_FORK))
+                else:
+                    if pid == 0:
+                        return _become_child(link, woken, wake, own_link, output)
+                    jobs[pid] = job
+                os.close(own_link)
+                os.close(output)
+    except OSError:
+        _shut_down(jobs)
+
+
+def _become_child(link: socket.socket, woken: int, wake: int, own_link: int, output: int) -> int:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.setsid()
+    family.adopt_orphans()
+    family.die_with_parent(True)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.set_inheritable(own_link, False)
+    for descriptor in (link.detach(), woken, wake, output):
+        os.close(descriptor)
+    return own_link
+
+
+def _reap(jobs: dict[int, int], descriptor: int) -> None:
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            pid, status = ended
+            if (job := jobs.pop(pid, None)) is None:
+                continue
+            if status:  # it had no chance to clean up, and what it started is now ours
+                _kill_group(pid)
+                family.kill_descendants(spare=jobs)
+            os.write(descriptor, ORDER.pack(job, os.waitstatus_to_exitcode(status)))
+
+
+def _signal(jobs: dict[int, int], job: int, signum: int) -> None:
+    """Only the parent knows that a process id has not been reaped and given to someone else."""
+    for pid in [pid for pid, its_job in jobs.items() if its_job == job]:
+        os.kill(pid, signum)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _shut_down(jobs: dict[int, int]) -> NoReturn:
+    if family.has_children():
+        family.kill_descendants()
+        for pid in jobs:
+            _kill_group(pid)
+    os._exit(0)

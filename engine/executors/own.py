@@ -1,0 +1,38 @@
+"""The host of an attempt that has a process to itself, and so may block."""
+
+import os
+from importlib import import_module
+from inspect import isawaitable
+from typing import Any
+
+from ..execution.attempt import AttemptHost
+from ..execution.context import TaskContext
+from ..execution.shell import run_command
+from ..model.records import Command
+
+
+class OwnProcessHost(AttemptHost):
+    _runner: Any = None
+
+    def write_bytes(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def begin(self, context: TaskContext) -> None:
+        self.context = context
+        os.environ.update(context.environment())
+
+    async def resolve(self, value: Any) -> Any:
+        if not isawaitable(value):
+            return value
+        asyncio: Any = import_module("asyncio")  # most tasks never need it
+        if asyncio._get_running_loop() is not None:
+            return await value
+        self._runner = self._runner or asyncio.Runner()
+        return self._runner.run(_awaited(value))
+
+    def run_command(self, command: Command) -> tuple[int, str | None]:
+        return run_command(command, self.write_bytes)
+
+
+async def _awaited(value: Any) -> Any:
+    return await value

@@ -1,0 +1,124 @@
+"""Worker threads for user code, and fairness between them and the loop."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_IDLE_SECONDS = 10
+
+
+class Breather:
+    """A loop that turns over quickly takes the GIL back before a waiting thread can, and so starves it.
+
+    While anyone is inside this context, a busy loop really sleeps for a moment each millisecond.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting = 0
+        self._is_ticking = False
+        self._worked = 0.0
+
+    def __enter__(self) -> None:
+        self._waiting += 1
+        if not self._is_ticking:
+            self._is_ticking = True
+            self._worked = time.thread_time()
+            self._loop.call_later(0.001, self._tick, 0.001)
+
+    def __exit__(self, *_: object) -> None:
+        self._waiting -= 1
+
+    def _tick(self, interval: float) -> None:
+        self._is_ticking = self._waiting > 0
+        if not self._is_ticking:
+            return
+        worked, self._worked = self._worked, time.thread_time()
+        if self._worked - worked > interval / 2:
+            time.sleep(1e-5)
+            interval = 0.001
+        else:  # an idle loop starves nobody
+            interval = min(interval * 2, 0.05)
+        self._loop.call_later(interval, self._tick, interval)
+
+
+class Threads:
+    """As many threads as there is work. They are daemons, so one that user code blocks cannot hold up an exit."""
+
+    def __init__(self) -> None:
+        self.breather = Breather()
+        self._loop = asyncio.get_running_loop()
+        self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+        self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._is_posted = self._is_closed = False
+
+    def start(self, work: Callable[[], None]) -> None:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, name="tideloop-worker", daemon=True).start()
+        self._work.put(work)
+
+    def post(self, call: Callable[..., object], *arguments: Any) -> None:
+        """From any thread, have the loop make a call. Calls keep their order, and share a wake-up."""
+        self._posted.append((call, arguments))
+        if not self._is_posted:
+            self._is_posted = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._deliver)
+
+    def submit(
+        self, function: Callable[..., T], *arguments: Any
+    ) -> asyncio.Future[tuple[T, BaseException | None]]:
+        """The future holds the result and the error, since it cannot itself raise every kind of error."""
+        done: asyncio.Future[Any] = self._loop.create_future()
+
+        def work() -> None:
+            try:
+                result = function(*arguments), None
+            except BaseException as error:
+                result = None, error
+            self.post(lambda: done.cancelled() or done.set_result(result))
+
+        self.start(work)
+        return done
+
+    async def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Cancelling this abandons the thread."""
+        with self.breather:
+            result, error = await self.submit(function, *arguments)
+        if error is not None:
+            raise error
+        return result
+
+    def close(self) -> None:
+        self._is_closed = True
+        while self._idle.acquire(blocking=False):
+            self._work.put(None)
+
+    def _deliver(self) -> None:
+        self._is_posted = False
+        for _ in range(len(self._posted)):
+            call, arguments = self._posted.popleft()
+            call(*arguments)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                work = self._work.get(timeout=_IDLE_SECONDS)
+            except Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+                continue
+            if work is None:
+                return
+            work()
+            del work
+            if self._is_closed:
+                return
+            self._idle.release()

@@ -1,0 +1,236 @@
+"""What happens in the engine's child processes.
+
+launcher -> a process that loads one DAG file -> a fresh fork for each attempt
+         -> a process that runs one command for a task in the engine's own process
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import threading
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any, NoReturn
+
+import msgspec
+
+from ..authoring.dag import DAG
+from ..authoring.host import drive, process_wide
+from ..execution.attempt import run_attempt
+from ..execution.capture import AttemptHandler
+from ..loading.importer import Described, Importer, load_and_describe
+from ..loading.inputs import LoadWatch
+from ..model.errors import (
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    format_error,
+    pack_error,
+    unpack_error,
+)
+from ..model.records import Command, Ending, Order, Outcome
+from ..model.settings import Settings
+from . import family, forkserver
+from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
+from .own import OwnProcessHost
+
+# Imported once here, so that no load and no attempt pays for them.
+_PRELOADED = (
+    "tideloop.engine.compat",
+    "tideloop.engine.authoring.decorators",
+    "tideloop.operators",
+    "tideloop.sensors",
+    "pendulum",
+    "croniter",
+    "jinja2.sandbox",
+    "jinja2.nativetypes",
+    "jinja2.ext",
+)
+_decode_order = msgspec.msgpack.Decoder(Order).decode
+_kept = ExitStack()
+
+
+class ProcessHost(OwnProcessHost):
+    def __init__(self, link: int, settings: Settings) -> None:
+        self.link, self.settings = link, settings
+        self.pid = os.getpid()
+        self.interruption: BaseException | None = None
+        self._asking: int | None = None
+        self._lock = threading.Lock()
+        self._shared_lock: Any = None
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        with self._lock:
+            self._asking = threading.get_ident()
+            try:
+                self._lock_out_forks(os.F_LOCK)
+                send(self.link, (request, arguments))
+                value, error = decode(receive(self.link))
+            finally:
+                self._lock_out_forks(os.F_ULOCK)
+                self._asking = None
+        if threading.current_thread() is threading.main_thread():
+            self._raise_interruption()
+        if error:
+            raise unpack_error(*error)
+        return value
+
+    def before_fork(self) -> None:
+        """The task's own forks share its socket, and must take turns on it."""
+        if self.context is not None and self._shared_lock is None:
+            self._shared_lock = import_module("tempfile").TemporaryFile()
+
+    def _lock_out_forks(self, operation: int) -> None:
+        if self._shared_lock is not None:
+            os.lockf(self._shared_lock.fileno(), operation, 0)
+
+    def on_signal(self, signum: int, _frame: object) -> None:
+        if os.getpid() != self.pid:  # a fork that the task made
+            signal.signal(signum, signal.SIG_DFL)
+            os.kill(os.getpid(), signum)
+        elif signum == signal.SIGALRM:
+            self.interruption = AirflowTaskTimeout("The task ran past its execution_timeout.")
+        else:
+            self.interruption = AirflowTaskTerminated("The task was told to stop.")
+        if self._asking != threading.get_ident():  # never in the middle of a frame
+            self._raise_interruption()
+
+    def _raise_interruption(self) -> None:
+        if self.interruptible and (error := self.interruption) is not None:
+            self.interruption = None
+            raise error
+
+    def write(self, text: str) -> None:
+        self.write_bytes(text.encode(errors="backslashreplace"))
+
+    def write_bytes(self, data: bytes) -> None:
+        _flush()
+        while data:
+            data = data[os.write(1, data) :]
+
+    def conclude(self, error: BaseException | None) -> BaseException | None:
+        if os.getpid() != self.pid:  # a fork that the task made must not report for it
+            os._exit(0 if error is None else 1)
+        if error is not None and family.has_children():
+            family.kill_descendants()
+        return error
+
+    def finish(self, outcome: Outcome) -> None:
+        _flush()
+        send(self.link, ("finish", outcome))
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105
+            stream.flush()
+        except Exception:
+            pass  # the task has closed or replaced it
+
+
+def main(link: int, settings_json: str) -> NoReturn:
+    settings = msgspec.json.decode(settings_json, type=Settings)
+    host = ProcessHost(link, settings)
+    process_wide.append(host)
+    for name in _PRELOADED:
+        import_module(name)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
+    logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
+    os.register_at_fork(before=host.before_fork)
+    signal.signal(signal.SIGTERM, host.on_signal)
+    try:
+        os.write(link, ORDER.pack(0, 0))
+        _serve(host)
+        job, *arguments = decode(receive(host.link))
+        _JOBS[job](host, *arguments)
+    except BaseException as error:
+        host.write(format_error(error))
+        os._exit(1)
+    _leave(host)
+
+
+def _serve(host: ProcessHost) -> None:
+    """Become a fork server. This returns in each of its children."""
+    signal.signal(signal.SIGALRM, host.on_signal)
+    host.link = forkserver.serve(host.link)
+    host.pid, host.interruption = os.getpid(), None
+
+
+def _load(host: ProcessHost, source: Source) -> Described:
+    def give_up(*_: object) -> NoReturn:
+        raise AirflowTaskTimeout(load_timeout_message(host.settings))
+
+    importer = Importer(source.folders)
+    _kept.enter_context(importer.installed())
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, host.settings.load_timeout)
+    try:
+        return load_and_describe(importer, source.path)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, host.on_signal)
+        _flush()
+
+
+def _load_and_serve(host: ProcessHost, fields: Any) -> None:
+    source = msgspec.convert(fields, Source)
+    watch = LoadWatch(source.folders)
+    dags, specs, error = _load(host, source)
+    inputs, can_fork = watch.stop()
+    can_fork = can_fork and bool(dags)
+    send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
+    if not can_fork:
+        os._exit(1 if family.has_children() else 0)
+    _serve(host)
+    _attempt(host, dags, _decode_order(receive(host.link)))
+
+
+def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> None:
+    dags, _, error = _load(host, msgspec.convert(source, Source))
+    if error and not dags:
+        host.finish(Outcome(Ending.FAILED, error))
+        return
+    host.ask("started")
+    _attempt(host, dags, msgspec.convert(order, Order))
+
+
+def _attempt(host: ProcessHost, dags: dict[str, DAG], order: Order) -> None:
+    # Python reseeds `random` in a fork, but NumPy would hand every attempt the same numbers.
+    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
+        numpy.seed()
+    drive(run_attempt(dags[order.run.dag_id], order, host))
+
+
+def _command(host: ProcessHost, command: Any) -> None:
+    host.interruptible = True
+    try:
+        reply = host.run_command(msgspec.convert(command, Command)), None
+    except BaseException as error:
+        reply = None, pack_error(error)
+    host.interruptible = False
+    if (reply[0] is None or reply[0][0]) and family.has_children():
+        family.kill_descendants()
+    send(host.link, ("ran", reply))
+
+
+_JOBS: dict[str, Any] = {"load": _load_and_serve, "attempt": _load_and_attempt, "command": _command}
+
+
+def _leave(host: ProcessHost) -> NoReturn:
+    """Exit. What a successful task left running in the background lives on, until the engine stops."""
+    _flush()
+    if "multiprocessing" in sys.modules:
+        for child in import_module("multiprocessing").active_children():
+            if child.daemon:
+                child.kill()
+    if family.has_children():
+        os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+        try:
+            while True:
+                os.wait()
+        except ChildProcessError:
+            pass
+    os._exit(0)

@@ -1,0 +1,165 @@
+"""Importing a DAG file, and the modules beside it, as if for the first time."""
+
+import hashlib
+import linecache
+import os
+import re
+import sys
+import traceback
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from importlib import machinery
+from importlib.util import module_from_spec, spec_from_file_location
+from types import CodeType
+from typing import NamedTuple
+
+from ..authoring.dag import DAG
+from ..authoring.describe import describe
+from ..authoring.scope import DECLARED, OPEN_GROUPS
+from ..model.errors import DefinitionError, format_error
+from ..model.errors import describe as describe_error
+from ..model.lookup import by_name
+from ..model.specs import DagSpec
+
+
+class _SourceLoader(machinery.SourceFileLoader):
+    """Python's bytecode cache misses an edit that keeps a file's size and second, so it is not used."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _SiblingLoader(_SourceLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        _imported.add(fullname)
+        return super().get_code(fullname)
+
+
+_imported: set[str] = set()
+"""The modules that DAG files have imported from their folders."""
+
+
+class Importer:
+    def __init__(self, folders: list[str]) -> None:
+        self._folders = folders
+        """The DAG folder first, then any other whose modules DAG files may import."""
+
+    @contextmanager
+    def installed(self) -> Generator[None]:
+        """Put Airflow's names and the folders within reach of `import`."""
+        with by_name("engine.compat:installed")():
+            added = [folder for folder in self._folders if folder not in sys.path]
+            sys.path += added
+            sys.path_hooks.insert(0, self._finder_for)
+            self._forget_finders()
+            try:
+                yield
+            finally:
+                self._forget_modules()
+                sys.path_hooks.remove(self._finder_for)
+                for folder in added:
+                    with suppress(ValueError):
+                        sys.path.remove(folder)
+
+    def load(self, path: str) -> list[DAG]:
+        self._forget_modules()
+        relative = os.path.relpath(path, self._folders[0])
+        stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))
+        name = f"dag_{hashlib.sha1(os.fsencode(relative), usedforsecurity=False).hexdigest()[:8]}_{stem}"
+        loader = _SourceLoader(name, path)
+        spec = spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        # Only its own reload replaces a DAG file's module: XCom finds the file's classes through it.
+        module = sys.modules[name] = module_from_spec(spec)
+        declared: list[DAG] = []
+        declaring, opening = DECLARED.set(declared), OPEN_GROUPS.set(())
+        try:
+            loader.exec_module(module)
+        finally:
+            DECLARED.reset(declaring)
+            OPEN_GROUPS.reset(opening)
+        named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
+        dags: list[DAG] = list(dict.fromkeys([*declared, *named]))
+        for dag in dags:
+            dag.fileloc = path  # also for one that a factory in another module made
+        return dags
+
+    def _owns(self, path: str) -> bool:
+        inside = (
+            path.removeprefix(folder) for folder in self._folders if f"{path}/".startswith(f"{folder}/")
+        )
+        return any("site-packages" not in rest for rest in inside)
+
+    def _finder_for(self, path: str) -> machinery.FileFinder:
+        if not (self._owns(path) and os.path.isdir(path)):
+            raise ImportError("not a folder of DAG modules")
+        extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
+        return machinery.FileFinder(path, extensions, (_SiblingLoader, machinery.SOURCE_SUFFIXES))
+
+    def _forget_finders(self) -> None:
+        for path in list(sys.path_importer_cache):
+            if self._owns(str(path)):
+                sys.path_importer_cache.pop(path, None)
+
+    def _forget_modules(self) -> None:
+        self._forget_finders()
+        for name in _imported.copy():
+            spec = getattr(sys.modules.get(name), "__spec__", None)
+            if spec is None or self._owns(spec.origin or ""):
+                _imported.discard(name)
+                sys.modules.pop(name, None)
+                # `from package import module` would find the old module on its package.
+                package, _, child = name.rpartition(".")
+                getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+
+
+class Described(NamedTuple):
+    dags: dict[str, DAG]
+    specs: list[DagSpec]
+    error: str | None
+    """What is wrong with the file. Its sound DAGs are there all the same."""
+
+
+def load_and_describe(importer: Importer, path: str) -> Described:
+    try:
+        dags = importer.load(path)
+    except BaseException as error:  # a file may call sys.exit()
+        return Described({}, [], explain(error, path))
+    sound: dict[str, DAG] = {}
+    specs: list[DagSpec] = []
+    errors: list[str] = []
+    for dag in dags:
+        try:
+            if dag.dag_id in sound:
+                raise DefinitionError(f"The DAG id {dag.dag_id!r} is used twice. Give each DAG its own.")
+            specs.append(describe(dag))
+            sound[dag.dag_id] = dag
+        except Exception as error:
+            errors.append(explain(error, path))
+    return Described(sound, specs, "\n".join(errors) or None)
+
+
+def explain(error: BaseException, path: str) -> str:
+    """One line with the file, the line and the cause, and then the traceback."""
+    lines = [
+        line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path
+    ]
+    cause = describe_error(error)
+    if isinstance(error, SyntaxError) and error.filename == path and error.lineno:
+        lines.append(error.lineno)
+    if isinstance(error, SystemExit):
+        cause = f"The file called exit({error.code!r}) as it loaded. Move that under `if __name__ == '__main__':`."
+    elif isinstance(error, SyntaxError | ValueError) and re.search(
+        "null bytes|'utf-8' codec|Non-UTF-8", cause
+    ):
+        cause += " Save the file as UTF-8."
+    elif isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "airflow":
+        if missing := re.match(r"cannot import name '(\w+)'", str(error)):
+            cause = f"ImportError: Tideloop does not have Airflow's {error.name}.{missing[1]}."
+        elif lines and (
+            whole := re.search(r"airflow[\w.]+( import \w+)?", linecache.getline(path, lines[-1]))
+        ):
+            cause += f" The file asks for {whole[0].replace(' import ', '.')}."
+    if not lines:
+        return f"{path}: {cause}"
+    return f"{path}:{lines[-1]}: {cause}\n{format_error(error)}".rstrip()

@@ -1,0 +1,59 @@
+"""Timers on the engine's clock, all behind one timer of the loop."""
+
+import asyncio
+from collections.abc import Callable
+
+from ..model.instants import SECOND, Micros
+from ..model.timers import Timer, Timers
+
+_LONGEST_SLEEP = SECOND
+"""The loop's own time ignores suspends and clock steps, so the clock is read at least this often."""
+
+
+class Alarm:
+    def __init__(
+        self, now: Callable[[], Micros], is_virtual: bool, on_ring: Callable[[], None] | None = None
+    ) -> None:
+        self.now = now
+        self.timers = Timers()
+        self._is_virtual, self._on_ring = is_virtual, on_ring
+        self._loop = asyncio.get_running_loop()
+        self._handle: asyncio.Handle | None = None
+        self._set_for: Micros = 0
+
+    def after(self, delay: Micros, call: Callable[[], object]) -> Timer:
+        timer = self.timers.add(self.now() + delay, call)
+        if self._handle is None or timer[0] < self._set_for:
+            self.arm()
+        return timer
+
+    def arm(self) -> None:
+        """Call this after adding to `timers` directly."""
+        due = self.timers.next_due()
+        if due is None or (self._handle is not None and self._set_for <= due):
+            return
+        wait = due - self.now()
+        if self._is_virtual and wait > 0:
+            return
+        self.close()
+        self._set_for = due
+        if wait <= 0:
+            self._handle = self._loop.call_soon(self.ring)
+        else:  # uvloop rounds to a millisecond, and would spin on less
+            self._handle = self._loop.call_later(max(0.001, min(wait, _LONGEST_SLEEP) / SECOND), self.ring)
+
+    def ring(self) -> None:
+        self.close()
+        if (wait := self.time_to_next()) is not None and wait <= 0:
+            self.timers.fire(self.now())
+            if self._on_ring is not None:
+                self._on_ring()
+        self.arm()
+
+    def time_to_next(self) -> Micros | None:
+        return None if (due := self.timers.next_due()) is None else due - self.now()
+
+    def close(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+            self._handle = None

@@ -1,0 +1,135 @@
+"""Carrying out the core's effects: starting attempts on their executors, and stopping them."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
+from ..core.state import Run, TaskInstance
+from ..executors.inline import LoopAttempt, ThreadAttempt
+from ..executors.process import AttemptProcess
+from ..model.errors import AirflowTaskTerminated, describe
+from ..model.records import Ending, Order, Outcome, RunRow
+from ..model.states import Executor
+from ..store.xcoms import SMALL
+from .attempt import Attempt
+from .catalog import Catalog, Entry
+from .files import Load, Loader
+
+_LOOP, _THREAD, _PROCESS = Executor.LOOP, Executor.THREAD, Executor.PROCESS
+
+
+class Attempts:
+    def __init__(self, loader: Loader, catalog: Catalog) -> None:
+        self.secrets, self.driver = loader.secrets, loader.secrets.driver
+        self.live: dict[int, Attempt] = {}
+        self.pausing = 0
+        """How many of the live attempts are sensors between pokes."""
+        self.resident = 0
+        self.run_listeners: list[Callable[[RunRow], None]] = []
+        """Each is told of every run that has ended, once its callbacks are done."""
+        self.taps: dict[int, Callable[[str, str], None]] = {}
+        """By run: who also wants its logs, as task id and text."""
+        self._loader, self._entries = loader, catalog.entries
+        self._callback_numbers = count(-1, -1)
+
+    def release(self, effects: list[Effect]) -> None:
+        for effect in effects:
+            match effect:
+                case Start(task, number, row):
+                    order = Order(task.run.row, row)
+                    attempt = self.live[number] = Attempt(self, number, task.run, task, order)
+                    self._launch(attempt)
+                case RunEnded(row):
+                    self.driver.xcoms.forget_run(row.key)
+                    for listener in self.run_listeners:
+                        listener(row)
+                case CallBack(run, task):
+                    self._call_back(run, task)
+                case Stop(number, reason):
+                    if number in self.live:
+                        self.live[number].stop(AirflowTaskTerminated(reason))
+
+    def forget(self, attempt: Attempt) -> None:
+        self.live.pop(attempt.number, None)
+        self.driver.wake()
+
+    def echo(self, run: int, task_id: str) -> Callable[[str], None] | None:
+        return partial(self.taps[run], task_id) if run in self.taps else None
+
+    def _call_back(self, run: Run, task: TaskInstance | None) -> None:
+        """The attempt itself runs its callbacks, with the real exception, if it is still there to."""
+        survivor = self.live.get(task.occupant or 0) if task is not None else None
+        if survivor is not None and survivor.verdict is not None:
+            survivor.start_callbacks()
+        elif (run if task is None else task).row.owes_callback:
+            number = next(self._callback_numbers)
+            order = Order(run.row, task and task.row.__copy__(), callbacks_only=True)
+            attempt = self.live[number] = Attempt(self, number, run, task, order)
+            self._launch(attempt)
+
+    def _launch(self, attempt: Attempt, load: Load | None = None) -> None:
+        entry, task, order = self._entries[attempt.run.row.dag_id], attempt.task, attempt.order
+        node = task and task.node
+        if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
+            self._withdraw(attempt, entry)
+            return
+        executor = (node and node.spec.executor) or _PROCESS
+        dag, file, shop = entry.given, entry.file, self._loader.shop
+        if order.callbacks_only and dag is not None:
+            executor = _LOOP  # a sync callback moves to a thread from there
+        elif node is not None and node.spec.inputs:
+            order.inputs = self._inputs(order.run.key, node.spec.inputs)
+        if (executor is _PROCESS or dag is None) and file is not None:
+            is_local = executor is not _PROCESS
+            if load is None or bool(load.dags) is not is_local or (load.parent and not load.parent.is_usable):
+                load = file.fresh(is_local)
+            if load is None:
+                self._loader.spawn(self._launch_when_loaded(attempt, entry, is_local))
+                return
+            dag = load.dags.get(order.run.dag_id)
+        attempt.executor = executor
+        try:
+            if executor is _PROCESS and load is not None and file is not None:
+                if load.parent is None:  # it loads the file for itself, and says when it has started
+                    attempt.job = AttemptProcess(shop.launcher.parent(), attempt, order, file.source)
+                    return
+                attempt.job = AttemptProcess(load.parent, attempt, order)
+            elif dag is None:
+                attempt.gone("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
+                return
+            else:
+                attempt.job = (LoopAttempt if executor is _LOOP else ThreadAttempt)(shop, attempt, dag, order)
+        except (OSError, RuntimeError) as error:  # out of descriptors or threads
+            attempt.gone(f"The attempt could not be started. {describe(error)}")
+            return
+        attempt.on_started()
+
+    async def _launch_when_loaded(self, attempt: Attempt, entry: Entry, is_local: bool) -> None:
+        file = entry.file
+        load = file and await file.refresh(is_local)
+        if entry.given is not None and file is not None and entry.dag.spec.dag_id not in file.specs:
+            attempt.gone(
+                f"executor='process' loads the DAG from {file.source.path}, so it must be declared at the top "
+                f"level of that file. {file.error or ''}".rstrip()
+            )
+        elif load is None and entry.file is file and entry.dag.loaded:
+            attempt.gone(f"The task's file did not load. {file and file.error}")
+        else:
+            self._launch(attempt, load if entry.file is file else None)
+
+    def _withdraw(self, attempt: Attempt, entry: Entry) -> None:
+        """Its code is not at hand. A task keeps its try, and callbacks wait until the file loads again."""
+        if not attempt.order.callbacks_only:
+            attempt.finish(Outcome(Ending.WITHDRAWN))
+        elif entry.dag.nodes and (attempt.task is None or attempt.task.node is not None):
+            entry.awaiting_code.append(partial(self._call_back, attempt.run, attempt.task))
+            attempt.discard()
+            return
+        attempt.gone("")
+
+    def _inputs(self, run: int, wanted: tuple[tuple[str, str], ...]) -> dict[tuple[str, str], str]:
+        peek = self.driver.xcoms.peek
+        return {
+            name: text for name in wanted if (text := peek(run, *name)) is not None and len(text) <= SMALL
+        }

@@ -1,0 +1,159 @@
+"""The cycle at the engine's heart: advance the core, commit what changed, and only then release the effects.
+
+Whatever happens during a commit joins the next one, so commits get larger, not more, as the load grows.
+"""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+from ..core.changes import Changes, Effect
+from ..core.scheduler import Scheduler
+from ..executors.threads import Breather
+from ..model.clock import Clock
+from ..model.errors import EngineStopped, HomeError
+from ..model.instants import Micros
+from ..model.masking import Masker
+from ..model.settings import Settings
+from ..store.batch import Batch, Statement
+from ..store.database import Database
+from ..store.history import History
+from ..store.vault import Vault
+from ..store.xcoms import XComs
+from .alarms import Alarm
+from .journal import note
+
+
+class Driver:
+    def __init__(self, settings: Settings, clock: Clock, database: Database, breather: Breather) -> None:
+        self.settings, self.clock = settings, clock
+        self.history, self.xcoms = History(database), XComs(database)
+        self.vault = Vault(database, Path(settings.home, "secret.key"))
+        self.masker = Masker()
+        self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
+        self.steady = Alarm(clock.steady, clock.is_virtual)
+        self.core = Scheduler(self.wall.timers, settings.parallelism)
+        self.cycle = 0
+        self.trouble: str | None = None
+        """Why commits are failing, while they are."""
+        self.is_quiet = False
+        """Everything so far is committed and released."""
+        self._database, self._breather = database, breather
+        self._loop = asyncio.get_running_loop()
+        self._statements: list[Statement] = []
+        self._commit_waiters: list[asyncio.Future[None]] = []
+        self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._is_woken = True
+        self._sleep: asyncio.Future[None] | None = None
+        self._stopped: BaseException | None = None
+
+    def wake(self) -> None:
+        """Call this after any event that the core or a waiter should hear of."""
+        if not self._is_woken:
+            self._is_woken, self.is_quiet = True, False
+            if self._sleep is not None and not self._sleep.done():
+                self._sleep.set_result(None)
+
+    def write(self, *statements: Statement) -> None:
+        self._statements += statements
+        self.wake()
+
+    def committed(self) -> asyncio.Future[None]:
+        """Done once everything that has happened so far is durable."""
+        self._commit_waiters.append(waiter := self._new_waiter())
+        return waiter
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition, which is tried after each cycle."""
+        self._conditions[waiter := self._new_waiter()] = condition
+        try:
+            await waiter
+        finally:
+            del self._conditions[waiter]
+
+    def _new_waiter(self) -> asyncio.Future[None]:
+        if self._stopped is not None:
+            raise self._stopped
+        self.wake()
+        return self._loop.create_future()
+
+    async def run(
+        self, plan: Callable[[Micros], list[tuple[str, int, int]]], release: Callable[[list[Effect]], None]
+    ) -> None:
+        """`plan` creates the scheduled runs that are due, and returns the cursors that moved."""
+        core = self.core
+        while True:
+            if not self._is_woken:
+                self._sleep = self._loop.create_future()
+                await self._sleep
+            self._is_woken = False
+            now = self.clock.wall()
+            core.settle(now)
+            cursors = plan(now)
+            changes = core.advance(now)
+            waiters, self._commit_waiters = self._commit_waiters, []
+            try:
+                await self._commit(changes, cursors)
+            except BaseException:
+                self._commit_waiters += waiters
+                raise
+            self.cycle += 1
+            release(changes.effects)
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+            self.wall.arm()
+            if core.roomy:
+                self.wake()
+            self.is_quiet = not self._is_woken
+            for waiter, condition in self._conditions.items():
+                if not waiter.done() and condition():
+                    waiter.set_result(None)
+
+    async def _commit(self, changes: Changes, cursors: list[tuple[str, int, int]]) -> None:
+        xcoms = self.xcoms.pending({(row.run, row.task_id) for row in changes.past_tries})
+        statements, self._statements = self._statements, []
+        if not (changes.tasks or changes.runs or xcoms or cursors or statements):
+            if self._is_woken:
+                await asyncio.sleep(0)
+            return
+        batch = Batch(
+            statements,
+            list(changes.runs.values()),
+            list(changes.tasks.values()),
+            changes.past_tries,
+            xcoms,
+            cursors,
+        )
+        rows = batch.rows()  # the core goes on changing the rows, so they are encoded before any await
+        while True:
+            try:
+                with self._breather:
+                    await self._database.commit(batch, rows)
+                break
+            except sqlite3.OperationalError as error:  # a full or failing disk: hold everything and try again
+                if self.trouble is None:
+                    note(
+                        logging.ERROR,
+                        "commit_failed",
+                        detail=f"{error}. Nothing starts until the store can be written.",
+                    )
+                self.trouble = str(error)
+                if not self.core.starting:
+                    raise HomeError(f"Stopped with changes that could not be stored: {error}.") from error
+                await asyncio.sleep(0.25)
+        self.trouble = None
+        self.xcoms.committed(xcoms)
+        if statements and not self._statements:
+            self.vault.all_committed()
+
+    def close(self, cause: BaseException | None) -> None:
+        self._stopped = EngineStopped("The engine has stopped" + (f": {cause!r}" if cause else "."))
+        for waiter in (*self._commit_waiters, *self._conditions):
+            if not waiter.done():
+                waiter.set_exception(self._stopped)
+                waiter.exception()  # a write that nobody awaits is no cause for a warning
+        self.wall.close()
+        self.steady.close()

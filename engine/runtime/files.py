@@ -1,0 +1,218 @@
+"""One DAG file, and loads of it that are fresh enough for an attempt.
+
+Airflow reads a file again for every task. Here one load serves many attempts, but never for longer than
+a second (or ten times what loading takes), nor after a change to anything that it read.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import msgspec
+
+from ..authoring.dag import DAG
+from ..executors.children import Parent
+from ..executors.frames import Source, load_timeout_message
+from ..executors.inline import InlineHost, Workshop
+from ..executors.process import LoadProcess
+from ..loading.discovery import Signature, signature
+from ..loading.importer import Importer, explain
+from ..model.errors import describe
+from ..model.specs import DagSpec
+from .desks import LoadDesk, SecretId, Secrets
+
+Spawn = Callable[[Coroutine[Any, Any, object]], None]
+_decode_specs = msgspec.msgpack.Decoder(list[DagSpec]).decode
+_SLOW_LOAD = 0.5
+"""After this many seconds a load no longer keeps others waiting for their turn."""
+
+
+class Loader:
+    """What the loads of all files share."""
+
+    def __init__(self, shop: Workshop, secrets: Secrets, spawn: Spawn) -> None:
+        self.shop, self.secrets, self.spawn = shop, secrets, spawn
+        self.turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self.importing = asyncio.Lock()
+        self.in_progress = 0
+        self._importers: dict[tuple[str, ...], Importer] = {}
+        self._installed = ExitStack()
+
+    def importer(self, folders: list[str]) -> Importer:
+        if (key := tuple(folders)) not in self._importers:
+            importer = Importer(folders)
+            self._installed.enter_context(importer.installed())
+            self._importers[key] = importer
+        return self._importers[key]
+
+    def close(self) -> None:
+        self._installed.close()
+
+
+class Load:
+    def __init__(self) -> None:
+        self.started = time.monotonic()
+        self.duration = 0.0
+        self.expires = 0.0
+        self.secrets: set[SecretId] = set()
+        self.inputs: dict[str, Signature] = {}
+        self.is_outdated = False
+        """Something that it read has changed."""
+        self.is_suspect = False
+        """Something else in the folder has changed."""
+        self.parent: Parent | None = None
+        self.dags: dict[str, DAG] = {}
+
+    def begin(self) -> None:
+        """Its turn has come. What changed while it waited does not count against it."""
+        self.started, self.is_outdated, self.is_suspect = time.monotonic(), False, False
+
+    def finish(self) -> None:
+        self.duration = time.monotonic() - self.started
+        self.expires = self.started + 0.9 * max(
+            1.0, 10 * self.duration
+        )  # the rest is for the attempt to start
+
+    @property
+    def is_fresh(self) -> bool:
+        return not (self.is_outdated or self.is_suspect) and time.monotonic() < self.expires
+
+
+class DagFile:
+    def __init__(self, loader: Loader, source: Source, on_loaded: Callable[[DagFile], None]) -> None:
+        self.source = source
+        self.specs: dict[str, DagSpec] = {}
+        self.error: str | None = None
+        self.load: Load | None = None
+        """The latest load in a child process. The specs come from it."""
+        self.local: Load | None = None
+        """The latest load in this process, for loop tasks and custom timetables."""
+        self._loader, self._on_loaded = loader, on_loaded
+        self._encoded_specs = b""
+        self._pending: dict[bool, tuple[Load, asyncio.Event]] = {}
+        self._checked_in_cycle = -1
+
+    @property
+    def is_loading(self) -> bool:
+        return bool(self._pending)
+
+    def loads(self) -> list[Load]:
+        return [
+            load for load in (self.load, self.local, *(load for load, _ in self._pending.values())) if load
+        ]
+
+    def check_inputs(self, force: bool = False) -> bool:
+        """Whether the specs still hold. A task may edit a file just before the next starts, faster than any watcher."""
+        if (load := self.load) is None:
+            return False
+        cycle = self._loader.secrets.driver.cycle
+        if force or cycle != self._checked_in_cycle:
+            self._checked_in_cycle = cycle
+            if not load.is_outdated and any(signature(path) != seen for path, seen in load.inputs.items()):
+                self.outdate()
+        return not load.is_outdated
+
+    def fresh(self, local: bool) -> Load | None:
+        """A load that an attempt may use right now."""
+        load = self.local if local else self.load
+        if load is None or not (self.check_inputs() and load.is_fresh):
+            return None
+        return load if load.parent is None or load.parent.is_usable else None
+
+    async def refresh(self, local: bool = False) -> Load | None:
+        """A load that is fresh, or was begun after this call. None if the file does not load."""
+        asked = time.monotonic()
+        # The daemon imports nothing that a child process has not survived.
+        if local and not self.check_inputs() and await self.refresh() is None:
+            return None
+        while True:
+            self.request_load(local)
+            load, done = self._pending[local]
+            await done.wait()
+            if load.started >= asked or load.is_fresh:
+                return load if self.specs else None
+
+    def request_load(self, local: bool = False) -> None:
+        if local not in self._pending:
+            self._pending[local] = Load(), asyncio.Event()
+            self._loader.in_progress += 1
+            self._loader.spawn(self._run_load(local))
+
+    def outdate(self) -> None:
+        for load in self.loads():
+            load.is_outdated = True
+
+    def retire(self) -> None:
+        if self.load is not None and self.load.parent is not None:
+            self.load.parent.retire()
+
+    async def _run_load(self, local: bool) -> None:
+        load, done = self._pending[local]
+        try:
+            await (self._load_here if local else self._load_in_child)(load)
+        finally:
+            del self._pending[local]
+            self._loader.in_progress -= 1
+        self._on_loaded(self)
+        done.set()
+        self._loader.secrets.driver.wake()
+
+    async def _load_in_child(self, load: Load) -> None:
+        loader, path = self._loader, self.source.path
+        async with loader.turns:
+            desk = LoadDesk(loader.secrets, load.secrets)
+            try:
+                parent = await loader.shop.launcher.ready()
+                load.begin()
+                load.inputs = {path: signature(path)}
+                process = LoadProcess(parent, desk, self.source, loader.shop.settings)
+            except OSError as error:
+                self._fail(f"{path}: No process could be started to load the file. {describe(error)}")
+                return
+            await asyncio.wait([process.loaded], timeout=_SLOW_LOAD)
+        loaded = await process.loaded
+        load.finish()
+        load.inputs, load.parent = loaded.inputs | load.inputs, process.parent
+        if load.parent is not None:
+            loader.shop.loop.call_later(load.expires - time.monotonic(), load.parent.retire)
+        self.retire()
+        self.load, self.error = load, loaded.error and loader.secrets.driver.masker.mask(loaded.error)
+        if loaded.specs != self._encoded_specs:
+            self._encoded_specs = loaded.specs
+            self.specs = {spec.dag_id: spec for spec in _decode_specs(loaded.specs)}
+
+    async def _load_here(self, load: Load) -> None:
+        loader, path = self._loader, self.source.path
+        scope = InlineHost(loader.shop, LoadDesk(loader.secrets, load.secrets)).scope()
+        # Imports take turns because they share `sys.modules`; but one that hangs must not block the others.
+        has_turn = False
+        with suppress(TimeoutError):
+            has_turn = await asyncio.wait_for(loader.importing.acquire(), 5)
+        load.begin()
+        limit = asyncio.timeout(loader.shop.settings.load_timeout)
+        try:
+            async with limit:
+                importer = loader.importer(self.source.folders)
+                dags = await loader.shop.threads.run(lambda: scope.run(importer.load, path))
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            self._fail(
+                f"{path}: {load_timeout_message(loader.shop.settings)}"
+                if limit.expired()
+                else explain(error, path)
+            )
+            return
+        finally:
+            if has_turn:
+                loader.importing.release()
+        load.finish()
+        load.dags, self.local = {dag.dag_id: dag for dag in reversed(dags)}, load
+
+    def _fail(self, error: str) -> None:
+        self.error, self.specs, self._encoded_specs = self._loader.secrets.driver.masker.mask(error), {}, b""
+        for load in self.loads():
+            load.is_suspect = True

@@ -1,0 +1,265 @@
+"""Creating runs: those that a timetable asks for, as there is room, and those that are triggered."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from ..core.state import Run
+from ..executors.inline import InlineHost
+from ..model.errors import AirflowTimetableInvalid, AlreadyExists, describe, format_error
+from ..model.instants import SECOND, Micros, span, to_datetime
+from ..model.records import RunRow, Slot
+from ..model.specs import DagSpec
+from ..model.states import RunType
+from ..timetables import BUILTIN, BuiltinTimetable
+from ..timetables.base import Bounds, Span, UserTimetable
+from .catalog import Catalog, Entry, Plan
+from .desks import LoadDesk
+from .files import Loader
+from .journal import note
+
+T = TypeVar("T")
+_MOST_PER_CYCLE = 256
+_STALE_ANSWER = 30 * SECOND
+
+
+class Planner:
+    def __init__(self, loader: Loader, catalog: Catalog) -> None:
+        self._loader, self._catalog, self._driver = loader, catalog, loader.secrets.driver
+        self._core = self._driver.core
+        self._keys = count(self._driver.history.last_run_key() + 1)
+        # The ids and dates of runs that the store cannot show yet: not yet sent, and being committed.
+        self._unsent: set[tuple[str, object]] = set()
+        self._sent: set[tuple[str, object]] = set()
+
+    def plan(self, now: Micros) -> list[tuple[str, int, int]]:
+        core, cursors = self._core, list[tuple[str, int, int]]()
+        if core.roomy:
+            dags, core.roomy = core.roomy, {}
+            for dag in dags if core.starting else ():
+                entry = self._catalog.entries[dag.spec.dag_id]
+                before = entry.plan.cursor
+                self._fill(entry, now)
+                if (cursor := entry.plan.cursor) is not before and cursor is not None:
+                    cursors.append((dag.spec.dag_id, *cursor))
+        self._sent, self._unsent = self._unsent, set()
+        return cursors
+
+    def trigger(
+        self,
+        entry: Entry,
+        run_id: str,
+        logical_date: Micros | None,
+        covered: Span | None,
+        run_after: Micros,
+        conf: str,
+        is_test: bool = False,
+    ) -> Run:
+        dag_id = entry.dag.spec.dag_id
+        if self.is_taken(dag_id, run_id):
+            raise AlreadyExists(f"The DAG {dag_id!r} already has a run {run_id!r}. Choose another run id.")
+        if logical_date is not None and self.is_taken(dag_id, logical_date):
+            date = to_datetime(logical_date).isoformat()
+            raise AlreadyExists(
+                f"The DAG {dag_id!r} already has a run at {date}. Choose another logical date."
+            )
+        start, end = covered or (None, None)
+        now = self._driver.clock.wall()
+        row = RunRow(
+            next(self._keys),
+            dag_id,
+            run_id,
+            RunType.MANUAL,
+            logical_date,
+            start,
+            end,
+            run_after,
+            now,
+            conf,
+            is_test,
+        )
+        self._driver.wake()
+        return self._add(entry.plan, row)
+
+    def is_taken(self, dag_id: str, name: str | Micros) -> bool:
+        """Whether a run has this id, or this logical date."""
+        if (dag_id, name) in self._unsent or (dag_id, name) in self._sent:
+            return True
+        history = self._driver.history
+        return (
+            history.run(dag_id, name) if isinstance(name, str) else history.run_at(dag_id, name)
+        ) is not None
+
+    async def consult(self, entry: Entry, question: Callable[[BuiltinTimetable], T]) -> T:
+        """Put a question to a DAG's timetable. The user's own is asked on a thread, under a time limit."""
+        spec = entry.dag.spec
+        if (timetable := self._builtin(entry)) is not None:
+            return question(timetable)
+        dag, file, shop = entry.given, entry.file, self._loader.shop
+        if dag is None and file is not None:
+            load = (
+                file.local
+                if file.check_inputs() and file.local and not file.local.is_outdated
+                else await file.refresh(local=True)
+            )
+            dag = load and load.dags.get(spec.dag_id)
+        if dag is None:
+            raise AirflowTimetableInvalid(
+                f"The DAG {spec.dag_id!r} has its own timetable, and its file does not load."
+            )
+        scope = InlineHost(shop, LoadDesk(self._loader.secrets, set())).scope()
+        try:
+            async with asyncio.timeout(shop.settings.load_timeout):
+                return await shop.threads.run(lambda: scope.run(question, UserTimetable(dag.timetable)))
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            detail = self._driver.masker.mask(f"{describe(error)}\n{format_error(error)}".rstrip())
+            raise AirflowTimetableInvalid(
+                f"The timetable of the DAG {spec.dag_id!r} failed or hung. {detail}"
+            ) from None
+
+    async def upcoming(self, entry: Entry, most: int, until: Micros | None = None) -> list[Slot]:
+        """The scheduled runs that come next, if nothing changes."""
+        spec, now = entry.dag.spec, self._driver.clock.wall()
+        slots: list[Slot] = []
+
+        def extend(timetable: BuiltinTimetable) -> bool:
+            for _ in range(200):
+                last = slots[-1][:2] if slots else entry.plan.cursor
+                slot = _next_slot(timetable, spec, last, now)
+                if slot is None or len(slots) == most or (until is not None and slot.run_after > until):
+                    return False
+                slots.append(slot)
+                if not timetable.periodic:
+                    return False
+            return True
+
+        while await self.consult(entry, extend):
+            await asyncio.sleep(0)
+        return slots
+
+    def _builtin(self, entry: Entry) -> BuiltinTimetable | None:
+        plan, spec = entry.plan, entry.dag.spec
+        if plan.timetable is None and spec.schedule.timetable is not None:
+            plan.timetable = (
+                BUILTIN[spec.schedule.timetable].deserialize(spec.schedule.arguments).in_dialect(spec.dialect)
+            )
+        return plan.timetable
+
+    def _fill(self, entry: Entry, now: Micros) -> None:
+        dag, plan, timers = entry.dag, entry.plan, self._driver.wall.timers
+        timers.cancel(plan.timer)
+        for _ in range(_MOST_PER_CYCLE):
+            if not dag.room or not self._find_slot(entry, now) or (slot := plan.slot) is None:
+                return
+            if slot.run_after > now:
+                plan.timer = timers.add(slot.run_after, partial(self._look_at, entry))
+                return
+            self._schedule(entry, slot, now)
+        self._core.roomy[dag] = None
+
+    def _find_slot(self, entry: Entry, now: Micros) -> bool:
+        """Make `plan.slot` the next run. False if that has to wait for the user's timetable."""
+        plan, spec, timetable = entry.plan, entry.dag.spec, self._builtin(entry)
+        # Without catchup, a run that was kept waiting gives way to a later one that is also due.
+        if plan.is_known and not spec.schedule.catchup and (slot := plan.slot) and slot.run_after < now:
+            if timetable is None:
+                plan.is_known = plan.answered_at > now - _STALE_ANSWER or slot.run_after > now - _STALE_ANSWER
+            else:
+                following = timetable.next_slot(slot[:2], Bounds(None, None, True), now)
+                plan.is_known = following is None or following.run_after > now
+        if plan.is_known:
+            return True
+        if timetable is None:
+            if plan.question is None:
+                plan.question = question = object()
+                self._loader.in_progress += 1
+                self._loader.spawn(self._ask_user(entry, question, now))
+            return False
+        try:
+            plan.slot, plan.error = _next_slot(timetable, spec, plan.cursor, now), None
+        except (ValueError, OverflowError) as error:
+            self._stall(entry, f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}")
+        plan.run_id, plan.is_known = None, True
+        return True
+
+    async def _ask_user(self, entry: Entry, question: object, now: Micros) -> None:
+        plan, spec = entry.plan, entry.dag.spec
+
+        def ask(timetable: BuiltinTimetable) -> tuple[Slot | None, str | None]:
+            slot = _next_slot(timetable, spec, plan.cursor, now)
+            return slot, slot and timetable.run_id(
+                RunType.SCHEDULED, slot[:2], logical_date=slot.start, run_after=slot.run_after
+            )
+
+        try:
+            answer = await self.consult(entry, ask)
+            if plan.question is question:
+                (plan.slot, plan.run_id), plan.error = answer, None
+        except AirflowTimetableInvalid as error:
+            self._stall(entry, str(error))
+        finally:
+            self._loader.in_progress -= 1
+        if plan.question is question:
+            plan.question, plan.is_known, plan.answered_at = None, True, now
+            if (
+                plan.slot is None and entry.given is not None
+            ):  # a file's timetable is asked again at each reload
+                self._driver.steady.after(
+                    span(self._driver.settings.reload_interval or 30), partial(self._ask_again, entry)
+                )
+        self._look_at(entry)
+
+    def _ask_again(self, entry: Entry) -> None:
+        entry.plan.forget()
+        self._look_at(entry)
+
+    def _look_at(self, entry: Entry) -> None:
+        self._core.roomy[entry.dag] = None
+        self._driver.wake()
+
+    def _stall(self, entry: Entry, error: str) -> None:
+        if entry.plan.error != error:
+            note(logging.ERROR, "timetable_error", detail=error)
+        entry.plan.slot, entry.plan.error = None, error
+
+    def _schedule(self, entry: Entry, slot: Slot, now: Micros) -> None:
+        plan, spec = entry.plan, entry.dag.spec
+        dag_id = spec.dag_id
+        named_for = slot.run_after if spec.dialect.airflow == 3 else slot.start
+        run_id = plan.run_id or f"scheduled__{to_datetime(named_for).isoformat()}"
+        plan.cursor, plan.is_known = slot[:2], False
+        # As in Airflow, a manual run that already has the logical date stands in for the scheduled one.
+        if (
+            plan.highest_date is not None
+            and slot.start <= plan.highest_date
+            and self.is_taken(dag_id, slot.start)
+        ):
+            return
+        if (plan.run_id or (plan.highest_id is not None and run_id <= plan.highest_id)) and self.is_taken(
+            dag_id, run_id
+        ):
+            run_id = f"{run_id}__{to_datetime(slot.start).isoformat()}"
+        plan.highest_id = max(run_id, plan.highest_id or "")
+        self._add(plan, RunRow(next(self._keys), dag_id, run_id, RunType.SCHEDULED, slot.start, *slot, now))
+
+    def _add(self, plan: Plan, row: RunRow) -> Run:
+        self._unsent.add((row.dag_id, row.run_id))
+        if (date := row.logical_date) is not None:
+            self._unsent.add((row.dag_id, date))
+            if plan.highest_date is None or date > plan.highest_date:
+                plan.highest_date = date
+        return self._core.add_run(row)
+
+
+def _next_slot(timetable: BuiltinTimetable, spec: DagSpec, last: Span | None, now: Micros) -> Slot | None:
+    schedule = spec.schedule
+    slot = timetable.next_slot(last, Bounds(schedule.earliest, schedule.latest, schedule.catchup), now)
+    if slot is not None and last is not None and slot.start <= last[0] and slot.end <= last[1]:
+        raise AirflowTimetableInvalid(
+            f"It does not move forward from {to_datetime(last[0]).isoformat()}. "
+            "Each interval must come after last_automated_data_interval."
+        )
+    return slot

@@ -1,0 +1,175 @@
+"""The parts of a running engine, put together, with their start and their stop."""
+
+import asyncio
+import os
+from collections.abc import Coroutine, Sequence
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from ..authoring.dag import DAG
+from ..authoring.describe import describe
+from ..execution.capture import captured
+from ..executors.frames import Source
+from ..executors.inline import Workshop, guarding_subtasks
+from ..executors.launcher import Launcher
+from ..model.clock import Clock
+from ..model.errors import AirflowTaskTerminated, DefinitionError
+from ..model.instants import Micros
+from ..model.settings import Settings
+from ..model.states import Executor
+from ..store.database import Database
+from ..store.history import save_note
+from .attempt import KILL_GRACE
+from .attempts import Attempts
+from .catalog import Catalog
+from .desks import SecretId, Secrets
+from .driver import Driver
+from .files import DagFile, Loader
+from .folder import Folder
+from .planner import Planner
+
+_FOLDER_NOTE = "dags_folder"
+
+
+class Runtime:
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Clock,
+        database: Database,
+        launcher: Launcher,
+        *,
+        scheduling: bool,
+        unpause: bool,
+    ) -> None:
+        self.scheduling = scheduling
+        self.shop = Workshop(settings, launcher)
+        self.driver = Driver(settings, clock, database, self.shop.threads.breather)
+        self.secrets = Secrets(self.driver)
+        self.secrets.on_change = self._secret_changed
+        self.loader = Loader(self.shop, self.secrets, self._spawn)
+        self.catalog = Catalog(self.driver, scheduling, unpause)
+        self.planner = Planner(self.loader, self.catalog)
+        self.attempts = Attempts(self.loader, self.catalog)
+        self.folder: Folder | None = None
+        self.stop_requested, self.hurry = asyncio.Event(), asyncio.Event()
+        self._own_files: dict[str, DagFile] = {}
+        self._services: TaskGroup | None = None
+        for name, slots, _ in self.driver.history.pools():
+            self.driver.core.set_pool(name, slots)
+
+    def use_folder(self, path: str | None) -> None:
+        """With no path, the folder that was last served from this home, or else the home's own `dags`."""
+        history, home = self.driver.history, self.driver.settings.home
+        if path is not None and self.scheduling:
+            self.driver.write(save_note(_FOLDER_NOTE, path))
+        path = path or history.note(_FOLDER_NOTE) or f"{home}/dags"
+        if os.path.exists(path):
+            self.folder = Folder(path, self.loader, self.catalog, self.scheduling)
+
+    def use_dags(self, dags: Sequence[DAG]) -> None:
+        settings = self.driver.settings
+        if twice := [dag.dag_id for dag in dags if sum(other.dag_id == dag.dag_id for other in dags) > 1]:
+            raise DefinitionError(f"Two DAGs have the id {twice[0]!r}. Give each its own.")
+        for dag in dags:
+            dag.configure(settings)
+        for dag, spec in [(dag, describe(dag, Executor.THREAD)) for dag in dags]:
+            file = None
+            if any(task.executor is Executor.PROCESS for task in spec.tasks):
+                source = Source(dag.fileloc, [dag.folder])
+                file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
+            self.catalog.publish(spec, file, dag)
+
+    async def run(self) -> None:
+        """Run until asked to stop. A fault in any part stops them all; the store then holds what was committed."""
+        driver, cause = self.driver, None
+        driver.clock.sleepers.append(self)
+        try:
+            with captured(), guarding_subtasks():
+                async with anyio.create_task_group() as self._services:
+                    self._spawn(driver.run(self.planner.plan, self.attempts.release))
+                    if self.folder is not None and self.scheduling:
+                        self._spawn(self.folder.follow())
+                    await self.stop_requested.wait()
+                    await self._wind_down()
+                    self._services.cancel_scope.cancel()
+        except BaseException as error:
+            cause = error
+            raise
+        finally:
+            driver.clock.sleepers.remove(self)
+            driver.close(cause)
+            for attempt in list(self.attempts.live.values()):
+                if attempt.job is not None:
+                    attempt.job.kill()
+                attempt.discard()
+            if self.folder is not None:
+                self.folder.close()
+            self.loader.close()
+            self.shop.threads.close()
+
+    async def _wind_down(self) -> None:
+        """Start nothing new, give what is running its grace period, and store the outcomes."""
+        driver, live = self.driver, self.attempts.live
+        driver.core.starting = False
+        if self.folder is not None:
+            self.folder.close()
+        await driver.committed()
+        stopping = AirflowTaskTerminated("The engine was stopped while this attempt was running.")
+        for attempt in [attempt for attempt in live.values() if attempt.is_waiting]:
+            attempt.stop(stopping)
+        over = asyncio.ensure_future(driver.until(lambda: driver.is_quiet and not live))
+        hurry = asyncio.ensure_future(self.hurry.wait())
+        try:
+            await asyncio.wait(
+                [over, hurry], timeout=driver.settings.shutdown_grace, return_when=asyncio.FIRST_COMPLETED
+            )
+            for attempt in [attempt for attempt in live.values() if attempt.is_working]:
+                attempt.stop(stopping)
+            await asyncio.wait([over], timeout=KILL_GRACE + 1)
+        finally:
+            over.cancel()
+            hurry.cancel()
+        await driver.committed()
+
+    def is_settled(self) -> bool:
+        """Nothing more happens until time passes."""
+        attempts, is_loading = (
+            self.attempts,
+            self.scheduling and self.folder is not None and self.folder.is_busy,
+        )
+        return (
+            self.driver.is_quiet
+            and len(attempts.live) == attempts.pausing
+            and not (is_loading or self.loader.in_progress)
+        )
+
+    def is_idle(self) -> bool:
+        """No run is due, and none can make progress."""
+        if self.attempts.live or not self.is_settled():
+            return False
+        runs = (run for run in self.driver.core.runs.values() if run.active and run.may_start_tasks)
+        return not any(task.timer or task.occupant for run in runs for task in run.tasks.values())
+
+    async def settle(self) -> None:
+        await self.driver.until(self.is_settled)
+
+    def time_to_next(self) -> Micros | None:
+        waits = (self.driver.wall.time_to_next(), self.driver.steady.time_to_next())
+        return min((wait for wait in waits if wait is not None), default=None)
+
+    def ring(self) -> None:
+        self.driver.wall.ring()
+        self.driver.steady.ring()
+
+    def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
+        assert self._services is not None
+        self._services.start_soon(lambda: work)
+
+    def _secret_changed(self, secret: SecretId) -> None:
+        for file in self._own_files.values():
+            file.outdate()
+        if self.folder is not None:
+            self.folder.secret_changed(secret)

@@ -1,0 +1,102 @@
+"""What all of the Engine's commands share, and the table by which a follower's calls find them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..authoring.dag import unknown_task
+from ..model.errors import AirflowNotFoundException, EngineStopped, nearest
+from ..model.records import RunRow
+from ..runtime.catalog import Entry
+from ..runtime.runtime import Runtime
+from .views import RunInfo
+
+F = TypeVar("F", bound=Callable[..., Any])
+RunRef = RunInfo | tuple[str, str]
+"""A run, or its DAG id and run id."""
+
+COMMANDS: dict[str, Callable[..., Any]] = {}
+_PATIENCE = 5.0
+"""Seconds for which a listing waits on a file that is slow to load."""
+
+
+def command(method: F) -> F:
+    COMMANDS[method.__name__] = method
+    return method
+
+
+class Commands:
+    _leading: Runtime | None = None
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._leading is None:
+            raise EngineStopped(
+                "The engine is not running. Use it inside `async with Engine(...) as engine:`."
+            )
+        return self._leading
+
+    async def _load_folder(self, until: Callable[[], object] | None = None) -> None:
+        """Bring the whole folder up to date, or as much of it as it takes for `until` to hold."""
+        runtime = self._runtime
+        if runtime.folder is None:
+            return
+        files = await runtime.folder.scan()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE if runtime.scheduling and until is None else None):
+                await runtime.driver.until(
+                    lambda: (until and until()) or not any(file.is_loading for file in files)
+                )
+
+    async def _dag(self, dag_id: str, *, current: bool = True) -> Entry:
+        """A DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
+        runtime = self._runtime
+        folder, entries = runtime.folder, runtime.catalog.entries
+
+        def is_loaded() -> bool:
+            return dag_id in entries and entries[dag_id].dag.loaded
+
+        if folder is not None and (current or runtime.catalog.find(dag_id) is None):
+            await folder.load_file_of(dag_id)
+            if not is_loaded():
+                await self._load_folder(is_loaded)
+        entry = runtime.catalog.find(dag_id)
+        if entry is not None and (is_loaded() or not current or not self._has_code()):
+            return entry
+        errors = {} if folder is None else folder.errors()
+        if entry is not None:
+            cause = errors.get(path := entry.dag.spec.fileloc, "").partition("\n")[0]
+            raise AirflowNotFoundException(
+                f"The DAG {dag_id!r} does not load. {cause}"
+                if cause
+                else f"The DAG {dag_id!r}, once in {path}, is not among this engine's DAGs."
+            )
+        hint = nearest(dag_id, {*entries, *runtime.driver.history.dag_files()})
+        if errors:
+            first = next((error for error in errors.values() if dag_id in error), next(iter(errors.values())))
+            hint += f" It may be in a file that does not load: {first.partition(chr(10))[0]}"
+        elif not hint and not self._has_code():
+            hint = " Set TIDELOOP_DAGS_FOLDER to the folder of your DAG files."
+        raise AirflowNotFoundException(f"There is no DAG {dag_id!r}.{hint}")
+
+    def _has_code(self) -> bool:
+        """False in a CLI call on a home whose DAGs only an embedding program has."""
+        return self._runtime.scheduling or self._runtime.folder is not None
+
+    def _run(self, run: RunRef) -> RunRow:
+        dag_id, run_id = (run.dag_id, run.run_id) if isinstance(run, RunInfo) else run
+        if (row := self._runtime.driver.history.run(dag_id, run_id)) is None:
+            raise AirflowNotFoundException(
+                f"The DAG {dag_id!r} has no run {run_id!r}. `tideloop dags list-runs {dag_id}` shows its runs."
+            )
+        return row
+
+    def _require_task(self, run: RunRow, task_id: str) -> None:
+        runtime = self._runtime
+        entry = runtime.catalog.find(run.dag_id)
+        known = {} if entry is None else entry.dag.nodes
+        if task_id not in known and runtime.driver.history.task(run.key, task_id) is None:
+            raise unknown_task(run.dag_id, task_id, known)

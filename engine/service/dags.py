@@ -1,0 +1,88 @@
+"""Commands about DAGs."""
+
+from ..model.instants import to_datetime
+from ..runtime.catalog import Entry
+from .commands import Commands, command
+from .views import DagInfo, Upcoming
+
+MOST_COUNTED = 100_000
+
+
+class DagCommands(Commands):
+    @command
+    async def dags(self) -> list[DagInfo]:
+        await self._load_folder()
+        catalog = self._runtime.catalog
+        if not self._has_code():
+            for dag_id in self._runtime.driver.history.dag_files():
+                catalog.find(dag_id)
+        return [
+            _info(entry)
+            for _, entry in sorted(catalog.entries.items())
+            if entry.dag.loaded or not self._has_code()
+        ]
+
+    @command
+    async def dag(self, dag_id: str) -> DagInfo:
+        return _info(await self._dag(dag_id))
+
+    @command
+    async def task_ids(self, dag_id: str) -> list[str]:
+        return sorted((await self._dag(dag_id)).dag.nodes)
+
+    @command
+    async def import_errors(self) -> dict[str, str]:
+        """What is wrong, by file."""
+        await self._load_folder()
+        runtime = self._runtime
+        errors = {} if runtime.folder is None else runtime.folder.errors()
+        for entry in runtime.catalog.entries.values():
+            if entry.plan.error and entry.dag.loaded:
+                errors.setdefault(entry.dag.spec.fileloc, entry.plan.error)
+        return dict(sorted(errors.items()))
+
+    @command
+    async def pause(self, dag_id: str) -> None:
+        """Create no more runs and start no more tasks. What is running goes on."""
+        self._runtime.catalog.set_paused(await self._dag(dag_id, current=False), True)
+        await self._runtime.driver.committed()
+
+    @command
+    async def unpause(self, dag_id: str) -> int:
+        """Return how many runs this starts, counting no further than 100,000."""
+        entry = await self._dag(dag_id)
+        starts = 0 if entry.is_paused is False else await self.backlog(dag_id)
+        self._runtime.catalog.set_paused(entry, False)
+        await self._runtime.driver.committed()
+        return starts
+
+    @command
+    async def backlog(self, dag_id: str) -> int:
+        """How many runs are due or queued and have not started, counting no further than 100,000."""
+        runtime, entry = self._runtime, await self._dag(dag_id)
+        queued, latest = len(entry.dag.queued), entry.plan.highest_date
+        slots = await runtime.planner.upcoming(entry, MOST_COUNTED, until=runtime.driver.clock.wall())
+        taken = runtime.driver.history.dates(dag_id, slots[0].start, latest) if slots else set[int]()
+        return min(MOST_COUNTED, queued + sum(slot.start not in taken for slot in slots))
+
+    @command
+    async def next_runs(self, dag_id: str, count: int = 1) -> list[Upcoming]:
+        slots = await self._runtime.planner.upcoming(await self._dag(dag_id), min(count, MOST_COUNTED))
+        return [Upcoming(*map(to_datetime, slot)) for slot in slots]
+
+
+def _info(entry: Entry) -> DagInfo:
+    spec = entry.dag.spec
+    return DagInfo(
+        dag_id=spec.dag_id,
+        fileloc=spec.fileloc,
+        is_paused=entry.is_paused is not False,
+        is_loaded=entry.dag.loaded,
+        schedule=spec.schedule.summary,
+        dialect=spec.dialect.name,
+        catchup=spec.schedule.catchup,
+        description=spec.description,
+        owners=spec.owners,
+        tags=spec.tags,
+        warnings=spec.warnings,
+    )

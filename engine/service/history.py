@@ -1,0 +1,99 @@
+"""Commands that read what has happened."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ..execution.logs import log_path
+from ..model import values
+from ..model.errors import AirflowNotFoundException
+from ..model.instants import maybe_micros, to_micros
+from ..model.records import RETURN_KEY
+from ..model.states import RunState
+from ..runtime import reads
+from .commands import Commands, RunRef, command
+from .views import RunInfo, TaskInfo
+
+
+class HistoryCommands(Commands):
+    @command
+    async def runs(
+        self,
+        dag_id: str,
+        state: RunState | None = None,
+        *,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """A DAG's runs, newest first. `start` and `end` bound the logical date."""
+        await self._dag(dag_id, current=False)
+        runtime = self._runtime
+
+        def read() -> list[RunInfo]:
+            rows = runtime.driver.history.runs(dag_id, state, maybe_micros(start), maybe_micros(end), limit)
+            return [RunInfo.of(row) for row in rows]
+
+        return await runtime.shop.threads.run(read)
+
+    @command
+    async def find_run(
+        self, dag_id: str, run_id: str | None = None, logical_date: datetime | None = None
+    ) -> RunInfo | None:
+        """The run with that id, or else the one with that logical date."""
+        await self._dag(dag_id, current=False)
+        history = self._runtime.driver.history
+        row = (run_id and history.run(dag_id, run_id)) or (
+            logical_date and history.run_at(dag_id, to_micros(logical_date))
+        )
+        return RunInfo.of(row) if row else None
+
+    @command
+    async def task_instances(self, run: RunRef) -> list[TaskInfo]:
+        row, driver = self._run(run), self._runtime.driver
+        self._runtime.catalog.find(row.dag_id)
+        await driver.committed()
+        return [
+            TaskInfo.of(task)
+            for task in sorted(reads.task_rows(driver, row.key), key=lambda task: task.task_id)
+        ]
+
+    @command
+    async def attempts(self, run: RunRef, task_id: str) -> list[TaskInfo]:
+        """Each try of a task, oldest first."""
+        row = self._run(run)
+        self._require_task(row, task_id)
+        return [TaskInfo.of(each) for each in self._runtime.driver.history.tries(row.key, task_id)]
+
+    @command
+    async def log(self, run: RunRef, task_id: str | None, try_number: int | None = None) -> str:
+        """The log of a try, by default the latest. With no task id, that of the run's own callbacks."""
+        path = Path(await self.log_file(run, task_id, try_number))
+        return await self._runtime.shop.threads.run(
+            lambda: path.read_text("utf-8", "replace") if path.exists() else ""
+        )
+
+    @command
+    async def log_file(self, run: RunRef, task_id: str | None, try_number: int | None = None) -> str:
+        """Where that log is. The file exists only if the attempt wrote something."""
+        latest = 0
+        if task_id is not None:
+            latest = max((each.try_number for each in await self.attempts(run, task_id)), default=0)
+            if try_number is not None and not 1 <= try_number <= latest:
+                raise AirflowNotFoundException(
+                    f"The task {task_id!r} has no try {try_number}: it has had {latest}."
+                )
+        return log_path(
+            self._runtime.driver.settings.home, self._run(run).key, task_id or "", try_number or latest
+        )
+
+    async def xcom(self, run: RunRef, task_id: str, key: str = RETURN_KEY) -> Any:
+        """What a task returned, or pushed under `key`; None if it did not."""
+        text = await self.encoded_xcom(run, task_id, key)
+        return None if text is None else values.decode(text)
+
+    @command
+    async def encoded_xcom(self, run: RunRef, task_id: str, key: str) -> str | None:
+        row = self._run(run)
+        self._require_task(row, task_id)
+        return self._runtime.driver.xcoms.get(row.key, task_id, key)

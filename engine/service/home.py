@@ -1,0 +1,68 @@
+"""The home folder: its locks, and the socket on which its leader answers."""
+
+import fcntl
+import os
+import stat
+from collections.abc import Generator
+from contextlib import contextmanager
+
+from ..model.errors import HomeError
+
+_held: set[int] = set()
+
+
+def prepare(home: str) -> None:
+    try:
+        os.makedirs(home, 0o700, exist_ok=True)
+        if stat.S_IMODE(mode := os.stat(home).st_mode) & 0o077 and not mode & stat.S_ISVTX:
+            os.chmod(home, 0o700)
+    except OSError as error:
+        raise HomeError(
+            f"Cannot use {home} as the home: {error.strerror}. Set TIDELOOP_HOME to a folder of yours."
+        ) from None
+
+
+class LockFile:
+    """A file to `flock`. The kernel lets go when the last process that holds it ends."""
+
+    def __init__(self, home: str, name: str) -> None:
+        self.path = f"{home}/{name}"
+        try:
+            self.descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise HomeError(f"Cannot open {self.path}: {error.strerror}.") from None
+        _held.add(self.descriptor)
+
+    def try_lock(self) -> bool:
+        try:
+            fcntl.flock(self.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def close(self) -> None:
+        if self.descriptor in _held:
+            _held.remove(self.descriptor)
+            os.close(self.descriptor)
+
+
+def _drop_locks() -> None:
+    """A fork of the host, such as a multiprocessing worker, must not keep the home locked after the engine dies."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_drop_locks)
+
+
+@contextmanager
+def socket_path(home: str) -> Generator[str]:
+    """A path to bind or connect to. A socket's path is limited to about 100 bytes, and a home's is not."""
+    if len(os.fsencode(path := f"{home}/leader.sock")) < 100:
+        yield path
+        return
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.symlink(home, f"{folder}/home")
+        yield f"{folder}/home/leader.sock"

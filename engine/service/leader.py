@@ -1,0 +1,108 @@
+"""The leader's socket, from the leader's side."""
+
+import asyncio
+import inspect
+import logging
+import os
+import socket
+from contextlib import aclosing, suppress
+from functools import cache
+from typing import Any, get_type_hints
+
+import msgspec
+
+from ..model.errors import AirflowBadRequest, TideloopError, format_error, pack_error
+from ..runtime.journal import note
+from .commands import COMMANDS, Commands
+from .home import socket_path
+from .wire import Greeting, line
+
+_LONGEST_LINE = 64 << 20
+
+
+class Switchboard:
+    def __init__(self, engine: Commands, home: str, scheduling: bool) -> None:
+        self._engine, self._home = engine, home
+        self._greeting = line(Greeting(os.getpid(), scheduling))
+        self._server: asyncio.Server | None = None
+        self._callers: set[asyncio.Task[Any]] = set()
+
+    async def open(self) -> None:
+        link = socket.socket(socket.AF_UNIX)
+        with socket_path(self._home) as path:
+            with suppress(FileNotFoundError):
+                os.remove(path)
+            link.bind(path)
+            os.chmod(path, 0o600)
+        self._server = await asyncio.start_unix_server(self._serve, sock=link, limit=_LONGEST_LINE)
+
+    async def close(self, patience: float | None) -> None:
+        """Take no more callers, and give those that are connected this long to finish."""
+        if self._server is None:
+            return
+        self._server.close()
+        with suppress(FileNotFoundError):
+            os.remove(f"{self._home}/leader.sock")
+        await asyncio.sleep(0)
+        if self._callers:
+            await asyncio.wait(self._callers, timeout=patience)
+        for caller in self._callers:
+            caller.cancel()
+        await asyncio.gather(*self._callers, return_exceptions=True)
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        caller = asyncio.current_task()
+        assert caller is not None
+        self._callers.add(caller)
+        answering: asyncio.Task[None] | None = None
+        try:
+            writer.write(self._greeting)
+            # Reading on while a command runs is how a caller that has gone is noticed.
+            while request := await reader.readline():
+                answering = asyncio.create_task(self._answer(request, writer))
+        except (OSError, ValueError, asyncio.CancelledError):
+            pass
+        finally:
+            if answering is not None:
+                answering.cancel()
+                await asyncio.gather(answering, return_exceptions=True)
+            writer.close()
+            self._callers.discard(caller)
+
+    async def _answer(self, request: bytes, writer: asyncio.StreamWriter) -> None:
+        try:
+            name, arguments = _parse(request)
+            result = COMMANDS[name](self._engine, **arguments)
+            if inspect.isasyncgen(result):
+                async with aclosing(result):
+                    async for item in result:
+                        writer.write(line(["item", item]))
+                        await writer.drain()
+                reply = line(["result", None])
+            else:
+                reply = line(["result", await result])
+        except ConnectionError:
+            return
+        except Exception as error:
+            if not isinstance(error, TideloopError):
+                note(logging.ERROR, "command_failed", detail=format_error(error))
+            reply = line(["error", pack_error(error)])
+        writer.write(reply)
+
+
+def _parse(request: bytes) -> tuple[str, dict[str, Any]]:
+    try:
+        name, arguments = msgspec.json.decode(request, type=tuple[str, dict[str, Any]])
+        if name not in COMMANDS:
+            raise AirflowBadRequest(
+                f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded."
+            )
+        types = _types(name)
+        return name, {key: msgspec.convert(value, types.get(key, Any)) for key, value in arguments.items()}
+    except msgspec.DecodeError as error:
+        raise AirflowBadRequest(f"The request is malformed: {error}.") from None
+
+
+@cache
+def _types(name: str) -> dict[str, Any]:
+    return get_type_hints(COMMANDS[name])

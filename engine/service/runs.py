@@ -1,0 +1,202 @@
+"""Commands that start runs and wait for them."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncGenerator, Mapping
+from datetime import UTC, datetime
+from glob import escape, glob
+from os import remove
+from typing import Any
+
+from ..core.scheduler import INTERRUPTED_TEST
+from ..core.state import Run
+from ..execution.logs import log_prefix
+from ..model.errors import AirflowBadRequest, AlreadyExists
+from ..model.instants import Micros, maybe_micros, to_datetime
+from ..model.records import RunRow
+from ..model.schemas import check_conf
+from ..model.states import RUN_ENDED, RunType, TaskState
+from ..runtime import reads
+from ..runtime.catalog import Entry
+from ..store.history import delete_run
+from ..timetables import BuiltinTimetable
+from ..timetables.base import Span
+from .commands import Commands, RunRef, command
+from .views import RunInfo
+
+LARGEST_CONF = 16 << 20
+_RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+_RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
+_LONGEST_BACKLOG = 1 << 16
+
+
+class RunCommands(Commands):
+    _waiters: dict[int, list[asyncio.Future[RunRow]]]
+
+    @command
+    async def trigger(
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None = None,
+        *,
+        run_id: str | None = None,
+        logical_date: datetime | None = None,
+    ) -> RunInfo:
+        """Create a manual run. It is durable when this returns."""
+        entry = await self._dag(dag_id)
+        run = await self._create(entry, conf, run_id, logical_date)
+        await self._runtime.driver.committed()
+        return RunInfo.of(run.row)
+
+    @command
+    async def wait(self, run: RunRef) -> RunInfo:
+        """Wait until the run has ended and its callbacks are done, and return it as it then stands."""
+        row = self._run(run)
+        if row.state not in RUN_ENDED or row.owes_callback:
+            self._runtime.catalog.find(row.dag_id)
+            row = await self._ending(row.key)
+        return RunInfo.of(row)
+
+    @command
+    async def wait_for_task(self, run: RunRef, task_id: str, state: TaskState) -> None:
+        """Wait until the task is in that state, or raise once its run has ended without that."""
+        driver, key = self._runtime.driver, self._run(run).key
+        self._require_task(self._run(run), task_id)
+
+        def has_state() -> bool:
+            return any(row.state == state for row in reads.task_rows(driver, key, task_id))
+
+        seen: list[bool] = []
+        await driver.until(
+            lambda: (has_state() and not seen.append(True)) or self._run(run).state in RUN_ENDED
+        )
+        if not seen:
+            raise AirflowBadRequest(f"The run has ended, and its task {task_id!r} is not {state}.")
+
+    @command
+    async def wait_until_idle(self) -> None:
+        """Wait until no run is due and none can make progress. A retry or a sensor can."""
+        await self._runtime.driver.until(self._runtime.is_idle)
+
+    @command
+    async def test(
+        self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: datetime | None = None
+    ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
+        """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run."""
+        runtime, entry = self._runtime, await self._dag(dag_id)
+        driver = runtime.driver
+        if not entry.dag.loaded:
+            raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
+        _encode_conf(entry, conf)
+        await self._make_way(dag_id, maybe_micros(logical_date))
+        run = await self._create(entry, conf, None, logical_date, is_test=True)
+        output: asyncio.Queue[tuple[str, str] | None] = asyncio.Queue()
+        ended = self._ending(run.row.key)
+        ended.add_done_callback(lambda _: output.put_nowait(None))
+
+        def tap(task_id: str, text: str) -> None:
+            if output.qsize() < _LONGEST_BACKLOG:
+                output.put_nowait((task_id, text))
+
+        runtime.attempts.taps[run.row.key] = tap
+        try:
+            while (item := await output.get()) is not None:
+                yield item
+            yield RunInfo.of(await ended)
+        finally:
+            del runtime.attempts.taps[run.row.key]
+            ended.cancel()
+            # A test that nobody watches any more must not be taken up by the daemon later.
+            driver.core.abort(run, INTERRUPTED_TEST, TaskState.FAILED, driver.clock.wall())
+            driver.wake()
+
+    async def _create(
+        self,
+        entry: Entry,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: datetime | None,
+        is_test: bool = False,
+    ) -> Run:
+        planner, spec = self._runtime.planner, entry.dag.spec
+        text = _encode_conf(entry, conf)
+        if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(_RESERVED)):
+            raise AirflowBadRequest(
+                f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
+                f"and must not start with {' or '.join(_RESERVED[:2])}."
+            )
+        if logical_date is not None and logical_date.tzinfo is None:
+            logical_date = logical_date.replace(tzinfo=UTC)
+        now, given = self._runtime.driver.clock.wall(), maybe_micros(logical_date)
+        is_third = spec.dialect.airflow == 3
+        has_date = given is not None or is_test or not is_third
+        # Airflow 3 takes a manual run's interval and id from the moment of the trigger, and 2 from its date.
+        moment = now if given is None or (is_third and not is_test) else given
+
+        def infer(timetable: BuiltinTimetable) -> tuple[Span, str | None]:
+            covered = timetable.manual_span(moment)
+            return covered, timetable.run_id(
+                RunType.MANUAL, covered, logical_date=given or now, run_after=moment
+            )
+
+        covered, own_id = await planner.consult(entry, infer) if has_date else (None, None)
+        if moment == now and given != now:  # two triggers can share a microsecond, and must not share a date
+            moment = entry.plan.last_trigger = max(now, entry.plan.last_trigger + 1)
+            while planner.is_taken(spec.dag_id, moment) or planner.is_taken(
+                spec.dag_id, _manual_id(to_datetime(moment))
+            ):
+                moment = entry.plan.last_trigger = moment + 1
+        named_for = logical_date if logical_date is not None and moment == given else to_datetime(moment)
+        date = (moment if given is None else given) if has_date else None
+        return planner.trigger(
+            entry, run_id or own_id or _manual_id(named_for), date, covered, moment, text, is_test
+        )
+
+    async def _make_way(self, dag_id: str, date: Micros | None) -> None:
+        """As in Airflow, a test replaces the run that has its logical date."""
+        driver = self._runtime.driver
+        if (old := driver.history.run_at(dag_id, date)) is None:
+            return
+        if (active := driver.core.runs.get(old.key)) is not None:
+            if self._runtime.scheduling or active.row.is_test:
+                raise AlreadyExists(
+                    f"The run {old.run_id!r} has that logical date and has not ended. Test another date."
+                )
+            driver.core.drop(active, driver.clock.wall())
+            await driver.committed()
+        driver.write(*delete_run(old.key))
+        await driver.committed()
+        for path in glob(escape(log_prefix(driver.settings.home, old.key)) + "*"):
+            remove(path)
+
+    def _ending(self, key: int) -> asyncio.Future[RunRow]:
+        waiters = self._waiters.setdefault(key, [])
+        waiters[:] = [waiter for waiter in waiters if not waiter.cancelled()]
+        waiters.append(asyncio.get_running_loop().create_future())
+        return waiters[-1]
+
+    def _run_ended(self, row: RunRow) -> None:
+        for waiter in self._waiters.pop(row.key, ()):
+            if not waiter.done():
+                waiter.set_result(row)
+
+
+def _manual_id(moment: datetime) -> str:
+    return f"manual__{moment.isoformat()}"
+
+
+def _encode_conf(entry: Entry, conf: object) -> str:
+    if not isinstance(conf, Mapping | None):
+        raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
+    try:
+        text = json.dumps(dict(conf or {}), allow_nan=False)  # pyright: ignore[reportUnknownArgumentType]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None
+    if len(text) > LARGEST_CONF:
+        raise AirflowBadRequest(
+            f"The conf takes {len(text):,} bytes, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
+        )
+    if params := entry.dag.spec.params:
+        check_conf(params, json.loads(text))
+    return text

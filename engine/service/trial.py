@@ -1,0 +1,71 @@
+"""Trying out a DAG or a task without a daemon's involvement."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from ..authoring.dag import DAG
+from ..model.errors import AirflowBadRequest
+from ..model.instants import maybe_micros
+from ..model.lookup import by_name
+from ..model.records import RunRow
+from ..runtime import reads
+from .commands import Commands, command
+from .views import RunInfo
+
+
+class TrialCommands(Commands):
+    """What `tasks test` and `tasks render` need of the leader. The task itself runs in the CLI's process."""
+
+    @command
+    async def trial_run(
+        self, dag_id: str, run_id: str | None, logical_date: datetime | None
+    ) -> tuple[str, list[str], RunRow | None]:
+        """The DAG's file, the folders that it imports from, and the stored run with that id or date."""
+        entry = await self._dag(dag_id)
+        history = self._runtime.driver.history
+        row = (run_id and history.run(dag_id, run_id)) or history.run_at(dag_id, maybe_micros(logical_date))
+        if entry.file is None or entry.given is not None:
+            raise AirflowBadRequest(
+                f"The DAG {dag_id!r} is not in the DAG folder, so it cannot be tried from here."
+            )
+        return entry.file.source.path, entry.file.source.folders, row
+
+    @command
+    async def trial_request(self, run: RunRow | None, request: str, arguments: list[Any]) -> Any:
+        runtime = self._runtime
+        driver = runtime.driver
+        match request, run:
+            case "secret", _:
+                return driver.vault.get(*arguments)
+            case "put_secret", _:
+                return await runtime.secrets.put(*arguments)
+            case "xcom_get", RunRow():
+                return reads.xcoms(driver, run, *arguments)
+            case "previous_run", RunRow():
+                return driver.history.previous_run(run.dag_id, *arguments)
+            case "task_rows", _:
+                return reads.task_rows(driver, *arguments)
+            case _:
+                raise AirflowBadRequest(f"A task that is being tried out cannot ask for {request!r}.")
+
+
+def try_dag(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> RunInfo:
+    """`dag.test()`."""
+
+    async def run(home: str) -> RunInfo:
+        async with by_name("engine.service.engine:Caretaker")(home, [dag]) as engine:
+            results: list[RunInfo] = []
+            async for item in engine.test(dag.dag_id, conf, logical_date):
+                if isinstance(item, RunInfo):
+                    results.append(item)
+                else:
+                    print(item[1], end="")
+            return results[0]
+
+    with tempfile.TemporaryDirectory(prefix="tideloop") as home:
+        return asyncio.run(run(home))

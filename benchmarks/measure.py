@@ -35,8 +35,14 @@ class Sandbox:
         self.dags, self.stamps = self.folder / "dags", self.folder / "stamps"
         self.dags.mkdir()
         self.stamps.touch()
-        self.env = {key: value for key, value in os.environ.items() if not key.startswith(("TIDELOOP", "AIRFLOW"))}
-        self.env |= {"TIDELOOP_HOME": f"{folder}/home", "BENCH_N": str(n), "BENCH_STAMPS": str(self.stamps)} | env
+        self.env = {
+            key: value for key, value in os.environ.items() if not key.startswith(("TIDELOOP", "AIRFLOW"))
+        }
+        self.env |= {
+            "TIDELOOP_HOME": f"{folder}/home",
+            "BENCH_N": str(n),
+            "BENCH_STAMPS": str(self.stamps),
+        } | env
 
     def add(self, workload):
         return shutil.copy(HERE / "workloads" / f"{workload}.py", self.dags)
@@ -101,7 +107,9 @@ def tideloop(shape, n, tasks):
         file = box.add(shape if tasks == "process" else "native")
         embedded = sys.executable, str(HERE / "drivers/embedded.py"), file
         peak = box.run(*(embedded if tasks == "thread" else serve(box, "--until-idle")))
-        runs = json.loads(box.output(TIDELOOP, "dags", "list-runs", shape, "--state", "success", "-o", "json"))
+        runs = json.loads(
+            box.output(TIDELOOP, "dags", "list-runs", shape, "--state", "success", "-o", "json")
+        )
         if len(runs) != (expected := n if shape in ("catchup", "bash") else 1):
             sys.exit(f"Tideloop shows {len(runs)} successful runs of {shape}, not {expected}.")
         return box.result(shape, n, peak)
@@ -110,7 +118,9 @@ def tideloop(shape, n, tasks):
 def peer(name, shape, n, *arguments):
     """The driver exits with an error unless the peer itself shows everything as succeeded."""
     with sandbox(n) as box:
-        peak = box.run(sys.executable, str(HERE / f"drivers/on_{name}.py"), shape, str(n), *map(str, arguments))
+        peak = box.run(
+            sys.executable, str(HERE / f"drivers/on_{name}.py"), shape, str(n), *map(str, arguments)
+        )
         return box.result(shape, n, peak)
 
 

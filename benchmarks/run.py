@@ -45,13 +45,20 @@ def compare(shape, options):
         if product != "airflow" or options.airflow
     }
     # Rounds are interleaved, so that a slow spell of the machine falls on every product.
-    rounds = [{product: measure(product, shape, n, options) for product, n in sizes.items()} for _ in range(options.rounds)]
+    rounds = [
+        {product: measure(product, shape, n, options) for product, n in sizes.items()}
+        for _ in range(options.rounds)
+    ]
     figure = "hop" if shape == "chain" else "rate"
-    values = {product: statistics.median(getattr(each[product], figure) for each in rounds) for product in sizes}
+    values = {
+        product: statistics.median(getattr(each[product], figure) for each in rounds) for product in sizes
+    }
     speeds = {product: 1 / value if figure == "hop" else value for product, value in values.items()}
     print(f"\n{shape}")
     for product, value in values.items():
-        best = max((rival for rival in RIVALS.get(product, ()) if rival in speeds), key=speeds.get, default=None)
+        best = max(
+            (rival for rival in RIVALS.get(product, ()) if rival in speeds), key=speeds.get, default=None
+        )
         rivals = [rival for rival in (best, "airflow") if rival in speeds and product in RIVALS]
         ratios = ", ".join(f"{speeds[product] / speeds[rival]:,.1f}x {NAMES[rival]}" for rival in rivals)
         shown = f"{value:9.2f} ms/hop " if figure == "hop" else f"{value:9,.0f} tasks/s"
@@ -90,11 +97,18 @@ OTHERS = {"memory": memory, "daemon": daemon}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join([*SIZES, *OTHERS])}; default: the first three")
+    parser.add_argument(
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"of {', '.join([*SIZES, *OTHERS])}; default: the first three",
+    )
     parser.add_argument("--rounds", type=int, default=1, help="report the median of this many")
     parser.add_argument("--scale", type=float, default=1, help="multiply every size by this")
     parser.add_argument("--airflow", metavar="PATH", help="also run this `airflow` command, of Airflow 3")
-    parser.add_argument("--airflow-db", metavar="URL", help="a scratch PostgreSQL database for it, which is emptied")
+    parser.add_argument(
+        "--airflow-db", metavar="URL", help="a scratch PostgreSQL database for it, which is emptied"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - {*SIZES, *OTHERS}:
         parser.error(f"unknown part: {', '.join(unknown)}")

@@ -9,7 +9,7 @@ from typing import Any
 from ..engine.authoring.arguments import NOTSET
 from ..engine.authoring.host import Context, current_host, then
 from ..engine.authoring.operator import BaseOperator
-from ..engine.execution.context import TaskContext
+from ..engine.execution.context import task_environment
 from ..engine.model.errors import AirflowException, AirflowSkipException
 from ..engine.model.records import Command
 from .python import Decorated
@@ -22,18 +22,17 @@ def run_script(
     host = current_host()
     if cwd is not None and not os.path.isdir(cwd):
         raise AirflowException(f"The cwd {os.fspath(cwd)!r} is not a directory. Create it, or leave cwd out.")
-    for name, value in (env or {}).items():
-        if not isinstance(value, str | os.PathLike):
-            raise AirflowException(f"The env variable {name} must be text, not {value!r}. Wrap it in str().")
-    variables = {name: os.fspath(value) for name, value in (os.environ if env is None else env).items()}
-    if isinstance(host.context, TaskContext):
-        variables |= host.context.environment()
+    if env is not None:
+        for name, value in env.items():
+            if not isinstance(value, str | os.PathLike):
+                raise AirflowException(
+                    f"The env variable {name} must be text, not {value!r}. Wrap it in str()."
+                )
+        env = {name: os.fspath(value) for name, value in env.items()} | task_environment(host.context)
     host.write(f"$ {script}\n")
     # Escaping can make a line six times as long, and it must still fit in XCom.
     longest = host.settings.max_xcom_bytes // 8
-    return host.run_command(
-        Command(script, variables, os.path.abspath(cwd) if cwd else None, encoding, longest)
-    )
+    return host.run_command(Command(script, env, os.path.abspath(cwd) if cwd else None, encoding, longest))
 
 
 class BashOperator(BaseOperator):
@@ -66,16 +65,16 @@ class BashOperator(BaseOperator):
             self.do_xcom_push = xcom_push
 
     def get_env(self, context: Context) -> dict[str, str]:
-        if self.env is None or self.append_env:
-            return dict(os.environ) | (self.env or {})
-        return self.env
+        return dict(os.environ) | (self.env or {}) if self.env is None or self.append_env else self.env
 
     def execute(self, context: Context) -> Any:
         if not isinstance(self.bash_command, str):
             raise AirflowException(
                 f"The bash_command of {self.task_id!r} must be text, not {self.bash_command!r}."
             )
-        code, last_line = run_script(self.bash_command, self.get_env(context), self.cwd, self.output_encoding)
+        inherits = self.env is None and type(self).get_env is BashOperator.get_env
+        env = None if inherits else self.get_env(context)
+        code, last_line = run_script(self.bash_command, env, self.cwd, self.output_encoding)
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"The command exited with code {code}, which skips the task.")
         if code:

@@ -104,6 +104,10 @@ class TaskContext(MutableMapping[str, Any]):
         return found
 
 
+def task_environment(context: object) -> dict[str, str]:
+    return context.environment() if isinstance(context, TaskContext) else {}
+
+
 class _Lookup:
     """`var.value`, `var.json` and `conn`: read by attribute or item, or by `get` with a default."""
 

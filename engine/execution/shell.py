@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from ..model.records import Command
 
 _BASH = shutil.which("bash") or "bash"
+_SCRATCH = tempfile.gettempdir()
 _LONGEST_ARGUMENT = 30_000  # characters; Linux refuses an argument over 128 KB
 _QUIET = 0.05
 
@@ -26,7 +27,8 @@ def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int
             print(command.script, file=script, flush=True)
             arguments = [_BASH, script.name]
         if (cwd := command.cwd) is None:
-            stack.callback(_remove, cwd := tempfile.mkdtemp(prefix="tideloop"))
+            os.mkdir(cwd := f"{_SCRATCH}/tideloop{os.urandom(8).hex()}", 0o700)
+            stack.callback(_remove, cwd)
         output, into = os.pipe()
         stack.callback(os.close, output)
         try:

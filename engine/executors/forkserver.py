@@ -10,17 +10,20 @@ import signal
 import socket
 from array import array
 from contextlib import suppress
-from typing import NoReturn
+from importlib import import_module
+from typing import Any, NoReturn
 
 from . import family
 from .frames import ORDER
+
+_signal: Any = import_module("_signal")  # `signal` wraps its answers in enums, at a cost that shows in a fork
 
 CANNOT_FORK = 1000
 """Reported in place of an exit code."""
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
 
 
-def serve(descriptor: int) -> int:
+def serve(descriptor: int, fork: family.Forker) -> int:
     """Never returns in this process. In each child it returns that child's socket to the engine."""
     link = socket.socket(fileno=descriptor)
     woken, wake = os.pipe()
@@ -46,11 +49,11 @@ def serve(descriptor: int) -> int:
                     _shut_down(jobs)
                 job, signum = ORDER.unpack(message)
                 if signum:
-                    _signal(jobs, job, signum)
+                    _send_signal(jobs, job, signum)
                     continue
                 own_link, output = array("i", control[0][2])
                 try:
-                    pid = os.fork()
+                    pid = fork()
                 except OSError:
                     os.write(descriptor, ORDER.pack(job, CANNOT_FORK))
                 else:
@@ -65,7 +68,7 @@ def serve(descriptor: int) -> int:
 
 def _become_child(link: socket.socket, woken: int, wake: int, own_link: int, output: int) -> int:
     signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
     os.setsid()
     family.adopt_orphans()
     family.die_with_parent(True)
@@ -89,7 +92,7 @@ def _reap(jobs: dict[int, int], descriptor: int) -> None:
             os.write(descriptor, ORDER.pack(job, os.waitstatus_to_exitcode(status)))
 
 
-def _signal(jobs: dict[int, int], job: int, signum: int) -> None:
+def _send_signal(jobs: dict[int, int], job: int, signum: int) -> None:
     """Only the parent knows that a process id has not been reaped and given to someone else."""
     for pid in [pid for pid, its_job in jobs.items() if its_job == job]:
         os.kill(pid, signum)

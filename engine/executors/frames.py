@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 
 from ..loading.discovery import Signature
+from ..model.records import Order
 from ..model.settings import Settings
 
 HEADER = struct.Struct("!I")
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder().decode
+decode_order = msgspec.msgpack.Decoder(Order).decode
 
 # To a fork server, and back. These have a fixed size, so that descriptors stay with their message.
 ORDER = struct.Struct("!ii")

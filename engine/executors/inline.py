@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import os
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from typing import Any
 from ..authoring.dag import DAG
 from ..authoring.host import HOST, drive
 from ..execution.attempt import AttemptHost, call_back, run_attempt
+from ..execution.context import task_environment
 from ..model.errors import AirflowException, describe
 from ..model.records import Command, Order, Outcome
 from ..model.settings import Settings
@@ -85,6 +87,8 @@ class InlineHost(AttemptHost):
             raise AirflowException(
                 "A Bash command would block the event loop. Run it from a task that is not async."
             )
+        if command.env is None:
+            command.env = dict(os.environ) | task_environment(self.context)
         try:
             return self._wait_for(start)
         finally:

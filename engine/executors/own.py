@@ -19,7 +19,8 @@ class OwnProcessHost(AttemptHost):
 
     def begin(self, context: TaskContext) -> None:
         self.context = context
-        os.environ.update(context.environment())
+        for name, value in context.environment().items():
+            os.environ[name] = value
 
     async def resolve(self, value: Any) -> Any:
         if not isawaitable(value):

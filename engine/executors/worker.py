@@ -33,8 +33,9 @@ from ..model.errors import (
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
 from . import family, forkserver
-from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
+from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
+from .rehearsal import rehearse
 
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
@@ -48,11 +49,12 @@ _PRELOADED = (
     "jinja2.nativetypes",
     "jinja2.ext",
 )
-_decode_order = msgspec.msgpack.Decoder(Order).decode
 _kept = ExitStack()
 
 
 class ProcessHost(OwnProcessHost):
+    fork: family.Forker
+
     def __init__(self, link: int, settings: Settings) -> None:
         self.link, self.settings = link, settings
         self.pid = os.getpid()
@@ -136,10 +138,12 @@ def main(link: int, settings_json: str) -> NoReturn:
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
+    rehearse(60)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
     os.register_at_fork(before=host.before_fork)
+    host.fork = family.Forker()
     signal.signal(signal.SIGTERM, host.on_signal)
     try:
         os.write(link, ORDER.pack(0, 0))
@@ -155,7 +159,7 @@ def main(link: int, settings_json: str) -> NoReturn:
 def _serve(host: ProcessHost) -> None:
     """Become a fork server. This returns in each of its children."""
     signal.signal(signal.SIGALRM, host.on_signal)
-    host.link = forkserver.serve(host.link)
+    host.link = forkserver.serve(host.link, host.fork)
     host.pid, host.interruption = os.getpid(), None
 
 
@@ -184,8 +188,9 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
     if not can_fork:
         os._exit(1 if family.has_children() else 0)
+    rehearse(1)
     _serve(host)
-    _attempt(host, dags, _decode_order(receive(host.link)))
+    _attempt(host, dags, decode_order(receive(host.link)))
 
 
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> None:

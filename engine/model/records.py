@@ -101,7 +101,8 @@ class Command(Struct, array_like=True):
     """A shell script to run."""
 
     script: str
-    env: dict[str, str]
+    env: dict[str, str] | None
+    """None inherits the task's environment."""
     cwd: str | None
     encoding: str
     longest_line: int

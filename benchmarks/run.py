@@ -11,9 +11,11 @@ from on_airflow import airflow
 
 # The sizes give each product a few seconds of work. Luigi's scheduler is quadratic, so its graphs are small.
 SIZES = {
-    "catchup": {"async": 10_000, "thread": 5000, "process": 500, "dbos": 600, "luigi": 800, "forks": 160, "airflow": 40},
+    "catchup": {"async": 10_000, "thread": 5000, "process": 500, "dbos": 600, "luigi": 800, "forks": 160,
+                "airflow": 40},
     "chain": {"async": 5000, "thread": 5000, "process": 500, "dbos": 3000, "luigi": 500, "forks": 300, "airflow": 40},
-    "fanout": {"async": 10_000, "thread": 10_000, "process": 1000, "dbos": 3000, "luigi": 500, "forks": 300, "airflow": 150},
+    "fanout": {"async": 10_000, "thread": 10_000, "process": 1000, "dbos": 3000, "luigi": 500, "forks": 300,
+               "airflow": 150},
     "bash": {"process": 300, "airflow": 40},
 }  # fmt: skip
 NAMES = {

@@ -36,6 +36,7 @@ def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     gc.freeze()
+    gc.set_threshold(10_000)  # most of what an attempt allocates is freed without the collector
     with listener:
         return uvloop.run(_serve(engine, listener, until_idle))
 

@@ -141,7 +141,9 @@ class TaskInstance(LoggingMixin):
         return run and run.get_task_instance(self.task_id)
 
     def encode(self, key: object, value: Any) -> str:
-        if not isinstance(key, str) or not 0 < len(key) <= 512 or storable(key) != key:
+        if key is not RETURN_KEY and not (
+            isinstance(key, str) and 0 < len(key) <= 512 and storable(key) == key
+        ):
             raise XComError(
                 f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}."
             )

@@ -24,7 +24,8 @@ class Renderer:
 
     def render_fields(self, owner: Any) -> None:
         for name in owner.template_fields:
-            value = getattr(owner, name)
+            if (value := getattr(owner, name)) is None:
+                continue
             try:
                 rendered = self.render(value)
             except Exception as error:
@@ -38,17 +39,18 @@ class Renderer:
         kind: Any = value.__class__
         if kind in _SCALARS:
             return value
+        if kind is tuple:
+            return tuple(map(self.render, value))
         if isinstance(value, Placeholder):
             return value.resolve(self._context)
+        if issubclass(kind, dict):
+            return {key: self.render(item) for key, item in value.items()} if value else {}
         if isinstance(value, str):
             return self._render_text(value)
         if issubclass(kind, list):
-            return [self.render(item) for item in value]
-        if issubclass(kind, dict):
-            return {key: self.render(item) for key, item in value.items()}
-        if tuple in kind.__mro__:
-            items = [self.render(item) for item in value]
-            return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+            return list(map(self.render, value))
+        if tuple in kind.__mro__ and hasattr(kind, "_fields"):
+            return kind(*map(self.render, value))
         if issubclass(kind, set):
             return {self.render(item) for item in value}
         if not template_fields_of(value):

@@ -16,13 +16,13 @@ _IDLE_SECONDS = 10
 class Breather:
     """A loop that turns over quickly takes the GIL back before a waiting thread can, and so starves it.
 
-    While anyone is inside this context, a busy loop really sleeps for a moment each millisecond.
+    While anyone is inside this context, and nobody gets out, a busy loop really sleeps each millisecond.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._waiting = 0
-        self._is_ticking = False
+        self._is_ticking = self._has_progressed = False
         self._worked = 0.0
 
     def __enter__(self) -> None:
@@ -34,13 +34,16 @@ class Breather:
 
     def __exit__(self, *_: object) -> None:
         self._waiting -= 1
+        self._has_progressed = True
 
     def _tick(self, interval: float) -> None:
         self._is_ticking = self._waiting > 0
         if not self._is_ticking:
             return
         worked, self._worked = self._worked, time.thread_time()
-        if self._worked - worked > interval / 2:
+        if self._has_progressed:
+            self._has_progressed, interval = False, 0.001
+        elif self._worked - worked > interval / 2:
             time.sleep(1e-5)
             interval = 0.001
         else:  # an idle loop starves nobody
@@ -52,7 +55,7 @@ class Threads:
     """As many threads as there is work. They are daemons, so one that user code blocks cannot hold up an exit."""
 
     def __init__(self) -> None:
-        self.breather = Breather()
+        self._breather = Breather()
         self._loop = asyncio.get_running_loop()
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._idle = threading.Semaphore(0)
@@ -90,7 +93,7 @@ class Threads:
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Cancelling this abandons the thread."""
-        with self.breather:
+        with self._breather:
             result, error = await self.submit(function, *arguments)
         if error is not None:
             raise error

@@ -20,7 +20,7 @@ _TAG_TEXT = json.dumps(_TAG)
 
 def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     """Airflow 2 turns a tuple inside a list or dict into a list; `nested_tuples=False` does the same."""
-    if isinstance(value, str | bytes) and len(value) > limit:
+    if isinstance(value, (str, bytes)) and len(value) > limit:
         raise _too_large(len(value), limit)
     item: Any = value
     try:

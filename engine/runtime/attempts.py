@@ -17,6 +17,7 @@ from .catalog import Catalog, Entry
 from .files import Load, Loader
 
 _LOOP, _THREAD, _PROCESS = Executor.LOOP, Executor.THREAD, Executor.PROCESS
+_WORTH_SPLITTING = 12
 
 
 class Attempts:
@@ -34,12 +35,12 @@ class Attempts:
         self._callback_numbers = count(-1, -1)
 
     def release(self, effects: list[Effect]) -> None:
+        starting: list[Attempt] = []
         for effect in effects:
             match effect:
                 case Start(task, number, row):
-                    order = Order(task.run.row, row)
-                    attempt = self.live[number] = Attempt(self, number, task.run, task, order)
-                    self._launch(attempt)
+                    self.live[number] = Attempt(self, number, task.run, task, Order(task.run.row, row))
+                    starting.append(self.live[number])
                 case RunEnded(row):
                     self.driver.xcoms.forget_run(row.key)
                     for listener in self.run_listeners:
@@ -49,6 +50,19 @@ class Attempts:
                 case Stop(number, reason):
                     if number in self.live:
                         self.live[number].stop(AirflowTaskTerminated(reason))
+
+        # Short tasks that all start together also end together, and then the loop idles while they are
+        # committed. Starting half of them a moment later keeps one half running during the other's commit.
+        if len(starting) >= _WORTH_SPLITTING and not self.driver.is_woken:
+            soon = self._loader.shop.loop.call_soon
+            self._launch_all(starting[: len(starting) // 2])
+            soon(soon, self._launch_all, starting[len(starting) // 2 :])
+        else:
+            self._launch_all(starting)
+
+    def _launch_all(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            self._launch(attempt)
 
     def forget(self, attempt: Attempt) -> None:
         self.live.pop(attempt.number, None)

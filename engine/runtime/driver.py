@@ -27,7 +27,7 @@ from .journal import note
 
 
 class Driver:
-    def __init__(self, settings: Settings, clock: Clock, database: Database, breather: Breather) -> None:
+    def __init__(self, settings: Settings, clock: Clock, database: Database) -> None:
         self.settings, self.clock = settings, clock
         self.history, self.xcoms = History(database), XComs(database)
         self.vault = Vault(database, Path(settings.home, "secret.key"))
@@ -40,19 +40,19 @@ class Driver:
         """Why commits are failing, while they are."""
         self.is_quiet = False
         """Everything so far is committed and released."""
-        self._database, self._breather = database, breather
+        self._database, self._breather = database, Breather()
         self._loop = asyncio.get_running_loop()
         self._statements: list[Statement] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
         self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
-        self._is_woken = True
+        self.is_woken = True
         self._sleep: asyncio.Future[None] | None = None
         self._stopped: BaseException | None = None
 
     def wake(self) -> None:
         """Call this after any event that the core or a waiter should hear of."""
-        if not self._is_woken:
-            self._is_woken, self.is_quiet = True, False
+        if not self.is_woken:
+            self.is_woken, self.is_quiet = True, False
             if self._sleep is not None and not self._sleep.done():
                 self._sleep.set_result(None)
 
@@ -85,10 +85,10 @@ class Driver:
         """`plan` creates the scheduled runs that are due, and returns the cursors that moved."""
         core = self.core
         while True:
-            if not self._is_woken:
+            if not self.is_woken:
                 self._sleep = self._loop.create_future()
                 await self._sleep
-            self._is_woken = False
+            self.is_woken = False
             now = self.clock.wall()
             core.settle(now)
             cursors = plan(now)
@@ -107,7 +107,7 @@ class Driver:
             self.wall.arm()
             if core.roomy:
                 self.wake()
-            self.is_quiet = not self._is_woken
+            self.is_quiet = not self.is_woken
             for waiter, condition in self._conditions.items():
                 if not waiter.done() and condition():
                     waiter.set_result(None)
@@ -116,7 +116,7 @@ class Driver:
         xcoms = self.xcoms.pending({(row.run, row.task_id) for row in changes.past_tries})
         statements, self._statements = self._statements, []
         if not (changes.tasks or changes.runs or xcoms or cursors or statements):
-            if self._is_woken:
+            if self.is_woken:
                 await asyncio.sleep(0)
             return
         batch = Batch(

@@ -46,7 +46,7 @@ class Runtime:
     ) -> None:
         self.scheduling = scheduling
         self.shop = Workshop(settings, launcher)
-        self.driver = Driver(settings, clock, database, self.shop.threads.breather)
+        self.driver = Driver(settings, clock, database)
         self.secrets = Secrets(self.driver)
         self.secrets.on_change = self._secret_changed
         self.loader = Loader(self.shop, self.secrets, self._spawn)

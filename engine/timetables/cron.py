@@ -59,6 +59,7 @@ class Cron:
         self._times = [(h * 3600 + m * 60 + s) * SECOND for h in hours for m in minutes for s in seconds]
         self._every_day = all(field == "*" for field in fields[2:5] + fields[6:])
         self._days = " ".join(["0", "0", *fields[2:5], *(["0", fields[6]] if len(fields) > 6 else [])])
+        self._last_found = NEVER
         self._matching = lru_cache(64)(self._find_day)
         self._ticks = lru_cache(16)(self._place_ticks)
         if self._matching(date(1970, 1, 1), 1) is None and self._matching(date(2100, 1, 1), -1) is None:
@@ -77,6 +78,7 @@ class Cron:
             if best != NEVER and (offsets is self._times or self._local_day(best) <= day):
                 break
             day = self._matching(day + _ONE_DAY, 1)
+        self._last_found = best
         return best
 
     def before(self, at: Micros) -> Micros:
@@ -101,7 +103,7 @@ class Cron:
         )
 
     def floor(self, at: Micros) -> Micros:
-        return self.before(at + 1)
+        return at if at == self._last_found else self.before(at + 1)  # a catchup asks about the last tick
 
     def _local_day(self, at: Micros) -> date:
         return to_datetime(at).astimezone(self._tz).date()

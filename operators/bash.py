@@ -28,7 +28,8 @@ def run_script(
                 raise AirflowException(
                     f"The env variable {name} must be text, not {value!r}. Wrap it in str()."
                 )
-        env = {name: os.fspath(value) for name, value in env.items()} | task_environment(host.context)
+        texts: dict[str, Any] = {name: os.fspath(value) for name, value in env.items()}
+        env = texts | task_environment(host.context)
     host.write(f"$ {script}\n")
     # Escaping can make a line six times as long, and it must still fit in XCom.
     longest = host.settings.max_xcom_bytes // 8

@@ -1,0 +1,27 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import TIDELOOP
+
+HERE = Path(__file__).parent
+GROUPS = ("core_",)
+OTHERS = """
+    flow_custom_operator flow_setup_teardown flow_task_groups
+    sched_catchup sched_max_active_runs sched_once_and_trigger sched_pause sched_pool_priority
+    sdk_params_variables sdk_retries sdk_standard_operators sdk_taskflow
+    sensor_python sensor_reschedule sensor_timeout
+""".split()  # noqa: SIM905
+SUPPORTED = sorted(
+    {*OTHERS, *(path.stem for path in HERE.glob("scenarios/*.json") if path.stem.startswith(GROUPS))}
+)
+
+
+@pytest.mark.parametrize("name", SUPPORTED)
+def test_scenario_ends_as_it_did_on_airflow(name):
+    command = [sys.executable, HERE / "run_scenarios.py", "--cli", TIDELOOP, "-k", name]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"ok   {name}\n" in result.stdout

@@ -1,0 +1,43 @@
+import os
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import settings
+
+from support import Project
+from tideloop.engine import VirtualClock
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def own_environment(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith(("TIDELOOP_", "AIRFLOW")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TIDELOOP_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock(datetime(2024, 6, 1, 12, 0, 30, tzinfo=UTC))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    monkeypatch.setenv("TIDELOOP_DAGS_FOLDER", str(project.dags))
+    monkeypatch.setenv("TRACE", str(project.trace_file))
+    yield project
+    project.close()

@@ -26,10 +26,7 @@ class Wants(NamedTuple):
 
     @classmethod
     def of(cls, function: Function, positional: int) -> Wants:
-        try:
-            parameters = list(inspect.signature(function).parameters.values())
-        except ValueError:  # a built-in with no signature
-            parameters = []
+        parameters = list(_signature(function).parameters.values())
         ordered = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         taken = frozenset(ordered[:positional])
         named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
@@ -40,6 +37,13 @@ class Wants(NamedTuple):
         if self.everything:
             return {name: context[name] for name in context if name not in self.taken}
         return {name: context[name] for name in self.names if name in context}
+
+
+def _signature(function: Function) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a built-in that does not say what it takes
+        return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
 
 
 def determine_kwargs(func: Function, args: Collection[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +115,7 @@ class Decorated(CallsFunction):
         function = kwargs["python_callable"]
         several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
         super().__init__(multiple_outputs=several, **kwargs)
-        signature, (_, _, wants) = inspect.signature(function), self._inspected
+        signature, (_, _, wants) = _signature(function), self._inspected
         # A context value that this run lacks, such as `ds` with no logical date, arrives as None.
         self._absent = {
             name: None

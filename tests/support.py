@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import psutil
+import pytest
 
 from tideloop.engine import Engine
 
@@ -33,6 +36,12 @@ def wait_for(name):
         time.sleep(0.01)
 """
 PRELUDE_LINES = PRELUDE.count("\n")
+
+
+def needs(program):
+    return pytest.mark.skipif(
+        not (shutil.which(program) or os.environ.get("CI")), reason=f"{program} is not installed"
+    )
 
 
 def utc(*parts):

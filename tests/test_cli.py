@@ -110,7 +110,8 @@ def test_the_folder_that_was_served_is_remembered(project, monkeypatch):
 def test_an_interrupted_test_run_is_not_taken_up_later(project, signum):
     project.write("""
         with DAG("d", schedule=None):
-            task(lambda: (note("first"), wait_for("go")), task_id="first", retries=1, retry_delay=0)() >> task(note)("second")
+            first = task(lambda: (note("first"), wait_for("go")), task_id="first", retries=1, retry_delay=0)
+            first() >> task(note)("second")
     """)
     with subprocess.Popen([TIDELOOP, "dags", "test", "d"], stderr=subprocess.DEVNULL) as test:
         eventually(project.trace)

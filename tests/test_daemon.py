@@ -15,7 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
-from support import TIDELOOP, eventually, is_alive
+from support import TIDELOOP, eventually, is_alive, needs
 
 CATCHUP = """
     {define} step(ti, ts):
@@ -57,6 +57,7 @@ def test_kill_9_in_mid_catchup_runs_every_interval_exactly_once(project, define,
 
 
 @pytest.mark.parametrize("whole_family", [False, True], ids=["daemon", "every python process"])
+@needs("setsid")
 def test_after_kill_9_nothing_overlaps_and_callbacks_are_made(project, whole_family):
     project.write("""
         script = '''
@@ -72,7 +73,9 @@ def test_after_kill_9_nothing_overlaps_and_callbacks_are_made(project, whole_fam
     daemon = project.serve("--unpause")
     pids = eventually(project.trace)[0].split()
     family = (
-        [psutil.Process(daemon.pid), *psutil.Process(pids[0]).parents()[:3]] if whole_family else [daemon]
+        [psutil.Process(daemon.pid), *psutil.Process(int(pids[0])).parents()[:3]]
+        if whole_family
+        else [daemon]
     )
     for signum in (signal.SIGSTOP, signal.SIGKILL):
         for process in family:
@@ -105,7 +108,8 @@ def test_sigterm_lets_short_tasks_finish_and_stops_long_ones(project, monkeypatc
     project.write("""
         with DAG("d", schedule="@once", start_date=START):
             task(lambda: (note("short"), wait_for("go")), task_id="short")() >> task(note, task_id="next")("next")
-            task(lambda: (note("long"), wait_for("never")), task_id="long", on_failure_callback=lambda c: note("told"))()
+            task(lambda: (note("long"), wait_for("never")), task_id="long",
+                 on_failure_callback=lambda c: note("told"))()
     """)
     daemon = project.serve("--unpause")
     eventually(lambda: len(project.trace()) == 2)

@@ -14,7 +14,7 @@ from datetime import timedelta
 import pytest
 import uvloop
 
-from support import finish, is_alive, reasons, soon, states, utc
+from support import finish, is_alive, needs, reasons, soon, states, utc
 from tideloop.engine import (
     DAG,
     AirflowSkipException,
@@ -219,6 +219,7 @@ async def test_a_thread_that_times_out_is_fenced_and_its_retry_waits_for_it(home
 
 
 @pytest.mark.parametrize("executor", ["loop", "thread"])
+@needs("setsid")
 async def test_a_bash_command_and_its_children_are_killed_on_every_executor(home, clock, tmp_path, executor):
     pids = tmp_path / "pids"
     script = f"trap '' TERM; setsid sleep 600 & echo $$ $! > {pids}.new; mv {pids}.new {pids}; wait"

@@ -21,7 +21,7 @@ BAD_FILES = {
     ),
     "exits": ("sys.exit(0)", 1, "called exit(0)"),
     "vanishes": ("os._exit(1)", None, "exited with code 1"),
-    "syntax": ("\nif:", 2, "SyntaxError"),
+    "syntax": ("pass\nif:", 2, "SyntaxError"),
     "cron": ('DAG("c", schedule="0 0 31 4 *", start_date=START)', 1, "never ticks"),
     "argument": ('BashOperator(task_id="a", bash_command="x", retry=1)', 1, "Did you mean 'retries'"),
     "name": (
@@ -60,12 +60,12 @@ async def test_a_bad_file_is_named_with_its_line_and_harms_no_other(project):
 
 async def test_files_as_people_save_them(project):
     source = (
-        PRELUDE + 'with DAG("{}", schedule=None): BashOperator(task_id="t", bash_command="run.sh")  # é\n'
+        PRELUDE + 'with DAG("NAME", schedule=None): BashOperator(task_id="t", bash_command="run.sh")  # é\n'
     )
     (project.dags / "my flow.v2.py").write_bytes(
-        source.format("bom").replace("\n", "\r\n").encode("utf-8-sig")
+        source.replace("NAME", "bom").replace("\n", "\r\n").encode("utf-8-sig")
     )
-    (project.dags / "wide.py").write_bytes(source.format("wide").encode("utf-16"))
+    (project.dags / "wide.py").write_bytes(source.replace("NAME", "wide").encode("utf-16"))
     (project.dags / "run.sh").write_bytes("echo é\r\necho {{ task.task_id }} é\r\n".encode("utf-8-sig"))
     (project.dags / ".airflowignore").write_bytes(b"\xef\xbb\xbfold_\\d # no longer used\r\n*.bak.py\r\n")
     for name in ("old_1.py", "x.bak.py", ".hidden/flow.py"):

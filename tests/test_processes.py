@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 
-from support import finish, is_alive, reasons, soon, states
+from support import finish, is_alive, needs, reasons, soon, states
 from tideloop.engine import Engine
 
 HOUR = timedelta(hours=1)
@@ -75,6 +75,7 @@ async def test_a_killed_process_is_a_failed_try_with_its_callbacks(project):
 
 
 @pytest.mark.parametrize("end", ["wait_for('never')", "raise ValueError", "os._exit(1)", "swallow()"])
+@needs("setsid")
 async def test_no_child_outlives_a_failed_try(project, clock, end):
     project.write(f"""
         import psutil
@@ -174,7 +175,8 @@ async def test_secrets_are_masked_wherever_a_process_shows_them(project, monkeyp
     project.write("""
         from airflow.hooks.base import BaseHook
         with DAG("d", schedule=None):
-            BashOperator(task_id="bash", bash_command="echo {{ conn.db.password }} {{ conn.db.extra_dejson.api_key }}; exit 1")
+            command = "echo {{ conn.db.password }} {{ conn.db.extra_dejson.api_key }}; exit 1"
+            BashOperator(task_id="bash", bash_command=command)
             @task
             def python():
                 password = BaseHook.get_connection("db").password

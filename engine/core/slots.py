@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import count
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, cast
 
 UNLIMITED = sys.maxsize
 
@@ -46,6 +46,7 @@ class Slots(Generic[C]):
         self.parallelism = parallelism
         self.running = 0
         self._ready: list[Ticket] = []
+        self._loosened: dict[Limit, None] = {}
         self._order = count()
 
     def enqueue(self, claimant: C, priority: int, age: int, needs: Needs) -> None:
@@ -56,14 +57,15 @@ class Slots(Generic[C]):
     def grant(self) -> Iterator[C]:
         """Yield everyone who can start now, with their slots taken."""
         ready = self._ready
+        while self._loosened:
+            self._wake(self._loosened.popitem()[0])
         while ready and self.running < self.parallelism:
             ticket = heappop(ready)
             _, _, _, claimant, needs = ticket
-            blocker = None
             if claimant.ticket is ticket:
                 for limit, amount in needs:
                     if limit.used + amount > limit.size:
-                        claimant.blocked_by = blocker = limit
+                        claimant.blocked_by = limit
                         heappush(limit.parked.setdefault(amount, []), ticket)
                         break
                 else:
@@ -72,12 +74,11 @@ class Slots(Generic[C]):
                     self.running += 1
                     claimant.ticket = claimant.blocked_by = None
                     claimant.held, claimant.is_counted = needs, True
-                    yield claimant  # type: ignore[misc]
-                    continue
-            # It may have been woken for room that it now leaves unused.
-            for limit, amount in needs:
-                if limit.parked and limit is not blocker:
-                    self._wake(limit, amount)
+                    yield cast("C", claimant)
+            # A limit wakes one task at a time. Whatever became of this one, the next may fit.
+            for limit, _ in needs:
+                if limit.parked and limit.used < limit.size:
+                    self._wake(limit)
 
     def release(self, claimant: C, waiting: bool = False) -> None:
         """Give back its slots: all of them, or those that a waiting sensor does not keep."""
@@ -91,19 +92,17 @@ class Slots(Generic[C]):
                 continue
             limit.used -= amount
             if limit.parked:
-                self._wake(limit, amount)
+                self._loosened[limit] = None
         claimant.held = kept
 
     def resize(self, limit: Limit, size: int) -> None:
         limit.size = size
-        self._wake(limit, size)
+        self._loosened[limit] = None
 
-    def _wake(self, limit: Limit, freed: int) -> None:
+    def _wake(self, limit: Limit) -> None:
         room = limit.size - limit.used
-        while freed > 0 and (fitting := [(heap[0], n) for n, heap in limit.parked.items() if n <= room]):
+        if fitting := [(heap[0], amount) for amount, heap in limit.parked.items() if amount <= room]:
             amount = min(fitting)[1]
-            heap = limit.parked[amount]
-            heappush(self._ready, heappop(heap))
-            if not heap:
+            heappush(self._ready, heappop(limit.parked[amount]))
+            if not limit.parked[amount]:
                 del limit.parked[amount]
-            freed -= amount

@@ -101,6 +101,12 @@ class Attempts:
             if load is None:
                 self._loader.spawn(self._launch_when_loaded(attempt, entry, is_local))
                 return
+            if dag is not None and dag.dag_id not in file.specs:
+                where = f"the top level of {file.source.path}"
+                attempt.gone(
+                    f"With executor='process', the DAG must be declared at {where}. {file.error or ''}"
+                )
+                return
             dag = load.dags.get(order.run.dag_id)
         attempt.executor = executor
         try:
@@ -122,12 +128,7 @@ class Attempts:
     async def _launch_when_loaded(self, attempt: Attempt, entry: Entry, is_local: bool) -> None:
         file = entry.file
         load = file and await file.refresh(is_local)
-        if entry.given is not None and file is not None and entry.dag.spec.dag_id not in file.specs:
-            attempt.gone(
-                f"executor='process' loads the DAG from {file.source.path}, so it must be declared at the top "
-                f"level of that file. {file.error or ''}".rstrip()
-            )
-        elif load is None and entry.file is file and entry.dag.loaded:
+        if load is None and entry.file is file and entry.dag.loaded:
             attempt.gone(f"The task's file did not load. {file and file.error}")
         else:
             self._launch(attempt, load if entry.file is file else None)

@@ -194,11 +194,10 @@ async def start_run(engine, name, setting, recorded):
         start, end = (
             to_micros(pendulum.parse(recorded[f"data_interval_{side}"])) for side in ("start", "end")
         )
-        driver = engine._runtime.driver
-        driver.core.add_run(
-            RunRow(10**6, name, recorded["run_id"], RunType.BACKFILL_JOB, start, start, end, end, end)
-        )
-        await driver.committed()
+        runtime = engine._runtime
+        row = RunRow(10**6, name, recorded["run_id"], RunType.BACKFILL_JOB, start, start, end, end, end)
+        runtime.planner._add(runtime.catalog.entries[name].plan, row)
+        await runtime.driver.committed()
     else:
         await engine.unpause(name)
     return name, recorded["run_id"]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple, get_origin, get_type_hints, is_typeddict
+from weakref import WeakKeyDictionary
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.host import Context
@@ -23,20 +25,31 @@ class Wants(NamedTuple):
     """The parameters that its positional arguments leave open."""
     everything: bool
     taken: frozenset[str]
+    signature: inspect.Signature
 
     @classmethod
     def of(cls, function: Function, positional: int) -> Wants:
-        parameters = list(_signature(function).parameters.values())
+        known = _inspected.setdefault(function, {}) if type(function) is FunctionType else {}
+        if positional not in known:
+            known[positional] = cls._read(_signature(function), positional)
+        return known[positional]
+
+    @classmethod
+    def _read(cls, signature: inspect.Signature, positional: int) -> Wants:
+        parameters = list(signature.parameters.values())
         ordered = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         taken = frozenset(ordered[:positional])
         named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         everything = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        return cls(tuple(name for name in named if name not in taken), everything, taken)
+        return cls(tuple(name for name in named if name not in taken), everything, taken, signature)
 
     def pick(self, context: Mapping[str, Any]) -> dict[str, Any]:
         if self.everything:
             return {name: context[name] for name in context if name not in self.taken}
         return {name: context[name] for name in self.names if name in context}
+
+
+_inspected: WeakKeyDictionary[Function, dict[int, Wants]] = WeakKeyDictionary()
 
 
 def _signature(function: Function) -> inspect.Signature:
@@ -76,21 +89,22 @@ class CallsFunction(BaseOperator):
         self.templates_dict = templates_dict
         if templates_exts:
             self.template_ext = tuple(templates_exts)
-        self._inspected = self._inspect()
+        self._wants()  # so that no fork has to
 
-    def _inspect(self) -> tuple[Function, int, Wants]:
-        count = len(self.op_args) if isinstance(self.op_args, list | tuple) else 0  # pyright: ignore[reportUnknownArgumentType, reportUnknownMemberType]
-        return self.python_callable, count, Wants.of(self.python_callable, count)
+    def _wants(self) -> Wants:
+        return Wants.of(self.python_callable, len(self.op_args) if hasattr(self.op_args, "__len__") else 0)
 
     @property
     def is_async(self) -> bool:
+        if self.is_overridden("execute"):
+            return inspect.iscoroutinefunction(self.execute)
         function: Any = self.python_callable
-        return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+        if type(function) is not FunctionType and inspect.iscoroutinefunction(type(function).__call__):
+            return True
+        return inspect.iscoroutinefunction(function)
 
     def keyword_arguments(self, context: Context) -> dict[str, Any]:
-        function, count, wants = self._inspected
-        if function is not self.python_callable or count != len(self.op_args):
-            wants = Wants.of(self.python_callable, len(self.op_args))
+        wants = self._wants()
         context["templates_dict"] = self.templates_dict
         if not (wants.names or wants.everything):
             return {}
@@ -98,7 +112,8 @@ class CallsFunction(BaseOperator):
         return wants.pick(context) | wants.pick(self.op_kwargs)
 
     def call_function(self, context: Context) -> Any:
-        return self.python_callable(*self.op_args, **self.keyword_arguments(context))
+        result = self.python_callable(*self.op_args, **self.keyword_arguments(context))
+        return self.result_of(result) if self.is_overridden("execute") else result
 
 
 class PythonOperator(CallsFunction):
@@ -115,7 +130,8 @@ class Decorated(CallsFunction):
         function = kwargs["python_callable"]
         several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
         super().__init__(multiple_outputs=several, **kwargs)
-        signature, (_, _, wants) = _signature(function), self._inspected
+        wants = self._wants()
+        signature = wants.signature
         # A context value that this run lacks, such as `ds` with no logical date, arrives as None.
         self._absent = {
             name: None

@@ -8,14 +8,19 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..model.errors import ArgumentError, nearest
+from ..model.instants import maybe_micros, maybe_pendulum
 from .scope import place
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
 
 E = TypeVar("E", bound=StrEnum)
 Callback = Callable[..., Any]
 Callbacks = Callback | list[Callback] | None
+_NO_DEFAULTS: dict[str, Any] = {}
 _ID = re.compile(r"[\w.-]{1,250}")
 
 
@@ -41,7 +46,7 @@ class Checker:
     def identifier(self, name: str, value: object) -> str:
         if not (isinstance(value, str) and _ID.fullmatch(value)):
             raise self.error(name, value, "up to 250 letters, digits, dashes, dots and underscores")
-        return str.__str__(value)[:]
+        return value if type(value) is str else "".join(value)  # a StrEnum member
 
     def count(self, name: str, value: Any, least: int = 0) -> int:
         try:
@@ -73,6 +78,9 @@ class Checker:
         except (TypeError, ValueError):
             raise self.error(name, value, "a datetime, or a date such as '2024-01-31'") from None
 
+    def utc_moment(self, name: str, value: object) -> DateTime | None:
+        return maybe_pendulum(maybe_micros(self.moment(name, value)))
+
     def choice(self, name: str, value: object, kind: type[E]) -> E:
         try:
             return kind(value)
@@ -89,10 +97,10 @@ class Checker:
             if given.get(name):
                 raise ArgumentError(f"{self.owner} sets {name}, which Tideloop does not support. {mend}")
 
-    def refuse_unknown(self, unknown: Iterable[str], kind: type) -> None:
+    def refuse_unknown(self, unknown: Iterable[str], kind: type, also: Iterable[str] = ()) -> None:
         for name in unknown:
             known = [key for base in kind.__mro__ for key in inspect.signature(base.__init__).parameters]
-            hint = nearest(name, known) or " Remove it."
+            hint = nearest(name, [*known, *also]) or " Remove it."
             raise ArgumentError(
                 f"{self.owner} has the argument {name!r}, which {kind.__name__} does not take.{hint}"
             )
@@ -113,26 +121,26 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(init)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
-        outermost = "_default_args" not in self.__dict__
+        outer: dict[str, Any] | None = self.given_defaults
+        own = (outer or {}) | given if (given := kwargs.pop("default_args", None)) else outer or _NO_DEFAULTS
+        self.given_defaults = own
         group = place(kwargs.get("dag"), kwargs.get("task_group"))
-        own = self._default_args = self.__dict__.get("_default_args", {}) | (
-            kwargs.pop("default_args", None) or {}
-        )
-        defaults: dict[str, Any] = own if group is None else group.inherited_args() | own
+        defaults = own if group is None else group.inherited_args() | own if own else group.inherited_args()
         positional = names[: len(args)]
-        for name, value in defaults.items():
-            if name in fillable and name not in positional:
-                kwargs.setdefault(name, value)
-        if missing := [name for name in required if name not in kwargs and name not in positional]:
-            task = f" {kwargs['task_id']!r}" if "task_id" in kwargs else ""
-            raise ArgumentError(
-                f"The {type(self).__name__}{task} lacks the argument {missing[0]!r}. Pass it by name."
-            )
-        if "default_args" in fillable:
-            kwargs["default_args"] = defaults
+        if defaults:
+            for name in fillable.intersection(defaults).difference(positional):
+                kwargs.setdefault(name, defaults[name])
+            if "default_args" in fillable:
+                kwargs["default_args"] = defaults
+        for name in required:
+            if name not in kwargs and name not in positional:
+                task = f" {kwargs['task_id']!r}" if "task_id" in kwargs else ""
+                raise ArgumentError(
+                    f"The {type(self).__name__}{task} lacks the argument {name!r}. Pass it by name."
+                )
         init(self, *args, **kwargs)
-        if outermost:
-            del self._default_args
+        if outer is None:
+            self.given_defaults = None
             self.set_xcomargs_dependencies()
 
     return wrapper

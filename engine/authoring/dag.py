@@ -275,8 +275,12 @@ class DAG(LoggingMixin):
         group = group or self.task_group
         group.claim(task.task_id, task)
         self.task_dict[task.task_id], task.task_group = task, group
-        task.start_date = max(filter(None, (task.start_date, self.start_date)), default=None)
-        task.end_date = min(filter(None, (task.end_date, self.end_date)), default=None)
+        if self.start_date is not None:
+            task.start_date = (
+                self.start_date if task.start_date is None else max(task.start_date, self.start_date)
+            )
+        if self.end_date is not None:
+            task.end_date = self.end_date if task.end_date is None else min(task.end_date, self.end_date)
 
     def add_tasks(self, tasks: Iterable[BaseOperator]) -> None:
         for task in tasks:
@@ -289,13 +293,25 @@ class DAG(LoggingMixin):
         return self.edge_info.get(upstream_task_id, {}).get(downstream_task_id, {})
 
     def topological_sort(self) -> list[BaseOperator]:
-        graph = {task_id: task.upstream_task_ids for task_id, task in self.task_dict.items()}
+        tasks = self.task_dict
+        pending = {
+            task_id: len(task.upstream_task_ids) for task_id, task in tasks.items() if task.upstream_task_ids
+        }
+        ordered = self.roots
+        for task in ordered:
+            for child in task.downstream_task_ids:
+                pending[child] -= 1
+                if not pending[child]:
+                    ordered.append(tasks[child])
         try:
-            return [self.task_dict[task_id] for task_id in TopologicalSorter(graph).static_order()]
+            TopologicalSorter(
+                {name: tasks[name].upstream_task_ids for name, left in pending.items() if left}
+            ).prepare()
         except CycleError as error:
             raise AirflowDagCycleException(
                 f"The DAG {self.dag_id!r} has a cycle: {' >> '.join(error.args[1])}. Remove one of these edges."
             ) from None
+        return ordered
 
     def validate(self) -> None:
         by_name("engine.authoring.describe:describe")(self)

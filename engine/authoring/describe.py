@@ -46,6 +46,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         timeout=span(dag.dagrun_timeout) if dag.dagrun_timeout else None,
         callbacks=tuple(state.value for state, name in RUN_CALLBACKS.items() if getattr(dag, name)),
         params=_params(dag),
+        groups={name: tuple(task.task_id for task in group) for name, group in dag.task_group_dict.items()},
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
         description=dag.description and str(dag.description),
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
@@ -55,7 +56,8 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
 
 
 def _link_inputs(task: BaseOperator) -> tuple[tuple[str, str], ...]:
-    outputs = list(outputs_in(task))
+    if not (outputs := outputs_in(task)):
+        return ()
     for output in outputs:
         output.operator.add_edge(task)
     return tuple(dict.fromkeys((output.operator.task_id, output.key) for output in outputs))
@@ -69,9 +71,11 @@ def _task(
     setups: tuple[str, ...],
 ) -> TaskSpec:
     # Attributes can be assigned after a task is made, so those that scheduling relies on are checked again.
-    check = Checker(f"The task {task.task_id!r} of the DAG {task.dag_id!r}")
-    rule = check.choice("trigger_rule", task.trigger_rule, TriggerRule)
-    if rule in (dialect := task.dag.dialect).lacks_rules:
+    dag, rule = task.dag, task.trigger_rule
+    check = Checker(f"The task {task.task_id!r} of the DAG {dag.dag_id!r}")
+    if type(rule) is not TriggerRule:
+        rule = check.choice("trigger_rule", rule, TriggerRule)
+    if rule in (dialect := dag.dialect).lacks_rules:
         raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dialect.airflow} has")
     if (
         rule is not TriggerRule.ALL_SUCCESS
@@ -85,9 +89,10 @@ def _task(
                 f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
             )
     callbacks = tuple(state for state, name in TASK_CALLBACKS.items() if getattr(task, name))
-    executor: Executor | None = Executor(task.executor or (Executor.LOOP if task.is_async else sync_executor))
-    if executor is Executor.LOOP and not task.is_async:
-        executor = Executor.THREAD  # code that blocks never runs on the loop
+    executor: Executor | None = task.executor and Executor(task.executor)
+    if executor is None or executor is Executor.LOOP:
+        # Code that blocks never runs on the loop.
+        executor = Executor.LOOP if task.is_async else sync_executor if executor is None else Executor.THREAD
     if task.does_nothing and not (callbacks or task.on_execute_callback):
         executor = None
     backoff = task.retry_exponential_backoff
@@ -98,7 +103,7 @@ def _task(
         trigger_rule=rule,
         executor=executor,
         retries=check.count("retries", task.retries or 0),
-        retry_delay=span(check.duration("retry_delay", task.retry_delay)),
+        retry_delay=span(task.retry_delay),
         backoff=2.0 if backoff is True else float(backoff or 0),
         max_retry_delay=span(task.max_retry_delay) if task.max_retry_delay else None,
         timeout=span(task.execution_timeout) if task.execution_timeout else None,
@@ -118,27 +123,44 @@ def _task(
 
 
 def _priorities(ordered: list[BaseOperator]) -> dict[str, int]:
-    """Each task's weight plus those of all its descendants, or ancestors, as its `weight_rule` says.
-
-    Relatives are bits of one integer, because summing along paths would count a diamond's foot twice.
-    """
-    bits = {task.task_id: 1 << index for index, task in enumerate(ordered)}
-    with_weight: dict[int, int] = {}
-    for task in ordered:
-        with_weight[task.priority_weight] = with_weight.get(task.priority_weight, 0) | bits[task.task_id]
+    """Each task's weight plus those of all its descendants, or ancestors, as its `weight_rule` says."""
     totals = {task.task_id: task.priority_weight for task in ordered}
-    for rule, order in ((WeightRule.DOWNSTREAM, ordered[::-1]), (WeightRule.UPSTREAM, ordered)):
-        if all(task.weight_rule != rule for task in ordered):
-            continue
-        reach: dict[str, int] = {}
-        for task in order:
-            family = bits[task.task_id]
-            for relative in task.get_direct_relative_ids(upstream=rule is WeightRule.UPSTREAM):
-                family |= reach[relative]
-            reach[task.task_id] = family
-            if task.weight_rule == rule:
-                totals[task.task_id] = sum(w * (family & mask).bit_count() for w, mask in with_weight.items())
+    for rule in {task.weight_rule for task in ordered} - {WeightRule.ABSOLUTE}:
+        upward = rule == WeightRule.UPSTREAM
+        sums = _family_weights(ordered if upward else ordered[::-1], upward)
+        totals |= {task.task_id: sums[task.task_id] for task in ordered if task.weight_rule == rule}
     return totals
+
+
+def _family_weights(order: list[BaseOperator], upward: bool) -> dict[str, int]:
+    """Where paths fork, relatives are the bits of an integer: summing would count a diamond's foot twice."""
+    position = {task.task_id: index for index, task in enumerate(order)}
+    masks: dict[int, bytearray] = {}
+    for index, task in enumerate(order):
+        if task.priority_weight not in masks:
+            masks[task.priority_weight] = bytearray(len(order) // 8 + 1)
+        masks[task.priority_weight][index // 8] |= 1 << index % 8
+    weighted = [(weight, int.from_bytes(mask, "little")) for weight, mask in masks.items()]
+    sums: dict[str, int] = {}
+    families: dict[str, list[int]] = {}  # the bits, and how many tasks have yet to use them
+    for task in order:
+        relatives, users = task.get_direct_relative_ids(upward), len(task.get_direct_relative_ids(not upward))
+        family = 0
+        for relative in relatives:
+            kept = families[relative]
+            if users or len(relatives) > 1:
+                family |= kept[0] | 1 << position[relative]
+            kept[1] -= 1
+            if not kept[1]:
+                del families[relative]
+        if users:
+            families[task.task_id] = [family, users]
+        if len(relatives) > 1:
+            others = sum(weight * (family & mask).bit_count() for weight, mask in weighted)
+        else:
+            others = sum(map(sums.__getitem__, relatives))
+        sums[task.task_id] = task.priority_weight + others
+    return sums
 
 
 def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:
@@ -157,9 +179,10 @@ def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:
 
 
 def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
-    windows = {
-        task.task_id: (maybe_micros(task.start_date), maybe_micros(task.end_date)) for task in dag.tasks
-    }
+    # Tasks mostly share their date objects, so each is converted once.
+    dates = {id(date): date for task in dag.tasks for date in (task.start_date, task.end_date)}
+    micros = {key: maybe_micros(date) for key, date in dates.items()}
+    windows = {task.task_id: (micros[id(task.start_date)], micros[id(task.end_date)]) for task in dag.tasks}
     starts = [maybe_micros(dag.start_date), *(start for start, _ in windows.values())]
     ends = [end for _, end in windows.values() if end is not None]
     earliest = min((start for start in starts if start is not None), default=None)

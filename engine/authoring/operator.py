@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
-from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Collection, Mapping, Sequence
+from datetime import timedelta
+from functools import cached_property
+from inspect import isawaitable, iscoroutinefunction
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
-from ..model.errors import AirflowException, DefinitionError
-from ..model.instants import maybe_micros, maybe_pendulum
+from ..model.errors import (
+    AirflowException,
+    DefinitionError,
+    TaskDeferralError,
+    TaskDeferralTimeout,
+    TaskDeferred,
+)
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
-from ..model.specs import DEFAULT_POOL
-from ..model.states import Executor, TriggerRule, WeightRule
-from .arguments import Callback, Callbacks, Checker, with_default_args
+from ..model.states import TriggerRule
+from .arguments import Checker, with_default_args
 from .edges import Linkable, Linkables
-from .host import Context
+from .host import Context, current_host, drive
+from .options import ATTRIBUTES, TaskOptions, apply_options
 from .params import ParamsDict
 from .placeholders import XComArg, outputs_in
 from .scope import place
@@ -26,14 +32,8 @@ if TYPE_CHECKING:
     from .task_group import TaskGroup
 
 TASK_LOGGER = "airflow.task"
-_REFUSED = {
-    "depends_on_past": "Remove it, and set max_active_runs=1 on the DAG to keep its runs in order.",
-    "wait_for_downstream": "Remove it, and set max_active_runs=1 on the DAG to keep its runs in order.",
-    "email": "Set email_on_failure and email_on_retry to False, and alert from on_failure_callback.",
-    "sla": "Remove it, or use execution_timeout or dagrun_timeout.",
-    "run_as_user": "Remove it: tasks run as the user who runs Tideloop.",
-    "retry_policy": "Use retries and retry_delay, and raise AirflowFailException to stop retrying.",
-}
+FAILED_TRIGGER = "__fail__"
+_OURS = ("tideloop.engine.", "tideloop.operators.", "tideloop.sensors.")
 
 
 class LoggingMixin:
@@ -45,7 +45,7 @@ class LoggingMixin:
         return logging.getLogger(TASK_LOGGER)
 
 
-class BaseOperator(Linkable, LoggingMixin):
+class BaseOperator(TaskOptions, Linkable, LoggingMixin):
     """Subclass this and write `execute(self, context)`, as `def` or as `async def`."""
 
     template_fields: ClassVar[Collection[str]] = ()
@@ -53,6 +53,8 @@ class BaseOperator(Linkable, LoggingMixin):
     template_ext: Sequence[str] = ()
     ui_color = "#fff"
     ui_fgcolor = "#000"
+    given_defaults: dict[str, Any] | None = None
+    """While it is being made: the `default_args` that its constructors have been passed so far."""
     is_setup = is_teardown = on_failure_fail_dagrun = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -70,111 +72,33 @@ class BaseOperator(Linkable, LoggingMixin):
         self,
         task_id: str,
         *,
-        owner: str = "airflow",
-        retries: int | None = 0,
-        retry_delay: timedelta | float = timedelta(minutes=5),
-        retry_exponential_backoff: bool | float = False,
-        max_retry_delay: timedelta | float | None = None,
-        start_date: datetime | str | None = None,
-        end_date: datetime | str | None = None,
         dag: DAG | None = None,
         task_group: TaskGroup | None = None,
         params: Mapping[str, Any] | None = None,
         default_args: Mapping[str, Any] | None = None,
-        trigger_rule: str = TriggerRule.ALL_SUCCESS,
-        priority_weight: int = 1,
-        weight_rule: str = WeightRule.DOWNSTREAM,
-        pool: str | None = None,
-        pool_slots: int = 1,
-        max_active_tis_per_dag: int | None = None,
-        max_active_tis_per_dagrun: int | None = None,
-        task_concurrency: int | None = None,
-        execution_timeout: timedelta | None = None,
-        executor: str | None = None,
-        on_execute_callback: Callbacks = None,
-        on_failure_callback: Callbacks = None,
-        on_success_callback: Callbacks = None,
-        on_retry_callback: Callbacks = None,
-        on_skipped_callback: Callbacks = None,
-        pre_execute: Callback | None = None,
-        post_execute: Callback | None = None,
-        do_xcom_push: bool = True,
-        multiple_outputs: bool = False,
-        render_template_as_native_obj: bool | None = None,
-        depends_on_past: bool = False,
-        wait_for_downstream: bool = False,
-        ignore_first_depends_on_past: bool = True,
-        wait_for_past_depends_before_skipping: bool = False,
-        email: str | Iterable[str] | None = None,
-        email_on_retry: bool = True,
-        email_on_failure: bool = True,
-        sla: timedelta | None = None,
-        run_as_user: str | None = None,
-        retry_policy: object = None,
-        # The rest describe a task, or speak to executors that spread tasks over machines.
-        queue: str = "default",
-        executor_config: Mapping[str, Any] | None = None,
-        resources: Mapping[str, Any] | None = None,
-        inlets: Any = None,
-        outlets: Any = None,
-        doc: str | None = None,
-        doc_md: str | None = None,
-        doc_json: str | None = None,
-        doc_yaml: str | None = None,
-        doc_rst: str | None = None,
-        task_display_name: str | None = None,
-        map_index_template: str | None = None,
-        logger_name: str | None = None,
-        allow_nested_operators: bool = True,
-        provide_context: bool = True,
-        **unknown: Any,
+        **options: Any,
     ) -> None:
+        """`TaskOptions` lists the other arguments."""
         check = Checker(f"The task {task_id!r}")
-        check.refuse_unknown(unknown, type(self))
-        check.refuse(locals() | {"email": email and (email_on_failure or email_on_retry)}, _REFUSED)
         group = place(dag, task_group)
-        self.label = check.identifier("task_id", task_id)
-        self.task_id = self.label if group is None else group.child_id(self.label)
-        self.owner = owner
-        self.retries = check.count("retries", retries or 0)
-        self.retry_delay = check.duration("retry_delay", retry_delay)
-        self.retry_exponential_backoff = retry_exponential_backoff
-        self.max_retry_delay = check.maybe_duration("max_retry_delay", max_retry_delay)
-        self.start_date = maybe_pendulum(maybe_micros(check.moment("start_date", start_date)))
-        self.end_date = maybe_pendulum(maybe_micros(check.moment("end_date", end_date)))
-        self.trigger_rule = check.choice("trigger_rule", trigger_rule, TriggerRule)
-        self.priority_weight = check.count("priority_weight", priority_weight, -(2**31))
-        self.weight_rule = check.choice("weight_rule", weight_rule, WeightRule)
-        self.pool = pool or DEFAULT_POOL
-        self.pool_slots = check.count("pool_slots", pool_slots, 1)
-        self.max_active_tis_per_dag = check.limit(
-            "max_active_tis_per_dag", max_active_tis_per_dag or task_concurrency
-        )
-        self.max_active_tis_per_dagrun = check.limit("max_active_tis_per_dagrun", max_active_tis_per_dagrun)
-        self.execution_timeout = check.maybe_duration("execution_timeout", execution_timeout)
-        self.executor = executor and check.choice("executor", _EXECUTORS.get(executor, executor), Executor)
-        self.on_execute_callback = check.callbacks("on_execute_callback", on_execute_callback)
-        self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)
-        self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
-        self.on_retry_callback = check.callbacks("on_retry_callback", on_retry_callback)
-        self.on_skipped_callback = check.callbacks("on_skipped_callback", on_skipped_callback)
-        self.pre_execute_hook, self.post_execute_hook = pre_execute, post_execute
-        self.do_xcom_push, self.multiple_outputs = do_xcom_push, multiple_outputs
-        self.render_template_as_native_obj = render_template_as_native_obj
-        self.depends_on_past, self.wait_for_downstream = depends_on_past, wait_for_downstream
-        self.email, self.email_on_retry, self.email_on_failure = email, email_on_retry, email_on_failure
-        self.queue, self.executor_config = queue, executor_config or {}
-        self.inlets: Any = inlets or []
-        self.outlets: Any = outlets or []
-        self.doc, self.doc_md = doc, doc_md
-        self.task_display_name = task_display_name or self.task_id
-        self.params = ParamsDict(params)
-        self.params.merge((default_args or {}).get("params"))
+        label = check.identifier("task_id", task_id)
+        self.task_id = label if group is None else group.child_id(label)
         self.upstream_task_ids: set[str] = set()
         self.downstream_task_ids: set[str] = set()
         self.task_group: TaskGroup | None = None
+        if default_args:
+            options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | options
+        if options:
+            apply_options(self, options, check)
+        for given in (params, default_args and default_args.get("params")):
+            if given:
+                self.params.merge(given)
         if group is not None:
             group.dag.add_task(self, group)
+
+    @cached_property
+    def params(self) -> ParamsDict:
+        return ParamsDict()
 
     def execute(self, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define execute(self, context).")
@@ -192,6 +116,33 @@ class BaseOperator(Linkable, LoggingMixin):
     def is_async(self) -> bool:
         """Whether `execute` returns something to await, and so may be called on the event loop."""
         return iscoroutinefunction(self.execute)
+
+    def is_overridden(self, method: str) -> bool:
+        """Whether a class of the user's defines this method."""
+        return not getattr(type(self), method).__module__.startswith(_OURS)
+
+    def result_of(self, value: Any) -> Any:
+        """What a built-in `execute` returns: an awaitable as it is, or awaited for a subclass whose code is sync."""
+        return value if not isawaitable(value) or self.is_async else drive(current_host().resolve(value))
+
+    def defer(
+        self,
+        *,
+        trigger: Any,
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> NoReturn:
+        """Give up the task's slot until the trigger fires, and then go on in a new attempt at that method."""
+        raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        arguments = next_kwargs or {}
+        if next_method == FAILED_TRIGGER:
+            raise (TaskDeferralTimeout if arguments.get("timed_out") else TaskDeferralError)(
+                arguments["error"]
+            )
+        return getattr(self, next_method)(context, **arguments)
 
     @property
     def does_nothing(self) -> bool:
@@ -251,7 +202,7 @@ class BaseOperator(Linkable, LoggingMixin):
             dag.edge_info.setdefault(self.task_id, {})[child.task_id] = {"label": label}
 
     def set_xcomargs_dependencies(self) -> None:
-        if "task_group" not in self.__dict__:
+        if not hasattr(self, "task_group"):
             raise DefinitionError(f"{self.task_type}.__init__ must call super().__init__(**kwargs).")
         for output in outputs_in(self):
             output.operator.add_edge(self)
@@ -325,9 +276,6 @@ class BaseOperator(Linkable, LoggingMixin):
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.__dict__.get('task_id')}>"
-
-
-_EXECUTORS = {"LocalExecutor": "process", "SequentialExecutor": "process"}
 
 
 def unsupported_mapping(name: str) -> DefinitionError:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from ..model.errors import AirflowNotFoundException, ArgumentError
@@ -13,6 +13,9 @@ from .host import Context
 
 if TYPE_CHECKING:
     from .operator import BaseOperator
+
+_CONTAINERS = (dict, list, tuple, set)
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Placeholder:
@@ -94,24 +97,29 @@ class XComArg(Placeholder, Linkable):
         return f"XComArg({self.operator!r}, {self.key!r})"
 
 
-def outputs_in(value: Any, seen: tuple[int, ...] = ()) -> Iterator[XComArg]:
-    """Every task output in a templated value, however deeply it is nested."""
-    if isinstance(value, XComArg):
-        yield value
-    elif value is None or isinstance(value, str | int) or id(value) in seen:
-        return
-    elif isinstance(value, dict | list | tuple | set):
+def outputs_in(value: Any, seen: tuple[int, ...] = ()) -> list[XComArg]:
+    """Every task output in a templated object or container, however deeply it is nested."""
+    seen = (*seen, id(value))
+    items: Iterable[Any]
+    if isinstance(value, _CONTAINERS):
         container = cast("Any", value)
-        for item in container.values() if isinstance(value, dict) else container:
-            yield from outputs_in(item, (*seen, id(container)))
+        items = container.values() if isinstance(value, dict) else container
     else:
-        for name in template_fields_of(value):
-            yield from outputs_in(getattr(value, name, None), (*seen, id(value)))
+        items = [getattr(value, name, None) for name in template_fields_of(value)]
+    found: list[XComArg] = []
+    for item in items:
+        if item.__class__ in _PLAIN:
+            continue
+        if isinstance(item, XComArg):
+            found.append(item)
+        elif id(item) not in seen:
+            found += outputs_in(item, seen)
+    return found
 
 
 def template_fields_of(value: object) -> Collection[str]:
     """This looks past `__getattr__`, with which a client or a mock would claim to have any attribute."""
-    is_templated = "template_fields" in getattr(value, "__dict__", ()) or hasattr(
-        type(value), "template_fields"
+    is_templated = hasattr(type(value), "template_fields") or "template_fields" in getattr(
+        value, "__dict__", ()
     )
     return cast("Any", value).template_fields if is_templated and not isinstance(value, type) else ()

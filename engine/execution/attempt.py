@@ -108,7 +108,7 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
 
 async def _execute(task: BaseOperator, context: TaskContext, host: AttemptHost) -> dict[str, str] | None:
     kind = type(task)
-    if task.params.declared:
+    if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
     if kind.render_template_fields is BaseOperator.render_template_fields:
         Renderer(task, context).render_fields(task)

@@ -167,8 +167,8 @@ _UNDATED: dict[str, _Make] = {
     "try_number": lambda c: c.ti.try_number,
     "params": _params,
     "task_instance_key_str": _key,
-    "inlets": lambda c: c.ti.task.inlets,
-    "outlets": lambda c: c.ti.task.outlets,
+    "inlets": lambda c: list(c.ti.task.inlets),
+    "outlets": lambda c: list(c.ti.task.outlets),
     "macros": lambda c: by_name("engine.execution.macros"),
     "var": lambda c: {
         "value": _Lookup(Variable.get),

@@ -6,6 +6,7 @@ launcher -> a process that loads one DAG file -> a fresh fork for each attempt
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -171,9 +172,12 @@ def _load(host: ProcessHost, source: Source) -> Described:
     _kept.enter_context(importer.installed())
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, host.settings.load_timeout)
+    gc.disable()  # a load makes little garbage, and collecting takes a third of a large one's time
     try:
         return load_and_describe(importer, source.path)
     finally:
+        gc.freeze()
+        gc.enable()
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, host.on_signal)
         _flush()
@@ -188,6 +192,7 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
     if not can_fork:
         os._exit(1 if family.has_children() else 0)
+    del specs
     rehearse(1)
     _serve(host)
     _attempt(host, dags, decode_order(receive(host.link)))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
@@ -94,18 +94,47 @@ class AirflowSensorTimeout(AirflowException):
 class AirflowRescheduleException(AirflowException):
     """Ends the attempt and starts it again at `reschedule_date`, without using a try."""
 
-    def __init__(self, reschedule_date: datetime) -> None:
+    def __init__(self, reschedule_date: datetime | str) -> None:
         super().__init__(reschedule_date)
-        self.reschedule_date = reschedule_date
+        self.reschedule_date = (
+            datetime.fromisoformat(reschedule_date) if isinstance(reschedule_date, str) else reschedule_date
+        )
 
 
-# These two are not `Exception`s, so that a task's own `except Exception` does not swallow them.
+class TaskDeferralError(AirflowException):
+    """The trigger that a task deferred to has failed."""
+
+
+class TaskDeferralTimeout(TaskDeferralError):
+    """The trigger that a task deferred to did not fire in time."""
+
+
+# These are not `Exception`s, so that a task's own `except Exception` does not swallow them.
 class AirflowTaskTimeout(BaseException):
     """Raised inside a task that ran past its `execution_timeout`."""
 
 
 class AirflowTaskTerminated(BaseException):
     """Raised inside a task that the engine is stopping."""
+
+
+class TaskDeferred(BaseException):
+    """Raised by `self.defer`."""
+
+    def __init__(
+        self,
+        *,
+        trigger: Any,
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, timeout
+
+
+class HandedOver(BaseException):
+    """Ends the code of a sensor whose wait, and whose success, the engine has taken over."""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -75,6 +75,8 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     callbacks: tuple[str, ...] = ()
     """The run states that have a callback."""
     params: dict[str, ParamSpec] = {}
+    groups: dict[str, tuple[str, ...]] = {}
+    """The task ids in each group."""
     paused_at_creation: bool | None = None
     description: str | None = None
     owners: tuple[str, ...] = ()

@@ -48,9 +48,11 @@ class Sandbox:
         return shutil.copy(HERE / "workloads" / f"{workload}.py", self.dags)
 
     @contextmanager
-    def start(self, *command):
+    def start(self, *command, **options):
         with (self.folder / "output").open("a") as output:
-            process = psutil.Popen(command, cwd=self.folder, env=self.env, stdout=output, stderr=output)
+            process = psutil.Popen(
+                command, cwd=self.folder, env=self.env, stdout=output, stderr=output, **options
+            )
         try:
             yield process
         finally:

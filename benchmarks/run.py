@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 
+import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
 from on_airflow import airflow
 
@@ -94,7 +95,13 @@ def daemon(options):
                 print(f"  tideloop {' '.join(command)}: {statistics.median(times):.2f} s")
 
 
-OTHERS = {"memory": memory, "daemon": daemon}
+OTHERS = {
+    "memory": memory,
+    "daemon": daemon,
+    "files": waiting.files,
+    "wake": waiting.wake,
+    "http": waiting.http,
+}
 
 
 def main():

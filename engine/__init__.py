@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .authoring.host import Context as Context
     from .authoring.host import get_current_context as get_current_context
     from .authoring.host import mask_secret as mask_secret
+    from .authoring.host import now as now
+    from .authoring.host import sleep as sleep
     from .authoring.operator import BaseOperator as BaseOperator
     from .authoring.params import Param as Param
     from .authoring.placeholders import XComArg as XComArg
@@ -45,7 +47,7 @@ _HOMES = {
         "authoring.dag": "DAG",
         "authoring.decorators": "dag setup task task_group teardown",
         "authoring.edges": "Label chain chain_linear cross_downstream",
-        "authoring.host": "Context get_current_context mask_secret",
+        "authoring.host": "Context get_current_context mask_secret now sleep",
         "authoring.operator": "BaseOperator",
         "authoring.params": "Param",
         "authoring.placeholders": "XComArg",

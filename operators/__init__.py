@@ -3,6 +3,7 @@
 from .bash import BashOperator
 from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperator, SkipMixin
 from .empty import EmptyOperator
+from .http import HttpOperator
 from .python import PythonOperator
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "BashOperator",
     "BranchPythonOperator",
     "EmptyOperator",
+    "HttpOperator",
     "PythonOperator",
     "ShortCircuitOperator",
     "SkipMixin",

@@ -67,6 +67,8 @@ class CallsFunction(BaseOperator):
     """What the Python operators and the Python sensor share."""
 
     template_fields = ("templates_dict", "op_args", "op_kwargs")
+    caller = "execute"
+    """The method that calls the function."""
 
     def __init__(
         self,
@@ -96,8 +98,10 @@ class CallsFunction(BaseOperator):
 
     @property
     def is_async(self) -> bool:
-        if self.is_overridden("execute"):
-            return inspect.iscoroutinefunction(self.execute)
+        return super().is_async if self.is_overridden("execute") else self.calls_coroutine
+
+    @property
+    def calls_coroutine(self) -> bool:
         function: Any = self.python_callable
         if type(function) is not FunctionType and inspect.iscoroutinefunction(type(function).__call__):
             return True
@@ -113,7 +117,7 @@ class CallsFunction(BaseOperator):
 
     def call_function(self, context: Context) -> Any:
         result = self.python_callable(*self.op_args, **self.keyword_arguments(context))
-        return self.result_of(result) if self.is_overridden("execute") else result
+        return self.result_of(result) if self.is_overridden(self.caller) else result
 
 
 class PythonOperator(CallsFunction):

@@ -1,6 +1,48 @@
-"""The built-in sensors, under Airflow's names."""
+"""The built-in sensors and triggers, under Airflow's names."""
 
+from ..engine.authoring.triggers import BaseTrigger, TriggerEvent
 from .base import BaseSensorOperator, PokeReturnValue
+from .bash import BashSensor
+from .external_task import ExternalTaskMarker, ExternalTaskSensor
+from .file import FileSensor
+from .http import HttpSensor
 from .python import PythonSensor
+from .time import (
+    DateTimeSensor,
+    DateTimeSensorAsync,
+    DayOfWeekSensor,
+    TimeDeltaSensor,
+    TimeDeltaSensorAsync,
+    TimeSensor,
+    TimeSensorAsync,
+    WaitSensor,
+    WeekDay,
+)
+from .triggers import DagStateTrigger, DateTimeTrigger, FileTrigger, TimeDeltaTrigger, WorkflowTrigger
 
-__all__ = ["BaseSensorOperator", "PokeReturnValue", "PythonSensor"]
+__all__ = [
+    "BaseSensorOperator",
+    "BaseTrigger",
+    "BashSensor",
+    "DagStateTrigger",
+    "DateTimeSensor",
+    "DateTimeSensorAsync",
+    "DateTimeTrigger",
+    "DayOfWeekSensor",
+    "ExternalTaskMarker",
+    "ExternalTaskSensor",
+    "FileSensor",
+    "FileTrigger",
+    "HttpSensor",
+    "PokeReturnValue",
+    "PythonSensor",
+    "TimeDeltaSensor",
+    "TimeDeltaSensorAsync",
+    "TimeDeltaTrigger",
+    "TimeSensor",
+    "TimeSensorAsync",
+    "TriggerEvent",
+    "WaitSensor",
+    "WeekDay",
+    "WorkflowTrigger",
+]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from random import random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.host import Context, current_host, drive
@@ -16,13 +16,16 @@ from ..engine.model.errors import (
     AirflowSensorTimeout,
     AirflowSkipException,
     AirflowTaskTimeout,
+    TaskDeferralError,
+    TaskDeferralTimeout,
     describe,
 )
-from ..engine.model.instants import to_datetime
+from ..engine.model.instants import SECOND
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
 
-_SHOWN_AS = {"poke": TaskState.RUNNING, "reschedule": TaskState.UP_FOR_RESCHEDULE}
+if TYPE_CHECKING:
+    from ..engine.runtime.waits import Watch
 
 
 class PokeReturnValue:
@@ -37,65 +40,123 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     """Subclass this and write `poke(self, context)`, as `async def` or as `def`."""
 
     ui_color = "#e6f1f2"
+    poke_interval: float = 60
+    timeout: float = 7 * 24 * 3600
+    mode = "poke"
+    max_wait: timedelta | None = None
+    deferrable = exponential_backoff = soft_fail = silent_fail = never_fail = False
 
     def __init__(
         self,
         *,
-        poke_interval: timedelta | float = 60,
-        timeout: timedelta | float = 7 * 24 * 3600,
-        soft_fail: bool = False,
+        poke_interval: timedelta | float | None = None,
+        timeout: timedelta | float | None = None,
         mode: str = "poke",
+        deferrable: bool = False,
         exponential_backoff: bool = False,
         max_wait: timedelta | float | None = None,
+        soft_fail: bool = False,
         silent_fail: bool = False,
         never_fail: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check = Checker(f"The sensor {self.task_id!r}")
-        if mode not in _SHOWN_AS:
+        if mode not in ("poke", "reschedule"):
             raise check.error("mode", mode, "'poke' or 'reschedule'")
         if soft_fail and never_fail:
             raise check.error("never_fail", never_fail, "False when soft_fail is set")
-        self.poke_interval = check.duration("poke_interval", poke_interval).total_seconds()
-        self.timeout = check.duration("timeout", timeout).total_seconds()
+        if poke_interval is not None:
+            self.poke_interval = check.duration("poke_interval", poke_interval).total_seconds()
+        if timeout is not None:
+            self.timeout = check.duration("timeout", timeout).total_seconds()
         self.max_wait = check.maybe_duration("max_wait", max_wait)
-        self.mode, self.exponential_backoff = mode, exponential_backoff
+        self.mode, self.deferrable, self.exponential_backoff = mode, deferrable, exponential_backoff
         self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
 
     def poke(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define poke(self, context).")
 
+    def watch(self, context: Context) -> Watch | None:
+        """What the engine can watch in place of poking at intervals. Asked only of a sensor on the loop."""
+        return None
+
+    def next_interval(self, waited: float) -> float:
+        if not self.exponential_backoff:
+            return self.poke_interval
+        # Growing with the time waited needs no count of pokes, so it goes on across a restart.
+        grown = (self.poke_interval + waited) * (1 + random()) / 2
+        return min(grown, self.max_wait.total_seconds()) if self.max_wait else grown
+
     @property
     def is_async(self) -> bool:
-        return iscoroutinefunction(self.poke) or super().is_async
+        return iscoroutinefunction(self.execute) if self.is_overridden("execute") else self.pokes_async
+
+    @property
+    def pokes_async(self) -> bool:
+        return iscoroutinefunction(self.poke)
 
     @property
     def is_resumable(self) -> bool:
-        return type(self).execute is BaseSensorOperator.execute
+        return not self.is_overridden("execute")
 
     @property
     def reschedule(self) -> bool:
         return self.mode == "reschedule"
 
+    def waited(self, context: Context) -> float:
+        """Seconds since this try's first poke."""
+        return (current_host().now() - context["ti"].row.started_at) / SECOND
+
     def execute(self, context: Context) -> Any:
         waiting = self._wait(context)
         return waiting if self.is_async else drive(waiting)
 
+    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except TaskDeferralError as error:
+            if self.soft_fail or self.never_fail:
+                raise AirflowSkipException(str(error)) from error
+            raise (
+                AirflowSensorTimeout(str(error)) if isinstance(error, TaskDeferralTimeout) else error
+            ) from None
+
     async def _wait(self, context: Context) -> Any:
-        host = current_host()
-        while not (answer := await self._poke_once(context)):
-            waited: float = host.ask("waited")
-            if waited >= self.timeout:
-                message = (
-                    f"Sensor has timed out: it waited {waited:.1f} s, and its timeout is {self.timeout:g} s."
+        host, watch = current_host(), None
+        shown = (
+            TaskState.DEFERRED
+            if self.deferrable
+            else TaskState.UP_FOR_RESCHEDULE
+            if self.reschedule
+            else TaskState.RUNNING
+        )
+        if host.is_on_loop:
+            watch = self.watch(context)
+            host.ask(
+                "waiting", TaskState.RUNNING if watch is None else shown
+            )  # a poke that awaits is waiting too
+            if (
+                watch is not None
+                and watch.is_conclusive
+                and (left := self.timeout - self.waited(context)) > 0
+            ):
+                # With nothing to run afterwards, not even this coroutine need stay in memory.
+                is_last = self.is_resumable and not (
+                    self.post_execute_hook or self.is_overridden("post_execute")
                 )
+                if await host.ask_async("watch", watch, left, is_last):
+                    return None
+        while not (answer := await self._poke_once(context)):
+            if (waited := self.waited(context)) >= self.timeout:
+                message = f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s."
                 raise (AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout)(
                     message
                 )
-            pause = min(self._interval(waited), self.timeout - waited)
-            if due := await host.ask_async("pause", pause, _SHOWN_AS[self.mode]):
-                raise AirflowRescheduleException(to_datetime(due))
+            if watch is not None and (watch := self.watch(context)) is not None:
+                await host.ask_async("watch", watch, self.timeout - waited, False)
+            else:
+                await host.ask_async("pause", min(self.next_interval(waited), self.timeout - waited), shown)
         return answer.xcom_value if isinstance(answer, PokeReturnValue) else None
 
     async def _poke_once(self, context: Context) -> Any:
@@ -115,9 +176,38 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
                 raise AirflowSkipException(describe(error)) from error
             raise
 
-    def _interval(self, waited: float) -> float:
-        if not self.exponential_backoff:
-            return self.poke_interval
-        # Growing with the time waited needs no count of pokes, so it goes on across a restart.
-        grown = (self.poke_interval + waited) * (1 + random()) / 2
-        return min(grown, self.max_wait.total_seconds()) if self.max_wait else grown
+
+class NativeSensor(BaseSensorOperator):
+    """A built-in sensor. It waits on the loop, yet has Airflow's sync `poke` for subclasses to call or replace."""
+
+    async def check(self, context: Context) -> Any:
+        raise NotImplementedError
+
+    def watcher(self, context: Context) -> Watch | None:
+        return None
+
+    def poke(self, context: Context) -> Any:
+        host = current_host()
+        if self.is_async and host.context is not None:
+            return self.check(context)
+        return drive(host.resolve(self.check(context)))
+
+    def watch(self, context: Context) -> Watch | None:
+        return None if self.is_overridden("poke") else self.watcher(context)
+
+    @property
+    def pokes_async(self) -> bool:
+        return super().pokes_async or not self.is_overridden("poke")
+
+
+def poke_mode_only(cls: type[BaseSensorOperator]) -> type[BaseSensorOperator]:
+    """Mark a sensor that keeps state between pokes, and so cannot be rescheduled."""
+
+    def set_mode(self: BaseSensorOperator, mode: str) -> None:
+        if mode != "poke":
+            raise Checker(f"The sensor {self.task_id!r}").error(
+                "mode", mode, "'poke' for this kind of sensor"
+            )
+
+    cls.mode = property(lambda _: "poke", set_mode)  # pyright: ignore[reportAttributeAccessIssue]
+    return cls

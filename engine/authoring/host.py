@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from contextvars import ContextVar
+from datetime import datetime, timedelta
+from importlib import import_module
 from inspect import isawaitable
 from typing import Any, TypeVar
 
+from ..model.clock import Clock
 from ..model.errors import AirflowException
+from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.masking import secrets_in
 from ..model.records import Command
 from ..model.settings import Settings
 
 Context = MutableMapping[str, Any]
 T = TypeVar("T")
+_imported: dict[str, Any] = {}
 
 
 class Host:
@@ -22,6 +27,8 @@ class Host:
     context: Context | None = None
     settings = Settings()
     test_mode = False
+    is_on_loop = False
+    """The caller is on the engine's own loop, and can be woken by its watchers."""
     skips: list[str] | None = None
     """The tasks that this one has ruled out."""
 
@@ -41,6 +48,22 @@ class Host:
     async def resolve(self, value: Any) -> Any:
         """Await what user code returned, if it is awaitable."""
         return await value if isawaitable(value) else value
+
+    def now(self) -> Micros:
+        return Clock().wall()
+
+    async def sleep(self, seconds: float) -> None:
+        await import_module("asyncio").sleep(seconds)
+
+    async def import_module(self, name: str) -> Any:
+        """Import a heavy library without holding up the loop."""
+        if name not in _imported:
+            _imported[name] = await self.call(import_module, name)
+        return _imported[name]
+
+    def shared(self, kind: Callable[[Settings], T]) -> T:
+        """The one instance of a client that all tasks on this loop use. Its `close` is awaited at the end."""
+        raise _no_engine()
 
     def write(self, text: str) -> None:
         """Add to the attempt's log."""
@@ -68,6 +91,16 @@ def get_current_context() -> Context:
     if (context := current_host().context) is None:
         raise AirflowException("get_current_context() works only inside a running task.")
     return context
+
+
+def now() -> datetime:
+    """The time in UTC on the engine's clock, which in a test may be virtual."""
+    return to_datetime(current_host().now())
+
+
+async def sleep(duration: timedelta | float) -> None:
+    """Like `asyncio.sleep`, but on the engine's clock."""
+    await current_host().sleep(span(duration) / SECOND)
 
 
 def mask_secret(secret: object, name: str | None = None) -> None:

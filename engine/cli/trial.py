@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, redirect_stdout
+from importlib import import_module
 from typing import Any, NoReturn, Self, TextIO, cast
 
 import msgspec
@@ -16,6 +17,7 @@ from ..authoring.dag import DAG
 from ..authoring.host import drive, process_wide
 from ..execution.attempt import open_context, run_attempt
 from ..execution.capture import AttemptHandler
+from ..execution.deferral import run_trigger
 from ..executors.own import OwnProcessHost
 from ..loading.importer import Importer, load_and_describe
 from ..model.clock import Clock
@@ -26,7 +28,7 @@ from ..model.errors import (
     AirflowTaskTimeout,
     describe,
 )
-from ..model.instants import SECOND, maybe_micros, to_datetime
+from ..model.instants import maybe_micros, to_datetime
 from ..model.masking import Masker
 from ..model.records import Ending, Order, Outcome, RunRow, TaskRow
 from ..model.settings import load_settings
@@ -84,6 +86,13 @@ class Trial(OwnProcessHost):
             signal.signal(signal.SIGALRM, self._time_out)
             signal.setitimer(signal.ITIMER_REAL, limit.total_seconds())
         drive(run_attempt(dag, order, self))
+        while self._outcome.deferral is not None:
+            order.deferral = self._outcome.deferral
+            if self._outcome.ending is Ending.DEFERRED:
+                module, _, name = order.deferral.trigger.rpartition(".")
+                drive(self.resolve(run_trigger(getattr(import_module(module), name), order, self)))
+            else:
+                drive(run_attempt(dag, order, self))
         for key, text in (self._pushed | (self._outcome.xcoms or {})).items():
             self.write(f"XCom {key}: {text:.2000}\n")
         state = _STATES.get(self._outcome.ending, TaskState.FAILED)
@@ -156,14 +165,14 @@ class Trial(OwnProcessHost):
                 return self._pushed.update(*arguments)
             case "xcom_get" if arguments[2] in ([self._task_id], [None]) and arguments[3] in self._pushed:
                 return [self._pushed[arguments[3]]]
-            case "waited" if row and row.started_at:
-                return (Clock().wall() - row.started_at) / SECOND
             case "pause":
                 return time.sleep(arguments[0])
             case "unwound":
                 return None
             case "report" if row:
                 self.finish(*arguments)
+                if self._outcome.deferral is not None:
+                    return None
                 row.state, row.ended_at = _STATES.get(self._outcome.ending, TaskState.FAILED), Clock().wall()
                 return row
             case _:

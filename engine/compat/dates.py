@@ -5,11 +5,13 @@ from typing import Any
 
 import pendulum
 
+from ..authoring.host import now
+
 utc = pendulum.UTC
 
 
 def utcnow() -> dt.datetime:
-    return dt.datetime.now(utc)
+    return now().astimezone(utc)
 
 
 def days_ago(n: float, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0) -> dt.datetime:

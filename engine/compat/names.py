@@ -4,7 +4,7 @@ _ERRORS = """
     AirflowException AirflowSkipException AirflowFailException AirflowSensorTimeout AirflowTaskTimeout
     AirflowTaskTerminated AirflowRescheduleException AirflowNotFoundException AirflowBadRequest
     AirflowConfigException AirflowDagCycleException AirflowTimetableInvalid DuplicateTaskIdFound
-    ParamValidationError TaskNotFound=AirflowNotFoundException
+    TaskDeferred TaskDeferralError TaskDeferralTimeout ParamValidationError TaskNotFound=AirflowNotFoundException
 """
 _STANDARD = "providers.standard"
 
@@ -117,6 +117,59 @@ _ROWS = [
         "sensors sensors.base sensors.base_sensor_operator operators.sensors sdk sdk.bases.sensor",
     ),
     ("sensors", "PythonSensor", f"sensors.python contrib.sensors.python_sensor {_STANDARD}.sensors.python"),
+    ("sensors.base", "poke_mode_only", "sensors.base sensors.base_sensor_operator sdk.bases.sensor"),
+    ("sensors", "BashSensor", f"sensors.bash contrib.sensors.bash_sensor {_STANDARD}.sensors.bash"),
+    (
+        "sensors",
+        "FileSensor",
+        f"sensors.filesystem contrib.sensors.file_sensor {_STANDARD}.sensors.filesystem",
+    ),
+    (
+        "sensors",
+        "TimeSensor TimeSensorAsync",
+        f"sensors sensors.time_sensor operators.sensors {_STANDARD}.sensors.time",
+    ),
+    (
+        "sensors",
+        "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor",
+        f"sensors sensors.time_delta sensors.time_delta_sensor operators.sensors {_STANDARD}.sensors.time_delta",
+    ),
+    (
+        "sensors",
+        "DateTimeSensor DateTimeSensorAsync",
+        f"sensors.date_time sensors.date_time_sensor {_STANDARD}.sensors.date_time",
+    ),
+    (
+        "sensors",
+        "DayOfWeekSensor",
+        f"sensors.weekday contrib.sensors.weekday_sensor {_STANDARD}.sensors.weekday",
+    ),
+    ("sensors", "WeekDay", f"utils.weekday contrib.utils.weekday {_STANDARD}.utils.weekday"),
+    (
+        "sensors",
+        "ExternalTaskSensor ExternalTaskMarker",
+        "sensors sensors.external_task sensors.external_task_sensor operators.sensors "
+        f"{_STANDARD}.sensors.external_task",
+    ),
+    ("sensors", "HttpSensor", "sensors sensors.http_sensor operators.sensors providers.http.sensors.http"),
+    (
+        "operators",
+        "HttpOperator SimpleHttpOperator=HttpOperator",
+        "operators operators.http_operator providers.http.operators.http",
+    ),
+    (
+        "engine.authoring.triggers",
+        "BaseTrigger TriggerEvent TaskSuccessEvent TaskFailedEvent TaskSkippedEvent",
+        "triggers.base",
+    ),
+    ("sensors", "DateTimeTrigger TimeDeltaTrigger", f"triggers.temporal {_STANDARD}.triggers.temporal"),
+    ("sensors", "FileTrigger", f"triggers.file {_STANDARD}.triggers.file"),
+    (
+        "sensors",
+        "WorkflowTrigger DagStateTrigger",
+        f"triggers.external_task {_STANDARD}.triggers.external_task",
+    ),
+    ("sensors.triggers", "SuccessTrigger FailureTrigger", "triggers.testing"),
 ]
 
 

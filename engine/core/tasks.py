@@ -23,6 +23,8 @@ _STATE_AFTER = {
     Ending.FAILED: FAILED,
     Ending.FATAL: FAILED,
     Ending.RESCHEDULED: UP_FOR_RESCHEDULE,
+    Ending.DEFERRED: TaskState.DEFERRED,
+    Ending.RESUMED: SCHEDULED,
     Ending.WITHDRAWN: SCHEDULED,
 }
 
@@ -37,6 +39,7 @@ class Tasks:
         self.stirred: dict[Run, None] = {}
         """Runs that may have ended."""
         self._undecided: deque[TaskInstance] = deque()
+        self._deferred: list[TaskInstance] = []
         self._attempt_ids = count(1)
 
     def rebuild(self, run: Run) -> None:
@@ -113,9 +116,16 @@ class Tasks:
             if task.node and task.node.spec.resumable:
                 row.due_at = now
             row.state, row.ended_at, row.reason = RUNNING, None, None
-            task.attempt = task.occupant = attempt = next(self._attempt_ids)
             changes.tasks[task] = row
-            changes.effects.append(Start(task, attempt, row.__copy__()))
+            self._launch(task)
+        while self._deferred:  # a trigger needs no slot, and changes no row
+            task = self._deferred.pop()
+            if task.row.awaits_trigger and task.occupant is None and task.run.may_start_tasks:
+                self._launch(task)
+
+    def _launch(self, task: TaskInstance) -> None:
+        task.attempt = task.occupant = attempt = next(self._attempt_ids)
+        self.changes.effects.append(Start(task, attempt, task.row.__copy__()))
 
     def attempt_waiting(self, task: TaskInstance, attempt: int, shown: TaskState, now: Micros) -> None:
         """A sensor has begun to wait. Only one that shows as running keeps its place in a named pool."""
@@ -126,7 +136,14 @@ class Tasks:
             task.row.due_at = now
             self._write(task, shown)
 
-    def attempt_ended(self, task: TaskInstance, attempt: int | None, outcome: Outcome, now: Micros) -> None:
+    def attempt_ended(
+        self,
+        task: TaskInstance,
+        attempt: int | None,
+        outcome: Outcome,
+        now: Micros,
+        deferral: str | None = None,
+    ) -> None:
         # A timeout can overtake a slow worker, whose late report must change nothing.
         if attempt != task.attempt:
             return
@@ -134,7 +151,12 @@ class Tasks:
         state = _STATE_AFTER[outcome.ending]
         task.attempt = None
         row.reason, row.skips, row.due_at, row.ended_at = outcome.reason, outcome.skips, outcome.due_at, now
-        if state is SCHEDULED:
+        if outcome.ending is Ending.WITHDRAWN:
+            state, deferral = TaskState.DEFERRED if row.awaits_trigger else state, row.deferral
+        row.deferral = deferral
+        if state is TaskState.DEFERRED:
+            row.due_at, row.ended_at = now, None
+        elif state is SCHEDULED:
             row.ended_at = None
         elif (
             node
@@ -173,7 +195,7 @@ class Tasks:
         task.attempt, task.active, task.row.owes_callback = None, False, False
         if task.row.state not in FINISHED:
             task.row.reason, task.row.due_at, task.row.ended_at = reason, None, now
-            task.row.state = state
+            task.row.state, task.row.deferral = state, None
         self.changes.tasks[task] = task.row
 
     def _write(self, task: TaskInstance, state: TaskState | None) -> None:
@@ -221,7 +243,7 @@ class Tasks:
         row = task.row
         if task.occupant is not None or row.owes_callback or task.timer or task.ticket:
             return
-        if row.due_at is None:
+        if row.due_at is None or row.awaits_trigger:
             self._enqueue(task)
         else:
             task.timer = self.timers.add(row.due_at, partial(self._enqueue, task))
@@ -229,7 +251,9 @@ class Tasks:
     def _enqueue(self, task: TaskInstance) -> None:
         task.timer = None
         run, node = task.run, task.node
-        if node is not None and run.may_start_tasks:
+        if task.row.awaits_trigger:
+            self._deferred.append(task)
+        elif node is not None and run.may_start_tasks:
             self.slots.enqueue(task, node.spec.priority, run.row.key, _needs(run, node))
 
     def _dequeue(self, task: TaskInstance) -> None:

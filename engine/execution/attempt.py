@@ -20,6 +20,8 @@ from ..model.errors import (
     AirflowSkipException,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
+    HandedOver,
+    TaskDeferred,
     XComError,
     describe,
     format_error,
@@ -29,6 +31,7 @@ from ..model.instants import to_micros
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.states import FAILURES, TaskState
 from .context import TaskContext
+from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
 from .templates import Renderer
 
@@ -59,25 +62,26 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         await _call_back_for_task(context, _error_from(ti.row), host)
         return
 
-    xcoms = error = None
+    outcome = error = None
     try:
         host.interruptible = True
         try:
-            xcoms = await _execute(task, context, host)
+            outcome = Outcome(Ending.SUCCESS, None, await _execute(task, order, context, host), host.skips)
+        except TaskDeferred as request:
+            outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, context))
         finally:
             host.interruptible = False
-    except GeneratorExit:
+    except (GeneratorExit, HandedOver):
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
     error = host.conclude(error)
-    if error is None:
-        outcome = Outcome(Ending.SUCCESS, None, xcoms, host.skips)
-    else:
+    if error is not None:
         outcome = _outcome_of(error, host)
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
             await host.ask_async("unwound")
             await call_back(task.on_kill, host)
+    assert outcome is not None
     if not (
         task.on_failure_callback
         or task.on_success_callback
@@ -106,7 +110,9 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
     return context
 
 
-async def _execute(task: BaseOperator, context: TaskContext, host: AttemptHost) -> dict[str, str] | None:
+async def _execute(
+    task: BaseOperator, order: Order, context: TaskContext, host: AttemptHost
+) -> dict[str, str] | None:
     kind = type(task)
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
@@ -119,7 +125,10 @@ async def _execute(task: BaseOperator, context: TaskContext, host: AttemptHost) 
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
     try:
-        result = await host.resolve(task.execute(context))
+        if order.deferral is None:
+            result = await host.resolve(task.execute(context))
+        else:
+            result = await host.call(resume, task, order.deferral, context)
     except SystemExit as request:
         if request.code not in (None, 0):
             raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from inspect import isawaitable, iscoroutinefunction
@@ -16,22 +16,32 @@ from ..authoring.dag import DAG
 from ..authoring.host import HOST, drive
 from ..execution.attempt import AttemptHost, call_back, run_attempt
 from ..execution.context import task_environment
-from ..model.errors import AirflowException, describe
+from ..model.clock import Clock
+from ..model.errors import AirflowException, HandedOver, describe
+from ..model.instants import Micros
 from ..model.records import Command, Order, Outcome
 from ..model.settings import Settings
 from .contract import AttemptDesk, Desk
 from .launcher import Launcher
 from .process import CommandProcess
 from .threads import Threads
+from .watchdog import Watchdog
 
 
 class Workshop:
     """What all attempts in this process share."""
 
-    def __init__(self, settings: Settings, launcher: Launcher) -> None:
-        self.settings, self.launcher = settings, launcher
-        self.threads = Threads()
+    def __init__(self, settings: Settings, launcher: Launcher, clock: Clock) -> None:
+        self.settings, self.launcher, self.clock = settings, launcher, clock
+        self.threads, self.watchdog = Threads(), Watchdog(settings.loop_block_warning)
+        self.services: dict[object, Any] = {}
         self.loop, self.loop_thread = asyncio.get_running_loop(), get_ident()
+
+    async def close(self) -> None:
+        for service in self.services.values():
+            await service.close()
+        self.watchdog.close()
+        self.threads.close()
 
 
 class InlineHost(AttemptHost):
@@ -69,6 +79,30 @@ class InlineHost(AttemptHost):
             return await value
         scope = contextvars.copy_context()
         return self._wait_for(lambda: asyncio.Task(_guarded(value), context=scope))
+
+    def now(self) -> Micros:
+        return self._shop.clock.wall()
+
+    async def sleep(self, seconds: float) -> None:
+        await self.ask_async("sleep", seconds)
+
+    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if iscoroutinefunction(function) or get_ident() != self._shop.loop_thread:
+            return await self.resolve(function(*arguments))
+        working = self._shop.threads.submit(contextvars.copy_context().run, function, *arguments)
+        self.adopt(working)
+        result, error = await asyncio.shield(working)
+        if error is not None:
+            raise error
+        return await self.resolve(result)
+
+    def adopt(self, child: asyncio.Future[Any]) -> None:
+        """Told of each subtask and thread call that its code starts."""
+
+    def shared(self, kind: Callable[[Settings], Any]) -> Any:
+        if kind not in self._shop.services:
+            self._shop.services[kind] = kind(self.settings)
+        return self._shop.services[kind]
 
     def write(self, text: str) -> None:
         if get_ident() == self._shop.loop_thread:
@@ -125,24 +159,44 @@ class InlineHost(AttemptHost):
 
 
 class LoopAttempt(InlineHost):
-    def __init__(self, shop: Workshop, desk: AttemptDesk, dag: DAG, order: Order) -> None:
-        self._shop, self._desk, self._attempt, self.settings = shop, desk, desk, shop.settings
-        self._offspring: set[asyncio.Future[Any]] | None = None
-        """Its subtasks and thread calls. It is not gone until they are."""
-        # A plain asyncio task: under an anyio scope, an `await` in the user's `finally` would be cancelled too.
-        self._task: asyncio.Task[None] | None = asyncio.Task(
-            self._run(dag, order), loop=shop.loop, context=self.scope()
-        )
+    _offspring: set[asyncio.Future[Any]] | None = None
+    """Its subtasks and thread calls. It is not gone until they are."""
 
-    async def _run(self, dag: DAG, order: Order) -> None:
+    def __init__(
+        self,
+        shop: Workshop,
+        desk: AttemptDesk,
+        run: Callable[[Any, Order, AttemptHost], Awaitable[None]],
+        subject: object,
+        order: Order,
+    ) -> None:
+        """`run` and `subject` are `run_attempt` and a DAG, or `run_trigger` and a trigger's class."""
+        self._shop, self._desk, self._attempt, self.settings = shop, desk, desk, shop.settings
+        # A plain asyncio task: under an anyio scope, an `await` in the user's `finally` would be cancelled too.
+        task = asyncio.Task(self._run(run, subject, order), loop=shop.loop, context=self.scope())
+        self._task: asyncio.Task[None] | None = task
+        shop.watchdog.watch(task, desk.blame)
+
+    @property
+    def is_on_loop(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return get_ident() == self._shop.loop_thread
+
+    async def _run(
+        self, run: Callable[[Any, Order, AttemptHost], Awaitable[None]], subject: object, order: Order
+    ) -> None:
         reason = "The attempt ended without an outcome."
         try:
-            await run_attempt(dag, order, self)
+            if self._interruption is None:
+                await run(subject, order, self)
         except GeneratorExit:
             raise
+        except HandedOver:
+            return
         except BaseException as error:
             reason = describe(error)
-        self._task = self.context = None
+        finally:
+            del self._shop.watchdog.suspects[self._task]
+            self._task = self.context = None
         if self._offspring:
             everyone = asyncio.gather(*self._offspring, return_exceptions=True)
             everyone.add_done_callback(lambda _: self._attempt.gone(reason))
@@ -153,17 +207,13 @@ class LoopAttempt(InlineHost):
         if self._offspring is None:
             self._offspring = set()
         self._offspring.add(child)
-        child.add_done_callback(self._offspring.discard)
+        self._shop.watchdog.watch(child, self._attempt.blame)
+        child.add_done_callback(self._release)
 
-    async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if iscoroutinefunction(function) or get_ident() != self._shop.loop_thread:
-            return await self.resolve(function(*arguments))
-        working = self._shop.threads.submit(contextvars.copy_context().run, function, *arguments)
-        self.adopt(working)
-        result, error = await asyncio.shield(working)
-        if error is not None:
-            raise error
-        return await self.resolve(result)
+    def _release(self, child: asyncio.Future[Any]) -> None:
+        del self._shop.watchdog.suspects[child]
+        if self._offspring:
+            self._offspring.discard(child)
 
     def conclude(self, error: BaseException | None) -> BaseException | None:
         # A coroutine that blocks past its deadline, or swallows the cancellation, has timed out all the same.

@@ -11,19 +11,21 @@ from contextlib import suppress
 
 import msgspec
 
+from ..model.clock import Clock
 from ..model.settings import Settings
 from .children import Channel, Parent
 
 _BOOT = (
-    "import sys; link, settings, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
-    "from tideloop.engine.executors.worker import main; main(int(link), settings)"
+    "import sys; link, settings, clock, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
+    "from tideloop.engine.executors.worker import main; main(int(link), settings, clock)"
 )
 
 
 class Launcher:
-    def __init__(self, settings: Settings, family_lock: int) -> None:
+    def __init__(self, settings: Settings, family_lock: int, clock: Clock) -> None:
         """Every descendant inherits `family_lock`, a locked descriptor."""
         self._settings, self._family_lock = settings, family_lock
+        self._clock = "virtual" if clock.is_virtual else "real"
         self._parent: Parent | None = None
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -36,7 +38,15 @@ class Launcher:
             settings = msgspec.json.encode(self._settings).decode()
             with theirs:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, str(theirs.fileno()), settings, *map(str, sys.path)],
+                    [
+                        sys.executable,
+                        "-c",
+                        _BOOT,
+                        str(theirs.fileno()),
+                        settings,
+                        self._clock,
+                        *map(str, sys.path),
+                    ],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=(theirs.fileno(), self._family_lock),

@@ -1,6 +1,7 @@
 """The host of an attempt that has a process to itself, and so may block."""
 
 import os
+from collections.abc import Callable
 from importlib import import_module
 from inspect import isawaitable
 from typing import Any
@@ -9,6 +10,9 @@ from ..execution.attempt import AttemptHost
 from ..execution.context import TaskContext
 from ..execution.shell import run_command
 from ..model.records import Command
+from ..model.settings import Settings
+
+_services: dict[object, Any] = {}
 
 
 class OwnProcessHost(AttemptHost):
@@ -30,6 +34,11 @@ class OwnProcessHost(AttemptHost):
             return await value
         self._runner = self._runner or asyncio.Runner()
         return self._runner.run(_awaited(value))
+
+    def shared(self, kind: Callable[[Settings], Any]) -> Any:
+        if kind not in _services:
+            _services[kind] = kind(self.settings)
+        return _services[kind]
 
     def run_command(self, command: Command) -> tuple[int, str | None]:
         return run_command(command, self.write_bytes)

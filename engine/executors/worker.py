@@ -31,6 +31,7 @@ from ..model.errors import (
     pack_error,
     unpack_error,
 )
+from ..model.instants import Micros
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
 from . import family, forkserver
@@ -55,6 +56,7 @@ _kept = ExitStack()
 
 class ProcessHost(OwnProcessHost):
     fork: family.Forker
+    has_virtual_clock = False
 
     def __init__(self, link: int, settings: Settings) -> None:
         self.link, self.settings = link, settings
@@ -79,6 +81,15 @@ class ProcessHost(OwnProcessHost):
         if error:
             raise unpack_error(*error)
         return value
+
+    def now(self) -> Micros:
+        return self.ask("now") if self.has_virtual_clock else super().now()
+
+    async def sleep(self, seconds: float) -> None:
+        if self.has_virtual_clock:
+            self.ask("sleep", seconds)
+        else:
+            await super().sleep(seconds)
 
     def before_fork(self) -> None:
         """The task's own forks share its socket, and must take turns on it."""
@@ -133,9 +144,10 @@ def _flush() -> None:
             pass  # the task has closed or replaced it
 
 
-def main(link: int, settings_json: str) -> NoReturn:
+def main(link: int, settings_json: str, clock: str) -> NoReturn:
     settings = msgspec.json.decode(settings_json, type=Settings)
     host = ProcessHost(link, settings)
+    host.has_virtual_clock = clock == "virtual"
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)

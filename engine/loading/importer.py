@@ -8,9 +8,9 @@ import sys
 import traceback
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
-from importlib import machinery
+from importlib import import_module, machinery
 from importlib.util import module_from_spec, spec_from_file_location
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import NamedTuple
 
 from ..authoring.dag import DAG
@@ -84,6 +84,10 @@ class Importer:
             dag.fileloc = path  # also for one that a factory in another module made
         return dags
 
+    def import_afresh(self, name: str) -> ModuleType:
+        self._forget_modules()
+        return import_module(name)
+
     def _owns(self, path: str) -> bool:
         inside = (
             path.removeprefix(folder) for folder in self._folders if f"{path}/".startswith(f"{folder}/")
@@ -111,6 +115,10 @@ class Importer:
                 # `from package import module` would find the old module on its package.
                 package, _, child = name.rpartition(".")
                 getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+
+
+def is_dag_module(name: str) -> bool:
+    return bool(re.match(r"dag_[0-9a-f]{8}_", name))
 
 
 class Described(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-_PLUMBING = ("<frozen import", *(f"{_ROOT}/{package}/" for package in ("engine", "operators", "sensors")))
+PLUMBING = ("<frozen import", *(f"{_ROOT}/{package}/" for package in ("engine", "operators", "sensors")))
 
 
 class TideloopError(Exception):
@@ -160,7 +160,7 @@ def format_error(error: BaseException) -> str:
 
     link = report = TracebackException.from_exception(error)
     while link is not None:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_PLUMBING)]
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(PLUMBING)]
         link = link.__cause__ or link.__context__
     return storable("".join(report.format()))
 

@@ -62,6 +62,12 @@ class TaskRow(Struct, array_like=True, gc=False):
     skips: list[str] | None = None
     """The tasks that this one, a branch or a short circuit, has ruled out."""
     owes_callback: bool = False
+    deferral: str | None = None
+    """An encrypted `Deferral`, from when the task defers until it has resumed."""
+
+    @property
+    def awaits_trigger(self) -> bool:
+        return self.deferral is not None and self.state is TaskState.DEFERRED
 
     if TYPE_CHECKING:
 
@@ -75,8 +81,24 @@ class Ending(StrEnum):
     FATAL = "fatal"
     """Failed, and not to be retried."""
     RESCHEDULED = "rescheduled"
+    DEFERRED = "deferred"
+    RESUMED = "resumed"
+    """A trigger has fired, or failed."""
     WITHDRAWN = "withdrawn"
-    """No user code ran, so no try was used."""
+    """Nothing was done that cannot be done again, so no try was used."""
+
+
+class Deferral(Struct, frozen=True):
+    """The arguments and the event are encoded as XCom values are."""
+
+    trigger: str
+    trigger_arguments: str
+    method: str
+    method_arguments: str
+    deadline: Micros | None
+    event: str | None = None
+    error: str | None = None
+    timed_out: bool = False
 
 
 class Outcome(Struct, array_like=True, gc=False):
@@ -85,6 +107,7 @@ class Outcome(Struct, array_like=True, gc=False):
     xcoms: dict[str, str] | None = None
     skips: list[str] | None = None
     due_at: Micros | None = None
+    deferral: Deferral | None = None
 
 
 class Order(Struct, array_like=True, gc=False):
@@ -95,6 +118,7 @@ class Order(Struct, array_like=True, gc=False):
     callbacks_only: bool = False
     inputs: dict[tuple[str, str], str] | None = None
     """Small XCom values that the task is known to need, sent along to save asking for them."""
+    deferral: Deferral | None = None
 
 
 class Command(Struct, array_like=True):

@@ -28,6 +28,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     callback_timeout: Seconds = 300.0
     shutdown_grace: Seconds = 10.0
     max_xcom_bytes: Annotated[int, msgspec.Meta(ge=1, le=256 << 20)] = 32 << 20
+    http_requests_per_host: Count = 32
+    max_http_body_bytes: Count = 32 << 20
+    loop_block_warning: Seconds = 0.5
     base_url: str = "http://localhost:8080"
 
 

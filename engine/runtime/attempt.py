@@ -1,4 +1,4 @@
-"""The engine's side of one attempt: its deadline, its log, its requests and its outcome."""
+"""The engine's side of one attempt: its deadline, its log, its waits and its outcome."""
 
 from __future__ import annotations
 
@@ -6,18 +6,26 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
 from ..executors.contract import Job
-from ..model.errors import AirflowException, AirflowTaskTerminated, AirflowTaskTimeout, describe
-from ..model.instants import SECOND, Micros, span
-from ..model.records import Ending, Order, Outcome, RunRow, TaskRow
+from ..model.errors import (
+    AirflowRescheduleException,
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    HandedOver,
+    describe,
+)
+from ..model.instants import SECOND, Micros, span, to_datetime
+from ..model.records import Ending, Order, Outcome, TaskRow
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
-from ..store.vault import Entry
-from . import reads
-from .desks import SecretsDesk
+from .alarms import Alarm
 from .journal import note
+from .requests import TaskDesk
+from .waits import Wait, Watch
 
 if TYPE_CHECKING:
     from .attempts import Attempts
@@ -30,18 +38,19 @@ _LONGEST_REASON = 4000
 _WORKING, _CALLING_BACK, _DONE = range(3)
 
 
-class Attempt(SecretsDesk):
-    """An attempt at a task, or a job that only runs the callbacks which a task or run owes."""
+class Attempt(TaskDesk):
+    """An attempt at a task, a deferred task's trigger, or a job that only runs the callbacks which are owed."""
 
     job: Job | None = None
     executor = Executor.LOOP
     verdict: asyncio.Future[TaskRow | None] | None = None
     """Set while the attempt waits to hear which callbacks to run."""
-    _pause: asyncio.Future[None] | None = None
-    _is_resident = False
+    is_opaque = False
+    """A user's trigger: nothing tells when it is waiting, so it is taken to be, always."""
+    _waits: tuple[Wait, ...] = ()
+    _shown: TaskState | None = None
     _log: LogWriter | None = None
     _timer: Timer | None = None
-    _pause_timer: Timer | None = None
     _deadline: Micros | None = None
     _killer: asyncio.TimerHandle | None = None
     _interruption: BaseException | None = None
@@ -49,14 +58,9 @@ class Attempt(SecretsDesk):
     def __init__(
         self, attempts: Attempts, number: int, run: Run, task: TaskInstance | None, order: Order
     ) -> None:
-        self._attempts, self._driver, self.secrets = attempts, attempts.driver, attempts.secrets
-        self.number, self.run, self.task, self.order = number, run, task, order
+        super().__init__(attempts, run, task, order)
+        self.number = number
         self._phase = _CALLING_BACK if order.callbacks_only else _WORKING
-
-    @property
-    def is_waiting(self) -> bool:
-        """It is a sensor that has begun to wait, so stopping it loses nothing."""
-        return self.is_working and self.task is not None and self.task.row.due_at is not None
 
     @property
     def is_working(self) -> bool:
@@ -67,10 +71,19 @@ class Attempt(SecretsDesk):
         return self._interruption is not None
 
     def on_started(self) -> None:
+        node, row, deferral = self.task and self.task.node, self.order.task, self.order.deferral
+        limit = None if node is None else node.spec.timeout
         if self._phase == _CALLING_BACK:
-            self._set_deadline(span(self._driver.settings.callback_timeout))
-        elif self.task is not None and (node := self.task.node) is not None and node.spec.timeout is not None:
-            self._set_deadline(node.spec.timeout)
+            limit = span(self._driver.settings.callback_timeout)
+        elif (
+            deferral is not None and row is not None
+        ):  # an execution_timeout runs on while a task is deferred
+            deadline = None if limit is None or deferral.error else (row.started_at or 0) + limit
+            deadline = deferral.deadline if row.awaits_trigger else deadline
+            limit = None if deadline is None else deadline - self._driver.clock.wall()
+        if limit is not None:
+            self._deadline = self._driver.clock.steady() + limit
+            self._timer = self._driver.steady.after(limit, self._time_out)
 
     def start_callbacks(self) -> None:
         if self.verdict is not None and self.task is not None:
@@ -84,13 +97,22 @@ class Attempt(SecretsDesk):
         if self._phase == _DONE or (self._interruption is not None and self._phase == _WORKING):
             return
         self._interruption = error
-        if self.job is None:  # it is waiting for its file to load, and will not be started
-            return
-        reached = self._phase == _WORKING and self.job.interrupt(error)
-        if self._pause is not None and not self._pause.done():
-            self._resume()
-            reached = True
-        self._kill_after(KILL_GRACE if reached else 0)
+        if self.job is not None:
+            reached = self._phase == _WORKING and (self.job.interrupt(error) or bool(self._waits))
+            self._kill_after(KILL_GRACE if reached else 0)
+        for wait in self._waits:
+            wait.end(error)
+
+    def suspend(self) -> None:
+        """The engine is stopping. If this is only waiting, end it now: the next engine takes it up again."""
+        if self.order.task is not None and self.order.task.awaits_trigger:
+            self.stop(AirflowTaskTerminated("The engine is stopping."))
+        elif self._shown is not None:
+            for wait in self._waits:
+                if wait.answer is None:
+                    self.discard()
+                else:
+                    wait.end(self._later(0))
 
     def is_overdue(self) -> bool:
         return self._deadline is not None and self._driver.clock.steady() > self._deadline
@@ -98,6 +120,22 @@ class Attempt(SecretsDesk):
     def timeout_error(self) -> BaseException:
         limit = self.task and self.task.node and self.task.node.spec.timeout
         return AirflowTaskTimeout(f"The task ran past its execution_timeout of {(limit or 0) / SECOND:g} s.")
+
+    def blame(self, where: str, seconds: float) -> None:
+        """Called on the watchdog's thread."""
+        run, row = self.order.run, self.order.task
+        advice = (
+            f"{where} has blocked the event loop for {seconds:.1f} s. Await the call, or use a plain def."
+        )
+        note(
+            logging.WARNING,
+            "loop_blocked",
+            dag=run.dag_id,
+            run=run.run_id,
+            task=row and row.task_id,
+            detail=advice,
+        )
+        self._attempts.facilities.threads.post(self.write, f"{advice}\n")
 
     def write(self, data: bytes | str) -> None:
         if self._log is None:
@@ -113,18 +151,17 @@ class Attempt(SecretsDesk):
         task, driver = self.task, self._driver
         if self._phase != _WORKING or task is None:
             return
-        self._phase = _DONE
-        if self._deadline is not None or self._killer is not None or self._is_resident:
-            self._clear_timers()
-        if self._log is not None:
-            self._log.close()
+        self._wind_up()
         if task.attempt != self.number:
             return
         if outcome.reason is not None:
             outcome = self._explained(outcome, outcome.reason)
         if outcome.xcoms:
             driver.xcoms.put(task.row.run, task.row.task_id, outcome.xcoms)
-        driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall())
+        sealed = (
+            None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
+        )
+        driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall(), sealed)
         if outcome.ending is Ending.FAILED or outcome.ending is Ending.FATAL:
             row, run = task.row, self.run.row
             note(
@@ -155,11 +192,8 @@ class Attempt(SecretsDesk):
         self.discard()
 
     def discard(self) -> None:
-        self._phase, self.job, self.verdict = _DONE, None, None
-        if self._deadline is not None or self._killer is not None or self._is_resident:
-            self._clear_timers()
-        if self._log is not None:
-            self._log.close()
+        self._wind_up()
+        self.job = self.verdict = None
         self._attempts.forget(self)
 
     def on_report(self, outcome: Outcome) -> asyncio.Future[TaskRow | None] | None:
@@ -175,62 +209,81 @@ class Attempt(SecretsDesk):
         if self._killer is not None and self._driver.core.starting:
             self._kill_after(self._driver.settings.callback_timeout)
 
-    def on_put_secret(self, kind: str, key: str, entry: Entry | None) -> asyncio.Future[None]:
+    def on_waiting(self, shown: str) -> None:
+        """A sensor gives up its slots, and shows in this state from now on."""
         self._require_current()
-        return self.secrets.put(kind, key, entry)
+        if not self._driver.core.starting:
+            raise self._later(0)
+        if shown != self._shown and self.task is not None:
+            self._shown = state = TaskState(shown)
+            self._driver.core.tasks.attempt_waiting(self.task, self.number, state, self._driver.clock.wall())
+            self._driver.wake()
 
-    def on_xcom_put(self, values: dict[str, str]) -> asyncio.Future[None]:
+    def on_free_slots(self) -> None:
+        """A task that only awaits from here on gives up its slots. It still cannot be taken up again if cut off."""
+        if self.task is not None and self.task.attempt == self.number:
+            self._driver.core.tasks.slots.release(self.task)
+            self._driver.wake()
+
+    def on_pause(self, seconds: float, shown: str) -> asyncio.Future[bool] | None:
+        """A sensor waits for its next poke. If it would be dear to keep, it is told to end and is started again."""
+        resident = self._attempts.resident
+        if self.executor is not Executor.LOOP and self not in resident:
+            if shown == TaskState.UP_FOR_RESCHEDULE or len(resident) >= MOST_RESIDENT:
+                raise self._later(seconds)
+            resident.add(self)
+        elif shown == TaskState.UP_FOR_RESCHEDULE and self.task is not None and self.task.held:
+            raise self._later(seconds)  # each poke needs a slot in its pool again
+        self.on_waiting(shown)
+        return self.on_sleep(seconds)
+
+    def on_sleep(self, seconds: float) -> asyncio.Future[bool] | None:
+        return self._wait(self._driver.steady, span(seconds), None)
+
+    def on_watch(self, watch: Watch, seconds: float | None, hand_over: bool) -> asyncio.Future[bool] | None:
+        """Answer True when the watch fires, and False when the time is up. `hand_over` ends the caller's code."""
+        answer = self._wait(self._driver.wall, None if seconds is None else span(seconds), watch, hand_over)
+        if hand_over:
+            self.job = None
+            raise HandedOver
+        return answer
+
+    def wait_ended(self, wait: Wait) -> None:
+        self._waits = (
+            tuple(other for other in self._waits if other is not wait) if len(self._waits) > 1 else ()
+        )
+        if not (self._waits or self.is_opaque):
+            self._attempts.idle.discard(self)
+
+    def finish_for_sensor(self, result: bool | BaseException) -> None:
+        """At its deadline the sensor is started again, for a last poke and to raise its own timeout."""
+        if isinstance(result, bool):
+            self.finish(
+                Outcome(Ending.SUCCESS)
+                if result
+                else Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall())
+            )
+        self.gone("The sensor was stopped.")
+
+    def _wait(
+        self, alarm: Alarm, longest: Micros | None, watch: Watch | None, hand_over: bool = False
+    ) -> asyncio.Future[bool] | None:
         self._require_current()
-        if self.task is None:
-            raise AirflowException("A DAG's callback cannot push an XCom.")
-        self._driver.xcoms.put(self.task.row.run, self.task.row.task_id, values)
-        return self._driver.committed()
+        if self._interruption is not None and self._phase == _WORKING and watch is not None:
+            raise self._interruption
+        answer = None if hand_over else asyncio.get_running_loop().create_future()
+        wait = Wait(self, self._attempts.facilities, answer)
+        self._waits += (wait,)
+        self._attempts.idle.add(self)
+        wait.begin(alarm, longest, watch)
+        if answer is not None and (watch is not None or self._shown is None):  # its own code may cancel it
+            answer.add_done_callback(lambda _: wait.end(None))
+        if self._driver.clock.is_virtual:
+            self._driver.wake()
+        return answer
 
-    def on_xcom_get(
-        self, dag_id: str, run_id: str, task_ids: list[str | None], key: str | None, prior: bool
-    ) -> list[str | None]:
-        return reads.xcoms(self._driver, self.run.row, dag_id, run_id, task_ids, key, prior)
-
-    def on_previous_run(self, before: Micros, state: str | None) -> RunRow | None:
-        return self._driver.history.previous_run(self.run.row.dag_id, before, state)
-
-    def on_task_rows(self, run: int, task_id: str | None) -> list[TaskRow]:
-        return reads.task_rows(self._driver, run, task_id)
-
-    def on_waited(self) -> float:
-        started = self.order.task and self.order.task.started_at
-        return (self._driver.clock.wall() - (started or 0)) / SECOND
-
-    def on_pause(self, seconds: float, shown: str) -> asyncio.Future[None] | Micros:
-        """A sensor waits. It is answered when the time is up, or at once with the time to be started again at."""
-        self._require_current()
-        driver, attempts, delay = self._driver, self._attempts, span(seconds)
-        if not self._is_resident and self.task is not None:
-            if self.executor is not Executor.LOOP:
-                if shown != TaskState.RUNNING or attempts.resident >= MOST_RESIDENT:
-                    return driver.clock.wall() + delay
-                attempts.resident += 1
-            self._is_resident = True
-            driver.core.tasks.attempt_waiting(self.task, self.number, TaskState(shown), driver.clock.wall())
-            driver.wake()
-        elif driver.clock.is_virtual:
-            driver.wake()
-        self._pause = asyncio.get_running_loop().create_future()
-        self._pause_timer = driver.steady.after(delay, self._resume)
-        attempts.pausing += 1
-        return self._pause
-
-    def _resume(self) -> None:
-        if (pause := self._pause) is not None:
-            self._pause = None
-            self._attempts.pausing -= 1
-            self._driver.steady.timers.cancel(self._pause_timer)
-            if pause.done():
-                return
-            if self._interruption is None:
-                pause.set_result(None)
-            else:
-                pause.set_exception(self._interruption)
+    def _later(self, seconds: float) -> AirflowRescheduleException:
+        return AirflowRescheduleException(to_datetime(self._driver.clock.wall() + span(seconds)))
 
     def _require_current(self) -> None:
         if self._phase == _DONE or (
@@ -242,7 +295,7 @@ class Attempt(SecretsDesk):
         stop = self._interruption
         if stop is not None and outcome.ending is Ending.FAILED:
             if isinstance(stop, AirflowTaskTerminated) and self.task and self.task.row.due_at is not None:
-                return Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall())
+                return Outcome(Ending.WITHDRAWN)  # a sensor or a trigger loses nothing by being stopped
             reason = describe(stop)
         outcome.reason = self._driver.masker.mask(reason)[:_LONGEST_REASON]
         return outcome
@@ -250,10 +303,6 @@ class Attempt(SecretsDesk):
     def _fail(self, reason: str) -> None:
         self.write(f"{describe(self._interruption) if self._interruption else reason}\n")
         self.finish(Outcome(Ending.FAILED, reason))
-
-    def _set_deadline(self, limit: Micros) -> None:
-        self._deadline = self._driver.clock.steady() + limit
-        self._timer = self._driver.steady.after(limit, self._time_out)
 
     def _time_out(self) -> None:
         if self._phase == _CALLING_BACK:
@@ -271,11 +320,15 @@ class Attempt(SecretsDesk):
                 self._fail("The attempt could not be stopped.")
             self.conclude()
 
-    def _clear_timers(self) -> None:
-        self._driver.steady.timers.cancel(self._timer)
+    def _wind_up(self) -> None:
+        self._phase = _DONE
+        if self._deadline is not None:
+            self._driver.steady.timers.cancel(self._timer)
+            self._deadline = None
         if self._killer is not None:
             self._killer.cancel()
-        if self._is_resident:
-            self._attempts.resident -= self.executor is not Executor.LOOP
-            self._resume()
-        self._deadline, self._killer, self._is_resident = None, None, False
+            self._killer = None
+        for wait in self._waits:
+            wait.end(None)
+        if self._log is not None:
+            self._log.close()

@@ -1,32 +1,42 @@
 """Carrying out the core's effects: starting attempts on their executors, and stopping them."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
 
+import msgspec
+
 from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
 from ..core.state import Run, TaskInstance
+from ..execution.attempt import run_attempt
+from ..execution.deferral import failed_trigger, run_trigger
 from ..executors.inline import LoopAttempt, ThreadAttempt
 from ..executors.process import AttemptProcess
-from ..model.errors import AirflowTaskTerminated, describe
-from ..model.records import Ending, Order, Outcome, RunRow
+from ..model.errors import AirflowTaskTerminated, HomeError, describe
+from ..model.records import Deferral, Ending, Order, Outcome, RunRow
 from ..model.states import Executor
 from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
 from .files import Load, Loader
+from .triggers import trigger_class
+from .waits import Facilities
 
 _LOOP, _THREAD, _PROCESS = Executor.LOOP, Executor.THREAD, Executor.PROCESS
 _WORTH_SPLITTING = 12
 
 
 class Attempts:
-    def __init__(self, loader: Loader, catalog: Catalog) -> None:
+    def __init__(
+        self, loader: Loader, catalog: Catalog, find_dag: Callable[[str], Awaitable[Entry | None]]
+    ) -> None:
         self.secrets, self.driver = loader.secrets, loader.secrets.driver
         self.live: dict[int, Attempt] = {}
-        self.pausing = 0
-        """How many of the live attempts are sensors between pokes."""
-        self.resident = 0
+        self.idle: set[Attempt] = set()
+        """The live attempts that are waiting for time to pass or for something to happen."""
+        self.resident: set[Attempt] = set()
+        """The sync sensors that keep their process or thread between pokes."""
+        self.facilities, self.find_dag = Facilities(loader), find_dag
         self.run_listeners: list[Callable[[RunRow], None]] = []
         """Each is told of every run that has ended, once its callbacks are done."""
         self.taps: dict[int, Callable[[str, str], None]] = {}
@@ -66,6 +76,8 @@ class Attempts:
 
     def forget(self, attempt: Attempt) -> None:
         self.live.pop(attempt.number, None)
+        self.idle.discard(attempt)
+        self.resident.discard(attempt)
         self.driver.wake()
 
     def echo(self, run: int, task_id: str) -> Callable[[str], None] | None:
@@ -88,6 +100,17 @@ class Attempts:
         if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
             self._withdraw(attempt, entry)
             return
+        if order.task is not None and order.task.deferral is not None and not order.callbacks_only:
+            try:
+                order.deferral = msgspec.json.decode(
+                    self.driver.vault.unseal(order.task.deferral), type=Deferral
+                )
+            except HomeError as error:
+                attempt.gone(str(error))
+                return
+            if order.task.awaits_trigger:
+                self._loader.work(self._launch_trigger(attempt, entry, order.deferral))
+                return
         executor = (node and node.spec.executor) or _PROCESS
         dag, file, shop = entry.given, entry.file, self._loader.shop
         if order.callbacks_only and dag is not None:
@@ -118,8 +141,10 @@ class Attempts:
             elif dag is None:
                 attempt.gone("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
                 return
+            elif executor is _LOOP:
+                attempt.job = LoopAttempt(shop, attempt, run_attempt, dag, order)
             else:
-                attempt.job = (LoopAttempt if executor is _LOOP else ThreadAttempt)(shop, attempt, dag, order)
+                attempt.job = ThreadAttempt(shop, attempt, dag, order)
         except (OSError, RuntimeError) as error:  # out of descriptors or threads
             attempt.gone(f"The attempt could not be started. {describe(error)}")
             return
@@ -132,6 +157,22 @@ class Attempts:
             attempt.gone(f"The task's file did not load. {file and file.error}")
         else:
             self._launch(attempt, load if entry.file is file else None)
+
+    async def _launch_trigger(self, attempt: Attempt, entry: Entry, deferral: Deferral) -> None:
+        try:
+            kind = await trigger_class(self._loader, entry, deferral.trigger)
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            attempt.finish(failed_trigger(deferral, f"It cannot be imported: {describe(error)}"))
+            attempt.gone("")
+            return
+        if attempt.is_stopped:
+            self._withdraw(attempt, entry)
+            return
+        if not kind.run.__module__.startswith("tideloop."):
+            attempt.is_opaque = True
+            self.idle.add(attempt)
+        attempt.job = LoopAttempt(self._loader.shop, attempt, run_trigger, kind, attempt.order)
+        attempt.on_started()
 
     def _withdraw(self, attempt: Attempt, entry: Entry) -> None:
         """Its code is not at hand. A task keeps its try, and callbacks wait until the file loads again."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..model.errors import AirflowBadRequest, AirflowException, storable
+from ..model.instants import Micros
 from ..store.vault import Entry
 from .driver import Driver
 
@@ -34,7 +35,6 @@ class Secrets:
 class SecretsDesk:
     """Each method named `on_<request>` serves that request."""
 
-    __slots__ = ()
     secrets: Secrets
 
     def answer(self, request: str, arguments: Sequence[Any]) -> Any:
@@ -46,6 +46,9 @@ class SecretsDesk:
 
     def on_secret(self, kind: str, key: str) -> Entry | None:
         return self.secrets.driver.vault.get(kind, key)
+
+    def on_now(self) -> Micros:
+        return self.secrets.driver.clock.wall()
 
     def on_mask(self, secrets: list[str]) -> None:
         self.secrets.driver.masker.add(secrets)

@@ -36,6 +36,7 @@ class Driver:
         self.steady = Alarm(clock.steady, clock.is_virtual)
         self.core = Scheduler(self.wall.timers, settings.parallelism)
         self.cycle = 0
+        self.on_committed: list[Callable[[Changes], None]] = []
         self.trouble: str | None = None
         """Why commits are failing, while they are."""
         self.is_quiet = False
@@ -101,6 +102,8 @@ class Driver:
                 raise
             self.cycle += 1
             release(changes.effects)
+            for listener in self.on_committed:
+                listener(changes)
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_result(None)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -38,10 +38,36 @@ class Loader:
     def __init__(self, shop: Workshop, secrets: Secrets, spawn: Spawn) -> None:
         self.shop, self.secrets, self.spawn = shop, secrets, spawn
         self.turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
-        self.importing = asyncio.Lock()
+        self._importing = asyncio.Lock()
         self.in_progress = 0
         self._importers: dict[tuple[str, ...], Importer] = {}
         self._installed = ExitStack()
+
+    def work(self, coroutine: Coroutine[Any, Any, object]) -> None:
+        """Do something in the background. The engine is neither idle nor settled meanwhile."""
+
+        async def counted() -> None:
+            try:
+                await coroutine
+            finally:
+                self.in_progress -= 1
+                self.secrets.driver.wake()
+
+        self.in_progress += 1
+        self.spawn(counted())
+
+    @asynccontextmanager
+    async def import_turn(self) -> AsyncGenerator[None]:
+        """Imports take turns because they share `sys.modules`; but one that hangs must not block the others."""
+        has_turn = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(5):
+                has_turn = await self._importing.acquire()
+        try:
+            yield
+        finally:
+            if has_turn:
+                self._importing.release()
 
     def importer(self, folders: list[str]) -> Importer:
         if (key := tuple(folders)) not in self._importers:
@@ -67,6 +93,7 @@ class Load:
         """Something else in the folder has changed."""
         self.parent: Parent | None = None
         self.dags: dict[str, DAG] = {}
+        self.triggers: dict[str, object] = {}
 
     def begin(self) -> None:
         """Its turn has come. What changed while it waited does not count against it."""
@@ -140,8 +167,7 @@ class DagFile:
     def request_load(self, local: bool = False) -> None:
         if local not in self._pending:
             self._pending[local] = Load(), asyncio.Event()
-            self._loader.in_progress += 1
-            self._loader.spawn(self._run_load(local))
+            self._loader.work(self._run_load(local))
 
     def outdate(self) -> None:
         for load in self.loads():
@@ -157,10 +183,8 @@ class DagFile:
             await (self._load_here if local else self._load_in_child)(load)
         finally:
             del self._pending[local]
-            self._loader.in_progress -= 1
         self._on_loaded(self)
         done.set()
-        self._loader.secrets.driver.wake()
 
     async def _load_in_child(self, load: Load) -> None:
         loader, path = self._loader, self.source.path
@@ -189,14 +213,11 @@ class DagFile:
     async def _load_here(self, load: Load) -> None:
         loader, path = self._loader, self.source.path
         scope = InlineHost(loader.shop, LoadDesk(loader.secrets, load.secrets)).scope()
-        # Imports take turns because they share `sys.modules`; but one that hangs must not block the others.
-        has_turn = False
-        with suppress(TimeoutError):
-            has_turn = await asyncio.wait_for(loader.importing.acquire(), 5)
-        load.begin()
-        limit = asyncio.timeout(loader.shop.settings.load_timeout)
+        limit = asyncio.timeout(None)
         try:
-            async with limit:
+            async with loader.import_turn(), limit:
+                load.begin()
+                limit.reschedule(loader.shop.loop.time() + loader.shop.settings.load_timeout)
                 importer = loader.importer(self.source.folders)
                 dags = await loader.shop.threads.run(lambda: scope.run(importer.load, path))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
@@ -206,9 +227,6 @@ class DagFile:
                 else explain(error, path)
             )
             return
-        finally:
-            if has_turn:
-                loader.importing.release()
         load.finish()
         load.dags, self.local = {dag.dag_id: dag for dag in reversed(dags)}, load
 

@@ -175,8 +175,7 @@ class Planner:
         if timetable is None:
             if plan.question is None:
                 plan.question = question = object()
-                self._loader.in_progress += 1
-                self._loader.spawn(self._ask_user(entry, question, now))
+                self._loader.work(self._ask_user(entry, question, now))
             return False
         try:
             plan.slot, plan.error = _next_slot(timetable, spec, plan.cursor, now), None
@@ -200,8 +199,6 @@ class Planner:
                 (plan.slot, plan.run_id), plan.error = answer, None
         except AirflowTimetableInvalid as error:
             self._stall(entry, str(error))
-        finally:
-            self._loader.in_progress -= 1
         if plan.question is question:
             plan.question, plan.is_known, plan.answered_at = None, True, now
             if (

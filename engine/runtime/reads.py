@@ -1,8 +1,13 @@
 """Reads that combine the store with what is in memory."""
 
+from ..core.state import Dag
+from ..model.instants import Micros
 from ..model.records import RunRow, TaskRow
 from ..model.states import TaskState
 from .driver import Driver
+
+Outline = tuple[list[str], dict[str, tuple[str, ...]]]
+"""A DAG's task ids, and those of each of its groups."""
 
 
 def xcoms(
@@ -45,3 +50,23 @@ def task_rows(driver: Driver, run: int, task_id: str | None = None) -> list[Task
         if row.state is None and (task := active.tasks.get(name)) is not None and task.active:
             row.state = TaskState.SCHEDULED
     return list(rows.values())
+
+
+def states(
+    driver: Driver, dag_id: str, runs: list[Micros | str], task_ids: list[str] | None
+) -> list[str | None]:
+    """The committed states of these tasks in these runs, named by logical date or id; or of the runs themselves."""
+    history, found = driver.history, list[str | None]()
+    for name in runs:
+        run = history.run(dag_id, name) if isinstance(name, str) else history.run_at(dag_id, name)
+        if run is None or task_ids is None:
+            found.append(None if run is None else run.state)
+        else:
+            found += [
+                None if (row := history.task(run.key, task_id)) is None else row.state for task_id in task_ids
+            ]
+    return found
+
+
+def outline(dag: Dag) -> Outline:
+    return list(dag.nodes), dag.spec.groups

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import anyio
@@ -23,7 +23,7 @@ from ..store.database import Database
 from ..store.history import save_note
 from .attempt import KILL_GRACE
 from .attempts import Attempts
-from .catalog import Catalog
+from .catalog import Catalog, Entry
 from .desks import SecretId, Secrets
 from .driver import Driver
 from .files import DagFile, Loader
@@ -45,14 +45,14 @@ class Runtime:
         unpause: bool,
     ) -> None:
         self.scheduling = scheduling
-        self.shop = Workshop(settings, launcher)
+        self.shop = Workshop(settings, launcher, clock)
         self.driver = Driver(settings, clock, database)
         self.secrets = Secrets(self.driver)
         self.secrets.on_change = self._secret_changed
         self.loader = Loader(self.shop, self.secrets, self._spawn)
         self.catalog = Catalog(self.driver, scheduling, unpause)
         self.planner = Planner(self.loader, self.catalog)
-        self.attempts = Attempts(self.loader, self.catalog)
+        self.attempts = Attempts(self.loader, self.catalog, self._find_dag)
         self.folder: Folder | None = None
         self.stop_requested, self.hurry = asyncio.Event(), asyncio.Event()
         self._own_files: dict[str, DagFile] = {}
@@ -108,7 +108,7 @@ class Runtime:
             if self.folder is not None:
                 self.folder.close()
             self.loader.close()
-            self.shop.threads.close()
+            await self.shop.close()
 
     async def _wind_down(self) -> None:
         """Start nothing new, give what is running its grace period, and store the outcomes."""
@@ -118,8 +118,8 @@ class Runtime:
             self.folder.close()
         await driver.committed()
         stopping = AirflowTaskTerminated("The engine was stopped while this attempt was running.")
-        for attempt in [attempt for attempt in live.values() if attempt.is_waiting]:
-            attempt.stop(stopping)
+        for attempt in list(live.values()):
+            attempt.suspend()
         over = asyncio.ensure_future(driver.until(lambda: driver.is_quiet and not live))
         hurry = asyncio.ensure_future(self.hurry.wait())
         try:
@@ -142,7 +142,7 @@ class Runtime:
         )
         return (
             self.driver.is_quiet
-            and len(attempts.live) == attempts.pausing
+            and len(attempts.live) == len(attempts.idle)
             and not (is_loading or self.loader.in_progress)
         )
 
@@ -163,6 +163,27 @@ class Runtime:
     def ring(self) -> None:
         self.driver.wall.ring()
         self.driver.steady.ring()
+
+    async def load_folder(self, until: Callable[[], object] | None = None) -> None:
+        """Bring the whole folder up to date, or as much of it as it takes for `until` to hold."""
+        if self.folder is not None:
+            files = await self.folder.scan()
+            await self.driver.until(lambda: (until and until()) or not any(file.is_loading for file in files))
+
+    async def load_dag(self, dag_id: str) -> bool:
+        """Bring a DAG up to date with its file. False if it is in no file that loads."""
+
+        def is_loaded() -> bool:
+            return dag_id in self.catalog.entries and self.catalog.entries[dag_id].dag.loaded
+
+        if self.folder is not None:
+            await self.folder.load_file_of(dag_id)
+        if not is_loaded():
+            await self.load_folder(is_loaded)
+        return is_loaded()
+
+    async def _find_dag(self, dag_id: str) -> Entry | None:
+        return self.catalog.entries[dag_id] if await self.load_dag(dag_id) else None
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         assert self._services is not None

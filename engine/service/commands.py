@@ -39,32 +39,19 @@ class Commands:
             )
         return self._leading
 
-    async def _load_folder(self, until: Callable[[], object] | None = None) -> None:
-        """Bring the whole folder up to date, or as much of it as it takes for `until` to hold."""
-        runtime = self._runtime
-        if runtime.folder is None:
-            return
-        files = await runtime.folder.scan()
+    async def _load_folder(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE if runtime.scheduling and until is None else None):
-                await runtime.driver.until(
-                    lambda: (until and until()) or not any(file.is_loading for file in files)
-                )
+            async with asyncio.timeout(_PATIENCE if self._runtime.scheduling else None):
+                await self._runtime.load_folder()
 
     async def _dag(self, dag_id: str, *, current: bool = True) -> Entry:
         """A DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
         runtime = self._runtime
         folder, entries = runtime.folder, runtime.catalog.entries
-
-        def is_loaded() -> bool:
-            return dag_id in entries and entries[dag_id].dag.loaded
-
-        if folder is not None and (current or runtime.catalog.find(dag_id) is None):
-            await folder.load_file_of(dag_id)
-            if not is_loaded():
-                await self._load_folder(is_loaded)
+        if current or runtime.catalog.find(dag_id) is None:
+            await runtime.load_dag(dag_id)
         entry = runtime.catalog.find(dag_id)
-        if entry is not None and (is_loaded() or not current or not self._has_code()):
+        if entry is not None and (entry.dag.loaded or not current or not self._has_code()):
             return entry
         errors = {} if folder is None else folder.errors()
         if entry is not None:

@@ -146,7 +146,7 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
             stack.callback((family := LockFile(home, "tasks.lock")).close)
             if not family.try_lock():
                 await asyncio.to_thread(outlast_survivors, family.descriptor, family.path)
-            launcher = Launcher(self.settings, family.descriptor)
+            launcher = Launcher(self.settings, family.descriptor, self.clock)
             stack.push_async_callback(launcher.close)
             if self._dags is None and self.scheduling:
                 launcher.parent()  # it starts while the store is being opened

@@ -50,6 +50,11 @@ class TrialCommands(Commands):
                 return driver.history.previous_run(run.dag_id, *arguments)
             case "task_rows", _:
                 return reads.task_rows(driver, *arguments)
+            case "states", _:
+                return reads.states(driver, *arguments)
+            case "outline", _:
+                entry = await runtime.attempts.find_dag(*arguments)
+                return entry and reads.outline(entry.dag)
             case _:
                 raise AirflowBadRequest(f"A task that is being tried out cannot ask for {request!r}.")
 

@@ -58,6 +58,7 @@ CREATE TABLE task (
     reason TEXT,
     skips TEXT,
     owes_callback INTEGER NOT NULL,
+    deferral TEXT,
     PRIMARY KEY (run, task_id, map_index)
 ) WITHOUT ROWID;
 
@@ -74,6 +75,7 @@ CREATE TABLE past_try (
     reason TEXT,
     skips TEXT,
     owes_callback INTEGER NOT NULL,
+    deferral TEXT,
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
 

@@ -30,11 +30,11 @@ class Vault:
         except KeyError:
             rows = self._read("SELECT value FROM secret WHERE kind = ? AND key = ?", kind, key)
             token = rows[0][0] if rows else None
-        return None if token is None else self._open(token)
+        return None if token is None else json.loads(self.unseal(token))
 
     def entries(self, kind: str) -> dict[str, Entry]:
         rows = self._read("SELECT key, value FROM secret WHERE kind = ? ORDER BY key", kind)
-        return {key: self._open(token) for key, token in rows}
+        return {key: json.loads(self.unseal(token)) for key, token in rows}
 
     def put(self, kind: str, key: str, entry: Entry | None) -> Statement:
         """None deletes."""
@@ -47,11 +47,14 @@ class Vault:
     def all_committed(self) -> None:
         self._uncommitted.clear()
 
-    def _open(self, token: bytes) -> Entry:
+    def seal(self, data: bytes) -> str:
+        return self._fernet.encrypt(data).decode()
+
+    def unseal(self, token: bytes | str) -> bytes:
         from cryptography.fernet import InvalidToken
 
         try:
-            return json.loads(self._fernet.decrypt(token))
+            return self._fernet.decrypt(token)
         except InvalidToken:
             raise self._wrong_key() from None
 

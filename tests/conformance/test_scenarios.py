@@ -7,12 +7,11 @@ import pytest
 from support import TIDELOOP
 
 HERE = Path(__file__).parent
-GROUPS = ("core_",)
+GROUPS = ("core_", "sensor_")
 OTHERS = """
-    flow_custom_operator flow_setup_teardown flow_task_groups
+    flow_custom_operator flow_deferrable flow_setup_teardown flow_task_groups
     sched_catchup sched_max_active_runs sched_once_and_trigger sched_pause sched_pool_priority
     sdk_params_variables sdk_retries sdk_standard_operators sdk_taskflow
-    sensor_python sensor_reschedule sensor_timeout
 """.split()  # noqa: SIM905
 SUPPORTED = sorted(
     {*OTHERS, *(path.stem for path in HERE.glob("scenarios/*.json") if path.stem.startswith(GROUPS))}

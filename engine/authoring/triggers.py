@@ -1,0 +1,62 @@
+"""What a deferred task waits on."""
+
+from collections.abc import AsyncIterator
+from typing import Any, ClassVar
+
+from ..model.records import Ending
+from .operator import LoggingMixin
+
+
+class TriggerEvent:
+    ending: ClassVar[Ending] = Ending.RESUMED
+
+    def __init__(self, payload: Any) -> None:
+        self.payload = payload
+        self.xcoms: dict[str, Any] = {}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TriggerEvent) and other.payload == self.payload
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}<{self.payload!r}>"
+
+
+class _EndingEvent(TriggerEvent):
+    """Ends the task from the trigger, without resuming it."""
+
+    def __init__(self, *, xcoms: dict[str, Any] | None = None) -> None:
+        super().__init__(self.ending.value)
+        self.xcoms = xcoms or {}
+
+
+class TaskSuccessEvent(_EndingEvent):
+    ending = Ending.SUCCESS
+
+
+class TaskFailedEvent(_EndingEvent):
+    ending = Ending.FAILED
+
+
+class TaskSkippedEvent(_EndingEvent):
+    ending = Ending.SKIPPED
+
+
+class BaseTrigger(LoggingMixin):
+    """Subclass this in a module that can be imported, and write `serialize` and `async def run`."""
+
+    task_instance: Any = None
+
+    def __init__(self, **_: Any) -> None:
+        pass
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        """The dotted path of the class, and the arguments that make this trigger again."""
+        raise NotImplementedError(f"{type(self).__name__} must define serialize().")
+
+    def run(self) -> AsyncIterator[TriggerEvent]:
+        raise NotImplementedError(
+            f"{type(self).__name__} must define `async def run(self)`, and yield an event."
+        )
+
+    async def cleanup(self) -> None:
+        """Called when `run` has ended or was cancelled."""

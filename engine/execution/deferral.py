@@ -1,0 +1,115 @@
+"""Deferral: what a task leaves behind when it defers, and running the trigger that it waits on."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from ..authoring.operator import FAILED_TRIGGER, BaseOperator
+from ..authoring.triggers import BaseTrigger, TriggerEvent
+from ..model import values
+from ..model.errors import (
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    TaskDeferralError,
+    TaskDeferred,
+    describe,
+    format_error,
+)
+from ..model.instants import span
+from ..model.records import Deferral, Ending, Order, Outcome
+from .context import TaskContext
+
+if TYPE_CHECKING:
+    from .attempt import AttemptHost
+
+
+def deferral_of(request: TaskDeferred, context: TaskContext) -> Deferral:
+    task, host = context.ti.task, context.run.host
+    if not callable(getattr(task, request.method_name, None)):
+        raise TaskDeferralError(
+            f"{task.task_type} defers to the method {request.method_name!r}, which it lacks."
+        )
+    path, arguments = request.trigger.serialize()
+    limit = host.settings.max_xcom_bytes
+    deadlines = [] if request.timeout is None else [host.now() + span(request.timeout)]
+    if task.execution_timeout:
+        deadlines.append((context.ti.row.started_at or 0) + span(task.execution_timeout))
+    encoded = values.encode(arguments, limit), values.encode(request.kwargs or {}, limit)
+    return Deferral(path, encoded[0], request.method_name, encoded[1], min(deadlines, default=None))
+
+
+def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
+    if deferral.error is not None:
+        return task.resume_execution(
+            FAILED_TRIGGER, {"error": deferral.error, "timed_out": deferral.timed_out}, context
+        )
+    arguments = values.decode(deferral.method_arguments) | {"event": values.decode(deferral.event or "null")}
+    return task.resume_execution(deferral.method, arguments, context)
+
+
+async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:
+    deferral = order.deferral
+    assert deferral is not None
+    outcome = error = trigger = None
+    try:
+        host.interruptible = True
+        try:
+            trigger = kind(**values.decode(deferral.trigger_arguments))
+            outcome = await _first_event(trigger, deferral, order, host)
+        finally:
+            host.interruptible = False
+    except GeneratorExit:
+        raise
+    except BaseException as raised:
+        error = raised
+    error = host.conclude(error)
+    try:
+        if trigger is not None:
+            await trigger.cleanup()
+    except Exception as raised:
+        host.write(format_error(raised))
+    if outcome is not None:
+        host.finish(outcome)
+    elif isinstance(error, AirflowTaskTerminated):
+        host.finish(Outcome(Ending.WITHDRAWN))
+    elif isinstance(error, AirflowTaskTimeout):
+        why = f"The trigger {deferral.trigger} did not fire in time."
+        host.finish(Outcome(Ending.RESUMED, deferral=replace(deferral, error=why, timed_out=True)))
+    elif error is not None:
+        host.write(format_error(error))
+        host.finish(failed_trigger(deferral, describe(error)))
+
+
+def failed_trigger(deferral: Deferral, cause: str) -> Outcome:
+    """The task is resumed only to raise the error, so that its retries and callbacks apply as usual."""
+    return Outcome(
+        Ending.RESUMED, deferral=replace(deferral, error=f"The trigger {deferral.trigger} failed. {cause}")
+    )
+
+
+async def _first_event(trigger: BaseTrigger, deferral: Deferral, order: Order, host: AttemptHost) -> Outcome:
+    row, limit = order.task, host.settings.max_xcom_bytes
+    assert row is not None
+    trigger.task_instance = SimpleNamespace(
+        dag_id=order.run.dag_id,
+        run_id=order.run.run_id,
+        task_id=row.task_id,
+        map_index=row.map_index,
+        try_number=row.try_number,
+    )
+    events: Any = trigger.run()
+    try:
+        event = await anext(events, None)
+    finally:
+        await (events.aclose() if hasattr(events, "aclose") else host.resolve(events))
+    if not isinstance(event, TriggerEvent):
+        raise TaskDeferralError(f"Its run() must yield a TriggerEvent, and gave {event!r}.")
+    if event.ending is Ending.RESUMED:
+        return Outcome(Ending.RESUMED, deferral=replace(deferral, event=values.encode(event.payload, limit)))
+    reason = None if event.ending is Ending.SUCCESS else f"The trigger {deferral.trigger} ended the task."
+    return Outcome(
+        event.ending, reason, {str(key): values.encode(value, limit) for key, value in event.xcoms.items()}
+    )

@@ -1,0 +1,83 @@
+"""Naming the coroutine that blocks the loop."""
+
+import asyncio
+import os
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ..model.errors import PLUMBING
+
+_BEAT = 0.1
+_LIBRARIES = (*PLUMBING, *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib")))
+Blame = Callable[[str, float], None]
+"""Told, on the watchdog's thread, where the loop is stuck and for how many seconds it has been."""
+
+
+class Watchdog:
+    """Its thread runs only while user code is on the loop, so an idle engine pays nothing."""
+
+    def __init__(self, threshold: float) -> None:
+        self.suspects: dict[asyncio.Future[Any] | None, Blame] = {}
+        self._threshold = threshold
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        self._is_watching = not threshold
+        self._is_closed = False
+        self._answered = threading.Event()
+
+    def watch(self, task: asyncio.Future[Any], blame: Blame) -> None:
+        self.suspects[task] = blame
+        if not self._is_watching:
+            self._start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._answered.set()
+
+    def _start(self) -> None:
+        self._is_watching = True
+        threading.Thread(target=self._run, name="tideloop-watchdog", daemon=True).start()
+
+    def _answer(self) -> None:
+        self._is_watching = bool(self.suspects)
+        self._answered.set()
+        if not self._is_watching:  # the thread may not look before another takes its place
+            self._answered = threading.Event()
+
+    def _run(self) -> None:
+        answered = self._answered
+        while answered is self._answered and not self._is_closed:
+            answered.clear()
+            try:
+                self._loop.call_soon_threadsafe(self._answer)
+            except RuntimeError:  # the loop has closed
+                return
+            asked, seen, blamed = time.monotonic(), None, None
+            while not answered.wait(self._threshold / 2) and not self._is_closed:
+                # Many short tasks in a row make a loop late too. Only one that is seen twice is blocking it.
+                task, before = asyncio.current_task(self._loop), seen
+                seen = task
+                if task is before and task is not blamed and (blame := self.suspects.get(task)) is not None:
+                    blamed = task
+                    blame(self._where(), time.monotonic() - asked)
+            time.sleep(_BEAT)
+
+    def _where(self) -> str:
+        stack = traceback.extract_stack(sys._current_frames()[self._loop_thread])  # pyright: ignore[reportPrivateUsage]
+        start = max(
+            (
+                index
+                for index, frame in enumerate(stack)
+                if frame.name in ("_run", "_guarded") and frame.filename.startswith(PLUMBING)
+            ),
+            default=0,
+        )
+        frame = next(
+            (frame for frame in reversed(stack[start:]) if not frame.filename.startswith(_LIBRARIES)),
+            stack[-1],
+        )
+        return f"{frame.filename}:{frame.lineno} in {frame.name}"

@@ -1,0 +1,227 @@
+"""Waiting for a task or a run of another DAG. The commit that changes its state wakes the sensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from ..engine.authoring.arguments import Checker
+from ..engine.authoring.host import Context, current_host
+from ..engine.model.errors import AirflowException, AirflowSkipException, ArgumentError, nearest
+from ..engine.model.instants import Micros, to_micros, to_pendulum
+from ..engine.model.states import RunState, TaskState
+from ..operators.empty import EmptyOperator
+from ..operators.python import determine_kwargs
+from .base import NativeSensor
+
+if TYPE_CHECKING:
+    from ..engine.core.changes import Changes
+    from ..engine.runtime.reads import Outline
+    from ..engine.runtime.waits import Facilities, Wait
+
+_NO_OUTLINE: Outline = [], {}
+Subject = tuple[str, str | None, Micros | None]
+"""A DAG; a task, or None for its runs; a logical date, or None for any."""
+
+
+class StateWatch:
+    is_conclusive = False
+
+    def __init__(
+        self, dag_id: str, task_ids: Collection[str] | None, dates: Collection[Micros] | None
+    ) -> None:
+        self.subjects: set[Subject] = {
+            (dag_id, task, date) for task in task_ids or [None] for date in dates or [None]
+        }
+
+    def start(self, wait: Wait) -> None:
+        self.wait, self._hub = wait, wait.facilities.shared(_StateHub)
+        self._hub.add(self)
+
+    def cancel(self) -> None:
+        self._hub.remove(self)
+
+
+class _StateHub:
+    def __init__(self, facilities: Facilities) -> None:
+        self._watches: dict[Subject, set[StateWatch]] = {}
+        facilities.driver.on_committed.append(self._hear)
+
+    def add(self, watch: StateWatch) -> None:
+        for subject in watch.subjects:
+            self._watches.setdefault(subject, set()).add(watch)
+
+    def remove(self, watch: StateWatch) -> None:
+        for subject in watch.subjects:
+            self._watches[subject].discard(watch)
+            if not self._watches[subject]:
+                del self._watches[subject]
+
+    async def close(self) -> None:
+        pass
+
+    def _hear(self, changes: Changes) -> None:
+        if not self._watches:
+            return
+        changed = [(run, None) for run in changes.runs.values()] + [
+            (task.run.row, task.row.task_id) for task in changes.tasks
+        ]
+        for run, task_id in changed:
+            for date in (run.logical_date, None):
+                for watch in list(self._watches.get((run.dag_id, task_id, date), ())):
+                    watch.wait.fire()
+
+
+def verdict(
+    states: list[str | None], allowed: Collection[str], skipped: Collection[str], failed: Collection[str]
+) -> str | None:
+    if any(state in failed for state in states):
+        return "failed"
+    if any(state in skipped for state in states):
+        return "skipped"
+    return "success" if all(state in allowed for state in states) else None
+
+
+async def tasks_of(
+    dag_id: str, task_ids: Collection[str] | None, group_id: str | None, must_exist: bool
+) -> list[str] | None:
+    """The tasks to look at: None for the run itself, and none at all for a group that is not known yet."""
+    if not (group_id or must_exist):
+        return list(task_ids) if task_ids else None
+    outline: Outline | None = await current_host().ask_async("outline", dag_id)
+    if outline is None and must_exist:
+        raise AirflowException(f"The external DAG {dag_id!r} does not exist.")
+    tasks, groups = outline or _NO_OUTLINE
+    for name, known in [(group_id, groups)] if group_id else [(task_id, tasks) for task_id in task_ids or ()]:
+        if must_exist and name not in known:
+            raise AirflowException(
+                f"The external DAG {dag_id!r} has no task or group {name!r}.{nearest(name, known)}"
+            )
+    return list(groups.get(group_id, ())) if group_id else list(task_ids) if task_ids else None
+
+
+class ExternalTaskSensor(NativeSensor):
+    template_fields = ("external_dag_id", "external_task_id", "external_task_ids", "external_task_group_id")
+    ui_color = "#4db7db"
+
+    def __init__(
+        self,
+        *,
+        external_dag_id: str,
+        external_task_id: str | None = None,
+        external_task_ids: Collection[str] | None = None,
+        external_task_group_id: str | None = None,
+        allowed_states: Iterable[str] | None = None,
+        skipped_states: Iterable[str] | None = None,
+        failed_states: Iterable[str] | None = None,
+        execution_delta: timedelta | None = None,
+        execution_date_fn: Callable[..., Any] | None = None,
+        check_existence: bool = False,
+        poll_interval: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check = Checker(f"The sensor {self.task_id!r}")
+        if sum(map(bool, (external_task_id, external_task_ids, external_task_group_id))) > 1:
+            raise ArgumentError(
+                f"{check.owner} can have only one of external_task_id, external_task_ids and external_task_group_id."
+            )
+        if execution_delta is not None and execution_date_fn is not None:
+            raise ArgumentError(f"{check.owner} can have only one of execution_delta and execution_date_fn.")
+        self.external_dag_id, self.external_task_group_id = external_dag_id, external_task_group_id
+        self.external_task_id = external_task_id
+        self.external_task_ids = [external_task_id] if external_task_id else external_task_ids
+        kind = TaskState if self.external_task_ids or external_task_group_id else RunState
+        given = {
+            "allowed_states": allowed_states or ["success"],
+            "skipped_states": skipped_states,
+            "failed_states": failed_states,
+        }
+        lists = [
+            [check.choice(name, state, kind).value for state in states or ()]
+            for name, states in given.items()
+        ]
+        self.allowed_states, self.skipped_states, self.failed_states = lists
+        if len({state for states in lists for state in states}) < sum(map(len, lists)):
+            raise ArgumentError(
+                f"{check.owner} has one state in more than one of allowed_states, skipped_states and failed_states."
+            )
+        self.execution_delta, self.execution_date_fn = execution_delta, execution_date_fn
+        self.check_existence = check_existence
+        self._subject: tuple[list[str] | None, list[Micros]] | None = None
+
+    async def check(self, context: Context) -> bool:
+        must_exist = self.check_existence and self._subject is None
+        task_ids = await tasks_of(
+            self.external_dag_id, self.external_task_ids, self.external_task_group_id, must_exist
+        )
+        dates = await self._dates(context)
+        self._subject = task_ids, dates
+        # Nothing is awaited from here until the watch is set, so no change can slip between the two.
+        states: list[str | None] = (
+            current_host().ask("states", self.external_dag_id, dates, task_ids) if task_ids != [] else [None]
+        )
+        what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
+        match verdict(states, self.allowed_states, self.skipped_states, self.failed_states):
+            case "failed":
+                raise (AirflowSkipException if self.soft_fail else AirflowException)(
+                    f"Waited for {what}, which has failed."
+                )
+            case "skipped":
+                raise AirflowSkipException(f"Waited for {what}, which was skipped.")
+            case "success":
+                return True
+            case _:
+                if self.waited(context) >= self.timeout:
+                    when = ", ".join(to_pendulum(date).isoformat() for date in dates)
+                    self.log.warning("Waited in vain for %s at %s. The states are %s.", what, when, states)
+                return False
+
+    def watcher(self, context: Context) -> StateWatch:
+        task_ids, dates = self._subject or (None, None)
+        # A function may give other dates once the other DAG has moved on.
+        watch = StateWatch(self.external_dag_id, task_ids, None if self.execution_date_fn else dates)
+        if self.execution_date_fn or task_ids == []:
+            watch.subjects.add((self.external_dag_id, None, None))
+        return watch
+
+    async def _dates(self, context: Context) -> list[Micros]:
+        run = context["dag_run"].row
+        date = to_pendulum(run.run_after if run.logical_date is None else run.logical_date)
+        if (function := self.execution_date_fn) is None:
+            return [to_micros(date - (self.execution_delta or timedelta()))]
+        others = {name: context[name] for name in context if name not in ("logical_date", "execution_date")}
+        found = await current_host().call(
+            lambda: function(date, **determine_kwargs(function, [date], others))
+        )
+        dates: list[Any] = list(found) if isinstance(found, list | tuple) else [found]  # pyright: ignore[reportUnknownArgumentType]
+        if not all(each is None or isinstance(each, datetime) for each in dates):
+            raise AirflowException(
+                f"The execution_date_fn must return a datetime or a list of them, not {found!r}."
+            )
+        return [-1 if each is None else to_micros(each) for each in dates]
+
+
+class ExternalTaskMarker(EmptyOperator):
+    """Says that a task of another DAG depends on this one, so that a recursive clear reaches it."""
+
+    template_fields = ("external_dag_id", "external_task_id", "execution_date")
+
+    def __init__(
+        self,
+        *,
+        external_dag_id: str,
+        external_task_id: str,
+        execution_date: str | datetime | None = None,
+        logical_date: str | datetime | None = None,
+        recursion_depth: int = 10,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.external_dag_id, self.external_task_id = external_dag_id, external_task_id
+        date = logical_date or execution_date or "{{ logical_date.isoformat() }}"
+        self.execution_date = self.logical_date = date.isoformat() if isinstance(date, datetime) else date
+        self.recursion_depth = Checker(f"The marker {self.task_id!r}").count(
+            "recursion_depth", recursion_depth, 1
+        )

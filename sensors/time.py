@@ -1,0 +1,179 @@
+"""Sensors that wait for a time. Each is one timer on the engine's clock, which follows jumps of the wall clock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import datetime, time, timedelta
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, cast
+
+from ..engine.authoring.arguments import Checker
+from ..engine.authoring.host import Context, current_host
+from ..engine.model.errors import AirflowFailException
+from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros
+from .base import NativeSensor
+
+if TYPE_CHECKING:
+    from ..engine.runtime.waits import Wait, Watch
+
+
+class MomentWatch:
+    __slots__ = ("_at", "_timer", "_timers", "is_conclusive")
+
+    def __init__(self, at: Micros, is_conclusive: bool = True) -> None:
+        self._at, self.is_conclusive = at, is_conclusive
+
+    def start(self, wait: Wait) -> None:
+        alarm = wait.facilities.driver.wall
+        self._timers, self._timer = alarm.timers, alarm.timers.add(self._at, wait.fire)
+        alarm.arm()
+
+    def cancel(self) -> None:
+        self._timers.cancel(self._timer)
+
+
+class _MomentSensor(NativeSensor):
+    def __init__(
+        self,
+        *,
+        start_from_trigger: bool = False,
+        end_from_trigger: bool = False,
+        trigger_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """The trigger arguments spare Airflow a worker. No worker is used here in any case."""
+        super().__init__(**kwargs)
+
+    def moment(self, context: Context) -> Micros:
+        raise NotImplementedError
+
+    async def check(self, context: Context) -> bool:
+        return current_host().now() >= self.moment(context)
+
+    def watcher(self, context: Context) -> Watch:
+        return MomentWatch(self.moment(context))
+
+
+class TimeSensor(_MomentSensor):
+    """Waits for a time of day in the DAG's time zone, on the day on which it starts."""
+
+    def __init__(self, *, target_time: time, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(target_time, time):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise Checker(f"The sensor {self.task_id!r}").error("target_time", target_time, "a datetime.time")
+        self.target_time = target_time
+
+    def moment(self, context: Context) -> Micros:
+        zone = self.target_time.tzinfo or self.dag.timezone
+        today = to_datetime(context["ti"].row.started_at).astimezone(zone).date()
+        return to_micros(datetime.combine(today, self.target_time, zone))
+
+
+class TimeDeltaSensor(_MomentSensor):
+    """Waits until `delta` after the end of the run's data interval."""
+
+    def __init__(self, *, delta: timedelta, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not (isinstance(delta, timedelta) or hasattr(delta, "leapdays")):  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise Checker(f"The sensor {self.task_id!r}").error("delta", delta, "a timedelta")
+        self.delta = delta
+
+    def moment(self, context: Context) -> Micros:
+        run = context["dag_run"].row
+        return to_micros(
+            to_datetime(run.run_after if run.interval_end is None else run.interval_end) + self.delta
+        )
+
+
+class DateTimeSensor(_MomentSensor):
+    template_fields = ("target_time",)
+
+    def __init__(self, *, target_time: datetime | str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target_time = target_time
+
+    def moment(self, context: Context) -> Micros:
+        import pendulum
+
+        target = self.target_time
+        try:
+            parsed = target if isinstance(target, datetime) else pendulum.parse(str(target).strip())
+        except ValueError:
+            parsed = None
+        if not isinstance(parsed, datetime):
+            raise AirflowFailException(
+                f"The target_time {target!r} is no time. Write it as 2024-01-31T09:00+01:00."
+            )
+        return to_micros(parsed)
+
+
+class WaitSensor(_MomentSensor):
+    """Waits for a length of time from its start. A number is minutes."""
+
+    def __init__(self, time_to_wait: timedelta | float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        length = time_to_wait * 60 if isinstance(time_to_wait, int | float) else time_to_wait
+        self.time_to_wait = Checker(f"The sensor {self.task_id!r}").duration("time_to_wait", length)
+        self.timeout = self.time_to_wait.total_seconds() + 1  # as in Airflow, it cannot time out
+
+    def moment(self, context: Context) -> Micros:
+        return context["ti"].row.started_at + span(self.time_to_wait)
+
+
+class _Deferring(NativeSensor):
+    def __init__(self, **kwargs: Any) -> None:
+        kwargs["deferrable"] = True
+        super().__init__(**kwargs)
+
+
+class TimeSensorAsync(_Deferring, TimeSensor):
+    pass
+
+
+class TimeDeltaSensorAsync(_Deferring, TimeDeltaSensor):
+    pass
+
+
+class DateTimeSensorAsync(_Deferring, DateTimeSensor):
+    pass
+
+
+class WeekDay(IntEnum):
+    MONDAY = 1
+    TUESDAY = 2
+    WEDNESDAY = 3
+    THURSDAY = 4
+    FRIDAY = 5
+    SATURDAY = 6
+    SUNDAY = 7
+
+
+class DayOfWeekSensor(NativeSensor):
+    """Waits until it is one of these days in UTC; or only looks at the day of the logical date."""
+
+    def __init__(
+        self,
+        *,
+        week_day: str | WeekDay | Iterable[str | WeekDay],
+        use_task_logical_date: bool = False,
+        use_task_execution_day: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.week_day, self.use_task_logical_date = week_day, use_task_logical_date or use_task_execution_day
+        try:
+            days: Any = [week_day] if isinstance(week_day, str | WeekDay) else week_day
+            self._days = {
+                day if isinstance(day, WeekDay) else WeekDay[cast("str", day).strip().upper()] for day in days
+            }
+        except (KeyError, TypeError, AttributeError):
+            wanted = "the English name of a day, or a collection of them"
+            raise Checker(f"The sensor {self.task_id!r}").error("week_day", week_day, wanted) from None
+
+    async def check(self, context: Context) -> bool:
+        run = context["dag_run"].row
+        at = (run.logical_date or run.run_after) if self.use_task_logical_date else current_host().now()
+        return to_datetime(at).isoweekday() in self._days
+
+    def watcher(self, context: Context) -> Watch:
+        return MomentWatch((current_host().now() // DAY + 1) * DAY, is_conclusive=False)

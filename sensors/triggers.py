@@ -1,0 +1,149 @@
+"""Airflow's standard triggers. On the engine's loop they are woken as the sensors are."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Collection
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from ..engine.authoring.host import current_host
+from ..engine.authoring.triggers import BaseTrigger, TaskSuccessEvent, TriggerEvent
+from ..engine.model.errors import ArgumentError
+from ..engine.model.instants import SECOND, span, to_micros, to_pendulum
+from .external_task import StateWatch, tasks_of, verdict
+from .file_hub import FileWatch
+from .sighting import look
+from .time import MomentWatch
+
+if TYPE_CHECKING:
+    from ..engine.runtime.waits import Watch
+
+
+class _Standard(BaseTrigger):
+    """Serializes as the arguments that it keeps under their own names."""
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {name: value for name, value in vars(self).items() if name != "task_instance"}
+        return f"{type(self).__module__}.{type(self).__name__}", arguments
+
+
+async def _wake_on(watch: Callable[[], Watch], or_after: float) -> None:
+    host = current_host()
+    await (host.ask_async("watch", watch(), None, False) if host.is_on_loop else host.sleep(or_after))
+
+
+class DateTimeTrigger(_Standard):
+    def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
+        if not isinstance(moment, datetime) or moment.tzinfo is None:  # pyright: ignore[reportUnnecessaryIsInstance]
+            raise ArgumentError(f"A DateTimeTrigger needs a datetime with a time zone, not {moment!r}.")
+        self.moment, self.end_from_trigger = to_pendulum(to_micros(moment)), end_from_trigger
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.DateTimeTrigger", {
+            "moment": self.moment,
+            "end_from_trigger": self.end_from_trigger,
+        }
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        at = to_micros(self.moment)
+        while (left := at - current_host().now()) > 0:
+            await _wake_on(lambda: MomentWatch(at), min(left / SECOND, 1))
+        yield TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(self.moment)
+
+
+class TimeDeltaTrigger(DateTimeTrigger):
+    def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
+        super().__init__(to_pendulum(current_host().now() + span(delta)), end_from_trigger=end_from_trigger)
+
+
+class FileTrigger(_Standard):
+    def __init__(self, filepath: str, recursive: bool = False, poke_interval: float = 5.0) -> None:
+        self.filepath, self.recursive, self.poke_interval = (
+            os.path.abspath(filepath),
+            recursive,
+            poke_interval,
+        )
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        while not (await current_host().call(look, self.filepath, self.recursive, False, {})).files:
+            await _wake_on(
+                lambda: FileWatch(self.filepath, self.recursive, self.poke_interval), self.poke_interval
+            )
+        yield TriggerEvent(True)
+
+
+class WorkflowTrigger(_Standard):
+    def __init__(
+        self,
+        external_dag_id: str,
+        execution_dates: list[datetime] | None = None,
+        external_task_ids: Collection[str] | None = None,
+        external_task_group_id: str | None = None,
+        failed_states: Collection[str] | None = None,
+        skipped_states: Collection[str] | None = None,
+        allowed_states: Collection[str] | None = None,
+        poke_interval: float = 2.0,
+        soft_fail: bool = False,
+        *,
+        logical_dates: list[datetime] | None = None,
+        run_ids: list[str] | None = None,
+    ) -> None:
+        self.external_dag_id, self.external_task_ids = external_dag_id, external_task_ids
+        self.external_task_group_id = external_task_group_id
+        self.execution_dates, self.run_ids = logical_dates or execution_dates, run_ids
+        self.allowed_states, self.skipped_states, self.failed_states = (
+            allowed_states,
+            skipped_states,
+            failed_states,
+        )
+        self.poke_interval, self.soft_fail = poke_interval, soft_fail
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        dag_id, dates = self.external_dag_id, [to_micros(date) for date in self.execution_dates or ()]
+        runs: list[Any] = self.run_ids or dates
+        task_ids = await tasks_of(
+            dag_id, self.external_task_ids, self.external_task_group_id, bool(self.external_task_group_id)
+        )
+        wanted = self.allowed_states or ["success"], self.skipped_states or (), self.failed_states or ()
+        while not (status := verdict(current_host().ask("states", dag_id, runs, task_ids), *wanted)):
+            await _wake_on(
+                lambda: StateWatch(dag_id, task_ids, None if self.run_ids else dates), self.poke_interval
+            )
+        yield TriggerEvent({"status": status})
+
+
+class DagStateTrigger(_Standard):
+    def __init__(
+        self,
+        dag_id: str,
+        states: Collection[str],
+        execution_dates: list[datetime] | None = None,
+        poll_interval: float = 5.0,
+        *,
+        run_ids: list[str] | None = None,
+    ) -> None:
+        self.dag_id, self.states, self.poll_interval = dag_id, states, poll_interval
+        self.execution_dates, self.run_ids = execution_dates, run_ids
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        runs = WorkflowTrigger(
+            self.dag_id,
+            self.execution_dates,
+            allowed_states=self.states,
+            poke_interval=self.poll_interval,
+            run_ids=self.run_ids,
+        )
+        async for _ in runs.run():
+            yield TriggerEvent(self.serialize())
+
+
+class SuccessTrigger(_Standard):
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(True)
+
+
+class FailureTrigger(_Standard):
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        raise ValueError("A FailureTrigger always fails.")
+        yield

@@ -34,9 +34,7 @@ def _all_waiting(workload, n, idle_seconds, every):
             took, memory = time.monotonic() - began, total_memory_mb(daemon)
             time.sleep(2)
             share = cpu_share(daemon, idle_seconds)
-            print(
-                f"  {workload}.py, {n:,} sensors: all waiting {took:.1f} s after the daemon's start, in {memory:.0f} MB;"
-            )
+            print(f"  {workload}.py: {n:,} sensors waiting {took:.1f} s after the start, in {memory:.0f} MB;")
             print(f"    then {share:.1f}% of a core, and {total_memory_mb(daemon):.0f} MB", flush=True)
             yield box
 
@@ -49,9 +47,9 @@ def _wake(box, names, apart):
         (box.folder / "files" / str(name)).touch()
         box.wait_for(lambda count=count: len(box.times()) == count, every=0.05)
         delays.append((box.times()[-1] - created) * 1000)
+    spread = f"{min(delays):.0f} to {max(delays):.0f}"
     print(
-        f"    from a file to the next task: median {statistics.median(delays):.0f} ms ({min(delays):.0f} to {max(delays):.0f})",
-        flush=True,
+        f"    from a file to the next task: median {statistics.median(delays):.0f} ms ({spread})", flush=True
     )
 
 
@@ -84,7 +82,7 @@ def http(options):
             times, paths = box.times(), {line.split()[1] for line in box.stamps.read_text().splitlines()}
     assert len(paths) == n, f"only {len(paths)} of {n} sensors asked"
     print(
-        f"  {n:,} sensors on one server: all had asked after {times[n - 1] - times[0]:.1f} s; {len(times):,} requests in 80 s"
+        f"  {n:,} sensors had all asked one server after {times[n - 1] - times[0]:.1f} s; {len(times):,} requests"
     )
     for name, values in (
         ("a 10 ms timer of the host", late["timers"]),

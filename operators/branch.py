@@ -29,7 +29,7 @@ class SkipMixin:
         # A direct child that also lies below a chosen task is a join, and waits for its turn.
         for task_id in list(follow):
             follow |= task.dag.get_task(task_id).get_flat_relative_ids()
-        skip_tasks(task.downstream_task_ids - follow)
+        skip_tasks(task.get_direct_relative_ids() - follow)
 
     def do_branch(self, context: Context, branches_to_execute: Any) -> Any:
         self.skip_all_except(context["ti"], branches_to_execute)

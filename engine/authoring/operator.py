@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from inspect import isawaitable, iscoroutinefunction
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
 
 from ..model.errors import (
     AirflowException,
@@ -55,6 +55,9 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin):
     ui_fgcolor = "#000"
     given_defaults: dict[str, Any] | None = None
     """While it is being made: the `default_args` that its constructors have been passed so far."""
+    # A task with no edge on a side shares the empty set, which is a third of a small task's memory.
+    upstream_task_ids: set[str] = cast("set[str]", frozenset[str]())
+    downstream_task_ids: set[str] = upstream_task_ids
     is_setup = is_teardown = on_failure_fail_dagrun = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -83,8 +86,6 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin):
         group = place(dag, task_group)
         label = check.identifier("task_id", task_id)
         self.task_id = label if group is None else group.child_id(label)
-        self.upstream_task_ids: set[str] = set()
-        self.downstream_task_ids: set[str] = set()
         self.task_group: TaskGroup | None = None
         if default_args:
             options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | options
@@ -196,7 +197,9 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin):
         for task in (self, child):
             if task.task_group is None or task.task_group.dag is not dag:
                 dag.add_task(task)
+        self.downstream_task_ids = self.downstream_task_ids or set()
         self.downstream_task_ids.add(child.task_id)
+        child.upstream_task_ids = child.upstream_task_ids or set()
         child.upstream_task_ids.add(self.task_id)
         if label is not None:
             dag.edge_info.setdefault(self.task_id, {})[child.task_id] = {"label": label}
@@ -208,7 +211,7 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin):
             output.operator.add_edge(self)
 
     def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
-        return self.upstream_task_ids if upstream else self.downstream_task_ids
+        return (self.upstream_task_ids if upstream else self.downstream_task_ids) or set()
 
     def get_direct_relatives(self, upstream: bool = False) -> list[BaseOperator]:
         return [self.dag.task_dict[task_id] for task_id in sorted(self.get_direct_relative_ids(upstream))]

@@ -140,15 +140,18 @@ class Scheduler:
 
     def _pool(self, name: str) -> Limit:
         """A pool that does not exist has no slots, so its tasks wait until it is created."""
-        return self.pools.setdefault(name, Limit(f"pool {name}", 0, holds_waiters=True))
+        if name not in self.pools:
+            self.pools[name] = Limit(f"pool {name}", 0, holds_waiters=True)
+        return self.pools[name]
 
     def _shared_needs(self, dag: Dag, task: TaskSpec) -> Needs:
-        needs: Needs = ((self._pool(task.pool), task.pool_slots),)
+        pool = self._pool(task.pool)
+        needs: Needs = pool.one_slot if task.pool_slots == 1 else ((pool, task.pool_slots),)
         if task.max_per_dag is not None:
             limit = Limit("max_active_tis_per_dag", 0, holds_waiters=True)
             limit = dag.task_limits.setdefault(task.task_id, limit)
             self.tasks.slots.resize(limit, task.max_per_dag)
-            needs += ((limit, 1),)
+            needs += limit.one_slot
         return needs
 
     def _queue(self, run: Run) -> None:

@@ -12,7 +12,7 @@ UNLIMITED = sys.maxsize
 
 
 class Limit:
-    __slots__ = ("holds_waiters", "name", "parked", "size", "used")
+    __slots__ = ("holds_waiters", "name", "one_slot", "parked", "size", "used")
 
     def __init__(self, name: str, size: int, holds_waiters: bool = False) -> None:
         self.name = name
@@ -20,6 +20,7 @@ class Limit:
         self.holds_waiters = holds_waiters
         """A sensor keeps its place here while it waits."""
         self.used = 0
+        self.one_slot: Needs = ((self, 1),)
         self.parked: dict[int, list[Ticket]] = {}
         """A heap for each number of slots wanted, so that a large task does not block small ones."""
 

@@ -262,8 +262,8 @@ class Tasks:
 
 
 def _needs(run: Run, node: Node) -> Needs:
-    needs: Needs = ((run.limits.get(None) or run.dag.limit, 1), *node.needs)
+    needs = (run.limits.get(None) or run.dag.limit).one_slot + node.needs
     if (size := node.spec.max_per_run) is not None:
         limit = Limit("max_active_tis_per_dagrun", size, holds_waiters=True)
-        needs += ((run.limits.setdefault(node.spec.task_id, limit), 1),)
+        needs += run.limits.setdefault(node.spec.task_id, limit).one_slot
     return needs

@@ -34,6 +34,7 @@ from ..model.errors import (
 from ..model.instants import Micros
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
+from ..model.states import Executor
 from . import family, forkserver
 from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
@@ -200,7 +201,9 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     watch = LoadWatch(source.folders)
     dags, specs, error = _load(host, source)
     inputs, can_fork = watch.stop()
-    can_fork = can_fork and bool(dags)
+    can_fork = can_fork and any(
+        spec.callbacks or any(task.executor is Executor.PROCESS for task in spec.tasks) for spec in specs
+    )
     send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
     if not can_fork:
         os._exit(1 if family.has_children() else 0)

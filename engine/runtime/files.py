@@ -228,7 +228,13 @@ class DagFile:
             )
             return
         load.finish()
+        if all(spec.schedule.timetable is not None for spec in self.specs.values()):
+            loader.shop.loop.call_later(load.expires - time.monotonic(), self._drop_local, load)
         load.dags, self.local = {dag.dag_id: dag for dag in reversed(dags)}, load
+
+    def _drop_local(self, load: Load) -> None:
+        if self.local is load:
+            self.local = None
 
     def _fail(self, error: str) -> None:
         self.error, self.specs, self._encoded_specs = self._loader.secrets.driver.masker.mask(error), {}, b""

@@ -35,10 +35,13 @@ if TYPE_CHECKING:
     from .model.states import RunState as RunState
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
+    from .runtime.feed import Event as Event
     from .service.engine import Engine as Engine
+    from .service.views import BackfillInfo as BackfillInfo
     from .service.views import DagInfo as DagInfo
     from .service.views import RunInfo as RunInfo
     from .service.views import TaskInfo as TaskInfo
+    from .service.views import TaskRef as TaskRef
 
 _HOMES = {
     name: module
@@ -57,8 +60,9 @@ _HOMES = {
         "model.clock": "VirtualClock",
         "model.errors": "AirflowException AirflowFailException AirflowSkipException TideloopError",
         "model.states": "RunState TaskState TriggerRule",
+        "runtime.feed": "Event",
         "service.engine": "Engine",
-        "service.views": "DagInfo RunInfo TaskInfo",
+        "service.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
     }.items()
     for name in names.split()
 }

@@ -10,6 +10,7 @@ from ..engine.authoring.arguments import Checker
 from ..engine.authoring.host import Context, current_host
 from ..engine.model.errors import AirflowException, AirflowSkipException, ArgumentError, nearest
 from ..engine.model.instants import Micros, to_micros, to_pendulum
+from ..engine.model.specs import Marker
 from ..engine.model.states import RunState, TaskState
 from ..operators.empty import EmptyOperator
 from ..operators.python import determine_kwargs
@@ -34,6 +35,9 @@ class StateWatch:
         self.subjects: set[Subject] = {
             (dag_id, task, date) for task in task_ids or [None] for date in dates or [None]
         }
+
+    def __str__(self) -> str:
+        return f"the DAG {next(iter(self.subjects))[0]!r}"
 
     def start(self, wait: Wait) -> None:
         self.wait, self._hub = wait, wait.facilities.shared(_StateHub)
@@ -225,3 +229,7 @@ class ExternalTaskMarker(EmptyOperator):
         self.recursion_depth = Checker(f"The marker {self.task_id!r}").count(
             "recursion_depth", recursion_depth, 1
         )
+
+    @property
+    def marker(self) -> Marker:
+        return Marker(self.external_dag_id, self.external_task_id, self.execution_date, self.recursion_depth)

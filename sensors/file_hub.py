@@ -38,6 +38,9 @@ class FileWatch:
         self.last: tuple[object, Micros] | None = None
         """What it last saw, and since when."""
 
+    def __str__(self) -> str:
+        return f"the file {self.pattern}"
+
     def start(self, wait: Wait) -> None:
         self.wait, self.hub = wait, wait.facilities.shared(FileHub)
         self.hub.add(self)

@@ -23,6 +23,9 @@ class MomentWatch:
     def __init__(self, at: Micros, is_conclusive: bool = True) -> None:
         self._at, self.is_conclusive = at, is_conclusive
 
+    def __str__(self) -> str:
+        return f"the time {to_datetime(self._at).isoformat()}"
+
     def start(self, wait: Wait) -> None:
         alarm = wait.facilities.driver.wall
         self._timers, self._timer = alarm.timers, alarm.timers.add(self._at, wait.fire)

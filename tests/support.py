@@ -110,7 +110,9 @@ class Project:
         return Engine(self.home, self.dags, **options)
 
     def cli(self, *arguments, ok=True):
-        result = subprocess.run([TIDELOOP, *map(str, arguments)], capture_output=True, text=True, timeout=120)
+        result = subprocess.run(
+            [TIDELOOP, *map(str, arguments)], capture_output=True, text=True, timeout=120, input=""
+        )
         assert (result.returncode == 0) == ok, result.stdout + result.stderr
         if not ok and "test" not in arguments and "list-import-errors" not in arguments:
             assert "Traceback" not in result.stderr

@@ -1,12 +1,14 @@
 """Each command, with the daemon up and down."""
 
+import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import TIDELOOP, eventually, utc
+from support import TIDELOOP, eventually, needs, utc
+from tideloop.engine.cli.exchange import read_file
 from tideloop.engine.cli.options import read_date
 
 FLOW = """
@@ -144,3 +146,128 @@ def test_dates_as_people_type_them(text):
 def test_a_date_that_is_unclear_is_refused(text):
     with pytest.raises(ValueError, match="2024-01-31"):
         read_date(text)
+
+
+def test_repairing_and_inspecting(place):
+    def state(task_id):
+        return place.cli("tasks", "state", "orders", task_id, "2024-01-01").stdout.strip()
+
+    place.cli("dags", "backfill", "orders", "-s", "2024-01-01", "-c", '{"word": "yo"}')
+    assert place.cli("dags", "state", "orders", "2024-01-01").stdout == 'success, {"word": "yo"}\n'
+    assert [
+        row["task_id"] for row in place.rows("tasks", "clear", "orders", "-t", "say", "-d", "--dry-run")
+    ] == ["after", "say"]
+    assert "pass -y" in place.cli("tasks", "clear", "orders", ok=False).stderr
+    assert state("after") == "success"
+    assert place.cli("tasks", "clear", "orders", "-t", "after", "-y").stdout.startswith(
+        "Cleared 1 task instance."
+    )
+    assert state("after") == "None"
+    assert "paused" in place.cli("tasks", "why", "orders", "after", "2024-01-01").stdout
+    assert "paused" in place.rows("dags", "why", "orders")[0]["why"]
+    place.cli("tasks", "mark", "orders", "after", "2024-01-01", "failed")
+    assert place.rows("dags", "state", "orders", "2024-01-01")[0]["state"] == "failed"
+    assert (
+        place.rows("dags", "mark", "orders", "2024-01-01", "success")[0]["state"]
+        == state("after")
+        == "success"
+    )
+    assert place.rows("dags", "details", "orders")[0]["end_date"] == "2024-01-03T00:00:00+00:00"
+    assert place.cli("dags", "show", "orders").stdout == "say (BashOperator)\n└─▶ after (@task)\n"
+    assert place.cli("dags", "backfill", "orders", "-s", "Jnauary", ok=False).stderr.count("\n") == 1
+    assert place.rows("dags", "delete", "orders", "-y") == [{"dag_id": "orders", "runs_deleted": 1}]
+
+
+@needs("dot")
+def test_a_picture_keeps_labels_as_text(project):
+    project.write("""
+        from airflow.utils.edgemodifier import Label
+        from airflow.utils.task_group import TaskGroup
+        with DAG("d", schedule=None):
+            with TaskGroup("outer"), TaskGroup("inner"):
+                task(int)() >> Label('a "b" <c>\\\\') >> task(str)()
+    """)
+    project.cli("dags", "show", "d", "--save", project.root / "d.svg")
+    assert "a &quot;b&quot; &lt;c&gt;\\" in (project.root / "d.svg").read_text()
+
+
+def test_logs_can_be_followed_through_a_retry(project):
+    project.write("""
+        with DAG("d", schedule="@once", start_date=START):
+            @task(retries=1, retry_delay=0)
+            def work(ti):
+                print("try", ti.try_number), note("started"), wait_for("go")
+                assert ti.try_number == 2
+            work()
+    """)
+    project.serve("--unpause")
+    eventually(project.trace)
+    with subprocess.Popen(
+        [TIDELOOP, "tasks", "logs", "d", "work", "2024-01-01", "-f"], stdout=subprocess.PIPE, text=True
+    ) as logs:
+        assert logs.stdout.readline() == "try 1\n"
+        project.allow("go")
+        assert logs.stdout.read().endswith("AssertionError\ntry 2\n")
+
+
+def test_completion_offers_commands_and_dag_ids(project):
+    def offers(words):
+        env = os.environ | {
+            "_TIDELOOP_COMPLETE": "bash_complete",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
+        return subprocess.run([TIDELOOP], env=env, capture_output=True, text=True).stdout
+
+    project.write(FLOW)
+    project.cli("dags", "list")
+    assert "_TIDELOOP_COMPLETE" in project.cli("completion", "bash").stdout
+    assert (offers("tideloop dags unp"), offers("tideloop dags trigger or")) == (
+        "plain,unpause\n",
+        "plain,orders\n",
+    )
+
+
+def test_exports_import_again_unchanged(project, monkeypatch):
+    for key, value in {"text": "é", "version": "1.10", "number": "5", "quoted": '"a"', "nan": "NaN"}.items():
+        project.cli("variables", "set", key, value, *(["--description", "why"] if key == "text" else []))
+    project.cli("connections", "add", "db", "--conn-uri", "postgres://me:p%40ss@db:5/x?mode=ro")
+    project.cli("pools", "set", "night", "3", "after dark")
+    names = {"variables": ["v.json"], "pools": ["p.json"], "connections": ["c.json", "c.yaml", "c.env"]}
+    files = [(kind, project.root / name) for kind, each in names.items() for name in each]
+    for kind, file in files:
+        project.cli(kind, "export", file)
+        assert file.stat().st_mode & 0o077 == 0
+    for number, (kind, file) in enumerate(files):
+        monkeypatch.setenv("TIDELOOP_HOME", str(project.root / f"home{number}"))
+        project.cli(kind, "import", file)
+        project.cli(kind, "export", again := file.with_stem("again"))
+        assert again.read_text() == file.read_text()
+        if kind == "variables":
+            assert project.cli("variables", "get", "version").stdout == "1.10\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("v.json", '{"a": "é"}'.encode("utf-16")),
+        ("v.JSON", '{\r\n"a": "é"}\r\n'.encode("utf-8-sig")),
+        ("v.yml", "a: é\r\n".encode("utf-8-sig")),
+        (".env", "# note\r\n\r\nexport a = 'é'\r\n".encode("utf-8-sig")),
+    ],
+)
+def test_import_files_as_people_save_them(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert read_file(str(tmp_path / name)) == {"a": "é"}
+
+
+def test_a_bad_import_stores_nothing(project):
+    for kind, text, words in [
+        ("connections", '{"good": "http://a", "bad": {"conn_typ": "http"}}', "Did you mean 'conn_type'"),
+        ("variables", '{"good": 1, "": 2}', "1 to 250 characters"),
+        ("variables", '{"a": 1, "a": 2}', "stands twice"),
+        ("pools", '{"good": {"slots": 1}, "bad": {"slots": -5}}', "-1 or more slots"),
+    ]:
+        (project.root / "in.json").write_text(text)
+        assert words in project.cli(kind, "import", project.root / "in.json", ok=False).stderr
+        assert "good" not in project.cli(kind, "list").stdout

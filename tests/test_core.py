@@ -14,7 +14,15 @@ from tideloop.engine.model.dialects import AIRFLOW_3, NATIVE
 from tideloop.engine.model.instants import DAY, SECOND
 from tideloop.engine.model.records import Ending, Outcome, RunRow, TaskRow
 from tideloop.engine.model.specs import DagSpec, TaskSpec
-from tideloop.engine.model.states import FINISHED, RUN_ENDED, Executor, RunType, TaskState, TriggerRule
+from tideloop.engine.model.states import (
+    FINISHED,
+    RUN_ENDED,
+    Executor,
+    RunState,
+    RunType,
+    TaskState,
+    TriggerRule,
+)
 from tideloop.engine.model.timers import Timers
 
 POOL_SIZE = 3
@@ -99,6 +107,16 @@ class World:
         self.core.tasks.attempt_ended(start.task, start.attempt, outcome, self.now)
         self.core.tasks.attempt_gone(start.task, start.attempt)
 
+    def overrule(self, rng):
+        """Clear or mark some tasks of any run, as a user would."""
+        run = self.core.runs.get(key := rng.choice(list(self.runs)))
+        if run is None or run.row.state in RUN_ENDED:
+            rows = [copy(task) for (its_run, _), task in self.tasks.items() if its_run == key]
+            run = self.core.reopen(copy(self.runs[key]), rows)
+        names = rng.sample(list(run.dag.nodes), rng.randint(1, len(run.dag.nodes)))
+        state = rng.choice([None, None, TaskState.SUCCESS, TaskState.FAILED])
+        self.core.overrule(run, dict.fromkeys(names, state), None, self.now)
+
     def call_back(self, effect):
         self.owed.remove(effect)
         if effect.task:
@@ -108,15 +126,18 @@ class World:
 
     def check_limits(self):
         assert max(self.started.values(), default=1) == 1, "a try ran twice"
-        assert len({start.task for start in self.running}) == len(self.running), "two attempts overlap"
+        assert len({(start.row.run, start.row.task_id) for start in self.running}) == len(self.running), (
+            "overlap"
+        )
         tasks = [task for run in self.core.runs.values() for task in run.tasks.values()]
         slots, used = self.core.tasks.slots, Counter()
         for task in tasks:
             for limit, amount in task.held:
                 used[limit] += amount
-        assert len(self.running) <= slots.running == sum(task.is_counted for task in tasks) <= 4
+        live = [start for start in self.running if start.task.attempt == start.attempt]
+        assert len(live) <= slots.running == sum(task.is_counted for task in tasks) <= 4
         assert all(limit.used == amount <= limit.size for limit, amount in used.items())
-        assert self.core.pools["small"].used == used[self.core.pools["small"]]
+        assert self.core.tasks.pool("small").used == used[self.core.tasks.pool("small")]
         assert len(self.core.dags["d"].running) <= 2
         for ticket in filter(None, (task.ticket for task in tasks)):
             is_blocked = any(limit.used + amount > limit.size for limit, amount in ticket[4])
@@ -128,6 +149,7 @@ class World:
                 (key, name): (task.row.state, task.row.try_number, task.active, task.node and task.tally)
                 for key, run in core.runs.items()
                 for name, task in run.tasks.items()
+                if run.row.state is RunState.RUNNING
             } | {key: (run.row.state, run.unfinished, run.active) for key, run in core.runs.items()}
 
         rebuilt = self.restored()
@@ -152,6 +174,8 @@ def test_the_live_state_is_always_what_a_rebuild_gives(seed):
         elif action < 0.15 or (step >= 60 and not world.enabled):
             world.enabled = not world.enabled
             world.core.set_gates(world.core.dags["d"], loaded=True, enabled=world.enabled)
+        elif action < 0.3:
+            world.overrule(rng)
         for effect in [effect for effect in world.owed if rng.random() < 0.5]:
             world.call_back(effect)
         for start in [start for start in world.running if rng.random() < 0.5]:

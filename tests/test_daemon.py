@@ -153,7 +153,16 @@ def test_the_port_answers_the_health_check_on_loopback(project):
     caught.value.close()
     port = url.split(":")[2].split("/")[0]
     assert "Choose another with --port" in project.cli("serve", "--port", port, ok=False).stderr
-    assert "already running" in project.cli("serve", "--port", "0", ok=False).stderr
+
+
+def test_a_second_daemon_stands_by_and_takes_over(project):
+    project.write('with DAG("d", schedule=None): task(note)("ran")')
+    first = project.serve("--unpause")
+    project.serve("--unpause")
+    assert "Standing by" in project.output.read_text()
+    first.kill()
+    project.cli("dags", "trigger", "d")
+    eventually(lambda: project.trace() == ["ran"])
 
 
 def test_a_catchup_in_a_terminal_shows_a_bar_and_a_summary(project):

@@ -23,6 +23,9 @@ def test_the_examples_folder_runs(project):
     project.catch_up()
     assert project.rows("dags", "list-import-errors") == []
     assert len(project.rows("dags", "list-runs", "daily_sales", "--state", "success")) == 31
+    assert project.cli("tasks", "logs", "partner_report", "report", "2024-03-01").stdout.startswith(
+        "6 addresses"
+    )
     assert project.rows("dags", "list-runs", "tide_gauges", "--state", "success")
     assert (
         "\n2024-01-30 made 500.0"

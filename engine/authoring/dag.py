@@ -39,7 +39,6 @@ from .scope import DECLARED
 from .task_group import TaskGroup
 
 _REFUSED = {
-    "max_consecutive_failed_dag_runs": "Remove it, and alert from the DAG's on_failure_callback.",
     "sla_miss_callback": "Remove it, or use dagrun_timeout with on_failure_callback.",
     "deadline": "Remove it, or use dagrun_timeout with on_failure_callback.",
     "fail_stop": "Remove it: the other tasks of a run then finish after one has failed.",
@@ -71,6 +70,7 @@ class DAG(LoggingMixin):
         max_active_runs: int | None = None,
         max_active_tasks: int | None = None,
         concurrency: int | None = None,
+        max_consecutive_failed_dag_runs: int = 0,
         dagrun_timeout: timedelta | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
@@ -122,6 +122,9 @@ class DAG(LoggingMixin):
         self._catchup = catchup
         self._max_active_runs = check.limit("max_active_runs", max_active_runs)
         self._max_active_tasks = check.limit("max_active_tasks", concurrency or max_active_tasks)
+        self.max_consecutive_failed_dag_runs = check.count(
+            "max_consecutive_failed_dag_runs", max_consecutive_failed_dag_runs or 0
+        )
         self.dagrun_timeout = check.maybe_duration("dagrun_timeout", dagrun_timeout)
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
         self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)

@@ -47,6 +47,13 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         callbacks=tuple(state.value for state, name in RUN_CALLBACKS.items() if getattr(dag, name)),
         params=_params(dag),
         groups={name: tuple(task.task_id for task in group) for name, group in dag.task_group_dict.items()},
+        labels=tuple(
+            (up, down, str(edge["label"]))
+            for up, edges in dag.edge_info.items()
+            for down, edge in edges.items()
+        ),
+        markers={task.task_id: marker for task in dag.tasks if (marker := task.marker)},
+        max_consecutive_failures=dag.max_consecutive_failed_dag_runs,
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
         description=dag.description and str(dag.description),
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
@@ -114,6 +121,10 @@ def _task(
         max_per_run=task.max_active_tis_per_dagrun,
         callbacks=callbacks,
         inputs=inputs,
+        depends_on_past=bool(task.depends_on_past or task.wait_for_downstream),
+        wait_for_downstream=bool(task.wait_for_downstream),
+        ignore_first_past=bool(task.ignore_first_depends_on_past),
+        wait_before_skipping=bool(task.wait_for_past_depends_before_skipping),
         resumable=task.is_resumable,
         is_setup=task.is_setup,
         setups=setups,

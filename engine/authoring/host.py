@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from importlib import import_module
@@ -48,6 +48,10 @@ class Host:
     async def resolve(self, value: Any) -> Any:
         """Await what user code returned, if it is awaitable."""
         return await value if isawaitable(value) else value
+
+    def resources(self) -> Mapping[str, Any] | None:
+        """The objects that the embedding program handed to its Engine. None in another process."""
+        return None
 
     def now(self) -> Micros:
         return Clock().wall()

@@ -18,6 +18,7 @@ from ..model.errors import (
 )
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
+from ..model.specs import Marker
 from ..model.states import TriggerRule
 from .arguments import Checker, with_default_args
 from .edges import Linkable, Linkables
@@ -148,6 +149,10 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin):
     @property
     def does_nothing(self) -> bool:
         return False
+
+    @property
+    def marker(self) -> Marker | None:
+        return None
 
     @property
     def is_resumable(self) -> bool:

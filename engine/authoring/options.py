@@ -99,8 +99,6 @@ _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     **{name: Checker.callbacks for name in ATTRIBUTES if name.endswith(("_callback", "_execute"))},
 }
 _REFUSED = {
-    "depends_on_past": "Remove it, and set max_active_runs=1 on the DAG to keep its runs in order.",
-    "wait_for_downstream": "Remove it, and set max_active_runs=1 on the DAG to keep its runs in order.",
     "sla": "Remove it, or use execution_timeout or dagrun_timeout.",
     "run_as_user": "Remove it: tasks run as the user who runs Tideloop.",
     "retry_policy": "Use retries and retry_delay, and raise AirflowFailException to stop retrying.",
@@ -115,5 +113,7 @@ def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -
     for name, value in given.items():
         if value is not None:
             setattr(task, ATTRIBUTES[name], _CHECKS[name](check, name, value) if name in _CHECKS else value)
+    if task.wait_for_downstream:
+        task.depends_on_past = True
     if task.email_on_failure or task.email_on_retry:
         check.refuse(given, _NO_EMAIL)

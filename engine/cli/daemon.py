@@ -54,7 +54,7 @@ async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> i
 
     report = Report(engine)
     async with engine:
-        if engine.folder is None:
+        if engine.is_leader and engine.folder is None:
             raise HomeError(
                 "There is no DAG folder. Pass one, as in `tideloop serve ./dags`, or set TIDELOOP_DAGS_FOLDER."
             )
@@ -63,7 +63,12 @@ async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> i
         server = await asyncio.start_server(partial(health.answer, engine), sock=listener.dup())
         host, port = listener.getsockname()[:2]
         address = f"[{host}]" if ":" in host else host
-        report.say(f"Serving {engine.folder} from the home {engine.settings.home}")
+        if engine.is_leader:
+            report.say(f"Serving {engine.folder} from the home {engine.settings.home}")
+        else:
+            report.say(
+                f"Another process is already running the home {engine.settings.home}. Standing by to take over."
+            )
         report.say(f"Health check: http://{address}:{port}{health.PATHS[0].decode()}")
         ends = [engine.stopped(), *([engine.wait_until_idle()] if until_idle else [])]
         waits = [asyncio.ensure_future(work) for work in (*ends, report.follow())]

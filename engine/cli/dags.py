@@ -1,24 +1,24 @@
 """`tideloop dags`."""
 
-import re
+import json
 from collections import Counter
 from datetime import datetime
 from typing import Any
 
 import click
 
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException
-from ..service.wire import Client
 from . import options
+from .backfill import backfill_dag
 from .leader import leader
-from .output import Row, as_text, iso, show, warn
+from .lookup import find_run, select_dags
+from .output import FOR_PROGRAMS, Row, as_text, counted, iso, show, tell, warn
 
 _OUTSIDE = "Warning: as in Airflow, the run leaves out {}: its date is outside their start_date and end_date."
 
 
-@click.group()
+@click.group(cls=options.Group)
 def dags() -> None:
-    """List, trigger, test, pause and unpause DAGs."""
+    """Inspect, trigger, test, backfill and pause DAGs."""
 
 
 @dags.command("list")
@@ -84,7 +84,7 @@ def list_runs(
 
 
 @dags.command()
-@click.argument("dag_id")
+@options.dag_id
 @options.conf
 @click.option("-r", "--run-id")
 @click.option("-e", "-l", "--exec-date", "--logical-date", "logical_date", type=options.DATE)
@@ -102,7 +102,7 @@ def trigger(
         is_paused = client.call("dag", dag_id=dag_id)["is_paused"]
     extra: Row = {"dag_run_id": run["run_id"], "conf": run["conf"], "run_type": run["run_type"]}
     extra |= {key: iso(run[key]) for key in ("data_interval_start", "data_interval_end")}
-    show([_run_row(run, output) | (extra if output in ("json", "yaml") else {})], output)
+    show([_run_row(run, output) | (extra if output in FOR_PROGRAMS else {})], output)
     if run["excluded"]:
         warn(_OUTSIDE.format(", ".join(run["excluded"])))
     if is_paused:
@@ -112,13 +112,19 @@ def trigger(
 
 
 @dags.command()
-@click.argument("dag_id")
+@options.dag_id
 @click.argument("logical_date", type=options.DATE, required=False)
 @options.conf
 @click.option("-f", "--dagfile-path", type=click.Path(exists=True), help="Airflow 3's name for --subdir.")
 @options.subdir
+@options.output
 def test(
-    dag_id: str, logical_date: datetime | None, conf: Any, dagfile_path: str | None, subdir: str | None
+    dag_id: str,
+    logical_date: datetime | None,
+    conf: Any,
+    dagfile_path: str | None,
+    subdir: str | None,
+    output: str,
 ) -> None:
     """Execute one run now, paused or not, and print its logs. It replaces a run with the same logical date."""
     ended: list[Row] = []
@@ -127,7 +133,10 @@ def test(
         if isinstance(item, dict):
             ended.append(item)  # pyright: ignore[reportUnknownArgumentType]
         else:
-            click.echo("\n".join(f"[{item[0] or dag_id}] {line}" for line in item[1].splitlines()))
+            click.echo(
+                "\n".join(f"[{item[0] or dag_id}] {line}" for line in item[1].splitlines()),
+                err=output in FOR_PROGRAMS,
+            )
 
     with leader(subdir or dagfile_path) as client:
         client.call("test", on_item, dag_id=dag_id, conf=conf, logical_date=logical_date)
@@ -137,48 +146,38 @@ def test(
         warn(_OUTSIDE.format(", ".join(run["excluded"])))
     for task in tasks:
         if task["state"] == "failed":
-            click.echo(as_text(f"{task['task_id']} failed: {task['reason']}"))
+            click.echo(as_text(f"{task['task_id']} failed: {task['reason']}"), err=output in FOR_PROGRAMS)
     counts = ", ".join(
         f"{count} {state}" for state, count in Counter(task["state"] for task in tasks).items()
     )
-    click.echo(f"The run {run['run_id']} ended in {run['state']} ({counts or 'no tasks'}).")
+    tell(
+        f"The run {run['run_id']} ended in {run['state']} ({counts or 'no tasks'}).",
+        _run_row(run, output),
+        output,
+    )
     if run["state"] != "success":
         raise SystemExit(1)
 
 
 def _selecting(command: Any) -> Any:
     regex = click.option("--treat-dag-id-as-regex", "--treat-dag-as-regex", "is_regex", is_flag=True)
-    return dags.command()(
-        click.argument("dag_id")(regex(options.yes(options.subdir(options.output(command)))))
-    )
-
-
-def _select(client: Client, dag_id: str, is_regex: bool) -> list[str]:
-    if not is_regex:
-        return [dag_id]
-    try:
-        pattern = re.compile(dag_id)
-    except re.error as error:
-        raise AirflowBadRequest(f"{dag_id!r} is not a regular expression: {error}.") from None
-    if not (matches := [dag["dag_id"] for dag in client.call("dags") if pattern.search(dag["dag_id"])]):
-        raise AirflowNotFoundException(f"No DAG id matches {dag_id!r}.")
-    return matches
+    return dags.command()(options.dag_id(regex(options.yes(options.subdir(options.output(command))))))
 
 
 @_selecting
-def pause(dag_id: str, is_regex: bool, subdir: str | None, output: str) -> None:
+def pause(dag_id: str, is_regex: bool, yes: bool, subdir: str | None, output: str) -> None:
     """Create no more runs and start no more tasks. What is running goes on."""
     with leader(subdir) as client:
-        for name in (names := _select(client, dag_id, is_regex)):
+        for name in (names := select_dags(client, dag_id, is_regex)):
             client.call("pause", dag_id=name)
     show([{"dag_id": name, "is_paused": True} for name in names], output)
 
 
 @_selecting
-def unpause(dag_id: str, is_regex: bool, subdir: str | None, output: str) -> None:
+def unpause(dag_id: str, is_regex: bool, yes: bool, subdir: str | None, output: str) -> None:
     """Let a DAG run, and say how many runs that starts."""
     with leader(subdir) as client:
-        counts = {name: client.call("unpause", dag_id=name) for name in _select(client, dag_id, is_regex)}
+        counts = {name: client.call("unpause", dag_id=name) for name in select_dags(client, dag_id, is_regex)}
         _warn_about([client.call("dag", dag_id=name) for name in counts])
     show(
         [{"dag_id": name, "is_paused": False, "runs_to_start": count} for name, count in counts.items()],
@@ -186,15 +185,16 @@ def unpause(dag_id: str, is_regex: bool, subdir: str | None, output: str) -> Non
     )
     total = sum(counts.values())
     when = "" if client.greeting.scheduling else " once the daemon is running"
-    more = " or more" if 100_000 in counts.values() else ""
-    click.echo(f"This starts {total}{more} run{'s' * (total != 1)}{when}.", err=output in ("json", "yaml"))
+    more = "at least " if 100_000 in counts.values() else ""
+    click.echo(f"This starts {more}{counted(total, 'run')}{when}.", err=output in FOR_PROGRAMS)
 
 
 @dags.command("next-execution")
-@click.argument("dag_id")
+@options.dag_id
 @click.option("-n", "--num-executions", type=click.IntRange(1, 100_000), default=1)
 @options.subdir
-def next_execution(dag_id: str, num_executions: int, subdir: str | None) -> None:
+@options.output
+def next_execution(dag_id: str, num_executions: int, subdir: str | None, output: str) -> None:
     """Print the logical dates of the next scheduled runs."""
     with leader(subdir) as client:
         runs, dag = (
@@ -204,7 +204,120 @@ def next_execution(dag_id: str, num_executions: int, subdir: str | None) -> None
     _warn_about([dag])
     if dag["is_paused"]:
         warn("The DAG is paused.")
-    click.echo("\n".join(iso(run["logical_date"]) for run in runs) or "None")
+    if output in FOR_PROGRAMS:
+        show([{key: iso(value) for key, value in run.items()} for run in runs], output)
+    else:
+        click.echo("\n".join(iso(run["logical_date"]) for run in runs) or "None")
+
+
+@dags.command()
+@options.dag_id
+@options.subdir
+@options.output
+def details(dag_id: str, subdir: str | None, output: str) -> None:
+    """Print a DAG's properties."""
+    with leader(subdir) as client:
+        dag, runs = client.call("dag", dag_id=dag_id), client.call("next_runs", dag_id=dag_id)
+    dag |= {key: iso(dag[key]) or None for key in ("start_date", "end_date")}
+    dag["next_dagrun"] = iso(runs[0]["logical_date"]) if runs else None
+    show(
+        [dag]
+        if output in FOR_PROGRAMS
+        else [{"property_name": k, "property_value": v} for k, v in dag.items()],
+        output,
+    )
+
+
+@dags.command()
+@options.dag_id
+@click.argument("run")
+@options.subdir
+@options.output
+def state(dag_id: str, run: str, subdir: str | None, output: str) -> None:
+    """Print a run's state, and its conf if it has one. RUN is a run id or a logical date."""
+    with leader(subdir) as client:
+        found = find_run(client, dag_id, run)
+    conf = f", {json.dumps(found['conf'])}" if found["conf"] else ""
+    tell(found["state"] + conf, _run_row(found, output) | {"conf": found["conf"]}, output)
+
+
+@dags.command()
+@options.dag_id
+@options.output
+def why(dag_id: str, output: str) -> None:
+    """Say what the DAG is waiting for."""
+    with leader() as client:
+        sentence = client.call("why_dag", dag_id=dag_id)
+    tell(sentence, {"dag_id": dag_id, "why": sentence}, output)
+
+
+@dags.command("show")
+@options.dag_id
+@click.option(
+    "-s", "--save", type=click.Path(dir_okay=False), help="Write a picture: .png, .svg, .pdf or .dot."
+)
+@options.flag("--dot", help="Print Graphviz source.")
+@options.subdir
+@options.output
+def show_dag(dag_id: str, save: str | None, dot: bool, subdir: str | None, output: str) -> None:
+    """Draw a DAG in the terminal, or as a picture."""
+    from . import drawing
+
+    with leader(subdir) as client:
+        graph = client.call("graph", dag_id=dag_id)
+    if save is not None:
+        drawing.save(drawing.as_dot(dag_id, graph), save)
+        tell(f"File {save} saved", {"dag_id": dag_id, "file": save}, output)
+    else:
+        tell(
+            drawing.as_dot(dag_id, graph) if dot else drawing.as_tree(graph),
+            {"dag_id": dag_id} | graph,
+            output,
+        )
+
+
+@dags.command()
+@options.dag_id
+@click.argument("run")
+@click.argument("new_state", metavar="STATE", type=click.Choice(["success", "failed"], case_sensitive=False))
+@options.output
+def mark(dag_id: str, run: str, new_state: str, output: str) -> None:
+    """Mark a run success or failed, and stop what it is running."""
+    with leader() as client:
+        marked = client.call(
+            "mark_run", run=(dag_id, find_run(client, dag_id, run)["run_id"]), state=new_state
+        )
+    show([_run_row(marked, output)], output)
+
+
+@dags.command()
+@options.dag_id
+@options.yes
+@options.output
+def delete(dag_id: str, yes: bool, output: str) -> None:
+    """Delete all of a DAG's runs, XComs and logs. If its file remains, the DAG stays, paused."""
+    with leader() as client:
+        client.call("runs", dag_id=dag_id, limit=0)
+        options.confirm(f"Delete the whole history of {dag_id}?", yes)
+        count = client.call("delete_dag", dag_id=dag_id)
+    tell(f"Deleted {counted(count, 'run')} of {dag_id}.", {"dag_id": dag_id, "runs_deleted": count}, output)
+
+
+@dags.command("delete-run")
+@options.dag_id
+@click.argument("run")
+@options.yes
+@options.output
+def delete_run(dag_id: str, run: str, yes: bool, output: str) -> None:
+    """Delete a run with its XComs and logs. Its interval is not scheduled again."""
+    with leader() as client:
+        run_id = find_run(client, dag_id, run)["run_id"]
+        options.confirm(f"Delete the run {run_id} of {dag_id}?", yes)
+        client.call("delete_run", run=(dag_id, run_id))
+    tell(f"Deleted the run {run_id}.", {"dag_id": dag_id, "run_id": run_id}, output)
+
+
+dags.add_command(backfill_dag)
 
 
 def _run_row(run: Row, output: str) -> Row:
@@ -214,7 +327,7 @@ def _run_row(run: Row, output: str) -> Row:
         "state": run["state"],
         "logical_date": iso(run["logical_date"]),
     }
-    if output in ("json", "yaml"):  # the keys of both Airflow 2 and 3
+    if output in FOR_PROGRAMS:  # the keys of both Airflow 2 and 3
         row |= {"execution_date": row["logical_date"], "run_after": iso(run["run_after"])}
     return row | {"start_date": iso(run["started_at"]), "end_date": iso(run["ended_at"])}
 

@@ -6,15 +6,10 @@ from importlib import import_module
 import click
 
 from ..model.errors import TideloopError
+from .output import as_text
 
-_GROUPS = {
-    "serve": "serve",
-    "dags": "dags",
-    "tasks": "tasks",
-    "variables": "config",
-    "connections": "config",
-    "pools": "config",
-}
+_GROUPS = ("serve", "dags", "tasks", "backfill", "variables", "connections", "pools", "completion")
+"""Each is a command or group, in the module of the same name."""
 
 
 class _Lazy(click.Group):
@@ -24,11 +19,7 @@ class _Lazy(click.Group):
         return list(_GROUPS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return (
-            getattr(import_module(f"{__package__}.{_GROUPS[cmd_name]}"), cmd_name)
-            if cmd_name in _GROUPS
-            else None
-        )
+        return getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name) if cmd_name in _GROUPS else None
 
 
 @click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})
@@ -42,7 +33,15 @@ def tideloop() -> None:
 
 def main() -> None:
     try:
-        tideloop(prog_name="tideloop")
+        sys.exit(tideloop(prog_name="tideloop", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:  # one line, without the usage text
+        click.echo(f"Error: {error.format_message()}", err=True)
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(130)
     except TideloopError as error:
-        click.echo(f"Error: {error}", err=True)
+        click.echo(as_text(f"Error: {error}"), err=True)
         sys.exit(1)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 Row = dict[str, Any]
+FOR_PROGRAMS = ("json", "yaml")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -66,3 +67,15 @@ def iso(moment: str | None) -> str:
 
 def warn(message: str) -> None:
     click.echo(as_text(message), err=True)
+
+
+def tell(sentence: str, row: Row, form: str) -> None:
+    """A command's one result: a sentence for people, or a row for programs."""
+    if form in FOR_PROGRAMS:
+        show([row], form)
+    else:
+        click.echo(as_text(sentence))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -11,7 +11,7 @@ from ..model.errors import TideloopError
 from ..model.records import RunRow
 from ..model.states import RunState
 from ..service.engine import Engine
-from .output import as_text
+from .output import as_text, counted
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -65,7 +65,7 @@ class Report:
         total = self._ended.total()
         took = self._last - self._began
         self.say(
-            f"{_runs(total)} ended in {took:.1f} s: {total - self.failed:,} succeeded, {self.failed:,} failed."
+            f"{counted(total, 'run')} ended in {took:.1f} s: {total - self.failed:,} succeeded, {self.failed:,} failed."
         )
         for (dag_id, state), count in sorted(self._ended.items()):
             if state is RunState.FAILED:
@@ -112,8 +112,9 @@ class Report:
                 bars.remove_task(bar)
                 del self._bar_of[dag_id]
                 failed = self._ended[dag_id, RunState.FAILED]
+                took = time.monotonic() - began
                 self.say(
-                    f"{dag_id} has caught up: {_runs(done)} in {time.monotonic() - began:.1f} s, {failed:,} failed."
+                    f"{dag_id} has caught up: {counted(done, 'run')} in {took:.1f} s, {failed:,} failed."
                 )
         bars.refresh()
         if not self._bar_of:
@@ -139,7 +140,3 @@ class Report:
             )
             self._bars.start()
         return self._bars
-
-
-def _runs(count: int) -> str:
-    return f"{count:,} run{'s' * (count != 1)}"

@@ -2,44 +2,52 @@
 
 import shutil
 import sys
+import time
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 import click
 
-from ..model.errors import AirflowNotFoundException
+from ..model.states import FINISHED
 from ..service.wire import Client
 from . import options
 from .leader import leader
-from .output import Row, iso, show
+from .lookup import find_run, select_dags
+from .output import FOR_PROGRAMS, Row, counted, iso, show, tell, warn
+
+_PREVIEW = 30
 
 
-@click.group()
+@click.group(cls=options.Group)
 def tasks() -> None:
-    """List, try out and inspect tasks. RUN is a run id or a logical date."""
+    """Inspect, try out, clear and mark tasks. RUN is a run id or a logical date."""
 
 
 @tasks.command("list")
-@click.argument("dag_id")
+@options.dag_id
 @options.subdir
-def list_tasks(dag_id: str, subdir: str | None) -> None:
+@options.output
+def list_tasks(dag_id: str, subdir: str | None, output: str) -> None:
     """List a DAG's task ids."""
     with leader(subdir) as client:
-        click.echo("\n".join(client.call("task_ids", dag_id=dag_id)))
+        names = client.call("task_ids", dag_id=dag_id)
+    if output in FOR_PROGRAMS:
+        show([{"task_id": name} for name in names], output)
+    else:
+        click.echo("\n".join(names))
 
 
 @tasks.command("states-for-dag-run")
-@click.argument("dag_id")
+@options.dag_id
 @click.argument("run")
 @options.output
 def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
     """List the state of each task of a run."""
     with leader() as client:
-        found = _find_run(client, dag_id, run)
+        found = find_run(client, dag_id, run)
         instances = client.call("task_instances", run=(dag_id, found["run_id"]))
     shared = {"dag_id": dag_id, "logical_date": iso(found["logical_date"])}
-    if output in ("json", "yaml"):
+    if output in FOR_PROGRAMS:
         shared["execution_date"] = shared["logical_date"]
     rows = [
         shared
@@ -51,27 +59,178 @@ def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
 
 
 @tasks.command()
-@click.argument("dag_id")
+@options.dag_id
 @click.argument("task_id")
 @click.argument("run")
 @click.option("-n", "--try-number", type=int, help="Default: the latest.")
-def logs(dag_id: str, task_id: str, run: str, try_number: int | None) -> None:
+@options.flag("-f", "--follow", help="Go on printing, through its retries, until the task has finished.")
+@options.output
+def logs(dag_id: str, task_id: str, run: str, try_number: int | None, follow: bool, output: str) -> None:
     """Print the log of a try."""
     with leader() as client:
-        found = (dag_id, _find_run(client, dag_id, run)["run_id"])
-        path = client.call("log_file", run=found, task_id=task_id, try_number=try_number)
+        task = {"run": (dag_id, find_run(client, dag_id, run)["run_id"]), "task_id": task_id}
+        path = client.call("log_file", None, **task, try_number=try_number)
+        if output in FOR_PROGRAMS:
+            show(
+                [{"task_id": task_id, "log": client.call("log", None, **task, try_number=try_number)}], output
+            )
+            return
+        offset = _print_from(path, 0)
+        while follow and client.greeting.scheduling:
+            follow = client.call("task_instance", None, **task)["state"] not in FINISHED
+            offset = _print_from(path, offset)
+            if (latest := client.call("log_file", None, **task)) != path:
+                if try_number is not None:
+                    break
+                _print_from(path, offset)
+                path, offset = latest, _print_from(latest, 0)
+            time.sleep(0.1 * follow)
+
+
+def _print_from(path: str, offset: int) -> int:
     with suppress(FileNotFoundError), open(path, "rb") as log:
+        log.seek(offset)
         shutil.copyfileobj(log, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return log.tell()
+    return offset
 
 
 @tasks.command()
-@click.argument("dag_id")
+@options.dag_id
+@click.argument("task_id")
+@click.argument("run")
+@options.subdir
+@options.output
+def state(dag_id: str, task_id: str, run: str, subdir: str | None, output: str) -> None:
+    """Print a task's state."""
+    with leader(subdir) as client:
+        task = client.call(
+            "task_instance", run=(dag_id, find_run(client, dag_id, run)["run_id"]), task_id=task_id
+        )
+    tell(str(task["state"]), {"dag_id": dag_id} | task, output)
+
+
+@tasks.command()
+@options.dag_id
+@click.argument("task_id")
+@click.argument("run")
+@options.output
+def why(dag_id: str, task_id: str, run: str, output: str) -> None:
+    """Say what the task is waiting for."""
+    with leader() as client:
+        sentence = client.call(
+            "why_task", run=(dag_id, find_run(client, dag_id, run)["run_id"]), task_id=task_id
+        )
+    tell(sentence, {"dag_id": dag_id, "task_id": task_id, "why": sentence}, output)
+
+
+def _widening(command: Any) -> Any:
+    for option in (
+        options.output,
+        options.subdir,
+        options.yes,
+        options.flag("-n", "--dry-run", help="Only list what would change."),
+        options.flag("--future", help="Also in all later runs."),
+        options.flag("--past", help="Also in all earlier runs."),
+        options.flag("-d", "--downstream", help="Also the tasks after it."),
+        options.flag("-u", "--upstream", help="Also the tasks before it."),
+    ):
+        command = option(command)
+    return command
+
+
+@tasks.command()
+@options.dag_id
+@click.option("-t", "--task-regex", help="Only the tasks whose id this matches.")
+@click.option("-s", "--start-date", "start", type=options.DATE, help="The earliest logical date.")
+@click.option("-e", "--end-date", "end", type=options.DATE, help="The latest logical date.")
+@click.option("--run", help="Only this run: its id or logical date.")
+@options.flag("-f", "--only-failed", help="Only failed and upstream_failed tasks.")
+@options.flag("-r", "--only-running", help="Only running and waiting tasks.")
+@options.flag("-R", "--dag-regex", help="DAG_ID is a regular expression.")
+@click.option("--recursive/--no-recursive", default=True, help="Follow ExternalTaskMarkers, as Airflow does.")
+@options.flag("-x", "--exclude-subdags", help="Airflow 2's name for --no-recursive.")
+@click.option("-X", "--exclude-parentdag", is_flag=True, expose_value=False, hidden=True)
+@options.verbose
+@_widening
+def clear(
+    dag_id: str,
+    run: str | None,
+    dag_regex: bool,
+    exclude_subdags: bool,
+    dry_run: bool,
+    yes: bool,
+    subdir: str | None,
+    output: str,
+    **choice: Any,
+) -> None:
+    """Have tasks run again. The daemon executes them."""
+    choice["recursive"] &= not exclude_subdags
+    with leader(subdir) as client:
+        calls = [
+            {"dag_id": name, "run_id": run and find_run(client, name, run)["run_id"]} | choice
+            for name in select_dags(client, dag_id, dag_regex)
+        ]
+        _change(client, "clear", calls, "clear", dry_run, yes, output)
+
+
+@tasks.command()
+@options.dag_id
+@click.argument("task_id")
+@click.argument("run")
+@click.argument("state", type=click.Choice(["success", "failed", "skipped"], case_sensitive=False))
+@_widening
+def mark(
+    dag_id: str, run: str, dry_run: bool, yes: bool, subdir: str | None, output: str, **choice: Any
+) -> None:
+    """Mark a task success, failed or skipped, and stop it if it is running."""
+    is_single = not any(choice[name] for name in ("upstream", "downstream", "past", "future"))
+    with leader(subdir) as client:
+        call = {"run": (dag_id, find_run(client, dag_id, run)["run_id"])} | choice
+        _change(client, "mark_task", [call], "mark", dry_run, yes or is_single, output)
+
+
+def _change(
+    client: Client, command: str, calls: list[Row], verb: str, dry_run: bool, yes: bool, output: str
+) -> None:
+    def send(preview: bool) -> list[Row]:
+        return [row for call in calls for row in client.call(command, None, **call, preview=preview)]
+
+    rows = send(preview=True) if dry_run or not yes or len(calls) > 1 else None
+    if dry_run:
+        show(rows or [], output)
+        return
+    if rows and not yes:
+        warn(
+            "\n".join(
+                f"  {row['dag_id']} {row['run_id']} {row['task_id']} ({row['state']})"
+                for row in rows[:_PREVIEW]
+            )
+        )
+        warn(f"  and {len(rows) - _PREVIEW:,} more\n" * (len(rows) > _PREVIEW))
+        options.confirm(f"{verb.capitalize()} {counted(len(rows), 'task instance')}?", yes)
+    rows = [] if rows == [] else send(preview=False)
+    if output in FOR_PROGRAMS:
+        show(rows, output)
+        return
+    waits = (
+        " They run once the daemon does."
+        if rows and verb == "clear" and not client.greeting.scheduling
+        else ""
+    )
+    click.echo(f"{verb.capitalize()}ed {counted(len(rows), 'task instance')}.{waits}")
+
+
+@tasks.command()
+@options.dag_id
 @click.argument("task_id")
 @click.argument("run", required=False)
 @click.option("-t", "--task-params", type=options.JSON_OBJECT, help="Params to override, as a JSON object.")
 @click.option("--env-vars", type=options.JSON_OBJECT, help="Environment variables to set, as a JSON object.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only render the templated fields.")
 @options.subdir
+@options.output
 def test(
     dag_id: str,
     task_id: str,
@@ -80,36 +239,48 @@ def test(
     env_vars: Any,
     dry_run: bool,
     subdir: str | None,
+    output: str,
 ) -> None:
     """Run one task in this process, whatever its upstream. No state and no XCom is stored."""
     from .trial import Trial
 
-    with leader(subdir) as client, Trial(client, dag_id, task_id, run, task_params, env_vars) as trial:
-        if dry_run:
-            trial.render()
-        elif not trial.execute():
-            raise SystemExit(1)
+    stream = sys.stderr if output in FOR_PROGRAMS else sys.stdout
+    with (
+        leader(subdir) as client,
+        Trial(client, dag_id, task_id, run, stream, task_params, env_vars) as trial,
+    ):
+        fields, ended = (trial.render(), None) if dry_run else ({}, trial.execute())
+    if ended is None:
+        _show_fields(fields, output)
+        return
+    tell(
+        f"The task {task_id} ended in {ended}.",
+        {"dag_id": dag_id, "task_id": task_id, "state": ended.value},
+        output,
+    )
+    if ended == "failed":
+        raise SystemExit(1)
 
 
 @tasks.command()
-@click.argument("dag_id")
+@options.dag_id
 @click.argument("task_id")
 @click.argument("run")
 @options.subdir
-def render(dag_id: str, task_id: str, run: str, subdir: str | None) -> None:
+@options.output
+def render(dag_id: str, task_id: str, run: str, subdir: str | None, output: str) -> None:
     """Print a task's templated fields as that run would see them."""
     from .trial import Trial
 
-    with leader(subdir) as client, Trial(client, dag_id, task_id, run) as trial:
-        trial.render()
+    with leader(subdir) as client, Trial(client, dag_id, task_id, run, sys.stderr) as trial:
+        fields = trial.render()
+    _show_fields(fields, output)
 
 
-def _find_run(client: Client, dag_id: str, run: str) -> Row:
-    date: datetime | None = None
-    with suppress(ValueError):
-        date = options.read_date(run)
-    if (found := client.call("find_run", dag_id=dag_id, run_id=run, logical_date=date)) is None:
-        raise AirflowNotFoundException(
-            f"The DAG {dag_id!r} has no run with the id or date {run!r}. See `tideloop dags list-runs {dag_id}`."
-        )
-    return found
+def _show_fields(fields: dict[str, str], output: str) -> None:
+    rule = "# " + "-" * 58
+    tell(
+        "\n".join(f"{rule}\n# property: {name}\n{rule}\n{text}\n" for name, text in fields.items()),
+        fields,
+        output,
+    )

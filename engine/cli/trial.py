@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import signal
-import sys
 import threading
 import time
 from contextlib import ExitStack, redirect_stdout
@@ -51,6 +50,7 @@ class Trial(OwnProcessHost):
         dag_id: str,
         task_id: str,
         run: str | None,
+        stream: TextIO,
         params: dict[str, Any] | None = None,
         env: dict[str, Any] | None = None,
     ) -> None:
@@ -66,7 +66,7 @@ class Trial(OwnProcessHost):
         self._pushed: dict[str, str] = {}
         self._order: Order | None = None
         self._outcome = Outcome(Ending.FAILED)
-        self._stdout, self._held = sys.stdout, ""
+        self._stdout, self._held = stream, ""
         os.environ.update({name: str(value) for name, value in (env or {}).items()})
 
     def __enter__(self) -> Self:
@@ -80,7 +80,7 @@ class Trial(OwnProcessHost):
         self._stack.close()
         process_wide.pop()
 
-    def execute(self) -> bool:
+    def execute(self) -> TaskState:
         dag, order = self._prepare()
         if limit := dag.get_task(self._task_id).execution_timeout:
             signal.signal(signal.SIGALRM, self._time_out)
@@ -95,11 +95,9 @@ class Trial(OwnProcessHost):
                 drive(run_attempt(dag, order, self))
         for key, text in (self._pushed | (self._outcome.xcoms or {})).items():
             self.write(f"XCom {key}: {text:.2000}\n")
-        state = _STATES.get(self._outcome.ending, TaskState.FAILED)
-        self.write(f"The task {self._task_id} ended in {state}.\n")
-        return state is not TaskState.FAILED
+        return _STATES.get(self._outcome.ending, TaskState.FAILED)
 
-    def render(self) -> None:
+    def render(self) -> dict[str, str]:
         dag, order = self._prepare()
         assert order.task is not None
         context = open_context(dag, order, order.task, self)
@@ -110,8 +108,7 @@ class Trial(OwnProcessHost):
             raise AirflowException(
                 self._masker.mask(" ".join([describe(error), *getattr(error, "__notes__", ())]))
             ) from None
-        for name in task.template_fields:
-            self.write(f"# {'-' * 58}\n# property: {name}\n# {'-' * 58}\n{getattr(task, name)}\n\n")
+        return {name: self._masker.mask(str(getattr(task, name))) for name in task.template_fields}
 
     def _prepare(self) -> tuple[DAG, Order]:
         date = problem = None
@@ -178,7 +175,9 @@ class Trial(OwnProcessHost):
             case _:
                 with self._lock:
                     run = self._order and self._order.run
-                    return self._client.call("trial_request", run=run, request=request, arguments=arguments)
+                    return self._client.call(
+                        "trial_request", fields=msgspec.to_builtins(run), request=request, arguments=arguments
+                    )
 
     def finish(self, outcome: Outcome) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -38,6 +38,5 @@ class Changes(Struct):
     past_tries: list[TaskRow] = []
     """Tries that a new one replaces. Their XComs go with them."""
     effects: list[Effect] = []
-
-    def __bool__(self) -> bool:
-        return bool(self.tasks or self.runs or self.effects)
+    questions: list[TaskInstance] = []
+    """Tasks that depend on their past, which only the store knows. Answer each with `Tasks.past_is`."""

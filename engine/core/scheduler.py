@@ -1,12 +1,13 @@
 """The scheduler: DAGs and their runs. Events go in as calls; `advance` gives out the changes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from heapq import heappop, heappush
 
 from ..model.instants import Micros
-from ..model.records import Ending, Outcome, RunRow, TaskRow
-from ..model.specs import DEFAULT_POOL, DagSpec, TaskSpec
-from ..model.states import FAILURES, RUN_ENDED, RunState, RunType, TaskState
+from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskRow
+from ..model.specs import DagSpec, TaskSpec
+from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, RunType, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
@@ -24,11 +25,12 @@ class Scheduler:
         self.dags: dict[str, Dag] = {}
         self.runs: dict[int, Run] = {}
         """The runs that are queued, running, or waiting for their callbacks."""
-        self.pools = {DEFAULT_POOL: Limit(f"pool {DEFAULT_POOL}", UNLIMITED)}
         self.starting = True
         """False during a graceful stop: outcomes are still recorded, but nothing new begins."""
         self.roomy: dict[Dag, None] = {}
         """DAGs that may have gained room for a scheduled run. Whoever creates runs empties this."""
+        self.tripped: list[Dag] = []
+        """DAGs that failed too often in a row and have stopped. Whoever stores their pause empties this."""
         self._admitting: dict[Dag, None] = {}
         self._overdue: list[Run] = []
 
@@ -56,32 +58,80 @@ class Scheduler:
             self._rebuild_runs(dag)
 
     def set_pool(self, name: str, slots: int) -> None:
-        self.tasks.slots.resize(self._pool(name), UNLIMITED if slots < 0 else slots)
+        self.tasks.slots.resize(self.tasks.pool(name), UNLIMITED if slots < 0 else slots)
 
-    def add_run(self, row: RunRow) -> Run:
-        run = self.runs[row.key] = Run(row, self.dags[row.dag_id])
+    def add_run(self, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
+        run = self.runs[row.key] = Run(row, self.dags[row.dag_id], backfill)
+        run.dag.backfilling += backfill is not None
         self.tasks.changes.runs[row.key] = row
         self._queue(run)
         return run
 
     def restore_run(self, row: RunRow, rows: Iterable[TaskRow]) -> Run:
         """Take up a stored run. Its cut-off attempts stay as they are until `recover`."""
-        run = self.runs[row.key] = Run(row, self.dags[row.dag_id])
+        run = self.runs[row.key] = Run(row, self.dags[row.dag_id], announced=row.state)
+        if row.state not in RUN_ENDED:
+            for stored in rows:
+                task = self.tasks.lingering.get((row.key, stored.task_id)) or TaskInstance(
+                    stored, run, None, Tally(0)
+                )
+                task.row, task.run, task.announced = stored, run, (stored.state, stored.try_number)
+                if stored.state is TaskState.RUNNING and stored.due_at is None:
+                    task.attempt = task.occupant = 0
+                run.tasks[stored.task_id] = task
         if row.state is RunState.QUEUED:
             self._queue(run)
-            return run
-        run.dag.running[row.key] = run
-        if row.state is RunState.RUNNING:
-            run.tasks = {task.task_id: TaskInstance(task, run, None, Tally(0)) for task in rows}
-            for task in run.tasks.values():
-                if task.row.state is TaskState.RUNNING and task.row.due_at is None:
-                    task.attempt = task.occupant = 0
-            self._set_going(run)
+        else:
+            run.dag.running[row.key] = run
+            if row.state is RunState.RUNNING:
+                self._set_going(run)
         return run
+
+    def reopen(self, row: RunRow, rows: Iterable[TaskRow]) -> Run:
+        """Queue a run that has ended again."""
+        if (lingering := self.runs.get(row.key)) is not None:
+            self.run_callbacks_done(lingering)
+        row.state, row.ended_at, row.reason, row.owes_callback = RunState.QUEUED, None, None, False
+        row.is_test = False
+        self.tasks.changes.runs[row.key] = row
+        run = self.restore_run(row, rows)
+        run.announced = None
+        return run
+
+    def overrule(
+        self, run: Run, states: Mapping[str, TaskState | None], reason: str | None, now: Micros
+    ) -> None:
+        """Mark tasks of a queued or running run, or with None clear them."""
+        for task_id, state in states.items():
+            if task_id not in run.tasks:
+                run.tasks[task_id] = TaskInstance(TaskRow(run.row.key, task_id), run, None, Tally(0))
+            self.tasks.overrule(run.tasks[task_id], state, reason, now)
+        if run.row.state is RunState.RUNNING:
+            self.tasks.rebuild(run)
+        elif all(
+            name in run.tasks and run.tasks[name].row.state in FINISHED
+            for name in run.dag.nodes.keys() - set(run.row.excluded or ())
+        ):
+            self._begin(
+                run, run.row.started_at or now
+            )  # nothing is left to run, so it need not wait its turn
+            self._end(run, *_verdict(run), now, call_back=False)
+
+    def set_backfill(self, run: Run, backfill: BackfillSpec | None) -> None:
+        """A backfill takes a run over, or lets go of it."""
+        if self.runs.get(run.row.key) is not run:
+            return
+        run.dag.backfilling += (backfill is not None) - (run.backfill is not None)
+        run.backfill, self.tasks.changes.runs[run.row.key] = backfill, run.row
+        self.roomy[run.dag] = None
+        if run.row.state is RunState.RUNNING:
+            self._set_going(run)
+        elif run.row.state is RunState.QUEUED:
+            self._queue(run)
 
     def recover(self, run: Run, now: Micros) -> None:
         """Fail the attempts that the last engine left running, and make good the callbacks that it owed."""
-        effects = self.tasks.changes.effects
+        effects, run.is_recovered = self.tasks.changes.effects, True
         if run.row.owes_callback:
             effects.append(CallBack(run))
         elif run.row.is_test:
@@ -95,19 +145,32 @@ class Scheduler:
 
     def abort(self, run: Run, reason: str, tasks_become: TaskState, now: Micros) -> None:
         """Fail a run that has not ended, stopping whatever it is doing."""
-        if run.row.state in RUN_ENDED:
-            return
-        if run.row.state is RunState.QUEUED:
-            run.dag.queued.remove(run)
-            self._begin(run, now)
-        for task in run.tasks.values():
-            self.tasks.abandon(task, tasks_become, f"The run ended first: {reason}.", now)
-        self._end(run, RunState.FAILED, reason, now)
+        if run.row.state not in RUN_ENDED:
+            self._force_end(
+                run,
+                lambda state: state if state in FINISHED else tasks_become,
+                f"The run ended first: {reason}.",
+                now,
+            )
+            self._end(run, RunState.FAILED, reason, now)
+
+    def mark_run(self, run: Run, state: RunState, reason: str, now: Micros) -> None:
+        """End a queued or running run from outside, as Airflow does, and without callbacks."""
+
+        def becomes(old: TaskState | None) -> TaskState | None:
+            if state is RunState.SUCCESS:
+                return old if old is TaskState.REMOVED else TaskState.SUCCESS
+            return old if old in FINISHED else TaskState.SKIPPED if old is None else TaskState.FAILED
+
+        self._force_end(run, becomes, f"The run was {reason}.", now)
+        self._end(run, state, reason, now, call_back=False)
 
     def drop(self, run: Run, now: Micros) -> None:
-        """Let go of a run that is about to be deleted. It gets no callbacks."""
-        self.abort(run, "deleted", TaskState.FAILED, now)
-        self.run_callbacks_done(run)
+        """Let go of a run that is about to be deleted."""
+        if run.row.state in RUN_ENDED:
+            self.run_callbacks_done(run)
+        else:
+            self.mark_run(run, RunState.FAILED, "deleted", now)
 
     def run_callbacks_done(self, run: Run) -> None:
         if run.row.owes_callback:
@@ -138,14 +201,8 @@ class Scheduler:
         changes, self.tasks.changes = self.tasks.changes, Changes()
         return changes
 
-    def _pool(self, name: str) -> Limit:
-        """A pool that does not exist has no slots, so its tasks wait until it is created."""
-        if name not in self.pools:
-            self.pools[name] = Limit(f"pool {name}", 0, holds_waiters=True)
-        return self.pools[name]
-
     def _shared_needs(self, dag: Dag, task: TaskSpec) -> Needs:
-        pool = self._pool(task.pool)
+        pool = self.tasks.pool(task.pool)
         needs: Needs = pool.one_slot if task.pool_slots == 1 else ((pool, task.pool_slots),)
         if task.max_per_dag is not None:
             limit = Limit("max_active_tis_per_dag", 0, holds_waiters=True)
@@ -155,29 +212,67 @@ class Scheduler:
         return needs
 
     def _queue(self, run: Run) -> None:
-        (run.dag.queued.appendleft if run.row.is_test else run.dag.queued.append)(run)
-        self._admitting[run.dag] = None
+        dag, row = run.dag, run.row
+        dag.queued[row.key] = run
+        self._admitting[dag] = None
+        if not run.is_allowed:
+            return
+        if row.started_at is not None or row.backfill is not None:
+            heappush(dag.repairs, (run.date, row.key))
+        else:
+            (dag.fresh.appendleft if row.is_test else dag.fresh.append)(run)
 
     def _rebuild_runs(self, dag: Dag) -> None:
         self._admitting[dag] = self.roomy[dag] = None
+        dag.fresh.clear()
+        dag.repairs.clear()
+        for run in dag.queued.values():
+            self._queue(run)
         for run in dag.running.values():
             if run.row.state is RunState.RUNNING:
                 self._set_going(run)
 
     def _admit(self, dag: Dag, now: Micros) -> None:
-        queued = dag.queued
-        while queued and queued[0].may_start_tasks:
-            if len(dag.running) >= dag.spec.max_active_runs and not queued[0].row.is_test:
+        while heads := _next_in_line(dag):
+            # The runs of a paused DAG stand still, and so do not keep a backfill out.
+            running = (
+                dag.running.values()
+                if dag.enabled
+                else [run for run in dag.running.values() if run.is_allowed]
+            )
+            if len(running) < dag.spec.max_active_runs or heads[0].row.is_test:
+                self._begin(heads[0], now)
+                continue
+            # A run that waits for an earlier one must not keep that one out: it goes back in the queue.
+            earliest = min(heads, key=_date)
+            stuck = max(
+                (run for run in running if run.held and run.is_stuck_on_past), key=_date, default=None
+            )
+            if stuck is None or stuck.date <= earliest.date:
                 return
-            self._begin(queued.popleft(), now)
+            del dag.running[stuck.row.key]
+            self.tasks.timers.cancel(stuck.timer)
+            stuck.row.state, stuck.held = RunState.QUEUED, {}
+            self.tasks.changes.runs[stuck.row.key] = stuck.row
+            self._begin(earliest, now)
+            self._queue(stuck)
 
     def _begin(self, run: Run, now: Micros) -> None:
         row = run.row
+        if row.started_at is None and row.backfill is None:
+            row.excluded = _outside_their_dates(run.dag.spec, row) or None
         row.state, row.started_at = RunState.RUNNING, now
-        row.excluded = row.excluded or _outside_their_dates(run.dag.spec, row) or None
         self.tasks.changes.runs[row.key] = row
-        run.dag.running[row.key] = run
+        run.dag.running[row.key] = run.dag.queued.pop(row.key)
         self._set_going(run)
+
+    def _force_end(
+        self, run: Run, becomes: Callable[[TaskState | None], TaskState | None], reason: str, now: Micros
+    ) -> None:
+        if run.row.state is RunState.QUEUED:
+            self._begin(run, run.row.started_at or now)
+        for task in run.tasks.values():
+            self.tasks.overrule(task, becomes(task.row.state), reason, now)
 
     def _set_going(self, run: Run) -> None:
         spec, timers = run.dag.spec, self.tasks.timers
@@ -190,43 +285,77 @@ class Scheduler:
 
     def _judge(self, run: Run, now: Micros) -> None:
         """End a run that has nothing under way."""
-        if run.unfinished:
-            if run.may_start_tasks:  # what is left waits for a task that is no part of this run
-                for task in run.tasks.values():
-                    self.tasks.changes.tasks[task] = task.row
-                self._end(run, RunState.FAILED, "all_tasks_deadlocked", now)
-            return
-        if not run.dag.nodes and run.tasks:
-            self._end(run, RunState.FAILED, "dag_removed", now)
-            return
-        for task in run.tasks.values():
-            if task.row.state in FAILURES and task.node is not None and task.node.decides_run:
-                self._end(run, RunState.FAILED, "task_failure", now)
-                return
-        self._end(run, RunState.SUCCESS, "success", now)
+        if run.held:
+            self._admitting[run.dag] = None
+        elif not run.unfinished:
+            self._end(run, *_verdict(run), now)
+        elif run.may_start_tasks:  # what is left waits for a task that is no part of this run
+            for task in run.tasks.values():
+                self.tasks.changes.tasks[task] = task.row
+            self._end(run, RunState.FAILED, "all_tasks_deadlocked", now)
 
-    def _end(self, run: Run, state: RunState, reason: str, now: Micros) -> None:
-        row, changes = run.row, self.tasks.changes
+    def _end(self, run: Run, state: RunState, reason: str, now: Micros, call_back: bool = True) -> None:
+        row, dag, changes = run.row, run.dag, self.tasks.changes
         row.state, row.reason, row.ended_at = state, reason, now
         changes.runs[row.key] = row
         self.tasks.timers.cancel(run.timer)
-        run.tasks, run.timer = {}, None  # this also frees the instances without the cycle collector
-        if state in run.dag.spec.callbacks:
+        run.tasks, run.held, run.timer = (
+            {},
+            {},
+            None,
+        )  # this also frees the instances without the cycle collector
+        if call_back and state in dag.spec.callbacks:
             row.owes_callback = True
             changes.effects.append(CallBack(run))
         else:
             self._forget(run)
+        if call_back and dag.spec.max_consecutive_failures and not row.is_test:
+            dag.failures_in_a_row = dag.failures_in_a_row + 1 if state is RunState.FAILED else 0
+            if dag.enabled and dag.failures_in_a_row >= dag.spec.max_consecutive_failures:
+                self.set_gates(dag, loaded=dag.loaded, enabled=False)
+                self.tripped.append(dag)
 
     def _forget(self, run: Run) -> None:
         del self.runs[run.row.key], run.dag.running[run.row.key]
+        run.dag.backfilling -= run.backfill is not None
         self._admitting[run.dag] = self.roomy[run.dag] = None
         self.tasks.changes.effects.append(RunEnded(run.row))
+
+
+def _date(run: Run) -> int:
+    return run.date
+
+
+def _next_in_line(dag: Dag) -> list[Run]:
+    """The first new run and the earliest repair, of those that are still queued and may start."""
+    queued, fresh, repairs = dag.queued, dag.fresh, dag.repairs
+    while fresh and not (queued.get(fresh[0].row.key) is fresh[0] and fresh[0].is_allowed):
+        fresh.popleft()
+    while repairs and not (repairs[0][1] in queued and queued[repairs[0][1]].is_allowed):
+        heappop(repairs)
+    return [*([fresh[0]] if fresh else ()), *([queued[repairs[0][1]]] if repairs else ())]
+
+
+def _verdict(run: Run) -> tuple[RunState, str]:
+    """Only the last tasks decide, so a clean-up task that succeeds hides a failure before it."""
+    if not run.dag.nodes and run.tasks:
+        return RunState.FAILED, "dag_removed"
+    for task in run.tasks.values():
+        if task.row.state in FAILURES and (node := task.node) is not None:
+            is_cut_short = (
+                run.row.excluded
+                and node.spec.decides_run
+                and not any(name in run.tasks for name in node.downstream)
+            )
+            if node.decides_run or is_cut_short:
+                return RunState.FAILED, "task_failure"
+    return RunState.SUCCESS, "success"
 
 
 def _outside_their_dates(spec: DagSpec, run: RunRow) -> list[str]:
     """Airflow leaves a task out of a run whose logical date is outside the task's start and end dates."""
     date = run.logical_date
-    if date is None or run.run_type is RunType.BACKFILL_JOB:
+    if date is None:
         return []
     outside = [task_id for task_id, window in spec.windows.items() if not _within(date, *window)]
     # Airflow also empties a manual run outside the DAG's own dates. The native API runs what was asked for.

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from enum import Enum
 
 from msgspec import Struct
 
-from ..model.records import RunRow, TaskRow
+from ..model.records import BackfillSpec, RunRow, TaskRow
 from ..model.specs import DagSpec, TaskSpec
+from ..model.states import RunState
 from ..model.timers import Timer
 from .rules import RULES, Decision, Tally, always
 from .slots import Limit, Needs, Ticket
+
+_RUNNING = RunState.RUNNING
+
+
+class Past(Enum):
+    """Where a task stands with its `depends_on_past`."""
+
+    UNASKED, ASKED, BLOCKED, MET = range(4)
 
 
 class Node(Struct, eq=False):
@@ -44,21 +54,45 @@ class TaskInstance(Struct, eq=False):
     blocked_by: Limit | None = None
     held: Needs = ()
     is_counted: bool = False
+    past: Past = Past.UNASKED
+    announced: tuple[object, int] | None = None
 
 
 class Run(Struct, eq=False):
     row: RunRow
     dag: Dag
+    backfill: BackfillSpec | None = None
+    """Set while a backfill is driving this run."""
     tasks: dict[str, TaskInstance] = {}
     unfinished: int = 0
     active: int = 0
+    held: dict[TaskInstance, None] = {}
+    """The tasks that only an earlier run holds back."""
+    announced: object = None
+    is_recovered: bool = False
     limits: dict[str | None, Limit] = {}
     """The run's own limits: under None for all its tasks, or under a task's id."""
     timer: Timer | None = None
 
     @property
+    def is_allowed(self) -> bool:
+        """Neither a pause nor missing code holds it back."""
+        dag = self.dag
+        return dag.loaded and (
+            dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
+        )
+
+    @property
     def may_start_tasks(self) -> bool:
-        return self.dag.loaded and (self.row.is_test or self.dag.enabled)
+        return self.row.state is _RUNNING and self.is_allowed
+
+    @property
+    def is_stuck_on_past(self) -> bool:
+        return not self.active and bool(self.held) and all(task.past is Past.BLOCKED for task in self.held)
+
+    @property
+    def date(self) -> int:
+        return self.row.run_after if self.row.logical_date is None else self.row.logical_date
 
 
 class Dag:
@@ -69,7 +103,14 @@ class Dag:
         """Its code is at hand."""
         self.enabled = False
         """It is not paused."""
-        self.queued: deque[Run] = deque()
+        self.queued: dict[int, Run] = {}
+        self.fresh: deque[Run] = deque()
+        """The queued runs that are new. They go first, so that no repair, however large, starves them."""
+        self.repairs: list[tuple[int, int]] = []
+        """A heap of the dates and keys of the queued runs that were cleared or belong to a backfill."""
+        self.backfilling = 0
+        """How many of its queued and running runs a backfill is driving."""
+        self.failures_in_a_row = 0
         self.running: dict[int, Run] = {}
         self.limit = Limit("max_active_tasks", spec.max_active_tasks)
         self.task_limits: dict[str, Limit] = {}
@@ -79,7 +120,7 @@ class Dag:
         """How many more runs its timetable may create now."""
         if not (self.loaded and self.enabled):
             return 0
-        return max(0, self.spec.max_active_runs - len(self.running) - len(self.queued))
+        return max(0, self.spec.max_active_runs - len(self.running) - len(self.queued) + self.backfilling)
 
     @property
     def limits_each_run(self) -> bool:

@@ -6,13 +6,14 @@ from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import Ending, Outcome, TaskRow
+from ..model.specs import DEFAULT_POOL
 from ..model.states import FINISHED, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Changes, Start, Stop
 from .retries import retry_delay
 from .rules import RUN, Tally
-from .slots import Limit, Needs, Slots
-from .state import Node, Run, TaskInstance
+from .slots import UNLIMITED, Limit, Needs, Slots
+from .state import Node, Past, Run, TaskInstance
 
 SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.SUCCESS
 FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
@@ -35,12 +36,21 @@ class Tasks:
     def __init__(self, timers: Timers, parallelism: int) -> None:
         self.timers = timers
         self.slots = Slots[TaskInstance](parallelism)
+        self.pools = {DEFAULT_POOL: Limit(f"the pool {DEFAULT_POOL}", UNLIMITED)}
         self.changes = Changes()
         self.stirred: dict[Run, None] = {}
         """Runs that may have ended."""
+        self.lingering: dict[tuple[int, str], TaskInstance] = {}
+        """Tasks whose stopped code may still be running. A run that is cleared after its end must still wait for it."""
         self._undecided: deque[TaskInstance] = deque()
         self._deferred: list[TaskInstance] = []
         self._attempt_ids = count(1)
+
+    def pool(self, name: str) -> Limit:
+        """A pool that does not exist has no slots, so its tasks wait until it is created."""
+        if name not in self.pools:
+            self.pools[name] = Limit(f"the pool {name}", 0, holds_waiters=True)
+        return self.pools[name]
 
     def rebuild(self, run: Run) -> None:
         """Derive all of a run's state from its DAG's graph and its rows.
@@ -60,7 +70,10 @@ class Tasks:
                 task = tasks[task_id] = TaskInstance(TaskRow(row.key, task_id), run, node, tally)
             if node.decide(tally):
                 self._undecided.append(task)
-        run.unfinished, run.active = len(tasks), 0
+        run.unfinished, run.active, run.held = len(tasks), 0, {}
+        if row.backfill is not None:  # it does not wait for the tasks that it leaves out
+            for task_id in excluded & nodes.keys() - tasks.keys():
+                self._tell_downstream(tasks, nodes[task_id], SUCCESS)
         for task in known:
             self._reconsider(task)
             if task.active:
@@ -72,6 +85,7 @@ class Tasks:
     def _reconsider(self, task: TaskInstance) -> None:
         row = task.row
         self._dequeue(task)
+        task.past = Past.UNASKED
         if row.task_id not in task.run.dag.nodes:
             task.node = None
             if row.state not in FINISHED and task.attempt is None:
@@ -90,11 +104,13 @@ class Tasks:
             if row.state is not None or task.active or node is None or not task.run.may_start_tasks:
                 continue
             decision = tally.far_setup_verdict if tally.far_setups_pending else node.decide(tally)
-            if decision is None or not task.run.tasks:
+            if decision is None:
+                continue
+            if node.spec.depends_on_past and self._awaits_past(task, node, decision):
                 continue
             if decision is not RUN:
                 self._conclude(task, decision, now)
-            elif node.spec.executor is None:
+            elif node.spec.executor is None or (task.run.backfill and task.run.backfill.mark_success):
                 row.try_number += 1
                 self._conclude(task, SUCCESS, now)
             else:
@@ -103,13 +119,31 @@ class Tasks:
                 if task.occupant is None:
                     self._enqueue(task)
 
+    def _awaits_past(self, task: TaskInstance, node: Node, decision: TaskState) -> bool:
+        if task.past is Past.MET or not (
+            decision is RUN or (decision is SKIPPED and node.spec.wait_before_skipping)
+        ):
+            return False
+        if task.past is Past.UNASKED:
+            task.past, task.run.held[task] = Past.ASKED, None
+            self.changes.questions.append(task)
+        return True
+
+    def past_is(self, task: TaskInstance, met: bool) -> None:
+        if task in task.run.held:
+            task.past = Past.MET if met else Past.BLOCKED
+            if met:
+                del task.run.held[task]
+                self._undecided.append(task)
+            self.stirred[task.run] = None
+
     def start(self, now: Micros) -> None:
         """Start every ready task that the limits have room for."""
         changes = self.changes
         for task in self.slots.grant():
             row, state = task.row, task.row.state
             if state is None or state is UP_FOR_RETRY:
-                if row.try_number:
+                if row.try_number > row.tries_forgiven:
                     changes.past_tries.append(row.__copy__())
                 row.try_number += 1
                 row.started_at, row.due_at, row.skips = now, None, None
@@ -154,6 +188,8 @@ class Tasks:
         if outcome.ending is Ending.WITHDRAWN:
             state, deferral = TaskState.DEFERRED if row.awaits_trigger else state, row.deferral
         row.deferral = deferral
+        if state is FAILED and task.occupant is not None:
+            self.lingering[row.run, row.task_id] = task
         if state is TaskState.DEFERRED:
             row.due_at, row.ended_at = now, None
         elif state is SCHEDULED:
@@ -161,7 +197,7 @@ class Tasks:
         elif (
             node
             and outcome.ending is Ending.FAILED
-            and row.try_number <= row.tries_forgiven + node.spec.retries
+            and row.try_number <= row.tries_forgiven + _retries(task.run, node)
         ):
             state = UP_FOR_RETRY
             row.due_at = now + retry_delay(node.spec, task.run.row, row.try_number)
@@ -183,20 +219,42 @@ class Tasks:
         """None of the attempt's code is running any more."""
         if task.occupant == attempt:
             task.occupant = None
+            if self.lingering:
+                self.lingering.pop((task.row.run, task.row.task_id), None)
             if task.active:
                 self._arm(task)
 
-    def abandon(self, task: TaskInstance, state: TaskState, reason: str, now: Micros) -> None:
-        """End an unfinished task from outside, together with its run."""
-        if task.attempt is not None:
-            self.changes.effects.append(Stop(task.attempt, reason))
+    def overrule(self, task: TaskInstance, state: TaskState | None, reason: str | None, now: Micros) -> None:
+        """Give a task a state from outside, or with None clear it. Its run must then be rebuilt or ended."""
+        row = task.row
+        if task.attempt:
+            self.changes.effects.append(Stop(task.attempt, reason or "The task was cleared."))
+        task.occupant = task.occupant or None  # 0 stands for an attempt of an earlier engine
+        if task.occupant is not None:
+            self.lingering[row.run, row.task_id] = task
         self._dequeue(task)
         self.slots.release(task)
-        task.attempt, task.active, task.row.owes_callback = None, False, False
-        if task.row.state not in FINISHED:
-            task.row.reason, task.row.due_at, task.row.ended_at = reason, None, now
-            task.row.state, task.row.deferral = state, None
-        self.changes.tasks[task] = task.row
+        task.attempt, task.active, row.owes_callback, row.due_at, row.deferral = (
+            None,
+            False,
+            False,
+            None,
+            None,
+        )
+        if state is None:
+            if row.try_number > row.tries_forgiven:
+                if row.state not in FINISHED:
+                    row.state, row.reason, row.ended_at = (
+                        FAILED,
+                        row.reason or "The task was cleared.",
+                        row.ended_at or now,
+                    )
+                self.changes.past_tries.append(row.__copy__())
+            row.tries_forgiven = row.try_number
+            row.started_at = row.ended_at = row.reason = row.skips = None
+        elif state is not row.state:
+            row.reason, row.ended_at = reason, row.ended_at or now
+        self._write(task, state)
 
     def _write(self, task: TaskInstance, state: TaskState | None) -> None:
         task.row.state = state
@@ -211,6 +269,7 @@ class Tasks:
 
     def _conclude(self, task: TaskInstance, state: TaskState, now: Micros | None) -> None:
         task.row.started_at = task.row.ended_at = now
+        task.run.held.pop(task, None)
         self._write(task, state)
         self._pass_on(task)
 
@@ -224,19 +283,22 @@ class Tasks:
             self.stirred[run] = None
         if node is None:
             return
-        tasks, state, is_setup = run.tasks, row.state, node.spec.is_setup
+        tasks = run.tasks
+        self._tell_downstream(tasks, node, row.state)
+        for task_id in row.skips or ():
+            if (child := tasks.get(task_id)) is not None and child.row.state is None:
+                self._dequeue(child)
+                self._conclude(child, SKIPPED, row.ended_at)
+
+    def _tell_downstream(self, tasks: dict[str, TaskInstance], node: Node, state: TaskState | None) -> None:
         for task_id in node.downstream:
             if (child := tasks.get(task_id)) is not None:
-                child.tally.count(state, is_setup)
+                child.tally.count(state, node.spec.is_setup)
                 self._undecided.append(child)
         for task_id in node.guarded:
             if (child := tasks.get(task_id)) is not None:
                 child.tally.count_far_setup(state)
                 self._undecided.append(child)
-        for task_id in row.skips or ():
-            if (child := tasks.get(task_id)) is not None and child.row.state is None:
-                self._dequeue(child)
-                self._conclude(child, SKIPPED, row.ended_at)
 
     def _arm(self, task: TaskInstance) -> None:
         """Queue an active task that is between attempts, now or when its time comes."""
@@ -254,16 +316,21 @@ class Tasks:
         if task.row.awaits_trigger:
             self._deferred.append(task)
         elif node is not None and run.may_start_tasks:
-            self.slots.enqueue(task, node.spec.priority, run.row.key, _needs(run, node))
+            self.slots.enqueue(task, node.spec.priority, run.row.key, self._needs(run, node))
 
     def _dequeue(self, task: TaskInstance) -> None:
         self.timers.cancel(task.timer)
         task.timer = task.ticket = task.blocked_by = None
 
+    def _needs(self, run: Run, node: Node) -> Needs:
+        needs = (run.limits.get(None) or run.dag.limit).one_slot + node.needs
+        if run.backfill is not None and run.backfill.pool is not None:
+            needs = (needs[0], (self.pool(run.backfill.pool), node.spec.pool_slots), *needs[2:])
+        if (size := node.spec.max_per_run) is not None:
+            limit = Limit("max_active_tis_per_dagrun", size, holds_waiters=True)
+            needs += run.limits.setdefault(node.spec.task_id, limit).one_slot
+        return needs
 
-def _needs(run: Run, node: Node) -> Needs:
-    needs = (run.limits.get(None) or run.dag.limit).one_slot + node.needs
-    if (size := node.spec.max_per_run) is not None:
-        limit = Limit("max_active_tis_per_dagrun", size, holds_waiters=True)
-        needs += run.limits.setdefault(node.spec.task_id, limit).one_slot
-    return needs
+
+def _retries(run: Run, node: Node) -> int:
+    return 0 if run.backfill and run.backfill.disable_retry else node.spec.retries

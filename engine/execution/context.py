@@ -128,6 +128,13 @@ class _Lookup:
             return default
 
 
+class _Resources(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise AirflowNotFoundException(
+            f"There is no resource {name!r}. Pass it as Engine(resources=...); it reaches loop and thread tasks only."
+        )
+
+
 def _params(context: TaskContext) -> dict[str, Any]:
     declared = context.run.dag.params
     if own := context.ti.task.params:
@@ -175,6 +182,7 @@ _UNDATED: dict[str, _Make] = {
         "json": _Lookup(lambda key: Variable.get(key, deserialize_json=True)),
     },
     "conn": lambda c: _Lookup(Connection.get),
+    "resources": lambda c: _Resources(c.run.host.resources() or {}),
     "expanded_ti_count": lambda c: None,
     "map_index_template": lambda c: None,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from inspect import isawaitable, iscoroutinefunction
@@ -31,7 +31,10 @@ from .watchdog import Watchdog
 class Workshop:
     """What all attempts in this process share."""
 
-    def __init__(self, settings: Settings, launcher: Launcher, clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, launcher: Launcher, clock: Clock, resources: Mapping[str, Any]
+    ) -> None:
+        self.resources = resources
         self.settings, self.launcher, self.clock = settings, launcher, clock
         self.threads, self.watchdog = Threads(), Watchdog(settings.loop_block_warning)
         self.services: dict[object, Any] = {}
@@ -79,6 +82,9 @@ class InlineHost(AttemptHost):
             return await value
         scope = contextvars.copy_context()
         return self._wait_for(lambda: asyncio.Task(_guarded(value), context=scope))
+
+    def resources(self) -> Mapping[str, Any] | None:
+        return self._shop.resources
 
     def now(self) -> Micros:
         return self._shop.clock.wall()

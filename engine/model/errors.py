@@ -79,6 +79,10 @@ class EngineStopped(TideloopError):
     """The engine is not running."""
 
 
+class NotLeader(EngineStopped):
+    """A command reached no leader, and so had no effect."""
+
+
 class AirflowSkipException(AirflowException):
     """Ends the task as skipped."""
 

@@ -36,7 +36,9 @@ class RunRow(Struct, array_like=True, gc=False):
     is_test: bool = False
     """Made by `dags test`: it goes ahead though its DAG is paused or full."""
     excluded: list[str] | None = None
-    """The tasks that are no part of this run, because its date lies outside theirs."""
+    """The tasks that are no part of this run, because its date lies outside theirs or a backfill left them out."""
+    backfill: int | None = None
+    """The backfill that made this run, or last took it over."""
     state: RunState = RunState.QUEUED
     started_at: Micros | None = None
     ended_at: Micros | None = None
@@ -72,6 +74,55 @@ class TaskRow(Struct, array_like=True, gc=False):
     if TYPE_CHECKING:
 
         def __copy__(self) -> Self: ...
+
+
+class Reprocess(StrEnum):
+    """What a backfill does with a date whose run has already ended."""
+
+    NONE = "none"
+    FAILED_TASKS = "failed_tasks"
+    FAILED = "failed"
+    COMPLETED = "completed"
+
+
+class BackfillState(StrEnum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    CANCELLED = "cancelled"
+    SUCCESS = "success"
+    FAILED = "failed"
+
+
+class BackfillSpec(Struct, frozen=True):
+    start: Micros
+    end: Micros
+    conf: str = "{}"
+    task_ids: list[str] | None = None
+    reprocess: Reprocess = Reprocess.NONE
+    backwards: bool = False
+    continue_on_failures: bool = False
+    mark_success: bool = False
+    disable_retry: bool = False
+    while_paused: bool = True
+    pool: str | None = None
+    max_active_runs: int | None = None
+
+
+class BackfillRow(Struct, array_like=True):
+    key: int
+    dag_id: str
+    spec: BackfillSpec
+    created_at: Micros
+    total: int
+    state: BackfillState = BackfillState.RUNNING
+    cursor: Micros | None = None
+    """The last logical date that it has dealt with."""
+    succeeded: int = 0
+    failed: int = 0
+    already_done: int = 0
+    already_failed: int = 0
+    ended_at: Micros | None = None
+    reason: str | None = None
 
 
 class Ending(StrEnum):

@@ -34,6 +34,10 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """The states that have a callback."""
     inputs: tuple[tuple[str, str], ...] = ()
     """The (task id, key) of each XCom among its arguments."""
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    ignore_first_past: bool = True
+    wait_before_skipping: bool = False
     resumable: bool = False
     """A sensor: cutting it off loses nothing, so it goes on with the same try."""
     is_setup: bool = False
@@ -59,6 +63,15 @@ class ParamSpec(Struct, frozen=True):
     schema: dict[str, Any]
 
 
+class Marker(Struct, frozen=True):
+    """Templates for the task of another DAG that a recursive clear also reaches."""
+
+    dag_id: str
+    task_id: str
+    date: str
+    depth: int
+
+
 class DagSpec(Struct, frozen=True, kw_only=True):
     dag_id: str
     tasks: tuple[TaskSpec, ...] = ()
@@ -77,6 +90,10 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     params: dict[str, ParamSpec] = {}
     groups: dict[str, tuple[str, ...]] = {}
     """The task ids in each group."""
+    labels: tuple[tuple[str, str, str], ...] = ()
+    """The two ends and the caption of each labelled edge."""
+    markers: dict[str, Marker] = {}
+    max_consecutive_failures: int = 0
     paused_at_creation: bool | None = None
     description: str | None = None
     owners: tuple[str, ...] = ()

@@ -67,6 +67,10 @@ class Attempt(TaskDesk):
         return self._phase == _WORKING
 
     @property
+    def waiting_for(self) -> str | None:
+        return str(self._waits[0]) if self._waits else None
+
+    @property
     def is_stopped(self) -> bool:
         return self._interruption is not None
 

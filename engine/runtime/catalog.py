@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -14,7 +15,7 @@ from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.specs import DagSpec
 from ..model.timers import Timer
-from ..store.history import save_paused, save_spec
+from ..store.history import delete_dag, save_paused, save_spec
 from ..timetables import BuiltinTimetable
 from .driver import Driver
 from .files import DagFile
@@ -61,7 +62,7 @@ class Catalog:
         """Without `scheduling`, as in a CLI call with no daemon, nothing starts or is recovered unasked."""
         self.entries: dict[str, Entry] = {}
         self._driver, self._core = driver, driver.core
-        self._scheduling, self._unpause = scheduling, unpause
+        self.scheduling, self._unpause = scheduling, unpause
 
     def find(self, dag_id: str) -> Entry | None:
         """A DAG's entry. The first call takes up its stored runs, under the spec that they last ran with."""
@@ -71,7 +72,7 @@ class Catalog:
         entry = self._add(stored.spec, stored.cursor, stored.is_paused)
         for row in driver.history.active_runs(dag_id):
             run = self._core.restore_run(row, driver.history.tasks(row.key))
-            if self._scheduling:
+            if self.scheduling:
                 self._core.recover(run, driver.clock.wall())
         driver.wake()
         return entry
@@ -101,7 +102,11 @@ class Catalog:
         if entry.is_paused is None and (paused := self._initially_paused(spec)) is not None:
             entry.is_paused = paused
             driver.write(save_paused(spec.dag_id, paused))
-        if self._scheduling and (is_first or (old and old.warnings != spec.warnings)):
+        if is_first or (old and old.max_consecutive_failures != spec.max_consecutive_failures):
+            entry.dag.failures_in_a_row = driver.history.failures_in_a_row(
+                spec.dag_id, spec.max_consecutive_failures
+            )
+        if self.scheduling and (is_first or (old and old.warnings != spec.warnings)):
             for warning in spec.warnings:
                 note(logging.WARNING, "dag_warning", file=spec.fileloc, detail=warning)
             if is_first and entry.is_paused is not False:
@@ -120,8 +125,19 @@ class Catalog:
     def retire(self, entry: Entry) -> None:
         """It is gone for good. What its runs had left to do is removed; its history stays."""
         self._core.set_spec(msgspec.structs.replace(entry.dag.spec, tasks=(), callbacks=()))
-        entry.file = None
+        entry.file = entry.given = None
         self._release(entry)
+
+    def reset(self, entry: Entry) -> None:
+        """Forget a paused DAG whose runs have been deleted. One whose code is still here stays, as if new."""
+        spec = entry.dag.spec
+        self._driver.wall.timers.cancel(entry.plan.timer)
+        self._driver.write(*delete_dag(spec.dag_id))
+        entry.plan, entry.dag.failures_in_a_row = Plan(None, None, None), 0
+        if entry.given is not None or os.path.exists(spec.fileloc):
+            self._driver.write(save_spec(spec), save_paused(spec.dag_id, True))
+        else:
+            del self.entries[spec.dag_id], self._core.dags[spec.dag_id]
 
     def set_paused(self, entry: Entry, is_paused: bool) -> None:
         entry.is_paused = is_paused
@@ -140,7 +156,7 @@ class Catalog:
         return None
 
     def _set_gates(self, entry: Entry, loaded: bool) -> None:
-        self._core.set_gates(entry.dag, loaded=loaded, enabled=self._scheduling and entry.is_paused is False)
+        self._core.set_gates(entry.dag, loaded=loaded, enabled=self.scheduling and entry.is_paused is False)
         if loaded:
             self._release(entry)
         self._driver.wake()

@@ -12,6 +12,12 @@ from .driver import Driver
 SecretId = tuple[str, str]
 
 
+def check_name(kind: str, key: str) -> str:
+    if not 0 < len(key) <= 250 or storable(key) != key:
+        raise AirflowBadRequest(f"The name of a {kind} must be text of 1 to 250 characters, not {key!r:.80}.")
+    return key
+
+
 class Secrets:
     """Variables and connections. Whoever has loaded a file hears when one changes."""
 
@@ -20,10 +26,7 @@ class Secrets:
         self.on_change: Callable[[SecretId], None] = lambda _: None
 
     def put(self, kind: str, key: str, entry: Entry | None, announce: bool = True) -> asyncio.Future[None]:
-        if not 0 < len(key) <= 250 or storable(key) != key:
-            raise AirflowBadRequest(
-                f"The name of a {kind} must be text of 1 to 250 characters, not {key!r:.80}."
-            )
+        check_name(kind, key)
         vault = self.driver.vault
         if vault.get(kind, key) != entry:
             self.driver.write(vault.put(kind, key, entry))

@@ -36,6 +36,11 @@ class Driver:
         self.steady = Alarm(clock.steady, clock.is_virtual)
         self.core = Scheduler(self.wall.timers, settings.parallelism)
         self.cycle = 0
+        self.planners: list[Callable[[Micros, Batch], None]] = []
+        """Each creates the runs that are due, and adds how far it has got to the same commit."""
+        self.deleting: set[int] = set()
+        self.in_flight: Changes | None = None
+        self.on_committing: list[Callable[[Changes], None]] = []
         self.on_committed: list[Callable[[Changes], None]] = []
         self.trouble: str | None = None
         """Why commits are failing, while they are."""
@@ -61,6 +66,14 @@ class Driver:
         self._statements += statements
         self.wake()
 
+    def is_dirty(self, run: int) -> bool:
+        """Whether the store is behind on this run's own row."""
+        return (
+            run in self.core.tasks.changes.runs
+            or run in self.deleting
+            or (self.in_flight is not None and run in self.in_flight.runs)
+        )
+
     def committed(self) -> asyncio.Future[None]:
         """Done once everything that has happened so far is durable."""
         self._commit_waiters.append(waiter := self._new_waiter())
@@ -80,10 +93,7 @@ class Driver:
         self.wake()
         return self._loop.create_future()
 
-    async def run(
-        self, plan: Callable[[Micros], list[tuple[str, int, int]]], release: Callable[[list[Effect]], None]
-    ) -> None:
-        """`plan` creates the scheduled runs that are due, and returns the cursors that moved."""
+    async def run(self, release: Callable[[list[Effect]], None]) -> None:
         core = self.core
         while True:
             if not self.is_woken:
@@ -92,15 +102,19 @@ class Driver:
             self.is_woken = False
             now = self.clock.wall()
             core.settle(now)
-            cursors = plan(now)
-            changes = core.advance(now)
+            batch = Batch()
+            for plan in self.planners:
+                plan(now, batch)
+            self.in_flight = changes = core.advance(now)
+            for listener in self.on_committing:
+                listener(changes)
             waiters, self._commit_waiters = self._commit_waiters, []
             try:
-                await self._commit(changes, cursors)
+                await self._commit(changes, batch)
             except BaseException:
                 self._commit_waiters += waiters
                 raise
-            self.cycle += 1
+            self.cycle, self.in_flight = self.cycle + 1, None
             release(changes.effects)
             for listener in self.on_committed:
                 listener(changes)
@@ -108,28 +122,22 @@ class Driver:
                 if not waiter.done():
                     waiter.set_result(None)
             self.wall.arm()
-            if core.roomy:
+            if core.roomy or core.tripped:
                 self.wake()
             self.is_quiet = not self.is_woken
             for waiter, condition in self._conditions.items():
                 if not waiter.done() and condition():
                     waiter.set_result(None)
 
-    async def _commit(self, changes: Changes, cursors: list[tuple[str, int, int]]) -> None:
-        xcoms = self.xcoms.pending({(row.run, row.task_id) for row in changes.past_tries})
-        statements, self._statements = self._statements, []
-        if not (changes.tasks or changes.runs or xcoms or cursors or statements):
+    async def _commit(self, changes: Changes, batch: Batch) -> None:
+        batch.runs, batch.tasks = list(changes.runs.values()), list(changes.tasks.values())
+        batch.past_tries = changes.past_tries
+        batch.xcoms = self.xcoms.pending({(row.run, row.task_id) for row in changes.past_tries})
+        batch.statements, self._statements = self._statements, []
+        if not batch:
             if self.is_woken:
                 await asyncio.sleep(0)
             return
-        batch = Batch(
-            statements,
-            list(changes.runs.values()),
-            list(changes.tasks.values()),
-            changes.past_tries,
-            xcoms,
-            cursors,
-        )
         rows = batch.rows()  # the core goes on changing the rows, so they are encoded before any await
         while True:
             try:
@@ -148,8 +156,8 @@ class Driver:
                     raise HomeError(f"Stopped with changes that could not be stored: {error}.") from error
                 await asyncio.sleep(0.25)
         self.trouble = None
-        self.xcoms.committed(xcoms)
-        if statements and not self._statements:
+        self.xcoms.committed(batch.xcoms)
+        if batch.statements and not self._statements:
             self.vault.all_committed()
 
     def close(self, cause: BaseException | None) -> None:

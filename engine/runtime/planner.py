@@ -11,9 +11,10 @@ from ..core.state import Run
 from ..executors.inline import InlineHost
 from ..model.errors import AirflowTimetableInvalid, AlreadyExists, describe, format_error
 from ..model.instants import SECOND, Micros, span, to_datetime
-from ..model.records import RunRow, Slot
+from ..model.records import BackfillSpec, RunRow, Slot
 from ..model.specs import DagSpec
 from ..model.states import RunType
+from ..store.batch import Batch
 from ..timetables import BUILTIN, BuiltinTimetable
 from ..timetables.base import Bounds, Span, UserTimetable
 from .catalog import Catalog, Entry, Plan
@@ -22,7 +23,8 @@ from .files import Loader
 from .journal import note
 
 T = TypeVar("T")
-_MOST_PER_CYCLE = 256
+CHUNK = 256
+"""How many slots are dealt with before the loop gets a turn."""
 _STALE_ANSWER = 30 * SECOND
 
 
@@ -35,18 +37,39 @@ class Planner:
         self._unsent: set[tuple[str, object]] = set()
         self._sent: set[tuple[str, object]] = set()
 
-    def plan(self, now: Micros) -> list[tuple[str, int, int]]:
-        core, cursors = self._core, list[tuple[str, int, int]]()
+    def plan(self, now: Micros, batch: Batch) -> None:
+        """This must be the last of the driver's planners, since it notes which runs the commit has."""
+        core = self._core
+        while core.tripped:
+            dag = core.tripped.pop()
+            self._catalog.set_paused(self._catalog.entries[dag.spec.dag_id], True)
+            note(
+                logging.WARNING,
+                "dag_paused",
+                dag=dag.spec.dag_id,
+                detail=f"{dag.failures_in_a_row} runs in a row failed",
+            )
         if core.roomy:
             dags, core.roomy = core.roomy, {}
             for dag in dags if core.starting else ():
-                entry = self._catalog.entries[dag.spec.dag_id]
+                if (entry := self._catalog.entries.get(dag.spec.dag_id)) is None:
+                    continue
                 before = entry.plan.cursor
                 self._fill(entry, now)
                 if (cursor := entry.plan.cursor) is not before and cursor is not None:
-                    cursors.append((dag.spec.dag_id, *cursor))
+                    batch.cursors.append((dag.spec.dag_id, *cursor))
         self._sent, self._unsent = self._unsent, set()
-        return cursors
+
+    def take_key(self) -> int:
+        return next(self._keys)
+
+    def is_uncommitted(self, dag_id: str, name: str | Micros) -> bool:
+        return (dag_id, name) in self._unsent or (dag_id, name) in self._sent
+
+    def run_id(self, spec: DagSpec, kind: RunType, slot: Slot) -> str:
+        return (
+            f"{kind}__{to_datetime(slot.run_after if spec.dialect.airflow == 3 else slot.start).isoformat()}"
+        )
 
     def trigger(
         self,
@@ -82,11 +105,11 @@ class Planner:
             is_test,
         )
         self._driver.wake()
-        return self._add(entry.plan, row)
+        return self.add(entry.plan, row)
 
     def is_taken(self, dag_id: str, name: str | Micros) -> bool:
         """Whether a run has this id, or this logical date."""
-        if (dag_id, name) in self._unsent or (dag_id, name) in self._sent:
+        if self.is_uncommitted(dag_id, name):
             return True
         history = self._driver.history
         return (
@@ -120,25 +143,33 @@ class Planner:
                 f"The timetable of the DAG {spec.dag_id!r} failed or hung. {detail}"
             ) from None
 
+    async def slots(self, entry: Entry, last: Span | None, bounds: Bounds, most: int = CHUNK) -> list[Slot]:
+        """The next slots after `last`. Fewer than `most` means that there are no more."""
+        now = self._driver.clock.wall()
+
+        def step(timetable: BuiltinTimetable) -> list[Slot]:
+            found: list[Slot] = []
+            while len(found) < most and (
+                slot := _next_slot(timetable, bounds, found[-1][:2] if found else last, now)
+            ):
+                found.append(slot)
+                if not timetable.periodic:
+                    break
+            return found
+
+        await asyncio.sleep(0)
+        return await self.consult(entry, step)
+
     async def upcoming(self, entry: Entry, most: int, until: Micros | None = None) -> list[Slot]:
         """The scheduled runs that come next, if nothing changes."""
-        spec, now = entry.dag.spec, self._driver.clock.wall()
-        slots: list[Slot] = []
-
-        def extend(timetable: BuiltinTimetable) -> bool:
-            for _ in range(200):
-                last = slots[-1][:2] if slots else entry.plan.cursor
-                slot = _next_slot(timetable, spec, last, now)
-                if slot is None or len(slots) == most or (until is not None and slot.run_after > until):
-                    return False
-                slots.append(slot)
-                if not timetable.periodic:
-                    return False
-            return True
-
-        while await self.consult(entry, extend):
-            await asyncio.sleep(0)
-        return slots
+        found, bounds = list[Slot](), _bounds(entry.dag.spec)
+        while len(found) < most:
+            wanted = min(CHUNK, most - len(found), 2 + 4 * len(found))
+            chunk = await self.slots(entry, found[-1][:2] if found else entry.plan.cursor, bounds, wanted)
+            found += (due := [slot for slot in chunk if until is None or slot.run_after <= until])
+            if len(due) < wanted:
+                break
+        return found
 
     def _builtin(self, entry: Entry) -> BuiltinTimetable | None:
         plan, spec = entry.plan, entry.dag.spec
@@ -151,7 +182,7 @@ class Planner:
     def _fill(self, entry: Entry, now: Micros) -> None:
         dag, plan, timers = entry.dag, entry.plan, self._driver.wall.timers
         timers.cancel(plan.timer)
-        for _ in range(_MOST_PER_CYCLE):
+        for _ in range(CHUNK):
             if not dag.room or not self._find_slot(entry, now) or (slot := plan.slot) is None:
                 return
             if slot.run_after > now:
@@ -178,7 +209,7 @@ class Planner:
                 self._loader.work(self._ask_user(entry, question, now))
             return False
         try:
-            plan.slot, plan.error = _next_slot(timetable, spec, plan.cursor, now), None
+            plan.slot, plan.error = _next_slot(timetable, _bounds(spec), plan.cursor, now), None
         except (ValueError, OverflowError) as error:
             self._stall(entry, f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}")
         plan.run_id, plan.is_known = None, True
@@ -188,7 +219,7 @@ class Planner:
         plan, spec = entry.plan, entry.dag.spec
 
         def ask(timetable: BuiltinTimetable) -> tuple[Slot | None, str | None]:
-            slot = _next_slot(timetable, spec, plan.cursor, now)
+            slot = _next_slot(timetable, _bounds(spec), plan.cursor, now)
             return slot, slot and timetable.run_id(
                 RunType.SCHEDULED, slot[:2], logical_date=slot.start, run_after=slot.run_after
             )
@@ -225,8 +256,7 @@ class Planner:
     def _schedule(self, entry: Entry, slot: Slot, now: Micros) -> None:
         plan, spec = entry.plan, entry.dag.spec
         dag_id = spec.dag_id
-        named_for = slot.run_after if spec.dialect.airflow == 3 else slot.start
-        run_id = plan.run_id or f"scheduled__{to_datetime(named_for).isoformat()}"
+        run_id = plan.run_id or self.run_id(spec, RunType.SCHEDULED, slot)
         plan.cursor, plan.is_known = slot[:2], False
         # As in Airflow, a manual run that already has the logical date stands in for the scheduled one.
         if (
@@ -240,20 +270,23 @@ class Planner:
         ):
             run_id = f"{run_id}__{to_datetime(slot.start).isoformat()}"
         plan.highest_id = max(run_id, plan.highest_id or "")
-        self._add(plan, RunRow(next(self._keys), dag_id, run_id, RunType.SCHEDULED, slot.start, *slot, now))
+        self.add(plan, RunRow(next(self._keys), dag_id, run_id, RunType.SCHEDULED, slot.start, *slot, now))
 
-    def _add(self, plan: Plan, row: RunRow) -> Run:
+    def add(self, plan: Plan, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
         self._unsent.add((row.dag_id, row.run_id))
         if (date := row.logical_date) is not None:
             self._unsent.add((row.dag_id, date))
             if plan.highest_date is None or date > plan.highest_date:
                 plan.highest_date = date
-        return self._core.add_run(row)
+        return self._core.add_run(row, backfill)
 
 
-def _next_slot(timetable: BuiltinTimetable, spec: DagSpec, last: Span | None, now: Micros) -> Slot | None:
-    schedule = spec.schedule
-    slot = timetable.next_slot(last, Bounds(schedule.earliest, schedule.latest, schedule.catchup), now)
+def _bounds(spec: DagSpec) -> Bounds:
+    return Bounds(spec.schedule.earliest, spec.schedule.latest, spec.schedule.catchup)
+
+
+def _next_slot(timetable: BuiltinTimetable, bounds: Bounds, last: Span | None, now: Micros) -> Slot | None:
+    slot = timetable.next_slot(last, bounds, now)
     if slot is not None and last is not None and slot.start <= last[0] and slot.end <= last[1]:
         raise AirflowTimetableInvalid(
             f"It does not move forward from {to_datetime(last[0]).isoformat()}. "

@@ -3,7 +3,7 @@
 from ..core.state import Dag
 from ..model.instants import Micros
 from ..model.records import RunRow, TaskRow
-from ..model.states import TaskState
+from ..model.states import RunState, TaskState
 from .driver import Driver
 
 Outline = tuple[list[str], dict[str, tuple[str, ...]]]
@@ -44,8 +44,10 @@ def task_rows(driver: Driver, run: int, task_id: str | None = None) -> list[Task
     if (active := driver.core.runs.get(run)) is None:
         return stored
     rows = {row.task_id: row for row in stored}
-    expected = active.tasks or (active.dag.nodes if active.row.started_at is None else {})
-    for name in expected if task_id is None else expected.keys() & {task_id}:
+    expected = active.tasks.keys()
+    if active.row.state is RunState.QUEUED:
+        expected = active.dag.nodes.keys() - set(active.row.excluded or ())
+    for name in expected if task_id is None else {task_id} & expected:
         row = rows.setdefault(name, TaskRow(run, name))
         if row.state is None and (task := active.tasks.get(name)) is not None and task.active:
             row.state = TaskState.SCHEDULED

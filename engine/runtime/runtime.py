@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -23,11 +24,14 @@ from ..store.database import Database
 from ..store.history import save_note
 from .attempt import KILL_GRACE
 from .attempts import Attempts
+from .backfills import Backfills
 from .catalog import Catalog, Entry
 from .desks import SecretId, Secrets
 from .driver import Driver
+from .feed import Feed
 from .files import DagFile, Loader
 from .folder import Folder
+from .past import PastKeeper
 from .planner import Planner
 
 _FOLDER_NOTE = "dags_folder"
@@ -40,12 +44,13 @@ class Runtime:
         clock: Clock,
         database: Database,
         launcher: Launcher,
+        resources: Mapping[str, Any],
         *,
         scheduling: bool,
         unpause: bool,
     ) -> None:
         self.scheduling = scheduling
-        self.shop = Workshop(settings, launcher, clock)
+        self.shop = Workshop(settings, launcher, clock, resources)
         self.driver = Driver(settings, clock, database)
         self.secrets = Secrets(self.driver)
         self.secrets.on_change = self._secret_changed
@@ -53,8 +58,11 @@ class Runtime:
         self.catalog = Catalog(self.driver, scheduling, unpause)
         self.planner = Planner(self.loader, self.catalog)
         self.attempts = Attempts(self.loader, self.catalog, self._find_dag)
+        self.past, self.feed = PastKeeper(self.driver), Feed(self.driver)
+        self.backfills = Backfills(self.loader, self.catalog, self.planner)
+        self.driver.planners = [self.backfills.plan, self.planner.plan]
+        self.attempts.run_listeners.append(self.backfills.run_ended)
         self.folder: Folder | None = None
-        self.stop_requested, self.hurry = asyncio.Event(), asyncio.Event()
         self._own_files: dict[str, DagFile] = {}
         self._services: TaskGroup | None = None
         for name, slots, _ in self.driver.history.pools():
@@ -71,8 +79,9 @@ class Runtime:
 
     def use_dags(self, dags: Sequence[DAG]) -> None:
         settings = self.driver.settings
-        if twice := [dag.dag_id for dag in dags if sum(other.dag_id == dag.dag_id for other in dags) > 1]:
-            raise DefinitionError(f"Two DAGs have the id {twice[0]!r}. Give each its own.")
+        for dag_id, count in Counter(dag.dag_id for dag in dags).items():
+            if count > 1:
+                raise DefinitionError(f"Two DAGs have the id {dag_id!r}. Give each its own.")
         for dag in dags:
             dag.configure(settings)
         for dag, spec in [(dag, describe(dag, Executor.THREAD)) for dag in dags]:
@@ -82,18 +91,20 @@ class Runtime:
                 file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
             self.catalog.publish(spec, file, dag)
 
-    async def run(self) -> None:
+    async def run(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
         """Run until asked to stop. A fault in any part stops them all; the store then holds what was committed."""
         driver, cause = self.driver, None
         driver.clock.sleepers.append(self)
         try:
             with captured(), guarding_subtasks():
                 async with anyio.create_task_group() as self._services:
-                    self._spawn(driver.run(self.planner.plan, self.attempts.release))
+                    self._spawn(driver.run(self.attempts.release))
+                    if self.scheduling:
+                        self.backfills.resume_all()
                     if self.folder is not None and self.scheduling:
                         self._spawn(self.folder.follow())
-                    await self.stop_requested.wait()
-                    await self._wind_down()
+                    await stop.wait()
+                    await self._wind_down(hurry)
                     self._services.cancel_scope.cancel()
         except BaseException as error:
             cause = error
@@ -101,6 +112,7 @@ class Runtime:
         finally:
             driver.clock.sleepers.remove(self)
             driver.close(cause)
+            self.feed.close()
             for attempt in list(self.attempts.live.values()):
                 if attempt.job is not None:
                     attempt.job.kill()
@@ -110,7 +122,7 @@ class Runtime:
             self.loader.close()
             await self.shop.close()
 
-    async def _wind_down(self) -> None:
+    async def _wind_down(self, no_grace: asyncio.Event) -> None:
         """Start nothing new, give what is running its grace period, and store the outcomes."""
         driver, live = self.driver, self.attempts.live
         driver.core.starting = False
@@ -121,7 +133,7 @@ class Runtime:
         for attempt in list(live.values()):
             attempt.suspend()
         over = asyncio.ensure_future(driver.until(lambda: driver.is_quiet and not live))
-        hurry = asyncio.ensure_future(self.hurry.wait())
+        hurry = asyncio.ensure_future(no_grace.wait())
         try:
             await asyncio.wait(
                 [over, hurry], timeout=driver.settings.shutdown_grace, return_when=asyncio.FIRST_COMPLETED

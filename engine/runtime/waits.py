@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from ..model.instants import Micros
+from ..model.instants import SECOND, Micros
 from ..model.timers import Timer
 from .alarms import Alarm
 from .files import Loader
@@ -63,6 +63,11 @@ class Wait:
             self._timer = alarm.after(longest, self._time_is_up)
         if watch is not None:
             watch.start(self)
+
+    def __str__(self) -> str:
+        if self._watch is not None or self._timer is None or self._alarm is None:
+            return str(self._watch)
+        return f"its next poke, in {max(0, self._timer[0] - self._alarm.now()) / SECOND:.0f} s"
 
     def fire(self) -> None:
         self.end(True)

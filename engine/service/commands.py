@@ -1,17 +1,24 @@
-"""What all of the Engine's commands share, and the table by which a follower's calls find them."""
+"""What all of the Engine's commands share. A command runs here if this engine leads, and else on the leader."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar
+import inspect
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from functools import cache, wraps
+from typing import Any, TypeVar, cast, get_args, get_type_hints
+
+import msgspec
 
 from ..authoring.dag import unknown_task
-from ..model.errors import AirflowNotFoundException, EngineStopped, nearest
+from ..model.errors import AirflowNotFoundException, EngineStopped, NotLeader, nearest
 from ..model.records import RunRow
+from ..model.settings import Settings
+from ..model.specs import DEFAULT_POOL
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
+from . import follower
 from .views import RunInfo
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -21,15 +28,76 @@ RunRef = RunInfo | tuple[str, str]
 COMMANDS: dict[str, Callable[..., Any]] = {}
 _PATIENCE = 5.0
 """Seconds for which a listing waits on a file that is slow to load."""
+_RETRY_PAUSE = 0.01
 
 
-def command(method: F) -> F:
-    COMMANDS[method.__name__] = method
-    return method
+def command(method: F, *, repeatable: bool = True) -> F:
+    """A follower sends a repeatable command again if the leader dies before answering."""
+    name = method.__name__
+    COMMANDS[name] = method
+
+    async def relay(self: Commands, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AsyncGenerator[Any]:
+        arguments = _by_name(method, args, kwargs)
+        while self.is_following:
+            try:
+                async with aclosing(follower.call(self.settings.home, name, arguments)) as replies:
+                    async for reply in replies:
+                        yield msgspec.convert(reply, _reply_type(method))
+                return
+            except EngineStopped as error:
+                if not (repeatable or isinstance(error, NotLeader)):
+                    raise
+            await asyncio.sleep(_RETRY_PAUSE)
+        if not inspect.isasyncgenfunction(method):
+            yield await method(self, *args, **kwargs)
+            return
+        async with aclosing(method(self, *args, **kwargs)) as items:
+            async for item in items:
+                yield item
+
+    @wraps(method)
+    async def call(self: Commands, *args: Any, **kwargs: Any) -> Any:
+        if not self.is_following:
+            return await method(self, *args, **kwargs)
+        return [reply async for reply in relay(self, args, kwargs)][-1]
+
+    @wraps(method)
+    def stream(self: Commands, *args: Any, **kwargs: Any) -> Any:
+        return relay(self, args, kwargs) if self.is_following else method(self, *args, **kwargs)
+
+    return cast("F", stream if inspect.isasyncgenfunction(method) else call)
+
+
+def command_once(method: F) -> F:
+    """For a command that must not take effect twice."""
+    return command(method, repeatable=False)
+
+
+def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = inspect.signature(method)
+    signature.bind(None, *args, **kwargs)
+    named = dict(zip(list(signature.parameters)[1:], args, strict=False)) | kwargs
+    return {
+        key: (value.dag_id, value.run_id) if isinstance(value, RunInfo) else value
+        for key, value in named.items()
+    }
+
+
+@cache
+def _reply_type(method: Callable[..., Any]) -> Any:
+    kind = get_type_hints(method)["return"]
+    return get_args(kind)[0] if inspect.isasyncgenfunction(method) else kind
 
 
 class Commands:
+    settings: Settings
+    is_following = False
+    """Another engine leads the home, and this one passes its commands on."""
     _leading: Runtime | None = None
+
+    @property
+    def is_leader(self) -> bool:
+        return self._leading is not None
 
     @property
     def _runtime(self) -> Runtime:
@@ -87,3 +155,6 @@ class Commands:
         known = {} if entry is None else entry.dag.nodes
         if task_id not in known and runtime.driver.history.task(run.key, task_id) is None:
             raise unknown_task(run.dag_id, task_id, known)
+
+    def _pool_names(self) -> list[str]:
+        return [DEFAULT_POOL, *(name for name, _, _ in self._runtime.driver.history.pools())]

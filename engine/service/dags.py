@@ -1,9 +1,9 @@
 """Commands about DAGs."""
 
-from ..model.instants import to_datetime
+from ..model.instants import maybe_datetime, to_datetime
 from ..runtime.catalog import Entry
 from .commands import Commands, command
-from .views import DagInfo, Upcoming
+from .views import DagInfo, GraphInfo, Upcoming
 
 MOST_COUNTED = 100_000
 
@@ -29,6 +29,15 @@ class DagCommands(Commands):
     @command
     async def task_ids(self, dag_id: str) -> list[str]:
         return sorted((await self._dag(dag_id)).dag.nodes)
+
+    @command
+    async def graph(self, dag_id: str) -> GraphInfo:
+        spec = (await self._dag(dag_id)).dag.spec
+        labels = {(up, down): label for up, down, label in spec.labels}
+        edges = [
+            (up, task.task_id, labels.get((up, task.task_id))) for task in spec.tasks for up in task.upstream
+        ]
+        return GraphInfo({task.task_id: task.operator for task in spec.tasks}, edges, spec.groups)
 
     @command
     async def import_errors(self) -> dict[str, str]:
@@ -85,4 +94,9 @@ def _info(entry: Entry) -> DagInfo:
         owners=spec.owners,
         tags=spec.tags,
         warnings=spec.warnings,
+        start_date=maybe_datetime(spec.schedule.earliest),
+        end_date=maybe_datetime(spec.schedule.latest),
+        max_active_runs=spec.max_active_runs,
+        max_active_tasks=spec.max_active_tasks,
+        max_consecutive_failed_dag_runs=spec.max_consecutive_failures,
     )

@@ -4,36 +4,59 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from ..authoring.dag import DAG
 from ..executors.launcher import Launcher, outlast_survivors
 from ..model.clock import Clock
-from ..model.errors import AirflowBadRequest, EngineStopped, HomeError, HomeTaken
+from ..model.errors import (
+    AirflowBadRequest,
+    AirflowNotFoundException,
+    EngineStopped,
+    HomeError,
+    HomeTaken,
+    NotLeader,
+    nearest,
+)
 from ..model.records import RunRow
 from ..model.settings import load_settings
 from ..runtime.runtime import Runtime
 from ..store.database import Database
+from . import follower
+from .backfills import BackfillCommands
 from .config import ConfigCommands
 from .dags import DagCommands
+from .events import EventCommands
 from .history import HistoryCommands
 from .home import LockFile, prepare
 from .leader import Switchboard
 from .runs import RunCommands
 from .trial import TrialCommands
-from .wire import Client
+from .why import WhyCommands
 
 PathLike = str | os.PathLike[str]
+_TAKEOVER_CHECK = 0.05
 
 
-class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCommands):
+class Engine(
+    DagCommands,
+    RunCommands,
+    HistoryCommands,
+    BackfillCommands,
+    WhyCommands,
+    EventCommands,
+    ConfigCommands,
+    TrialCommands,
+):
     """Use it as `async with Engine(home, dags=...) as engine`.
 
     `dags` is a list of DAG objects, or the path of a folder or file. With `unpause=False`, new DAGs start
-    paused. Any setting can be given by name.
+    paused. `resources` are your own objects, which tasks get as `resources`. Any setting can be given by name.
+
+    The first engine on a home leads it. Any other follows: it passes commands on, and takes over if the leader dies.
     """
 
     def __init__(
@@ -43,6 +66,7 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
         *,
         clock: Clock | None = None,
         unpause: bool = True,
+        resources: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> None:
         self._dags: list[DAG] | None = None
@@ -56,7 +80,9 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
                     raise AirflowBadRequest(f"`dags` must be DAG objects or one path, and has {dag!r}.{hint}")
         self.settings = load_settings(home, **settings)
         self.clock = clock or Clock()
-        self._unpause = unpause
+        self._unpause, self.resources = unpause, dict(resources or {})
+        self._added: dict[str, DAG] = {}
+        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
         self._waiters = {}
         self._run_listeners: list[Callable[[RunRow], None]] = [self._run_ended]
         self._life: asyncio.Task[None] | None = None
@@ -70,6 +96,7 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
         folder = self.settings.dags_folder
         if self.scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
             raise HomeError(f"The DAG folder {folder} does not exist.")
+        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
         self._life = life = asyncio.create_task(self._live(started), name="tideloop")
@@ -87,8 +114,7 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
     async def __aexit__(self, *_: object) -> None:
         if (life := self._life) is None:
             return
-        if self._leading is not None:
-            self._leading.stop_requested.set()
+        self.stop()
         try:
             await asyncio.shield(life)
         except asyncio.CancelledError:
@@ -100,15 +126,38 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
 
     def stop(self, now: bool = False) -> None:
         """Begin to stop. With `now`, running attempts get no grace period."""
-        if self._leading is not None:
-            self._leading.stop_requested.set()
-            if now:
-                self._leading.hurry.set()
+        self._stopping.set()
+        if now:
+            self._hurry.set()
 
     async def stopped(self) -> None:
         """Wait until the engine has stopped, because of `stop` or of a fault."""
         if self._life is not None:
             await asyncio.wait([self._life])
+
+    def add_dag(self, dag: DAG) -> None:
+        """Add a DAG object, or replace the one with its id.
+
+        An object cannot travel to another process. A follower only keeps it for when it leads,
+        so call this in every worker.
+        """
+        if self._leading is not None:
+            self._leading.use_dags([dag])
+        else:
+            dag.validate()
+        self._added[dag.dag_id] = dag
+
+    def remove_dag(self, dag_id: str) -> None:
+        """Take a DAG object out. Its history stays, and its unfinished runs wait until it is added again."""
+        given = {dag.dag_id for dag in self._dags or ()} | self._added.keys()
+        if dag_id not in given:
+            raise AirflowNotFoundException(
+                f"This engine was given no DAG object {dag_id!r}.{nearest(dag_id, given)}"
+            )
+        self._added.pop(dag_id, None)
+        self._dags = self._dags and [dag for dag in self._dags if dag.dag_id != dag_id]
+        if self._leading is not None:
+            self._leading.catalog.withhold(self._leading.catalog.entries[dag_id])
 
     @property
     def folder(self) -> str | None:
@@ -120,7 +169,7 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
 
     def behind(self) -> dict[str, int]:
         """The DAGs that have no room for another run, with how many runs each has under way."""
-        dags = self._runtime.driver.core.dags
+        dags = {} if self._leading is None else self._leading.driver.core.dags
         return {
             name: len(dag.running)
             for name, dag in dags.items()
@@ -133,16 +182,18 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
 
     def problem(self) -> str | None:
         """Why the engine is not scheduling, if it is not."""
-        if self._leading is None or self._leading.stop_requested.is_set():
+        if self._stopping.is_set() or not (self._leading or self.is_following):
             return "The engine is stopping or has stopped."
-        return self._leading.driver.trouble
+        return self._leading and self._leading.driver.trouble
 
     async def _live(self, started: asyncio.Future[None]) -> None:
         home = self.settings.home
         prepare(home)
         async with AsyncExitStack() as stack:
             stack.callback((lock := LockFile(home, "leader.lock")).close)
-            await self._become_leader(lock)
+            stack.callback(setattr, self, "is_following", False)
+            if not await self._become_leader(lock, started):
+                return
             stack.callback((family := LockFile(home, "tasks.lock")).close)
             if not family.try_lock():
                 await asyncio.to_thread(outlast_survivors, family.descriptor, family.path)
@@ -157,36 +208,44 @@ class Engine(DagCommands, RunCommands, HistoryCommands, ConfigCommands, TrialCom
                 self.clock,
                 database,
                 launcher,
+                self.resources,
                 scheduling=self.scheduling,
                 unpause=self._unpause,
             )
-            runtime.attempts.run_listeners = self._run_listeners
+            runtime.attempts.run_listeners += self._run_listeners
             if self._dags is None:
                 runtime.use_folder(self.settings.dags_folder)
-            else:
-                runtime.use_dags(self._dags)
+            runtime.use_dags(
+                [*(dag for dag in self._dags or () if dag.dag_id not in self._added), *self._added.values()]
+            )
             self._switchboard = Switchboard(self, home, self.scheduling)
             stack.push_async_callback(self._switchboard.close, 0.1)
             stack.callback(self._step_down)
-            self._leading = runtime
             await self._switchboard.open()
-            started.set_result(None)
+            self._leading, self.is_following = runtime, False
+            if not started.done():
+                started.set_result(None)
             try:
-                await runtime.run()
+                await runtime.run(self._stopping, self._hurry)
             except ExceptionGroup as faults:
                 raise faults.exceptions[0] from None
 
-    async def _become_leader(self, lock: LockFile) -> None:
-        """A CLI call that holds the home is waited for."""
+    async def _become_leader(self, lock: LockFile, started: asyncio.Future[None]) -> bool:
+        """Follow until the home is free. A CLI call that holds it is only waited for. False if stopped first."""
         while not lock.try_lock():
-            if (other := await asyncio.to_thread(Client.connect, self.settings.home)) is not None:
-                other.close()
-                if other.greeting.scheduling or not self.scheduling:
-                    raise HomeTaken(
-                        f"Process {other.greeting.pid} is already running the home {self.settings.home}. "
-                        "Stop it, or use another home."
-                    )
-            await asyncio.sleep(0.02)
+            with suppress(NotLeader):
+                if not self.is_following:
+                    greeting, _, link = await follower.connect(self.settings.home)
+                    link.close()
+                    if not self.scheduling:
+                        raise HomeTaken(f"Process {greeting.pid} leads the home {self.settings.home}.")
+                    if greeting.scheduling:
+                        self.is_following = True
+                        started.set_result(None)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
+                return False
+        return True
 
     def _step_down(self) -> None:
         self._leading = None

@@ -7,11 +7,12 @@ from typing import Any
 from ..execution.logs import log_path
 from ..model import values
 from ..model.errors import AirflowNotFoundException
-from ..model.instants import maybe_micros, to_micros
-from ..model.records import RETURN_KEY
+from ..model.instants import to_micros
+from ..model.records import RETURN_KEY, TaskRow
 from ..model.states import RunState
 from ..runtime import reads
 from .commands import Commands, RunRef, command
+from .selection import date_range
 from .views import RunInfo, TaskInfo
 
 
@@ -28,10 +29,10 @@ class HistoryCommands(Commands):
     ) -> list[RunInfo]:
         """A DAG's runs, newest first. `start` and `end` bound the logical date."""
         await self._dag(dag_id, current=False)
-        runtime = self._runtime
+        runtime, (first, last) = self._runtime, date_range(start, end)
 
         def read() -> list[RunInfo]:
-            rows = runtime.driver.history.runs(dag_id, state, maybe_micros(start), maybe_micros(end), limit)
+            rows = runtime.driver.history.runs(dag_id, state, first, last, limit)
             return [RunInfo.of(row) for row in rows]
 
         return await runtime.shop.threads.run(read)
@@ -57,6 +58,12 @@ class HistoryCommands(Commands):
             TaskInfo.of(task)
             for task in sorted(reads.task_rows(driver, row.key), key=lambda task: task.task_id)
         ]
+
+    @command
+    async def task_instance(self, run: RunRef, task_id: str) -> TaskInfo:
+        row, driver = self._run(run), self._runtime.driver
+        self._require_task(row, task_id)
+        return TaskInfo.of(next(iter(reads.task_rows(driver, row.key, task_id)), TaskRow(row.key, task_id)))
 
     @command
     async def attempts(self, run: RunRef, task_id: str) -> list[TaskInfo]:

@@ -6,24 +6,21 @@ import logging
 import os
 import socket
 from contextlib import aclosing, suppress
-from functools import cache
-from typing import Any, get_type_hints
+from typing import Any
 
-import msgspec
-
-from ..model.errors import AirflowBadRequest, TideloopError, format_error, pack_error
+from ..model import values
+from ..model.errors import AirflowBadRequest, NotLeader, TideloopError, format_error, pack_error
 from ..runtime.journal import note
 from .commands import COMMANDS, Commands
 from .home import socket_path
-from .wire import Greeting, line
-
-_LONGEST_LINE = 64 << 20
+from .wire import LONGEST_LINE, Greeting, line
 
 
 class Switchboard:
     def __init__(self, engine: Commands, home: str, scheduling: bool) -> None:
         self._engine, self._home = engine, home
         self._greeting = line(Greeting(os.getpid(), scheduling))
+        self._is_closing = False
         self._server: asyncio.Server | None = None
         self._callers: set[asyncio.Task[Any]] = set()
 
@@ -34,12 +31,15 @@ class Switchboard:
                 os.remove(path)
             link.bind(path)
             os.chmod(path, 0o600)
-        self._server = await asyncio.start_unix_server(self._serve, sock=link, limit=_LONGEST_LINE)
+        self._server = await asyncio.start_unix_server(
+            self._serve, sock=link, limit=LONGEST_LINE, backlog=4096
+        )
 
     async def close(self, patience: float | None) -> None:
         """Take no more callers, and give those that are connected this long to finish."""
-        if self._server is None:
+        if self._server is None or self._is_closing:
             return
+        self._is_closing = True
         self._server.close()
         with suppress(FileNotFoundError):
             os.remove(f"{self._home}/leader.sock")
@@ -72,13 +72,15 @@ class Switchboard:
     async def _answer(self, request: bytes, writer: asyncio.StreamWriter) -> None:
         try:
             name, arguments = _parse(request)
+            if not self._engine.is_leader:
+                raise NotLeader("The leader is starting or stopping.")
             result = COMMANDS[name](self._engine, **arguments)
             if inspect.isasyncgen(result):
                 async with aclosing(result):
                     async for item in result:
                         writer.write(line(["item", item]))
                         await writer.drain()
-                reply = line(["result", None])
+                reply = line(["end", None])
             else:
                 reply = line(["result", await result])
         except ConnectionError:
@@ -91,18 +93,7 @@ class Switchboard:
 
 
 def _parse(request: bytes) -> tuple[str, dict[str, Any]]:
-    try:
-        name, arguments = msgspec.json.decode(request, type=tuple[str, dict[str, Any]])
-        if name not in COMMANDS:
-            raise AirflowBadRequest(
-                f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded."
-            )
-        types = _types(name)
-        return name, {key: msgspec.convert(value, types.get(key, Any)) for key, value in arguments.items()}
-    except msgspec.DecodeError as error:
-        raise AirflowBadRequest(f"The request is malformed: {error}.") from None
-
-
-@cache
-def _types(name: str) -> dict[str, Any]:
-    return get_type_hints(COMMANDS[name])
+    name, arguments = values.decode(request.decode())
+    if name not in COMMANDS:
+        raise AirflowBadRequest(f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded.")
+    return name, arguments

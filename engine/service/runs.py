@@ -5,13 +5,10 @@ import json
 import re
 from collections.abc import AsyncGenerator, Mapping
 from datetime import UTC, datetime
-from glob import escape, glob
-from os import remove
 from typing import Any
 
 from ..core.scheduler import INTERRUPTED_TEST
 from ..core.state import Run
-from ..execution.logs import log_prefix
 from ..model.errors import AirflowBadRequest, AlreadyExists
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.records import RunRow
@@ -19,10 +16,10 @@ from ..model.schemas import check_conf
 from ..model.states import RUN_ENDED, RunType, TaskState
 from ..runtime import reads
 from ..runtime.catalog import Entry
-from ..store.history import delete_run
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Span
-from .commands import Commands, RunRef, command
+from .commands import RunRef, command, command_once
+from .repair import RepairCommands
 from .views import RunInfo
 
 LARGEST_CONF = 16 << 20
@@ -31,10 +28,10 @@ _RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
 _LONGEST_BACKLOG = 1 << 16
 
 
-class RunCommands(Commands):
+class RunCommands(RepairCommands):
     _waiters: dict[int, list[asyncio.Future[RunRow]]]
 
-    @command
+    @command_once
     async def trigger(
         self,
         dag_id: str,
@@ -79,7 +76,7 @@ class RunCommands(Commands):
         """Wait until no run is due and none can make progress. A retry or a sensor can."""
         await self._runtime.driver.until(self._runtime.is_idle)
 
-    @command
+    @command_once
     async def test(
         self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: datetime | None = None
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
@@ -88,7 +85,7 @@ class RunCommands(Commands):
         driver = runtime.driver
         if not entry.dag.loaded:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
-        _encode_conf(entry, conf)
+        encode_conf(entry, conf)
         await self._make_way(dag_id, maybe_micros(logical_date))
         run = await self._create(entry, conf, None, logical_date, is_test=True)
         output: asyncio.Queue[tuple[str, str] | None] = asyncio.Queue()
@@ -120,7 +117,7 @@ class RunCommands(Commands):
         is_test: bool = False,
     ) -> Run:
         planner, spec = self._runtime.planner, entry.dag.spec
-        text = _encode_conf(entry, conf)
+        text = encode_conf(entry, conf)
         if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(_RESERVED)):
             raise AirflowBadRequest(
                 f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
@@ -158,17 +155,13 @@ class RunCommands(Commands):
         driver = self._runtime.driver
         if (old := driver.history.run_at(dag_id, date)) is None:
             return
-        if (active := driver.core.runs.get(old.key)) is not None:
-            if self._runtime.scheduling or active.row.is_test:
-                raise AlreadyExists(
-                    f"The run {old.run_id!r} has that logical date and has not ended. Test another date."
-                )
-            driver.core.drop(active, driver.clock.wall())
-            await driver.committed()
-        driver.write(*delete_run(old.key))
-        await driver.committed()
-        for path in glob(escape(log_prefix(driver.settings.home, old.key)) + "*"):
-            remove(path)
+        if old.key in driver.core.runs and (
+            self._runtime.scheduling or old.key in self._runtime.attempts.taps
+        ):
+            raise AlreadyExists(
+                f"The run {old.run_id!r} has that logical date and has not ended. Test another date."
+            )
+        await self._delete_runs([old.key])
 
     def _ending(self, key: int) -> asyncio.Future[RunRow]:
         waiters = self._waiters.setdefault(key, [])
@@ -186,7 +179,7 @@ def _manual_id(moment: datetime) -> str:
     return f"manual__{moment.isoformat()}"
 
 
-def _encode_conf(entry: Entry, conf: object) -> str:
+def encode_conf(entry: Entry, conf: object) -> str:
     if not isinstance(conf, Mapping | None):
         raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
     try:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
 from ..authoring.dag import DAG
 from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros
@@ -36,8 +38,8 @@ class TrialCommands(Commands):
         return entry.file.source.path, entry.file.source.folders, row
 
     @command
-    async def trial_request(self, run: RunRow | None, request: str, arguments: list[Any]) -> Any:
-        runtime = self._runtime
+    async def trial_request(self, fields: list[Any] | None, request: str, arguments: list[Any]) -> Any:
+        runtime, run = self._runtime, fields and msgspec.convert(fields, RunRow)
         driver = runtime.driver
         match request, run:
             case "secret", _:

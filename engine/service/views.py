@@ -1,13 +1,14 @@
 """What the Engine's methods return. Times are aware datetimes in UTC."""
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Self
 
 from msgspec import Struct
 
 from ..model.instants import maybe_datetime, to_datetime
-from ..model.records import RunRow, TaskRow
+from ..model.records import BackfillRow, BackfillState, RunRow, TaskRow
 from ..model.states import RunState, RunType, TaskState
 
 
@@ -23,6 +24,11 @@ class DagInfo(Struct, frozen=True):
     owners: tuple[str, ...]
     tags: tuple[str, ...]
     warnings: tuple[str, ...]
+    start_date: datetime | None
+    end_date: datetime | None
+    max_active_runs: int
+    max_active_tasks: int
+    max_consecutive_failed_dag_runs: int
 
 
 class RunInfo(Struct, frozen=True):
@@ -91,3 +97,55 @@ class PoolInfo(Struct, frozen=True):
     slots: int
     """-1 for no limit."""
     description: str
+    occupied: int = 0
+
+
+class TaskRef(Struct, frozen=True, gc=False):
+    """A task instance that a clear or a mark changes, with the state that it had."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    state: TaskState | None
+
+
+class Failure(Struct, frozen=True):
+    run_id: str
+    task_id: str | None
+    reason: str | None
+
+
+class BackfillInfo(Struct, frozen=True):
+    id: int
+    dag_id: str
+    state: BackfillState
+    start: datetime
+    end: datetime
+    total: int
+    """The dates in its range. The next four count those that it has dealt with."""
+    succeeded: int
+    failed: int
+    already_done: int
+    already_failed: int
+    created_at: datetime
+    ended_at: datetime | None
+    reason: str | None
+    failures: tuple[Failure, ...] = ()
+    dates: tuple[datetime, ...] = ()
+
+    @classmethod
+    def of(cls, row: BackfillRow, failures: Iterable[Failure] = (), dates: Iterable[datetime] = ()) -> Self:
+        span = to_datetime(row.spec.start), to_datetime(row.spec.end)
+        counts = row.total, row.succeeded, row.failed, row.already_done, row.already_failed
+        times = to_datetime(row.created_at), maybe_datetime(row.ended_at)
+        return cls(
+            row.key, row.dag_id, row.state, *span, *counts, *times, row.reason, tuple(failures), tuple(dates)
+        )
+
+
+class GraphInfo(Struct, frozen=True):
+    operators: dict[str, str]
+    """The kind of each task, by its id."""
+    edges: list[tuple[str, str, str | None]]
+    """Each edge's two ends and its label."""
+    groups: dict[str, tuple[str, ...]]

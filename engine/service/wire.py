@@ -1,7 +1,8 @@
 """The leader's socket, from the caller's side: one JSON value a line.
 
-The leader greets. Each request is `[command, arguments]`, and is answered by any number of
-`["item", value]` and then one `["result", value]` or `["error", [class, message]]`.
+The leader greets. Each request is `[command, arguments]`, encoded as an XCom value is. The answer is
+`["result", value]`; or any number of `["item", value]` and then `["end", null]`;
+or `["error", [class, message]]`.
 """
 
 import socket
@@ -10,8 +11,11 @@ from typing import Any, Self
 
 import msgspec
 
-from ..model.errors import AirflowBadRequest, EngineStopped, unpack_error
+from ..model import values
+from ..model.errors import AirflowBadRequest, EngineStopped, XComError, unpack_error
 from .home import socket_path
+
+LONGEST_LINE = 1 << 29
 
 
 class Greeting(msgspec.Struct):
@@ -26,6 +30,26 @@ def line(message: Any) -> bytes:
         raise AirflowBadRequest(
             f"The text {error.object!r:.80} is not valid Unicode. Pass it as UTF-8."
         ) from None
+
+
+def request(name: str, arguments: dict[str, Any]) -> bytes:
+    try:
+        return values.encode([name, arguments], LONGEST_LINE // 8).encode() + b"\n"
+    except XComError as error:
+        raise AirflowBadRequest(f"The arguments cannot be sent to the leader. {error}") from None
+
+
+def read_reply(text: bytes) -> tuple[str, Any]:
+    if not text.endswith(b"\n"):
+        raise unanswered()
+    kind, content = msgspec.json.decode(text)
+    if kind == "error":
+        raise unpack_error(*content)
+    return kind, content
+
+
+def unanswered() -> EngineStopped:
+    return EngineStopped("The leader stopped before it answered. Check whether the command took effect.")
 
 
 class Client:
@@ -49,19 +73,15 @@ class Client:
         return client
 
     def call(self, command: str, /, on_item: Callable[[Any], None] | None = None, **arguments: Any) -> Any:
+        message = request(command, arguments)
         try:
-            self._link.sendall(line([command, arguments]))
-            while reply := self._lines.readline():
-                kind, content = msgspec.json.decode(reply)
-                if kind == "error":
-                    raise unpack_error(*content)
-                if kind == "result":
-                    return content
+            self._link.sendall(message)
+            while (reply := read_reply(self._lines.readline()))[0] == "item":
                 if on_item is not None:
-                    on_item(content)
-        except (ConnectionResetError, msgspec.DecodeError):
-            pass
-        raise EngineStopped("The daemon stopped before it answered. Check whether the command took effect.")
+                    on_item(reply[1])
+        except ConnectionResetError:
+            raise unanswered() from None
+        return reply[1]
 
     def close(self) -> None:
         self._lines.close()

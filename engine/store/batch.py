@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.records import RunRow, TaskRow
+from ..model.records import BackfillRow, RunRow, TaskRow
 
 Statement = tuple[str, tuple[Any, ...]]
 _encode = msgspec.json.Encoder().encode
@@ -22,10 +22,16 @@ class Batch(msgspec.Struct):
     past_tries: list[TaskRow] = []
     xcoms: list[tuple[int, str, int, str, str]] = []
     cursors: list[tuple[str, int, int]] = []
+    backfills: list[BackfillRow] = []
+
+    def __bool__(self) -> bool:
+        return bool(
+            self.tasks or self.runs or self.xcoms or self.cursors or self.backfills or self.statements
+        )
 
     def rows(self) -> tuple[str | None, ...]:
         """The parameters of APPLY."""
-        tables = (self.runs, self.tasks, self.past_tries, self.xcoms, self.cursors)
+        tables = (self.runs, self.tasks, self.past_tries, self.xcoms, self.cursors, self.backfills)
         return tuple([_encode(rows).decode() if rows else None for rows in tables])
 
 
@@ -34,11 +40,11 @@ def _columns(count: int) -> str:
 
 
 _RUN_FIELDS, _TASK_FIELDS = RunRow.__struct_fields__, TaskRow.__struct_fields__
-_RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("excluded") :])
+_RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("conf") :])
 
-APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?)"
+APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?)"
 PREPARE = f"""
-CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors) AS SELECT 0, 0, 0, 0, 0;
+CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills) AS SELECT 0, 0, 0, 0, 0, 0;
 CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
     INSERT INTO run SELECT {_columns(len(_RUN_FIELDS))} FROM json_each(NEW.runs) WHERE true
         ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
@@ -47,6 +53,9 @@ CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
     INSERT INTO dag SELECT json_extract(value, '$[0]'), NULL, json_extract(value, '$[1]'), json_extract(value, '$[2]')
         FROM json_each(NEW.cursors) WHERE true
         ON CONFLICT (dag_id) DO UPDATE SET cursor_start = excluded.cursor_start, cursor_end = excluded.cursor_end;
+END;
+CREATE TEMP TRIGGER advance INSTEAD OF INSERT ON batch WHEN NEW.backfills IS NOT NULL BEGIN
+    INSERT OR REPLACE INTO backfill SELECT {_columns(len(BackfillRow.__struct_fields__))} FROM json_each(NEW.backfills);
 END;
 CREATE TEMP TRIGGER archive INSTEAD OF INSERT ON batch WHEN NEW.past_tries IS NOT NULL BEGIN
     INSERT OR IGNORE INTO past_try SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.past_tries);

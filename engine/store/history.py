@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..model.instants import Micros
-from ..model.records import RunRow, TaskRow
+from ..model.records import BackfillRow, RunRow, TaskRow
 from ..model.specs import DagSpec
 from ..model.states import RunState
 from .batch import Statement
@@ -13,6 +13,11 @@ from .database import Database
 
 _EXCLUDED = RunRow.__struct_fields__.index("excluded")
 _SKIPS = TaskRow.__struct_fields__.index("skips")
+LAST_RUN_KEY = "last_run_key"
+_BETWEEN = (
+    "dag_id = ?1 AND (?2 IS NULL OR coalesce(logical_date, run_after) >= ?2)"
+    " AND (?3 IS NULL OR coalesce(logical_date, run_after) <= ?3)"
+)
 
 
 class StoredDag(NamedTuple):
@@ -46,7 +51,10 @@ class History:
         return next((value for (value,) in self._read("SELECT value FROM note WHERE name = ?", name)), None)
 
     def last_run_key(self) -> int:
-        return self._read("SELECT coalesce(max(key), 0) FROM run")[0][0]
+        """No key is used twice, even after a delete: log files are named by them."""
+        return max(
+            self._read("SELECT coalesce(max(key), 0) FROM run")[0][0], int(self.note(LAST_RUN_KEY) or 0)
+        )
 
     def highest(self, dag_id: str) -> tuple[Micros | None, str | None]:
         """The DAG's latest logical date, and the last of its scheduled run ids in sort order."""
@@ -74,6 +82,42 @@ class History:
         found = [run for owes in (0, 1) if (run := self._first(where, dag_id, state, owes, before))]
         return max(found, key=lambda run: run.logical_date or 0, default=None)
 
+    def previous_scheduled_run(self, dag_id: str, before: Micros) -> RunRow | None:
+        where = "dag_id = ? AND run_type != 'manual' AND logical_date < ? ORDER BY logical_date DESC LIMIT 1"
+        return self._first(where, dag_id, before)
+
+    def has_earlier_task(self, dag_id: str, task_id: str, before: Micros) -> bool:
+        sql = "SELECT 1 FROM run CROSS JOIN task ON run = key"
+        sql += " WHERE dag_id = ? AND task_id = ? AND logical_date < ? LIMIT 1"
+        return bool(self._read(sql, dag_id, task_id, before))
+
+    def failures_in_a_row(self, dag_id: str, most: int) -> int:
+        sql = "SELECT state FROM run WHERE dag_id = ? AND ended_at NOT NULL AND NOT is_test"
+        sql += " ORDER BY logical_date DESC, key DESC LIMIT ?"
+        return [*self._read(sql, dag_id, most), ("success",)].index(("success",)) if most else 0
+
+    def run_by_key(self, key: int) -> RunRow | None:
+        return self._first("key = ?", key)
+
+    def run_keys(self, dag_id: str, start: Micros | None = None, end: Micros | None = None) -> list[int]:
+        """Oldest first."""
+        sql = f"SELECT key FROM run WHERE {_BETWEEN} ORDER BY coalesce(logical_date, run_after), key"
+        return [key for (key,) in self._read(sql, dag_id, start, end)]
+
+    def backfills(self, dag_id: str | None = None, key: int | None = None) -> list[BackfillRow]:
+        sql = "SELECT * FROM backfill WHERE (?1 IS NULL OR dag_id = ?1) AND (?2 IS NULL OR key = ?2) ORDER BY key"
+        return _convert(
+            self._read(sql, dag_id, key), BackfillRow, BackfillRow.__struct_fields__.index("spec")
+        )
+
+    def backfill_runs(self, backfill: BackfillRow, state: RunState, limit: int) -> list[RunRow]:
+        where = "dag_id = ? AND state = ? AND logical_date BETWEEN ? AND ? ORDER BY logical_date LIMIT ?"
+        return self._runs(where, backfill.dag_id, state, backfill.spec.start, backfill.spec.end, limit)
+
+    def count_backfill_runs(self, backfill: BackfillRow, state: RunState) -> int:
+        sql = "SELECT count(*) FROM run WHERE dag_id = ? AND state = ? AND owes_callback = 0 AND backfill = ?"
+        return self._read(sql, backfill.dag_id, state, backfill.key)[0][0]
+
     def active_runs(self, dag_id: str) -> list[RunRow]:
         return self._runs(
             "dag_id = ?1 AND state IN ('queued', 'running') UNION ALL SELECT * FROM run"
@@ -86,11 +130,9 @@ class History:
     ) -> list[RunRow]:
         """Newest first."""
         return self._runs(
-            "dag_id = ?1 AND (?2 IS NULL OR state = ?2)"
-            " AND (?3 IS NULL OR coalesce(logical_date, run_after) >= ?3)"
-            " AND (?4 IS NULL OR coalesce(logical_date, run_after) <= ?4)"
+            f"{_BETWEEN} AND (?4 IS NULL OR state = ?4)"
             " ORDER BY coalesce(logical_date, run_after) DESC, key DESC LIMIT ?5",
-            *(dag_id, state, start, end, -1 if limit is None else limit),
+            *(dag_id, start, end, state, -1 if limit is None else limit),
         )
 
     def tasks(self, run: int) -> list[TaskRow]:
@@ -104,7 +146,7 @@ class History:
         where = "WHERE run = ?1 AND task_id = ?2"
         sql = (
             f"SELECT * FROM past_try {where} UNION ALL"
-            f" SELECT * FROM task {where} AND try_number > 0 AND state IS NOT NULL ORDER BY try_number"
+            f" SELECT * FROM task {where} AND try_number > tries_forgiven AND state IS NOT NULL ORDER BY try_number"
         )
         return _convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
 
@@ -151,8 +193,14 @@ def delete_pool(name: str) -> Statement:
     return "DELETE FROM pool WHERE name = ?", (name,)
 
 
-def delete_run(key: int) -> list[Statement]:
-    parts: list[Statement] = [
-        (f"DELETE FROM {table} WHERE run = ?", (key,)) for table in ("task", "past_try", "xcom")
+def delete_runs(keys: list[int]) -> list[Statement]:
+    columns = {"task": "run", "past_try": "run", "xcom": "run", "run": "key"}
+    listed = (msgspec.json.encode(keys).decode(),)
+    return [
+        (f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", listed)
+        for table, column in columns.items()
     ]
-    return [*parts, ("DELETE FROM run WHERE key = ?", (key,))]
+
+
+def delete_dag(dag_id: str) -> list[Statement]:
+    return [(f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)) for table in ("dag", "dag_spec", "backfill")]

@@ -34,6 +34,7 @@ CREATE TABLE run (
     conf TEXT NOT NULL,
     is_test INTEGER NOT NULL,
     excluded TEXT,
+    backfill INTEGER,
     state TEXT NOT NULL,
     started_at INTEGER,
     ended_at INTEGER,
@@ -86,6 +87,22 @@ CREATE TABLE xcom (
     key TEXT NOT NULL,
     value TEXT NOT NULL,
     UNIQUE (run, task_id, map_index, key)
+);
+
+CREATE TABLE backfill (
+    key INTEGER PRIMARY KEY,
+    dag_id TEXT NOT NULL,
+    spec TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    total INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    cursor INTEGER,
+    succeeded INTEGER NOT NULL,
+    failed INTEGER NOT NULL,
+    already_done INTEGER NOT NULL,
+    already_failed INTEGER NOT NULL,
+    ended_at INTEGER,
+    reason TEXT
 );
 
 -- Variables and connections. The value is a Fernet token.

@@ -145,7 +145,7 @@ class UserTimetable(BuiltinTimetable):
     """Lets the engine call a user's timetable as it calls its own."""
 
     def __init__(self, timetable: Timetable) -> None:
-        self.timetable = timetable
+        self.timetable, self.periodic = timetable, timetable.periodic
 
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:
         info = self.timetable.next_dagrun_info(

@@ -7,10 +7,9 @@ import pytest
 from support import TIDELOOP
 
 HERE = Path(__file__).parent
-GROUPS = ("core_", "sensor_")
+GROUPS = ("core_", "sensor_", "sched_", "backfill_")
 OTHERS = """
     flow_custom_operator flow_deferrable flow_setup_teardown flow_task_groups
-    sched_catchup sched_max_active_runs sched_once_and_trigger sched_pause sched_pool_priority
     sdk_params_variables sdk_retries sdk_standard_operators sdk_taskflow
 """.split()  # noqa: SIM905
 SUPPORTED = sorted(

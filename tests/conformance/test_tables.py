@@ -15,7 +15,6 @@ from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
 from tideloop.engine.authoring.describe import describe
 from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.model.errors import DefinitionError
-from tideloop.engine.model.instants import to_micros
 from tideloop.engine.model.records import RunRow, TaskRow
 from tideloop.engine.model.states import RunState, RunType, TaskState
 from tideloop.engine.model.timers import Timers
@@ -191,13 +190,8 @@ async def start_run(engine, name, setting, recorded):
             name, setting.get("conf"), logical_date=date and datetime.fromisoformat(date)
         )
     if setting["run_type"] == "backfill":
-        start, end = (
-            to_micros(pendulum.parse(recorded[f"data_interval_{side}"])) for side in ("start", "end")
-        )
-        runtime = engine._runtime
-        row = RunRow(10**6, name, recorded["run_id"], RunType.BACKFILL_JOB, start, start, end, end, end)
-        runtime.planner._add(runtime.catalog.entries[name].plan, row)
-        await runtime.driver.committed()
+        date = datetime.fromisoformat(recorded["logical_date"])
+        await engine.wait_for_backfill((await engine.backfill(name, date, date)).id)
     else:
         await engine.unpause(name)
     return name, recorded["run_id"]

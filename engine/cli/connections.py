@@ -1,0 +1,175 @@
+"""`tideloop connections`."""
+
+import json
+import os
+from typing import Any
+
+import click
+
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.masking import MASK
+from . import options
+from .exchange import read_file, write_file
+from .leader import leader
+from .output import Row, counted, show, tell, warn
+
+_DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
+
+
+@click.group(cls=options.Group)
+def connections() -> None:
+    """Manage connections."""
+
+
+@connections.command("list")
+@click.option("--conn-id", help="Only this connection.")
+@options.output
+def list_connections(conn_id: str | None, output: str) -> None:
+    """List the stored connections, with their secrets hidden."""
+    from ..model.masking import secrets_in
+
+    with leader() as client:
+        rows = [
+            _connection_row(name, fields)
+            for name, fields in client.call("connections").items()
+            if conn_id in (None, name)
+        ]
+    for row in rows:
+        row["password"] = row["password"] and MASK
+        row["extra_dejson"] = {
+            key: MASK if any(secrets_in(value, key)) else value for key, value in row["extra_dejson"].items()
+        }
+        del row["get_uri"]
+    show(rows, output)
+
+
+@connections.command("get")
+@click.argument("conn_id")
+@options.output
+def get_connection(conn_id: str, output: str) -> None:
+    """Print a connection, with its secrets."""
+    if f"AIRFLOW_CONN_{conn_id.upper()}" in os.environ:
+        from ..authoring.connections import Connection
+
+        stored = {conn_id: Connection.get(conn_id).fields()}
+    else:
+        with leader() as client:
+            stored = client.call("connections")
+    if conn_id not in stored:
+        raise AirflowNotFoundException(f"There is no connection {conn_id!r}.{nearest(conn_id, stored)}")
+    show([_connection_row(conn_id, stored[conn_id])], output)
+
+
+@connections.command("add")
+@click.argument("conn_id")
+@click.option("--conn-uri", "uri")
+@click.option("--conn-json", type=options.JSON_OBJECT)
+@click.option("--conn-type", "conn_type")
+@click.option("--conn-description", "description")
+@click.option("--conn-host", "host")
+@click.option("--conn-login", "login")
+@click.option("--conn-password", "password")
+@click.option("--conn-schema", "schema")
+@click.option("--conn-port", "port", type=int)
+@click.option("--conn-extra", "extra", type=options.JSON_OBJECT)
+@options.output
+def add_connection(conn_id: str, conn_json: Row | None, output: str, **flags: Any) -> None:
+    """Add a connection, from a URI, from JSON or from its parts."""
+    fields = {name: value for name, value in flags.items() if value is not None}
+    if conn_json is not None and fields.keys() - {"description"}:
+        raise click.UsageError("Give --conn-json, --conn-uri or the separate fields, not a mix.")
+    with leader() as client:
+        client.call("add_connection", None, **(conn_json or {}) | fields | {"conn_id": conn_id})
+    tell(f"Successfully added `conn_id`={conn_id}", {"conn_id": conn_id}, output)
+
+
+@connections.command("delete")
+@click.argument("conn_id")
+@options.output
+def delete_connection(conn_id: str, output: str) -> None:
+    """Delete a connection."""
+    with leader() as client:
+        client.call("delete_connection", conn_id=conn_id)
+    tell(f"Successfully deleted connection with `conn_id`={conn_id}", {"conn_id": conn_id}, output)
+
+
+def _connection_row(conn_id: str, fields: Row) -> Row:
+    from ..authoring.connections import Connection
+
+    connection = Connection.from_fields(conn_id, fields)
+    row = {
+        "conn_id": conn_id,
+        **fields,
+        "extra_dejson": connection.extra_dejson,
+        "get_uri": connection.get_uri(),
+    }
+    del row["extra"]
+    return row
+
+
+@connections.command("import")
+@click.argument("file")
+@options.flag("--overwrite", help="Replace connections that exist. Without it they are skipped.")
+@options.output
+def import_connections(file: str, overwrite: bool, output: str) -> None:
+    """Import connections from a JSON, YAML or .env file. All are stored, or none."""
+    entries = {conn_id: _imported(conn_id, value) for conn_id, value in read_file(file).items()}
+    with leader() as client:
+        stored = client.call(
+            "import_connections", entries=entries, on_existing="overwrite" if overwrite else "skip"
+        )
+    for conn_id in entries.keys() - set(stored):
+        warn(f"The connection {conn_id} already exists, and was skipped. Pass --overwrite to replace it.")
+    tell(f"Imported {counted(len(stored), 'connection')}.", {"imported": stored}, output)
+
+
+@connections.command("export")
+@click.argument("file")
+@click.option(
+    "--file-format", "--format", "form", type=click.Choice(["json", "yaml", "env"], case_sensitive=False)
+)
+@click.option(
+    "--serialization-format", type=click.Choice(["json", "uri"]), default="uri", help="For .env files."
+)
+@options.output
+def export_connections(file: str, form: str | None, serialization_format: str, output: str) -> None:
+    """Write all connections, unencrypted, as JSON, YAML or .env. FILE can be - for stdout."""
+    import yaml
+
+    from ..authoring.connections import Connection
+
+    form = form or ("json" if file == "-" else file.rpartition(".")[2].lower().replace("yml", "yaml"))
+    if form not in ("json", "yaml", "env"):
+        raise click.UsageError(
+            f"The name {file} shows no format. End it in .json, .yaml or .env, or pass --file-format."
+        )
+    with leader() as client:
+        stored = client.call("connections")
+    if form == "env":
+        as_uri = serialization_format == "uri"
+        texts = {
+            key: Connection.from_fields(key, fields).get_uri() if as_uri else json.dumps(fields)
+            for key, fields in stored.items()
+        }
+        text = "\n".join(f"{key}={value}" for key, value in texts.items())
+    else:
+        text = json.dumps(stored, indent=2) if form == "json" else yaml.safe_dump(stored)
+    write_file(file, text, len(stored), "connection", output)
+
+
+def _imported(conn_id: str, value: Any) -> Row:
+    from ..authoring.connections import Connection
+
+    if isinstance(value, str):
+        return (
+            Connection.from_json(value, conn_id).fields()
+            if value.lstrip().startswith("{")
+            else {"uri": value}
+        )
+    if not hasattr(value, "items"):
+        raise AirflowBadRequest(f"The connection {conn_id!r} must be a URI or an object of fields.")
+    # `connections get -o json` adds derived fields, and YAML reads a password such as 1234 as a number.
+    fields = {
+        key.replace("extra_dejson", "extra"): item for key, item in value.items() if key not in _DERIVED
+    }
+    return {key: str(item) if isinstance(item, int | float) else item for key, item in fields.items()}

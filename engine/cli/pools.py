@@ -1,0 +1,106 @@
+"""`tideloop pools`."""
+
+import json
+
+import click
+
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from . import options
+from .exchange import read_file, write_file
+from .leader import leader
+from .output import Row, counted, show, tell
+
+
+@click.group(cls=options.Group)
+def pools() -> None:
+    """Manage pools."""
+
+
+def _pool_rows(found: list[Row]) -> list[Row]:
+    return [
+        {
+            "pool": pool["name"],
+            "slots": pool["slots"],
+            "occupied": pool["occupied"],
+            "description": pool["description"],
+        }
+        for pool in found
+    ]
+
+
+@pools.command("list")
+@options.output
+def list_pools(output: str) -> None:
+    """List the pools."""
+    with leader() as client:
+        show(_pool_rows(client.call("pools")), output)
+
+
+@pools.command("set", context_settings=options.TAKES_DASHES)
+@click.argument("name")
+@click.argument("slots", type=int)
+@click.argument("description", default="")
+@options.output
+def set_pool(name: str, slots: int, description: str, output: str) -> None:
+    """Create or change a pool. -1 slots is no limit."""
+    with leader() as client:
+        client.call("set_pool", name=name, slots=slots, description=description)
+    tell(f"Pool {name} created", {"pool": name, "slots": slots}, output)
+
+
+@pools.command("delete")
+@click.argument("name")
+@options.output
+def delete_pool(name: str, output: str) -> None:
+    """Delete a pool."""
+    with leader() as client:
+        client.call("delete_pool", name=name)
+    tell(f"Pool {name} deleted", {"pool": name}, output)
+
+
+@pools.command("get")
+@click.argument("name")
+@options.output
+def get_pool(name: str, output: str) -> None:
+    """Print a pool."""
+    with leader() as client:
+        found = {row["pool"]: row for row in _pool_rows(client.call("pools"))}
+    if name not in found:
+        raise AirflowNotFoundException(f"There is no pool {name!r}.{nearest(name, found)}")
+    show([found[name]], output)
+
+
+@pools.command("import")
+@click.argument("file")
+@options.output
+def import_pools(file: str, output: str) -> None:
+    """Import pools from a JSON or YAML file. All are stored, or none."""
+    found: dict[str, tuple[int, str]] = {}
+    for name, fields in read_file(file).items():
+        try:
+            found[name] = int(str(fields["slots"])), str(fields.get("description") or "")
+        except (KeyError, TypeError, ValueError):
+            raise AirflowBadRequest(
+                f'The pool {name!r} in {file} must be like {{"slots": 4, "description": ""}}.'
+            ) from None
+        if str(fields.get("include_deferred")).lower() == "true":
+            raise AirflowBadRequest(
+                f"The pool {name!r} sets include_deferred, which Tideloop does not support. Set it to false."
+            )
+    with leader() as client:
+        client.call("set_pools", pools=found)
+    tell(f"Imported {counted(len(found), 'pool')}.", {"imported": list(found)}, output)
+
+
+@pools.command("export")
+@click.argument("file")
+@options.output
+def export_pools(file: str, output: str) -> None:
+    """Write all pools as JSON. FILE can be - for stdout."""
+    with leader() as client:
+        found = client.call("pools")
+    exported = {
+        pool["name"]: {"slots": pool["slots"], "description": pool["description"], "include_deferred": False}
+        for pool in found
+    }
+    write_file(file, json.dumps(exported, indent=4, sort_keys=True), len(exported), "pool", output)

@@ -1,0 +1,272 @@
+"""Backfills: each is a stored cursor over a range of dates, whose runs are made only as there is room."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from itertools import count
+
+from ..core.state import Run
+from ..model.errors import AirflowBadRequest, TideloopError
+from ..model.instants import Micros
+from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow, Slot, TaskRow
+from ..model.states import FAILURES, FINISHED, RunState, RunType
+from ..store.batch import Batch
+from ..timetables.base import Bounds, Span
+from . import repairs
+from .catalog import Catalog, Entry
+from .files import Loader
+from .planner import CHUNK, Planner
+
+MOST_DATES = 2_000_000
+UNFINISHED = (BackfillState.RUNNING, BackfillState.PAUSED)
+
+
+class Backfill:
+    def __init__(self, row: BackfillRow, entry: Entry, marks: list[Span | None] | None) -> None:
+        self.row, self.entry = row, entry
+        self.marks = marks
+        """For each chunk of dates still to come, the slot before it. None until the range has been surveyed."""
+        self.slots: deque[Slot] = deque()
+        self.runs: dict[int, Run] = {}
+        self.is_fetching = False
+
+    @property
+    def has_given_up(self) -> bool:
+        return self.row.failed > 0 and not self.row.spec.continue_on_failures
+
+
+class Backfills:
+    def __init__(self, loader: Loader, catalog: Catalog, planner: Planner) -> None:
+        self.active: dict[int, Backfill] = {}
+        self._loader, self._catalog, self._planner = loader, catalog, planner
+        self._driver = loader.secrets.driver
+        self._keys = count(max((row.key for row in self._driver.history.backfills()), default=0) + 1)
+        self._changed: dict[int, BackfillRow] = {}
+
+    async def chunks(self, entry: Entry, spec: BackfillSpec) -> AsyncGenerator[list[Slot]]:
+        """The slots of the range, oldest first."""
+        last, seen = None, 0
+        while chunk := await self._chunk(entry, spec, last):
+            if (seen := seen + len(chunk)) > MOST_DATES or (seen == CHUNK and _is_hopeless(chunk, spec)):
+                raise AirflowBadRequest(
+                    f"The range has over {MOST_DATES:,} dates. Split it into several backfills."
+                )
+            yield chunk
+            if len(chunk) < CHUNK:
+                return
+            last = chunk[-1][:2]
+
+    async def create(self, entry: Entry, spec: BackfillSpec) -> BackfillRow:
+        marks, total = await self._survey(entry, spec)
+        if not total:
+            raise AirflowBadRequest(
+                f"The schedule of the DAG {entry.dag.spec.dag_id!r} has no run in that range."
+            )
+        row = BackfillRow(next(self._keys), entry.dag.spec.dag_id, spec, self._driver.clock.wall(), total)
+        self.active[row.key] = Backfill(row, entry, marks)
+        self._touch(row)
+        return row
+
+    def resume_all(self) -> None:
+        for row in self._driver.history.backfills():
+            if row.state in UNFINISHED:
+                self.take_up(row)
+
+    def take_up(self, row: BackfillRow) -> Backfill:
+        """Go on with a stored backfill. Its runs may have ended after its counts were last stored."""
+        if row.key not in self.active:
+            entry = self._catalog.find(row.dag_id)
+            assert entry is not None, "a DAG's backfills are deleted with it"
+            backfill = self.active[row.key] = Backfill(row, entry, None)
+            row.succeeded = self._driver.history.count_backfill_runs(row, RunState.SUCCESS)
+            row.failed = self._driver.history.count_backfill_runs(row, RunState.FAILED)
+            for run in [*entry.dag.running.values(), *entry.dag.queued.values()]:
+                if run.row.backfill == row.key:
+                    self._adopt(backfill, run)
+            self._driver.wake()
+        return self.active[row.key]
+
+    def store(self, row: BackfillRow, state: BackfillState) -> None:
+        """Pause or unpause a backfill that this engine is not driving."""
+        row.state = state
+        self._touch(row)
+
+    def set_state(self, backfill: Backfill, state: BackfillState, reason: str | None = None) -> None:
+        row, core, now = backfill.row, self._driver.core, self._driver.clock.wall()
+        row.state, row.reason = state, reason
+        self._touch(row)
+        if state in UNFINISHED:
+            return
+        row.ended_at = now
+        del self.active[row.key]
+        for run in backfill.runs.values():
+            if state is BackfillState.CANCELLED and run.row.state is RunState.QUEUED:
+                core.mark_run(run, RunState.FAILED, "cancelled with its backfill", now)
+            elif state is not BackfillState.CANCELLED:  # what a cancelled one has started is left to finish
+                core.set_backfill(run, None)
+
+    def run_ended(self, run: RunRow) -> None:
+        if (
+            run.backfill is not None
+            and (backfill := self.active.get(run.backfill))
+            and backfill.runs.pop(run.key, None)
+        ):
+            backfill.row.succeeded += run.state is RunState.SUCCESS
+            backfill.row.failed += run.state is RunState.FAILED
+            self._touch(backfill.row)
+
+    def plan(self, now: Micros, batch: Batch) -> None:
+        if self.active and self._driver.core.starting:
+            for backfill in list(self.active.values()):
+                if backfill.row.state is BackfillState.RUNNING and backfill.entry.dag.loaded:
+                    self._advance(backfill, now)
+        if self._changed:
+            batch.backfills, self._changed = list(self._changed.values()), {}
+
+    def _advance(self, backfill: Backfill, now: Micros) -> None:
+        row, slots = backfill.row, backfill.slots
+        window = row.spec.max_active_runs or backfill.entry.dag.spec.max_active_runs
+        budget = 64
+        while slots and len(backfill.runs) < window and not backfill.has_given_up:
+            if not (budget := budget - 1) or not self._admit(backfill, slots[0], now):
+                self._driver.wake()
+                return
+            row.cursor, self._changed[row.key] = slots.popleft().start, row
+        if (
+            len(slots) < CHUNK // 2
+            and backfill.marks != []
+            and not (backfill.is_fetching or backfill.has_given_up)
+        ):
+            backfill.is_fetching = True
+            self._loader.work(self._fetch(backfill))
+        if backfill.runs:
+            waiting = [run for run in backfill.runs.values() if run.row.state is not RunState.QUEUED]
+            if (
+                waiting
+                and all(run.is_stuck_on_past for run in waiting)
+                and _is_earliest(waiting, backfill.runs.values())
+            ):
+                self.set_state(
+                    backfill, BackfillState.FAILED, "What is left depends on a past that has not succeeded."
+                )
+        elif backfill.has_given_up or not (slots or backfill.is_fetching):
+            has_failed = row.failed or row.already_failed
+            self.set_state(backfill, BackfillState.FAILED if has_failed else BackfillState.SUCCESS)
+
+    def _admit(self, backfill: Backfill, slot: Slot, now: Micros) -> bool:
+        """Deal with one date. False if that has to wait for the commit under way."""
+        driver, planner, entry, row = self._driver, self._planner, backfill.entry, backfill.row
+        spec, dag = row.spec, entry.dag
+        if planner.is_uncommitted(row.dag_id, slot.start):
+            return False
+        if (old := driver.history.run_at(row.dag_id, slot.start)) is None:
+            run_id = planner.run_id(dag.spec, RunType.BACKFILL_JOB, slot)
+            key, excluded = (
+                planner.take_key(),
+                None if spec.task_ids is None else sorted(dag.nodes.keys() - set(spec.task_ids)),
+            )
+            if planner.is_taken(row.dag_id, run_id):
+                run_id = f"{run_id}__{key}"
+            new = RunRow(
+                key,
+                row.dag_id,
+                run_id,
+                RunType.BACKFILL_JOB,
+                slot.start,
+                *slot,
+                now,
+                spec.conf,
+                excluded=excluded,
+                backfill=row.key,
+            )
+            backfill.runs[key] = planner.add(entry.plan, new, spec)
+            return True
+        if not repairs.is_in_reach(driver, old.key):
+            return False
+        rows, active = repairs.current_rows(driver, old.key), repairs.active_run(driver, old.key)
+        again = [] if active else to_run_again(spec, old, rows, dag.nodes)
+        if active is not None and (active.backfill is not None or active.row.is_test):
+            row.already_done += 1  # someone else is seeing to it
+        elif active is None and again is None:
+            wanted = (task for task in rows if spec.task_ids is None or task.task_id in spec.task_ids)
+            has_failed = old.state is RunState.FAILED and any(task.state in FAILURES for task in wanted)
+            row.already_failed += has_failed
+            row.already_done += not has_failed
+        elif (run := repairs.take_up(driver, old.key, rows)) is not None:
+            run.row.excluded = [
+                name for name in run.row.excluded or () if spec.task_ids and name not in spec.task_ids
+            ] or None
+            if active is None and spec.conf != "{}":
+                run.row.conf = spec.conf
+            self._adopt(backfill, run)
+            if again:
+                driver.core.overrule(run, dict.fromkeys(again), None, now)
+        return True
+
+    def _adopt(self, backfill: Backfill, run: Run) -> None:
+        run.row.backfill, backfill.runs[run.row.key] = backfill.row.key, run
+        self._driver.core.set_backfill(run, backfill.row.spec)
+        if not self._catalog.scheduling and not run.is_recovered:
+            self._driver.core.recover(run, self._driver.clock.wall())
+
+    async def _fetch(self, backfill: Backfill) -> None:
+        row = backfill.row
+        try:
+            if backfill.marks is None:
+                backfill.marks, _ = await self._survey(backfill.entry, row.spec)
+            if backfill.marks:
+                chunk = await self._chunk(backfill.entry, row.spec, backfill.marks.pop())
+                direction = -1 if row.spec.backwards else 1
+                backfill.slots += [
+                    slot
+                    for slot in chunk[::direction]
+                    if row.cursor is None or (slot.start - row.cursor) * direction > 0
+                ]
+        except TideloopError as error:
+            if row.key in self.active:
+                self.set_state(backfill, BackfillState.FAILED, str(error))
+        backfill.is_fetching = False
+
+    async def _survey(self, entry: Entry, spec: BackfillSpec) -> tuple[list[Span | None], int]:
+        """The marks, with the next to use last, and the number of dates."""
+        marks: list[Span | None] = [None]
+        total = 0
+        async for chunk in self.chunks(entry, spec):
+            marks.append(chunk[-1][:2])
+            total += len(chunk)
+        return marks[:-1] if spec.backwards else marks[-2::-1], total
+
+    async def _chunk(self, entry: Entry, spec: BackfillSpec, last: Span | None) -> list[Slot]:
+        chunk = await self._planner.slots(entry, last, Bounds(spec.start, spec.end, True))
+        return [slot for slot in chunk if slot.start <= spec.end]  # a user's timetable may ignore the end
+
+    def _touch(self, row: BackfillRow) -> None:
+        self._changed[row.key] = row
+        self._driver.wake()
+
+
+def to_run_again(
+    spec: BackfillSpec, run: RunRow, rows: list[TaskRow], task_ids: Iterable[str]
+) -> list[str] | None:
+    """The tasks of an ended run to clear. None if the run is left alone; none at all if only tasks are missing."""
+    wanted = set(task_ids if spec.task_ids is None else spec.task_ids)
+    states = {row.task_id: row.state for row in rows if row.task_id in wanted}
+    if spec.reprocess is Reprocess.COMPLETED or (
+        spec.reprocess is Reprocess.FAILED and run.state is RunState.FAILED
+    ):
+        return list(states)
+    failed = [name for name, state in states.items() if state in FAILURES]
+    if spec.reprocess is Reprocess.FAILED_TASKS and failed:
+        return failed
+    is_missing = wanted.intersection(run.excluded or ()) or (spec.task_ids and wanted - states.keys())
+    return [] if is_missing or any(state not in FINISHED for state in states.values()) else None
+
+
+def _is_hopeless(first: list[Slot], spec: BackfillSpec) -> bool:
+    """Whether the first chunk's pace shows the range to be far over the limit, so that it need not be counted."""
+    return (spec.end - spec.start) * len(first) > 100 * MOST_DATES * (first[-1].start - first[0].start)
+
+
+def _is_earliest(started: list[Run], runs: Iterable[Run]) -> bool:
+    return min(run.date for run in started) == min(run.date for run in runs)

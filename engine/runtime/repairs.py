@@ -1,0 +1,30 @@
+"""Getting hold of a run in order to change it, whether it is active or only in the store."""
+
+from ..core.state import Run
+from ..model.records import TaskRow
+from ..model.states import RUN_ENDED
+from .driver import Driver
+
+
+def active_run(driver: Driver, key: int) -> Run | None:
+    run = driver.core.runs.get(key)
+    return None if run is None or run.row.state in RUN_ENDED else run
+
+
+def is_in_reach(driver: Driver, key: int) -> bool:
+    """False for the moment between a run's end and the commit of that."""
+    return active_run(driver, key) is not None or not driver.is_dirty(key)
+
+
+def current_rows(driver: Driver, key: int) -> list[TaskRow]:
+    run = active_run(driver, key)
+    return driver.history.tasks(key) if run is None else [task.row for task in run.tasks.values()]
+
+
+def take_up(driver: Driver, key: int, rows: list[TaskRow]) -> Run | None:
+    """The run, queued again if it had ended. `rows` are its `current_rows`. None if it was deleted."""
+    driver.wake()
+    if (run := active_run(driver, key)) is not None:
+        return run
+    row = driver.history.run_by_key(key)
+    return row and driver.core.reopen(row, rows)

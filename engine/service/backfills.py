@@ -1,0 +1,211 @@
+"""Commands about backfills."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.instants import to_datetime
+from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
+from ..model.states import RUN_ENDED, RunState, TaskState
+from ..runtime.backfills import UNFINISHED, Backfill, to_run_again
+from ..runtime.catalog import Entry
+from .commands import Commands, command, command_once
+from .runs import encode_conf
+from .selection import date_range, select_tasks
+from .views import BackfillInfo, Failure
+
+_MOST_FAILURES = 20
+
+
+class BackfillCommands(Commands):
+    @command_once
+    async def backfill(
+        self,
+        dag_id: str,
+        start: datetime,
+        end: datetime,
+        *,
+        conf: Mapping[str, Any] | None = None,
+        task_regex: str | None = None,
+        ignore_dependencies: bool = False,
+        reprocess: Reprocess | str = Reprocess.NONE,
+        backwards: bool = False,
+        continue_on_failures: bool = False,
+        mark_success: bool = False,
+        disable_retry: bool = False,
+        pool: str | None = None,
+        max_active_runs: int | None = None,
+        while_paused: bool = True,
+        preview: bool = False,
+    ) -> BackfillInfo:
+        """Run the schedule's dates from `start` to `end`, both included. It is durable when this returns.
+
+        Asking again for a backfill that has not finished goes on with that one. With `preview`, nothing
+        changes, and the result's `dates` are those that would run.
+        """
+        runtime, entry = self._runtime, await self._dag(dag_id)
+        dag, history, now = entry.dag, runtime.driver.history, runtime.driver.clock.wall()
+        first, last = date_range(start, end)
+        if first is None or last is None or first > now:
+            raise AirflowBadRequest(
+                "A backfill needs a start and an end, and its start must not be in the future."
+            )
+        if dag.spec.schedule.timetable in ("NullTimetable", "OnceTimetable", "ContinuousTimetable"):
+            raise AirflowBadRequest(
+                f"The DAG {dag_id!r} has no periodic schedule to backfill. Trigger it with a logical date."
+            )
+        if reprocess not in list(Reprocess):
+            raise AirflowBadRequest(f"reprocess must be one of {', '.join(Reprocess)}, not {reprocess!r}.")
+        if max_active_runs is not None and max_active_runs < 1:
+            raise AirflowBadRequest(f"max_active_runs must be 1 or more, not {max_active_runs}.")
+        if pool is not None and pool not in (pools := self._pool_names()):
+            raise AirflowNotFoundException(
+                f"There is no pool {pool!r}.{nearest(pool, pools) or ' Create it with `tideloop pools set`.'}"
+            )
+        names = select_tasks(dag, None, task_regex, upstream=not ignore_dependencies, downstream=False)
+        if backwards and (
+            chained := [name for name in names or dag.nodes if dag.nodes[name].spec.depends_on_past]
+        ):
+            raise AirflowBadRequest(
+                f"The task {chained[0]!r} depends on its past, so it cannot be backfilled backwards."
+            )
+        spec = BackfillSpec(
+            start=first,
+            end=min(last, now),
+            conf=encode_conf(entry, conf),
+            task_ids=None if names is None else sorted(names),
+            reprocess=Reprocess(reprocess),
+            backwards=backwards,
+            continue_on_failures=continue_on_failures,
+            mark_success=mark_success,
+            disable_retry=disable_retry,
+            while_paused=while_paused,
+            pool=pool,
+            max_active_runs=max_active_runs,
+        )
+        if preview:
+            return await self._preview(entry, spec)
+        for row in history.backfills(dag_id):
+            if row.state in UNFINISHED and (
+                row.spec == spec or (last > now and replace(row.spec, end=spec.end) == spec)
+            ):
+                return await self._set_state(row.key, BackfillState.RUNNING)
+        row = await runtime.backfills.create(entry, spec)
+        await runtime.driver.committed()
+        return BackfillInfo.of(row)
+
+    @command
+    async def backfills(self, dag_id: str | None = None) -> list[BackfillInfo]:
+        if dag_id is not None:
+            await self._dag(dag_id, current=False)
+        return [BackfillInfo.of(row) for row in self._runtime.driver.history.backfills(dag_id)]
+
+    @command
+    async def backfill_status(self, backfill_id: int) -> BackfillInfo:
+        return BackfillInfo.of(self._backfill_row(backfill_id))
+
+    @command
+    async def wait_for_backfill(self, backfill_id: int) -> BackfillInfo:
+        """Wait until it has ended or is paused, and return it with its first failures."""
+        runtime = self._runtime
+        if (stored := self._backfill_row(backfill_id)).state is BackfillState.RUNNING:
+            row = (await self._take_up(stored)).row
+            await runtime.driver.until(lambda: row.state is not BackfillState.RUNNING)
+            await runtime.driver.committed()
+        row, history = self._backfill_row(backfill_id), runtime.driver.history
+        failures: list[Failure] = []
+        for run in history.backfill_runs(row, RunState.FAILED, _MOST_FAILURES):
+            failed = [task for task in history.tasks(run.key) if task.state is TaskState.FAILED]
+            failures += [Failure(run.run_id, task.task_id, task.reason) for task in failed] or [
+                Failure(run.run_id, None, run.reason)
+            ]
+        return BackfillInfo.of(row, failures=failures[:_MOST_FAILURES])
+
+    @command
+    async def follow_backfill(
+        self, backfill_id: int, with_runs: bool = False
+    ) -> AsyncGenerator[tuple[BackfillInfo, list[tuple[str, RunState]]]]:
+        """Its status four times a second until it ends or pauses; `with_runs`, also the runs that ended meanwhile."""
+        runtime, ended = self._runtime, list[tuple[str, RunState]]()
+
+        def collect(run: RunRow) -> None:
+            if with_runs and run.backfill == backfill_id:
+                ended.append((run.run_id, run.state))
+
+        runtime.attempts.run_listeners.append(collect)
+        waiting = asyncio.ensure_future(self.wait_for_backfill(backfill_id))
+        try:
+            is_last = False
+            while not is_last:
+                await asyncio.wait([waiting], timeout=0.25)
+                is_last = waiting.done()
+                news, ended[:] = ended[:], []
+                yield waiting.result() if is_last else await self.backfill_status(backfill_id), news
+        finally:
+            runtime.attempts.run_listeners.remove(collect)
+            waiting.cancel()
+
+    @command
+    async def pause_backfill(self, backfill_id: int) -> BackfillInfo:
+        """Start no more dates. The runs that it has made go on."""
+        return await self._set_state(backfill_id, BackfillState.PAUSED)
+
+    @command
+    async def unpause_backfill(self, backfill_id: int) -> BackfillInfo:
+        return await self._set_state(backfill_id, BackfillState.RUNNING)
+
+    @command
+    async def cancel_backfill(self, backfill_id: int) -> BackfillInfo:
+        """End it for good. Its queued runs fail, and its running ones are left to finish."""
+        return await self._set_state(backfill_id, BackfillState.CANCELLED)
+
+    async def _set_state(self, backfill_id: int, state: BackfillState) -> BackfillInfo:
+        runtime, row = self._runtime, self._backfill_row(backfill_id)
+        if row.state in UNFINISHED and (
+            runtime.scheduling or row.key in runtime.backfills.active or state not in UNFINISHED
+        ):
+            backfill = await self._take_up(row)
+            runtime.backfills.set_state(backfill, state)
+        elif row.state in UNFINISHED:
+            runtime.backfills.store(row, state)
+        elif row.state is not state:
+            raise AirflowBadRequest(
+                f"The backfill {backfill_id} has ended: it is {row.state}. Start a new one."
+            )
+        await runtime.driver.committed()
+        return BackfillInfo.of(self._backfill_row(backfill_id))
+
+    async def _take_up(self, row: BackfillRow) -> Backfill:
+        backfills = self._runtime.backfills
+        if row.key not in backfills.active:
+            await self._dag(
+                row.dag_id, current=row.state is BackfillState.RUNNING and not self._runtime.scheduling
+            )
+        return backfills.take_up(row)
+
+    def _backfill_row(self, backfill_id: int) -> BackfillRow:
+        for row in self._runtime.driver.history.backfills(key=backfill_id):
+            return row
+        raise AirflowNotFoundException(f"There is no backfill {backfill_id}. See `tideloop backfill list`.")
+
+    async def _preview(self, entry: Entry, spec: BackfillSpec) -> BackfillInfo:
+        runtime, dag_id = self._runtime, entry.dag.spec.dag_id
+        history, dates, total = runtime.driver.history, list[datetime](), 0
+        async for chunk in runtime.backfills.chunks(entry, spec):
+            total += len(chunk)
+            for slot in chunk:
+                run = history.run_at(dag_id, slot.start)
+                if (
+                    run is None
+                    or run.state not in RUN_ENDED
+                    or to_run_again(spec, run, history.tasks(run.key), entry.dag.nodes) is not None
+                ):
+                    dates.append(to_datetime(slot.start))
+        row = BackfillRow(
+            0, dag_id, spec, runtime.driver.clock.wall(), total, already_done=total - len(dates)
+        )
+        return BackfillInfo.of(row, dates=dates[::-1] if spec.backwards else dates)

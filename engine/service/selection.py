@@ -1,0 +1,85 @@
+"""Turning what a user asks for into tasks and dates."""
+
+import re
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from ..authoring.dag import unknown_task
+from ..core.state import Dag
+from ..execution import templates
+from ..execution.context import DATE_FORMATS
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, describe, nearest
+from ..model.instants import Micros, maybe_micros, maybe_pendulum, to_datetime, to_micros
+from ..model.lookup import by_name
+from ..model.records import RunRow
+from ..model.specs import Marker
+
+
+def select_tasks(
+    dag: Dag, task_ids: Collection[str] | None, regex: str | None, upstream: bool, downstream: bool
+) -> set[str] | None:
+    """None stands for every task. A group's id stands for its members."""
+    if task_ids is None and regex is None:
+        return None
+    chosen: set[str] = set()
+    for name in [task_ids] if isinstance(task_ids, str) else task_ids or ():
+        if name not in dag.nodes and name not in dag.spec.groups:
+            raise unknown_task(dag.spec.dag_id, name, dag.nodes)
+        chosen.update(dag.spec.groups.get(name, [name]))
+    if regex is not None:
+        try:
+            matches = list(filter(re.compile(regex).search, dag.nodes))
+        except re.error as error:
+            raise AirflowBadRequest(f"{regex!r} is not a regular expression: {error}.") from None
+        if not matches:
+            raise AirflowNotFoundException(
+                f"No task of the DAG {dag.spec.dag_id!r} matches {regex!r}.{nearest(regex, dag.nodes)}"
+            )
+        chosen.update(matches)
+    ways = [way for way, wanted in ((True, upstream), (False, downstream)) if wanted]
+    return chosen.union(*(relatives(dag, chosen, upstream=way) for way in ways))
+
+
+def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:
+    """These tasks, and all their ancestors or descendants."""
+    found, todo = set(task_ids), list(task_ids)
+    while todo:
+        node = dag.nodes[todo.pop()]
+        new = set(node.spec.upstream if upstream else node.downstream) - found
+        found |= new
+        todo += new
+    return found
+
+
+def date_range(start: datetime | None, end: datetime | None) -> tuple[Micros | None, Micros | None]:
+    first, last = maybe_micros(start), maybe_micros(end)
+    if first is not None and last is not None and first > last:
+        raise AirflowBadRequest(
+            f"The start {to_datetime(first).isoformat()} is after the end {to_datetime(last).isoformat()}. Swap them."
+        )
+    return first, last
+
+
+def marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
+    """The DAG, task and date that a marker points to. Its templates see the run's dates, and `macros`."""
+    date = run.run_after if run.logical_date is None else run.logical_date
+    moments = {
+        "logical_date": date,
+        "execution_date": date,
+        "data_interval_start": run.interval_start,
+        "data_interval_end": run.interval_end,
+    }
+    names: dict[str, Any] = {name: maybe_pendulum(at) for name, at in moments.items()}
+    names |= {name: form(to_datetime(date)) for name, form in DATE_FORMATS.items()}
+    names["macros"] = by_name("engine.execution.macros")
+    try:
+        dag_id, task_id, text = (
+            templates.environment(None).compile_cached(part).render(names)
+            for part in (marker.dag_id, marker.task_id, marker.date)
+        )
+        return dag_id, task_id, to_micros(datetime.fromisoformat(text))
+    except Exception as error:
+        raise AirflowBadRequest(
+            f"A marker of the DAG {run.dag_id!r} cannot be followed. {describe(error)}"
+        ) from None

@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 
+import history
 import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
 from on_airflow import airflow
@@ -96,11 +97,17 @@ def daemon(options):
 
 
 OTHERS = {
-    "memory": memory,
-    "daemon": daemon,
-    "files": waiting.files,
-    "wake": waiting.wake,
-    "http": waiting.http,
+    part.__name__: part
+    for part in (
+        memory,
+        daemon,
+        waiting.files,
+        waiting.wake,
+        waiting.http,
+        history.backfill,
+        history.clear,
+        history.takeover,
+    )
 }
 
 

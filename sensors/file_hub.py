@@ -95,7 +95,7 @@ class FileHub:
 
     def _look_soon(self, *watches: FileWatch) -> None:
         self._urgent.update(dict.fromkeys(watches))
-        if not self._is_looking:
+        if (self._urgent or self._routine) and not self._is_looking:
             self._is_looking = True
             self._facilities.work(self._look())
 

@@ -14,7 +14,7 @@ FIRST = utc(2023, 1, 1)
 
 def hourly(ran, broken=(), gate=None, **options):
     async def work(logical_date, ti):
-        ran.append((hour := (logical_date - FIRST) // timedelta(hours=1), ti.task_id))
+        ran.append((hour := (logical_date - FIRST).in_hours(), ti.task_id))
         if gate is not None:
             await gate.acquire()
         assert hour not in broken
@@ -154,7 +154,7 @@ def test_an_interrupted_command_goes_on_where_it_was(project, monkeypatch, signu
         "paused" if signum == signal.SIGINT else "running"
     ]
     project.allow("go")
-    [ended] = project.rows(*COMMAND, "--cont")
+    [ended] = project.rows(*COMMAND, "--yes")
     assert (ended["id"], ended["state"], ended["succeeded"]) == (1, "success", 24)
     assert max(Counter(project.trace()).values()) == 1
     assert project.rows("dags", "list-runs", "bystander") == []
@@ -164,9 +164,9 @@ def test_with_a_daemon_in_the_foreground_and_the_background(project):
     project.write(FLOW.replace("catchup=False", "end_date=START - timedelta(1)"))
     project.allow("go")
     project.serve()
-    assert "--dag-run-conf" in project.cli("backfill", "create", "--dag", "d", ok=False).stderr
+    assert "No such option" in project.cli("backfill", "create", "--dag", "d", ok=False).stderr
     assert "24 of 24 dates would run" in project.cli(*COMMAND, "-n").stderr
-    result = project.cli(*COMMAND, "-v", "-l", "-x", "-I", "--delay-on-limit", "1")
+    result = project.cli(*COMMAND, "-v", "--cont", "-l", "-x", "-I", "--delay-on-limit", "1")
     assert result.stdout == "Backfill 1 of d: success.\nDates: 24 succeeded.\n"
     assert result.stderr.count(" success\n") == 24
     made = project.cli(

@@ -307,7 +307,8 @@ async def test_every_wait_has_its_sentence(home, clock):
             "after": "It waits for its upstream file (running), under the trigger rule all_success.",
             "pooled": "It waits for room in the pool one: 1 of 1 slots are taken, by d.file (a waiting sensor).",
             "homeless": "It waits for the pool typo, which does not exist (`tideloop pools set`).",
-            "retried": "It waits for its retry at 2024-06-01T13:00:30+00:00: try 1 failed (ZeroDivisionError: division by zero).",
+            "retried": "It waits for its retry at 2024-06-01T13:00:30+00:00: "
+            "try 1 failed (ZeroDivisionError: division by zero).",
             "poller": "It is a sensor, and waits for its next poke, in 45 s.",
             "time": "It is a sensor, and waits for the time 2024-06-02T00:00:00+00:00.",
             "done": "It waits for nothing: it ended in success.",

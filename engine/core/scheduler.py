@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from heapq import heappop, heappush
+from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskRow
@@ -32,6 +33,7 @@ class Scheduler:
         self.tripped: list[Dag] = []
         """DAGs that failed too often in a row and have stopped. Whoever stores their pause empties this."""
         self._admitting: dict[Dag, None] = {}
+        self._turns = count()
         self._overdue: list[Run] = []
 
     def set_spec(self, spec: DagSpec) -> Dag:
@@ -82,7 +84,7 @@ class Scheduler:
         if row.state is RunState.QUEUED:
             self._queue(run)
         else:
-            run.dag.running[row.key] = run
+            run.dag.running[row.key], run.turn = run, next(self._turns)
             if row.state is RunState.RUNNING:
                 self._set_going(run)
         return run
@@ -263,7 +265,7 @@ class Scheduler:
             row.excluded = _outside_their_dates(run.dag.spec, row) or None
         row.state, row.started_at = RunState.RUNNING, now
         self.tasks.changes.runs[row.key] = row
-        run.dag.running[row.key] = run.dag.queued.pop(row.key)
+        run.dag.running[row.key], run.turn = run.dag.queued.pop(row.key), next(self._turns)
         self._set_going(run)
 
     def _force_end(

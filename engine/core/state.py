@@ -69,6 +69,8 @@ class Run(Struct, eq=False):
     held: dict[TaskInstance, None] = {}
     """The tasks that only an earlier run holds back."""
     announced: object = None
+    turn: int = 0
+    """When it was admitted. Among tasks of equal priority, those of the earlier run go first."""
     is_recovered: bool = False
     limits: dict[str | None, Limit] = {}
     """The run's own limits: under None for all its tasks, or under a task's id."""

@@ -89,6 +89,8 @@ class Tasks:
         if row.task_id not in task.run.dag.nodes:
             task.node = None
             if row.state not in FINISHED and task.attempt is None:
+                row.owes_callback = False
+                self.slots.release(task)
                 self._write(task, REMOVED)
         elif row.state is REMOVED:
             self._write(task, None)
@@ -316,7 +318,7 @@ class Tasks:
         if task.row.awaits_trigger:
             self._deferred.append(task)
         elif node is not None and run.may_start_tasks:
-            self.slots.enqueue(task, node.spec.priority, run.row.key, self._needs(run, node))
+            self.slots.enqueue(task, node.spec.priority, run.turn, self._needs(run, node))
 
     def _dequeue(self, task: TaskInstance) -> None:
         self.timers.cancel(task.timer)

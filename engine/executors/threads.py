@@ -108,7 +108,10 @@ class Threads:
         self._is_posted = False
         for _ in range(len(self._posted)):
             call, arguments = self._posted.popleft()
-            call(*arguments)
+            try:
+                call(*arguments)
+            except Exception as error:  # as the loop itself does, so that the other calls are still made
+                self._loop.call_exception_handler({"message": "A posted call failed", "exception": error})
 
     def _serve(self) -> None:
         while True:

@@ -39,7 +39,7 @@ class Loader:
         self.shop, self.secrets, self.spawn = shop, secrets, spawn
         self.turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self._importing = asyncio.Lock()
-        self.in_progress = 0
+        self.in_progress, self._is_closed = 0, False
         self._importers: dict[tuple[str, ...], Importer] = {}
         self._installed = ExitStack()
 
@@ -53,6 +53,9 @@ class Loader:
                 self.in_progress -= 1
                 self.secrets.driver.wake()
 
+        if self._is_closed:  # a thread's last word, after the engine has stopped
+            coroutine.close()
+            return
         self.in_progress += 1
         self.spawn(counted())
 
@@ -77,6 +80,7 @@ class Loader:
         return self._importers[key]
 
     def close(self) -> None:
+        self._is_closed = True
         self._installed.close()
 
 

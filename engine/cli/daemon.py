@@ -1,22 +1,19 @@
 """The daemon: an Engine that owns its process, with signals, a port and a report on the terminal."""
 
 import asyncio
-import gc
 import logging
-import resource
 import signal
 import socket
 import sys
 from contextlib import suppress
 from functools import partial
 
-import uvloop
-
 from ..authoring.host import HOST
 from ..execution.capture import AttemptHandler
 from ..model.errors import HomeError, TideloopError
 from ..service.engine import Engine
 from ..web import health
+from .loop import run_loop
 from .output import as_text
 from .report import Report
 
@@ -32,13 +29,8 @@ def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle
             f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --port."
         ) from None
     _set_up_logging()
-    with suppress(ValueError, OSError):
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    gc.freeze()
-    gc.set_threshold(10_000)  # most of what an attempt allocates is freed without the collector
     with listener:
-        return uvloop.run(_serve(engine, listener, until_idle))
+        return run_loop(_serve(engine, listener, until_idle))
 
 
 async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> int:

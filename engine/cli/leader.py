@@ -41,6 +41,7 @@ class _CaretakerThread(threading.Thread):
         import logging
 
         from ..service.engine import Caretaker
+        from .loop import run_loop
 
         logging.getLogger("tideloop").disabled = True  # the command itself says what went wrong
 
@@ -51,7 +52,7 @@ class _CaretakerThread(threading.Thread):
                 await engine.hand_over()
 
         try:
-            asyncio.run(hold())
+            run_loop(hold())
         except HomeTaken:
             pass  # another got there first, and will answer
         except Exception as error:

@@ -110,10 +110,7 @@ class Scheduler:
             self.tasks.overrule(run.tasks[task_id], state, reason, now)
         if run.row.state is RunState.RUNNING:
             self.tasks.rebuild(run)
-        elif all(
-            name in run.tasks and run.tasks[name].row.state in FINISHED
-            for name in run.dag.nodes.keys() - set(run.row.excluded or ())
-        ):
+        elif _has_nothing_left(run):
             self._begin(
                 run, run.row.started_at or now
             )  # nothing is left to run, so it need not wait its turn
@@ -326,6 +323,12 @@ class Scheduler:
 
 def _date(run: Run) -> int:
     return run.date
+
+
+def _has_nothing_left(run: Run) -> bool:
+    """For a queued run. A removed task that is back in its DAG has yet to run."""
+    done = {name for name, task in run.tasks.items() if task.row.state in FINISHED - {TaskState.REMOVED}}
+    return run.dag.nodes.keys() <= done.union(run.row.excluded or ())
 
 
 def _next_in_line(dag: Dag) -> list[Run]:

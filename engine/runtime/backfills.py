@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from itertools import count
 
+from ..core.changes import RunEnded
 from ..core.state import Run
 from ..model.errors import AirflowBadRequest, TideloopError
 from ..model.instants import Micros
@@ -118,6 +119,11 @@ class Backfills:
 
     def plan(self, now: Micros, batch: Batch) -> None:
         if self.active and self._driver.core.starting:
+            for (
+                effect
+            ) in self._driver.core.tasks.changes.effects:  # so that an end and the next start share a commit
+                if isinstance(effect, RunEnded):
+                    self.run_ended(effect.row)
             for backfill in list(self.active.values()):
                 if backfill.row.state is BackfillState.RUNNING and backfill.entry.dag.loaded:
                     self._advance(backfill, now)
@@ -158,15 +164,16 @@ class Backfills:
         """Deal with one date. False if that has to wait for the commit under way."""
         driver, planner, entry, row = self._driver, self._planner, backfill.entry, backfill.row
         spec, dag = row.spec, entry.dag
-        if planner.is_uncommitted(row.dag_id, slot.start):
+        run_id = planner.run_id(dag.spec, RunType.BACKFILL_JOB, slot)
+        if planner.is_uncommitted(row.dag_id, slot.start) or planner.is_uncommitted(row.dag_id, run_id):
             return False
-        if (old := driver.history.run_at(row.dag_id, slot.start)) is None:
-            run_id = planner.run_id(dag.spec, RunType.BACKFILL_JOB, slot)
+        is_free = driver.history.is_free(row.dag_id, slot.start, run_id)
+        if is_free or (old := driver.history.run_at(row.dag_id, slot.start)) is None:
             key, excluded = (
                 planner.take_key(),
                 None if spec.task_ids is None else sorted(dag.nodes.keys() - set(spec.task_ids)),
             )
-            if planner.is_taken(row.dag_id, run_id):
+            if not is_free:
                 run_id = f"{run_id}__{key}"
             new = RunRow(
                 key,

@@ -130,11 +130,12 @@ class BackfillCommands(Commands):
         self, backfill_id: int, with_runs: bool = False
     ) -> AsyncGenerator[tuple[BackfillInfo, list[tuple[str, RunState]]]]:
         """Its status four times a second until it ends or pauses; `with_runs`, also the runs that ended meanwhile."""
-        runtime, ended = self._runtime, list[tuple[str, RunState]]()
+        runtime, row = self._runtime, self._backfill_row(backfill_id)
+        ended = runtime.driver.history.ended_backfill_runs(row) if with_runs else {}
 
         def collect(run: RunRow) -> None:
             if with_runs and run.backfill == backfill_id:
-                ended.append((run.run_id, run.state))
+                ended[run.run_id] = run.state
 
         runtime.attempts.run_listeners.append(collect)
         waiting = asyncio.ensure_future(self.wait_for_backfill(backfill_id))
@@ -143,7 +144,8 @@ class BackfillCommands(Commands):
             while not is_last:
                 await asyncio.wait([waiting], timeout=0.25)
                 is_last = waiting.done()
-                news, ended[:] = ended[:], []
+                news = list(ended.items())
+                ended.clear()
                 yield waiting.result() if is_last else await self.backfill_status(backfill_id), news
         finally:
             runtime.attempts.run_listeners.remove(collect)

@@ -70,6 +70,10 @@ class History:
     def run_at(self, dag_id: str, logical_date: Micros | None) -> RunRow | None:
         return self._first("dag_id = ? AND logical_date = ?", dag_id, logical_date)
 
+    def is_free(self, dag_id: str, logical_date: Micros, run_id: str) -> bool:
+        sql = "SELECT 1 FROM run WHERE dag_id = ?1 AND logical_date = ?2 UNION ALL SELECT 1 FROM run WHERE dag_id = ?1"
+        return not self._read(f"{sql} AND run_id = ?3", dag_id, logical_date, run_id)
+
     def dates(self, dag_id: str, start: Micros, end: Micros | None) -> set[Micros]:
         sql = "SELECT logical_date FROM run WHERE dag_id = ? AND logical_date BETWEEN ? AND ?"
         return {date for (date,) in self._read(sql, dag_id, start, end)}
@@ -113,6 +117,10 @@ class History:
     def backfill_runs(self, backfill: BackfillRow, state: RunState, limit: int) -> list[RunRow]:
         where = "dag_id = ? AND state = ? AND logical_date BETWEEN ? AND ? ORDER BY logical_date LIMIT ?"
         return self._runs(where, backfill.dag_id, state, backfill.spec.start, backfill.spec.end, limit)
+
+    def ended_backfill_runs(self, backfill: BackfillRow) -> dict[str, RunState]:
+        sql = "SELECT run_id, state FROM run WHERE dag_id = ? AND backfill = ? AND ended_at NOT NULL ORDER BY ended_at"
+        return {run_id: RunState(state) for run_id, state in self._read(sql, backfill.dag_id, backfill.key)}
 
     def count_backfill_runs(self, backfill: BackfillRow, state: RunState) -> int:
         sql = "SELECT count(*) FROM run WHERE dag_id = ? AND state = ? AND owes_callback = 0 AND backfill = ?"

@@ -252,6 +252,8 @@ def test_exports_import_again_unchanged(project, monkeypatch):
     [
         ("v.json", '{"a": "é"}'.encode("utf-16")),
         ("v.JSON", '{\r\n"a": "é"}\r\n'.encode("utf-8-sig")),
+        ("v.env", "a=é  # note\n".encode()),
+        ("v.env", 'a="é" # note\n'.encode()),
         ("v.yml", "a: é\r\n".encode("utf-8-sig")),
         (".env", "# note\r\n\r\nexport a = 'é'\r\n".encode("utf-8-sig")),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any, cast
@@ -54,8 +55,8 @@ def _read_env(text: str) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in line.strip().removeprefix("export ").partition("="))
         if not (key and equals) or "\0" in line:
             raise ValueError(f"line {number} is not NAME=value in UTF-8")
-        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        pairs.append((key, value[1:-1] if is_quoted else value))
+        quoted = re.fullmatch(r"""(['"])(.*?)\1(\s+#.*)?""", value)
+        pairs.append((key, quoted[2] if quoted else re.sub(r"\s+#.*", "", value)))
     return _without_repeats(pairs)
 
 

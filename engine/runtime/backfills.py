@@ -119,9 +119,8 @@ class Backfills:
 
     def plan(self, now: Micros, batch: Batch) -> None:
         if self.active and self._driver.core.starting:
-            for (
-                effect
-            ) in self._driver.core.tasks.changes.effects:  # so that an end and the next start share a commit
+            # Heard before they are committed, so that an end and the next start share a commit.
+            for effect in self._driver.core.tasks.changes.effects:
                 if isinstance(effect, RunEnded):
                     self.run_ended(effect.row)
             for backfill in list(self.active.values()):
@@ -153,12 +152,21 @@ class Backfills:
                 and all(run.is_stuck_on_past for run in waiting)
                 and _is_earliest(waiting, backfill.runs.values())
             ):
-                self.set_state(
-                    backfill, BackfillState.FAILED, "What is left depends on a past that has not succeeded."
-                )
+                if self._has_news(backfill):
+                    self._driver.wake()
+                else:
+                    reason = "What is left depends on a past that has not succeeded."
+                    self.set_state(backfill, BackfillState.FAILED, reason)
         elif backfill.has_given_up or not (slots or backfill.is_fetching):
             has_failed = row.failed or row.already_failed
             self.set_state(backfill, BackfillState.FAILED if has_failed else BackfillState.SUCCESS)
+
+    def _has_news(self, backfill: Backfill) -> bool:
+        """The past is asked of the store, so a change that is not yet committed may still free a task."""
+        changes = self._driver.core.tasks.changes
+        return any(row.dag_id == backfill.row.dag_id for row in changes.runs.values()) or any(
+            row.run in backfill.runs for row in changes.tasks.values()
+        )
 
     def _admit(self, backfill: Backfill, slot: Slot, now: Micros) -> bool:
         """Deal with one date. False if that has to wait for the commit under way."""

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from ..model.clock import Clock
-from ..model.errors import DefinitionError
+from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, TaskSpec, Window
 from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
@@ -12,6 +12,7 @@ from ..timetables import BUILTIN
 from .arguments import NOTSET, Checker
 from .dag import DAG
 from .operator import BaseOperator
+from .params import Param
 from .placeholders import outputs_in
 
 TASK_CALLBACKS = {
@@ -55,7 +56,9 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         markers={task.task_id: marker for task in dag.tasks if (marker := task.marker)},
         max_consecutive_failures=dag.max_consecutive_failed_dag_runs,
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
-        description=dag.description and str(dag.description),
+        description=_text(dag.description),
+        display_name=_text(dag.dag_display_name),
+        doc_md=_text(dag.doc_md),
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
         tags=tuple(map(str, dag.tags)),
         warnings=_warnings(dag, schedule, moving),
@@ -130,7 +133,15 @@ def _task(
         setups=setups,
         is_teardown=task.is_teardown,
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
+        owner=str(task.owner),
+        queue=str(task.queue),
+        display_name=_text(task.task_display_name),
+        doc_md=_text(task.doc_md),
     )
+
+
+def _text(value: object) -> str | None:
+    return storable(str(value)) if value else None
 
 
 def _priorities(ordered: list[BaseOperator]) -> dict[str, int]:
@@ -236,8 +247,15 @@ def _params(dag: DAG) -> dict[str, ParamSpec]:
                     f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
                 ) from None
             required = True
-        specs[str(name)] = ParamSpec(required, schema)
+        specs[str(name)] = ParamSpec(required, schema, _as_json(param), _text(param.description))
     return specs
+
+
+def _as_json(param: Param) -> str:
+    try:
+        return json.dumps(param.value, allow_nan=False)
+    except (TypeError, ValueError):  # it has no default, or one that no conf could hold
+        return "null"
 
 
 def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from ..model.states import TriggerRule
 from .arguments import Checker, with_default_args
 from .edges import Linkable, Linkables
 from .host import Context, current_host, drive
+from .internals import OperatorInternals
 from .options import ATTRIBUTES, TaskOptions, apply_options
 from .params import ParamsDict
 from .placeholders import XComArg, outputs_in
@@ -46,7 +47,7 @@ class LoggingMixin:
         return logging.getLogger(TASK_LOGGER)
 
 
-class BaseOperator(TaskOptions, Linkable, LoggingMixin):
+class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     """Subclass this and write `execute(self, context)`, as `def` or as `async def`."""
 
     template_fields: ClassVar[Collection[str]] = ()

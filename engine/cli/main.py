@@ -8,7 +8,21 @@ import click
 from ..model.errors import TideloopError
 from .output import as_text
 
-_GROUPS = ("serve", "dags", "tasks", "backfill", "variables", "connections", "pools", "completion")
+_GROUPS = (
+    "serve",
+    "check",
+    "dags",
+    "tasks",
+    "backfill",
+    "assets",
+    "variables",
+    "connections",
+    "pools",
+    "providers",
+    "users",
+    "import-airflow",
+    "completion",
+)
 """Each is a command or group, in the module of the same name."""
 
 
@@ -19,7 +33,8 @@ class _Lazy(click.Group):
         return list(_GROUPS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name) if cmd_name in _GROUPS else None
+        name = cmd_name.replace("-", "_")
+        return getattr(import_module(f"{__package__}.{name}"), name) if cmd_name in _GROUPS else None
 
 
 @click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})

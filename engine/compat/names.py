@@ -1,5 +1,7 @@
 """Which of Tideloop's objects stands behind each of Airflow's names, for 1.10, 2 and 3."""
 
+from .provider_names import ROWS as _PROVIDER_ROWS
+
 _ERRORS = """
     AirflowException AirflowSkipException AirflowFailException AirflowSensorTimeout AirflowTaskTimeout
     AirflowTaskTerminated AirflowRescheduleException AirflowNotFoundException AirflowBadRequest
@@ -175,7 +177,7 @@ _ROWS = [
 
 def _build() -> dict[str, dict[str, str]]:
     modules: dict[str, dict[str, str]] = {}
-    for ours, names, places in _ROWS:
+    for ours, names, places in [*_ROWS, *_PROVIDER_ROWS]:
         for place in places.split():
             path = f"airflow.{place}".rstrip(".")
             for name in names.split():

@@ -43,7 +43,7 @@ class DagBag:
         path = os.path.abspath(filepath)
         folder = self.dag_folder if os.path.isdir(self.dag_folder) else os.path.dirname(path)
         if folder not in _importers:
-            _importers[folder] = Importer([folder, f"{self._host.settings.home}/plugins"])
+            _importers[folder] = Importer(self._host.settings.import_folders(folder))
             _kept.enter_context(_importers[folder].installed())
         token = HOST.set(self._host)
         try:

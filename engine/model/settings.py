@@ -23,6 +23,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     parallelism: Count = 32
     max_active_runs_per_dag: Count = 16
     max_active_tasks_per_dag: Count = 16
+    max_map_length: Count = 100_000
+    plugins_folder: str | None = None
     load_timeout: Seconds = 30.0
     reload_interval: Seconds = 30.0
     callback_timeout: Seconds = 300.0
@@ -32,6 +34,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_http_body_bytes: Count = 32 << 20
     loop_block_warning: Seconds = 0.5
     base_url: str = "http://localhost:8080"
+
+    def import_folders(self, dags_folder: str) -> list[str]:
+        """The folders whose modules a DAG file may import: its own, and the plugins."""
+        beside = f"{os.path.dirname(dags_folder)}/plugins"
+        is_project = os.path.basename(dags_folder) == "dags" and os.path.isdir(beside)
+        return [dags_folder, self.plugins_folder or (beside if is_project else f"{self.home}/plugins")]
 
 
 def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
@@ -50,7 +58,7 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
                 raise AirflowConfigException(f"Unknown setting {name!r} in {origin}.{nearest(name, types)}")
             if value is None:
                 continue
-            if isinstance(value, str) and name != "dags_folder":
+            if isinstance(value, str) and not name.endswith("_folder"):
                 value = _WORDS.get(value.strip().lower(), value.strip())
             try:
                 values[name] = msgspec.convert(value, types[name], strict=False)
@@ -58,7 +66,7 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
                 raise AirflowConfigException(
                     f"The setting {name} in {origin} is {value!r}. {error}."
                 ) from None
-            if name == "dags_folder":
+            if name.endswith("_folder"):
                 values[name] = os.path.abspath(base / Path(values[name]).expanduser())
     return Settings(home=str(root), **values)
 

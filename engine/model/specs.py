@@ -46,6 +46,13 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     is_teardown: bool = False
     decides_run: bool = True
     """False for a teardown whose failure leaves the run successful."""
+    mapped_by: str | None = None
+    """The expansion that makes its instances: its own id, or that of its mapped group."""
+    # The rest only describe it.
+    owner: str = "airflow"
+    queue: str = "default"
+    display_name: str | None = None
+    doc_md: str | None = None
 
 
 class ScheduleSpec(Struct, frozen=True):
@@ -61,6 +68,9 @@ class ScheduleSpec(Struct, frozen=True):
 class ParamSpec(Struct, frozen=True):
     required: bool
     schema: dict[str, Any]
+    default: str = "null"
+    """As JSON."""
+    description: str | None = None
 
 
 class Marker(Struct, frozen=True):
@@ -95,7 +105,9 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     markers: dict[str, Marker] = {}
     max_consecutive_failures: int = 0
     paused_at_creation: bool | None = None
+    display_name: str | None = None
     description: str | None = None
+    doc_md: str | None = None
     owners: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -25,6 +25,7 @@ class Event(Struct, frozen=True, gc=False):
     state: str | None
     try_number: int = 0
     reason: str | None = None
+    map_index: int = -1
 
 
 class _Subscriber:
@@ -82,7 +83,14 @@ class Feed:
                 task.announced, run_row = (row.state, row.try_number), task.run.row
                 starts.append(
                     Event(
-                        at, run_row.dag_id, run_row.run_id, row.task_id, row.state, row.try_number, row.reason
+                        at,
+                        run_row.dag_id,
+                        run_row.run_id,
+                        row.task_id,
+                        row.state,
+                        row.try_number,
+                        row.reason,
+                        row.map_index,
                     )
                 )
         starts += ends

@@ -34,7 +34,7 @@ class Folder:
         self._loader, self._catalog, self._scheduling = loader, catalog, scheduling
         self._driver, settings = loader.secrets.driver, loader.shop.settings
         self._root = os.path.dirname(path) if os.path.isfile(path) else path
-        self._importable = [self._root, f"{settings.home}/plugins"]
+        self._importable = settings.import_folders(self._root)
         self._finder = Finder(path, settings.home, settings.airflow_version == 3)
         self._stored_owners = self._driver.history.dag_files()
         self._claims: dict[str, dict[str, DagFile]] = {}

@@ -26,6 +26,8 @@ from ..model.settings import load_settings
 from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
+from .adoption import AdoptionCommands
+from .assets import AssetCommands
 from .backfills import BackfillCommands
 from .config import ConfigCommands
 from .dags import DagCommands
@@ -50,6 +52,8 @@ class Engine(
     EventCommands,
     ConfigCommands,
     TrialCommands,
+    AssetCommands,
+    AdoptionCommands,
 ):
     """Use it as `async with Engine(home, dags=...) as engine`.
 

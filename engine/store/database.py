@@ -37,7 +37,7 @@ class Database:
                 "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
             )
             if version == 0:
-                schema = Path(__file__).with_name("schema.sql").read_text()
+                schema = "".join(file.read_text() for file in sorted(Path(__file__).parent.glob("*.sql")))
                 await writer.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
             await writer.executescript(PREPARE)
         except BaseException as error:

@@ -1,0 +1,8 @@
+"""`tideloop assets`."""
+
+import click
+
+
+@click.group("assets")
+def assets() -> None:
+    """Assets and their events."""

@@ -1,0 +1,8 @@
+"""`tideloop providers`."""
+
+import click
+
+
+@click.group("providers")
+def providers() -> None:
+    """Airflow's provider packages."""

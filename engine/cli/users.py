@@ -1,0 +1,8 @@
+"""`tideloop users`."""
+
+import click
+
+
+@click.group("users")
+def users() -> None:
+    """Who may log in."""

@@ -1,0 +1,7 @@
+"""Commands that take in the history of another scheduler."""
+
+from .commands import Commands
+
+
+class AdoptionCommands(Commands):
+    pass

@@ -1,0 +1,7 @@
+"""Commands about assets."""
+
+from .commands import Commands
+
+
+class AssetCommands(Commands):
+    pass

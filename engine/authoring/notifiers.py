@@ -1,0 +1,60 @@
+"""Callbacks with templated fields."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator
+from copy import copy
+from types import SimpleNamespace
+from typing import Any, Self
+
+from ..model.lookup import by_name
+from .host import Context, current_host, drive
+from .operator import LoggingMixin
+
+_SLA_ARGUMENTS: tuple[str, ...] = ("dag", "task_list", "blocking_task_list", "slas", "blocking_tis")
+
+
+class BaseNotifier(LoggingMixin):
+    """Subclass this and write `notify(self, context)`, `async def async_notify(self, context)`, or both."""
+
+    template_fields: Collection[str] = ()
+    template_ext: Collection[str] = ()
+    context: Context | None = None
+    """What `await notifier` renders with."""
+
+    def __init__(self, context: Context | None = None) -> None:
+        self.context = context
+
+    def notify(self, context: Context) -> Any:
+        return self.async_notify(context)
+
+    async def async_notify(self, context: Context) -> Any:
+        if type(self).notify is BaseNotifier.notify:
+            raise NotImplementedError(f"{type(self).__name__} must define notify(self, context).")
+        return await current_host().call(self.notify, context)
+
+    def __call__(self, *arguments: Any) -> None:
+        context = arguments[0] if len(arguments) == 1 else dict(zip(_SLA_ARGUMENTS, arguments, strict=True))
+        drive(current_host().resolve(self._rendered(context).notify(context)))
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        context = self.context or current_host().context or {}
+        return self._rendered(context).async_notify(context).__await__()
+
+    def _rendered(self, context: Context) -> Self:
+        """One notifier serves many tasks, so each call renders a copy."""
+        twin = copy(self)
+        context.update({name: getattr(self, name) for name in self.template_fields})
+        twin.render_template_fields(context)
+        return twin
+
+    def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
+        in_place_of_task = SimpleNamespace(
+            task_id=getattr(context.get("ti"), "task_id", type(self).__name__),
+            get_dag=lambda: context.get("dag"),
+            template_ext=self.template_ext,
+            render_template_as_native_obj=False,
+        )
+        by_name("engine.execution.templates:Renderer")(in_place_of_task, context, jinja_env).render_fields(
+            self
+        )

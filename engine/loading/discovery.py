@@ -19,6 +19,11 @@ def signature(path: str) -> Signature:
     return status.st_ctime_ns, status.st_size, status.st_ino
 
 
+def is_archive(path: str) -> bool:
+    """Airflow loads the DAG files at the top of a zip file."""
+    return path.lower().endswith((".zip", ".egg", ".whl"))
+
+
 class Finder:
     def __init__(self, folder: str, skip: str = "", globs: bool = False, safe_mode: bool = True) -> None:
         self._folder, self._skip, self._globs, self._safe_mode = folder, skip, globs, safe_mode

@@ -1,0 +1,135 @@
+"""What a child process finds out about the file that it has loaded, for `tideloop check`."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..authoring.connections import CONNECTION
+from ..authoring.dag import DAG
+from ..authoring.operator import BaseOperator
+from ..authoring.placeholders import Placeholder
+from ..authoring.variables import VARIABLE
+from ..execution.templates import Renderer, environment
+from ..loading.importer import Described
+from ..loading.requirements import SourceReader
+from ..model.clock import Clock
+from ..model.errors import AirflowTimetableInvalid, describe
+from ..model.findings import MOST_COUNTED, DagReport, FileReport, Finding, Level
+from ..model.specs import DEFAULT_POOL, DagSpec
+from ..timetables.base import Bounds, BuiltinTimetable, UserTimetable
+from .frames import Source
+
+POOL = "pool"
+_COMMANDS = {VARIABLE: "variables set", CONNECTION: "connections add", POOL: "pools set"}
+_PREFIXES = {VARIABLE: "AIRFLOW_VAR_", CONNECTION: "AIRFLOW_CONN_"}
+_IN_TEMPLATES = {
+    VARIABLE: re.compile(r"\{[{%][^}]*?\bvar\.(?:value|json)\.(?!get\b)(\w+)"),
+    CONNECTION: re.compile(r"\{[{%][^}]*?(?<![\w.])conn\.(?!get\b)(\w+)"),
+}
+_BUILT_IN = {(POOL, DEFAULT_POOL), (CONNECTION, "fs_default")}
+_MISSING = re.compile(": (ImportError|ModuleNotFoundError|VariableNotFound): ")
+
+
+def survey(source: Source, loaded: Described) -> FileReport:
+    has_run = bool(loaded.dags) or loaded.error is None
+    report = FileReport([], list(SourceReader(source.folders, has_run).read(source.path)))
+    if loaded.error is not None:
+        headline = loaded.error.partition("\n")[0]
+        is_known = _MISSING.search(headline) and any(
+            found.level is Level.FAULT and (found.name in headline or found.message in headline)
+            for found in report.findings
+        )
+        if not is_known:
+            report.findings[:0] = load_faults(source.path, loaded.error)
+    for spec in loaded.specs:
+        dag, runs = loaded.dags[spec.dag_id], 0
+        try:
+            runs = _count_due(dag, spec)
+        except (Exception, SystemExit) as error:
+            message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
+            report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
+        report.dags.append(
+            DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), runs)
+        )
+        report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
+        for task in dag.tasks:
+            report.findings += _TaskReader(task, dag).read()
+        for task in spec.tasks:
+            report.findings += need(POOL, task.pool, f"{spec.dag_id}.{task.task_id}")
+    return report
+
+
+def load_faults(path: str, error: str) -> list[Finding]:
+    """The errors of a load, without their tracebacks."""
+    causes = re.findall(rf"^({re.escape(path)}(?::\d+)?): (.*)", error, re.MULTILINE) or [(path, error)]
+    return [Finding(Level.FAULT, "load", os.path.basename(path), cause, where) for where, cause in causes]
+
+
+def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
+    """Nothing, if the environment or the engine itself has it."""
+    in_environment = kind in _PREFIXES and f"{_PREFIXES[kind]}{name.upper()}" in os.environ
+    if not in_environment and (kind, name) not in _BUILT_IN:
+        message = (
+            f"It uses the {kind} {name}. See to that with `tideloop {_COMMANDS[kind]}` or `import-airflow`."
+        )
+        yield Finding(Level.NEED, kind, name, message, where)
+
+
+def _count_due(dag: DAG, spec: DagSpec) -> int:
+    """How many runs unpausing starts, in a home that has none."""
+    timetable, schedule, now = dag.timetable, spec.schedule, Clock().wall()
+    if schedule.timetable is None or not isinstance(timetable, BuiltinTimetable):
+        timetable = UserTimetable(timetable)
+    bounds, last = Bounds(schedule.earliest, schedule.latest, schedule.catchup), None
+    for count in range(MOST_COUNTED if timetable.periodic else 1):
+        if (slot := timetable.next_slot(last, bounds, now)) is None or slot.run_after > now:
+            return count
+        if last is not None and slot[:2] <= last:
+            raise AirflowTimetableInvalid("Each interval must come after last_automated_data_interval.")
+        last = slot[:2]
+    return MOST_COUNTED if timetable.periodic else 1
+
+
+class _TaskReader(Renderer):
+    """Visits all that an attempt would render, and only parses it."""
+
+    def __init__(self, task: BaseOperator, dag: DAG) -> None:
+        super().__init__(task, {})
+        self._dag, self._where = dag, f"{dag.dag_id}.{task.task_id}"
+        self._found: list[Finding] = []
+
+    def read(self) -> list[Finding]:
+        for name, value in vars(self._task).items():
+            if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
+                self._found += need(CONNECTION, value, self._where)
+        for name in self._task.template_fields:
+            self.render(getattr(self._task, name, None))
+        return self._found
+
+    def render(self, value: Any) -> Any:
+        return value if isinstance(value, Placeholder) else super().render(value)
+
+    def _render_text(self, text: str) -> str:
+        extensions = self._task.template_ext or ()
+        is_file = text.endswith(extensions if isinstance(extensions, str) else tuple(extensions))
+        if not is_file and "{" not in text:
+            return text
+        env = environment(self._dag)
+        try:
+            source = env.loader.get_source(env, text)[0] if is_file else text
+            env.parse(source)
+        except LookupError:
+            message = (
+                f"There is no template file {text!r} beside the DAG file or in template_searchpath. "
+                "Add its folder there; or, to use the text as it is, end it with a space."
+            )
+        except Exception as error:
+            message = f"The template {text!r:.80} cannot be read. {describe(error)}"
+        else:
+            for kind, pattern in _IN_TEMPLATES.items():
+                for name in pattern.findall(source):
+                    self._found += need(kind, name, self._where)
+            return text
+        self._found.append(Finding(Level.FAULT, "template", text[:200], message, self._where))
+        return text

@@ -1,0 +1,180 @@
+"""Reading a file's source for all that it lacks, where running it would stop at the first."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from ..authoring.variables import VARIABLE, missing_variable
+from ..model.errors import describe
+from ..model.findings import Finding, Level
+
+_ELSEWHERE = re.compile("virtualenv|external_?python|docker|kubernetes|pyspark", re.IGNORECASE)
+"""A function that is handed to one of these runs on another interpreter, with other packages."""
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class _Place(NamedTuple):
+    is_deferred: bool = False
+    """It runs only once a function is called."""
+    is_conditional: bool = False
+
+
+class SourceReader:
+    """Use it where the file was loaded, so that imports find what they found then."""
+
+    def __init__(self, folders: list[str], has_loaded: bool) -> None:
+        self._prefixes = tuple(f"{folder}/" for folder in folders)
+        self._has_loaded = has_loaded
+        self._seen: set[tuple[str, _Place]] = set()
+        self._extends_path = False
+
+    def read(self, path: str, start: _Place = _Place()) -> Iterator[Finding]:  # noqa: B008
+        """This follows the file's imports into the modules beside it."""
+        if (path, start) in self._seen:
+            return
+        self._seen.add((path, start))
+        try:
+            source = Path(path).read_bytes()
+            tree = ast.parse(source)
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return  # loading it says what is wrong
+        self._extends_path |= b"sys.path" in source
+        for node, place in _walk(tree, start, _foreign_functions(tree, source)):
+            where = f"{path}:{node.lineno}"
+            if isinstance(node, ast.Call):
+                if not (self._has_loaded or any(place)) and (key := _required_variable(node)):
+                    yield Finding(Level.FAULT, VARIABLE, key, str(missing_variable(key)), where)
+                continue
+            for module, name in _imported(node):
+                if module.partition(".")[0] == "airflow":
+                    yield from self._airflow(module, name, place, where)
+                else:
+                    yield from self._module(module, name, place, path, where)
+
+    def _has_run(self, place: _Place) -> bool:
+        """The load has already shown that this import works, or is not reached."""
+        return self._has_loaded and not place.is_deferred
+
+    def _airflow(self, module: str, name: str | None, place: _Place, where: str) -> Iterator[Finding]:
+        if self._has_run(place):
+            return
+        whole = f"{module}.{name}" if name else module
+        try:
+            found = import_module(module)
+            if name and not hasattr(found, name):
+                import_module(whole)
+        except Exception as error:
+            is_provider = "tideloop providers install" in (message := str(error))
+            if not is_provider and getattr(error, "name", None) == whole and name:
+                message = f"Tideloop does not have Airflow's {whole}. Use another name, or do without it."
+            elif not isinstance(error, ImportError):
+                message = f"{whole} cannot be imported. {describe(error)}"
+            level = Level.WARNING if place.is_conditional else Level.FAULT
+            yield Finding(level, "provider" if is_provider else "airflow", whole, message, where)
+
+    def _module(
+        self, module: str, name: str | None, place: _Place, path: str, where: str
+    ) -> Iterator[Finding]:
+        specs, missing = _locate(module, path)
+        if missing is None and name:
+            specs = _locate(f"{module}{'.' * (not module.endswith('.'))}{name}", path)[0]
+        for spec in specs:
+            origin = spec.origin or ""
+            if origin.startswith(self._prefixes) and origin.endswith(".py") and "site-packages" not in origin:
+                yield from self.read(origin, place)
+        if missing is not None and not (self._has_run(place) or self._extends_path):
+            message = (
+                f"There is no module {missing}. "
+                "Install its package in Tideloop's environment, or put the module in the DAG folder."
+            )
+            yield Finding(Level.WARNING if any(place) else Level.FAULT, "module", missing, message, where)
+
+
+def _walk(
+    node: ast.AST, place: _Place, foreign: set[str]
+) -> Iterator[tuple[ast.Import | ast.ImportFrom | ast.Call, _Place]]:
+    """The imports and calls whose failure the file is not prepared for, in the order of the source."""
+    pending = [(node, place)]
+    while pending:
+        node, place = pending.pop()
+        children = list(ast.iter_child_nodes(node))
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+            yield node, place
+        elif isinstance(node, _Function | ast.Lambda):
+            if not isinstance(node, ast.Lambda) and node.name in foreign:
+                continue
+            place = place._replace(is_deferred=True)
+        elif isinstance(node, ast.Try) and node.handlers:
+            children = node.finalbody
+        elif isinstance(node, ast.With) and "suppress(" in ast.unparse(node.items[0]):
+            continue
+        elif isinstance(node, ast.If) and re.search("TYPE_CHECKING|__main__", ast.unparse(node.test)):
+            children = node.orelse
+        elif isinstance(node, ast.If | ast.IfExp | ast.BoolOp | ast.Match):
+            place = place._replace(is_conditional=True)
+        pending += [(child, place) for child in reversed(children)]
+
+
+def _foreign_functions(tree: ast.AST, source: bytes) -> set[str]:
+    names: set[str] = set()
+    for node in ast.walk(tree) if _ELSEWHERE.search(source.decode("latin-1")) else ():
+        if isinstance(node, _Function) and _ELSEWHERE.search(" ".join(map(ast.unparse, node.decorator_list))):
+            names.add(node.name)
+        elif isinstance(node, ast.Call) and _ELSEWHERE.search(ast.unparse(node.func)):
+            names.update(given.value.id for given in node.keywords if isinstance(given.value, ast.Name))
+    return names
+
+
+def _imported(node: ast.Import | ast.ImportFrom) -> list[tuple[str, str | None]]:
+    if isinstance(node, ast.Import):
+        return [(alias.name, None) for alias in node.names]
+    module = "." * node.level + (node.module or "")
+    return [(module, None if alias.name == "*" else alias.name) for alias in node.names]
+
+
+def _required_variable(call: ast.Call) -> str | None:
+    """The key in `Variable.get("key")`, if the call has no default and the environment no value."""
+    match call:
+        case ast.Call(
+            ast.Attribute(ast.Name("Variable") | ast.Attribute(attr="Variable"), "get"),
+            [ast.Constant(str(key))],
+        ):
+            has_default = any(given.arg != "deserialize_json" for given in call.keywords)
+            return None if has_default or f"AIRFLOW_VAR_{key.upper()}" in os.environ else key
+        case _:
+            return None
+
+
+def _locate(module: str, importer: str) -> tuple[list[ModuleSpec], str | None]:
+    """The packages on the way to a module, and the first name that is missing. Nothing is run."""
+    absolute = module.lstrip(".")
+    folders = [str(Path(importer).parents[len(module) - len(absolute) - 1])] if absolute != module else None
+    specs: list[ModuleSpec] = []
+    for count, part in enumerate(parts := absolute.split(".") if absolute else [], 1):
+        name, spec = ".".join(parts[:count]), None
+        if absolute == module and name in sys.modules:
+            if (spec := getattr(sys.modules[name], "__spec__", None)) is None:
+                break
+        else:
+            with suppress(ImportError, ValueError):
+                spec = find_spec(part) if folders is None else PathFinder.find_spec(part, folders)
+        if spec is None:
+            # A package with code of its own may make up modules as it is imported.
+            origin = specs[-1].origin if specs else None
+            return specs, None if origin and "site-packages" in origin else name
+        specs.append(spec)
+        if not (
+            folders := list(
+                getattr(spec.submodule_search_locations, "_path", spec.submodule_search_locations) or ()
+            )
+        ):
+            break
+    return specs, None

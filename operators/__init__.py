@@ -2,6 +2,7 @@
 
 from .bash import BashOperator
 from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperator, SkipMixin
+from .email import EmailOperator
 from .empty import EmptyOperator
 from .http import HttpOperator
 from .python import PythonOperator
@@ -10,6 +11,7 @@ __all__ = [
     "BaseBranchOperator",
     "BashOperator",
     "BranchPythonOperator",
+    "EmailOperator",
     "EmptyOperator",
     "HttpOperator",
     "PythonOperator",

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_origin, get_type_hints, is_typeddict
 from weakref import WeakKeyDictionary
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import CONTEXT_KEYS
@@ -130,7 +131,14 @@ class PythonOperator(CallsFunction):
 class Decorated(CallsFunction):
     """What `@task` adds: its arguments are checked at once, and a dict return type means several outputs."""
 
-    def __init__(self, *, multiple_outputs: bool | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        multiple_outputs: bool | None = None,
+        expansion: Expansion | None = None,
+        strict: bool = True,
+        **kwargs: Any,
+    ) -> None:
         function = kwargs["python_callable"]
         several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
         super().__init__(multiple_outputs=several, **kwargs)
@@ -142,8 +150,24 @@ class Decorated(CallsFunction):
             for name in wants.names
             if name in CONTEXT_KEYS and signature.parameters[name].default is inspect.Parameter.empty
         }
+        self._strict = strict
+        if expansion is not None:
+            self.expand_over(expansion)
+            expansion.refuse_shared(expansion.names, self.op_kwargs if strict else ())
+        self._fit(() if expansion is None else expansion.names, is_complete=not isinstance(expansion, Rows))
+
+    def with_arguments(self, arguments: Arguments) -> BaseOperator:
+        if isinstance(self.expansion, Rows):
+            self.expansion.refuse_shared(arguments, self.op_kwargs if self._strict else ())
+            self._fit(arguments, is_complete=True)
+        self.op_kwargs = self.op_kwargs | arguments
+        return self
+
+    def _fit(self, expanded: Collection[str], is_complete: bool) -> None:
+        signature = self._wants().signature
         try:
-            signature.bind(*self.op_args, **self._absent | self.op_kwargs)
+            bind = signature.bind if is_complete else signature.bind_partial
+            bind(*self.op_args, **self._absent | self.op_kwargs | dict.fromkeys(expanded))
         except TypeError as error:
             raise ArgumentError(
                 f"The call of the task {self.task_id!r} does not fit its function: {error}."

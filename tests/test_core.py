@@ -6,6 +6,7 @@ from collections import Counter
 import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tideloop.engine.core.changes import CallBack, Start
 from tideloop.engine.core.retries import retry_delay
@@ -13,7 +14,7 @@ from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.model.dialects import AIRFLOW_3, NATIVE
 from tideloop.engine.model.instants import DAY, SECOND
 from tideloop.engine.model.records import Ending, Outcome, RunRow, TaskRow
-from tideloop.engine.model.specs import DagSpec, TaskSpec
+from tideloop.engine.model.specs import DagSpec, Size, TaskSpec
 from tideloop.engine.model.states import (
     FINISHED,
     RUN_ENDED,
@@ -33,7 +34,7 @@ def copy(row):
     return msgspec.json.decode(msgspec.json.encode(row), type=type(row))
 
 
-def random_spec(rng, rules=tuple(TriggerRule)):
+def random_spec(rng, rules=tuple(TriggerRule), mapping=False):
     names = [f"t{index}" for index in range(12) if rng.random() < 0.75] or ["t0"]
     tasks = [
         TaskSpec(
@@ -51,8 +52,20 @@ def random_spec(rng, rules=tuple(TriggerRule)):
         )
         for index, name in enumerate(names)
     ]
+    groups = {}
+    for index, task in enumerate(tasks if mapping else ()):
+        if task.mapped_by is None and rng.random() < 0.3:
+            sources = tuple(rng.sample(names[:index], min(index, rng.randrange(3))))
+            size = Size(rng.choice(["product", "sum", "min"]), sources or (rng.randrange(4),))
+            members = range(index, min(len(tasks), index + rng.choice([1, 1, 3])))
+            owner = task.task_id if len(members) == 1 else f"group_{task.task_id}"
+            for member in members:
+                upstream = {*tasks[member].upstream, *(sources if member == index else [names[member - 1]])}
+                tasks[member] = replace(tasks[member], upstream=tuple(sorted(upstream)), mapped_by=owner, size=size)
+            groups |= {owner: tuple(names[member] for member in members)} if len(members) > 1 else {}
     return DagSpec(
         dag_id="d",
+        groups=groups,
         tasks=tuple(tasks),
         dialect=rng.choice([NATIVE, AIRFLOW_3]),
         max_active_runs=2,
@@ -73,7 +86,7 @@ class World:
         self.advance()
 
     def restored(self):
-        core = Scheduler(Timers(), parallelism=4)
+        core = Scheduler(Timers(), parallelism=4, max_map_length=6)
         core.set_pool("small", POOL_SIZE)
         dag = core.set_spec(self.spec)
         for key, row in sorted(self.runs.items()):
@@ -93,11 +106,13 @@ class World:
         self.core.tasks.timers.fire(self.now)
         changes = self.core.advance(self.now)
         self.runs |= {key: copy(row) for key, row in changes.runs.items()}
-        self.tasks |= {(row.run, row.task_id): copy(row) for row in changes.tasks.values()}
+        for key in changes.replaced:
+            self.tasks.pop(key, None)
+        self.tasks |= {(row.run, row.key): copy(row) for row in changes.tasks.values()}
         for effect in changes.effects:
             if isinstance(effect, Start):
                 self.running.append(effect)
-                self.started[effect.row.run, effect.row.task_id, effect.row.try_number] += 1
+                self.started[effect.row.run, effect.row.key, effect.row.try_number] += 1
             elif isinstance(effect, CallBack):
                 self.owed.append(effect)
         self.check_limits()
@@ -113,7 +128,11 @@ class World:
         if run is None or run.row.state in RUN_ENDED:
             rows = [copy(task) for (its_run, _), task in self.tasks.items() if its_run == key]
             run = self.core.reopen(copy(self.runs[key]), rows)
-        names = rng.sample(list(run.dag.nodes), rng.randint(1, len(run.dag.nodes)))
+        rows = [task.row for task in run.tasks.values() if not task.row.is_surplus]
+        keys = [
+            key for name in run.dag.nodes for key in [row.key for row in rows if row.task_id == name] or [name]
+        ]
+        names = rng.sample(keys, rng.randint(1, len(keys)))
         state = rng.choice([None, None, TaskState.SUCCESS, TaskState.FAILED])
         self.core.overrule(run, dict.fromkeys(names, state), None, self.now)
 
@@ -126,7 +145,7 @@ class World:
 
     def check_limits(self):
         assert max(self.started.values(), default=1) == 1, "a try ran twice"
-        assert len({(start.row.run, start.row.task_id) for start in self.running}) == len(self.running), (
+        assert len({(start.row.run, start.row.key) for start in self.running}) == len(self.running), (
             "overlap"
         )
         tasks = [task for run in self.core.runs.values() for task in run.tasks.values()]
@@ -144,9 +163,15 @@ class World:
             assert is_blocked or slots.running == 4, "a task waits though there is room"
 
     def check_against_rebuild(self):
+        def counts(task):
+            fan = task.run.fans.get(task.row.task_id)
+            if fan is None:
+                return task.tally
+            return fan.outside, fan.unfinished, fan.is_expanded and task.tally
+
         def view(core):
             return {
-                (key, name): (task.row.state, task.row.try_number, task.active, task.node and task.tally)
+                (key, name): (task.row.state, task.row.try_number, task.active, task.node and counts(task))
                 for key, run in core.runs.items()
                 for name, task in run.tasks.items()
                 if run.row.state is RunState.RUNNING
@@ -157,10 +182,10 @@ class World:
         assert view(rebuilt) == view(self.core)
 
 
-@given(seeds)
-def test_the_live_state_is_always_what_a_rebuild_gives(seed):
+@given(seeds, st.booleans())
+def test_the_live_state_is_always_what_a_rebuild_gives(seed, mapping):
     rng = random.Random(seed)
-    world = World(random_spec(rng), runs=4)
+    world = World(random_spec(rng, mapping=mapping), runs=4)
     for step in range(2000):
         if not world.core.runs:
             break
@@ -169,7 +194,8 @@ def test_the_live_state_is_always_what_a_rebuild_gives(seed):
         if action < 0.05:
             world.restart()
         elif action < 0.1:
-            world.spec = msgspec.structs.replace(world.spec, tasks=random_spec(rng).tasks)
+            edited = random_spec(rng, mapping=mapping)
+            world.spec = replace(world.spec, tasks=edited.tasks, groups=edited.groups)
             world.core.set_spec(world.spec)
         elif action < 0.15 or (step >= 60 and not world.enabled):
             world.enabled = not world.enabled
@@ -183,7 +209,9 @@ def test_the_live_state_is_always_what_a_rebuild_gives(seed):
                 [Ending.SUCCESS] * 4 + [Ending.FAILED, Ending.FAILED, Ending.SKIPPED, Ending.FATAL]
             )
             children = start.task.node.downstream if start.task.node and ending is Ending.SUCCESS else []
-            world.end(start, Outcome(ending, skips=[name for name in children if rng.random() < 0.2] or None))
+            skips = [name for name in children if rng.random() < 0.2] or None
+            length = rng.choice([None, 0, 1, 2, 2, 3, 3]) if ending is Ending.SUCCESS else None
+            world.end(start, Outcome(ending, skips=skips, length=length))
         world.advance()
         world.check_against_rebuild()
     assert [row.state in RUN_ENDED and not row.owes_callback for row in world.runs.values()] == [True] * 4

@@ -278,6 +278,8 @@ class DAG(LoggingMixin):
         group = group or self.task_group
         group.claim(task.task_id, task)
         self.task_dict[task.task_id], task.task_group = task, group
+        if group.mapped_by is not None:
+            task.mapped_by = group.mapped_by
         if self.start_date is not None:
             task.start_date = (
                 self.start_date if task.start_date is None else max(task.start_date, self.start_date)

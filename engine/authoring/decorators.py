@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial, update_wrapper, wraps
-from typing import Any, NoReturn, overload
+from typing import Any, Self, overload
 
 from ..model.errors import ArgumentError, DefinitionError
 from ..model.lookup import by_name
+from .arguments import NOTSET
 from .dag import DAG, Airflow2DAG, Airflow3DAG
-from .operator import unsupported_mapping
+from .expansions import Expansion, GroupArgument, Product, Rows
 from .placeholders import XComArg
 from .scope import place
 from .task_group import TaskGroup
@@ -37,35 +38,58 @@ class _Factory:
         update_wrapper(self, function, updated=())
         self.function, self.options = function, options
         self.name: str = getattr(function, "__name__", type(function).__name__)
+        self.shared: dict[str, Any] = {}
+        """The arguments given to `partial`."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
-    def override(self, **options: Any) -> Any:
+    def override(self, **options: Any) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__, options=self.options | options)
         return twin
 
-    def expand(self, *_: Any, **__: Any) -> NoReturn:
-        raise unsupported_mapping(self.name)
+    def partial(self, **arguments: Any) -> Self:
+        twin = self.override()
+        twin.shared = self.shared | arguments
+        return twin
 
-    partial = expand_kwargs = expand
+    def expand(self, **arguments: Any) -> Any:
+        return self._expand(Product(self._owner, arguments), strict=True)
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> Any:
+        return self._expand(Rows(self._owner, kwargs), strict)
+
+    @property
+    def _owner(self) -> str:
+        raise NotImplementedError
+
+    def _expand(self, expansion: Expansion, strict: bool) -> Any:
+        raise NotImplementedError
 
 
 class TaskFactory(_Factory):
-    def __init__(self, function: Function, options: dict[str, Any], kind: str) -> None:
+    def __init__(self, function: Function, options: dict[str, Any], kind: str | type) -> None:
         super().__init__(function, options)
         self.kind = kind
         self.finish: Callable[[XComArg], XComArg] = lambda output: output
 
     def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
+        return self._make(op_args=args, op_kwargs=self.shared | kwargs)
+
+    @property
+    def _owner(self) -> str:
+        return f"The task {self.options.get('task_id', self.name)!r}"
+
+    def _expand(self, expansion: Expansion, strict: bool) -> XComArg:
+        return self._make(op_kwargs=self.shared, expansion=expansion, strict=strict)
+
+    def _make(self, **arguments: Any) -> XComArg:
         options: dict[str, Any] = {"task_id": self.name, "doc_md": self.function.__doc__} | self.options
         if group := place(options.get("dag"), options.get("task_group")):
             options["task_id"] = group.free_name(options["task_id"])
-        operator = by_name(_OPERATORS[self.kind])
-        return self.finish(
-            operator(python_callable=self.function, op_args=args, op_kwargs=kwargs, **options).output
-        )
+        operator = by_name(_OPERATORS[self.kind]) if isinstance(self.kind, str) else self.kind
+        return self.finish(operator(python_callable=self.function, **arguments, **options).output)
 
 
 class TaskDecorators:
@@ -95,13 +119,40 @@ task = TaskDecorators()
 
 class _GroupFactory(_Factory):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._fill(self._group(), args, kwargs)
+
+    @property
+    def _owner(self) -> str:
+        return f"The group {self.options.get('group_id', self.name)!r}"
+
+    def _expand(self, expansion: Expansion, strict: bool) -> Any:
+        expansion.refuse_shared(expansion.names, self.shared if strict else ())
+        parameters = {
+            p.name: p for p in inspect.signature(self.function).parameters.values() if p.kind not in _VARIADIC
+        }
+        arguments = {name: GroupArgument(expansion, name) for name in expansion.names}
+        for name, parameter in parameters.items() if isinstance(expansion, Rows) else ():
+            if not (strict and name in self.shared):
+                default = NOTSET if parameter.default is parameter.empty else parameter.default
+                arguments[name] = GroupArgument(expansion, name, self.shared.get(name, default))
+        group = self._group()
+        expansion.refuse_nesting(group)
+        group.expansion, group.mapped_by = expansion, group.group_id
+        result = self._fill(group, (), arguments)
+        expansion.link(group.roots)
+        return result
+
+    def _group(self) -> TaskGroup:
         defaults = {
             "group_id": self.name,
             "tooltip": self.function.__doc__ or "",
             "add_suffix_on_collision": True,
         }
-        with TaskGroup(**defaults | self.options) as group:  # pyright: ignore[reportArgumentType]
-            result = self.function(*args, **kwargs)
+        return TaskGroup(**defaults | self.options)  # pyright: ignore[reportArgumentType]
+
+    def _fill(self, group: TaskGroup, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with group:
+            result = self.function(*args, **self.shared | kwargs)
         return group if result is None else result
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
-from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, TaskSpec, Window
+from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
 from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
 from ..timetables import BUILTIN
 from .arguments import NOTSET, Checker
@@ -133,11 +133,20 @@ def _task(
         setups=setups,
         is_teardown=task.is_teardown,
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
+        mapped_by=task.mapped_by,
+        size=_size(task),
         owner=str(task.owner),
         queue=str(task.queue),
         display_name=_text(task.task_display_name),
         doc_md=_text(task.doc_md),
     )
+
+
+def _size(task: BaseOperator) -> Size | None:
+    if task.mapped_by is None:
+        return None
+    expansion = task.expansion or task.dag.task_group_dict[task.mapped_by].expansion
+    return expansion and expansion.size
 
 
 def _text(value: object) -> str | None:

@@ -34,7 +34,7 @@ class Host:
 
     def ask(self, request: str, *arguments: Any) -> Any:
         """Call the method named `request` on the engine's desk."""
-        if request not in ("secret", "mask"):
+        if request not in ("secret", "mask", "redact"):
             raise _no_engine()
 
     async def ask_async(self, request: str, *arguments: Any) -> Any:

@@ -22,6 +22,7 @@ from ..model.specs import Marker
 from ..model.states import TriggerRule
 from .arguments import Checker, with_default_args
 from .edges import Linkable, Linkables
+from .fixtures import Block
 from .host import Context, current_host, drive
 from .internals import OperatorInternals
 from .options import ATTRIBUTES, TaskOptions, apply_options
@@ -31,6 +32,7 @@ from .scope import place
 
 if TYPE_CHECKING:
     from .dag import DAG
+    from .expansions import Arguments, Expansion
     from .task_group import TaskGroup
 
 TASK_LOGGER = "airflow.task"
@@ -61,6 +63,12 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     upstream_task_ids: set[str] = cast("set[str]", frozenset[str]())
     downstream_task_ids: set[str] = upstream_task_ids
     is_setup = is_teardown = on_failure_fail_dagrun = False
+    expansion: Expansion | None = None
+    mapped_by: str | None = None
+    """Its own id if it has an expansion, or else that of the mapped group which it is in."""
+    is_expanded_over = False
+    given_data: Mapping[int, object] | None = None
+    """The `data` of its index's arguments."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -280,15 +288,25 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         return context["ti"].xcom_pull(task_ids, dag_id, key, **options)
 
     @classmethod
-    def partial(cls, **_: Any) -> Any:
-        raise unsupported_mapping(cls.__name__)
+    def partial(cls, **kwargs: Any) -> Any:
+        """The arguments that all instances of a mapped task share. Call `expand` or `expand_kwargs` on the result."""
+        return by_name("engine.authoring.mapped:Partial")(cls, kwargs)
+
+    def expand_over(self, expansion: Expansion) -> None:
+        expansion.refuse_nesting(self.task_group)
+        self.expansion, self.mapped_by = expansion, self.task_id
+        expansion.link([self])
+
+    def with_arguments(self, arguments: Arguments) -> BaseOperator:
+        """The operator that runs one index of this mapped task."""
+        raise NotImplementedError
+
+    def __enter__(self) -> Block:
+        self._block = Block([self])
+        return self._block
+
+    def __exit__(self, *_: object) -> None:
+        self.__dict__.pop("_block").__exit__()
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.__dict__.get('task_id')}>"
-
-
-def unsupported_mapping(name: str) -> DefinitionError:
-    return DefinitionError(
-        f"{name} uses dynamic task mapping (partial, expand), which Tideloop does not support. "
-        "Create the tasks in a loop, or loop inside one task."
-    )

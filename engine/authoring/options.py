@@ -83,6 +83,12 @@ _RENAMED = {
 ATTRIBUTES = {name: name for name in TaskOptions.__annotations__ if not name.endswith("_hook")} | _RENAMED
 """For each argument, the attribute that it sets."""
 
+PER_INDEX = frozenset(
+    {"do_xcom_push", "multiple_outputs", "inlets", "resources", "map_index_template", "email", "owner"}
+    | {name for name in ATTRIBUTES if name.startswith("doc")}
+)
+"""The options that scheduling does not read, and so may differ between the instances of a mapped task."""
+
 _EXECUTORS = {"LocalExecutor": "process", "SequentialExecutor": "process"}
 _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "retries": Checker.count,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
-from ..model.errors import AirflowNotFoundException, ArgumentError
+from ..model import values
+from ..model.errors import AirflowNotFoundException, ArgumentError, DefinitionError, MappingError
+from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
+from ..model.specs import Size
 from .arguments import NOTSET
 from .edges import Linkable
 from .host import Context
@@ -21,6 +24,10 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 class Placeholder:
     def resolve(self, context: Context) -> Any:
         raise NotImplementedError
+
+    def outputs(self) -> list[XComArg]:
+        """The results of other tasks that it is made from."""
+        return []
 
 
 class LiteralValue(Placeholder):
@@ -46,7 +53,32 @@ class DagParam(Placeholder):
         return f"{{{{ params.{self.name} }}}}"
 
 
-class XComArg(Placeholder, Linkable):
+class Mappable(Placeholder):
+    """A sequence that a task can be expanded over. Each instance fetches its own item, and no other."""
+
+    def size(self) -> str | Size:
+        raise NotImplementedError
+
+    def length(self, context: Context) -> int:
+        raise NotImplementedError
+
+    def item(self, context: Context, index: int) -> Any:
+        raise NotImplementedError
+
+    def resolve(self, context: Context) -> Any:
+        return [self.item(context, index) for index in range(self.length(context))]
+
+    def map(self, f: Callable[[Any], Any]) -> Mappable:
+        return by_name("engine.authoring.sequences:Transformed")(self, f)
+
+    def zip(self, *others: Mappable, fillvalue: Any = NOTSET) -> Mappable:
+        return by_name("engine.authoring.sequences:Zipped")([self, *others], fillvalue)
+
+    def concat(self, *others: Mappable) -> Mappable:
+        return by_name("engine.authoring.sequences:Joined")([self, *others])
+
+
+class XComArg(Mappable, Linkable):
     """What a task returns, or pushes under `key`. Passing it to another task also links the two."""
 
     def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
@@ -57,9 +89,40 @@ class XComArg(Placeholder, Linkable):
     def roots(self) -> list[BaseOperator]:
         return [self.operator]
 
-    def resolve(self, context: Context) -> Any:
+    def outputs(self) -> list[XComArg]:
+        return [self]
+
+    def size(self) -> str | Size:
+        if self.key != RETURN_KEY:
+            raise DefinitionError(
+                f"A task can be expanded only over all that another returns, not over the key {self.key!r} "
+                f"of {self.operator.task_id!r}. Have a task return that list."
+            )
+        return self.operator.task_id
+
+    def length(self, context: Context) -> int:
+        return self._fetch(context, -1)[0]
+
+    def item(self, context: Context, index: int) -> Any:
+        length, text = self._fetch(context, index)
+        if text is None:
+            raise MappingError(
+                f"The task {self.operator.task_id!r} has given {length} items, so there is none at index {index}. "
+                "Clear it together with the tasks after it."
+            )
+        return values.decode(text)
+
+    def _fetch(self, context: Context, index: int) -> tuple[int, str | None]:
         source = self.operator
-        value = context["ti"].xcom_pull(source.task_id, key=self.key, default=NOTSET)
+        return context["ti"].dag_run.host.ask(
+            "xcom_item", source.task_id, index, source.mapped_by is not None
+        )
+
+    def resolve(self, context: Context) -> Any:
+        source, ti = self.operator, context["ti"]
+        if (group := source.mapped_by) is not None and group != ti.task.mapped_by:
+            return ti.xcom_gather(source.task_id, self.key)
+        value = ti.xcom_input(source.task_id, self.key, -1 if group is None else ti.map_index)
         if value is not NOTSET:
             return value
         if self.key == RETURN_KEY or source.multiple_outputs:
@@ -76,6 +139,12 @@ class XComArg(Placeholder, Linkable):
     def as_teardown(self, **options: Any) -> Self:
         self.operator.as_teardown(**options)
         return self
+
+    def __enter__(self) -> Any:
+        return self.operator.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self.operator.__exit__()
 
     def __getitem__(self, key: object) -> XComArg:
         if not isinstance(key, str):
@@ -110,8 +179,8 @@ def outputs_in(value: Any, seen: tuple[int, ...] = ()) -> list[XComArg]:
     for item in items:
         if item.__class__ in _PLAIN:
             continue
-        if isinstance(item, XComArg):
-            found.append(item)
+        if isinstance(item, Placeholder):
+            found += item.outputs()
         elif id(item) not in seen:
             found += outputs_in(item, seen)
     return found

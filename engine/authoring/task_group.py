@@ -13,10 +13,15 @@ from .scope import OPEN_GROUPS, place
 
 if TYPE_CHECKING:
     from .dag import DAG
+    from .expansions import Expansion
     from .operator import BaseOperator
 
 
 class TaskGroup(Linkable):
+    expansion: Expansion | None = None
+    mapped_by: str | None = None
+    """The id of the mapped group that it is, or is in."""
+
     def __init__(
         self,
         group_id: str | None,
@@ -45,7 +50,7 @@ class TaskGroup(Linkable):
             raise DefinitionError(
                 f"The TaskGroup {group_id!r} is outside any DAG. Pass dag=, or use `with DAG(...)`."
             )
-        self.dag, self.parent_group = parent.dag, parent
+        self.dag, self.parent_group, self.mapped_by = parent.dag, parent, parent.mapped_by
         name = Checker("A TaskGroup").identifier("group_id", group_id)
         self.group_id = parent.child_id(parent.free_name(name) if add_suffix_on_collision else name)
         parent.claim(self.group_id, self)

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ..model.records import task_name
 from ..model.states import FINISHED
 from ..service.wire import Client
 from . import options
@@ -16,6 +17,9 @@ from .lookup import find_run, select_dags
 from .output import FOR_PROGRAMS, Row, counted, iso, show, tell, warn
 
 _PREVIEW = 30
+_map_index = click.option(
+    "--map-index", type=click.IntRange(-1, 2**31), default=-1, help="One instance of a mapped task."
+)
 
 
 @click.group(cls=options.Group)
@@ -49,9 +53,12 @@ def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
     shared = {"dag_id": dag_id, "logical_date": iso(found["logical_date"])}
     if output in FOR_PROGRAMS:
         shared["execution_date"] = shared["logical_date"]
+    is_mapped = output in FOR_PROGRAMS or any(task["map_index"] >= 0 for task in instances)
     rows = [
         shared
-        | {"task_id": task["task_id"], "state": task["state"], "try_number": task["try_number"]}
+        | {"task_id": task["task_id"]}
+        | ({"map_index": task["map_index"]} if is_mapped else {})
+        | {"state": task["state"], "try_number": task["try_number"]}
         | {"start_date": iso(task["started_at"]), "end_date": iso(task["ended_at"]), "reason": task["reason"]}
         for task in instances
     ]
@@ -64,11 +71,18 @@ def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
 @click.argument("run")
 @click.option("-n", "--try-number", type=int, help="Default: the latest.")
 @options.flag("-f", "--follow", help="Go on printing, through its retries, until the task has finished.")
+@_map_index
 @options.output
-def logs(dag_id: str, task_id: str, run: str, try_number: int | None, follow: bool, output: str) -> None:
+def logs(
+    dag_id: str, task_id: str, run: str, map_index: int, try_number: int | None, follow: bool, output: str
+) -> None:
     """Print the log of a try."""
     with leader() as client:
-        task = {"run": (dag_id, find_run(client, dag_id, run)["run_id"]), "task_id": task_id}
+        task = {
+            "run": (dag_id, find_run(client, dag_id, run)["run_id"]),
+            "task_id": task_id,
+            "map_index": map_index,
+        }
         path = client.call("log_file", None, **task, try_number=try_number)
         if output in FOR_PROGRAMS:
             show(
@@ -101,12 +115,16 @@ def _print_from(path: str, offset: int) -> int:
 @click.argument("task_id")
 @click.argument("run")
 @options.subdir
+@_map_index
 @options.output
-def state(dag_id: str, task_id: str, run: str, subdir: str | None, output: str) -> None:
+def state(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None, output: str) -> None:
     """Print a task's state."""
     with leader(subdir) as client:
         task = client.call(
-            "task_instance", run=(dag_id, find_run(client, dag_id, run)["run_id"]), task_id=task_id
+            "task_instance",
+            run=(dag_id, find_run(client, dag_id, run)["run_id"]),
+            task_id=task_id,
+            map_index=map_index,
         )
     tell(str(task["state"]), {"dag_id": dag_id} | task, output)
 
@@ -115,12 +133,16 @@ def state(dag_id: str, task_id: str, run: str, subdir: str | None, output: str) 
 @options.dag_id
 @click.argument("task_id")
 @click.argument("run")
+@_map_index
 @options.output
-def why(dag_id: str, task_id: str, run: str, output: str) -> None:
+def why(dag_id: str, task_id: str, run: str, map_index: int, output: str) -> None:
     """Say what the task is waiting for."""
     with leader() as client:
         sentence = client.call(
-            "why_task", run=(dag_id, find_run(client, dag_id, run)["run_id"]), task_id=task_id
+            "why_task",
+            run=(dag_id, find_run(client, dag_id, run)["run_id"]),
+            task_id=task_id,
+            map_index=map_index,
         )
     tell(sentence, {"dag_id": dag_id, "task_id": task_id, "why": sentence}, output)
 
@@ -180,6 +202,7 @@ def clear(
 @click.argument("task_id")
 @click.argument("run")
 @click.argument("state", type=click.Choice(["success", "failed", "skipped"], case_sensitive=False))
+@_map_index
 @_widening
 def mark(
     dag_id: str, run: str, dry_run: bool, yes: bool, subdir: str | None, output: str, **choice: Any
@@ -204,7 +227,7 @@ def _change(
     if rows and not yes:
         warn(
             "\n".join(
-                f"  {row['dag_id']} {row['run_id']} {row['task_id']} ({row['state']})"
+                f"  {row['dag_id']} {row['run_id']} {task_name(row['task_id'], row['map_index'])} ({row['state']})"
                 for row in rows[:_PREVIEW]
             )
         )
@@ -230,8 +253,10 @@ def _change(
 @click.option("--env-vars", type=options.JSON_OBJECT, help="Environment variables to set, as a JSON object.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only render the templated fields.")
 @options.subdir
+@_map_index
 @options.output
 def test(
+    map_index: int,
     dag_id: str,
     task_id: str,
     run: str | None,
@@ -247,7 +272,7 @@ def test(
     stream = sys.stderr if output in FOR_PROGRAMS else sys.stdout
     with (
         leader(subdir) as client,
-        Trial(client, dag_id, task_id, run, stream, task_params, env_vars) as trial,
+        Trial(client, dag_id, task_id, run, stream, task_params, env_vars, map_index) as trial,
     ):
         fields, ended = (trial.render(), None) if dry_run else ({}, trial.execute())
     if ended is None:
@@ -267,12 +292,16 @@ def test(
 @click.argument("task_id")
 @click.argument("run")
 @options.subdir
+@_map_index
 @options.output
-def render(dag_id: str, task_id: str, run: str, subdir: str | None, output: str) -> None:
+def render(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None, output: str) -> None:
     """Print a task's templated fields as that run would see them."""
     from .trial import Trial
 
-    with leader(subdir) as client, Trial(client, dag_id, task_id, run, sys.stderr) as trial:
+    with (
+        leader(subdir) as client,
+        Trial(client, dag_id, task_id, run, sys.stderr, map_index=map_index) as trial,
+    ):
         fields = trial.render()
     _show_fields(fields, output)
 

@@ -14,7 +14,7 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..authoring.host import drive, process_wide
-from ..execution.attempt import open_context, run_attempt
+from ..execution.attempt import open_context, prepare, run_attempt
 from ..execution.capture import AttemptHandler
 from ..execution.deferral import run_trigger
 from ..executors.own import OwnProcessHost
@@ -53,7 +53,9 @@ class Trial(OwnProcessHost):
         stream: TextIO,
         params: dict[str, Any] | None = None,
         env: dict[str, Any] | None = None,
+        map_index: int = -1,
     ) -> None:
+        self._map_index = map_index
         self.settings = load_settings()
         self._client, self._dag_id, self._task_id, self._run, self._params = (
             client,
@@ -101,9 +103,8 @@ class Trial(OwnProcessHost):
         dag, order = self._prepare()
         assert order.task is not None
         context = open_context(dag, order, order.task, self)
-        task = context.ti.task
         try:
-            task.render_template_fields(context)
+            task = prepare(context)
         except Exception as error:
             raise AirflowException(
                 self._masker.mask(" ".join([describe(error), *getattr(error, "__notes__", ())]))
@@ -149,7 +150,10 @@ class Trial(OwnProcessHost):
             run = msgspec.convert(stored, RunRow)
         run.conf = json.dumps(json.loads(run.conf) | (self._params or {}))
         self._order = Order(
-            run, TaskRow(run.key, self._task_id, try_number=1, state=TaskState.RUNNING, started_at=now)
+            run,
+            TaskRow(
+                run.key, self._task_id, self._map_index, try_number=1, state=TaskState.RUNNING, started_at=now
+            ),
         )
         return dag, self._order
 
@@ -158,6 +162,8 @@ class Trial(OwnProcessHost):
         match request:
             case "mask":
                 return self._masker.add(*arguments)
+            case "redact":
+                return self._masker.mask(*arguments)
             case "xcom_put":
                 return self._pushed.update(*arguments)
             case "xcom_get" if arguments[2] in ([self._task_id], [None]) and arguments[3] in self._pushed:

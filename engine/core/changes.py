@@ -37,6 +37,8 @@ class Changes(Struct):
     tasks: dict[TaskInstance, TaskRow] = {}
     past_tries: list[TaskRow] = []
     """Tries that a new one replaces. Their XComs go with them."""
+    replaced: list[tuple[int, str]] = []
+    """The runs and ids of the tasks whose unexpanded row has given way to one for each index."""
     effects: list[Effect] = []
     questions: list[TaskInstance] = []
     """Tasks that depend on their past, which only the store knows. Answer each with `Tasks.past_is`."""

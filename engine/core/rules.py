@@ -1,8 +1,12 @@
 """Trigger rules: from a tally of a task's upstream states to a decision."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from operator import add
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from ..model.states import TaskState, TriggerRule
 
@@ -48,6 +52,30 @@ class Tally(Struct, gc=False):
             self.far_setups_pending -= 1
         elif self.far_setup_verdict is not DOOM:
             self.far_setup_verdict = SKIP if state is SKIP else DOOM
+
+    def expect(self, more: int, is_setup: bool, is_far: bool) -> None:
+        if is_far:
+            self.far_setups_pending += more
+        else:
+            self.pending += more
+            self.setups += more * is_setup
+
+    def outlook(self) -> tuple[object, ...]:
+        """All that a rule can tell apart. It changes only a few times, however many instances are counted."""
+        counts = (
+            self.pending,
+            self.far_setups_pending,
+            self.succeeded,
+            self.failed,
+            self.doomed,
+            self.skipped,
+        )
+        return self.far_setup_verdict, *map(bool, counts)
+
+    def __add__(self, other: Tally) -> Tally:
+        counts = map(add, astuple(self)[:-1], astuple(other)[:-1])
+        verdicts = self.far_setup_verdict, other.far_setup_verdict
+        return Tally(*counts, far_setup_verdict=DOOM if DOOM in verdicts else verdicts[0] or verdicts[1])
 
 
 def _all_success(t: Tally) -> Decision:

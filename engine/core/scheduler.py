@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 from itertools import count
 
 from ..model.instants import Micros
-from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskRow
+from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskKey, TaskRow, split_key
 from ..model.specs import DagSpec, TaskSpec
 from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, RunType, TaskState
 from ..model.timers import Timers
@@ -21,8 +21,8 @@ INTERRUPTED_TEST = "the test was interrupted"
 
 
 class Scheduler:
-    def __init__(self, timers: Timers, parallelism: int) -> None:
-        self.tasks = Tasks(timers, parallelism)
+    def __init__(self, timers: Timers, parallelism: int, max_map_length: int = UNLIMITED) -> None:
+        self.tasks = Tasks(timers, parallelism, max_map_length)
         self.dags: dict[str, Dag] = {}
         self.runs: dict[int, Run] = {}
         """The runs that are queued, running, or waiting for their callbacks."""
@@ -44,6 +44,7 @@ class Scheduler:
         old, dag.spec = dag.spec, spec
         if not dag.nodes or old.tasks != spec.tasks:
             dag.nodes = build_nodes(spec.tasks, partial(self._shared_needs, dag))
+            dag.mapped = [node for node in dag.nodes.values() if node.spec.mapped_by is not None]
         elif (old.max_active_tasks, old.timeout) == (spec.max_active_tasks, spec.timeout):
             self._admitting[dag] = self.roomy[dag] = None
             return dag
@@ -74,13 +75,13 @@ class Scheduler:
         run = self.runs[row.key] = Run(row, self.dags[row.dag_id], announced=row.state)
         if row.state not in RUN_ENDED:
             for stored in rows:
-                task = self.tasks.lingering.get((row.key, stored.task_id)) or TaskInstance(
+                task = self.tasks.lingering.get((row.key, stored.key)) or TaskInstance(
                     stored, run, None, Tally(0)
                 )
                 task.row, task.run, task.announced = stored, run, (stored.state, stored.try_number)
                 if stored.state is TaskState.RUNNING and stored.due_at is None:
                     task.attempt = task.occupant = 0
-                run.tasks[stored.task_id] = task
+                run.tasks[stored.key] = task
         if row.state is RunState.QUEUED:
             self._queue(run)
         else:
@@ -101,13 +102,13 @@ class Scheduler:
         return run
 
     def overrule(
-        self, run: Run, states: Mapping[str, TaskState | None], reason: str | None, now: Micros
+        self, run: Run, states: Mapping[TaskKey, TaskState | None], reason: str | None, now: Micros
     ) -> None:
         """Mark tasks of a queued or running run, or with None clear them."""
-        for task_id, state in states.items():
-            if task_id not in run.tasks:
-                run.tasks[task_id] = TaskInstance(TaskRow(run.row.key, task_id), run, None, Tally(0))
-            self.tasks.overrule(run.tasks[task_id], state, reason, now)
+        for key, state in states.items():
+            if key not in run.tasks:
+                run.tasks[key] = TaskInstance(TaskRow(run.row.key, *split_key(key)), run, None, Tally(0))
+            self.tasks.overrule(run.tasks[key], state, reason, now)
         if run.row.state is RunState.RUNNING:
             self.tasks.rebuild(run)
         elif _has_nothing_left(run):
@@ -298,11 +299,8 @@ class Scheduler:
         row.state, row.reason, row.ended_at = state, reason, now
         changes.runs[row.key] = row
         self.tasks.timers.cancel(run.timer)
-        run.tasks, run.held, run.timer = (
-            {},
-            {},
-            None,
-        )  # this also frees the instances without the cycle collector
+        # This also frees the instances without the cycle collector.
+        run.tasks, run.fans, run.held, run.timer = {}, {}, {}, None
         if call_back and state in dag.spec.callbacks:
             row.owes_callback = True
             changes.effects.append(CallBack(run))
@@ -327,8 +325,9 @@ def _date(run: Run) -> int:
 
 def _has_nothing_left(run: Run) -> bool:
     """For a queued run. A removed task that is back in its DAG has yet to run."""
-    done = {name for name, task in run.tasks.items() if task.row.state in FINISHED - {TaskState.REMOVED}}
-    return run.dag.nodes.keys() <= done.union(run.row.excluded or ())
+    rows = [task.row for task in run.tasks.values() if not task.row.is_surplus]
+    left = {row.task_id for row in rows if row.state not in FINISHED or row.state is TaskState.REMOVED}
+    return run.dag.nodes.keys() <= ({row.task_id for row in rows} - left).union(run.row.excluded or ())
 
 
 def _next_in_line(dag: Dag) -> list[Run]:
@@ -350,7 +349,7 @@ def _verdict(run: Run) -> tuple[RunState, str]:
             is_cut_short = (
                 run.row.excluded
                 and node.spec.decides_run
-                and not any(name in run.tasks for name in node.downstream)
+                and not any(name in run.tasks or name in run.fans for name in node.downstream)
             )
             if node.decides_run or is_cut_short:
                 return RunState.FAILED, "task_failure"

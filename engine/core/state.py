@@ -8,7 +8,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from ..model.records import BackfillSpec, RunRow, TaskRow
+from ..model.records import BackfillSpec, RunRow, TaskKey, TaskRow
 from ..model.specs import DagSpec, TaskSpec
 from ..model.states import RunState
 from ..model.timers import Timer
@@ -32,8 +32,16 @@ class Node(Struct, eq=False):
     needs: Needs
     setups: int = 0
     downstream: list[str] = []
+    children: list[str] = []
+    """Those of its downstream that are not mapped."""
     guarded: list[str] = []
-    """The tasks that have this one among their far setups."""
+    """The unmapped tasks that have this one among their far setups."""
+    followers: list[tuple[str, bool]] = []
+    """The mapped tasks that wait for it, and whether that is as a far setup."""
+    siblings: list[tuple[str, bool]] = []
+    """The same the other way, within its mapped group: the tasks whose instance of the same index it waits for."""
+    feeds: list[str] = []
+    """The mapped tasks whose size depends on its result."""
     decides_run: bool = False
 
 
@@ -58,12 +66,31 @@ class TaskInstance(Struct, eq=False):
     announced: tuple[object, int] | None = None
 
 
+class Fan(Struct, eq=False):
+    """A mapped task within one run. Until it is expanded, it has one instance, with the index -1."""
+
+    node: Node
+    instances: list[TaskInstance]
+    outside: Tally
+    """Its upstream outside its group, counted once for all instances. Their own tallies count their siblings."""
+    unfinished: int
+    is_stale: bool = True
+    """Its size has not been held against its sources since they last finished."""
+    asker: TaskInstance | None = None
+    """The instance that asks about the past, for all."""
+
+    @property
+    def is_expanded(self) -> bool:
+        return self.instances[0].row.map_index >= 0
+
+
 class Run(Struct, eq=False):
     row: RunRow
     dag: Dag
     backfill: BackfillSpec | None = None
     """Set while a backfill is driving this run."""
-    tasks: dict[str, TaskInstance] = {}
+    tasks: dict[TaskKey, TaskInstance] = {}
+    fans: dict[str, Fan] = {}
     unfinished: int = 0
     active: int = 0
     held: dict[TaskInstance, None] = {}
@@ -101,6 +128,7 @@ class Dag:
     def __init__(self, spec: DagSpec) -> None:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
+        self.mapped: list[Node] = []
         self.loaded = False
         """Its code is at hand."""
         self.enabled = False
@@ -136,8 +164,7 @@ def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs])
         for parent in node.spec.upstream:
             nodes[parent].downstream.append(node.spec.task_id)
             node.setups += nodes[parent].spec.is_setup
-        for setup in node.spec.setups:
-            nodes[setup].guarded.append(node.spec.task_id)
+        _follow(nodes, node)
     for node in nodes.values():
         node.decides_run = node.spec.decides_run and not any(
             nodes[c].spec.decides_run for c in node.downstream
@@ -146,3 +173,19 @@ def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs])
         for node in nodes.values():
             node.decides_run = not node.downstream
     return nodes
+
+
+def _follow(nodes: dict[str, Node], node: Node) -> None:
+    """Have the tasks that this one waits for tell it when they finish."""
+    spec = node.spec
+    for names, is_far in ((spec.upstream, False), (spec.setups, True)):
+        for name in names:
+            parent = nodes[name]
+            if spec.mapped_by is None:
+                (parent.guarded if is_far else parent.children).append(spec.task_id)
+                continue
+            parent.followers.append((spec.task_id, is_far))
+            if parent.spec.mapped_by == spec.mapped_by:
+                node.siblings.append((name, is_far))
+    for source in set(spec.size.sources()) if spec.size else ():
+        nodes[source].feeds.append(spec.task_id)

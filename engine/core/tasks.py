@@ -4,16 +4,18 @@ from collections import deque
 from functools import partial
 from itertools import count
 
+from ..model.errors import too_long
 from ..model.instants import Micros
-from ..model.records import Ending, Outcome, TaskRow
+from ..model.records import SURPLUS, Ending, Outcome, TaskKey, TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FINISHED, TaskState
 from ..model.timers import Timers
+from . import fans
 from .changes import CallBack, Changes, Start, Stop
 from .retries import retry_delay
-from .rules import RUN, Tally
+from .rules import DOOM, RUN, Decision, Tally
 from .slots import UNLIMITED, Limit, Needs, Slots
-from .state import Node, Past, Run, TaskInstance
+from .state import Fan, Node, Past, Run, TaskInstance
 
 SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.SUCCESS
 FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
@@ -33,14 +35,14 @@ _STATE_AFTER = {
 class Tasks:
     """The public methods are the events. Each takes effect in `changes`, at the latest by `decide` and `start`."""
 
-    def __init__(self, timers: Timers, parallelism: int) -> None:
-        self.timers = timers
+    def __init__(self, timers: Timers, parallelism: int, max_map_length: int) -> None:
+        self.timers, self._max_map_length = timers, max_map_length
         self.slots = Slots[TaskInstance](parallelism)
         self.pools = {DEFAULT_POOL: Limit(f"the pool {DEFAULT_POOL}", UNLIMITED)}
         self.changes = Changes()
         self.stirred: dict[Run, None] = {}
         """Runs that may have ended."""
-        self.lingering: dict[tuple[int, str], TaskInstance] = {}
+        self.lingering: dict[tuple[int, TaskKey], TaskInstance] = {}
         """Tasks whose stopped code may still be running. A run that is cleared after its end must still wait for it."""
         self._undecided: deque[TaskInstance] = deque()
         self._deferred: list[TaskInstance] = []
@@ -59,8 +61,14 @@ class Tasks:
         """
         row, nodes, tasks = run.row, run.dag.nodes, run.tasks
         excluded = frozenset(row.excluded or ())
+        for task in tasks.values():
+            task.node = None
+        if run.dag.mapped or run.fans:
+            fans.lay_out(run, self.changes)
         known = list(tasks.values())
         for task_id, node in nodes.items():
+            if node.spec.mapped_by is not None:
+                continue
             tally = Tally(len(node.spec.upstream), node.setups, len(node.spec.setups))
             if (task := tasks.get(task_id)) is not None:
                 task.node, task.tally = node, tally
@@ -70,10 +78,13 @@ class Tasks:
                 task = tasks[task_id] = TaskInstance(TaskRow(row.key, task_id), run, node, tally)
             if node.decide(tally):
                 self._undecided.append(task)
+        for fan in run.fans.values():
+            fans.widen(run, fan)
+            self._undecided += fan.instances
         run.unfinished, run.active, run.held = len(tasks), 0, {}
         if row.backfill is not None:  # it does not wait for the tasks that it leaves out
-            for task_id in excluded & nodes.keys() - tasks.keys():
-                self._tell_downstream(tasks, nodes[task_id], SUCCESS)
+            for task_id in excluded & nodes.keys() - tasks.keys() - run.fans.keys():
+                self._tell_downstream(run, nodes[task_id], -1, SUCCESS)
         for task in known:
             self._reconsider(task)
             if task.active:
@@ -86,8 +97,7 @@ class Tasks:
         row = task.row
         self._dequeue(task)
         task.past = Past.UNASKED
-        if row.task_id not in task.run.dag.nodes:
-            task.node = None
+        if task.node is None:
             if row.state not in FINISHED and task.attempt is None:
                 row.owes_callback = False
                 self.slots.release(task)
@@ -103,10 +113,13 @@ class Tasks:
         while undecided:
             task = undecided.popleft()
             node, row, tally = task.node, task.row, task.tally
-            if row.state is not None or task.active or node is None or not task.run.may_start_tasks:
+            if row.state is not None or node is None or not task.run.may_start_tasks:
                 continue
-            decision = tally.far_setup_verdict if tally.far_setups_pending else node.decide(tally)
-            if decision is None:
+            if node.spec.mapped_by is not None:
+                decision = self._decide_mapped(task, task.run.fans[row.task_id], now)
+            else:
+                decision = tally.far_setup_verdict if tally.far_setups_pending else node.decide(tally)
+            if decision is None or task.active:
                 continue
             if node.spec.depends_on_past and self._awaits_past(task, node, decision):
                 continue
@@ -121,7 +134,49 @@ class Tasks:
                 if task.occupant is None:
                     self._enqueue(task)
 
+    def _decide_mapped(self, task: TaskInstance, fan: Fan, now: Micros) -> Decision:
+        run, node = task.run, fan.node
+        if fan.is_expanded:
+            if fan.is_stale and fans.sources_have_ended(run, node):
+                fan.is_stale, size = False, fans.measure(run, node)
+                if size is not None and size != len(fan.instances):
+                    self._resize(run, node, size, now)
+                    return None
+            return fans.decide(fan, task)
+        # As in Airflow, a task that its trigger rule rules out is not expanded, unless its size is a given.
+        is_given = fans.follows_expanded(run, node) or not (node.spec.size and any(node.spec.size.sources()))
+        if not is_given and (decision := fans.decide(fan, task)) is not RUN:
+            return decision
+        if (size := fans.group_size(run, node)) is None:
+            if not fans.sources_have_ended(run, node):
+                return None
+            size = fans.measure(run, node)
+        if not size:
+            task.row.reason = "It has nothing to expand over."
+            return DOOM if size is None else SKIPPED
+        if size > self._max_map_length:
+            task.active, run.active = True, run.active + 1
+            reason = f"It would expand into {size:,} instances, and {too_long(self._max_map_length)}"
+            self.attempt_ended(task, None, Outcome(Ending.FATAL, reason), now)
+        else:
+            fans.expand(run, fan, size, self.changes, self._undecided)
+        return None
+
+    def _resize(self, run: Run, node: Node, size: int, now: Micros) -> None:
+        """A source has run again, or a literal was edited. With no instance left, the task starts afresh."""
+        size = 0 if size > self._max_map_length else size
+        for fan in run.fans.values():
+            if fan.is_expanded and fan.node.spec.mapped_by == node.spec.mapped_by:
+                for task in fan.instances[size:]:
+                    self.overrule(task, None, SURPLUS, now)
+                    task.row.state, task.row.reason = REMOVED, SURPLUS
+                if size > len(fan.instances):
+                    fans.spread(run, fan.node, size, self.changes)
+        self.rebuild(run)
+
     def _awaits_past(self, task: TaskInstance, node: Node, decision: TaskState) -> bool:
+        if (fan := task.run.fans.get(node.spec.task_id)) is not None:
+            task = fan.asker = fan.asker or task
         if task.past is Past.MET or not (
             decision is RUN or (decision is SKIPPED and node.spec.wait_before_skipping)
         ):
@@ -136,7 +191,8 @@ class Tasks:
             task.past = Past.MET if met else Past.BLOCKED
             if met:
                 del task.run.held[task]
-                self._undecided.append(task)
+                fan = task.run.fans.get(task.row.task_id)
+                self._undecided += [task] if fan is None else fan.instances
             self.stirred[task.run] = None
 
     def start(self, now: Micros) -> None:
@@ -187,11 +243,12 @@ class Tasks:
         state = _STATE_AFTER[outcome.ending]
         task.attempt = None
         row.reason, row.skips, row.due_at, row.ended_at = outcome.reason, outcome.skips, outcome.due_at, now
+        row.length, row.label = outcome.length, outcome.label
         if outcome.ending is Ending.WITHDRAWN:
             state, deferral = TaskState.DEFERRED if row.awaits_trigger else state, row.deferral
         row.deferral = deferral
         if state is FAILED and task.occupant is not None:
-            self.lingering[row.run, row.task_id] = task
+            self.lingering[row.run, row.key] = task
         if state is TaskState.DEFERRED:
             row.due_at, row.ended_at = now, None
         elif state is SCHEDULED:
@@ -222,7 +279,7 @@ class Tasks:
         if task.occupant == attempt:
             task.occupant = None
             if self.lingering:
-                self.lingering.pop((task.row.run, task.row.task_id), None)
+                self.lingering.pop((task.row.run, task.row.key), None)
             if task.active:
                 self._arm(task)
 
@@ -233,7 +290,7 @@ class Tasks:
             self.changes.effects.append(Stop(task.attempt, reason or "The task was cleared."))
         task.occupant = task.occupant or None  # 0 stands for an attempt of an earlier engine
         if task.occupant is not None:
-            self.lingering[row.run, row.task_id] = task
+            self.lingering[row.run, row.key] = task
         self._dequeue(task)
         self.slots.release(task)
         task.attempt, task.active, row.owes_callback, row.due_at, row.deferral = (
@@ -253,7 +310,7 @@ class Tasks:
                     )
                 self.changes.past_tries.append(row.__copy__())
             row.tries_forgiven = row.try_number
-            row.started_at = row.ended_at = row.reason = row.skips = None
+            row.started_at = row.ended_at = row.reason = row.skips = row.length = row.label = None
         elif state is not row.state:
             row.reason, row.ended_at = reason, row.ended_at or now
         self._write(task, state)
@@ -271,7 +328,11 @@ class Tasks:
 
     def _conclude(self, task: TaskInstance, state: TaskState, now: Micros | None) -> None:
         task.row.started_at = task.row.ended_at = now
-        task.run.held.pop(task, None)
+        if task in task.run.held:
+            del task.run.held[task]
+            if (fan := task.run.fans.get(task.row.task_id)) is not None:  # another must ask in its place
+                fan.asker = None
+                self._undecided += fan.instances
         self._write(task, state)
         self._pass_on(task)
 
@@ -285,15 +346,19 @@ class Tasks:
             self.stirred[run] = None
         if node is None:
             return
-        tasks = run.tasks
-        self._tell_downstream(tasks, node, row.state)
-        for task_id in row.skips or ():
-            if (child := tasks.get(task_id)) is not None and child.row.state is None:
+        if node.spec.mapped_by is not None:
+            run.fans[row.task_id].unfinished -= 1
+        self._tell_downstream(run, node, row.map_index, row.state)
+        for child in fans.skipped_by(task, node) if row.skips else ():
+            if child.row.state is None:
                 self._dequeue(child)
                 self._conclude(child, SKIPPED, row.ended_at)
 
-    def _tell_downstream(self, tasks: dict[str, TaskInstance], node: Node, state: TaskState | None) -> None:
-        for task_id in node.downstream:
+    def _tell_downstream(self, run: Run, node: Node, index: int, state: TaskState | None) -> None:
+        tasks = run.tasks
+        if node.followers or node.feeds:
+            fans.tell(run, node, index, state, self._undecided)
+        for task_id in node.children:
             if (child := tasks.get(task_id)) is not None:
                 child.tally.count(state, node.spec.is_setup)
                 self._undecided.append(child)

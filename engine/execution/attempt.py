@@ -21,11 +21,13 @@ from ..model.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     HandedOver,
+    MappingError,
     TaskDeferred,
     XComError,
     describe,
     format_error,
     storable,
+    too_long,
 )
 from ..model.instants import to_micros
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
@@ -57,7 +59,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         await _call_back_for_run(dag, order, host)
         return
     context = open_context(dag, order, order.task, host)
-    ti, task = context.ti, context.ti.task
+    ti = context.ti
     if order.callbacks_only:
         await _call_back_for_task(context, _error_from(ti.row), host)
         return
@@ -66,7 +68,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     try:
         host.interruptible = True
         try:
-            outcome = Outcome(Ending.SUCCESS, None, await _execute(task, order, context, host), host.skips)
+            outcome = await _execute(order, context, host)
         except TaskDeferred as request:
             outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, context))
         finally:
@@ -75,13 +77,15 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
-    error = host.conclude(error)
+    error, task = host.conclude(error), ti.task
     if error is not None:
         outcome = _outcome_of(error, host)
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
             await host.ask_async("unwound")
             await call_back(task.on_kill, host)
     assert outcome is not None
+    if ti.map_index >= 0 and task.map_index_template:
+        outcome.label = _label(task, context, host)
     if not (
         task.on_failure_callback
         or task.on_success_callback
@@ -104,22 +108,31 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
     task = object.__new__(type(original))
     task.__dict__ = original.__dict__.copy()
     ti = TaskInstance(task, row, DagRun(dag, order.run, host))
-    ti.inputs = order.inputs
+    ti.inputs, ti.width = order.inputs, order.width
     context = TaskContext(ti)
     host.begin(context)
     return context
 
 
-async def _execute(
-    task: BaseOperator, order: Order, context: TaskContext, host: AttemptHost
-) -> dict[str, str] | None:
-    kind = type(task)
+def prepare(context: TaskContext) -> BaseOperator:
+    """Give the task its index's arguments, and render its templates."""
+    task = context.ti.task
+    if task.expansion is not None:
+        arguments = task.expansion.arguments(context)
+        task = context.ti.task = task.with_arguments(arguments)
+        task.given_data = arguments.data
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
-    if kind.render_template_fields is BaseOperator.render_template_fields:
+    if type(task).render_template_fields is BaseOperator.render_template_fields:
         Renderer(task, context).render_fields(task)
     else:
         task.render_template_fields(context)
+    return task
+
+
+async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
+    task = prepare(context)
+    kind = type(task)
     if task.pre_execute_hook or kind.pre_execute is not BaseOperator.pre_execute:
         await host.call(task.pre_execute, context)
     if task.on_execute_callback:
@@ -133,13 +146,41 @@ async def _execute(
         if request.code not in (None, 0):
             raise
         result = None
-    xcoms = None if result is None or not task.do_xcom_push else _encode_result(result, context.ti)
+    pushed = result if task.do_xcom_push else None
+    length = _length(task, pushed, host)
+    xcoms = None if pushed is None else _encode_result(pushed, context.ti)
     if task.post_execute_hook or kind.post_execute is not BaseOperator.post_execute:
         if xcoms:
             await host.ask_async("xcom_put", xcoms)
         await host.call(task.post_execute, context, result)
+        xcoms = None
+    return Outcome(Ending.SUCCESS, None, xcoms, host.skips, length=length)
+
+
+def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
+    """Any result's is recorded, since an edit may have a task expand over it later."""
+    if task.mapped_by is not None:
+        return None if result is None else 1
+    kind: Any = result.__class__
+    length = len(result) if issubclass(kind, list | tuple | dict) else None
+    if task.is_expanded_over and length is None:
+        raise MappingError(
+            f"Another task expands over the result of {task.task_id!r}, which must be a list or a dict, "
+            f"not {'None' if result is None else f'a {kind.__name__}'}."
+        )
+    if task.is_expanded_over and length and length > (limit := host.settings.max_map_length):
+        raise MappingError(
+            f"The task {task.task_id!r} returned {length:,} items to expand over, and {too_long(limit)}"
+        )
+    return length
+
+
+def _label(task: BaseOperator, context: TaskContext, host: Host) -> str | None:
+    try:
+        return storable(str(task.render_template(context["map_index_template"], context)))[:250]
+    except Exception as error:
+        host.write(f"Its map_index_template cannot be rendered. {describe(error)}\n")
         return None
-    return xcoms
 
 
 def _encode_result(result: Any, ti: TaskInstance) -> dict[str, str]:

@@ -183,8 +183,8 @@ _UNDATED: dict[str, _Make] = {
     },
     "conn": lambda c: _Lookup(Connection.get),
     "resources": lambda c: _Resources(c.run.host.resources() or {}),
-    "expanded_ti_count": lambda c: None,
-    "map_index_template": lambda c: None,
+    "expanded_ti_count": lambda c: c.ti.width,
+    "map_index_template": lambda c: c.ti.task.map_index_template,
 }
 _DATED: dict[str, _Make] = {
     **_UNDATED,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
+from ..authoring.arguments import NOTSET
 from ..authoring.dag import DAG
 from ..authoring.host import Context, Host
 from ..authoring.operator import BaseOperator, LoggingMixin
@@ -70,8 +71,10 @@ class DagRun:
         wanted = [state] if isinstance(state, str) else state and list(state)
         return [ti for ti in self._instances(None) if not wanted or ti.state in wanted]
 
-    def get_task_instance(self, task_id: str) -> TaskInstance | None:
-        return next(iter(self._instances(task_id)), None)
+    def get_task_instance(
+        self, task_id: str, session: object = None, *, map_index: int = -1
+    ) -> TaskInstance | None:
+        return next((ti for ti in self._instances(task_id) if ti.map_index == map_index), None)
 
     def _instances(self, task_id: str | None) -> list[TaskInstance]:
         rows = msgspec.convert(self.host.ask("task_rows", self.row.key, task_id), list[TaskRow])
@@ -91,6 +94,7 @@ class DagRun:
 class TaskInstance(LoggingMixin):
     inputs: dict[Any, str] | None = None
     """XCom values that came with the order."""
+    width: int | None = None
 
     def __init__(self, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> None:
         self.task, self.row, self.dag_run = task, row, dag_run
@@ -120,8 +124,9 @@ class TaskInstance(LoggingMixin):
     @property
     def log_url(self) -> str:
         dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
+        mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
         base = self.dag_run.host.settings.base_url.rstrip("/")
-        return f"{base}/dags/{dag}/runs/{run}/tasks/{task}?try_number={self.try_number}"
+        return f"{base}/dags/{dag}/runs/{run}/tasks/{task}{mapped}?try_number={self.try_number}"
 
     def get_dagrun(self) -> DagRun:
         return self.dag_run
@@ -130,7 +135,7 @@ class TaskInstance(LoggingMixin):
         return self.dag_run.host.context
 
     def current_state(self) -> TaskState | None:
-        current = self.dag_run.get_task_instance(self.task_id)
+        current = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
         return current and current.state
 
     def is_eligible_to_retry(self) -> bool:
@@ -138,7 +143,7 @@ class TaskInstance(LoggingMixin):
 
     def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
         run = self.dag_run.get_previous_dagrun(state)
-        return run and run.get_task_instance(self.task_id)
+        return run and run.get_task_instance(self.task_id, map_index=self.map_index)
 
     def encode(self, key: object, value: Any) -> str:
         if key is not RETURN_KEY and not (
@@ -172,31 +177,53 @@ class TaskInstance(LoggingMixin):
         key: str | None = RETURN_KEY,
         include_prior_dates: bool = False,
         *,
-        map_indexes: int | None = None,
+        map_indexes: int | Iterable[int] | None = NOTSET,
         default: Any = None,
         run_id: str | None = None,
     ) -> Any:
-        if map_indexes not in (None, -1):
-            raise AirflowException("xcom_pull was given map_indexes, but Tideloop has no mapped tasks.")
-        is_single = task_ids is None or isinstance(task_ids, str)
-        if (
-            self.inputs
-            and is_single
-            and not (dag_id or run_id)
-            and (text := self.inputs.get((task_ids, key)))
-        ):
-            return values.decode(text)
+        """One value for one task; a list for several tasks or indexes, and for a mapped task."""
         airflow = self.dag_run.dag.dialect.airflow
+        is_one_task = task_ids is None or isinstance(task_ids, str)
         if task_ids is None and airflow == 3:
             task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one
         sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
-        texts: list[str | None] = self.dag_run.host.ask(
-            "xcom_get", dag_id or self.dag_id, run_id or self.run_id, sources, key, include_prior_dates
-        )
-        if airflow == 2 and not is_single:  # it leaves out the tasks that pushed nothing
-            texts = [text for text in texts if text is not None]
-        found = [default if text is None else values.decode(text) for text in texts]
-        return found[0] if is_single else found
+        if map_indexes is NOTSET or (map_indexes is None and airflow != 3):
+            indexes, is_single = None, is_one_task
+        elif map_indexes is None or isinstance(map_indexes, int):
+            indexes, is_single = [-1 if map_indexes is None else map_indexes], is_one_task
+        else:
+            indexes, is_single = list(map_indexes), False
+        answers = self._pull(sources, key, indexes, dag_id, run_id, include_prior_dates)
+        texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
+        # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.
+        if is_single and not (isinstance(answers[0], list) and (len(texts) > 1 or airflow != 3)):
+            return default if texts[0] is None else values.decode(texts[0])
+        return [
+            default if text is None else values.decode(text)
+            for text in texts
+            if text is not None or airflow != 2
+        ]
+
+    def xcom_input(self, task_id: str, key: str, map_index: int) -> Any:
+        """One value of this run, or NOTSET."""
+        text = (self.inputs and self.inputs.get((task_id, key))) or self._pull([task_id], key, [map_index])[0]
+        return values.decode(text) if isinstance(text, str) else NOTSET
+
+    def xcom_gather(self, task_id: str, key: str) -> list[Any]:
+        [texts] = self._pull([task_id], key, None)
+        return values.decode(values.join(texts)) if isinstance(texts, list) else []
+
+    def _pull(
+        self,
+        task_ids: Sequence[str | None],
+        key: str | None,
+        indexes: list[int] | None,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        prior: bool = False,
+    ) -> list[str | list[str] | None]:
+        place = dag_id or self.dag_id, run_id or self.run_id
+        return self.dag_run.host.ask("xcom_get", *place, task_ids, key, prior, indexes)
 
     async def axcom_pull(
         self,
@@ -212,4 +239,4 @@ class TaskInstance(LoggingMixin):
         )
 
     def __repr__(self) -> str:
-        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
+        return f"<TaskInstance: {self.dag_id}.{self.row.name} {self.run_id} [{self.state}]>"

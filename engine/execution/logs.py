@@ -16,9 +16,11 @@ def log_prefix(home: str, run: int) -> str:
     return f"{home}/logs/{run // 1000}/{run}."
 
 
-def log_path(home: str, run: int, task_id: str, try_number: int) -> str:
+def log_path(home: str, run: int, task: str, try_number: int) -> str:
     """Ids are the user's text, so only a digest goes into the path. A run's own callbacks log under ''."""
-    return f"{log_prefix(home, run)}{hashlib.blake2b(task_id.encode(), digest_size=8).hexdigest()}.{try_number}.log"
+    return (
+        f"{log_prefix(home, run)}{hashlib.blake2b(task.encode(), digest_size=8).hexdigest()}.{try_number}.log"
+    )
 
 
 class LogWriter:

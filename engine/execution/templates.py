@@ -21,6 +21,7 @@ class Renderer:
     def __init__(self, task: BaseOperator, context: Context, jinja_env: Any = None) -> None:
         self._task, self._context, self._env = task, context, jinja_env
         self._copies: dict[int, Any] = {}
+        self._data = task.given_data
 
     def render_fields(self, owner: Any) -> None:
         for name in owner.template_fields:
@@ -37,7 +38,7 @@ class Renderer:
     def render(self, value: Any) -> Any:
         """Containers and templated objects come back as copies, since all attempts share the originals."""
         kind: Any = value.__class__
-        if kind in _SCALARS:
+        if kind in _SCALARS or (self._data and id(value) in self._data):
             return value
         if kind is tuple:
             return tuple(map(self.render, value))

@@ -9,6 +9,9 @@ _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 PLUMBING = ("<frozen import", *(f"{_ROOT}/{package}/" for package in ("engine", "operators", "sensors")))
 
 
+ENGINE_STOPPING = "The engine is stopping."
+
+
 class TideloopError(Exception):
     """The root of all errors that Tideloop raises on purpose."""
 
@@ -65,6 +68,10 @@ class VariableNotFound(AirflowException, KeyError):
 
 class XComError(AirflowException, TypeError):
     """XCom cannot hold a value."""
+
+
+class MappingError(AirflowException):
+    """A task cannot be expanded over a value."""
 
 
 class HomeError(TideloopError):
@@ -147,6 +154,12 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
     match = get_close_matches(name, list(known), n=1)
     return f" Did you mean {match[0]!r}?" if match else ""
+
+
+def too_long(max_map_length: int) -> str:
+    return (
+        f"the setting max_map_length is {max_map_length:,}. Pass the items in batches, or raise the setting."
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -12,6 +12,22 @@ from .instants import Micros
 from .states import RunState, RunType, TaskState
 
 RETURN_KEY = "return_value"
+SURPLUS = "The task now expands into fewer instances."
+
+TaskKey = str | tuple[str, int]
+"""Names a task instance within its run: the task's id, with the index if it has one."""
+
+
+def task_key(task_id: str, map_index: int) -> TaskKey:
+    return task_id if map_index < 0 else (task_id, map_index)
+
+
+def split_key(key: TaskKey) -> tuple[str, int]:
+    return (key, -1) if isinstance(key, str) else key
+
+
+def task_name(task_id: str, map_index: int) -> str:
+    return task_id if map_index < 0 else f"{task_id}[{map_index}]"
 
 
 class Slot(NamedTuple):
@@ -66,6 +82,22 @@ class TaskRow(Struct, array_like=True, gc=False):
     owes_callback: bool = False
     deferral: str | None = None
     """An encrypted `Deferral`, from when the task defers until it has resumed."""
+    length: int | None = None
+    """How many items its result gives a task that expands over it."""
+    label: str | None = None
+    """Its `map_index_template`, rendered."""
+
+    @property
+    def key(self) -> TaskKey:
+        return self.task_id if self.map_index < 0 else (self.task_id, self.map_index)
+
+    @property
+    def name(self) -> str:
+        return task_name(self.task_id, self.map_index)
+
+    @property
+    def is_surplus(self) -> bool:
+        return self.state is TaskState.REMOVED and self.reason == SURPLUS
 
     @property
     def awaits_trigger(self) -> bool:
@@ -159,6 +191,8 @@ class Outcome(Struct, array_like=True, gc=False):
     skips: list[str] | None = None
     due_at: Micros | None = None
     deferral: Deferral | None = None
+    length: int | None = None
+    label: str | None = None
 
 
 class Order(Struct, array_like=True, gc=False):
@@ -170,6 +204,8 @@ class Order(Struct, array_like=True, gc=False):
     inputs: dict[tuple[str, str], str] | None = None
     """Small XCom values that the task is known to need, sent along to save asking for them."""
     deferral: Deferral | None = None
+    width: int | None = None
+    """How many instances a mapped task has."""
 
 
 class Command(Struct, array_like=True):

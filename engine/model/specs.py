@@ -1,6 +1,10 @@
 """A DAG as plain data: all that scheduling needs, and none of the user's code."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from math import prod
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -10,6 +14,37 @@ from .states import Executor, TaskState, TriggerRule
 
 DEFAULT_POOL = "default_pool"
 Window = tuple[Micros | None, Micros | None]
+
+
+_COMBINE = {"product": prod, "sum": sum, "min": min, "max": max}
+
+
+class Size(Struct, frozen=True, gc=False):
+    """How many instances an expansion makes. A part is a number, or the id of a task whose result is counted."""
+
+    combine: Literal["product", "sum", "min", "max"]
+    parts: tuple[int | str | Size, ...]
+
+    def sources(self) -> Iterator[str]:
+        for part in self.parts:
+            if not isinstance(part, int):
+                yield from (part,) if isinstance(part, str) else part.sources()
+
+    def count(self, length_of: Callable[[str], int | None]) -> int | None:
+        """None if a task has given nothing to count."""
+        lengths: list[int] = []
+        for part in self.parts:
+            length = (
+                part
+                if isinstance(part, int)
+                else length_of(part)
+                if isinstance(part, str)
+                else part.count(length_of)
+            )
+            if length is None:
+                return None
+            lengths.append(length)
+        return _COMBINE[self.combine](lengths)
 
 
 class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -48,6 +83,7 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     """False for a teardown whose failure leaves the run successful."""
     mapped_by: str | None = None
     """The expansion that makes its instances: its own id, or that of its mapped group."""
+    size: Size | None = None
     # The rest only describe it.
     owner: str = "airflow"
     queue: str = "default"

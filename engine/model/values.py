@@ -40,6 +40,23 @@ def decode(text: str) -> Any:
     return _tagged.decode(text) if _TAG_TEXT in text else _scan(text, 0)[0]
 
 
+def split(text: str) -> list[Any]:
+    """The items of an encoded list, tuple or dict, each for `encode_item`. None of their classes is imported."""
+    value = _scan(text, 0)[0]
+    if isinstance(value, list):
+        return cast("list[Any]", value)
+    return value["value"] if _TAG in value else [{_TAG: "tuple", "value": pair} for pair in value.items()]
+
+
+def join(texts: list[str]) -> str:
+    """The list of these encoded values."""
+    return f"[{','.join(texts)}]"
+
+
+def encode_item(item: Any) -> str:
+    return _dumps(item)
+
+
 def _too_large(size: int, limit: int) -> XComError:
     return XComError(
         f"The value takes {size:,} bytes and XCom holds at most {limit:,}. "

@@ -12,6 +12,7 @@ from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
 from ..executors.contract import Job
 from ..model.errors import (
+    ENGINE_STOPPING,
     AirflowRescheduleException,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
@@ -110,7 +111,7 @@ class Attempt(TaskDesk):
     def suspend(self) -> None:
         """The engine is stopping. If this is only waiting, end it now: the next engine takes it up again."""
         if self.order.task is not None and self.order.task.awaits_trigger:
-            self.stop(AirflowTaskTerminated("The engine is stopping."))
+            self.stop(AirflowTaskTerminated(ENGINE_STOPPING))
         elif self._shown is not None:
             for wait in self._waits:
                 if wait.answer is None:
@@ -136,7 +137,7 @@ class Attempt(TaskDesk):
             "loop_blocked",
             dag=run.dag_id,
             run=run.run_id,
-            task=row and row.task_id,
+            task=row and row.name,
             detail=advice,
         )
         self._attempts.facilities.threads.post(self.write, f"{advice}\n")
@@ -144,7 +145,7 @@ class Attempt(TaskDesk):
     def write(self, data: bytes | str) -> None:
         if self._log is None:
             driver, run, row = self._driver, self.run.row.key, self.order.task
-            task_id, try_number = ("", 0) if row is None else (row.task_id, row.try_number)
+            task_id, try_number = ("", 0) if row is None else (row.name, row.try_number)
             path = log_path(driver.settings.home, run, task_id, try_number)
             self._log = LogWriter(path, driver.masker, self._attempts.echo(run, task_id))
         self._log.write(data)
@@ -160,8 +161,10 @@ class Attempt(TaskDesk):
             return
         if outcome.reason is not None:
             outcome = self._explained(outcome, outcome.reason)
+        if outcome.label is not None:
+            outcome.label = driver.masker.mask(outcome.label)
         if outcome.xcoms:
-            driver.xcoms.put(task.row.run, task.row.task_id, outcome.xcoms)
+            driver.xcoms.put(task.row, outcome.xcoms)
         sealed = (
             None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
         )
@@ -173,7 +176,7 @@ class Attempt(TaskDesk):
                 f"task_{row.state}",
                 dag=run.dag_id,
                 run=run.run_id,
-                task=row.task_id,
+                task=row.name,
                 attempt=row.try_number,
                 detail=row.reason,
             )

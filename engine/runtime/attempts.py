@@ -7,7 +7,7 @@ from itertools import count
 import msgspec
 
 from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
-from ..core.state import Run, TaskInstance
+from ..core.state import Node, Run, TaskInstance
 from ..execution.attempt import run_attempt
 from ..execution.deferral import failed_trigger, run_trigger
 from ..executors.inline import LoopAttempt, ThreadAttempt
@@ -116,7 +116,9 @@ class Attempts:
         if order.callbacks_only and dag is not None:
             executor = _LOOP  # a sync callback moves to a thread from there
         elif node is not None and node.spec.inputs:
-            order.inputs = self._inputs(order.run.key, node.spec.inputs)
+            order.inputs = self._inputs(attempt, node)
+        if (fan := attempt.run.fans.get(order.task.task_id) if order.task else None) is not None:
+            order.width = len(fan.instances)
         if (executor is _PROCESS or dag is None) and file is not None:
             is_local = executor is not _PROCESS
             if load is None or bool(load.dags) is not is_local or (load.parent and not load.parent.is_usable):
@@ -184,8 +186,13 @@ class Attempts:
             return
         attempt.gone("")
 
-    def _inputs(self, run: int, wanted: tuple[tuple[str, str], ...]) -> dict[tuple[str, str], str]:
-        peek = self.driver.xcoms.peek
-        return {
-            name: text for name in wanted if (text := peek(run, *name)) is not None and len(text) <= SMALL
-        }
+    def _inputs(self, attempt: Attempt, node: Node) -> dict[tuple[str, str], str]:
+        """From a task of its own mapped group, it takes the value with its own index."""
+        peek, run, row = self.driver.xcoms.peek, attempt.run, attempt.order.task
+        found: dict[tuple[str, str], str] = {}
+        for name, key in node.spec.inputs:
+            is_sibling = row is not None and node.siblings and (name, False) in node.siblings
+            text = peek(run.row.key, (name, row.map_index) if row and is_sibling else name, key)
+            if text is not None and len(text) <= SMALL:
+                found[name, key] = text
+        return found

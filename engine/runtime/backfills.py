@@ -10,7 +10,16 @@ from ..core.changes import RunEnded
 from ..core.state import Run
 from ..model.errors import AirflowBadRequest, TideloopError
 from ..model.instants import Micros
-from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow, Slot, TaskRow
+from ..model.records import (
+    BackfillRow,
+    BackfillSpec,
+    BackfillState,
+    Reprocess,
+    RunRow,
+    Slot,
+    TaskKey,
+    TaskRow,
+)
 from ..model.states import FAILURES, FINISHED, RunState, RunType
 from ..store.batch import Batch
 from ..timetables.base import Bounds, Span
@@ -263,10 +272,10 @@ class Backfills:
 
 def to_run_again(
     spec: BackfillSpec, run: RunRow, rows: list[TaskRow], task_ids: Iterable[str]
-) -> list[str] | None:
+) -> list[TaskKey] | None:
     """The tasks of an ended run to clear. None if the run is left alone; none at all if only tasks are missing."""
     wanted = set(task_ids if spec.task_ids is None else spec.task_ids)
-    states = {row.task_id: row.state for row in rows if row.task_id in wanted}
+    states = {row.key: row.state for row in rows if row.task_id in wanted and not row.is_surplus}
     if spec.reprocess is Reprocess.COMPLETED or (
         spec.reprocess is Reprocess.FAILED and run.state is RunState.FAILED
     ):
@@ -274,7 +283,9 @@ def to_run_again(
     failed = [name for name, state in states.items() if state in FAILURES]
     if spec.reprocess is Reprocess.FAILED_TASKS and failed:
         return failed
-    is_missing = wanted.intersection(run.excluded or ()) or (spec.task_ids and wanted - states.keys())
+    is_missing = wanted.intersection(run.excluded or ()) or (
+        spec.task_ids and wanted - {row.task_id for row in rows}
+    )
     return [] if is_missing or any(state not in FINISHED for state in states.values()) else None
 
 

@@ -56,6 +56,9 @@ class SecretsDesk:
     def on_mask(self, secrets: list[str]) -> None:
         self.secrets.driver.masker.add(secrets)
 
+    def on_redact(self, text: str) -> str:
+        return self.secrets.driver.masker.mask(text)
+
 
 class LoadDesk(SecretsDesk):
     def __init__(self, secrets: Secrets, read: set[SecretId]) -> None:

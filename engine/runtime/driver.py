@@ -34,7 +34,7 @@ class Driver:
         self.masker = Masker()
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
         self.steady = Alarm(clock.steady, clock.is_virtual)
-        self.core = Scheduler(self.wall.timers, settings.parallelism)
+        self.core = Scheduler(self.wall.timers, settings.parallelism, settings.max_map_length)
         self.cycle = 0
         self.planners: list[Callable[[Micros, Batch], None]] = []
         """Each creates the runs that are due, and adds how far it has got to the same commit."""
@@ -131,8 +131,8 @@ class Driver:
 
     async def _commit(self, changes: Changes, batch: Batch) -> None:
         batch.runs, batch.tasks = list(changes.runs.values()), list(changes.tasks.values())
-        batch.past_tries = changes.past_tries
-        batch.xcoms = self.xcoms.pending({(row.run, row.task_id) for row in changes.past_tries})
+        batch.past_tries, batch.replaced = changes.past_tries, changes.replaced
+        batch.xcoms = self.xcoms.pending(changes.past_tries)
         batch.statements, self._statements = self._statements, []
         if not batch:
             if self.is_woken:

@@ -85,14 +85,15 @@ class PastKeeper:
         ):
             return None
         for name in (task_id, *(node.downstream if node.spec.wait_for_downstream else ())):
-            row = history.task(previous.key, name)
-            if row is None and (previous.state in RUN_ENDED or name in (previous.excluded or ())):
+            states = history.states(previous.key, name)
+            if not states and (previous.state in RUN_ENDED or name in (previous.excluded or ())):
                 if name != task_id:
                     continue
                 if node.spec.ignore_first_past and not history.has_earlier_task(spec.dag_id, task_id, date):
                     return None
-            if row is None or row.state not in _GOOD:
-                return Blocker(previous, name, row and row.state)
+            for state in states or [None]:
+                if state not in _GOOD:
+                    return Blocker(previous, name, state)
         return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..core.state import Run, TaskInstance
 from ..model.errors import AirflowException
@@ -34,13 +34,15 @@ class TaskDesk(SecretsDesk):
         self._require_current()
         if self.task is None:
             raise AirflowException("A DAG's callback cannot push an XCom.")
-        self._driver.xcoms.put(self.task.row.run, self.task.row.task_id, values)
+        self._driver.xcoms.put(self.task.row, values)
         return self._driver.committed()
 
-    def on_xcom_get(
-        self, dag_id: str, run_id: str, task_ids: list[str | None], key: str | None, prior: bool
-    ) -> list[str | None]:
-        return reads.xcoms(self._driver, self.run.row, dag_id, run_id, task_ids, key, prior)
+    def on_xcom_get(self, *question: Any) -> list[reads.Found]:
+        return reads.xcoms(self._driver, self.run.row, *question)
+
+    def on_xcom_item(self, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
+        self._require_current()  # what this keeps in memory goes when the run ends
+        return self._driver.xcoms.item(self.run.row.key, task_id, index, is_mapped)
 
     def on_previous_run(self, before: Micros, state: str | None) -> RunRow | None:
         return self._driver.history.previous_run(self.run.row.dag_id, before, state)

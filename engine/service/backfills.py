@@ -120,7 +120,7 @@ class BackfillCommands(Commands):
         failures: list[Failure] = []
         for run in history.backfill_runs(row, RunState.FAILED, _MOST_FAILURES):
             failed = [task for task in history.tasks(run.key) if task.state is TaskState.FAILED]
-            failures += [Failure(run.run_id, task.task_id, task.reason) for task in failed] or [
+            failures += [Failure(run.run_id, task.name, task.reason) for task in failed] or [
                 Failure(run.run_id, None, run.reason)
             ]
         return BackfillInfo.of(row, failures=failures[:_MOST_FAILURES])

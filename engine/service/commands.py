@@ -13,9 +13,10 @@ import msgspec
 
 from ..authoring.dag import unknown_task
 from ..model.errors import AirflowNotFoundException, EngineStopped, NotLeader, nearest
-from ..model.records import RunRow
+from ..model.records import RunRow, TaskRow
 from ..model.settings import Settings
 from ..model.specs import DEFAULT_POOL
+from ..runtime import reads
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
 from . import follower
@@ -153,8 +154,23 @@ class Commands:
         runtime = self._runtime
         entry = runtime.catalog.find(run.dag_id)
         known = {} if entry is None else entry.dag.nodes
-        if task_id not in known and runtime.driver.history.task(run.key, task_id) is None:
+        if task_id not in known and not runtime.driver.history.states(run.key, task_id):
             raise unknown_task(run.dag_id, task_id, known)
+
+    def _task(self, run: RunRow, task_id: str, map_index: int) -> TaskRow:
+        self._require_task(run, task_id)
+        driver = self._runtime.driver
+        if (row := reads.task_row(driver, run.key, task_id, map_index)) is not None:
+            return row
+        if last := max((row.map_index + 1 for row in driver.history.instances(run.key, task_id)), default=0):
+            raise AirflowNotFoundException(
+                f"The task {task_id!r} is mapped. Give a map index from 0 to {last - 1}."
+            )
+        if map_index >= 0:
+            raise AirflowNotFoundException(
+                f"The task {task_id!r} is not expanded, so it has no map index {map_index}."
+            )
+        return TaskRow(run.key, task_id)
 
     def _pool_names(self) -> list[str]:
         return [DEFAULT_POOL, *(name for name, _, _ in self._runtime.driver.history.pools())]

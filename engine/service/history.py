@@ -8,7 +8,7 @@ from ..execution.logs import log_path
 from ..model import values
 from ..model.errors import AirflowNotFoundException
 from ..model.instants import to_micros
-from ..model.records import RETURN_KEY, TaskRow
+from ..model.records import RETURN_KEY, task_key, task_name
 from ..model.states import RunState
 from ..runtime import reads
 from .commands import Commands, RunRef, command
@@ -56,51 +56,62 @@ class HistoryCommands(Commands):
         await driver.committed()
         return [
             TaskInfo.of(task)
-            for task in sorted(reads.task_rows(driver, row.key), key=lambda task: task.task_id)
+            for task in sorted(
+                reads.task_rows(driver, row.key), key=lambda task: (task.task_id, task.map_index)
+            )
         ]
 
     @command
-    async def task_instance(self, run: RunRef, task_id: str) -> TaskInfo:
-        row, driver = self._run(run), self._runtime.driver
-        self._require_task(row, task_id)
-        return TaskInfo.of(next(iter(reads.task_rows(driver, row.key, task_id)), TaskRow(row.key, task_id)))
+    async def task_instance(self, run: RunRef, task_id: str, *, map_index: int = -1) -> TaskInfo:
+        return TaskInfo.of(self._task(self._run(run), task_id, map_index))
 
     @command
-    async def attempts(self, run: RunRef, task_id: str) -> list[TaskInfo]:
+    async def attempts(self, run: RunRef, task_id: str, *, map_index: int = -1) -> list[TaskInfo]:
         """Each try of a task, oldest first."""
-        row = self._run(run)
-        self._require_task(row, task_id)
-        return [TaskInfo.of(each) for each in self._runtime.driver.history.tries(row.key, task_id)]
+        task = self._task(self._run(run), task_id, map_index)
+        return [
+            TaskInfo.of(each) for each in self._runtime.driver.history.tries(task.run, task_id, map_index)
+        ]
 
     @command
-    async def log(self, run: RunRef, task_id: str | None, try_number: int | None = None) -> str:
+    async def log(
+        self, run: RunRef, task_id: str | None, try_number: int | None = None, *, map_index: int = -1
+    ) -> str:
         """The log of a try, by default the latest. With no task id, that of the run's own callbacks."""
-        path = Path(await self.log_file(run, task_id, try_number))
+        path = Path(await self.log_file(run, task_id, try_number, map_index=map_index))
         return await self._runtime.shop.threads.run(
             lambda: path.read_text("utf-8", "replace") if path.exists() else ""
         )
 
     @command
-    async def log_file(self, run: RunRef, task_id: str | None, try_number: int | None = None) -> str:
+    async def log_file(
+        self, run: RunRef, task_id: str | None, try_number: int | None = None, *, map_index: int = -1
+    ) -> str:
         """Where that log is. The file exists only if the attempt wrote something."""
         latest = 0
         if task_id is not None:
-            latest = max((each.try_number for each in await self.attempts(run, task_id)), default=0)
+            tries = await self.attempts(run, task_id, map_index=map_index)
+            latest = max((each.try_number for each in tries), default=0)
             if try_number is not None and not 1 <= try_number <= latest:
                 raise AirflowNotFoundException(
                     f"The task {task_id!r} has no try {try_number}: it has had {latest}."
                 )
-        return log_path(
-            self._runtime.driver.settings.home, self._run(run).key, task_id or "", try_number or latest
-        )
+        name = "" if task_id is None else task_name(task_id, map_index)
+        return log_path(self._runtime.driver.settings.home, self._run(run).key, name, try_number or latest)
 
-    async def xcom(self, run: RunRef, task_id: str, key: str = RETURN_KEY) -> Any:
-        """What a task returned, or pushed under `key`; None if it did not."""
-        text = await self.encoded_xcom(run, task_id, key)
+    async def xcom(self, run: RunRef, task_id: str, key: str = RETURN_KEY, *, map_index: int = -1) -> Any:
+        """What a task returned, or pushed under `key`; None if it did not.
+
+        For a mapped task and no index, it is the list of its instances' values.
+        """
+        text = await self.encoded_xcom(run, task_id, key, map_index=map_index)
         return None if text is None else values.decode(text)
 
     @command
-    async def encoded_xcom(self, run: RunRef, task_id: str, key: str) -> str | None:
-        row = self._run(run)
+    async def encoded_xcom(self, run: RunRef, task_id: str, key: str, *, map_index: int = -1) -> str | None:
+        row, xcoms = self._run(run), self._runtime.driver.xcoms
         self._require_task(row, task_id)
-        return self._runtime.driver.xcoms.get(row.key, task_id, key)
+        text = xcoms.get(row.key, task_key(task_id, map_index), key)
+        if text is None and map_index < 0 and (texts := xcoms.gather(row.key, task_id, key)):
+            return values.join(texts)
+        return text

@@ -8,19 +8,19 @@ from datetime import datetime
 
 from ..execution.logs import log_prefix
 from ..model.errors import AirflowBadRequest
-from ..model.records import BackfillState
+from ..model.records import BackfillState, TaskKey, TaskRow, split_key, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
 from ..runtime import repairs
 from ..store import history
 from .commands import Commands, RunRef, command, command_once
-from .selection import date_range, marked_task, relatives, select_tasks
+from .selection import date_range, marked_task, select_instances, select_tasks
 from .views import RunInfo, TaskRef
 
 _ROWS_PER_COMMIT = 250
 _RUNS_PER_DELETE = 100
 _UNDER_WAY = frozenset({TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE})
 _ANY = frozenset(TaskState)
-Work = dict[tuple[str, int], Collection[str] | None]
+Work = dict[tuple[str, int], Collection[TaskKey] | None]
 """By DAG id and run key: the tasks to clear, or None for all."""
 
 
@@ -29,7 +29,7 @@ class RepairCommands(Commands):
     async def clear(
         self,
         dag_id: str,
-        task_ids: Collection[str] | None = None,
+        task_ids: Collection[TaskKey] | None = None,
         *,
         task_regex: str | None = None,
         run_id: str | None = None,
@@ -47,10 +47,11 @@ class RepairCommands(Commands):
         """Have tasks run again, with their retries afresh, and return them with the states that they had.
 
         The runs are the one with `run_id`, widened by `past` and `future`; or those from `start` to `end`; or all.
+        A mapped task is cleared whole, unless it is named with an index, as `("load", 3)`.
         `recursive` follows ExternalTaskMarkers into other DAGs. With `preview`, nothing changes.
         """
         dag = (await self._dag(dag_id)).dag
-        names = select_tasks(dag, task_ids, task_regex, upstream, downstream)
+        names = select_instances(dag, task_ids, task_regex, upstream, downstream)
         work: Work = {
             (dag_id, key): names for key in await self._select_runs(dag_id, run_id, start, end, past, future)
         }
@@ -63,15 +64,13 @@ class RepairCommands(Commands):
         for (_, key), wanted in work.items():
             await self._reach(key)
             rows = repairs.current_rows(driver, key)
-            chosen = [
-                row for row in rows if row.state in states and (wanted is None or row.task_id in wanted)
-            ]
+            chosen = [row for row in rows if row.state in states and _is_among(row, wanted)]
             run = None if preview or not chosen else repairs.take_up(driver, key, rows)
             if chosen and (row := driver.history.run_by_key(key) if run is None else run.row):
-                cleared += [TaskRef(row.dag_id, row.run_id, task.task_id, task.state) for task in chosen]
+                cleared += [TaskRef.of(row, task) for task in chosen]
             if run is not None:
                 driver.core.overrule(
-                    run, dict.fromkeys(task.task_id for task in chosen), None, driver.clock.wall()
+                    run, dict.fromkeys(task.key for task in chosen), None, driver.clock.wall()
                 )
             if (in_commit := in_commit + len(rows) + 1) > _ROWS_PER_COMMIT:
                 in_commit = 0
@@ -86,6 +85,7 @@ class RepairCommands(Commands):
         task_id: str,
         state: TaskState,
         *,
+        map_index: int = -1,
         past: bool = False,
         future: bool = False,
         upstream: bool = False,
@@ -95,33 +95,40 @@ class RepairCommands(Commands):
         """Set a task to success, failed or skipped, stopping it if it is running. Returns what changes.
 
         As in Airflow, the failed tasks after it are cleared, so that its run goes on.
+        A mapped task is marked whole, unless `map_index` is given.
         """
         if state not in (TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED):
             raise AirflowBadRequest(f"A task can be marked success, failed or skipped, not {state!r}.")
         first, state = self._run(run), TaskState(state)
         dag, driver = (await self._dag(first.dag_id)).dag, self._runtime.driver
-        names = select_tasks(dag, [task_id], None, upstream, downstream) or set()
-        after, changed = relatives(dag, names, upstream=False) - names, list[TaskRef]()
+        if map_index >= 0:
+            self._task(first, task_id, map_index)
+        names = select_instances(dag, [task_key(task_id, map_index)], None, upstream, downstream) or set()
+        after, changed = (select_instances(dag, names, None, False, True) or names) - names, list[TaskRef]()
         for count, key in enumerate(
             await self._select_runs(first.dag_id, first.run_id, None, None, past, future), 1
         ):
             await self._reach(key)
             rows, row = repairs.current_rows(driver, key), driver.history.run_by_key(key)
-            before = {task.task_id: task.state for task in rows}
-            wanted = (
-                sorted(name for name in names.difference(row.excluded or ()) if before.get(name) is not state)
-                if row
-                else []
-            )
-            changed += [TaskRef(first.dag_id, row.run_id, name, before.get(name)) for name in wanted if row]
+            if row is None:
+                continue
+            left_out = {*(row.excluded or ()), *(task.task_id for task in rows)}
+            unwritten = [
+                TaskRow(key, name) for name in names if isinstance(name, str) and name not in left_out
+            ]
+            wanted = [
+                task for task in (*rows, *unwritten) if _is_among(task, names) and task.state is not state
+            ]
+            changed += [
+                TaskRef.of(row, task) for task in sorted(wanted, key=lambda task: split_key(task.key))
+            ]
             if wanted and not preview and (active := repairs.take_up(driver, key, rows)):
-                retried = [
-                    name for name in after if before.get(name) in FAILURES and state is not TaskState.FAILED
-                ]
-                states: dict[str, TaskState | None] = {
-                    **dict.fromkeys(retried),
-                    **dict.fromkeys(wanted, state),
+                states: dict[TaskKey, TaskState | None] = {
+                    task.key: None
+                    for task in rows
+                    if task.state in FAILURES and _is_among(task, after) and state is not TaskState.FAILED
                 }
+                states |= {task.key: state for task in wanted}
                 driver.core.overrule(active, states, f"The task was marked {state}.", driver.clock.wall())
             if count % 32 == 0:
                 await driver.committed()
@@ -220,7 +227,7 @@ class RepairCommands(Commands):
     async def _follow_markers(self, work: Work) -> None:
         """Add the tasks that the markers among these point to, and all that follows those."""
         runtime = self._runtime
-        todo: list[tuple[str, int, Collection[str] | None, int | None]] = [
+        todo: list[tuple[str, int, Collection[TaskKey] | None, int | None]] = [
             (*key, names, None) for key, names in work.items()
         ]
         for count, (dag_id, key, names, depth) in enumerate(todo, 1):
@@ -241,10 +248,14 @@ class RepairCommands(Commands):
                     continue
                 known = work.get((other_id, run.key), ())
                 if known is not None and not reached <= set(known):
-                    work[other_id, run.key] = reached.union(known)
+                    work[other_id, run.key] = {*reached, *known}
                     todo.append((other_id, run.key, reached, left - 1))
             if count % _RUNS_PER_DELETE == 0:
                 await asyncio.sleep(0)
+
+
+def _is_among(row: TaskRow, wanted: Collection[TaskKey] | None) -> bool:
+    return not row.is_surplus and (wanted is None or row.task_id in wanted or row.key in wanted)
 
 
 def _remove_logs(home: str, keys: list[int]) -> None:

@@ -12,7 +12,7 @@ from ..execution.context import DATE_FORMATS
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, describe, nearest
 from ..model.instants import Micros, maybe_micros, maybe_pendulum, to_datetime, to_micros
 from ..model.lookup import by_name
-from ..model.records import RunRow
+from ..model.records import RunRow, TaskKey, task_key
 from ..model.specs import Marker
 
 
@@ -39,6 +39,28 @@ def select_tasks(
         chosen.update(matches)
     ways = [way for way, wanted in ((True, upstream), (False, downstream)) if wanted]
     return chosen.union(*(relatives(dag, chosen, upstream=way) for way in ways))
+
+
+def select_instances(
+    dag: Dag, keys: Collection[TaskKey] | None, regex: str | None, upstream: bool, downstream: bool
+) -> set[TaskKey] | None:
+    """The same where a task may come with an index. Its relatives in its mapped group are taken at that index."""
+    keys = [keys] if isinstance(keys, str) else keys
+    whole = None if keys is None else [key for key in keys if isinstance(key, str)]
+    if (chosen := select_tasks(dag, whole, regex, upstream, downstream)) is None:
+        return None
+    indexes: dict[str, list[int]] = {}
+    for task_id, index in (key for key in keys or () if not isinstance(key, str)):
+        indexes.setdefault(task_id, []).append(index)
+    found: set[TaskKey] = {*chosen}
+    for task_id, listed in indexes.items():
+        if task_id not in dag.nodes:
+            raise unknown_task(dag.spec.dag_id, task_id, dag.nodes)
+        group = dag.nodes[task_id].spec.mapped_by
+        for name in select_tasks(dag, [task_id], None, upstream, downstream) or ():
+            is_sibling = name == task_id or (group is not None and dag.nodes[name].spec.mapped_by == group)
+            found.update([task_key(name, index) for index in listed] if is_sibling else [name])
+    return found
 
 
 def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:

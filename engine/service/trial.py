@@ -48,6 +48,8 @@ class TrialCommands(Commands):
                 return await runtime.secrets.put(*arguments)
             case "xcom_get", RunRow():
                 return reads.xcoms(driver, run, *arguments)
+            case "xcom_item", RunRow():
+                return driver.xcoms.item(run.key, *arguments)
             case "previous_run", RunRow():
                 return driver.history.previous_run(run.dag_id, *arguments)
             case "task_rows", _:

@@ -79,11 +79,15 @@ class TaskInfo(Struct, frozen=True):
     ended_at: datetime | None
     reason: str | None
     """Why it failed or was skipped."""
+    label: str | None = None
+    """Its `map_index_template`, rendered."""
 
     @classmethod
     def of(cls, row: TaskRow) -> Self:
         started, ended = maybe_datetime(row.started_at), maybe_datetime(row.ended_at)
-        return cls(row.task_id, row.map_index, row.state, row.try_number, started, ended, row.reason)
+        return cls(
+            row.task_id, row.map_index, row.state, row.try_number, started, ended, row.reason, row.label
+        )
 
 
 class Upcoming(Struct, frozen=True):
@@ -107,6 +111,11 @@ class TaskRef(Struct, frozen=True, gc=False):
     run_id: str
     task_id: str
     state: TaskState | None
+    map_index: int = -1
+
+    @classmethod
+    def of(cls, run: RunRow, task: TaskRow) -> Self:
+        return cls(run.dag_id, run.run_id, task.task_id, task.state, task.map_index)
 
 
 class Failure(Struct, frozen=True):

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
+from ..core import fans
 from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
 from ..model.specs import DEFAULT_POOL
-from ..model.states import FINISHED, RunState, TaskState
+from ..model.states import FAILURES, FINISHED, RunState, TaskState
 from ..runtime import repairs
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
@@ -17,7 +18,8 @@ _NO_DAEMON = "it waits for a daemon: none is running (`tideloop serve`)"
 
 class WhyCommands(Commands):
     @command
-    async def why_task(self, run: RunRef, task_id: str) -> str:
+    async def why_task(self, run: RunRef, task_id: str, *, map_index: int = -1) -> str:
+        """For a mapped task and no index, it speaks of the first instance that has not finished."""
         row, runtime = self._run(run), self._runtime
         self._require_task(row, task_id)
         await runtime.load_dag(row.dag_id)
@@ -26,9 +28,14 @@ class WhyCommands(Commands):
             await self._dag(row.dag_id, current=False),
             repairs.active_run(runtime.driver, row.key),
         )
-        task = active and active.tasks.get(task_id)
-        stored = task.row if task else runtime.driver.history.task(row.key, task_id)
-        if stored is not None and stored.state in FINISHED:
+        if map_index < 0 and (rows := runtime.driver.history.instances(row.key, task_id)):
+            map_index = min(
+                rows, key=lambda row: (row.state in FINISHED, row.state not in FAILURES)
+            ).map_index
+        stored = self._task(row, task_id, map_index)
+        task = active and active.tasks.get(stored.key)
+        stored = task.row if task else stored
+        if stored.state in FINISHED:
             clause = f"it waits for nothing: it ended in {stored.state}" + (
                 f" ({_reason(stored)})" if stored.reason else ""
             )
@@ -68,7 +75,9 @@ class WhyCommands(Commands):
         if dag.running and (
             task := _most_telling(oldest := min(dag.running.values(), key=lambda run: run.date))
         ):
-            clause += f"; as for the task {task.row.task_id} of {oldest.row.run_id}, {_why_task(runtime, entry, task)}"
+            clause += (
+                f"; as for the task {task.row.name} of {oldest.row.run_id}, {_why_task(runtime, entry, task)}"
+            )
         elif dag.spec.warnings:
             return dag.spec.warnings[0]
         return _sentence(clause)
@@ -129,15 +138,23 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
 
 
 def _upstream(task: TaskInstance) -> str | None:
-    node, tasks = task.node, task.run.tasks
-    if node is None or (node.decide(task.tally) is not None and not task.tally.far_setups_pending):
+    node, run = task.node, task.run
+    if node is None:
+        return None
+    if (fan := run.fans.get(node.spec.task_id)) is not None:
+        if fan.is_expanded and fans.decide(fan, task) is not None:
+            return None
+    elif node.decide(task.tally) is not None and not task.tally.far_setups_pending:
         return None
     names = [
-        name
+        parent.row
         for name in (*node.spec.upstream, *node.spec.setups)
-        if name in tasks and (tasks[name].active or tasks[name].row.state not in FINISHED)
+        for parent in fans.relevant(task, name)
+        if not fans.is_done(parent)
     ]
-    listed = ", ".join(f"{name} ({tasks[name].row.state or 'not started'})" for name in names[:3])
+    if not names:
+        return None
+    listed = ", ".join(f"{row.name} ({row.state or 'not started'})" for row in names[:3])
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return f"it waits for its upstream {listed}{more}, under the trigger rule {node.spec.trigger_rule}"
 

@@ -20,18 +20,33 @@ class Batch(msgspec.Struct):
     runs: list[RunRow] = []
     tasks: list[TaskRow] = []
     past_tries: list[TaskRow] = []
+    replaced: list[tuple[int, str]] = []
     xcoms: list[tuple[int, str, int, str, str]] = []
     cursors: list[tuple[str, int, int]] = []
     backfills: list[BackfillRow] = []
 
     def __bool__(self) -> bool:
         return bool(
-            self.tasks or self.runs or self.xcoms or self.cursors or self.backfills or self.statements
+            self.tasks
+            or self.runs
+            or self.xcoms
+            or self.cursors
+            or self.backfills
+            or self.replaced
+            or self.statements
         )
 
     def rows(self) -> tuple[str | None, ...]:
         """The parameters of APPLY."""
-        tables = (self.runs, self.tasks, self.past_tries, self.xcoms, self.cursors, self.backfills)
+        tables = (
+            self.runs,
+            self.tasks,
+            self.past_tries,
+            self.xcoms,
+            self.cursors,
+            self.backfills,
+            self.replaced,
+        )
         return tuple([_encode(rows).decode() if rows else None for rows in tables])
 
 
@@ -42,12 +57,14 @@ def _columns(count: int) -> str:
 _RUN_FIELDS, _TASK_FIELDS = RunRow.__struct_fields__, TaskRow.__struct_fields__
 _RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("conf") :])
 
-APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?)"
+APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?)"
 PREPARE = f"""
-CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills) AS SELECT 0, 0, 0, 0, 0, 0;
+CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills, replaced) AS SELECT 0, 0, 0, 0, 0, 0, 0;
 CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
     INSERT INTO run SELECT {_columns(len(_RUN_FIELDS))} FROM json_each(NEW.runs) WHERE true
         ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
+    DELETE FROM task WHERE NEW.replaced IS NOT NULL
+        AND (run, task_id, map_index) IN (SELECT {_columns(2)}, -1 FROM json_each(NEW.replaced));
     INSERT OR REPLACE INTO task SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.tasks);
     INSERT OR REPLACE INTO xcom SELECT {_columns(5)} FROM json_each(NEW.xcoms);
     INSERT INTO dag SELECT json_extract(value, '$[0]'), NULL, json_extract(value, '$[1]'), json_extract(value, '$[2]')

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..model.instants import Micros
-from ..model.records import BackfillRow, RunRow, TaskRow
+from ..model.records import SURPLUS, BackfillRow, RunRow, TaskRow
 from ..model.specs import DagSpec
-from ..model.states import RunState
+from ..model.states import RunState, TaskState
 from .batch import Statement
 from .database import Database
 
@@ -146,17 +146,28 @@ class History:
     def tasks(self, run: int) -> list[TaskRow]:
         return _convert(self._read("SELECT * FROM task WHERE run = ?", run), TaskRow, _SKIPS)
 
-    def task(self, run: int, task_id: str) -> TaskRow | None:
-        rows = self._read("SELECT * FROM task WHERE run = ? AND task_id = ?", run, task_id)
+    def instances(self, run: int, task_id: str) -> list[TaskRow]:
+        """A task's one row, or those of all its indexes."""
+        sql = "SELECT * FROM task WHERE run = ? AND task_id = ? ORDER BY map_index"
+        return _convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
+
+    def task(self, run: int, task_id: str, map_index: int = -1) -> TaskRow | None:
+        sql = "SELECT * FROM task WHERE run = ? AND task_id = ? AND map_index = ?"
+        rows = self._read(sql, run, task_id, map_index)
         return _convert(rows, TaskRow, _SKIPS)[0] if rows else None
 
-    def tries(self, run: int, task_id: str) -> list[TaskRow]:
-        where = "WHERE run = ?1 AND task_id = ?2"
+    def states(self, run: int, task_id: str) -> list[TaskState | None]:
+        """The distinct states of a task's instances, leaving out those that its expansion no longer has."""
+        sql = "SELECT DISTINCT state FROM task WHERE run = ? AND task_id = ? AND reason IS NOT ?"
+        return [state and TaskState(state) for (state,) in self._read(sql, run, task_id, SURPLUS)]
+
+    def tries(self, run: int, task_id: str, map_index: int = -1) -> list[TaskRow]:
+        where = "WHERE run = ?1 AND task_id = ?2 AND map_index = ?3"
         sql = (
             f"SELECT * FROM past_try {where} UNION ALL"
             f" SELECT * FROM task {where} AND try_number > tries_forgiven AND state IS NOT NULL ORDER BY try_number"
         )
-        return _convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
+        return _convert(self._read(sql, run, task_id, map_index), TaskRow, _SKIPS)
 
     def pools(self) -> list[tuple[str, int, str]]:
         return self._read("SELECT name, slots, description FROM pool ORDER BY name")

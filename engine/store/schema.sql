@@ -46,6 +46,7 @@ CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);
 CREATE INDEX run_by_state ON run (dag_id, state, owes_callback, logical_date);
 
 -- A task instance with its latest try. In an unfinished run, a task with no state yet has no row.
+-- A mapped task has the map_index -1 until it is expanded, and from then on a row for each index instead.
 CREATE TABLE task (
     run INTEGER NOT NULL,
     task_id TEXT NOT NULL,
@@ -60,6 +61,8 @@ CREATE TABLE task (
     skips TEXT,
     owes_callback INTEGER NOT NULL,
     deferral TEXT,
+    length INTEGER,
+    label TEXT,
     PRIMARY KEY (run, task_id, map_index)
 ) WITHOUT ROWID;
 
@@ -77,6 +80,8 @@ CREATE TABLE past_try (
     skips TEXT,
     owes_callback INTEGER NOT NULL,
     deferral TEXT,
+    length INTEGER,
+    label TEXT,
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
 

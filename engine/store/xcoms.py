@@ -3,7 +3,11 @@
 A value can be read as soon as it is put. Small values of active runs stay in memory.
 """
 
+from typing import Any
+
+from ..model import values
 from ..model.instants import Micros
+from ..model.records import RETURN_KEY, TaskKey, TaskRow, split_key, task_key
 from .database import Database
 
 SMALL = 2048
@@ -13,28 +17,55 @@ XComRow = tuple[int, str, int, str, str]
 class XComs:
     def __init__(self, database: Database) -> None:
         self._read = database.read
-        self._memory: dict[int, dict[str, dict[str, str]]] = {}
+        self._memory: dict[int, dict[TaskKey, dict[str, str]]] = {}
+        self._items: dict[int, dict[str, list[Any]]] = {}
+        """The results that tasks expand over, taken apart once for all their instances."""
         self._unsent: list[XComRow] = []
 
-    def put(self, run: int, task_id: str, values: dict[str, str]) -> None:
-        self._memory.setdefault(run, {}).setdefault(task_id, {}).update(values)
-        for key, text in values.items():
-            self._unsent.append((run, task_id, -1, key, text))
+    def put(self, row: TaskRow, texts: dict[str, str]) -> None:
+        self._memory.setdefault(row.run, {}).setdefault(row.key, {}).update(texts)
+        if row.run in self._items:
+            self._items[row.run].pop(row.task_id, None)
+        for key, text in texts.items():
+            self._unsent.append((row.run, row.task_id, row.map_index, key, text))
 
-    def peek(self, run: int, task_id: str, key: str) -> str | None:
+    def peek(self, run: int, task: TaskKey, key: str) -> str | None:
         """The value, if it is in memory."""
         try:
-            return self._memory[run][task_id][key]
+            return self._memory[run][task][key]
         except KeyError:
             return None
 
-    def get(self, run: int, task_id: str, key: str) -> str | None:
-        if (text := self.peek(run, task_id, key)) is not None:
+    def get(self, run: int, task: TaskKey, key: str) -> str | None:
+        if (text := self.peek(run, task, key)) is not None:
             return text
-        rows = self._read(
-            "SELECT value FROM xcom WHERE run = ? AND task_id = ? AND key = ?", run, task_id, key
-        )
+        sql = "SELECT value FROM xcom WHERE run = ? AND task_id = ? AND map_index = ? AND key = ?"
+        rows = self._read(sql, run, *split_key(task), key)
         return rows[0][0] if rows else None
+
+    def gather(self, run: int, task_id: str, key: str) -> list[str]:
+        """The values of a mapped task's instances, in order. One that pushed nothing is left out."""
+        sql = "SELECT map_index, value FROM xcom WHERE run = ? AND task_id = ? AND map_index >= 0 AND key = ?"
+        found = dict(self._read(sql, run, task_id, key))
+        found |= {
+            row[2]: row[4]
+            for row in self._unsent
+            if row[2] >= 0 and (*row[:2], row[3]) == (run, task_id, key)
+        }
+        return [found[index] for index in sorted(found)]
+
+    def item(self, run: int, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
+        """How many items a task's result has, and the one at that index."""
+        known = self._items.setdefault(run, {})
+        if task_id not in known:
+            text = (
+                values.join(self.gather(run, task_id, RETURN_KEY))
+                if is_mapped
+                else self.get(run, task_id, RETURN_KEY)
+            )
+            known[task_id] = values.split(text or "[]")
+        items = known[task_id]
+        return len(items), values.encode_item(items[index]) if 0 <= index < len(items) else None
 
     def latest(self, run: int, task_id: str | None, key: str | None) -> str | None:
         """The value that was put last; None for the task or the key stands for any."""
@@ -48,29 +79,34 @@ class XComs:
         )
         return rows[0][0] if rows else None
 
-    def earlier(self, dag_id: str, before: Micros, task_id: str | None, key: str | None) -> str | None:
+    def earlier(
+        self, dag_id: str, before: Micros, task_id: str | None, key: str | None, index: int | None
+    ) -> str | None:
         """The value from the latest earlier run that has one."""
         rows = self._read(
             "SELECT value FROM run CROSS JOIN xcom ON xcom.run = run.key WHERE dag_id = ?1 AND logical_date < ?2"
-            " AND (?3 IS NULL OR task_id = ?3) AND (?4 IS NULL OR xcom.key = ?4)"
+            " AND (?3 IS NULL OR task_id = ?3) AND (?4 IS NULL OR xcom.key = ?4) AND (?5 IS NULL OR map_index = ?5)"
             " ORDER BY logical_date DESC, xcom.rowid DESC LIMIT 1",
-            *(dag_id, before, task_id, key),
+            *(dag_id, before, task_id, key, index),
         )
         return rows[0][0] if rows else None
 
-    def pending(self, superseded: set[tuple[int, str]]) -> list[XComRow]:
+    def pending(self, superseded: list[TaskRow]) -> list[XComRow]:
         """What the next commit writes. The values of superseded tries are dropped; the commit deletes the rest."""
         if superseded:
-            self._unsent = [row for row in self._unsent if row[:2] not in superseded]
-            for run, task_id in superseded:
-                self._memory.get(run, {}).pop(task_id, None)
+            gone = {(row.run, row.task_id, row.map_index) for row in superseded}
+            self._unsent = [row for row in self._unsent if row[:3] not in gone]
+            for row in superseded:
+                self._memory.get(row.run, {}).pop(row.key, None)
+                self._items.get(row.run, {}).pop(row.task_id, None)
         return self._unsent[:]
 
     def committed(self, rows: list[XComRow]) -> None:
         del self._unsent[: len(rows)]
-        for run, task_id, _, key, text in rows:
-            if len(text) > SMALL and self.peek(run, task_id, key) is text:
-                del self._memory[run][task_id][key]
+        for run, task_id, index, key, text in rows:
+            if len(text) > SMALL and self.peek(run, task := task_key(task_id, index), key) is text:
+                del self._memory[run][task][key]
 
     def forget_run(self, run: int) -> None:
         self._memory.pop(run, None)
+        self._items.pop(run, None)

@@ -1,0 +1,187 @@
+"""Mapped tasks: laying out their instances, and keeping their tallies at a cost that follows the edges."""
+
+from collections import deque
+
+from ..model.records import TaskRow
+from ..model.states import FINISHED, TaskState
+from .changes import Changes
+from .rules import Decision, Tally
+from .state import Fan, Node, Run, TaskInstance
+
+
+def lay_out(run: Run, changes: Changes) -> None:
+    """Give each mapped task the instances that the run's rows show it to have, with nothing counted yet."""
+    tasks, widths, sizes = run.tasks, dict[str, int](), dict[str | None, int]()
+    for task in tasks.values():
+        if (row := task.row).map_index >= 0 and not row.is_surplus:
+            widths[row.task_id] = max(widths.get(row.task_id, 0), row.map_index + 1)
+    expanded = {name for name in widths if name not in tasks or tasks[name].row.state is None}
+    for node in run.dag.mapped:
+        if (name := node.spec.task_id) in expanded:
+            sizes[node.spec.mapped_by] = max(sizes.get(node.spec.mapped_by, 0), widths[name])
+    run.fans = {}
+    for node in run.dag.mapped:
+        if (name := node.spec.task_id) in expanded:
+            instances = spread(run, node, sizes[node.spec.mapped_by], changes)
+        elif name in tasks or name not in (run.row.excluded or ()):
+            instances = [_instance(run, node, -1)]
+        else:
+            continue
+        outside = Tally(len(node.spec.upstream), node.setups, len(node.spec.setups))
+        for sibling, is_far in node.siblings:
+            outside.expect(-1, run.dag.nodes[sibling].spec.is_setup, is_far)
+        run.fans[name] = Fan(node, instances, outside, len(instances))
+
+
+def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[TaskInstance]) -> None:
+    node = fan.node
+    fan.instances, fan.unfinished, fan.asker = spread(run, node, size, changes), size, None
+    run.unfinished += size - 1
+    widen(run, fan)
+    for name, is_far in node.siblings:
+        sibling = run.fans.get(name)
+        for index, task in enumerate(fan.instances):
+            if sibling is None:
+                if run.row.backfill is not None:  # it does not wait for the tasks that it leaves out
+                    _count(task.tally, run.dag.nodes[name], TaskState.SUCCESS, is_far)
+            elif is_done(parent := sibling.instances[index if sibling.is_expanded else 0]):
+                _count(task.tally, sibling.node, parent.row.state, is_far)
+    undecided += fan.instances
+    for name, _ in node.followers:
+        if (follower := run.fans.get(name)) is not None and not follower.is_expanded:
+            undecided += follower.instances
+
+
+def widen(run: Run, fan: Fan) -> None:
+    """Have what waits for the task as a whole wait for all its instances."""
+    node, more = fan.node, len(fan.instances) - 1
+    for names, is_far in ((node.children, False), (node.guarded, True)):
+        for name in names:
+            if (child := run.tasks.get(name)) is not None:
+                child.tally.expect(more, node.spec.is_setup, is_far)
+    for name, is_far in node.followers:
+        if (follower := run.fans.get(name)) is not None and not _are_siblings(node, follower.node):
+            follower.outside.expect(more, node.spec.is_setup, is_far)
+
+
+def tell(run: Run, node: Node, index: int, state: TaskState | None, undecided: deque[TaskInstance]) -> None:
+    """An instance has finished: count it for the mapped tasks that wait for it."""
+    for name, is_far in node.followers:
+        if (fan := run.fans.get(name)) is None:
+            continue
+        if not _are_siblings(node, fan.node):
+            before = fan.outside.outlook()
+            _count(fan.outside, node, state, is_far)
+            if fan.outside.outlook() != before:
+                undecided += fan.instances
+        elif index < 0 or fan.is_expanded:
+            for task in fan.instances if index < 0 else [fan.instances[index]]:
+                _count(task.tally, node, state, is_far)
+                undecided.append(task)
+    if node.feeds and _has_ended(run, node.spec.task_id):
+        for fan in filter(None, map(run.fans.get, node.feeds)):
+            fan.is_stale = True
+            undecided += fan.instances
+
+
+def decide(fan: Fan, task: TaskInstance) -> Decision:
+    tally = fan.outside + task.tally if fan.node.siblings else fan.outside
+    return tally.far_setup_verdict if tally.far_setups_pending else fan.node.decide(tally)
+
+
+def follows_expanded(run: Run, node: Node) -> bool:
+    return any(name in run.fans and run.fans[name].is_expanded for name, _ in node.siblings)
+
+
+def group_size(run: Run, node: Node) -> int | None:
+    """The size of those tasks of its group that are expanded. They all have the same."""
+    for fan in filter(None, map(run.fans.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ()))):
+        if fan.is_expanded:
+            return len(fan.instances)
+    return None
+
+
+def sources_have_ended(run: Run, node: Node) -> bool:
+    return node.spec.size is None or all(_has_ended(run, name) for name in node.spec.size.sources())
+
+
+def measure(run: Run, node: Node) -> int | None:
+    def length_of(name: str) -> int | None:
+        if (fan := run.fans.get(name)) is not None:
+            return sum(task.row.length is not None for task in fan.instances)
+        return run.tasks[name].row.length if name in run.tasks else None
+
+    return node.spec.size and node.spec.size.count(length_of)
+
+
+def skipped_by(task: TaskInstance, node: Node) -> list[TaskInstance]:
+    """The instances that a branch has ruled out. A mapped one speaks only for its own index, in its own group."""
+    names, others = task.row.skips or (), task.run.fans
+    if task.row.map_index >= 0:
+        names = [
+            name
+            for name in names
+            if name in others and others[name].is_expanded and _are_siblings(node, others[name].node)
+        ]
+    return [child for name in names for child in relevant(task, name)]
+
+
+def relevant(task: TaskInstance, name: str) -> list[TaskInstance]:
+    """The instances of another task that bear on this one: within its mapped group, only that of its own index."""
+    run, index = task.run, task.row.map_index
+    if (fan := run.fans.get(name)) is None:
+        return [run.tasks[name]] if name in run.tasks else []
+    is_paired = (
+        index >= 0 and fan.is_expanded and task.node is not None and _are_siblings(task.node, fan.node)
+    )
+    return [fan.instances[index]] if is_paired else fan.instances
+
+
+def is_done(task: TaskInstance) -> bool:
+    return task.row.state in FINISHED and not task.active
+
+
+def _has_ended(run: Run, name: str) -> bool:
+    return (
+        not run.fans[name].unfinished
+        if name in run.fans
+        else name not in run.tasks or is_done(run.tasks[name])
+    )
+
+
+def _are_siblings(parent: Node, child: Node) -> bool:
+    return parent.spec.mapped_by == child.spec.mapped_by
+
+
+def _count(tally: Tally, parent: Node, state: TaskState | None, is_far: bool) -> None:
+    if is_far:
+        tally.count_far_setup(state)
+    else:
+        tally.count(state, parent.spec.is_setup)
+
+
+def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstance]:
+    """Every index gets a row at once, since the rows are all that records the size."""
+    name = node.spec.task_id
+    if (whole := run.tasks.pop(name, None)) is not None:
+        whole.node = None
+        run.held.pop(whole, None)
+        changes.tasks.pop(whole, None)
+        changes.replaced.append((run.row.key, name))
+    instances: list[TaskInstance] = []
+    for index in range(size):
+        is_new = (name, index) not in run.tasks
+        instances.append(task := _instance(run, node, index))
+        if is_new or task.row.is_surplus:
+            task.row.state = task.row.reason = None
+            changes.tasks[task] = task.row
+    return instances
+
+
+def _instance(run: Run, node: Node, index: int) -> TaskInstance:
+    tally, row = Tally(0), TaskRow(run.row.key, node.spec.task_id, index)
+    for name, is_far in node.siblings:
+        tally.expect(1, run.dag.nodes[name].spec.is_setup, is_far)
+    task = run.tasks.setdefault(row.key, TaskInstance(row, run, node, tally))
+    task.node, task.tally = node, tally
+    return task

@@ -19,6 +19,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     home: str = ""
     dags_folder: str | None = None
     airflow_version: Literal[2, 3] | None = None
+    dag_ignore_file_syntax: Literal["regexp", "glob"] | None = None
     catchup_by_default: bool | None = None
     parallelism: Count = 32
     max_active_runs_per_dag: Count = 16
@@ -34,6 +35,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_http_body_bytes: Count = 32 << 20
     loop_block_warning: Seconds = 0.5
     base_url: str = "http://localhost:8080"
+    allowed_hosts: str = ""
+    token_lifetime: Seconds = 86_400.0
 
     def import_folders(self, dags_folder: str) -> list[str]:
         """The folders whose modules a DAG file may import: its own, and the plugins."""
@@ -69,6 +72,11 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
             if name.endswith("_folder"):
                 values[name] = os.path.abspath(base / Path(values[name]).expanduser())
     return Settings(home=str(root), **values)
+
+
+def take_admin_password() -> str | None:
+    """It is no setting, and it leaves the environment, because tasks get both."""
+    return os.environ.pop("TIDELOOP_ADMIN_PASSWORD", None) or None
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -61,7 +61,9 @@ def random_spec(rng, rules=tuple(TriggerRule), mapping=False):
             owner = task.task_id if len(members) == 1 else f"group_{task.task_id}"
             for member in members:
                 upstream = {*tasks[member].upstream, *(sources if member == index else [names[member - 1]])}
-                tasks[member] = replace(tasks[member], upstream=tuple(sorted(upstream)), mapped_by=owner, size=size)
+                tasks[member] = replace(
+                    tasks[member], upstream=tuple(sorted(upstream)), mapped_by=owner, size=size
+                )
             groups |= {owner: tuple(names[member] for member in members)} if len(members) > 1 else {}
     return DagSpec(
         dag_id="d",
@@ -130,7 +132,9 @@ class World:
             run = self.core.reopen(copy(self.runs[key]), rows)
         rows = [task.row for task in run.tasks.values() if not task.row.is_surplus]
         keys = [
-            key for name in run.dag.nodes for key in [row.key for row in rows if row.task_id == name] or [name]
+            key
+            for name in run.dag.nodes
+            for key in [row.key for row in rows if row.task_id == name] or [name]
         ]
         names = rng.sample(keys, rng.randint(1, len(keys)))
         state = rng.choice([None, None, TaskState.SUCCESS, TaskState.FAILED])
@@ -145,9 +149,7 @@ class World:
 
     def check_limits(self):
         assert max(self.started.values(), default=1) == 1, "a try ran twice"
-        assert len({(start.row.run, start.row.key) for start in self.running}) == len(self.running), (
-            "overlap"
-        )
+        assert len({(start.row.run, start.row.key) for start in self.running}) == len(self.running), "overlap"
         tasks = [task for run in self.core.runs.values() for task in run.tasks.values()]
         slots, used = self.core.tasks.slots, Counter()
         for task in tasks:

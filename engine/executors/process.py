@@ -19,7 +19,9 @@ from .frames import Loaded, Source, encode, load_timeout_message
 class LoadProcess(Child):
     """Loads a file. If it can, it then stays as the parent of that file's attempts."""
 
-    def __init__(self, launcher: Parent, desk: Desk, source: Source, settings: Settings) -> None:
+    def __init__(
+        self, launcher: Parent, desk: Desk, source: Source, settings: Settings, job: str = "load"
+    ) -> None:
         super().__init__(launcher, desk)
         loop = asyncio.get_running_loop()
         self.loaded: asyncio.Future[Loaded] = loop.create_future()
@@ -27,7 +29,7 @@ class LoadProcess(Child):
         self._path = source.path
         # The child gives up by itself, and names the line. This is for one that cannot.
         self._deadline = loop.call_later(settings.load_timeout + 2, self._give_up, settings)
-        self.send(("load", source))
+        self.send((job, source))
 
     def on_message(self, name: str, content: Any) -> None:
         if name != "loaded":

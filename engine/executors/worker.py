@@ -39,6 +39,7 @@ from . import family, forkserver
 from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
 from .rehearsal import rehearse
+from .survey import survey
 
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
@@ -213,6 +214,13 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     _attempt(host, dags, decode_order(receive(host.link)))
 
 
+def _load_and_survey(host: ProcessHost, fields: Any) -> None:
+    source = msgspec.convert(fields, Source)
+    host.ask("surveyed", survey(source, _load(host, source)))
+    send(host.link, ("loaded", Loaded(b"", None, {}, False)))
+    os._exit(1 if family.has_children() else 0)
+
+
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> None:
     dags, _, error = _load(host, msgspec.convert(source, Source))
     if error and not dags:
@@ -241,7 +249,12 @@ def _command(host: ProcessHost, command: Any) -> None:
     send(host.link, ("ran", reply))
 
 
-_JOBS: dict[str, Any] = {"load": _load_and_serve, "attempt": _load_and_attempt, "command": _command}
+_JOBS: dict[str, Any] = {
+    "load": _load_and_serve,
+    "survey": _load_and_survey,
+    "attempt": _load_and_attempt,
+    "command": _command,
+}
 
 
 def _leave(host: ProcessHost) -> NoReturn:

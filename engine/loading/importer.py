@@ -20,6 +20,7 @@ from ..model.errors import DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.lookup import by_name
 from ..model.specs import DagSpec
+from .discovery import is_archive
 
 
 class _SourceLoader(machinery.SourceFileLoader):
@@ -62,6 +63,8 @@ class Importer:
                         sys.path.remove(folder)
 
     def load(self, path: str) -> list[DAG]:
+        if is_archive(path):
+            raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
         self._forget_modules()
         relative = os.path.relpath(path, self._folders[0])
         stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))

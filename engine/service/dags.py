@@ -1,11 +1,10 @@
 """Commands about DAGs."""
 
+from ..model.findings import MOST_COUNTED
 from ..model.instants import maybe_datetime, to_datetime
 from ..runtime.catalog import Entry
 from .commands import Commands, command
 from .views import DagInfo, GraphInfo, Upcoming
-
-MOST_COUNTED = 100_000
 
 
 class DagCommands(Commands):

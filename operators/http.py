@@ -106,7 +106,7 @@ class MakesRequests(BaseOperator):
         body["params"] = _form(body.get("params"))
         is_checked = _flag(options.pop("check_response", True))
         request = client.Request(
-            method, _address(connection, endpoint), sent, **body, **_transport(options, timeout)
+            method, address_of(connection, endpoint), sent, **body, **_transport(options, timeout)
         )
         return await host.shared(client.Client).send(request), bool(is_checked)
 
@@ -189,7 +189,7 @@ class HttpOperator(MakesRequests):
             await current_host().sleep(delay or 0)
 
 
-def _address(connection: Connection, endpoint: str | None) -> str:
+def address_of(connection: Connection, endpoint: str | None) -> str:
     if not connection.host:
         return endpoint or ""
     # In a URI such as https://example.com, the scheme is read as the connection's type.

@@ -71,7 +71,9 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         if timeout is not None:
             self.timeout = check.duration("timeout", timeout).total_seconds()
         self.max_wait = check.maybe_duration("max_wait", max_wait)
-        self.mode, self.deferrable, self.exponential_backoff = mode, deferrable, exponential_backoff
+        self.mode, self.exponential_backoff = mode, exponential_backoff
+        if deferrable:  # a provider's sensor takes this argument itself, and may have set it already
+            self.deferrable = True
         self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
 
     def poke(self, context: Context) -> Any:

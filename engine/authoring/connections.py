@@ -9,6 +9,7 @@ from typing import Any, cast
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.lookup import by_name
 from .host import current_host, mask_secret
 from .operator import LoggingMixin
 
@@ -83,6 +84,10 @@ class Connection:
         return cls.from_fields(conn_id, fields)
 
     @classmethod
+    def from_uri(cls, uri: str, conn_id: str) -> Connection:
+        return cls(conn_id, uri=uri)
+
+    @classmethod
     def from_fields(cls, conn_id: str | None, fields: Mapping[str, Any]) -> Connection:
         for name in fields.keys() - {*FIELDS, "conn_id", "uri"}:
             raise AirflowBadRequest(
@@ -100,6 +105,30 @@ class Connection:
         except ValueError:
             return {}
         return cast("dict[str, Any]", extra) if isinstance(extra, dict) else {}
+
+    def get_extra_dejson(self) -> dict[str, Any]:
+        return self.extra_dejson
+
+    async def aextra_dejson(self) -> dict[str, Any]:
+        return self.extra_dejson
+
+    def set_password(self, value: str | None) -> None:
+        self.password = value
+
+    def set_extra(self, value: str | None) -> None:
+        self.extra = value
+
+    def as_json(self) -> str:
+        fields = self.fields() | {"extra": self.extra_dejson or None}
+        return json.dumps({name: value for name, value in fields.items() if value is not None})
+
+    def hook_class(self) -> Any:
+        """The hook that an installed provider has for this type of connection."""
+        return by_name("engine.compat.registry:hook_class")(self.conn_id, self.conn_type)
+
+    def get_hook(self, *, hook_params: Mapping[str, Any] | None = None) -> Any:
+        kind = self.hook_class()
+        return kind(**{kind.conn_name_attr: self.conn_id}, **hook_params or {})
 
     def get_password(self) -> str | None:
         return self.password
@@ -136,6 +165,10 @@ class Connection:
 
     get_connection_from_secrets = get
 
+    @classmethod
+    async def async_get(cls, conn_id: str) -> Connection:
+        return cls.get(conn_id)
+
     def __repr__(self) -> str:
         return self.conn_id or ""
 
@@ -158,6 +191,18 @@ class BaseHook(LoggingMixin):
     @classmethod
     async def aget_connection(cls, conn_id: str) -> Connection:
         return cls.get_connection(conn_id)
+
+    @classmethod
+    def get_connections(cls, conn_id: str) -> list[Connection]:
+        return [cls.get_connection(conn_id)]
+
+    @classmethod
+    def get_hook(cls, conn_id: str, hook_params: Mapping[str, Any] | None = None) -> Any:
+        return cls.get_connection(conn_id).get_hook(hook_params=hook_params)
+
+    @classmethod
+    async def aget_hook(cls, conn_id: str, hook_params: Mapping[str, Any] | None = None) -> Any:
+        return await current_host().call(cls.get_hook, conn_id, hook_params)
 
     def get_conn(self) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define get_conn().")

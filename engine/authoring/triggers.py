@@ -1,6 +1,8 @@
 """What a deferred task waits on."""
 
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, ClassVar
 
 from ..model.records import Ending
@@ -60,3 +62,21 @@ class BaseTrigger(LoggingMixin):
 
     async def cleanup(self) -> None:
         """Called when `run` has ended or was cancelled."""
+
+    async def on_kill(self) -> None:
+        """Called when the waiting task is cleared or marked, to end work elsewhere; not when the engine stops."""
+
+
+class BaseEventTrigger(BaseTrigger):
+    """Providers derive the triggers that could watch an asset from this, and defer tasks to them too."""
+
+
+@dataclass
+class StartTriggerArgs:
+    """With these Airflow may skip `execute` and start at the trigger. Here `execute` always runs, and defers."""
+
+    trigger_cls: str
+    next_method: str
+    trigger_kwargs: dict[str, Any] | None = None
+    next_kwargs: dict[str, Any] | None = None
+    timeout: timedelta | None = None

@@ -2,16 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
+from ..authoring.configuration import import_string
+from ..model.errors import AirflowException
 from . import installed
+from .packages import how_to_install, provider_named
 
 
 class ProviderInfo(NamedTuple):
     version: str
     data: dict[str, Any]
+
+
+class HookInfo(NamedTuple):
+    hook_class_name: str
+    connection_type: str
+    package_name: str
+
+    @property
+    def connection_id_attribute_name(self) -> str:
+        return import_string(self.hook_class_name).conn_name_attr
+
+
+class DialectInfo(NamedTuple):
+    name: str
+    dialect_class_name: str
+    provider_name: str
 
 
 @cache
@@ -24,6 +44,52 @@ def providers() -> dict[str, ProviderInfo]:
             if point.dist is not None and not point.module.startswith("airflow.providers.standard.")
         }
     return dict(sorted(found.items()))
+
+
+def _declared(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    return ((package, entry) for package, info in providers().items() for entry in info.data.get(kind, ()))
+
+
+class ProvidersManager:
+    @property
+    def providers(self) -> Mapping[str, ProviderInfo]:
+        return providers()
+
+    @property
+    def hooks(self) -> Mapping[str, HookInfo]:
+        return {
+            entry["connection-type"]: HookInfo(entry["hook-class-name"], entry["connection-type"], package)
+            for package, entry in _declared("connection-types")
+        }
+
+    @property
+    def dialects(self) -> Mapping[str, DialectInfo]:
+        return {
+            entry["dialect-type"]: DialectInfo(entry["dialect-type"], entry["dialect-class-name"], package)
+            for package, entry in _declared("dialects")
+        }
+
+
+def hook_class(conn_id: str | None, conn_type: str | None) -> Any:
+    if conn_type not in ProvidersManager().hooks:
+        providers.cache_clear()  # it may have been installed since
+    if (hook := ProvidersManager().hooks.get(conn_type or "")) is None:
+        provider = provider_named(conn_type or "")
+        mend = how_to_install(provider) if provider not in ("", "generic") else "Give it its database's type."
+        raise AirflowException(
+            f'Unknown hook type "{conn_type}": no installed provider serves the connection {conn_id!r}. {mend}'
+        )
+    return import_string(hook.hook_class_name)
+
+
+def task_decorator(kind: str) -> Any:
+    """`@task.<kind>`."""
+    for _, entry in _declared("task-decorators"):
+        if entry["name"] == kind:
+            return import_string(entry["class-name"])
+    provider = provider_named(kind)
+    mend = how_to_install(provider) if provider != kind or kind == "docker" else "Check its spelling."
+    raise AttributeError(f"Neither Tideloop nor an installed provider has @task.{kind}. {mend}")
 
 
 def config_defaults(section: str) -> dict[str, str]:

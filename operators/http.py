@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from importlib import import_module
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
-from ..engine.authoring.arguments import Checker
 from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import Context, current_host, mask_secret
 from ..engine.authoring.operator import BaseOperator
@@ -30,15 +31,18 @@ _OPTIONS = (
     "stream",
 )
 _ALIASES = {"verify_ssl": "verify", "proxy": "proxies"}
-_REFUSED = {
-    "retry_args": "Use the task's retries and retry_delay.",
-    "adapter": "Use extra_options for TLS and proxies.",
-}
+_PROVIDER = "airflow.providers.http.hooks.http"
 _LONGEST_RETRY_AFTER, _MOST_RETRY_AFTERS = 300, 3
 
 
 class MakesRequests(BaseOperator):
-    """What HttpOperator and HttpSensor share."""
+    """What HttpOperator and HttpSensor share.
+
+    An argument that only `requests` understands sends the task through the HTTP provider's hook, off the loop.
+    """
+
+    method: str
+    needs_hook = False
 
     def __init__(
         self,
@@ -59,20 +63,49 @@ class MakesRequests(BaseOperator):
     ) -> None:
         """The keep-alive arguments find dead peers in Airflow. Here the request's timeout does."""
         super().__init__(**kwargs)
-        check = Checker(f"The task {self.task_id!r}")
-        check.refuse({"retry_args": retry_args, "adapter": adapter}, _REFUSED)
-        if auth_type is not None and auth_type.__name__ not in ("HTTPBasicAuth", "BasicAuth"):
-            raise check.error("auth_type", auth_type, "basic authentication. Put another kind in `headers`")
-        for name, given, known in (
-            ("extra_options", extra_options, (*_OPTIONS, *_ALIASES)),
-            ("request_kwargs", request_kwargs, ("json", "params")),
+        known = (*_OPTIONS, *_ALIASES)
+        for key in set(extra_options or ()).difference(known):
+            raise ArgumentError(
+                f"The task {self.task_id!r} has {key!r} in extra_options, which Tideloop does not support."
+                f"{nearest(key, known)}"
+            )
+        self.retry_args, self.adapter, self.auth_type = retry_args, adapter, auth_type
+        for name, is_needed in (
+            ("retry_args", retry_args),
+            ("adapter", adapter),
+            ("auth_type", auth_type and auth_type.__name__ not in ("HTTPBasicAuth", "BasicAuth")),
+            ("request_kwargs", set(request_kwargs or ()) - {"json", "params"}),
+            ("its own hook", type(self).hook is not MakesRequests.hook),
         ):
-            for key in set(given or ()).difference(known):
-                raise ArgumentError(
-                    f"{check.owner} has {key!r} in {name}, which Tideloop does not support.{nearest(key, known)}"
-                )
+            if is_needed:
+                self._require_provider(name)
         self.http_conn_id, self.headers, self.response_check = http_conn_id, headers or {}, response_check
         self.extra_options, self.request_kwargs = extra_options or {}, request_kwargs or {}
+
+    def _require_provider(self, reason: str) -> None:
+        self.needs_hook = True
+        try:
+            import_module(_PROVIDER)
+        except ImportError as error:
+            raise ArgumentError(
+                f"The task {self.task_id!r} has {reason}, which needs the HTTP provider. {error}"
+            ) from None
+
+    @cached_property
+    def hook(self) -> Any:
+        """The provider's HttpHook."""
+        return import_module(_PROVIDER).HttpHook(
+            self.method, self.http_conn_id, self.auth_type, adapter=self.adapter
+        )
+
+    def _ask_hook(
+        self, endpoint: str | None, data: Any, headers: Mapping[str, Any], options: dict[str, Any]
+    ) -> Any:
+        hook = self.hook
+        run = partial(hook.run_with_advanced_retry, self.retry_args) if self.retry_args else hook.run
+        response = run(endpoint, data, dict(headers), options, **self.request_kwargs)
+        response.retry_after = lambda: None
+        return response
 
     async def request(
         self,
@@ -85,12 +118,18 @@ class MakesRequests(BaseOperator):
     ) -> tuple[Response, bool]:
         """Return the response, and whether an error status should fail the task."""
         host = current_host()
-        client = await host.import_module("tideloop.operators.http_client")
         connection = Connection.get(self.http_conn_id)
         # Whatever in the connection's extra is no option is a header.
         extra = {_ALIASES.get(key, key): value for key, value in connection.extra_dejson.items()}
         options = {key: extra.pop(key) for key in _OPTIONS if key in extra}
         options |= {_ALIASES.get(key, key): value for key, value in extra_options.items()}
+        is_checked = bool(_flag(options.pop("check_response", True)))
+        if self.needs_hook:
+            # Retrying needs the hook to raise. Otherwise the caller judges the status.
+            raises = is_checked and bool(self.retry_args)
+            options = {"timeout": options.get("timeout", timeout), **extra_options, "check_response": raises}
+            return await host.call(self._ask_hook, endpoint, data, headers, options), is_checked
+        client = await host.import_module("tideloop.operators.http_client")
         sent = {
             key.lower(): str(value) for key, value in (extra | dict(headers)).items() if value is not None
         }
@@ -104,11 +143,10 @@ class MakesRequests(BaseOperator):
         elif method != "HEAD":
             body["data"] = _form(data) or None
         body["params"] = _form(body.get("params"))
-        is_checked = _flag(options.pop("check_response", True))
         request = client.Request(
             method, address_of(connection, endpoint), sent, **body, **_transport(options, timeout)
         )
-        return await host.shared(client.Client).send(request), bool(is_checked)
+        return await host.shared(client.Client).send(request), is_checked
 
     async def ask_function(self, function: Function, response: object, context: Context) -> Any:
         arguments = Wants.of(function, 1).pick(context)
@@ -143,7 +181,7 @@ class HttpOperator(MakesRequests):
 
     @property
     def is_async(self) -> bool:
-        return super().is_async or not self.is_overridden("execute")
+        return super().is_async or not (self.is_overridden("execute") or self.needs_hook)
 
     def execute(self, context: Context) -> Any:
         return self.result_of(self._execute(context))

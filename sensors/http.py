@@ -34,6 +34,10 @@ class HttpSensor(MakesRequests, NativeSensor):
         codes = ["404"] if response_error_codes_allowlist is None else response_error_codes_allowlist
         self.response_error_codes_allowlist = tuple(map(str, codes))
 
+    @property
+    def pokes_async(self) -> bool:
+        return super().pokes_async and not self.needs_hook
+
     async def check(self, context: Context) -> Any:
         limit = min(_LONGEST_REQUEST, max(_SHORTEST_REQUEST, self.timeout - self.waited(context)))
         response, is_checked = await self.request(

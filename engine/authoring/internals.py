@@ -27,7 +27,12 @@ class OperatorInternals:
         self.prepare_template()
 
     def _do_render_template_fields(
-        self, parent: Any, template_fields: Collection[str], context: Context, jinja_env: Any, seen_oids: set[int]
+        self,
+        parent: Any,
+        template_fields: Collection[str],
+        context: Context,
+        jinja_env: Any,
+        seen_oids: set[int],
     ) -> None:
         renderer = by_name("engine.execution.provider_templates:ProviderRenderer")(self, context, jinja_env)
         renderer.render_named(parent, template_fields)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Generator
 from copy import copy
-from types import SimpleNamespace
 from typing import Any, Self
 
 from ..model.lookup import by_name
 from .host import Context, current_host, drive
-from .operator import LoggingMixin
+from .operator import BaseOperator, LoggingMixin
 
 _SLA_ARGUMENTS: tuple[str, ...] = ("dag", "task_list", "blocking_task_list", "slas", "blocking_tis")
 
@@ -49,12 +48,9 @@ class BaseNotifier(LoggingMixin):
         return twin
 
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
-        in_place_of_task = SimpleNamespace(
-            task_id=getattr(context.get("ti"), "task_id", type(self).__name__),
-            get_dag=lambda: context.get("dag"),
-            template_ext=self.template_ext,
-            render_template_as_native_obj=False,
-        )
-        by_name("engine.execution.templates:Renderer")(in_place_of_task, context, jinja_env).render_fields(
-            self
-        )
+        # The templates are the DAG's, but the task's own extensions and native rendering do not apply.
+        stand_in, dag = object.__new__(BaseOperator), context.get("dag")
+        stand_in.task_id = getattr(context.get("ti"), "task_id", type(self).__name__)
+        stand_in.task_group = dag and dag.task_group
+        stand_in.template_ext, stand_in.render_template_as_native_obj = tuple(self.template_ext), False
+        by_name("engine.execution.templates:Renderer")(stand_in, context, jinja_env).render_fields(self)

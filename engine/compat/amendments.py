@@ -1,5 +1,8 @@
 """Arguments and methods that a provider's class has dropped. Each function amends one module as it is imported."""
 
+# The classes come from packages that need not be installed.
+# pyright: reportUnknownMemberType=false, reportUnknownVariableType=false
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
@@ -78,9 +81,9 @@ def _with_token(hook: Any, token: Callable[[], str]) -> None:
 def _webhook_url(conn_id: str | None, token: str | None) -> str:
     """It was an HTTP connection's address and then the token, either of which could be the whole."""
     connection = Connection.get(conn_id) if conn_id else Connection()
-    token = token or connection.password or connection.extra_dejson.get("webhook_token") or ""
-    mask_secret(token)
-    return token if "://" in token else by_name("operators.http:address_of")(connection, token)
+    rest: str = token or connection.password or connection.extra_dejson.get("webhook_token") or ""
+    mask_secret(rest)
+    return rest if "://" in rest else by_name("operators.http:address_of")(connection, rest)
 
 
 def slack_webhook_hooks(module: Any) -> None:

@@ -78,7 +78,9 @@ def to_boolean(astring: str | None) -> bool:
 
 def qualname(o: Any) -> str:
     named = o if hasattr(o, "__qualname__") else o.__class__
-    return named.__qualname__ if named.__module__ == "builtins" else f"{named.__module__}.{named.__qualname__}"
+    return (
+        named.__qualname__ if named.__module__ == "builtins" else f"{named.__module__}.{named.__qualname__}"
+    )
 
 
 def iter_namespace(ns: ModuleType) -> Iterator[pkgutil.ModuleInfo]:

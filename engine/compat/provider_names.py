@@ -4,7 +4,7 @@ VERSION_FOR_PROVIDERS = "3.3.2"
 """Whatever a DAG file is told. Under an older version they would reach for Airflow's database."""
 
 _HELPERS, _AROUND = "engine.compat.helpers", "engine.compat.surroundings"
-_STANDARD = "providers.standard"
+_DECORATORS = "operators.provider_decorators"
 
 ROWS: list[tuple[str, str, str]] = [
     ("engine.authoring.configuration", "conf", "configuration settings sdk sdk.configuration"),
@@ -21,7 +21,11 @@ ROWS: list[tuple[str, str, str]] = [
     ("operators.email", "EmailOperator", "operators operators.email operators.email_operator"),
     ("engine.authoring.triggers", "BaseEventTrigger StartTriggerArgs", "triggers.base"),
     ("engine.compat.registry", "ProvidersManager", "providers_manager"),
-    ("engine.compat.registry", "ProvidersManagerTaskRuntime=ProvidersManager", "sdk.providers_manager_runtime"),
+    (
+        "engine.compat.registry",
+        "ProvidersManagerTaskRuntime=ProvidersManager",
+        "sdk.providers_manager_runtime",
+    ),
     (
         _HELPERS,
         "chunks exactly_one at_most_one merge_dicts prune_dict validate_key convert_camel_to_snake",
@@ -40,7 +44,29 @@ ROWS: list[tuple[str, str, str]] = [
         "AirflowOptionalProviderFeatureException AirflowProviderDeprecationWarning",
         "exceptions sdk.exceptions",
     ),
-    (_AROUND, "BaseOperatorLink", "models models.baseoperator models.baseoperatorlink sdk sdk.bases.operatorlink"),
+    (
+        _AROUND,
+        "BaseOperatorLink",
+        "models models.baseoperator models.baseoperatorlink sdk sdk.bases.operatorlink",
+    ),
+    (_AROUND, "pod_mutation_hook", "settings"),
+    (
+        _DECORATORS,
+        "DecoratedOperator task_decorator_factory get_unique_task_id",
+        "decorators.base sdk.bases.decorator",
+    ),
+    (
+        "engine.authoring.decorators",
+        "TaskDecorator=TaskDecorators",
+        "decorators decorators.base sdk.bases.decorator",
+    ),
+    ("operators.python", "determine_kwargs", "sdk.bases.decorator"),
+    (_DECORATORS, "BaseAsyncOperator", "sdk sdk.bases.operator"),
+    (
+        _DECORATORS,
+        "write_python_script",
+        "utils.python_virtualenv providers.standard.utils.python_virtualenv",
+    ),
     (_AROUND, "Stats", "stats sdk.observability.stats"),
     (_AROUND, "NoOpCollector get_hook_lineage_collector=NoOpCollector", "lineage.hook sdk.lineage"),
 ]

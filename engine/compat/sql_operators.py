@@ -1,5 +1,8 @@
 """The operators that each database's provider once had. Each is now SQLExecuteQueryOperator."""
 
+# The classes come from packages that need not be installed.
+# pyright: reportUnknownMemberType=false, reportUnknownVariableType=false
+
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any

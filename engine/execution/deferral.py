@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable, Coroutine
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from ..authoring.operator import FAILED_TRIGGER, BaseOperator
 from ..authoring.triggers import BaseTrigger, TriggerEvent
 from ..model import values
 from ..model.errors import (
+    ENGINE_STOPPING,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     TaskDeferralError,
@@ -19,6 +21,7 @@ from ..model.errors import (
     format_error,
 )
 from ..model.instants import span
+from ..model.lookup import by_name
 from ..model.records import Deferral, Ending, Order, Outcome
 from .context import TaskContext
 
@@ -53,12 +56,15 @@ def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
 async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:
     deferral = order.deferral
     assert deferral is not None
-    outcome = error = trigger = None
+    outcome = error = None
+    made: list[BaseTrigger] = []
+    run: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]] = host.resolve
+    if any(base.__module__.startswith("airflow.providers.") for base in kind.__mro__):
+        run = host.shared(by_name("engine.execution.side_loop:SideLoop")).run
     try:
         host.interruptible = True
         try:
-            trigger = kind(**values.decode(deferral.trigger_arguments))
-            outcome = await _first_event(trigger, deferral, order, host)
+            outcome = await run(_first_event(kind, made, deferral, order, host))
         finally:
             host.interruptible = False
     except GeneratorExit:
@@ -66,11 +72,13 @@ async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) 
     except BaseException as raised:
         error = raised
     error = host.conclude(error)
-    try:
-        if trigger is not None:
-            await trigger.cleanup()
-    except Exception as raised:
-        host.write(format_error(raised))
+    is_killed = isinstance(error, AirflowTaskTerminated) and str(error) != ENGINE_STOPPING
+    for trigger in made:
+        for step in (trigger.on_kill, trigger.cleanup) if is_killed else (trigger.cleanup,):
+            try:
+                await run(step())
+            except Exception as raised:
+                host.write(format_error(raised))
     if outcome is not None:
         host.finish(outcome)
     elif isinstance(error, AirflowTaskTerminated):
@@ -90,7 +98,11 @@ def failed_trigger(deferral: Deferral, cause: str) -> Outcome:
     )
 
 
-async def _first_event(trigger: BaseTrigger, deferral: Deferral, order: Order, host: AttemptHost) -> Outcome:
+async def _first_event(
+    kind: type[BaseTrigger], made: list[BaseTrigger], deferral: Deferral, order: Order, host: AttemptHost
+) -> Outcome:
+    """The trigger is made on the loop that runs it, and left in `made` to be cleaned up."""
+    made.append(trigger := kind(**values.decode(deferral.trigger_arguments)))
     row, limit = order.task, host.settings.max_xcom_bytes
     assert row is not None
     trigger.task_instance = SimpleNamespace(

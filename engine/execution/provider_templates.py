@@ -29,7 +29,7 @@ class ProviderRenderer(Renderer):
         render_nested = getattr(type(self._task), _NESTED)
         if render_nested is getattr(OperatorInternals, _NESTED) or issubclass(value.__class__, _KNOWN):
             return super().render(value)
-        if template_fields_of(value):
+        if template_fields_of(value) or id(value) in (self._task.given_data or ()):
             return super().render(value)
         render_nested(self._task, twin := copy(value), self._context, self._env, set())
         return twin
@@ -37,6 +37,10 @@ class ProviderRenderer(Renderer):
 
 def read_template_files(task: BaseOperator) -> None:
     def text_of(value: Any) -> Any:
+        if id(value) in (task.given_data or ()):
+            return value
+        if value.__class__ is list:
+            return [text_of(item) for item in value]
         if isinstance(value, str) and value.endswith(tuple(task.template_ext)):
             env = task.get_template_env()
             with suppress(OSError, UnicodeError):  # rendering will say what is wrong with it
@@ -45,5 +49,5 @@ def read_template_files(task: BaseOperator) -> None:
 
     for name in task.template_fields if task.has_dag() else ():
         value: Any = getattr(task, name, None)
-        if (text := [*map(text_of, value)] if value.__class__ is list else text_of(value)) is not value:
+        if (text := text_of(value)) is not value:
             setattr(task, name, text)

@@ -9,6 +9,8 @@ run: .venv/installed
 
 test: .venv/installed-test
 	@sh .ci/system-packages
+	@sh .ci/providers
+	@[ ! -f .ci/airflow ] || sh .ci/airflow
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python

@@ -88,8 +88,9 @@ class MakesRequests(BaseOperator):
             import_module(_PROVIDER)
         except ImportError as error:
             raise ArgumentError(
-                f"The task {self.task_id!r} has {reason}, which needs the HTTP provider. {error}"
-            ) from None
+                f"The task {self.task_id!r} has {reason}, which needs the HTTP provider. Run `tideloop providers "
+                "install http`; and outside a DAG file, first call tideloop.engine.compat.install()."
+            ) from error
 
     @cached_property
     def hook(self) -> Any:

@@ -94,7 +94,8 @@ class DecoratedBashOperator(Decorated, BashOperator):
     template_fields = (*Decorated.template_fields, *BashOperator.template_fields)
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(bash_command=NOTSET, **kwargs | {"multiple_outputs": False})
+        kwargs["multiple_outputs"] = False
+        super().__init__(bash_command=NOTSET, **kwargs)
 
     def execute(self, context: Context) -> Any:
         def run(command: Any) -> Any:

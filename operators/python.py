@@ -5,16 +5,17 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
-from types import FunctionType
+from types import FunctionType, GeneratorType
 from typing import Any, NamedTuple, get_origin, get_type_hints, is_typeddict
 from weakref import WeakKeyDictionary
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.assets import Metadata
 from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import CONTEXT_KEYS
-from ..engine.model.errors import ArgumentError
+from ..engine.model.errors import AirflowException, ArgumentError
 
 Function = Callable[..., Any]
 
@@ -118,6 +119,8 @@ class CallsFunction(BaseOperator):
 
     def call_function(self, context: Context) -> Any:
         result = self.python_callable(*self.op_args, **self.keyword_arguments(context))
+        if isinstance(result, GeneratorType):
+            result = _drain(result, context)
         return self.result_of(result) if self.is_overridden(self.caller) else result
 
 
@@ -180,6 +183,20 @@ class Decorated(CallsFunction):
 
 class DecoratedPythonOperator(Decorated, PythonOperator):
     custom_operator_name = "@task"
+
+
+def _drain(steps: Any, context: Context) -> Any:
+    """A function may yield Metadata about its outlets before it returns."""
+    while True:
+        try:
+            step = next(steps)
+        except StopIteration as end:
+            return end.value
+        if not isinstance(step, Metadata):
+            raise AirflowException(
+                f"A task's function can yield only Metadata, not {step!r:.80}. Return a list instead."
+            )
+        context["outlet_events"].take(step)
 
 
 def _returns_mapping(function: Function) -> bool:

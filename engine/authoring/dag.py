@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from ..model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE, Dialect
 from ..model.errors import (
@@ -31,6 +31,7 @@ from ..timetables import (
     Timetable,
 )
 from .arguments import NOTSET, Callbacks, Checker
+from .assets import AssetAll, AssetOrTimeSchedule, BaseAsset, combined
 from .host import current_host
 from .operator import BaseOperator, LoggingMixin
 from .params import ParamsDict
@@ -39,10 +40,7 @@ from .scope import DECLARED
 from .task_group import TaskGroup
 
 _REFUSED = {
-    "sla_miss_callback": "Remove it, or use dagrun_timeout with on_failure_callback.",
-    "deadline": "Remove it, or use dagrun_timeout with on_failure_callback.",
-    "fail_stop": "Remove it: the other tasks of a run then finish after one has failed.",
-    "fail_fast": "Remove it: the other tasks of a run then finish after one has failed.",
+    "deadline": "Give its tasks an sla, and the DAG an sla_miss_callback.",
     "access_control": "Remove it: whoever can use the home can use every DAG.",
     "allowed_run_types": "Remove it.",
 }
@@ -53,6 +51,7 @@ class DAG(LoggingMixin):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
     declared_dialect: ClassVar[Dialect] = NATIVE
+    parent_dag: DAG | None = None
 
     def __init__(
         self,
@@ -74,6 +73,9 @@ class DAG(LoggingMixin):
         dagrun_timeout: timedelta | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
+        sla_miss_callback: Callbacks = None,
+        fail_fast: bool = False,
+        fail_stop: bool = False,
         is_paused_upon_creation: bool | None = None,
         template_searchpath: str | os.PathLike[str] | Iterable[str] | None = None,
         template_undefined: type | None = None,
@@ -119,6 +121,11 @@ class DAG(LoggingMixin):
                 f"{check.owner} has more than one of schedule, schedule_interval and timetable."
             )
         self._schedule = given[0] if given else NOTSET
+        self.asset_condition: AssetAll | None = None
+        if isinstance(self._schedule, AssetOrTimeSchedule):
+            self.asset_condition, self._schedule = self._schedule.asset_condition, self._schedule.timetable
+        elif isinstance(self._schedule, BaseAsset | list | tuple | set):
+            self.asset_condition, self._schedule = combined(given[0]), None
         self._catchup = catchup
         self._max_active_runs = check.limit("max_active_runs", max_active_runs)
         self._max_active_tasks = check.limit("max_active_tasks", concurrency or max_active_tasks)
@@ -128,6 +135,8 @@ class DAG(LoggingMixin):
         self.dagrun_timeout = check.maybe_duration("dagrun_timeout", dagrun_timeout)
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
         self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)
+        self.sla_miss_callback = check.callbacks("sla_miss_callback", sla_miss_callback)
+        self.fail_fast = self.fail_stop = fail_fast or fail_stop
         self.is_paused_upon_creation = is_paused_upon_creation
         paths = (
             [template_searchpath]
@@ -187,7 +196,7 @@ class DAG(LoggingMixin):
             return (DeltaDataIntervalTimetable if dialect.intervals else DeltaTriggerTimetable)(delta)
         if not isinstance(schedule, Timetable):
             raise AirflowTimetableInvalid(
-                f"The schedule {schedule!r} is not None, a cron string, a timedelta, a relativedelta or a Timetable."
+                f"The schedule {schedule!r} is not None, a cron string, a timedelta, a Timetable or assets."
             )
         return schedule
 
@@ -260,6 +269,15 @@ class DAG(LoggingMixin):
     def leaves(self) -> list[BaseOperator]:
         return [task for task in self.tasks if not task.downstream_task_ids]
 
+    @property
+    def is_subdag(self) -> bool:
+        return self.parent_dag is not None
+
+    @property
+    def subdags(self) -> list[DAG]:
+        """Those of its SubDagOperators, at any depth."""
+        return [dag for task in self.tasks if (own := task.subdag) is not None for dag in (own, *own.subdags)]
+
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
 
@@ -320,6 +338,9 @@ class DAG(LoggingMixin):
 
     def validate(self) -> None:
         by_name("engine.authoring.describe:describe")(self)
+
+    def cli(self) -> NoReturn:
+        raise SystemExit(f"Use the `tideloop` command, as in `tideloop dags test {self.dag_id}`.")
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
         if default is not NOTSET:

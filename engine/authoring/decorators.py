@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial, update_wrapper, wraps
 from typing import Any, Self, overload
 
-from ..model.errors import ArgumentError, DefinitionError
+from ..model.errors import AirflowSkipException, ArgumentError, DefinitionError
 from ..model.lookup import by_name
 from .arguments import NOTSET
 from .dag import DAG, Airflow2DAG, Airflow3DAG
@@ -23,6 +23,10 @@ _OPERATORS = {
     "branch": "operators.branch:DecoratedBranchOperator",
     "short_circuit": "operators.branch:DecoratedShortCircuitOperator",
     "bash": "operators.bash:DecoratedBashOperator",
+    "virtualenv": "operators.virtualenv:DecoratedVirtualenvOperator",
+    "external_python": "operators.virtualenv:DecoratedExternalPythonOperator",
+    "branch_virtualenv": "operators.virtualenv:DecoratedBranchVirtualenvOperator",
+    "branch_external_python": "operators.virtualenv:DecoratedBranchExternalPythonOperator",
     "sensor": "sensors.python:DecoratedSensor",
 }
 
@@ -41,7 +45,7 @@ class _Factory:
         self.shared: dict[str, Any] = {}
         """The arguments given to `partial`."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
     def override(self, **options: Any) -> Self:
@@ -74,7 +78,7 @@ class TaskFactory(_Factory):
         self.kind = kind
         self.finish: Callable[[XComArg], XComArg] = lambda output: output
 
-    def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> XComArg:
         return self._make(op_args=args, op_kwargs=self.shared | kwargs)
 
     @property
@@ -107,18 +111,42 @@ class TaskDecorators:
             return partial(self, **options)
         return TaskFactory(python_callable, self._options | options, self._kind)
 
-    def __getattr__(self, kind: str) -> TaskDecorators:
-        if kind not in _OPERATORS:
-            kinds = ", ".join(f"@task.{name}" for name in _OPERATORS)
-            raise AttributeError(f"Tideloop does not have @task.{kind}. It has {kinds}.")
-        return TaskDecorators(kind, **self._options)
+    def run_if(
+        self, condition: Function, skip_message: str | None = None
+    ) -> Callable[[TaskFactory], TaskFactory]:
+        return partial(_guarded, condition, False, skip_message)
+
+    def skip_if(
+        self, condition: Function, skip_message: str | None = None
+    ) -> Callable[[TaskFactory], TaskFactory]:
+        return partial(_guarded, condition, True, skip_message)
+
+    def __getattr__(self, kind: str) -> Any:
+        if kind in _OPERATORS:
+            return TaskDecorators(kind, **self._options)
+        if kind.startswith("_"):
+            raise AttributeError(kind)
+        return by_name("engine.compat.registry:task_decorator")(kind)
+
+
+def _guarded(condition: Function, skip_when: bool, message: str | None, factory: TaskFactory) -> TaskFactory:
+    if not isinstance(factory, TaskFactory):  # pyright: ignore[reportUnnecessaryIsInstance]
+        raise DefinitionError("@task.run_if and @task.skip_if must stand above a @task decorator.")
+    earlier = factory.options.get("pre_execute")
+
+    def guard(context: Any) -> Any:
+        if bool(condition(context)) is skip_when:
+            raise AirflowSkipException(message or "Its condition rules it out.")
+        return earlier and earlier(context)
+
+    return factory.override(pre_execute=guard)
 
 
 task = TaskDecorators()
 
 
 class _GroupFactory(_Factory):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._fill(self._group(), args, kwargs)
 
     @property

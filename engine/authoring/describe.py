@@ -8,8 +8,9 @@ from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
 from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
-from ..timetables import BUILTIN
+from ..timetables import BUILTIN, NullTimetable
 from .arguments import NOTSET, Checker
+from .assets import Asset
 from .dag import DAG
 from .operator import BaseOperator
 from .params import Param
@@ -54,6 +55,10 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
             for down, edge in edges.items()
         ),
         markers={task.task_id: marker for task in dag.tasks if (marker := task.marker)},
+        assets=tuple(asset.describe() for asset in _assets(dag)),
+        parent=dag.parent_dag and dag.parent_dag.dag_id,
+        subdags=tuple(task.subdag.dag_id for task in dag.tasks if task.subdag is not None),
+        fails_fast=bool(dag.fail_fast),
         max_consecutive_failures=dag.max_consecutive_failed_dag_runs,
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
         description=_text(dag.description),
@@ -93,17 +98,21 @@ def _task(
         and any(t.is_setup for t in task.upstream_list)
     ):
         raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
+    if dag.fail_fast and rule not in (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS):
+        raise check.error("trigger_rule", rule.value, "all_success in a DAG that has fail_fast")
     for name in task.template_fields:
         if not hasattr(task, name):
             raise DefinitionError(
                 f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
             )
-    callbacks = tuple(state for state, name in TASK_CALLBACKS.items() if getattr(task, name))
+    callbacks = tuple(
+        state for state, name in TASK_CALLBACKS.items() if getattr(task, name) or task.emails_on(state)
+    )
     executor: Executor | None = task.executor and Executor(task.executor)
     if executor is None or executor is Executor.LOOP:
         # Code that blocks never runs on the loop.
         executor = Executor.LOOP if task.is_async else sync_executor if executor is None else Executor.THREAD
-    if task.does_nothing and not (callbacks or task.on_execute_callback):
+    if task.does_nothing and not (callbacks or task.on_execute_callback or task.outlets):
         executor = None
     backoff = task.retry_exponential_backoff
     return TaskSpec(
@@ -135,11 +144,18 @@ def _task(
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
         mapped_by=task.mapped_by,
         size=_size(task),
+        outlets=tuple(each.describe() for each in task.outlets if isinstance(each, Asset)),
+        sla=span(task.sla) if task.sla else None,
         owner=str(task.owner),
         queue=str(task.queue),
         display_name=_text(task.task_display_name),
         doc_md=_text(task.doc_md),
     )
+
+
+def _assets(dag: DAG) -> list[Asset]:
+    named = [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Asset)]
+    return list(dict.fromkeys([*named, *(dag.asset_condition.assets() if dag.asset_condition else ())]))
 
 
 def _size(task: BaseOperator) -> Size | None:
@@ -220,11 +236,15 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
     latest = maybe_micros(dag.end_date)
     if latest is None and ends and len(ends) == len(windows):
         latest = max(ends)
-    timetable = dag.timetable
+    timetable = NullTimetable() if dag.is_subdag else dag.timetable
+    assets = dag.asset_condition and dag.asset_condition.condition()
+    summary = str(timetable.summary)
+    if assets is not None:
+        summary = f"{assets}, or {summary}" if timetable.can_be_scheduled else str(assets)
     is_builtin = BUILTIN.get(name := type(timetable).__name__) is type(timetable)
     arguments: dict[str, Any] = timetable.serialize() if is_builtin else {}
     schedule = ScheduleSpec(
-        name if is_builtin else None, arguments, str(timetable.summary), earliest, latest, dag.catchup
+        name if is_builtin else None, arguments, summary, earliest, latest, dag.catchup, assets
     )
     return schedule, {task_id: window for task_id, window in windows.items() if window != (earliest, latest)}
 

@@ -67,6 +67,7 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     mapped_by: str | None = None
     """Its own id if it has an expansion, or else that of the mapped group which it is in."""
     is_expanded_over = False
+    subdag: DAG | None = None
     given_data: Mapping[int, object] | None = None
     """The `data` of its index's arguments."""
 

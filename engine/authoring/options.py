@@ -13,8 +13,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ..model.specs import DEFAULT_POOL
-from ..model.states import Executor, TriggerRule, WeightRule
-from .arguments import Callback, Callbacks, Checker
+from ..model.states import Executor, TaskState, TriggerRule, WeightRule
+from .arguments import Callback, Callbacks, Checker, listed
+from .configuration import conf
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -54,15 +55,15 @@ class TaskOptions:
     email: str | Iterable[str] | None = None
     email_on_retry: bool = True
     email_on_failure: bool = True
+    inlets: Any = ()
+    outlets: Any = ()
     sla: timedelta | None = None
     run_as_user: str | None = None
-    retry_policy: object = None
+    retry_policy: Any = None
     # The rest describe a task, or speak to executors that spread tasks over machines.
     queue: str = "default"
     executor_config: Mapping[str, Any] = MappingProxyType({})
     resources: Mapping[str, Any] | None = None
-    inlets: Any = ()
-    outlets: Any = ()
     doc: str | None = None
     doc_md: str | None = None
     doc_json: str | None = None
@@ -74,6 +75,19 @@ class TaskOptions:
     allow_nested_operators: bool = True
     provide_context: bool = True
 
+    def emails_on(self, state: TaskState | None) -> bool:
+        if not self.email or state is None or state not in _EMAILS:
+            return False
+        name = _EMAILS[state]
+        return (
+            bool(self.__dict__[name])
+            if name in self.__dict__
+            else conf.getboolean("email", f"default_{name}", fallback=True)
+        )
+
+
+_EMAILS = {TaskState.FAILED: "email_on_failure", TaskState.UP_FOR_RETRY: "email_on_retry"}
+
 
 _RENAMED = {
     "pre_execute": "pre_execute_hook",
@@ -84,7 +98,7 @@ ATTRIBUTES = {name: name for name in TaskOptions.__annotations__ if not name.end
 """For each argument, the attribute that it sets."""
 
 PER_INDEX = frozenset(
-    {"do_xcom_push", "multiple_outputs", "inlets", "resources", "map_index_template", "email", "owner"}
+    {"do_xcom_push", "multiple_outputs", "inlets", "resources", "map_index_template", "owner"}
     | {name for name in ATTRIBUTES if name.startswith("doc")}
 )
 """The options that scheduling does not read, and so may differ between the instances of a mapped task."""
@@ -98,18 +112,16 @@ _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "weight_rule": partial(Checker.choice, kind=WeightRule),
     "executor": lambda check, name, value: check.choice(name, _EXECUTORS.get(value, value), Executor),
     **dict.fromkeys(("start_date", "end_date"), Checker.utc_moment),
-    **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout"), Checker.duration),
+    **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout", "sla"), Checker.duration),
+    **dict.fromkeys(("inlets", "outlets"), lambda _, __, value: listed(value)),
     **dict.fromkeys(
         ("max_active_tis_per_dag", "max_active_tis_per_dagrun", "task_concurrency"), Checker.count
     ),
     **{name: Checker.callbacks for name in ATTRIBUTES if name.endswith(("_callback", "_execute"))},
 }
 _REFUSED = {
-    "sla": "Remove it, or use execution_timeout or dagrun_timeout.",
     "run_as_user": "Remove it: tasks run as the user who runs Tideloop.",
-    "retry_policy": "Use retries and retry_delay, and raise AirflowFailException to stop retrying.",
 }
-_NO_EMAIL = {"email": "Set email_on_failure and email_on_retry to False, and alert from on_failure_callback."}
 
 
 def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -> None:
@@ -121,5 +133,3 @@ def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -
             setattr(task, ATTRIBUTES[name], _CHECKS[name](check, name, value) if name in _CHECKS else value)
     if task.wait_for_downstream:
         task.depends_on_past = True
-    if task.email_on_failure or task.email_on_retry:
-        check.refuse(given, _NO_EMAIL)

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from ..model.records import TaskRow
+from ..model.records import SURPLUS, TaskRow
 from ..model.states import FINISHED, TaskState
 from .changes import Changes
 from .rules import Decision, Tally
@@ -15,7 +15,9 @@ def lay_out(run: Run, changes: Changes) -> None:
     for task in tasks.values():
         if (row := task.row).map_index >= 0 and not row.is_surplus:
             widths[row.task_id] = max(widths.get(row.task_id, 0), row.map_index + 1)
-    expanded = {name for name in widths if name not in tasks or tasks[name].row.state is None}
+    expanded = {
+        name for name in widths if name not in tasks or tasks[name].row.state in (None, TaskState.REMOVED)
+    }
     for node in run.dag.mapped:
         if (name := node.spec.task_id) in expanded:
             sizes[node.spec.mapped_by] = max(sizes.get(node.spec.mapped_by, 0), widths[name])
@@ -33,23 +35,18 @@ def lay_out(run: Run, changes: Changes) -> None:
         run.fans[name] = Fan(node, instances, outside, len(instances))
 
 
-def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[TaskInstance]) -> None:
+def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[TaskInstance]) -> bool:
+    """False if it comes late, after some of its siblings have finished. Its run must then be rebuilt."""
     node = fan.node
     fan.instances, fan.unfinished, fan.asker = spread(run, node, size, changes), size, None
     run.unfinished += size - 1
     widen(run, fan)
-    for name, is_far in node.siblings:
-        sibling = run.fans.get(name)
-        for index, task in enumerate(fan.instances):
-            if sibling is None:
-                if run.row.backfill is not None:  # it does not wait for the tasks that it leaves out
-                    _count(task.tally, run.dag.nodes[name], TaskState.SUCCESS, is_far)
-            elif is_done(parent := sibling.instances[index if sibling.is_expanded else 0]):
-                _count(task.tally, sibling.node, parent.row.state, is_far)
     undecided += fan.instances
-    for name, _ in node.followers:
+    for name, _ in node.followers:  # they go first, so that a whole group expands before any of it finishes
         if (follower := run.fans.get(name)) is not None and not follower.is_expanded:
-            undecided += follower.instances
+            undecided.extendleft(follower.instances)
+    siblings = [run.fans.get(name) for name, _ in node.siblings]
+    return all(sibling and sibling.unfinished == len(sibling.instances) for sibling in siblings)
 
 
 def widen(run: Run, fan: Fan) -> None:
@@ -163,11 +160,16 @@ def _count(tally: Tally, parent: Node, state: TaskState | None, is_far: bool) ->
 def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstance]:
     """Every index gets a row at once, since the rows are all that records the size."""
     name = node.spec.task_id
-    if (whole := run.tasks.pop(name, None)) is not None:
-        whole.node = None
+    if (whole := run.tasks.get(name)) is not None and not whole.row.is_surplus:
+        whole.node = whole.ticket = None
         run.held.pop(whole, None)
-        changes.tasks.pop(whole, None)
-        changes.replaced.append((run.row.key, name))
+        if whole.row.try_number:  # it ran before an edit mapped it, and its tries stay on record
+            whole.row.state, whole.row.reason = TaskState.REMOVED, SURPLUS
+            changes.tasks[whole] = whole.row
+        else:
+            del run.tasks[name]
+            changes.tasks.pop(whole, None)
+            changes.replaced.append((run.row.key, name))
     instances: list[TaskInstance] = []
     for index in range(size):
         is_new = (name, index) not in run.tasks

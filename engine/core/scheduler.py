@@ -112,10 +112,12 @@ class Scheduler:
         if run.row.state is RunState.RUNNING:
             self.tasks.rebuild(run)
         elif _has_nothing_left(run):
-            self._begin(
-                run, run.row.started_at or now
-            )  # nothing is left to run, so it need not wait its turn
-            self._end(run, *_verdict(run), now, call_back=False)
+            # Nothing is left to run, so it need not wait its turn.
+            self._begin(run, run.row.started_at or now)
+            if run.unfinished:  # an edit has changed which instances it has
+                self._put_back(run)
+            else:
+                self._end(run, *_verdict(run), now, call_back=False)
 
     def set_backfill(self, run: Run, backfill: BackfillSpec | None) -> None:
         """A backfill takes a run over, or lets go of it."""
@@ -250,12 +252,15 @@ class Scheduler:
             )
             if stuck is None or stuck.date <= earliest.date:
                 return
-            del dag.running[stuck.row.key]
-            self.tasks.timers.cancel(stuck.timer)
-            stuck.row.state, stuck.held = RunState.QUEUED, {}
-            self.tasks.changes.runs[stuck.row.key] = stuck.row
             self._begin(earliest, now)
-            self._queue(stuck)
+            self._put_back(stuck)
+
+    def _put_back(self, run: Run) -> None:
+        del run.dag.running[run.row.key]
+        self.tasks.timers.cancel(run.timer)
+        run.row.state, run.held, run.unfinished = RunState.QUEUED, {}, 0
+        self.tasks.changes.runs[run.row.key] = run.row
+        self._queue(run)
 
     def _begin(self, run: Run, now: Micros) -> None:
         row = run.row

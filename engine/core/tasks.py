@@ -103,6 +103,7 @@ class Tasks:
                 self.slots.release(task)
                 self._write(task, REMOVED)
         elif row.state is REMOVED:
+            row.reason = None
             self._write(task, None)
         task.active = row.owes_callback or not (row.state is None or row.state in FINISHED)
         task.run.active += task.active
@@ -158,8 +159,8 @@ class Tasks:
             task.active, run.active = True, run.active + 1
             reason = f"It would expand into {size:,} instances, and {too_long(self._max_map_length)}"
             self.attempt_ended(task, None, Outcome(Ending.FATAL, reason), now)
-        else:
-            fans.expand(run, fan, size, self.changes, self._undecided)
+        elif not fans.expand(run, fan, size, self.changes, self._undecided):
+            self.rebuild(run)
         return None
 
     def _resize(self, run: Run, node: Node, size: int, now: Micros) -> None:

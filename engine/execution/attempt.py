@@ -30,6 +30,7 @@ from ..model.errors import (
     too_long,
 )
 from ..model.instants import to_micros
+from ..model.lookup import by_name
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.states import FAILURES, TaskState
 from .context import TaskContext
@@ -56,7 +57,7 @@ class AttemptHost(Host):
 
 async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     if order.task is None:
-        await _call_back_for_run(dag, order, host)
+        await (_call_back_for_run if order.late is None else _call_back_for_sla)(dag, order, host)
         return
     context = open_context(dag, order, order.task, host)
     ti = context.ti
@@ -80,6 +81,8 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     error, task = host.conclude(error), ti.task
     if error is not None:
         outcome = _outcome_of(error, host)
+        if task.retry_policy is not None and outcome.ending is Ending.FAILED:
+            await call_back(by_name("engine.authoring.retry_policies:apply"), host, context, error, outcome)
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
             await host.ask_async("unwound")
             await call_back(task.on_kill, host)
@@ -91,6 +94,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         or task.on_success_callback
         or task.on_retry_callback
         or task.on_skipped_callback
+        or task.email
     ):
         host.finish(outcome)
     elif row := await host.ask_async("report", outcome):  # the outcome is durable before any callback runs
@@ -154,7 +158,8 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
             await host.ask_async("xcom_put", xcoms)
         await host.call(task.post_execute, context, result)
         xcoms = None
-    return Outcome(Ending.SUCCESS, None, xcoms, host.skips, length=length)
+    updates = context["outlet_events"].updates() if task.outlets else None
+    return Outcome(Ending.SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
 
 
 def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
@@ -218,6 +223,8 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
         context["exception"] = error
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
+    if context.ti.task.emails_on(state):
+        await by_name("engine.execution.email:alert")(context)
 
 
 async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
@@ -232,6 +239,12 @@ async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
         context = open_context(dag, order, row, host)
     context["reason"] = order.run.reason
     await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
+
+
+async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
+    miss = by_name("engine.execution.slas:Miss")(DagRun(dag, order.run, host), order.late)
+    await call_back(dag.sla_miss_callback, host, *miss.arguments())
+    await miss.send_email()
 
 
 async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:

@@ -8,16 +8,19 @@ from functools import cached_property
 from typing import Any
 
 from ..authoring.arguments import NOTSET
+from ..authoring.configuration import conf
 from ..authoring.connections import Connection
 from ..authoring.params import ParamsDict
 from ..authoring.variables import Variable
 from ..model.errors import AirflowNotFoundException
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
 from ..model.lookup import by_name
-from ..model.states import RunState
+from ..model.states import RunState, RunType
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Bounds, UserTimetable
+from .asset_events import Inlets, Outlets, Triggers
 from .instances import DagRun, TaskInstance
+from .kept import AssetStates, StateStore
 
 DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
     "ds": lambda at: at.strftime("%Y-%m-%d"),
@@ -143,6 +146,12 @@ def _params(context: TaskContext) -> dict[str, Any]:
     return declared.resolve(context.run.conf)
 
 
+def _triggers(context: TaskContext) -> Triggers:
+    run = context.run
+    has_any = run.row.run_type in (RunType.ASSET_TRIGGERED, RunType.DATASET_TRIGGERED)
+    return Triggers(run.host.ask("run_causes", run.row.key) if has_any else [], run.dag.dialect.airflow == 2)
+
+
 def _key(context: TaskContext) -> str:
     return f"{context.ti.dag_id}__{context.ti.task_id}__{context.get('ds_nodash') or context.ti.run_id}"
 
@@ -176,6 +185,11 @@ _UNDATED: dict[str, _Make] = {
     "task_instance_key_str": _key,
     "inlets": lambda c: list(c.ti.task.inlets),
     "outlets": lambda c: list(c.ti.task.outlets),
+    "outlet_events": lambda c: Outlets(c.ti.task),
+    "inlet_events": lambda c: Inlets(c.ti.task, c.run.host),
+    "triggering_asset_events": _triggers,
+    "task_state_store": lambda c: StateStore(c.run.host, None),
+    "asset_state_store": lambda c: AssetStates(c.ti.task, c.run.host),
     "macros": lambda c: by_name("engine.execution.macros"),
     "var": lambda c: {
         "value": _Lookup(Variable.get),
@@ -208,6 +222,8 @@ _AIRFLOW_2: dict[str, _Make] = {
         for day, date in _OLD_DAYS.items()
         for form in ("ds", "ds_nodash")
     },
+    "triggering_dataset_events": _triggers,
+    "conf": lambda c: conf,
     "test_mode": lambda c: c.run.host.test_mode,
 }
 CONTEXT_KEYS = frozenset({*_AIRFLOW_2, "templates_dict", "exception", "reason"})

@@ -83,6 +83,7 @@ class Importer:
             OPEN_GROUPS.reset(opening)
         named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
         dags: list[DAG] = list(dict.fromkeys([*declared, *named]))
+        dags = list(dict.fromkeys([*dags, *(subdag for dag in dags for subdag in dag.subdags)]))
         for dag in dags:
             dag.fileloc = path  # also for one that a factory in another module made
         return dags

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from msgspec import Struct
 
+from .assets import Update
 from .instants import Micros
 from .states import RunState, RunType, TaskState
 
 RETURN_KEY = "return_value"
-SURPLUS = "The task now expands into fewer instances."
+SURPLUS = "The task no longer has this map index."
 
 TaskKey = str | tuple[str, int]
 """Names a task instance within its run: the task's id, with the index if it has one."""
@@ -193,6 +194,8 @@ class Outcome(Struct, array_like=True, gc=False):
     deferral: Deferral | None = None
     length: int | None = None
     label: str | None = None
+    updates: list[Update] | None = None
+    """What it has to add about its outlets, and the assets that it reached through an alias."""
 
 
 class Order(Struct, array_like=True, gc=False):
@@ -206,6 +209,8 @@ class Order(Struct, array_like=True, gc=False):
     deferral: Deferral | None = None
     width: int | None = None
     """How many instances a mapped task has."""
+    late: list[str] | None = None
+    """The tasks that have missed their SLA, when that is what the callbacks are for."""
 
 
 class Command(Struct, array_like=True):

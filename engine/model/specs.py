@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from .assets import Condition, Update
 from .dialects import NATIVE, Dialect
 from .instants import SECOND, Micros
 from .states import Executor, TaskState, TriggerRule
@@ -84,6 +85,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     mapped_by: str | None = None
     """The expansion that makes its instances: its own id, or that of its mapped group."""
     size: Size | None = None
+    outlets: tuple[Update, ...] = ()
+    sla: Micros | None = None
     # The rest only describe it.
     owner: str = "airflow"
     queue: str = "default"
@@ -99,6 +102,8 @@ class ScheduleSpec(Struct, frozen=True):
     earliest: Micros | None = None
     latest: Micros | None = None
     catchup: bool = False
+    assets: Condition | None = None
+    """What else starts a run."""
 
 
 class ParamSpec(Struct, frozen=True):
@@ -139,6 +144,12 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     labels: tuple[tuple[str, str, str], ...] = ()
     """The two ends and the caption of each labelled edge."""
     markers: dict[str, Marker] = {}
+    assets: tuple[Update, ...] = ()
+    """Those that it is scheduled on, reads or updates."""
+    parent: str | None = None
+    """The DAG that this is a SubDAG of."""
+    subdags: tuple[str, ...] = ()
+    fails_fast: bool = False
     max_consecutive_failures: int = 0
     paused_at_creation: bool | None = None
     display_name: str | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
 from ..executors.contract import Job
+from ..model.assets import Update
 from ..model.errors import (
     ENGINE_STOPPING,
     AirflowRescheduleException,
@@ -46,6 +48,8 @@ class Attempt(TaskDesk):
     executor = Executor.LOOP
     verdict: asyncio.Future[TaskRow | None] | None = None
     """Set while the attempt waits to hear which callbacks to run."""
+    on_done: Callable[[], None] | None = None
+    """For callbacks that the core knows nothing of."""
     is_opaque = False
     """A user's trigger: nothing tells when it is waiting, so it is taken to be, always."""
     _waits: tuple[Wait, ...] = ()
@@ -165,6 +169,15 @@ class Attempt(TaskDesk):
             outcome.label = driver.masker.mask(outcome.label)
         if outcome.xcoms:
             driver.xcoms.put(task.row, outcome.xcoms)
+        if outcome.ending is Ending.SUCCESS and task.node and (task.node.spec.outlets or outcome.updates):
+            told = outcome.updates or []
+            plain = [
+                Update(each.uri, each.name)
+                for each in task.node.spec.outlets
+                if all(each.uri != other.uri for other in told)
+            ]
+            for update in (*plain, *told):
+                driver.assets.add(update, self.run.row, task.row)
         sealed = (
             None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
         )
@@ -192,7 +205,9 @@ class Attempt(TaskDesk):
     def conclude(self) -> None:
         """Nothing more is expected of it, though code that could not be stopped may linger."""
         if self._phase == _CALLING_BACK and self.verdict is None:
-            if self.task is None:
+            if self.on_done is not None:
+                self.on_done()
+            elif self.task is None:
                 self._driver.core.run_callbacks_done(self.run)
             else:
                 self._driver.core.tasks.callbacks_done(self.task)

@@ -19,6 +19,7 @@ from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
 from .files import Load, Loader
+from .planner import Planner
 from .triggers import trigger_class
 from .waits import Facilities
 
@@ -28,7 +29,11 @@ _WORTH_SPLITTING = 12
 
 class Attempts:
     def __init__(
-        self, loader: Loader, catalog: Catalog, find_dag: Callable[[str], Awaitable[Entry | None]]
+        self,
+        loader: Loader,
+        catalog: Catalog,
+        planner: Planner,
+        find_dag: Callable[[str], Awaitable[Entry | None]],
     ) -> None:
         self.secrets, self.driver = loader.secrets, loader.secrets.driver
         self.live: dict[int, Attempt] = {}
@@ -37,6 +42,7 @@ class Attempts:
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
         self.facilities, self.find_dag = Facilities(loader), find_dag
+        self.catalog, self.planner = catalog, planner
         self.run_listeners: list[Callable[[RunRow], None]] = []
         """Each is told of every run that has ended, once its callbacks are done."""
         self.taps: dict[int, Callable[[str, str], None]] = {}
@@ -89,10 +95,16 @@ class Attempts:
         if survivor is not None and survivor.verdict is not None:
             survivor.start_callbacks()
         elif (run if task is None else task).row.owes_callback:
-            number = next(self._callback_numbers)
-            order = Order(run.row, task and task.row.__copy__(), callbacks_only=True)
-            attempt = self.live[number] = Attempt(self, number, run, task, order)
-            self._launch(attempt)
+            self.notify(run, Order(run.row, task and task.row.__copy__(), callbacks_only=True), None, task)
+
+    def notify(
+        self, run: Run, order: Order, on_done: Callable[[], None] | None, task: TaskInstance | None = None
+    ) -> None:
+        """Start a job that only runs callbacks."""
+        number = next(self._callback_numbers)
+        attempt = self.live[number] = Attempt(self, number, run, task, order)
+        attempt.on_done = on_done
+        self._launch(attempt)
 
     def _launch(self, attempt: Attempt, load: Load | None = None) -> None:
         entry, task, order = self._entries[attempt.run.row.dag_id], attempt.task, attempt.order
@@ -181,7 +193,11 @@ class Attempts:
         if not attempt.order.callbacks_only:
             attempt.finish(Outcome(Ending.WITHDRAWN))
         elif entry.dag.nodes and (attempt.task is None or attempt.task.node is not None):
-            entry.awaiting_code.append(partial(self._call_back, attempt.run, attempt.task))
+            entry.awaiting_code.append(
+                partial(self._call_back, attempt.run, attempt.task)
+                if attempt.on_done is None
+                else partial(self.notify, attempt.run, attempt.order, attempt.on_done)
+            )
             attempt.discard()
             return
         attempt.gone("")

@@ -63,6 +63,7 @@ class Catalog:
         self.entries: dict[str, Entry] = {}
         self._driver, self._core = driver, driver.core
         self.scheduling, self._unpause = scheduling, unpause
+        self.on_published: Callable[[Dag], None] = lambda _: None
 
     def find(self, dag_id: str) -> Entry | None:
         """A DAG's entry. The first call takes up its stored runs, under the spec that they last ran with."""
@@ -77,8 +78,10 @@ class Catalog:
         driver.wake()
         return entry
 
-    def publish(self, spec: DagSpec, file: DagFile | None, given: DAG | None = None) -> None:
-        """The DAG has loaded, for the first time or again."""
+    def publish(
+        self, spec: DagSpec, file: DagFile | None, given: DAG | None = None, since: int | None = None
+    ) -> None:
+        """The DAG has loaded, for the first time or again. A new one hears of the asset events after `since`."""
         driver = self._driver
         entry = self.find(spec.dag_id)
         old = entry and entry.dag.spec
@@ -116,7 +119,10 @@ class Catalog:
                     dag=spec.dag_id,
                     detail=f"start it with `tideloop dags unpause {spec.dag_id}`",
                 )
+        driver.assets.tune(spec, entry.is_paused is not False, since)
         self._set_gates(entry, loaded=True)
+        if is_first or old is not spec:
+            self.on_published(entry.dag)
 
     def withhold(self, entry: Entry) -> None:
         """Its file does not load, or no longer has it. Its runs wait."""
@@ -133,6 +139,7 @@ class Catalog:
         spec = entry.dag.spec
         self._driver.wall.timers.cancel(entry.plan.timer)
         self._driver.write(*delete_dag(spec.dag_id))
+        self._driver.assets.forget(spec.dag_id)
         entry.plan, entry.dag.failures_in_a_row = Plan(None, None, None), 0
         if entry.given is not None or os.path.exists(spec.fileloc):
             self._driver.write(save_spec(spec), save_paused(spec.dag_id, True))
@@ -143,7 +150,10 @@ class Catalog:
         entry.is_paused = is_paused
         entry.plan.forget()
         self._driver.write(save_paused(entry.dag.spec.dag_id, is_paused))
+        self._driver.assets.tune(entry.dag.spec, is_paused)
         self._set_gates(entry, entry.dag.loaded)
+        for child in filter(None, map(self.find, entry.dag.spec.subdags)):
+            self.set_paused(child, is_paused)
 
     def _add(self, spec: DagSpec, cursor: tuple[Micros, Micros] | None, is_paused: bool | None) -> Entry:
         plan = Plan(cursor, *self._driver.history.highest(spec.dag_id))
@@ -151,7 +161,11 @@ class Catalog:
         return entry
 
     def _initially_paused(self, spec: DagSpec) -> bool | None:
-        if spec.paused_at_creation is False or (self._unpause and not spec.paused_at_creation):
+        if (
+            spec.parent is not None
+            or spec.paused_at_creation is False
+            or (self._unpause and not spec.paused_at_creation)
+        ):
             return False
         return None
 

@@ -17,12 +17,15 @@ from ..model.errors import EngineStopped, HomeError
 from ..model.instants import Micros
 from ..model.masking import Masker
 from ..model.settings import Settings
+from ..store.assets import AssetEvents
 from ..store.batch import Batch, Statement
 from ..store.database import Database
 from ..store.history import History
+from ..store.kept import Kept
 from ..store.vault import Vault
 from ..store.xcoms import XComs
 from .alarms import Alarm
+from .assets import Assets
 from .journal import note
 
 
@@ -31,6 +34,7 @@ class Driver:
         self.settings, self.clock = settings, clock
         self.history, self.xcoms = History(database), XComs(database)
         self.vault = Vault(database, Path(settings.home, "secret.key"))
+        self.assets, self.kept = Assets(self, AssetEvents(database)), Kept(database)
         self.masker = Masker()
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
         self.steady = Alarm(clock.steady, clock.is_virtual)
@@ -133,6 +137,7 @@ class Driver:
         batch.runs, batch.tasks = list(changes.runs.values()), list(changes.tasks.values())
         batch.past_tries, batch.replaced = changes.past_tries, changes.replaced
         batch.xcoms = self.xcoms.pending(changes.past_tries)
+        batch.events = self.assets.pending()
         batch.statements, self._statements = self._statements, []
         if not batch:
             if self.is_woken:
@@ -157,6 +162,8 @@ class Driver:
                 await asyncio.sleep(0.25)
         self.trouble = None
         self.xcoms.committed(batch.xcoms)
+        if batch.events:
+            self.assets.committed(batch.events)
         if batch.statements and not self._statements:
             self.vault.all_committed()
 

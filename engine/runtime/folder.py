@@ -40,6 +40,7 @@ class Folder:
         self._claims: dict[str, dict[str, DagFile]] = {}
         self._claimed_by: dict[str, set[str]] = {}
         self._logged_errors: dict[str, str | None] = {}
+        self._found_after: dict[str, int] = {}
         self._scanning = asyncio.Lock()
         self._changed, self._closed = asyncio.Event(), asyncio.Event()
 
@@ -163,6 +164,8 @@ class Folder:
     def _file(self, path: str) -> DagFile:
         if path not in self.files:
             self.files[path] = DagFile(self._loader, Source(path, self._importable), self._on_loaded)
+            # A producer may finish before its consumer's file, which was found with it, has loaded.
+            self._found_after[path] = self._driver.assets.newest
         return self.files[path]
 
     def _on_loaded(self, file: DagFile) -> None:
@@ -178,7 +181,7 @@ class Folder:
 
     def _reclaim(self, file: DagFile, dag_ids: set[str]) -> None:
         path = file.source.path
-        before = self._claimed_by.get(path)
+        before, since = self._claimed_by.get(path), self._found_after.pop(path, None)
         if before is None:
             before = {dag_id for dag_id, owner in self._stored_owners.items() if owner == path}
         self._claimed_by[path] = dag_ids
@@ -191,7 +194,7 @@ class Folder:
                 if (timer := self.missing.pop(dag_id, None)) is not None:
                     timer.cancel()
                 owner = claims[self._owner(dag_id)]
-                self._catalog.publish(owner.specs[dag_id], owner)
+                self._catalog.publish(owner.specs[dag_id], owner, since=since)
                 continue
             self._claims.pop(dag_id, None)
             if (entry := self._catalog.entries.get(dag_id)) is not None:

@@ -56,9 +56,18 @@ class Planner:
                     continue
                 before = entry.plan.cursor
                 self._fill(entry, now)
+                if (
+                    (condition := dag.spec.schedule.assets)
+                    and dag.room
+                    and condition.holds(self._driver.assets.heard(dag.spec.dag_id))
+                ):
+                    self._follow_assets(entry, now)
                 if (cursor := entry.plan.cursor) is not before and cursor is not None:
                     batch.cursors.append((dag.spec.dag_id, *cursor))
         self._sent, self._unsent = self._unsent, set()
+
+    def now(self) -> Micros:
+        return self._driver.clock.wall()
 
     def take_key(self) -> int:
         return next(self._keys)
@@ -271,6 +280,18 @@ class Planner:
             run_id = f"{run_id}__{to_datetime(slot.start).isoformat()}"
         plan.highest_id = max(run_id, plan.highest_id or "")
         self.add(plan, RunRow(next(self._keys), dag_id, run_id, RunType.SCHEDULED, slot.start, *slot, now))
+
+    def _follow_assets(self, entry: Entry, now: Micros) -> None:
+        spec, key = entry.dag.spec, next(self._keys)
+        at, start, end = self._driver.assets.consume(spec.dag_id, key)
+        kind = RunType.DATASET_TRIGGERED if spec.dialect.airflow == 2 else RunType.ASSET_TRIGGERED
+        at = at or now
+        while self.is_taken(spec.dag_id, at) or self.is_taken(
+            spec.dag_id, run_id := f"{kind}__{to_datetime(at).isoformat()}"
+        ):
+            at += 1
+        dates = (None, None, None) if spec.dialect.airflow == 3 else (at, start or at, end or at)
+        self.add(entry.plan, RunRow(key, spec.dag_id, run_id, kind, *dates, at, now))
 
     def add(self, plan: Plan, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
         self._unsent.add((row.dag_id, row.run_id))

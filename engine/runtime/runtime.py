@@ -33,6 +33,7 @@ from .files import DagFile, Loader
 from .folder import Folder
 from .past import PastKeeper
 from .planner import Planner
+from .slas import Slas
 
 _FOLDER_NOTE = "dags_folder"
 
@@ -57,7 +58,9 @@ class Runtime:
         self.loader = Loader(self.shop, self.secrets, self._spawn)
         self.catalog = Catalog(self.driver, scheduling, unpause)
         self.planner = Planner(self.loader, self.catalog)
-        self.attempts = Attempts(self.loader, self.catalog, self._find_dag)
+        self.attempts = Attempts(self.loader, self.catalog, self.planner, self._find_dag)
+        if scheduling:
+            self.catalog.on_published = Slas(self.attempts).follow
         self.past, self.feed = PastKeeper(self.driver), Feed(self.driver)
         self.backfills = Backfills(self.loader, self.catalog, self.planner)
         self.driver.planners = [self.backfills.plan, self.planner.plan]
@@ -79,6 +82,7 @@ class Runtime:
 
     def use_dags(self, dags: Sequence[DAG]) -> None:
         settings = self.driver.settings
+        dags = list(dict.fromkeys([*dags, *(subdag for dag in dags for subdag in dag.subdags)]))
         for dag_id, count in Counter(dag.dag_id for dag in dags).items():
             if count > 1:
                 raise DefinitionError(f"Two DAGs have the id {dag_id!r}. Give each its own.")

@@ -13,8 +13,8 @@ from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess,
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..runtime.backfills import UNFINISHED, Backfill, to_run_again
 from ..runtime.catalog import Entry
+from ..runtime.manual_runs import encode_conf
 from .commands import Commands, command, command_once
-from .runs import encode_conf
 from .selection import date_range, select_tasks
 from .views import BackfillInfo, Failure
 

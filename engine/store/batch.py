@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from ..model.assets import EventRow
 from ..model.records import BackfillRow, RunRow, TaskRow
 
 Statement = tuple[str, tuple[Any, ...]]
@@ -24,6 +25,7 @@ class Batch(msgspec.Struct):
     xcoms: list[tuple[int, str, int, str, str]] = []
     cursors: list[tuple[str, int, int]] = []
     backfills: list[BackfillRow] = []
+    events: list[EventRow] = []
 
     def __bool__(self) -> bool:
         return bool(
@@ -33,6 +35,7 @@ class Batch(msgspec.Struct):
             or self.cursors
             or self.backfills
             or self.replaced
+            or self.events
             or self.statements
         )
 
@@ -46,6 +49,7 @@ class Batch(msgspec.Struct):
             self.cursors,
             self.backfills,
             self.replaced,
+            self.events,
         )
         return tuple([_encode(rows).decode() if rows else None for rows in tables])
 
@@ -57,9 +61,10 @@ def _columns(count: int) -> str:
 _RUN_FIELDS, _TASK_FIELDS = RunRow.__struct_fields__, TaskRow.__struct_fields__
 _RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("conf") :])
 
-APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?)"
+APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 PREPARE = f"""
-CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills, replaced) AS SELECT 0, 0, 0, 0, 0, 0, 0;
+CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills, replaced, events)
+    AS SELECT 0, 0, 0, 0, 0, 0, 0, 0;
 CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
     INSERT INTO run SELECT {_columns(len(_RUN_FIELDS))} FROM json_each(NEW.runs) WHERE true
         ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
@@ -73,6 +78,11 @@ CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
 END;
 CREATE TEMP TRIGGER advance INSTEAD OF INSERT ON batch WHEN NEW.backfills IS NOT NULL BEGIN
     INSERT OR REPLACE INTO backfill SELECT {_columns(len(BackfillRow.__struct_fields__))} FROM json_each(NEW.backfills);
+END;
+CREATE TEMP TRIGGER announce INSTEAD OF INSERT ON batch WHEN NEW.events IS NOT NULL BEGIN
+    INSERT INTO asset_event SELECT {_columns(len(EventRow.__struct_fields__))} FROM json_each(NEW.events);
+    INSERT OR IGNORE INTO asset_term SELECT term.value, json_extract(event.value, '$[0]')
+        FROM json_each(NEW.events) AS event, json_each(event.value, '$[5]') AS term;
 END;
 CREATE TEMP TRIGGER archive INSTEAD OF INSERT ON batch WHEN NEW.past_tries IS NOT NULL BEGIN
     INSERT OR IGNORE INTO past_try SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.past_tries);

@@ -100,6 +100,12 @@ class History:
         sql += " ORDER BY logical_date DESC, key DESC LIMIT ?"
         return [*self._read(sql, dag_id, most), ("success",)].index(("success",)) if most else 0
 
+    def failed_since(self, dag_id: str, interval_end: Micros) -> list[RunRow]:
+        return self._runs("dag_id = ? AND state = 'failed' AND interval_end > ?", dag_id, interval_end)
+
+    def is_sla_checked(self, run: int, sla: Micros) -> bool:
+        return bool(self._read("SELECT 1 FROM sla_check WHERE run = ? AND sla = ?", run, sla))
+
     def run_by_key(self, key: int) -> RunRow | None:
         return self._first("key = ?", key)
 
@@ -110,9 +116,7 @@ class History:
 
     def backfills(self, dag_id: str | None = None, key: int | None = None) -> list[BackfillRow]:
         sql = "SELECT * FROM backfill WHERE (?1 IS NULL OR dag_id = ?1) AND (?2 IS NULL OR key = ?2) ORDER BY key"
-        return _convert(
-            self._read(sql, dag_id, key), BackfillRow, BackfillRow.__struct_fields__.index("spec")
-        )
+        return convert(self._read(sql, dag_id, key), BackfillRow, BackfillRow.__struct_fields__.index("spec"))
 
     def backfill_runs(self, backfill: BackfillRow, state: RunState, limit: int) -> list[RunRow]:
         where = "dag_id = ? AND state = ? AND logical_date BETWEEN ? AND ? ORDER BY logical_date LIMIT ?"
@@ -144,17 +148,17 @@ class History:
         )
 
     def tasks(self, run: int) -> list[TaskRow]:
-        return _convert(self._read("SELECT * FROM task WHERE run = ?", run), TaskRow, _SKIPS)
+        return convert(self._read("SELECT * FROM task WHERE run = ?", run), TaskRow, _SKIPS)
 
     def instances(self, run: int, task_id: str) -> list[TaskRow]:
         """A task's one row, or those of all its indexes."""
         sql = "SELECT * FROM task WHERE run = ? AND task_id = ? ORDER BY map_index"
-        return _convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
+        return convert(self._read(sql, run, task_id), TaskRow, _SKIPS)
 
     def task(self, run: int, task_id: str, map_index: int = -1) -> TaskRow | None:
         sql = "SELECT * FROM task WHERE run = ? AND task_id = ? AND map_index = ?"
         rows = self._read(sql, run, task_id, map_index)
-        return _convert(rows, TaskRow, _SKIPS)[0] if rows else None
+        return convert(rows, TaskRow, _SKIPS)[0] if rows else None
 
     def states(self, run: int, task_id: str) -> list[TaskState | None]:
         """The distinct states of a task's instances, leaving out those that its expansion no longer has."""
@@ -167,19 +171,19 @@ class History:
             f"SELECT * FROM past_try {where} UNION ALL"
             f" SELECT * FROM task {where} AND try_number > tries_forgiven AND state IS NOT NULL ORDER BY try_number"
         )
-        return _convert(self._read(sql, run, task_id, map_index), TaskRow, _SKIPS)
+        return convert(self._read(sql, run, task_id, map_index), TaskRow, _SKIPS)
 
     def pools(self) -> list[tuple[str, int, str]]:
         return self._read("SELECT name, slots, description FROM pool ORDER BY name")
 
     def _runs(self, where: str, *parameters: Any) -> list[RunRow]:
-        return _convert(self._read(f"SELECT * FROM run WHERE {where}", *parameters), RunRow, _EXCLUDED)
+        return convert(self._read(f"SELECT * FROM run WHERE {where}", *parameters), RunRow, _EXCLUDED)
 
     def _first(self, where: str, *parameters: Any) -> RunRow | None:
         return next(iter(self._runs(where, *parameters)), None)
 
 
-def _convert(rows: list[Any], kind: Any, json_column: int) -> Any:
+def convert(rows: list[Any], kind: Any, json_column: int) -> Any:
     def parsed(row: Any) -> Any:
         return (*row[:json_column], msgspec.json.decode(row[json_column]), *row[json_column + 1 :])
 
@@ -204,6 +208,10 @@ def save_paused(dag_id: str, is_paused: bool) -> Statement:
     return sql, (dag_id, is_paused)
 
 
+def save_sla_check(run: int, sla: Micros) -> Statement:
+    return "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
+
+
 def save_pool(name: str, slots: int, description: str) -> Statement:
     return "INSERT OR REPLACE INTO pool VALUES (?, ?, ?)", (name, slots, description)
 
@@ -213,7 +221,9 @@ def delete_pool(name: str) -> Statement:
 
 
 def delete_runs(keys: list[int]) -> list[Statement]:
-    columns = {"task": "run", "past_try": "run", "xcom": "run", "run": "key"}
+    columns = dict.fromkeys(("task", "past_try", "xcom", "asset_cause", "sla_check", "kept"), "run") | {
+        "run": "key"
+    }
     listed = (msgspec.json.encode(keys).decode(),)
     return [
         (f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", listed)
@@ -222,4 +232,7 @@ def delete_runs(keys: list[int]) -> list[Statement]:
 
 
 def delete_dag(dag_id: str) -> list[Statement]:
-    return [(f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)) for table in ("dag", "dag_spec", "backfill")]
+    return [
+        (f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,))
+        for table in ("dag", "dag_spec", "backfill", "asset_listener")
+    ]

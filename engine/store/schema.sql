@@ -123,3 +123,55 @@ CREATE TABLE pool (
     slots INTEGER NOT NULL,
     description TEXT NOT NULL
 );
+
+CREATE TABLE asset_event (
+    key INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL,
+    uri TEXT NOT NULL,
+    name TEXT NOT NULL,
+    extra TEXT NOT NULL,
+    terms TEXT NOT NULL,
+    dag_id TEXT,
+    run_id TEXT,
+    task_id TEXT,
+    map_index INTEGER NOT NULL,
+    interval_start INTEGER,
+    interval_end INTEGER
+);
+
+-- An index of events by each of their terms.
+CREATE TABLE asset_term (
+    term TEXT NOT NULL,
+    event INTEGER NOT NULL,
+    PRIMARY KEY (term, event)
+) WITHOUT ROWID;
+
+CREATE TABLE asset_listener (
+    dag_id TEXT PRIMARY KEY,
+    listener BLOB NOT NULL
+) WITHOUT ROWID;
+
+-- The events that started a run: those with these terms, after one key and up to another.
+CREATE TABLE asset_cause (
+    run INTEGER PRIMARY KEY,
+    terms TEXT NOT NULL,
+    after INTEGER NOT NULL,
+    last INTEGER NOT NULL
+);
+
+-- The SLAs that have been looked at, by their length.
+CREATE TABLE sla_check (
+    run INTEGER NOT NULL,
+    sla INTEGER NOT NULL,
+    PRIMARY KEY (run, sla)
+) WITHOUT ROWID;
+
+-- What tasks keep from one try to the next, under their run; and about an asset, under the run 0.
+CREATE TABLE kept (
+    run INTEGER NOT NULL,
+    owner TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    expires_at INTEGER,
+    PRIMARY KEY (run, owner, key)
+);

@@ -1,0 +1,183 @@
+"""Assets, which Airflow 2 calls datasets: what tasks update, and what DAGs can be scheduled on."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, cast
+from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
+
+from ..model.assets import Condition, Term, Update
+from ..model.errors import ArgumentError, DefinitionError, storable
+from ..timetables import Timetable
+from .arguments import Checker
+
+_REFUSED = {
+    "watchers": "Wait with a sensor in a @continuous DAG, and give that sensor the asset as an outlet.",
+    "access_control": "Remove it: any DAG of a home can update any asset.",
+}
+
+
+class BaseAsset:
+    def condition(self) -> Term | Condition:
+        raise NotImplementedError
+
+    def assets(self) -> Iterator[Asset]:
+        yield from ()
+
+    def __and__(self, other: BaseAsset) -> BaseAsset:
+        return AssetAll(self, other)
+
+    def __or__(self, other: BaseAsset) -> BaseAsset:
+        return AssetAny(self, other)
+
+
+class Asset(BaseAsset, os.PathLike[str]):
+    """Two assets with one URI are the same asset."""
+
+    asset_type: ClassVar[str] = "asset"
+
+    def __init__(
+        self,
+        name: str | None = None,
+        uri: str | None = None,
+        *,
+        group: str | None = None,
+        extra: Mapping[str, Any] | None = None,
+        **others: Any,
+    ) -> None:
+        check = Checker(f"The asset {name or uri!r}")
+        check.refuse(others, _REFUSED)
+        check.refuse_unknown(others.keys() - _REFUSED.keys(), Asset)
+        self.uri = _normal(_checked("uri", name if uri is None else uri))
+        self.name = self.uri if name is None else _checked("name", name)
+        self.group, self.extra = group or self.asset_type, dict(extra or {})
+
+    @staticmethod
+    def ref(*, name: str = "", uri: str = "") -> AssetRef:
+        return AssetRef(f"name:{name}" if name else f"uri:{_normal(_checked('uri', uri))}")
+
+    def condition(self) -> Term:
+        return f"uri:{self.uri}"
+
+    def assets(self) -> Iterator[Asset]:
+        yield self
+
+    def describe(self) -> Update:
+        return Update(self.uri, self.name, as_json(self.extra, self), group=str(self.group))
+
+    def __fspath__(self) -> str:
+        return self.uri
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Asset) and other.uri == self.uri
+
+    def __hash__(self) -> int:
+        return hash(self.uri)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r}, uri={self.uri!r})"
+
+
+class Dataset(Asset):
+    asset_type = "dataset"
+
+    def __init__(self, uri: str | None = None, extra: Mapping[str, Any] | None = None, **others: Any) -> None:
+        super().__init__(uri=uri, extra=extra, **others)
+
+
+class Model(Asset):
+    asset_type = "model"
+
+
+@dataclass(frozen=True)
+class AssetRef(BaseAsset):
+    term: Term
+
+    def condition(self) -> Term:
+        return self.term
+
+
+@dataclass(frozen=True)
+class AssetAlias(BaseAsset):
+    """Stands for the assets that a task names only as it runs."""
+
+    name: str
+    group: str = "asset"
+
+    def condition(self) -> Term:
+        return f"alias:{_checked('name', self.name)}"
+
+
+class AssetAll(BaseAsset):
+    needs_all = True
+
+    def __init__(self, *objects: BaseAsset) -> None:
+        if not objects or not all(isinstance(each, BaseAsset) for each in cast("Any", objects)):
+            raise DefinitionError(
+                f"A schedule of assets needs one or more, and nothing else. It has {objects!r}."
+            )
+        self.objects = [
+            part
+            for each in objects
+            for part in (each.objects if isinstance(each, AssetAll) and type(each) is type(self) else [each])
+        ]
+
+    def condition(self) -> Condition:
+        return Condition(self.needs_all, tuple(each.condition() for each in self.objects))
+
+    def assets(self) -> Iterator[Asset]:
+        for each in self.objects:
+            yield from each.assets()
+
+
+class AssetAny(AssetAll):
+    needs_all = False
+
+
+@dataclass
+class Metadata:
+    """Yield it from a task's function, to say more about an outlet."""
+
+    asset: Asset | str
+    extra: dict[str, Any] = field(default_factory=dict[str, Any])
+    alias: AssetAlias | str | None = None
+
+
+class AssetOrTimeSchedule:
+    def __init__(self, *, timetable: Timetable, assets: Any = None, datasets: Any = None) -> None:
+        self.timetable, self.asset_condition = timetable, combined(datasets if assets is None else assets)
+
+
+def combined(schedule: Any) -> AssetAll:
+    if isinstance(schedule, AssetAll):
+        return schedule
+    return AssetAll(*cast("Iterable[BaseAsset]", schedule if isinstance(schedule, Iterable) else [schedule]))
+
+
+def as_json(extra: Any, asset: object) -> str:
+    try:
+        return json.dumps(dict(extra), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"The extra of {asset!r} must be a dict of JSON data: {error}.") from None
+
+
+def _checked(kind: str, value: object) -> str:
+    text = str(cast(object, value)) if isinstance(value, os.PathLike) else value
+    if not (isinstance(text, str) and text.strip() and len(text) <= 3000 and storable(text) == text):
+        raise Checker("An asset").error(kind, text, "text of 1 to 3,000 characters")
+    return text
+
+
+def _normal(uri: str) -> str:
+    """As in Airflow, a URI's password, last slash, fragment, scheme's case and order of parameters do not count."""
+    parts = urlsplit(uri)
+    if not parts.scheme or parts.scheme.startswith("x-"):
+        return uri
+    user, at, address = parts.netloc.rpartition("@")
+    query = urlencode(sorted(parse_qsl(parts.query)))
+    return urlunsplit(
+        (parts.scheme, user.partition(":")[0] + at + address, parts.path.rstrip("/") or "/", query, "")
+    )

@@ -1,0 +1,66 @@
+"""`task_state_store` and `asset_state_store`: values that outlive a try, which an XCom does not."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any
+
+from ..authoring.assets import Asset
+from ..authoring.host import Host, drive
+from ..authoring.operator import BaseOperator
+from ..model import values
+from ..model.errors import AirflowException
+from ..model.instants import span
+
+NEVER_EXPIRE = timedelta.max
+
+
+class StateStore:
+    def __init__(self, host: Host, asset: str | None) -> None:
+        """With no asset's URI, it belongs to the running task instance."""
+        self._host, self._asset = host, asset
+
+    def get(self, key: str, default: Any = None) -> Any:
+        text = self._host.ask("kept", self._asset, key)
+        return default if text is None else values.decode(text)
+
+    async def aget(self, key: str, default: Any = None) -> Any:
+        return self.get(key, default)
+
+    async def aset(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        expires_at = None if retention in (None, NEVER_EXPIRE) else self._host.now() + span(retention or 0)
+        text = values.encode(value, self._host.settings.max_xcom_bytes)
+        await self._host.ask_async("keep", self._asset, key, text, expires_at)
+
+    async def adelete(self, key: str) -> None:
+        await self._host.ask_async("keep", self._asset, key, None, None)
+
+    async def aclear(self) -> None:
+        await self._host.ask_async("keep", self._asset, None, None, None)
+
+    def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        drive(self.aset(key, value, retention=retention))
+
+    def delete(self, key: str) -> None:
+        drive(self.adelete(key))
+
+    def clear(self) -> None:
+        drive(self.aclear())
+
+
+class AssetStates:
+    """Index it with an asset. For a task that has only one, it is that asset's store itself."""
+
+    def __init__(self, task: BaseOperator, host: Host) -> None:
+        self._host = host
+        self._assets = {each for each in (*task.inlets, *task.outlets) if isinstance(each, Asset)}
+
+    def __getitem__(self, asset: Asset) -> StateStore:
+        if asset not in self._assets:
+            raise AirflowException(f"{asset!r} is not among the task's inlets and outlets. Add it to them.")
+        return StateStore(self._host, asset.uri)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or len(self._assets) != 1:
+            raise AttributeError(f"Say which asset is meant: asset_state_store[asset].{name}")
+        return getattr(self[next(iter(self._assets))], name)

@@ -1,0 +1,82 @@
+"""Runs that someone asks for: their ids, dates and conf."""
+
+import json
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from ..core.state import Run
+from ..model.errors import AirflowBadRequest
+from ..model.instants import maybe_micros, to_datetime
+from ..model.schemas import check_conf
+from ..model.states import RunType
+from ..timetables import BuiltinTimetable
+from ..timetables.base import Span
+from .catalog import Entry
+from .planner import Planner
+
+LARGEST_CONF = 16 << 20
+_RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+_RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
+
+
+async def create_run(
+    planner: Planner,
+    entry: Entry,
+    conf: Mapping[str, Any] | None,
+    run_id: str | None,
+    logical_date: datetime | None,
+    is_test: bool = False,
+) -> Run:
+    spec = entry.dag.spec
+    text = encode_conf(entry, conf)
+    if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(_RESERVED)):
+        raise AirflowBadRequest(
+            f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
+            f"and must not start with {' or '.join(_RESERVED[:2])}."
+        )
+    if logical_date is not None and logical_date.tzinfo is None:
+        logical_date = logical_date.replace(tzinfo=UTC)
+    now, given = planner.now(), maybe_micros(logical_date)
+    is_third = spec.dialect.airflow == 3
+    has_date = given is not None or is_test or not is_third
+    # Airflow 3 takes a manual run's interval and id from the moment of the trigger, and 2 from its date.
+    moment = now if given is None or (is_third and not is_test) else given
+
+    def infer(timetable: BuiltinTimetable) -> tuple[Span, str | None]:
+        covered = timetable.manual_span(moment)
+        return covered, timetable.run_id(RunType.MANUAL, covered, logical_date=given or now, run_after=moment)
+
+    covered, own_id = await planner.consult(entry, infer) if has_date else (None, None)
+    if moment == now and given != now:  # two triggers can share a microsecond, and must not share a date
+        moment = entry.plan.last_trigger = max(now, entry.plan.last_trigger + 1)
+        while planner.is_taken(spec.dag_id, moment) or planner.is_taken(
+            spec.dag_id, _manual_id(to_datetime(moment))
+        ):
+            moment = entry.plan.last_trigger = moment + 1
+    named_for = logical_date if logical_date is not None and moment == given else to_datetime(moment)
+    date = (moment if given is None else given) if has_date else None
+    return planner.trigger(
+        entry, run_id or own_id or _manual_id(named_for), date, covered, moment, text, is_test
+    )
+
+
+def _manual_id(moment: datetime) -> str:
+    return f"manual__{moment.isoformat()}"
+
+
+def encode_conf(entry: Entry, conf: object) -> str:
+    if not isinstance(conf, Mapping | None):
+        raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
+    try:
+        text = json.dumps(dict(conf or {}), allow_nan=False)  # pyright: ignore[reportUnknownArgumentType]
+    except (TypeError, ValueError, RecursionError) as error:
+        raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None
+    if len(text) > LARGEST_CONF:
+        raise AirflowBadRequest(
+            f"The conf takes {len(text):,} bytes, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
+        )
+    if params := entry.dag.spec.params:
+        check_conf(params, json.loads(text))
+    return text

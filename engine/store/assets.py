@@ -1,0 +1,79 @@
+"""Asset events, and how far each DAG has followed them. Queries see what is committed."""
+
+import json
+from collections.abc import Iterable
+
+import msgspec
+
+from ..model.assets import EventRow, Listener, Term
+from ..model.instants import Micros
+from .batch import Statement
+from .database import Database
+from .history import convert
+
+_TERMS = EventRow.__struct_fields__.index("terms")
+_MATCHING = "SELECT event FROM asset_term WHERE term IN (SELECT value FROM json_each(?1)) AND event > ?2"
+
+
+class AssetEvents:
+    def __init__(self, database: Database) -> None:
+        self._read = database.read
+
+    def newest(self) -> int:
+        return self._read("SELECT coalesce(max(key), 0) FROM asset_event")[0][0]
+
+    def listeners(self) -> dict[str, Listener]:
+        rows = self._read("SELECT dag_id, listener FROM asset_listener")
+        return {dag_id: msgspec.json.decode(listener, type=Listener) for dag_id, listener in rows}
+
+    def heard(self, terms: Iterable[Term], after: int) -> list[Term]:
+        sql = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM asset_term WHERE term = value AND event > ?)"
+        return [term for (term,) in self._read(sql, json.dumps(list(terms)), after)]
+
+    def extent(self, terms: list[Term], after: int) -> tuple[Micros | None, Micros | None, Micros | None]:
+        """When the last of these events came, and the data interval that covers them all."""
+        columns = "max(at), min(coalesce(interval_start, at)), max(coalesce(interval_end, at))"
+        return self._read(
+            f"SELECT {columns} FROM asset_event WHERE key IN ({_MATCHING})", json.dumps(terms), after
+        )[0]
+
+    def of_run(self, run: int) -> list[EventRow]:
+        """The events that started a run, oldest first."""
+        for cause in self._read("SELECT terms, after, last FROM asset_cause WHERE run = ?", run):
+            sql = f"SELECT * FROM asset_event WHERE key IN ({_MATCHING} AND event <= ?3) ORDER BY key"
+            return convert(self._read(sql, *cause), EventRow, _TERMS)
+        return []
+
+    def count(self, term: Term | None) -> int:
+        if term is None:
+            return self._read("SELECT count(*) FROM asset_event")[0][0]
+        return self._read("SELECT count(*) FROM asset_term WHERE term = ?", term)[0][0]
+
+    def page(self, term: Term | None, limit: int, offset: int, newest_first: bool) -> list[EventRow]:
+        order = "DESC LIMIT ?1 OFFSET ?2" if newest_first else "LIMIT ?1 OFFSET ?2"
+        if term is None:
+            rows = self._read(f"SELECT * FROM asset_event ORDER BY key {order}", limit, offset)
+        else:
+            sql = "SELECT asset_event.* FROM asset_term CROSS JOIN asset_event ON key = event WHERE term = ?3"
+            rows = self._read(f"{sql} ORDER BY event {order}", limit, offset, term)
+        return convert(rows, EventRow, _TERMS)
+
+    def latest(self) -> list[EventRow]:
+        """The last event of each asset, found by skipping through the index."""
+        sql = """
+            WITH RECURSIVE known(term) AS (
+                SELECT min(term) FROM asset_term WHERE term > 'uri:' UNION ALL
+                SELECT (SELECT min(term) FROM asset_term WHERE term > known.term) FROM known WHERE term NOT NULL
+            )
+            SELECT asset_event.* FROM known CROSS JOIN asset_event
+                ON key = (SELECT max(event) FROM asset_term WHERE term = known.term)
+        """
+        return convert(self._read(sql), EventRow, _TERMS)
+
+
+def save_listener(dag_id: str, listener: Listener) -> Statement:
+    return "INSERT OR REPLACE INTO asset_listener VALUES (?, ?)", (dag_id, msgspec.json.encode(listener))
+
+
+def save_cause(run: int, terms: list[Term], after: int, last: int) -> Statement:
+    return "INSERT INTO asset_cause VALUES (?, ?, ?, ?)", (run, json.dumps(terms), after, last)

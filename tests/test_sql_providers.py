@@ -58,7 +58,7 @@ async def test_postgres_as_an_airflow_2_file_uses_it(project, postgres):
     assert ran.results["hook"] == [2, ["é", "it's"], "psycopg2.extensions", other.name]
     assert ran.results["read"] == [[date(2024, 1, 31), Decimal("1.5")], [date(2024, 2, 1), 2]]
     assert (ran.results["elsewhere"], ran.results["retried"]) == ([[other.name, "a b"]], [[4]])
-    assert (ran.states["never"], ran.states["mapped"]) == ("skipped", "success")
+    assert (ran.states["never"], ran.results["mapped"]) == ("skipped", [[2]])
     assert "insert into sales values ('2024-01-31'" in ran.logs["add"]
     assert "the password is ***" in ran.logs["hook"]
     assert "Test failed" in ran.reasons["check"]

@@ -37,8 +37,9 @@ class AssetDecorator:
     def __call__(self, function: Callable[..., Any] | None = None, **options: Any) -> Any:
         if function is None:
             return partial(self, **options)
-        own = {name: options.pop(name) for name in _OF_THE_ASSET if name in options}
-        made = Asset(**{"name": function.__name__} | own)
+        own: dict[str, Any] = {"name": function.__name__}
+        own |= {name: options.pop(name) for name in _OF_THE_ASSET if name in options}
+        made = Asset(**own)
         self._declare(function, made.name, made, [made], options)
         return made
 

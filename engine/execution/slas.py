@@ -32,7 +32,8 @@ class Miss:
     async def send_email(self) -> None:
         addresses: list[Any] = [address for task in self._tasks for address in listed(task.email)]  # pyright: ignore[reportArgumentType]
         if addresses:
-            text = f"These tasks missed their SLA:\n{self._list(self._tasks)}\n\nNot done:\n{self._list(self._blocking)}"
+            late, blocking = self._list(self._tasks), self._list(self._blocking)
+            text = f"These tasks missed their SLA:\n{late}\n\nNot done:\n{blocking}"
             await alert_sla(addresses, f"[airflow] SLA miss on DAG={self._run.dag_id}", text)
 
     def _list(self, tasks: list[Any]) -> str:

@@ -1,8 +1,77 @@
 """`tideloop import-airflow`."""
 
+import os
+import sys
+from contextlib import ExitStack
+from importlib.util import find_spec
+
 import click
 
+from ..model.adoption import Verdict
+from ..model.settings import load_settings
+from . import options
+from .leader import leader
+from .output import show, warn
 
-@click.group("import-airflow")
-def import_airflow() -> None:
-    """Bring over an Airflow database."""
+
+@click.command("import-airflow", cls=options.Command)
+@click.argument("url")
+@click.option(
+    "--fernet-key",
+    envvar="AIRFLOW__CORE__FERNET_KEY",
+    show_envvar=True,
+    help="The key that encrypts Airflow's Variables and connections.",
+)
+@options.flag("--no-secrets", help="Leave Variables and connections out.")
+@options.flag("--paused", help="Bring every DAG over as paused, as you should while Airflow still runs.")
+@options.flag(
+    "--overwrite", help="Replace the pause flags, Variables, connections and pools that were set here."
+)
+@options.flag("-n", "--dry-run", help="Say what would be imported, and change nothing.")
+@options.output
+def import_airflow(
+    url: str,
+    fernet_key: str | None,
+    no_secrets: bool,
+    paused: bool,
+    overwrite: bool,
+    dry_run: bool,
+    output: str,
+) -> None:
+    """Bring over the history and settings of Airflow 2.2 or later.
+
+    URL is sql_alchemy_conn from airflow.cfg. That database is only read. Run this again to bring over what is new.
+    """
+    if not all(map(find_spec, ("sqlalchemy", "psycopg", "pymysql"))):
+        raise click.ClickException(
+            "This needs the database drivers. Install the extra `tideloop[airflow-db]`."
+        )
+    from ..service.airflow_import import Import
+    from ..service.airflow_link import connect
+    from ..service.airflow_tables import AirflowTables
+    from ..service.airflow_values import Keys
+
+    settings, keys = load_settings(), None if no_secrets else Keys(fernet_key)
+    with ExitStack() as stack:
+        source = AirflowTables(stack.enter_context(connect(url)))
+        work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused)
+        has_home = not dry_run or os.path.exists(f"{settings.home}/tideloop.db")
+        client = stack.enter_context(leader()) if has_home else None
+        progress = click.progressbar(length=source.run_count, file=sys.stderr, hidden=not sys.stderr.isatty())
+        work.run(client, stack.enter_context(progress).update)
+    show(
+        [
+            {"kind": kind, **{each.value: counts[each] for each in Verdict}}
+            for kind, counts in work.counts.items()
+        ],
+        output,
+    )
+    for remark in work.remarks():
+        warn(f"Note: {remark}")
+    if source.major == 3 and settings.airflow_version != 3:
+        warn(
+            "Note: This is Airflow 3, and a file that does not take its DAG from airflow.sdk gets Airflow 2's "
+            f"schedules here. If you have such files, put `airflow_version = 3` in {settings.home}/tideloop.toml."
+        )
+    if dry_run:
+        warn("This was a dry run. Nothing was changed.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..authoring.connections import CONNECTION
 from ..authoring.dag import DAG
+from ..authoring.mapped import MappedOperator
 from ..authoring.operator import BaseOperator
 from ..authoring.placeholders import Placeholder
 from ..authoring.variables import VARIABLE
@@ -97,21 +98,25 @@ class _TaskReader(Renderer):
     def __init__(self, task: BaseOperator, dag: DAG) -> None:
         super().__init__(task, {})
         self._dag, self._where = dag, f"{dag.dag_id}.{task.task_id}"
+        self._kind: BaseOperator | type[BaseOperator] = task
         self._found: list[Finding] = []
 
     def read(self) -> list[Finding]:
-        for name, value in vars(self._task).items():
+        task, fields = self._task, vars(self._task)
+        if isinstance(task, MappedOperator):  # it has only the arguments that its instances share
+            fields, self._kind = task.partial_kwargs, task.operator_class
+        for name, value in fields.items():
             if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
                 self._found += need(CONNECTION, value, self._where)
-        for name in self._task.template_fields:
-            self.render(getattr(self._task, name, None))
+        for name in self._kind.template_fields:
+            self.render(getattr(task, name, None))
         return self._found
 
     def render(self, value: Any) -> Any:
         return value if isinstance(value, Placeholder) else super().render(value)
 
     def _render_text(self, text: str) -> str:
-        extensions = self._task.template_ext or ()
+        extensions = self._kind.template_ext or ()
         is_file = text.endswith(extensions if isinstance(extensions, str) else tuple(extensions))
         if not is_file and "{" not in text:
             return text

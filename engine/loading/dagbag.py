@@ -35,7 +35,7 @@ class DagBag:
         self.import_errors: dict[str, str] = {}
         self._origins: dict[str, str] = {}
         if collect_dags:
-            finder = Finder(self.dag_folder, settings.home, settings.airflow_version == 3, safe_mode)
+            finder = Finder(self.dag_folder, settings, safe_mode)
             for path in finder.find():
                 self.process_file(path)
 

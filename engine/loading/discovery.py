@@ -1,14 +1,18 @@
 """Finding the DAG files in a folder."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
-from fnmatch import translate
+from collections.abc import Iterator
 from pathlib import Path
+
+from ..model.errors import AirflowConfigException
+from ..model.settings import Settings
+from .ignoring import Rule, Syntax, is_ignored, read_rules
 
 Signature = tuple[int, int, int] | None
 """What tells one version of a file from the next. None if the file is not there."""
-_Rule = Callable[[str], object]
+_Rules = dict[Syntax, list[Rule]]
+"""The rules so far, in each syntax under which the walk has come this far."""
+_AIRFLOWS_NAME = "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"
 
 
 def signature(path: str) -> Signature:
@@ -25,26 +29,30 @@ def is_archive(path: str) -> bool:
 
 
 class Finder:
-    def __init__(self, folder: str, skip: str = "", globs: bool = False, safe_mode: bool = True) -> None:
-        self._folder, self._skip, self._globs, self._safe_mode = folder, skip, globs, safe_mode
-        self._verdicts: dict[str, tuple[Signature, bool]] = {}
+    def __init__(self, folder: str, settings: Settings, safe_mode: bool = True) -> None:
+        self._folder, self._home, self._safe_mode = folder, settings.home, safe_mode
+        self._syntax = _chosen_syntax(settings)
+        self._verdicts: dict[str, tuple[Signature, Syntax | None]] = {}
 
     def find(self) -> list[str]:
-        """The Python files that look like DAG files and that no `.airflowignore` rules out."""
+        """The files that look like DAG files and that no `.airflowignore` rules out."""
         if os.path.isfile(self._folder):
             return [self._folder]
-        known, verdicts = self._verdicts, dict[str, tuple[Signature, bool]]()
-        for path in self._walk(self._folder, [], set()):
+        known, verdicts, found = self._verdicts, dict[str, tuple[Signature, Syntax | None]](), list[str]()
+        rules: _Rules = {self._syntax: []} if self._syntax else {"regexp": [], "glob": []}
+        for path, allowed in self._walk(self._folder, "", rules, set()):
             version = signature(path)
             verdicts[path] = (
-                known[path]
-                if path in known and known[path][0] == version
-                else (version, self._is_dag_file(path))
+                known[path] if path in known and known[path][0] == version else (version, self._judge(path))
             )
+            if verdicts[path][1] in allowed:
+                found.append(path)
         self._verdicts = verdicts
-        return sorted(path for path, (_, wanted) in self._verdicts.items() if wanted)
+        return sorted(found)
 
-    def _walk(self, folder: str, rules: list[_Rule], visited: set[str]) -> Iterator[str]:
+    def _walk(
+        self, folder: str, prefix: str, rules: _Rules, visited: set[str]
+    ) -> Iterator[tuple[str, _Rules]]:
         if (real := os.path.realpath(folder)) in visited:
             return
         visited.add(real)
@@ -53,45 +61,70 @@ class Finder:
         except OSError:
             return
         names = {entry.name for entry in entries}
-        if "pyvenv.cfg" in names and folder != self._folder:
+        if "pyvenv.cfg" in names and prefix:
             return
-        if ".airflowignore" in names:
-            rules = [*rules, *self._read_rules(folder)]
+        if ".airflowignore" in names and (text := _read(f"{folder}/.airflowignore")):
+            lines = text.decode("utf-8-sig", "replace")
+            rules = {each: rules[each] + read_rules(lines, prefix, each, not self._syntax) for each in rules}
         for entry in entries:
-            if (
-                entry.name.startswith(".")
-                or entry.name == "__pycache__"
-                or any(rule(entry.path) for rule in rules)
+            name, is_folder = entry.name, entry.is_dir()
+            if name.startswith(".") or name == "__pycache__" or entry.path == self._home:
+                continue
+            if not (is_folder or ((name.endswith(".py") or is_archive(name)) and entry.is_file())):
+                continue
+            allowed: _Rules = {
+                each: own for each, own in rules.items() if not is_ignored(own, prefix + name, is_folder)
+            }
+            if allowed and is_folder:
+                yield from self._walk(entry.path, f"{prefix}{name}/", allowed, visited)
+            elif allowed:
+                yield entry.path, allowed
+
+    def _judge(self, path: str) -> Syntax | None:
+        """The syntax that applies to a DAG file: with none chosen, that of the Airflow it was written for.
+
+        None for any other file. As in Airflow's safe mode, helper modules and scripts are not run.
+        """
+        for source in _sources_in(path) if is_archive(path) else [_read(path)]:
+            if source is None:  # loading it says what is wrong
+                return self._syntax or "regexp"
+            text = source.replace(b"\0", b"").lower()  # so that UTF-16 gets its error
+            if not self._safe_mode or (
+                (b"airflow" in text or b"tideloop" in text) and (b"dag" in text or b"asset" in text)
             ):
-                continue
-            if entry.is_dir():
-                if entry.path != self._skip:
-                    yield from self._walk(entry.path, rules, visited)
-            elif entry.name.endswith(".py") and entry.is_file():
-                yield entry.path
+                return self._syntax or ("glob" if b"airflow.sdk" in text else "regexp")
+        return None
 
-    def _read_rules(self, folder: str) -> Iterator[_Rule]:
-        """Regular expressions, as in Airflow 2. A line that is none, or any under Airflow 3, is a glob."""
-        try:
-            text = Path(folder, ".airflowignore").read_text("utf-8-sig", "replace")
-        except OSError:
-            return
-        for line in text.splitlines():
-            if not (line := line.partition("#")[0].strip()):
-                continue
-            try:
-                pattern = None if self._globs else re.compile(line)
-            except re.error:
-                pattern = None
-            pattern = pattern or re.compile("(^|/)" + translate(line.removeprefix("**/").strip("/")))
-            yield lambda path, search=pattern.search: search(path[len(folder) + 1 :])
 
-    def _is_dag_file(self, path: str) -> bool:
-        """Airflow's safe mode: helper modules and scripts in the folder are not run."""
-        try:
-            text = Path(path).read_bytes().replace(b"\0", b"").lower()  # so that UTF-16 gets its error
-        except OSError:
-            return True  # loading it says what is wrong
-        return not self._safe_mode or (
-            (b"airflow" in text or b"tideloop" in text) and (b"dag" in text or b"asset" in text)
-        )
+def _chosen_syntax(settings: Settings) -> Syntax | None:
+    match settings.dag_ignore_file_syntax or os.environ.get(_AIRFLOWS_NAME, "").strip().lower():
+        case "regexp":
+            return "regexp"
+        case "glob":
+            return "glob"
+        case "":
+            return settings.airflow_version and ("glob" if settings.airflow_version == 3 else "regexp")
+        case other:
+            raise AirflowConfigException(f"{_AIRFLOWS_NAME} must be regexp or glob, not {other!r}.")
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return None
+
+
+def _sources_in(archive: str) -> Iterator[bytes | None]:
+    from zipfile import BadZipFile, ZipFile
+
+    try:
+        with ZipFile(archive) as members:
+            for name in members.namelist():
+                if name.endswith(".py") and "/" not in name:
+                    with members.open(name) as member:
+                        yield member.read(16 << 20)
+    except BadZipFile:
+        return
+    except Exception:  # it is locked or damaged, and may hold a DAG
+        yield None

@@ -35,7 +35,7 @@ class Folder:
         self._driver, settings = loader.secrets.driver, loader.shop.settings
         self._root = os.path.dirname(path) if os.path.isfile(path) else path
         self._importable = settings.import_folders(self._root)
-        self._finder = Finder(path, settings.home, settings.airflow_version == 3)
+        self._finder = Finder(path, settings)
         self._stored_owners = self._driver.history.dag_files()
         self._claims: dict[str, dict[str, DagFile]] = {}
         self._claimed_by: dict[str, set[str]] = {}

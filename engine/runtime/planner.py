@@ -278,7 +278,6 @@ class Planner:
             dag_id, run_id
         ):
             run_id = f"{run_id}__{to_datetime(slot.start).isoformat()}"
-        plan.highest_id = max(run_id, plan.highest_id or "")
         self.add(plan, RunRow(next(self._keys), dag_id, run_id, RunType.SCHEDULED, slot.start, *slot, now))
 
     def _follow_assets(self, entry: Entry, now: Micros) -> None:
@@ -294,12 +293,18 @@ class Planner:
         self.add(entry.plan, RunRow(key, spec.dag_id, run_id, kind, *dates, at, now))
 
     def add(self, plan: Plan, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
+        self.claim(plan, row)
+        return self._core.add_run(row, backfill)
+
+    def claim(self, plan: Plan, row: RunRow) -> None:
+        """Keep other runs from the id and the date of one that the next commit stores."""
         self._unsent.add((row.dag_id, row.run_id))
+        if row.run_type is RunType.SCHEDULED:
+            plan.highest_id = max(row.run_id, plan.highest_id or "")
         if (date := row.logical_date) is not None:
             self._unsent.add((row.dag_id, date))
             if plan.highest_date is None or date > plan.highest_date:
                 plan.highest_date = date
-        return self._core.add_run(row, backfill)
 
 
 def _bounds(spec: DagSpec) -> Bounds:

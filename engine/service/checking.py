@@ -71,7 +71,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         launcher = Launcher(settings, no_lock.fileno(), Clock())
         try:
             launcher.parent()  # it starts while the folder is searched
-            files = Finder(path, settings.home, settings.airflow_version == 3).find()
+            files = Finder(path, settings).find()
             reports = dict(zip(files, await asyncio.gather(*map(check, files)), strict=True))
         finally:
             await launcher.close()

@@ -50,6 +50,9 @@ class History:
     def note(self, name: str) -> str | None:
         return next((value for (value,) in self._read("SELECT value FROM note WHERE name = ?", name)), None)
 
+    def imported_digest(self, run: int) -> str | None:
+        return next((text for (text,) in self._read("SELECT digest FROM adopted WHERE run = ?", run)), None)
+
     def last_run_key(self) -> int:
         """No key is used twice, even after a delete: log files are named by them."""
         return max(

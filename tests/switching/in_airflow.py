@@ -1,0 +1,75 @@
+"""Run by real Airflow's interpreter, to give its database a past. One process saves starting Airflow many times."""
+
+import os
+import sys
+from datetime import UTC, datetime
+
+from airflow.cli.cli_parser import get_parser
+from airflow.models import DagRun, TaskInstance
+from airflow.utils.session import create_session
+
+IS_3 = os.environ["DIALECT"] == "3"
+
+
+def airflow(*words):
+    arguments = get_parser().parse_args(words)
+    arguments.func(arguments)
+
+
+def schedule():
+    from airflow.jobs.job import Job, run_job
+    from airflow.jobs.scheduler_job_runner import SchedulerJobRunner
+
+    runner = SchedulerJobRunner(job=Job(), num_runs=25)
+    run_job(runner.job, runner._execute)
+
+
+def set_held(state):
+    """No worker runs here, so this does what one would."""
+    with create_session() as session:
+        held = session.query(TaskInstance).filter_by(task_id="held").one()
+        held.state, held.try_number, held.start_date = state, 1, datetime(2024, 5, 1, tzinfo=UTC)
+
+
+def push(dag_id, task_id, key, value):
+    from airflow.models import xcom
+
+    with create_session() as session:
+        run_id = session.query(DagRun.run_id).filter_by(dag_id=dag_id).scalar()
+    if IS_3:
+        xcom.XComModel.set(key, value, dag_id=dag_id, task_id=task_id, run_id=run_id, serialize=False)
+    else:
+        xcom.XCom.set(key, value, dag_id=dag_id, task_id=task_id, run_id=run_id)
+
+
+def first():
+    airflow("db", "migrate")
+    airflow("pools", "set", "closed", "0", "Lets nothing in")
+    airflow("variables", "set", "region", "nörth", "--description", "Where")
+    airflow("variables", "set", "limit", "1")
+    uri = "postgres://me:p%40ss-word@db.invalid:5433/sales?sslmode=require"
+    airflow("connections", "add", "warehouse", "--conn-uri", uri)
+    airflow("dags", "reserialize")
+    airflow("dags", "pause", "resting")
+    airflow("dags", "test", "values", "2024-02-01", "--conf", '{"n": [1, "é"]}')
+    airflow("dags", "test", "mapped", "2024-02-01")
+    schedule()
+    set_held("running")
+    push("stuck", "first", "left", "by Airflow")
+    if not IS_3:
+        os.environ["AIRFLOW__CORE__ENABLE_XCOM_PICKLING"] = "True"
+        push("values", "plain", "pickled", [1])
+        with create_session() as session:
+            session.query(DagRun).filter_by(dag_id="mapped").one().conf = {"when": datetime(2024, 1, 1)}
+
+
+def later():
+    set_held("success")
+    airflow("variables", "set", "region", "south")
+    airflow("variables", "set", "limit", "2")
+    airflow("dags", "reserialize")
+    schedule()
+
+
+if __name__ == "__main__":
+    {"first": first, "later": later}[sys.argv[1]]()

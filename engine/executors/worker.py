@@ -32,6 +32,7 @@ from ..model.errors import (
     unpack_error,
 )
 from ..model.instants import Micros
+from ..model.lookup import by_name
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
 from ..model.states import Executor
@@ -44,6 +45,7 @@ from .survey import survey
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
     "tideloop.engine.compat",
+    "tideloop.engine.compat.warming",
     "tideloop.engine.authoring.decorators",
     "tideloop.operators",
     "tideloop.sensors",
@@ -201,6 +203,7 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     source = msgspec.convert(fields, Source)
     watch = LoadWatch(source.folders)
     dags, specs, error = _load(host, source)
+    by_name("engine.compat.warming:warm")(dags.values())
     inputs, can_fork = watch.stop()
     can_fork = can_fork and any(
         spec.callbacks or any(task.executor is Executor.PROCESS for task in spec.tasks) for spec in specs

@@ -2,7 +2,105 @@
 
 import click
 
+from . import options
+from .leader import leader
+from .output import show, tell
 
-@click.group("users")
+_name = click.option("-u", "--username", required=True)
+_role = click.option(
+    "-r",
+    "--role",
+    type=click.Choice(["admin", "viewer"], case_sensitive=False),
+    required=True,
+    help="A viewer changes nothing, and sees no Variables or connections.",
+)
+_password = click.option("-p", "--password", help="Asked for, if it is not given.")
+_random = options.flag("--use-random-password", help="Generate a password, and print it.")
+
+
+@click.group("users", cls=options.Group)
 def users() -> None:
-    """Who may log in."""
+    """Who may log in to the console and the API."""
+
+
+@users.command("list")
+@options.output
+def list_users(output: str) -> None:
+    """List the users."""
+    with leader() as client:
+        show([{"username": user["name"], "roles": [user["role"]]} for user in client.call("users")], output)
+
+
+@users.command()
+@_name
+@_role
+@_password
+@_random
+# Airflow requires these, so scripts pass them. They describe the person, and nothing here shows them.
+@click.option("-e", "--email", expose_value=False, hidden=True)
+@click.option("-f", "--firstname", expose_value=False, hidden=True)
+@click.option("-l", "--lastname", expose_value=False, hidden=True)
+@options.output
+def create(username: str, role: str, password: str | None, use_random_password: bool, output: str) -> None:
+    """Add a user."""
+    password = _chosen(password, use_random_password)
+    with leader() as client:
+        generated = client.call("create_user", name=username, role=role, password=password)
+    _tell(f"The user {username} was created, as {role}.", username, generated, output)
+
+
+@users.command("reset-password")
+@_name
+@_password
+@_random
+@options.output
+def reset_password(username: str, password: str | None, use_random_password: bool, output: str) -> None:
+    """Change a password, and log its user out everywhere."""
+    password = _chosen(password, use_random_password)
+    with leader() as client:
+        generated = client.call("set_password", name=username, password=password)
+    _tell(f"The password of {username} was changed.", username, generated, output)
+
+
+@users.command("set-role")
+@_name
+@_role
+@options.output
+def set_role(username: str, role: str, output: str) -> None:
+    """Make a user an admin or a viewer."""
+    with leader() as client:
+        client.call("set_role", name=username, role=role)
+    tell(f"The role of {username} is now {role}.", {"username": username, "roles": [role]}, output)
+
+
+@users.command()
+@_name
+@options.output
+def delete(username: str, output: str) -> None:
+    """Delete a user, and end their sessions and tokens."""
+    with leader() as client:
+        client.call("delete_user", name=username)
+    tell(f"The user {username} was deleted.", {"username": username}, output)
+
+
+@users.command()
+@click.option("-u", "--username", default="admin", show_default=True)
+@options.output
+def link(username: str, output: str) -> None:
+    """Print an address that logs a user in, once, within 15 minutes."""
+    with leader() as client:
+        address = client.call("login_link", name=username)
+    tell(address, {"username": username, "link": address}, output)
+
+
+def _chosen(password: str | None, is_random: bool) -> str | None:
+    if is_random and password is not None:
+        raise click.UsageError("Give either --password or --use-random-password.")
+    if is_random or password is not None:
+        return password
+    return click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
+
+
+def _tell(sentence: str, username: str, generated: str | None, output: str) -> None:
+    shown = {"password": generated} if generated else {}
+    tell(f"{sentence} Password: {generated}" if generated else sentence, {"username": username} | shown, output)

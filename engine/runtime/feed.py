@@ -41,6 +41,7 @@ class Feed:
         self._driver = driver
         self._subscribers: set[_Subscriber] = set()
         self._pending: list[Event] = []
+        self._cycled: asyncio.Event | None = None
         driver.on_committing.append(self._take_down)
         driver.on_committed.append(self._publish)
 
@@ -59,7 +60,13 @@ class Feed:
         finally:
             self._subscribers.discard(subscriber)
 
+    async def next_cycle(self) -> None:
+        """However many wait here, and however much happens, a commit pays for one wake-up."""
+        self._cycled = self._cycled or asyncio.Event()
+        await self._cycled.wait()
+
     def close(self) -> None:
+        self._end_cycle()
         for subscriber in list(self._subscribers):
             self._drop(subscriber, EngineStopped("The engine has stopped."))
 
@@ -96,6 +103,7 @@ class Feed:
         starts += ends
 
     def _publish(self, _: Changes) -> None:
+        self._end_cycle()
         if not self._pending:
             return
         events, self._pending = self._pending, []
@@ -106,6 +114,11 @@ class Feed:
             else:
                 subscriber.backlog += [event for event in events if subscriber.dag_id in (None, event.dag_id)]
                 subscriber.has_news.set()
+
+    def _end_cycle(self) -> None:
+        if self._cycled is not None:
+            self._cycled.set()
+            self._cycled = None
 
     def _drop(self, subscriber: _Subscriber, error: TideloopError) -> None:
         self._subscribers.discard(subscriber)

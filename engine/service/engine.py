@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -22,10 +23,15 @@ from ..model.errors import (
     nearest,
 )
 from ..model.records import RunRow
-from ..model.settings import load_settings
+from ..model.settings import load_settings, take_admin_password
 from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
+from .accounts import AccountCommands
+from .directory import DirectoryCommands
+from .overview import OverviewCommands
+from .rendering import RenderingCommands
+from .search import SearchCommands
 from .adoption import AdoptionCommands
 from .assets import AssetCommands
 from .backfills import BackfillCommands
@@ -35,8 +41,6 @@ from .events import EventCommands
 from .history import HistoryCommands
 from .home import LockFile, prepare
 from .leader import Switchboard
-from .runs import RunCommands
-from .trial import TrialCommands
 from .why import WhyCommands
 
 PathLike = str | os.PathLike[str]
@@ -45,13 +49,16 @@ _TAKEOVER_CHECK = 0.05
 
 class Engine(
     DagCommands,
-    RunCommands,
+    SearchCommands,
     HistoryCommands,
     BackfillCommands,
     WhyCommands,
     EventCommands,
     ConfigCommands,
-    TrialCommands,
+    RenderingCommands,
+    DirectoryCommands,
+    OverviewCommands,
+    AccountCommands,
     AssetCommands,
     AdoptionCommands,
 ):
@@ -87,8 +94,9 @@ class Engine(
         self._unpause, self.resources = unpause, dict(resources or {})
         self._added: dict[str, DAG] = {}
         self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
-        self._waiters = {}
-        self._run_listeners: list[Callable[[RunRow], None]] = [self._run_ended]
+        self._waiters, self._ended_runs = {}, Counter()
+        self._admin_password = take_admin_password()
+        self._run_listeners: list[Callable[[RunRow], None]] = [self._run_ended, self._count_run]
         self._life: asyncio.Task[None] | None = None
 
     scheduling = True
@@ -205,7 +213,7 @@ class Engine(
             stack.push_async_callback(launcher.close)
             if self._dags is None and self.scheduling:
                 launcher.parent()  # it starts while the store is being opened
-            database = await Database.open(Path(home, "tideloop.db"))
+            self._database = database = await Database.open(Path(home, "tideloop.db"))
             stack.push_async_callback(database.close)
             runtime = Runtime(
                 self.settings,
@@ -227,6 +235,9 @@ class Engine(
             stack.callback(self._step_down)
             await self._switchboard.open()
             self._leading, self.is_following = runtime, False
+            if self._admin_password is not None and self.scheduling:
+                self._admin_is_set = asyncio.ensure_future(self._set_admin_password(self._admin_password))
+                stack.push_async_callback(_abandon, self._admin_is_set)
             if not started.done():
                 started.set_result(None)
             try:
@@ -257,6 +268,11 @@ class Engine(
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_exception(EngineStopped("The engine stopped before the run had ended."))
+
+
+async def _abandon(work: asyncio.Future[None]) -> None:
+    work.cancel()
+    await asyncio.gather(work, return_exceptions=True)
 
 
 class Caretaker(Engine):

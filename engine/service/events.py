@@ -20,6 +20,14 @@ class EventCommands(Commands):
                 yield events
 
     @command
+    async def next_cycle(self, seen: int | None) -> int:
+        """Wait until anything may have changed since the cycle `seen`, and return the number of the present one."""
+        driver = self._runtime.driver
+        if seen == driver.cycle:
+            await self._runtime.feed.next_cycle()
+        return driver.cycle
+
+    @command
     async def event_feed(self, dag_id: str | None) -> AsyncGenerator[Event | None]:
         async with aclosing(self._runtime.feed.follow(dag_id)) as feed:
             async for event in feed:

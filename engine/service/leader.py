@@ -11,13 +11,14 @@ from typing import Any
 from ..model import values
 from ..model.errors import AirflowBadRequest, NotLeader, TideloopError, format_error, pack_error
 from ..runtime.journal import note
-from .commands import COMMANDS, Commands
+from .audit import AuditCommands, account_of
+from .commands import COMMANDS
 from .home import socket_path
 from .wire import LONGEST_LINE, Greeting, line
 
 
 class Switchboard:
-    def __init__(self, engine: Commands, home: str, scheduling: bool) -> None:
+    def __init__(self, engine: AuditCommands, home: str, scheduling: bool) -> None:
         self._engine, self._home = engine, home
         self._greeting = line(Greeting(os.getpid(), scheduling))
         self._is_closing = False
@@ -71,7 +72,7 @@ class Switchboard:
 
     async def _answer(self, request: bytes, writer: asyncio.StreamWriter) -> None:
         try:
-            name, arguments = _parse(request)
+            name, arguments, person = _parse(request)
             if not self._engine.is_leader:
                 raise NotLeader("The leader is starting or stopping.")
             result = COMMANDS[name](self._engine, **arguments)
@@ -82,7 +83,9 @@ class Switchboard:
                         await writer.drain()
                 reply = line(["end", None])
             else:
-                reply = line(["result", await result])
+                reply = line(["result", result := await result])
+            if person is not None and (account := account_of(name, arguments, result)):
+                await self._engine.record(person, "cli", *account)
         except ConnectionError:
             return
         except Exception as error:
@@ -92,8 +95,8 @@ class Switchboard:
         writer.write(reply)
 
 
-def _parse(request: bytes) -> tuple[str, dict[str, Any]]:
-    name, arguments = values.decode(request.decode())
+def _parse(request: bytes) -> tuple[str, dict[str, Any], str | None]:
+    name, arguments, *person = values.decode(request.decode())
     if name not in COMMANDS:
         raise AirflowBadRequest(f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded.")
-    return name, arguments
+    return name, arguments, next(iter(person), None)

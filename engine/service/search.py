@@ -1,0 +1,176 @@
+"""Commands that search the history of all DAGs, a page at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from ..core.state import Run
+from ..model.errors import AirflowBadRequest, storable
+from ..model.query import Query, select
+from ..model.records import BackfillRow, task_key
+from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
+from ..model.specs import TaskSpec
+from ..model.states import FINISHED, RUN_ENDED, TaskState
+from ..store import search
+from .commands import RunRef, command, command_once
+from .runs import RunCommands
+from .selection import date_range
+from .stored import StoreCommands
+from .views import RunInfo
+
+T = TypeVar("T")
+LONGEST_NOTE = 1000
+MOST_TRIES = 10_000
+_OF_SPEC: dict[str, Callable[[tuple[str, TaskSpec]], Any]] = {
+    "pool": lambda item: item[1].pool,
+    "queue": lambda item: item[1].queue,
+    "operator": lambda item: item[1].operator,
+    "task_display_name": lambda item: item[1].display_name or item[1].task_id,
+}
+_OF_BACKFILL: dict[str, Callable[[BackfillRow], Any]] = {
+    "id": lambda row: row.key,
+    "state": lambda row: row.state,
+}
+
+
+class Page(Struct, Generic[T]):
+    items: list[T]
+    total: int
+
+
+class SearchCommands(StoreCommands, RunCommands):
+    @command
+    async def search_runs(self, query: Query, brief: bool = False) -> Page[FoundRun]:
+        runs, total = await self._read(search.runs, query, brief)
+        for run in runs:
+            run.dag_name = self._dag_name(run.dag_id)
+        return Page(runs, total)
+
+    @command
+    async def search_tasks(self, query: Query) -> Page[FoundTask]:
+        """Task instances. Those of a run under way are found whether they have started or not."""
+        runtime = self._runtime
+        dags = {name: entry.dag.spec for name, entry in runtime.catalog.entries.items()}
+        active = list(runtime.driver.core.runs.values())
+
+        def find() -> tuple[list[FoundTask], int]:
+            where = [each for each in query.where if each[0] not in _OF_SPEC]
+            dag_ids, run_ids, states = query.only("dag_id"), query.only("run_id"), query.only("state")
+            if of_spec := [each for each in query.where if each[0] in _OF_SPEC]:
+                specs = [(name, task) for name in dags.keys() & (dag_ids or dags) for task in dags[name].tasks]
+                fitting, _ = select(specs, Query(of_spec, limit=len(specs)), _OF_SPEC)
+                where.append(("task", "in", [f"{name} {task.task_id}" for name, task in fitting]))
+            runs = [
+                run
+                for run in active
+                if (dag_ids is None or run.row.dag_id in dag_ids) and (run_ids is None or run.row.run_id in run_ids)
+            ]
+            if states and not states & FINISHED:
+                where.append(("run", "in", [run.row.key for run in runs]))
+            if states and not states & {None, TaskState.SCHEDULED}:
+                runs = []
+            expected = [(run.row.key, _expected(run, query.only("task_id"))) for run in runs]
+            scheduled = [each for run in runs for each in _scheduled(run)] if states else []
+            return search.tasks(self._store, replace(query, where=where), expected, scheduled)
+
+        tasks, total = await runtime.shop.threads.run(find)
+        return Page(self._described(tasks), total)
+
+    @command
+    async def named_tasks(self, names: Sequence[tuple[str, str, str, int]]) -> list[FoundTask]:
+        """Task instances by DAG id, run id, task id and map index."""
+        return self._described(await self._read(search.named_tasks, names))
+
+    @command
+    async def find_task(self, run: RunRef, task_id: str, map_index: int) -> FoundTask:
+        row = self._run(run)
+        self._task(row, task_id, map_index)
+        return self._described(search.named_tasks(self._store, [(row.dag_id, row.run_id, task_id, map_index)]))[0]
+
+    @command
+    async def find_tries(self, run: RunRef, task_id: str, map_index: int) -> list[FoundTask]:
+        """Oldest first."""
+        latest = await self.find_task(run, task_id, map_index)
+        query = Query(order=["-try_number"], limit=MOST_TRIES)
+        past = await self._read(
+            search.past_tries, query.having(run=latest.run, task_id=task_id, map_index=map_index)
+        )
+        tries = {each.try_number: each for each in self._described(past[::-1])}
+        if latest.state is not None and latest.try_number > latest.tries_forgiven:
+            tries[latest.try_number] = latest
+        return list(tries.values())
+
+    @command
+    async def search_xcoms(self, query: Query, longest: int) -> Page[FoundXCom]:
+        """Each comes with the first `longest` characters of its encoded value."""
+        return Page(*await self._read(search.xcoms, query, longest))
+
+    @command
+    async def search_deeds(self, query: Query) -> Page[Deed]:
+        return Page(*await self._read(search.deeds, query))
+
+    @command
+    async def search_backfills(self, dag_id: str | None, query: Query) -> Page[BackfillRow]:
+        runtime = self._runtime
+        keys = query.only("id") or {None}
+        rows = await runtime.shop.threads.run(runtime.driver.history.backfills, dag_id, keys.pop())
+        return Page(*select(rows, query, _OF_BACKFILL))
+
+    @command
+    async def set_note(self, run: RunRef, text: str, task_id: str | None = None, map_index: int = -1) -> None:
+        """Put a note on a run, or on one of its task instances. An empty one removes it."""
+        row = self._run(run)
+        if len(text) > LONGEST_NOTE:
+            raise AirflowBadRequest(f"A note takes up to {LONGEST_NOTE:,} characters, and this has {len(text):,}.")
+        if task_id is not None:
+            self._task(row, task_id, map_index)
+        await self._write(search.save_remark(row.key, task_id or "", map_index, storable(text)))
+
+    @command_once
+    async def trigger_interval(
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: datetime | None,
+        start: datetime,
+        end: datetime,
+    ) -> RunInfo:
+        """A trigger that names its own data interval."""
+        interval = date_range(start, end)
+        run = await self._create(await self._dag(dag_id), conf, run_id, logical_date)
+        run.row.interval_start, run.row.interval_end = interval
+        await self._runtime.driver.committed()
+        return RunInfo.of(run.row)
+
+    def _dag_name(self, dag_id: str) -> str:
+        entry = self._runtime.catalog.entries.get(dag_id)
+        return (entry and entry.dag.spec.display_name) or dag_id
+
+    def _described(self, tasks: list[FoundTask]) -> list[FoundTask]:
+        core = self._runtime.driver.core
+        for task in tasks:
+            dag = core.dags.get(task.dag_id)
+            node = dag and dag.nodes.get(task.task_id)
+            task.spec = node.spec if node else TaskSpec(task.task_id)
+            task.dag_name = self._dag_name(task.dag_id)
+            if task.state is None and (run := core.runs.get(task.run)) is not None:
+                live = run.tasks.get(task_key(task.task_id, task.map_index))
+                task.state = TaskState.SCHEDULED if live and live.active else None
+        return tasks
+
+
+# These two run on a thread, beside the scheduler, so each copies a dict in one step before it reads it.
+def _expected(run: Run, wanted: set[str] | None) -> list[str]:
+    if run.row.state in RUN_ENDED:
+        return []
+    names = set(run.dag.nodes).difference(run.row.excluded or ())
+    return list(names if wanted is None else names & wanted)
+
+
+def _scheduled(run: Run) -> list[tuple[int, str, int]]:
+    rows = [task.row for task in list(run.tasks.values()) if task.active]
+    return [(row.run, row.task_id, row.map_index) for row in rows if row.state is None]

@@ -203,8 +203,16 @@ class Runtime:
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         assert self._services is not None
-        self._services.start_soon(lambda: work)
+        if asyncio.current_task() is None:  # where sniffio is installed, anyio finds its loop only from a task
+            asyncio.ensure_future(self._spawn_from_task(work))  # noqa: RUF006 - it ends in its first step
+        else:
+            self._services.start_soon(lambda: work)
 
+    async def _spawn_from_task(self, work: Coroutine[Any, Any, object]) -> None:
+        try:
+            self._spawn(work)
+        except RuntimeError:  # the engine has stopped meanwhile
+            work.close()
     def _secret_changed(self, secret: SecretId) -> None:
         for file in self._own_files.values():
             file.outdate()

@@ -11,7 +11,9 @@ from support import finish, reasons
 
 def needs_provider(name):
     is_there = any(metadata.distributions(name=f"apache-airflow-providers-{name}"))
-    return pytest.mark.skipif(not (is_there or os.environ.get("CI")), reason=f"no {name} provider: see .ci/providers")
+    return pytest.mark.skipif(
+        not (is_there or os.environ.get("CI")), reason=f"no {name} provider: see .ci/providers"
+    )
 
 
 @pytest.fixture
@@ -32,10 +34,14 @@ class Ran:
         tasks = await engine.task_instances(run)
         self.run, self.reasons = run, await reasons(engine, run)
         self.states = {task.task_id: task.state for task in tasks}
-        self.logs = {task.task_id: await engine.log(run, task.task_id, map_index=task.map_index) for task in tasks}
+        self.logs = {
+            task.task_id: await engine.log(run, task.task_id, map_index=task.map_index) for task in tasks
+        }
         failed = {task.task_id for task in tasks if task.state == "failed"}
         assert failed == set(fails), "\n".join(self.logs[name] for name in failed ^ set(fails))
-        self.results = {task.task_id: await engine.xcom(run, task.task_id, map_index=task.map_index) for task in tasks}
+        self.results = {
+            task.task_id: await engine.xcom(run, task.task_id, map_index=task.map_index) for task in tasks
+        }
         return self
 
 

@@ -28,7 +28,15 @@ def test_the_environment_then_the_file_then_our_settings_then_the_defaults(cfg, 
 
 
 def test_each_getter_reads_a_file_as_people_save_it(cfg, monkeypatch):
-    lines = ["[My.Team]", "On = True # why", "N: 3", "ratio = 0.5", "names = a, b", 'map = {"a": 1}', "pct = 5%% 6%"]
+    lines = [
+        "[My.Team]",
+        "On = True # why",
+        "N: 3",
+        "ratio = 0.5",
+        "names = a, b",
+        'map = {"a": 1}',
+        "pct = 5%% 6%",
+    ]
     cfg.write_bytes("\r\n".join([*lines, "join = os.path.join", "dir = $PLACE/x"]).encode("utf-8-sig"))
     monkeypatch.setenv("PLACE", "/srv")
     monkeypatch.setenv("AIRFLOW__MY_TEAM__EXTRA", "f")
@@ -37,7 +45,13 @@ def test_each_getter_reads_a_file_as_people_save_it(cfg, monkeypatch):
     assert (conf.getjson("my.team", "map"), conf.getjson("my.team", "no", fallback=[])) == ({"a": 1}, [])
     assert conf.getimport("my.team", "join")("a", "b") == "a/b"
     section = conf.getsection("my.team")
-    assert [section[key] for key in ("n", "ratio", "extra", "pct", "dir")] == [3, 0.5, False, "5% 6%", "/srv/x"]
+    assert [section[key] for key in ("n", "ratio", "extra", "pct", "dir")] == [
+        3,
+        0.5,
+        False,
+        "5% 6%",
+        "/srv/x",
+    ]
     assert (conf.has_option("my.team", "N"), conf.has_option("my.team", "no")) == (True, False)
     assert (conf.getsection("other"), conf.getboolean("other", "no", fallback=False)) == (None, False)
 

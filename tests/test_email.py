@@ -55,7 +55,9 @@ async def smtp(monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
 
     def check(server, session, envelope, mechanism, given):
-        return AuthResult(success=given.password == b"hunter22", handled=False, auth_data=given.login.decode())
+        return AuthResult(
+            success=given.password == b"hunter22", handled=False, auth_data=given.login.decode()
+        )
 
     class HangsUp(asyncio.Protocol):
         def connection_made(self, transport):
@@ -67,7 +69,9 @@ async def smtp(monkeypatch, tmp_path):
                 inbox.hang_ups -= 1
                 return HangsUp()
             upgrade = context if tls == "starttls" else None
-            return SMTP(inbox, hostname="test", tls_context=upgrade, authenticator=check, auth_require_tls=False)
+            return SMTP(
+                inbox, hostname="test", tls_context=upgrade, authenticator=check, auth_require_tls=False
+            )
 
         inbox, loop = Inbox(), asyncio.get_running_loop()
         server = await loop.create_server(protocol, "127.0.0.1", 0, ssl=context if tls == "ssl" else None)
@@ -122,14 +126,20 @@ async def test_the_operator_as_airflow_2_configures_it(project, smtp, home):
 
 @pytest.mark.parametrize(
     ("tls", "extra"),
-    [("ssl", ""), ("starttls", "&disable_ssl=True&disable_tls=False"), (None, "&disable_ssl=true&disable_tls=true")],
+    [
+        ("ssl", ""),
+        ("starttls", "&disable_ssl=True&disable_tls=False"),
+        (None, "&disable_ssl=true&disable_tls=true"),
+    ],
 )
 async def test_the_connection_as_airflow_3_configures_it(smtp, monkeypatch, home, tls, extra):
     inbox = await smtp(tls, in_section=False)
     uri = f"smtp://me:hunter22@127.0.0.1:{inbox.port}?from_email=bot@example.com{extra}"
     monkeypatch.setenv("AIRFLOW_CONN_SMTP_DEFAULT", uri)
     await send()
-    assert [(mail.sender, mail.login, mail.is_encrypted) for mail in inbox] == [("bot@example.com", "me", bool(tls))]
+    assert [(mail.sender, mail.login, mail.is_encrypted) for mail in inbox] == [
+        ("bot@example.com", "me", bool(tls))
+    ]
 
 
 async def test_tls_is_required_and_verified_unless_switched_off(smtp, monkeypatch):
@@ -222,12 +232,18 @@ async def test_alerts_of_a_retry_and_a_failure_are_escaped_and_masked(project, s
         await engine.wait_until_idle()
     retry, failure = sorted(inbox, key=lambda mail: mail.html)
     assert retry.message["Subject"].startswith("Airflow alert: <TaskInstance: d.loud manual__")
-    assert (retry.to, "try 1 of 2" in retry.html, "try 2 of 2" in failure.html) == (["ops@example.com"], True, True)
+    assert (retry.to, "try 1 of 2" in retry.html, "try 2 of 2" in failure.html) == (
+        ["ops@example.com"],
+        True,
+        True,
+    )
     assert "ValueError: &lt;script&gt;<br>***" in failure.html
     assert "/tasks/loud?try_number=2" in failure.html
 
 
-async def test_an_alert_takes_the_users_templates_and_never_changes_the_outcome(home, smtp, monkeypatch, tmp_path):
+async def test_an_alert_takes_the_users_templates_and_never_changes_the_outcome(
+    home, smtp, monkeypatch, tmp_path
+):
     inbox = await smtp()
     (tmp_path / "body").write_text("<i>{{ exception }} {{ params.note }}</i>")
     monkeypatch.setenv("AIRFLOW__EMAIL__HTML_CONTENT_TEMPLATE", str(tmp_path / "body"))
@@ -240,14 +256,18 @@ async def test_an_alert_takes_the_users_templates_and_never_changes_the_outcome(
             raise ValueError("a&b<c>")
 
         fails.override(email="ops@example.com")()
-        fails.override(task_id="unsent", email="nobody@example.com", on_failure_callback=lambda _: print("called"))()
+        fails.override(
+            task_id="unsent", email="nobody@example.com", on_failure_callback=lambda _: print("called")
+        )()
     async with Engine(home, [dag]) as engine:
         run = await finish(engine, "d")
         await engine.wait_until_idle()
         assert "subject_template" in await engine.log(run, "fails")
         log = await engine.log(run, "unsent")
     assert "was not sent" in log and "called" in log
-    assert [(mail.message["Subject"][:13], mail.html) for mail in inbox] == [("Airflow alert", "<i>*** &lt;b&gt;</i>")]
+    assert [(mail.message["Subject"][:13], mail.html) for mail in inbox] == [
+        ("Airflow alert", "<i>*** &lt;b&gt;</i>")
+    ]
 
 
 async def test_the_mail_of_a_missed_sla_is_text(home, smtp):
@@ -262,7 +282,9 @@ async def test_the_mail_of_a_missed_sla_is_text(home, smtp):
         late()
     async with Engine(home, [dag]) as engine:
         await finish(engine, "d")
-    assert [(mail.message["Subject"], mail.html) for mail in inbox] == [("late ***", "<pre>&lt;a&gt; ***</pre>")]
+    assert [(mail.message["Subject"], mail.html) for mail in inbox] == [
+        ("late ***", "<pre>&lt;a&gt; ***</pre>")
+    ]
 
 
 @needs_provider("smtp")

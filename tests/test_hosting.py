@@ -80,7 +80,9 @@ def package(name, version, files, *requires, entry_points=""):
 
 def python(code, *folders):
     environment = os.environ | {"PYTHONPATH": ":".join(map(str, folders))}
-    done = subprocess.run([sys.executable, "-c", dedent(code)], env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", dedent(code)], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -252,7 +254,10 @@ def test_the_small_helpers():
     nested = {"a": None, "b": 0, "c": {"d": None}, "e": [None, ""]}
     assert helpers.prune_dict(nested) == {"b": 0, "c": {}, "e": [""]}
     assert helpers.prune_dict(nested, "truthy") == {}
-    assert helpers.merge_dicts({"a": {"b": 1, "c": 1}}, {"a": {"c": 2}, "d": 3}) == {"a": {"b": 1, "c": 2}, "d": 3}
+    assert helpers.merge_dicts({"a": {"b": 1, "c": 1}}, {"a": {"c": 2}, "d": 3}) == {
+        "a": {"b": 1, "c": 2},
+        "d": 3,
+    }
     assert list(helpers.chunks([1, 2, 3], 2)) == [[1, 2], [3]]
     assert [helpers.exactly_one(*given) for given in ((0, "a"), (1, "a"), ())] == [True, False, False]
     assert helpers.convert_camel_to_snake("LocalTaskJob") == "local_task_job"

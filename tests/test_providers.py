@@ -1,19 +1,16 @@
 """Real provider packages, against servers on loopback."""
 
-import asyncio
 import base64
 import json
 import pickle
 import subprocess
 import sys
-from contextlib import suppress
-from urllib.request import Request, urlopen
 
 import pytest
 from aiohttp import web
 from test_http import echo, serve  # noqa: F401
 
-from hosted import Ran, needs_provider, run_file
+from hosted import needs_provider, run_file
 from servers import free_port
 from support import eventually, soon
 
@@ -52,7 +49,9 @@ def launch(tmp_path):
 
 def recording(requests, answer):
     async def handle(request):
-        requests.append((request.path, await request.json() if request.can_read_body else None, request.headers))
+        requests.append(
+            (request.path, await request.json() if request.can_read_body else None, request.headers)
+        )
         return answer(request)
 
     return handle
@@ -81,7 +80,9 @@ async def test_s3_and_its_sensor_plain_and_deferred(project, launch):
     """)
     async with project.engine(load_timeout=120) as engine:
         extra = {"endpoint_url": url, "region_name": "us-east-1"}
-        await engine.add_connection("aws_default", conn_type="aws", login="dummy", password="dummy-key", extra=extra)
+        await engine.add_connection(
+            "aws_default", conn_type="aws", login="dummy", password="dummy-key", extra=extra
+        )
         await engine.wait_until_idle()
         assert await engine.import_errors() == {}
         run = await engine.trigger("d")
@@ -99,7 +100,9 @@ async def test_slack_by_webhook_and_by_api_as_written_today_and_before(project, 
         return web.json_response({"ok": True}) if "api" in request.path else web.Response(text="ok")
 
     url = await serve(recording(got, answer), "old")
-    monkeypatch.setenv("AIRFLOW_CONN_NEW", json.dumps({"conn_type": "slackwebhook", "password": f"{url}/T1/s3cret"}))
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_NEW", json.dumps({"conn_type": "slackwebhook", "password": f"{url}/T1/s3cret"})
+    )
     ran = await run_file(
         project,
         f"""
@@ -161,7 +164,11 @@ async def test_the_http_provider_serves_its_hook_and_what_only_requests_can_do(p
     )
     assert ran.results["hook"]["path"] == "/a?b=1"
     assert "aiohttp" in ran.results["ours"]["user-agent"]
-    assert [ran.results["auth"][key] for key in ("path", "authorization", "cookie")] == ["/d", "Token me", "k=v"]
+    assert [ran.results["auth"][key] for key in ("path", "authorization", "cookie")] == [
+        "/d",
+        "Token me",
+        "k=v",
+    ]
     assert (ran.results["retries"]["path"], statuses) == ("/flaky", {"/flaky": [], "/later": []})
 
 
@@ -297,7 +304,10 @@ async def test_what_kubernetes_is_asked_to_create(project, serve, monkeypatch, t
     old, shipped = (made[image]["spec"]["containers"][0] for image in ("old", "shipped"))
     assert (old["env"][0], old["env"][1]["name"]) == ({"name": "TASK", "value": "old"}, "KEY")
     assert old["resources"] == {"requests": {"memory": "1Gi"}, "limits": {"cpu": "2"}}
-    assert made["old"]["metadata"]["labels"].items() >= {"dag_id": "d", "task_id": "old", "try_number": "1"}.items()
+    assert (
+        made["old"]["metadata"]["labels"].items()
+        >= {"dag_id": "d", "task_id": "old", "try_number": "1"}.items()
+    )
     assert json.loads(run_shipped(tmp_path, *(variable["value"] for variable in shipped["env"]))) == "dd"
 
 

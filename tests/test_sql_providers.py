@@ -28,7 +28,8 @@ async def test_postgres_as_an_airflow_2_file_uses_it(project, postgres):
         from airflow.sensors.sql_sensor import SqlSensor
         with DAG("d", schedule=None, default_args={{"postgres_conn_id": "pg", "conn_id": "pg"}}):
             make = PostgresOperator(task_id="make", sql="create table sales (day date, amount numeric, note text)")
-            add = PostgresOperator(task_id="add", sql="sql/add.sql", parameters={{"amount": 1.5}}, params={{"note": "'é'"}})
+            add = PostgresOperator(task_id="add", sql="sql/add.sql", parameters={{"amount": 1.5}},
+                params={{"note": "'é'"}})
             @task
             def hook():
                 hook = PostgresHook("pg")
@@ -38,13 +39,15 @@ async def test_postgres_as_an_airflow_2_file_uses_it(project, postgres):
                 print("the password is", hook.get_connection("pg").password)
                 return [count, hook.get_pandas_df("select note from sales order by day")["note"].tolist(),
                     type(hook.get_conn()).__module__,
-                    PostgresHook(postgres_conn_id="pg", schema="{other.name}").get_first("select current_database()")[0]]
+                    PostgresHook(postgres_conn_id="pg", schema="{other.name}").get_first(
+                        "select current_database()")[0]]
             branch = BranchSQLOperator(task_id="branch", sql="select count(*) = 2 from sales",
                 follow_task_ids_if_true="read", follow_task_ids_if_false="never")
             make >> add >> hook() >> SqlSensor(task_id="sensor", sql="select count(*) from sales") >> branch >> [
                 SQLExecuteQueryOperator(task_id="read", sql="select day, amount from sales order by day"),
                 PostgresOperator(task_id="never", sql="drop table sales")]
-            PostgresOperator(task_id="elsewhere", database="{other.name}", runtime_parameters={{"application_name": "a b"}},
+            PostgresOperator(task_id="elsewhere", database="{other.name}",
+                runtime_parameters={{"application_name": "a b"}},
                 sql="select current_database(), current_setting('application_name')")
             CheckOperator(task_id="check", sql="select 0")
             PostgresOperator(task_id="retried", retries=1, retry_delay=0, sql="select 4 / {{{{ ti.try_number - 1 }}}}")
@@ -109,7 +112,9 @@ async def test_a_fork_finds_the_driver_of_its_connection_imported(project, postg
 @needs_provider("mysql")
 async def test_mariadb_and_sqlite_and_a_transfer_between_them(project, mariadb, monkeypatch, tmp_path):
     monkeypatch.setenv("AIRFLOW_CONN_MYSQL_DEFAULT", mariadb.uri)
-    monkeypatch.setenv("AIRFLOW_CONN_SQLITE_DEFAULT", json.dumps({"conn_type": "sqlite", "host": f"{tmp_path}/db"}))
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_SQLITE_DEFAULT", json.dumps({"conn_type": "sqlite", "host": f"{tmp_path}/db"})
+    )
     ran = await run_file(
         project,
         """
@@ -163,9 +168,13 @@ async def test_jdbc_through_a_real_driver(project, postgres, monkeypatch):
     assert (ran.results["read"], postgres.query("select * from t")) == ([[7, "d"]], [(7, "d")])
 
 
-async def test_sql_server_and_oracle_get_as_far_as_their_drivers_connecting(project, closed_port, monkeypatch):
+async def test_sql_server_and_oracle_get_as_far_as_their_drivers_connecting(
+    project, closed_port, monkeypatch
+):
     monkeypatch.setenv("AIRFLOW_CONN_MSSQL_DEFAULT", f"mssql://me:hunter22@127.0.0.1:{closed_port}/db")
-    monkeypatch.setenv("AIRFLOW_CONN_ORACLE_DEFAULT", f"oracle://me:hunter22@127.0.0.1:{closed_port}/?service_name=x")
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_ORACLE_DEFAULT", f"oracle://me:hunter22@127.0.0.1:{closed_port}/?service_name=x"
+    )
     monkeypatch.setenv("AIRFLOW_CONN_SNOW", "snowflake://")
     ran = await run_file(
         project,

@@ -31,7 +31,7 @@ def is_archive(path: str) -> bool:
 class Finder:
     def __init__(self, folder: str, settings: Settings, safe_mode: bool = True) -> None:
         self._folder, self._home, self._safe_mode = folder, settings.home, safe_mode
-        self._syntax = _chosen_syntax(settings)
+        self._syntax: Syntax | None = _chosen_syntax(settings)
         self._verdicts: dict[str, tuple[Signature, Syntax | None]] = {}
 
     def find(self) -> list[str]:

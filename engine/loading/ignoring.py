@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 Syntax = Literal["regexp", "glob"]
@@ -33,10 +32,15 @@ def read_rules(text: str, prefix: str, syntax: Syntax, is_guess: bool) -> list[R
 
 def _regexp(line: str) -> Rule | None:
     """It is searched for in the whole path, however deep its own file lies."""
-    with suppress(re.error, OverflowError, RecursionError):
-        search = re.compile(line).search
-        return Rule(lambda path, _: search(path))
-    return None
+    try:
+        pattern = re.compile(line)
+    except (re.error, OverflowError, RecursionError):
+        return None
+
+    def matches(path: str, _is_folder: bool) -> object:
+        return pattern.search(path)
+
+    return Rule(matches)
 
 
 def _glob(line: str, prefix: str) -> Rule | None:

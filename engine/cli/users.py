@@ -103,4 +103,6 @@ def _chosen(password: str | None, is_random: bool) -> str | None:
 
 def _tell(sentence: str, username: str, generated: str | None, output: str) -> None:
     shown = {"password": generated} if generated else {}
-    tell(f"{sentence} Password: {generated}" if generated else sentence, {"username": username} | shown, output)
+    tell(
+        f"{sentence} Password: {generated}" if generated else sentence, {"username": username} | shown, output
+    )

@@ -22,6 +22,7 @@ from ..authoring.dag import DAG
 from ..authoring.host import drive, process_wide
 from ..execution.attempt import run_attempt
 from ..execution.capture import AttemptHandler
+from ..execution.rendering import render_fields
 from ..loading.importer import Described, Importer, load_and_describe
 from ..loading.inputs import LoadWatch
 from ..model.errors import (
@@ -224,6 +225,15 @@ def _load_and_survey(host: ProcessHost, fields: Any) -> None:
     os._exit(1 if family.has_children() else 0)
 
 
+def _load_and_render(host: ProcessHost, fields: Any) -> None:
+    dags, _, error = _load(host, msgspec.convert(fields, Source))
+    order = msgspec.convert(host.ask("order"), Order)
+    if order.run.dag_id in dags:
+        host.ask("rendered", render_fields(dags[order.run.dag_id], order, host))
+    send(host.link, ("loaded", Loaded(b"", error, {}, False)))
+    os._exit(1 if family.has_children() else 0)
+
+
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> None:
     dags, _, error = _load(host, msgspec.convert(source, Source))
     if error and not dags:
@@ -255,6 +265,7 @@ def _command(host: ProcessHost, command: Any) -> None:
 _JOBS: dict[str, Any] = {
     "load": _load_and_serve,
     "survey": _load_and_survey,
+    "render": _load_and_render,
     "attempt": _load_and_attempt,
     "command": _command,
 }

@@ -27,6 +27,15 @@ def secrets_in(value: Any, name: str | None = None) -> Iterator[str]:
         yield value
 
 
+def redact(value: Any, name: str = "") -> Any:
+    """A copy of `value` with a mask in place of whatever stands under a sensitive name."""
+    if _SENSITIVE.search(name) and value is not None:
+        return MASK
+    if isinstance(value, Mapping):
+        return {key: redact(item, str(key)) for key, item in cast("Mapping[Any, Any]", value).items()}
+    return [redact(item) for item in cast("list[Any]", value)] if isinstance(value, list) else value
+
+
 class Masker:
     def __init__(self) -> None:
         self._secrets: set[str] = set()

@@ -38,9 +38,7 @@ def alternatives(pattern: str) -> list[str]:
     return [""] if pattern == "~" or not terms else terms
 
 
-def select(
-    items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]]
-) -> tuple[list[T], int]:
+def select(items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]]) -> tuple[list[T], int]:
     """The page, and how many items fit. A field that is a tuple fits if any of its members does."""
     found = list(items)
     for name, test, wanted in query.where:

@@ -40,6 +40,17 @@ def decode(text: str) -> Any:
     return _tagged.decode(text) if _TAG_TEXT in text else _scan(text, 0)[0]
 
 
+def readable(text: str) -> Any:
+    """An encoded value as plain JSON data, for showing. None of its classes is imported."""
+
+    def untag(item: dict[str, Any]) -> Any:
+        if item.get(_TAG) == "datetime":
+            return _untag(item).isoformat()
+        return item["value"][2] if item.get(_TAG) == "object" else item["value"] if _TAG in item else item
+
+    return json.loads(text, object_hook=untag if _TAG_TEXT in text else None)
+
+
 def split(text: str) -> list[Any]:
     """The items of an encoded list, tuple or dict, each for `encode_item`. None of their classes is imported."""
     value = _scan(text, 0)[0]

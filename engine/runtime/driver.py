@@ -40,6 +40,8 @@ class Driver:
         self.steady = Alarm(clock.steady, clock.is_virtual)
         self.core = Scheduler(self.wall.timers, settings.parallelism, settings.max_map_length)
         self.cycle = 0
+        self.commits = 0
+        """The cycles that wrote something."""
         self.planners: list[Callable[[Micros, Batch], None]] = []
         """Each creates the runs that are due, and adds how far it has got to the same commit."""
         self.deleting: set[int] = set()
@@ -161,6 +163,7 @@ class Driver:
                     raise HomeError(f"Stopped with changes that could not be stored: {error}.") from error
                 await asyncio.sleep(0.25)
         self.trouble = None
+        self.commits += 1
         self.xcoms.committed(batch.xcoms)
         if batch.events:
             self.assets.committed(batch.events)

@@ -52,7 +52,9 @@ class AccountCommands(AuditCommands):
     async def create_user(self, name: str, role: Role, password: str | None = None) -> str | None:
         """With no password, one is generated and returned."""
         if not _NAME.fullmatch(name):
-            raise AirflowBadRequest(f"A user's name takes up to 64 letters, digits and _ . @ + -, not {name!r:.80}.")
+            raise AirflowBadRequest(
+                f"A user's name takes up to 64 letters, digits and _ . @ + -, not {name!r:.80}."
+            )
         async with self._one_at_a_time:
             if accounts.account(self._store, name):
                 raise AlreadyExists(f"The user {name!r} exists. See `tideloop users reset-password`.")
@@ -76,15 +78,25 @@ class AccountCommands(AuditCommands):
             await self._write(accounts.delete_account(name), accounts.delete_tokens_of(name))
 
     @command
-    async def login_link(self, name: str) -> str:
+    async def login_link(self, name: str, base_url: str | None = None) -> str:
         """An address that logs this user in, once, within a quarter of an hour."""
+        await self._settled()
         self._account(name)
-        return f"{self.settings.base_url.rstrip('/')}/login?code={await self._issue(name, is_link=True)}"
+        return f"{(base_url or self.settings.base_url).rstrip('/')}/login?code={await self._issue(name, is_link=True)}"
+
+    @command_once
+    async def first_admin(self) -> str | None:
+        """If nobody could log in yet, create `admin` and return its generated password."""
+        await self._settled()
+        async with self._one_at_a_time:
+            return (
+                None if accounts.roles(self._store) else await self._store_password(ADMIN, Role.ADMIN, None)
+            )
 
     @command
     async def check_password(self, name: str, password: str, address: str) -> User | Refusal:
         await self._settled()
-        runtime, name = self._runtime, storable(name)
+        runtime, name = self._runtime, storable(name[:100])
         if (known := self._known_answer(name, password, address)) is not None:
             return known
         # One hash at a time: guesses cannot crowd out the scheduler, or slip past the limit side by side.
@@ -92,7 +104,10 @@ class AccountCommands(AuditCommands):
             if (known := self._known_answer(name, password, address)) is not None:
                 return known
             account = accounts.account(self._store, name)
-            if await runtime.shop.threads.run(passwords.is_password, password, account and account[1]) and account:
+            if (
+                await runtime.shop.threads.run(passwords.is_password, password, account and account[1])
+                and account
+            ):
                 self._proofs.add(password, account[1])
                 return User(name, Role(account[0]))
             self._failures.add(runtime.driver.clock.steady(), address, name)
@@ -155,7 +170,8 @@ class AccountCommands(AuditCommands):
         # The token names its own end, so that it is known to have expired even after its row has gone.
         token = f"{expires_at:x}.{secrets.token_urlsafe(24)}"
         await self._write(
-            accounts.delete_expired_tokens(now), accounts.save_token(_digest(token), name, is_link, expires_at)
+            accounts.delete_expired_tokens(now),
+            accounts.save_token(_digest(token), name, is_link, expires_at),
         )
         return token
 
@@ -189,7 +205,7 @@ class AccountCommands(AuditCommands):
 def _checked(password: str | None) -> str | None:
     if password is not None and not _SHORTEST_PASSWORD <= len(password) <= _LONGEST_PASSWORD:
         raise AirflowBadRequest(
-            f"A password takes {_SHORTEST_PASSWORD} to {_LONGEST_PASSWORD:,} characters, and this has {len(password):,}."
+            f"A password takes {_SHORTEST_PASSWORD} to {_LONGEST_PASSWORD:,} characters, not {len(password):,}."
         )
     return password
 

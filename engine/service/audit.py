@@ -11,21 +11,18 @@ from .commands import command_once
 from .stored import StoreCommands
 from .views import BackfillInfo, RunInfo
 
-_EVENTS = {
-    name: name
-    for name in (
-        "trigger test clear mark_task mark_run set_note delete_run delete_dag pause unpause reload_file "
-        "backfill pause_backfill unpause_backfill cancel_backfill add_asset_event "
-        "set_variable delete_variable import_variables add_connection delete_connection import_connections "
-        "set_pool set_pools delete_pool create_user delete_user set_password set_role login_link"
-    ).split()
-} | {"trigger_interval": "trigger"}
-"""The commands that change something."""
-_TOLD = frozenset(
-    "dag_id run_id task_id map_index task_ids task_regex state start end logical_date past future upstream "
-    "downstream recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots role "
-    "asset".split()
-)
+_CHANGING = """
+    trigger clear mark_task mark_run set_note delete_run delete_dag pause unpause reload_file
+    backfill pause_backfill unpause_backfill cancel_backfill add_asset_event
+    set_variable delete_variable import_variables add_connection delete_connection import_connections
+    set_pool set_pools delete_pool create_user delete_user set_password set_role login_link
+"""
+_EVENTS = {name: name for name in _CHANGING.split()} | {"trigger_interval": "trigger"}
+_HARMLESS = """
+    dag_id run_id task_id map_index task_regex state start end logical_date past future upstream downstream
+    recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots role asset
+"""
+_TOLD = frozenset(_HARMLESS.split())
 """The arguments that cannot hold a secret. Of a mapping, such as a conf, the names are told and not the values."""
 _LONGEST_LIST = 20
 
@@ -36,14 +33,18 @@ def account_of(name: str, arguments: Mapping[str, Any], result: object) -> tuple
         return None
     facts: dict[str, Any] = {}
     for key, value in arguments.items():
-        if key in ("conf", "entries", "pools", "task_ids") and value:
+        if key == "task_ids" and isinstance(value, str):
+            facts["task_id"] = value
+        elif key in ("conf", "entries", "pools", "task_ids") and value:
             facts[key] = list(value)[:_LONGEST_LIST]
         elif key in _TOLD and value is not None and value is not False:
             facts[key] = value
-    if isinstance(run := arguments.get("run") or result, RunInfo):
-        facts |= {"dag_id": run.dag_id, "run_id": run.run_id}
-    elif "run" in arguments:
+    if len(named := facts.get("task_ids", ())) == 1 and isinstance(named[0], str):
+        facts["task_id"] = facts.pop("task_ids")[0]
+    if "run" in arguments:
         facts["dag_id"], facts["run_id"] = arguments["run"]
+    if isinstance(result, RunInfo):
+        facts |= {"dag_id": result.dag_id, "run_id": result.run_id}
     if isinstance(result, BackfillInfo):
         facts |= {"dag_id": result.dag_id, "backfill_id": result.id}
     return _EVENTS[name], facts
@@ -57,5 +58,7 @@ class AuditCommands(StoreCommands):
         dag_id, run_id, task_id = (name and storable(name) for name in names)
         index = rest.pop("map_index", None)
         detail = json.dumps(rest, default=str)
-        deed = Deed(0, driver.clock.wall(), storable(owner), via, event, dag_id, run_id, task_id, index, detail)
+        deed = Deed(
+            0, driver.clock.wall(), storable(owner), via, event, dag_id, run_id, task_id, index, detail
+        )
         await self._write(save_deed(deed))

@@ -38,7 +38,7 @@ def command(method: F, *, repeatable: bool = True) -> F:
     COMMANDS[name] = method
 
     async def relay(self: Commands, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AsyncGenerator[Any]:
-        arguments = _by_name(method, args, kwargs)
+        arguments = named_arguments(method, args, kwargs)
         while self.is_following:
             try:
                 async with aclosing(follower.call(self.settings.home, name, arguments)) as replies:
@@ -74,7 +74,9 @@ def command_once(method: F) -> F:
     return command(method, repeatable=False)
 
 
-def _by_name(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+def named_arguments(
+    method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     signature = inspect.signature(method)
     signature.bind(None, *args, **kwargs)
     named = dict(zip(list(signature.parameters)[1:], args, strict=False)) | kwargs

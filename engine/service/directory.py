@@ -66,14 +66,20 @@ def file_token(path: str) -> str:
 class DirectoryCommands(StoreCommands):
     @command
     async def search_dags(self, query: Query, when_paused: bool = True) -> Page[DagCard]:
-        """Without `when_paused`, a paused DAG's next run is not worked out."""
+        """Without `when_paused`, the next run of a paused DAG is not worked out."""
         entries, errors = await self._entries(), self._errors()
         used = {each[0] for each in query.where} | {name.lstrip("-") for name in query.order}
         last = await self._read(summaries.last_runs, list(entries)) if used & _BY_LAST_RUN else {}
         fields: dict[str, Callable[[Entry], Any]] = {
             "dag_id": lambda entry: entry.dag.spec.dag_id,
             "dag_display_name": lambda entry: entry.dag.spec.display_name or entry.dag.spec.dag_id,
-            "text": lambda entry: (entry.dag.spec.dag_id, entry.dag.spec.display_name, *entry.dag.spec.owners),
+            "timetable_type": lambda entry: entry.dag.spec.schedule.timetable,
+            "has_asset_schedule": lambda entry: entry.dag.spec.schedule.assets is not None,
+            "text": lambda entry: (
+                entry.dag.spec.dag_id,
+                entry.dag.spec.display_name,
+                *entry.dag.spec.owners,
+            ),
             "tags": lambda entry: entry.dag.spec.tags,
             "owners": lambda entry: entry.dag.spec.owners,
             "paused": lambda entry: entry.is_paused is not False,
@@ -139,7 +145,9 @@ class DirectoryCommands(StoreCommands):
         try:
             return await self._runtime.shop.threads.run(read)
         except (OSError, SyntaxError, ValueError) as error:
-            raise AirflowNotFoundException(f"The file of the DAG {dag_id!r} cannot be read. {describe(error)}") from None
+            raise AirflowNotFoundException(
+                f"The file of the DAG {dag_id!r} cannot be read. {describe(error)}"
+            ) from None
 
     @command
     async def reload_file(self, token: str) -> None:
@@ -161,7 +169,9 @@ class DirectoryCommands(StoreCommands):
     def _errors(self) -> dict[str, str]:
         runtime = self._runtime
         entries = runtime.catalog.entries.values()
-        errors = {each.dag.spec.fileloc: each.plan.error for each in entries if each.plan.error and each.dag.loaded}
+        errors = {
+            each.dag.spec.fileloc: each.plan.error for each in entries if each.plan.error and each.dag.loaded
+        }
         return errors | (runtime.folder.errors() if runtime.folder else {})
 
     def _relative(self, path: str) -> str:
@@ -184,7 +194,9 @@ class DirectoryCommands(StoreCommands):
             with suppress(TideloopError):
                 slot = next(iter(await self._runtime.planner.upcoming(entry, 1)), None)
         return DagCard(
-            spec if whole else replace(spec, tasks=(), groups={}, labels=(), windows={}, markers={}, doc_md=None),
+            spec
+            if whole
+            else replace(spec, tasks=(), groups={}, labels=(), windows={}, markers={}, doc_md=None),
             len(spec.tasks),
             any(task.max_per_dag or task.max_per_run for task in spec.tasks),
             is_paused,

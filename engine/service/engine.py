@@ -28,19 +28,19 @@ from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
 from .accounts import AccountCommands
-from .directory import DirectoryCommands
-from .overview import OverviewCommands
-from .rendering import RenderingCommands
-from .search import SearchCommands
 from .adoption import AdoptionCommands
 from .assets import AssetCommands
 from .backfills import BackfillCommands
 from .config import ConfigCommands
 from .dags import DagCommands
+from .directory import DirectoryCommands
 from .events import EventCommands
 from .history import HistoryCommands
 from .home import LockFile, prepare
 from .leader import Switchboard
+from .overview import OverviewCommands
+from .rendering import RenderingCommands
+from .search import SearchCommands
 from .why import WhyCommands
 
 PathLike = str | os.PathLike[str]

@@ -1,5 +1,6 @@
 """Subscribing to state changes."""
 
+import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
@@ -20,12 +21,16 @@ class EventCommands(Commands):
                 yield events
 
     @command
-    async def next_cycle(self, seen: int | None) -> int:
-        """Wait until anything may have changed since the cycle `seen`, and return the number of the present one."""
-        driver = self._runtime.driver
-        if seen == driver.cycle:
-            await self._runtime.feed.next_cycle()
-        return driver.cycle
+    async def revision(self, seen: str | None = None) -> str:
+        """A mark of all that a page can show. This waits until it differs from the one `seen`."""
+        runtime = self._runtime
+        while True:
+            errors = runtime.folder.errors() if runtime.folder else {}
+            mark = f"{os.getpid()}.{runtime.driver.commits}.{hash((len(runtime.catalog.entries), *errors.values())):x}"
+            if mark != seen:
+                return mark
+            await runtime.feed.next_cycle()
+            assert self._runtime  # which raises once the engine has stopped
 
     @command
     async def event_feed(self, dag_id: str | None) -> AsyncGenerator[Event | None]:

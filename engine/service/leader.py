@@ -96,7 +96,7 @@ class Switchboard:
 
 
 def _parse(request: bytes) -> tuple[str, dict[str, Any], str | None]:
-    name, arguments, *person = values.decode(request.decode())
+    name, arguments, person = values.decode(request.decode())
     if name not in COMMANDS:
         raise AirflowBadRequest(f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded.")
-    return name, arguments, next(iter(person), None)
+    return name, arguments, person

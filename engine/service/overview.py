@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -39,14 +39,15 @@ class Load(Struct, frozen=True):
     """By DAG and state, since this engine started."""
 
 
-_TELLING = (
+_BY_URGENCY = (
     "failed upstream_failed up_for_retry running restarting deferred up_for_reschedule queued scheduled "
     f"{NO_STATE} success skipped removed"
-).split()
+)
+_RANK: dict[str, int] = {state: rank for rank, state in enumerate(_BY_URGENCY.split())}
 
 
-def most_telling(states: Sequence[str]) -> str:
-    return min(states, key=_TELLING.index)
+def most_telling(states: Iterable[str]) -> str:
+    return min(states, key=_RANK.__getitem__)
 
 
 class OverviewCommands(StoreCommands):
@@ -61,7 +62,7 @@ class OverviewCommands(StoreCommands):
             counts: dict[str, dict[str, int]] = {}
             for task_id, state, count in instances:
                 counts.setdefault(task_id, {})[state] = count
-            states |= {task_id: most_telling(list(each)) for task_id, each in counts.items()}
+            states |= {task_id: most_telling(each) for task_id, each in counts.items()}
             run = self._runtime.driver.core.runs.get(key)
             if run is not None and run.row.state not in RUN_ENDED:
                 excluded = set(run.row.excluded or ())
@@ -97,7 +98,9 @@ class OverviewCommands(StoreCommands):
             for name, pool in tasks.pools.items()
         }
         ended = [(dag_id, state, count) for (dag_id, state), count in self._ended_runs.items()]
-        return Load(tasks.slots.running, len(runtime.attempts.idle), tasks.slots.parallelism, scheduled, ended)
+        return Load(
+            tasks.slots.running, len(runtime.attempts.idle), tasks.slots.parallelism, scheduled, ended
+        )
 
     @command
     async def pulse(self) -> float:

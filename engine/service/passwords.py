@@ -60,5 +60,6 @@ class Failures:
         seen = Counter((origin == address, tried == name) for _, origin, tried in self._recent)
         both = seen[True, True]
         return (
-            both >= _FAILURES_OF_PAIR or both + max(seen[True, False], seen[False, True]) >= _FAILURES_OF_EITHER
+            both >= _FAILURES_OF_PAIR
+            or both + max(seen[True, False], seen[False, True]) >= _FAILURES_OF_EITHER
         )

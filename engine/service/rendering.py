@@ -1,4 +1,4 @@
-"""Rendering the templated fields of a DAG object's task. A DAG file's are rendered by `tasks render`."""
+"""Rendering a task's templated fields without running it: in a child process, unless the DAG is an object here."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from typing import Any
 
 import msgspec
 
-from ..execution.attempt import open_context
+from ..execution.rendering import Rendered, render_fields
 from ..executors.inline import InlineHost
-from ..model.errors import AirflowBadRequest, describe
+from ..executors.process import LoadProcess
+from ..model.errors import AirflowBadRequest
 from ..model.masking import Masker
 from ..model.records import Order, RunRow
 from .commands import RunRef, command
@@ -18,15 +19,27 @@ from .trial import TrialCommands
 class _Desk:
     """It answers what a task that is tried out may ask, but for writes."""
 
-    def __init__(self, engine: TrialCommands, run: RunRow, masker: Masker) -> None:
-        self._engine, self._run, self._masker = engine, msgspec.to_builtins(run), masker
+    def __init__(self, engine: TrialCommands, order: Order) -> None:
+        self._engine, self._order, self.masker = engine, order, Masker()
+        self.rendered = Rendered(error="The DAG is no longer in its file.")
 
     def answer(self, request: str, arguments: Sequence[Any]) -> Any:
-        if request == "mask":
-            return self._masker.add(*arguments)
-        if request == "put_secret":
-            raise AirflowBadRequest("A template that is only being looked at cannot set a Variable.")
-        return asyncio.ensure_future(self._engine.trial_request(self._run, request, list(arguments)))
+        match request:
+            case "mask":
+                return self.masker.add(*arguments)
+            case "redact":
+                return self.masker.mask(*arguments)
+            case "order":
+                return self._order
+            case "rendered":
+                self.rendered = msgspec.convert(arguments[0], Rendered)
+                return None
+            case "put_secret":  # a file may set a Variable as it loads, and looking must change nothing
+                return None
+            case _:
+                run: RunRow = self._order.run
+                asked = self._engine.trial_request(msgspec.to_builtins(run), request, list(arguments))
+                return asyncio.ensure_future(asked)
 
     def write(self, data: bytes | str) -> None:
         """What a macro prints belongs to no try."""
@@ -34,21 +47,27 @@ class _Desk:
 
 class RenderingCommands(TrialCommands):
     @command
-    async def rendered_fields(self, run: RunRef, task_id: str, map_index: int = -1) -> dict[str, str] | None:
-        """As they come out now, with secrets masked. None if the DAG is from a file, whose code does not run here."""
-        row, shop, masker = self._run(run), self._runtime.shop, Masker()
-        instance, dag = self._task(row, task_id, map_index), (await self._dag(row.dag_id)).given
-        if dag is None:
-            return None
-        host = InlineHost(shop, _Desk(self, row, masker))
-
-        def render() -> dict[str, str]:
-            context = open_context(dag, Order(row, instance), instance, host)
-            task = context.ti.task
-            task.render_template_fields(context)
-            return {name: masker.mask(str(getattr(task, name))) for name in task.template_fields}
-
-        try:
-            return await asyncio.wait_for(shop.threads.run(host.scope().run, render), self.settings.load_timeout)
-        except Exception as error:
-            raise AirflowBadRequest(masker.mask(describe(error))) from None
+    async def rendered_fields(self, run: RunRef, task_id: str, map_index: int = -1) -> Rendered:
+        """As they come out now, from today's code and Variables, with secrets masked."""
+        row, runtime = self._run(run), self._runtime
+        order, entry = Order(row, self._task(row, task_id, map_index)), await self._dag(row.dag_id)
+        shop, desk = runtime.shop, _Desk(self, order)
+        if (dag := entry.given) is not None:
+            host = InlineHost(shop, desk)
+            scope = host.scope()
+            work = shop.threads.run(lambda: scope.run(render_fields, dag, order, host))
+            try:
+                rendered = await asyncio.wait_for(work, self.settings.load_timeout)
+            except TimeoutError:
+                rendered = Rendered(error=f"Rendering took over {self.settings.load_timeout:g} s.")
+        elif entry.file is not None:
+            async with runtime.loader.turns:
+                process = LoadProcess(
+                    await shop.launcher.ready(), desk, entry.file.source, self.settings, "render"
+                )
+                error = (await asyncio.shield(process.loaded)).error
+            rendered = Rendered(error=error) if error and not desk.rendered.fields else desk.rendered
+        else:
+            raise AirflowBadRequest(f"The code of the DAG {row.dag_id!r} is not here.")
+        fields = {name: desk.masker.mask(text) for name, text in rendered.fields.items()}
+        return Rendered(fields, rendered.error and desk.masker.mask(rendered.error))

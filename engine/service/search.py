@@ -14,6 +14,7 @@ from ..model.records import BackfillRow, task_key
 from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.specs import TaskSpec
 from ..model.states import FINISHED, RUN_ENDED, TaskState
+from ..runtime.manual_runs import create_run
 from ..store import search
 from .commands import RunRef, command, command_once
 from .runs import RunCommands
@@ -60,13 +61,16 @@ class SearchCommands(StoreCommands, RunCommands):
             where = [each for each in query.where if each[0] not in _OF_SPEC]
             dag_ids, run_ids, states = query.only("dag_id"), query.only("run_id"), query.only("state")
             if of_spec := [each for each in query.where if each[0] in _OF_SPEC]:
-                specs = [(name, task) for name in dags.keys() & (dag_ids or dags) for task in dags[name].tasks]
+                specs = [
+                    (name, task) for name in dags.keys() & (dag_ids or dags) for task in dags[name].tasks
+                ]
                 fitting, _ = select(specs, Query(of_spec, limit=len(specs)), _OF_SPEC)
                 where.append(("task", "in", [f"{name} {task.task_id}" for name, task in fitting]))
             runs = [
                 run
                 for run in active
-                if (dag_ids is None or run.row.dag_id in dag_ids) and (run_ids is None or run.row.run_id in run_ids)
+                if (dag_ids is None or run.row.dag_id in dag_ids)
+                and (run_ids is None or run.row.run_id in run_ids)
             ]
             if states and not states & FINISHED:
                 where.append(("run", "in", [run.row.key for run in runs]))
@@ -88,7 +92,9 @@ class SearchCommands(StoreCommands, RunCommands):
     async def find_task(self, run: RunRef, task_id: str, map_index: int) -> FoundTask:
         row = self._run(run)
         self._task(row, task_id, map_index)
-        return self._described(search.named_tasks(self._store, [(row.dag_id, row.run_id, task_id, map_index)]))[0]
+        return self._described(
+            search.named_tasks(self._store, [(row.dag_id, row.run_id, task_id, map_index)])
+        )[0]
 
     @command
     async def find_tries(self, run: RunRef, task_id: str, map_index: int) -> list[FoundTask]:
@@ -124,7 +130,9 @@ class SearchCommands(StoreCommands, RunCommands):
         """Put a note on a run, or on one of its task instances. An empty one removes it."""
         row = self._run(run)
         if len(text) > LONGEST_NOTE:
-            raise AirflowBadRequest(f"A note takes up to {LONGEST_NOTE:,} characters, and this has {len(text):,}.")
+            raise AirflowBadRequest(
+                f"A note takes up to {LONGEST_NOTE:,} characters, and this has {len(text):,}."
+            )
         if task_id is not None:
             self._task(row, task_id, map_index)
         await self._write(search.save_remark(row.key, task_id or "", map_index, storable(text)))
@@ -141,7 +149,7 @@ class SearchCommands(StoreCommands, RunCommands):
     ) -> RunInfo:
         """A trigger that names its own data interval."""
         interval = date_range(start, end)
-        run = await self._create(await self._dag(dag_id), conf, run_id, logical_date)
+        run = await create_run(self._runtime.planner, await self._dag(dag_id), conf, run_id, logical_date)
         run.row.interval_start, run.row.interval_end = interval
         await self._runtime.driver.committed()
         return RunInfo.of(run.row)

@@ -19,7 +19,9 @@ class StoreCommands(Commands):
         assert self._runtime  # which raises unless this engine leads
         return self._database
 
-    async def _read(self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+    async def _read(
+        self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         """Run a query off the loop's thread."""
         store = self._store
         return await self._runtime.shop.threads.run(lambda: query(store, *args, **kwargs))

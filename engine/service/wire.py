@@ -1,10 +1,13 @@
 """The leader's socket, from the caller's side: one JSON value a line.
 
-The leader greets. Each request is `[command, arguments]`, encoded as an XCom value is. The answer is
+The leader greets. Each request is `[command, arguments, person]`, encoded as an XCom value is; with a person,
+what it changes goes into the audit log under that name. The answer is
 `["result", value]`; or any number of `["item", value]` and then `["end", null]`;
 or `["error", [class, message]]`.
 """
 
+import os
+import pwd
 import socket
 from collections.abc import Callable
 from typing import Any, Self
@@ -32,9 +35,9 @@ def line(message: Any) -> bytes:
         ) from None
 
 
-def request(name: str, arguments: dict[str, Any]) -> bytes:
+def request(name: str, arguments: dict[str, Any], person: str | None = None) -> bytes:
     try:
-        return values.encode([name, arguments], LONGEST_LINE // 8).encode() + b"\n"
+        return values.encode([name, arguments, person], LONGEST_LINE // 8).encode() + b"\n"
     except XComError as error:
         raise AirflowBadRequest(f"The arguments cannot be sent to the leader. {error}") from None
 
@@ -50,6 +53,13 @@ def read_reply(text: bytes) -> tuple[str, Any]:
 
 def unanswered() -> EngineStopped:
     return EngineStopped("The leader stopped before it answered. Check whether the command took effect.")
+
+
+def _person() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        return f"uid {os.getuid()}"
 
 
 class Client:
@@ -73,7 +83,7 @@ class Client:
         return client
 
     def call(self, command: str, /, on_item: Callable[[Any], None] | None = None, **arguments: Any) -> Any:
-        message = request(command, arguments)
+        message = request(command, arguments, _person())
         try:
             self._link.sendall(message)
             while (reply := read_reply(self._lines.readline()))[0] == "item":

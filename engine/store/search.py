@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.query import Condition, Query, alternatives
+from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.states import FAILURES
 from .batch import Statement
 from .database import Database
@@ -48,7 +48,9 @@ _DEED = {name: name for name in ("owner", "event", "dag_id", "run_id", "task_id"
     "id": "key",
     "when": "at",
 }
-_TASK_FIELDS = "run, task_id, map_index, state, try_number, tries_forgiven, started_at, ended_at, reason, label"
+_TASK_FIELDS = (
+    "run, task_id, map_index, state, try_number, tries_forgiven, started_at, ended_at, reason, label"
+)
 _TASK_COLUMNS = (
     "key, dag_id, run_id, logical_date, run_after, t.task_id, t.map_index, t.state, t.try_number,"
     " t.tries_forgiven, t.started_at, t.ended_at, t.reason, t.label,"
@@ -64,7 +66,8 @@ def as_json(value: object) -> str:
 def gather(database: Database, kind: type[T], columns: str, source: str, *parameters: Any) -> list[T]:
     """The rows come back as one JSON array, since for each row this thread would wait for the GIL."""
     [(text,)] = database.read(f"SELECT json_group_array(json_array({columns})) FROM {source}", *parameters)
-    return msgspec.json.decode(text, type=list[kind])
+    rows: Any = list.__class_getitem__(kind)
+    return msgspec.json.decode(text, type=rows)
 
 
 class _Sql:
@@ -91,7 +94,9 @@ class _Sql:
         return f"run IN (SELECT key FROM run WHERE {self._all(of_run, _OF_RUN)}) AND {own}" if of_run else own
 
     def order(self, tiebreak: str) -> str:
-        terms = [self._fields[name.lstrip("-")] + " DESC" * name.startswith("-") for name in self._query.order]
+        terms = [
+            self._fields[name.lstrip("-")] + " DESC" * name.startswith("-") for name in self._query.order
+        ]
         way = " DESC" * any(name.startswith("-") for name in self._query.order[:1])
         last = [name + way for name in tiebreak.split()]
         return f"ORDER BY {', '.join(dict.fromkeys([*terms, *last]))}"
@@ -107,7 +112,9 @@ class _Sql:
         if len(page) < query.limit and (page or not query.offset):
             return query.offset + len(page)
         # SQLite counts a whole table by its pages, but only if there is no WHERE at all.
-        counts = " + ".join(f"(SELECT count(*) FROM {source.removesuffix(' WHERE true')})" for source in sources)
+        counts = " + ".join(
+            f"(SELECT count(*) FROM {source.removesuffix(' WHERE true')})" for source in sources
+        )
         return self._database.read(f"SELECT {counts}", *self._used(counts))[0][0]
 
     def _used(self, sql: str) -> list[Any]:
@@ -150,7 +157,10 @@ def runs(database: Database, query: Query, brief: bool) -> tuple[list[FoundRun],
 
 
 def tasks(
-    database: Database, query: Query, expected: list[tuple[int, list[str]]], scheduled: list[tuple[int, str, int]]
+    database: Database,
+    query: Query,
+    expected: list[tuple[int, list[str]]],
+    scheduled: list[tuple[int, str, int]],
 ) -> tuple[list[FoundTask], int]:
     """The store lacks two things about runs under way: the tasks that are `expected` in each and may have no row
     yet, and which instances are `scheduled`."""
@@ -162,7 +172,9 @@ def tasks(
     where, states = sql.where_under_runs(), query.only("state")
     stored = f"task WHERE {where}"
     if states and states <= FAILURES and not query.only("run_id"):
-        stored = f"task INDEXED BY failed_task WHERE {where} AND (state = 'failed' OR state = 'upstream_failed')"
+        stored = (
+            f"task INDEXED BY failed_task WHERE {where} AND (state = 'failed' OR state = 'upstream_failed')"
+        )
     sources, rows = [stored], f"SELECT {_TASK_FIELDS} FROM {stored}"
     if expected:
         sources.append(
@@ -173,7 +185,9 @@ def tasks(
         )
         enough = f"{sql.order(tiebreak)} LIMIT {query.offset + query.limit:d}"
         rows = f"SELECT * FROM (SELECT * FROM ({rows} {enough}) UNION ALL SELECT * FROM {sources[1]})"
-    page = sql.gather(FoundTask, _TASK_COLUMNS, f"({rows} {sql.page(tiebreak)}) t CROSS JOIN run ON key = t.run")
+    page = sql.gather(
+        FoundTask, _TASK_COLUMNS, f"({rows} {sql.page(tiebreak)}) t CROSS JOIN run ON key = t.run"
+    )
     return page, sql.count(page, *sources)
 
 

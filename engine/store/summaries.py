@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..model.results import FoundRun
 from ..model.instants import Micros
+from ..model.results import FoundRun
 from ..model.states import RunState
 from .database import Database
 from .search import DATE, RUN_COLUMNS, as_json, gather
@@ -13,12 +13,15 @@ _NEWEST = f"ORDER BY {DATE} DESC, key DESC"
 QUARTER_HOUR = 900_000_000
 
 
-def last_runs(database: Database, dag_ids: Sequence[str]) -> dict[str, tuple[str | None, Micros | None, str | None]]:
+def last_runs(
+    database: Database, dag_ids: Sequence[str]
+) -> dict[str, tuple[str | None, Micros | None, str | None]]:
     """For each DAG: the state and the start of its latest run, and the state of the latest that has ended."""
-    outcome = f"SELECT state FROM run WHERE dag_id = value AND +state IN ('success', 'failed') {_NEWEST} LIMIT 1"
-    columns = (
-        f"value, json_array(state, started_at, CASE WHEN state IN ('queued', 'running') THEN ({outcome}) ELSE state END)"
+    outcome = (
+        f"SELECT state FROM run WHERE dag_id = value AND +state IN ('success', 'failed') {_NEWEST} LIMIT 1"
     )
+    ended = f"CASE WHEN state IN ('queued', 'running') THEN ({outcome}) ELSE state END"
+    columns = f"value, json_array(state, started_at, {ended})"
     source = f"{_EACH} LEFT JOIN run ON key = (SELECT key FROM run WHERE dag_id = value {_NEWEST} LIMIT 1)"
     kind = tuple[str, tuple[str | None, Micros | None, str | None]]
     return dict(gather(database, kind, columns, source, as_json(dag_ids)))
@@ -43,7 +46,8 @@ def first_failures(database: Database, runs: Sequence[int]) -> dict[int, tuple[s
 
 def run_counts(database: Database, dag_ids: Sequence[str]) -> dict[str, dict[RunState, int]]:
     counts = ", ".join(
-        f"'{state}', (SELECT count(*) FROM run WHERE dag_id = value AND state = '{state}')" for state in RunState
+        f"'{state}', (SELECT count(*) FROM run WHERE dag_id = value AND state = '{state}')"
+        for state in RunState
     )
     kind = tuple[str, dict[RunState, int]]
     return dict(gather(database, kind, f"value, json_object({counts})", _EACH, as_json(dag_ids)))
@@ -84,7 +88,9 @@ def task_durations(
     return gather(database, kind, "task_id, run, took, failed", source, as_json(runs), as_json(task_ids))
 
 
-def runs_over_time(database: Database, dag_id: str, start: Micros, end: Micros) -> list[tuple[Micros, str, int]]:
+def runs_over_time(
+    database: Database, dag_id: str, start: Micros, end: Micros
+) -> list[tuple[Micros, str, int]]:
     """How many runs are in each state, by quarter hours, which fit the days of every time zone."""
     source = (
         f"(SELECT ?2 + ({DATE} - ?2) / {QUARTER_HOUR} * {QUARTER_HOUR} at, state, count(*) n FROM run"

@@ -1,0 +1,27 @@
+"""A task's templated fields as text, for someone to look at."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ..authoring.dag import DAG
+from ..model.errors import describe, storable
+from ..model.masking import redact
+from ..model.records import Order
+from .attempt import open_context, prepare
+
+
+class Rendered(Struct, frozen=True):
+    fields: dict[str, str] = {}
+    error: str | None = None
+
+
+def render_fields(dag: DAG, order: Order, host: Any) -> Rendered:
+    assert order.task is not None
+    try:
+        task = prepare(open_context(dag, order, order.task, host))
+        values = {name: redact(getattr(task, name), name) for name in task.template_fields}
+        texts = {name: str(each) for name, each in values.items()}
+        return Rendered({name: storable(text) for name, text in texts.items()})
+    except Exception as error:
+        return Rendered(error=" ".join([describe(error), *getattr(error, "__notes__", ())]))

@@ -12,6 +12,7 @@ from ..timetables import BUILTIN, NullTimetable
 from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
+from .host import current_host
 from .operator import BaseOperator
 from .params import Param
 from .placeholders import outputs_in
@@ -112,6 +113,8 @@ def _task(
     if executor is None or executor is Executor.LOOP:
         # Code that blocks never runs on the loop.
         executor = Executor.LOOP if task.is_async else sync_executor if executor is None else Executor.THREAD
+        if executor is Executor.PROCESS:
+            executor = Executor(current_host().settings.default_executor)
     if task.does_nothing and not (callbacks or task.on_execute_callback or task.outlets):
         executor = None
     backoff = task.retry_exponential_backoff

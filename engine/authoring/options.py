@@ -103,7 +103,7 @@ PER_INDEX = frozenset(
 )
 """The options that scheduling does not read, and so may differ between the instances of a mapped task."""
 
-_EXECUTORS = {"LocalExecutor": "process", "SequentialExecutor": "process"}
+_EXECUTORS = {"LocalExecutor": "process", "SequentialExecutor": "process", "DaskExecutor": "dask"}
 _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "retries": Checker.count,
     "priority_weight": partial(Checker.count, least=-(2**31)),

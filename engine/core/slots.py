@@ -81,11 +81,15 @@ class Slots(Generic[C]):
                 if limit.parked and limit.used < limit.size:
                     self._wake(limit)
 
-    def release(self, claimant: C, waiting: bool = False) -> None:
-        """Give back its slots: all of them, or those that a waiting sensor does not keep."""
+    def uncount(self, claimant: C) -> None:
+        """Give back its slot of `parallelism` alone."""
         if claimant.is_counted:
             claimant.is_counted = False
             self.running -= 1
+
+    def release(self, claimant: C, waiting: bool = False) -> None:
+        """Give back its slots: all of them, or those that a waiting sensor does not keep."""
+        self.uncount(claimant)
         kept: Needs = ()
         for limit, amount in claimant.held:
             if waiting and limit.holds_waiters:

@@ -8,7 +8,7 @@ from ..model.errors import too_long
 from ..model.instants import Micros
 from ..model.records import SURPLUS, Ending, Outcome, TaskKey, TaskRow
 from ..model.specs import DEFAULT_POOL
-from ..model.states import FINISHED, TaskState
+from ..model.states import FINISHED, Executor, TaskState
 from ..model.timers import Timers
 from . import fans
 from .changes import CallBack, Changes, Start, Stop
@@ -20,6 +20,7 @@ from .state import Fan, Node, Past, Run, TaskInstance
 SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.SUCCESS
 FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
 UP_FOR_RETRY, UP_FOR_RESCHEDULE = TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE
+_DASK = Executor.DASK
 _STATE_AFTER = {
     Ending.SUCCESS: SUCCESS,
     Ending.SKIPPED: SKIPPED,
@@ -209,6 +210,10 @@ class Tasks:
             if task.node and task.node.spec.resumable:
                 row.due_at = now
             row.state, row.ended_at, row.reason = RUNNING, None, None
+            if task.node and task.node.spec.executor is _DASK:
+                # A crash costs it no try until it has a worker, and a cluster that is down holds up no local task.
+                row.state = TaskState.QUEUED
+                self.slots.uncount(task)
             changes.tasks[task] = row
             self._launch(task)
         while self._deferred:  # a trigger needs no slot, and changes no row
@@ -219,6 +224,12 @@ class Tasks:
     def _launch(self, task: TaskInstance) -> None:
         task.attempt = task.occupant = attempt = next(self._attempt_ids)
         self.changes.effects.append(Start(task, attempt, task.row.__copy__()))
+
+    def attempt_placed(self, task: TaskInstance, now: Micros) -> None:
+        """A queued attempt has a worker. A sensor or a resumed task keeps its first start."""
+        if task.row.due_at is None and task.row.deferral is None:
+            task.row.started_at = now
+        self._write(task, RUNNING)
 
     def attempt_waiting(self, task: TaskInstance, attempt: int, shown: TaskState, now: Micros) -> None:
         """A sensor has begun to wait. Only one that shows as running keeps its place in a named pool."""

@@ -10,11 +10,11 @@ from array import array
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 from ..model.errors import pack_error
 from .contract import Desk
-from .forkserver import CANNOT_FORK
+from .forkserver import CANNOT_FORK, TIDY_EXIT
 from .frames import HEADER, ORDER, decode, frame
 
 
@@ -87,30 +87,50 @@ class Channel:
             self.on_close()
 
 
+class Line(Protocol):
+    """The way to a child, which may be on another machine."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def signal(self, signum: int) -> None: ...
+
+    def drain_output(self) -> None:
+        """Hand the child what its process has written so far."""
+
+    def become_parent(self) -> Forks:
+        """The process has turned into a fork server."""
+        ...
+
+
+class Forks(Protocol):
+    """A fork server, which may be on another machine."""
+
+    @property
+    def is_usable(self) -> bool: ...
+
+    def fork(self, child: Child) -> Line: ...
+
+    def retire(self) -> None:
+        """Let it exit once its children have."""
+
+
 class Child:
     """A forked process. Its output goes to the desk's log, and its requests are answered by the desk."""
 
-    def __init__(self, parent: Parent, desk: Desk) -> None:
+    def __init__(self, parent: Forks, desk: Desk) -> None:
         self.desk = desk
-        self._parent, self._loop = parent, asyncio.get_running_loop()
-        ours, theirs = socket.socketpair()
-        try:
-            output, into = os.pipe()  # not a socket: `echo > /dev/stderr` must work
-        except OSError:
-            ours.close()
-            theirs.close()
-            raise
-        os.set_blocking(output, False)
-        self._output: int | None = output
-        self._loop.add_reader(output, self._read_output)
-        self.channel = Channel(ours, self._on_data, self.on_close)
-        self._job = parent.fork(self, (theirs.detach(), into))
+        self.line = parent.fork(self)
 
     def send(self, message: Any) -> None:
-        self.channel.send(frame(message))
+        self.line.send(frame(message))
 
-    def signal(self, signum: int) -> None:
-        self._parent.signal(self._job, signum)
+    def on_data(self, buffer: bytearray) -> None:
+        while len(buffer) >= HEADER.size and len(buffer) >= (
+            end := HEADER.size + HEADER.unpack_from(buffer)[0]
+        ):
+            name, content = decode(buffer[HEADER.size : end])
+            del buffer[:end]
+            self.on_message(name, content)
 
     def on_message(self, name: str, content: Any) -> None:
         try:
@@ -129,31 +149,62 @@ class Child:
     def on_exit(self, how: str) -> None:
         """It has ended, and so has everything that it started."""
 
-    def exited(self, code: int | None) -> None:
-        self.drain_output()
-        self._close_output()
-        while self.channel.is_open and self.channel.read():
-            pass
-        self.channel.close()
-        self.on_exit(_describe_exit(code))
+    def _answer_later(self, answer: asyncio.Future[Any]) -> None:
+        if not answer.cancelled():
+            error = answer.exception()
+            self.send((None, pack_error(error)) if error else (answer.result(), None))
+
+
+class LocalLine:
+    """A socket for the child's messages, and a pipe for its output."""
+
+    def __init__(self, parent: Parent, job: int, child: Child) -> None:
+        self._parent, self._job, self._child, self._loop = parent, job, child, asyncio.get_running_loop()
+        self._successor: Parent | None = None
+        ours, theirs = socket.socketpair()
+        try:
+            output, into = os.pipe()  # not a socket: `echo > /dev/stderr` must work
+        except OSError:
+            ours.close()
+            theirs.close()
+            raise
+        os.set_blocking(output, False)
+        self._output: int | None = output
+        self.follow_output(True)
+        self._channel = Channel(ours, child.on_data, child.on_close)
+        parent.channel.send(ORDER.pack(job, 0), (theirs.detach(), into))
+
+    def send(self, data: bytes) -> None:
+        self._channel.send(data)
+
+    def signal(self, signum: int) -> None:
+        self._parent.channel.send(ORDER.pack(self._job, signum))
+
+    def become_parent(self) -> Parent:
+        self._successor = Parent(self._channel)
+        return self._successor
+
+    def follow_output(self, follows: bool) -> None:
+        """While its output is not followed, a process that prints is held up."""
+        if self._output is not None and follows:
+            self._loop.add_reader(self._output, self._read_output)
+        elif self._output is not None:
+            self._loop.remove_reader(self._output)
 
     def drain_output(self) -> None:
         for _ in range(32):  # more than a pipe holds; a background job could keep it full for ever
             if not self._read_output():
                 return
 
-    def _answer_later(self, answer: asyncio.Future[Any]) -> None:
-        if not answer.cancelled():
-            error = answer.exception()
-            self.send((None, pack_error(error)) if error else (answer.result(), None))
-
-    def _on_data(self, buffer: bytearray) -> None:
-        while len(buffer) >= HEADER.size and len(buffer) >= (
-            end := HEADER.size + HEADER.unpack_from(buffer)[0]
-        ):
-            name, content = decode(buffer[HEADER.size : end])
-            del buffer[:end]
-            self.on_message(name, content)
+    def exited(self, code: int | None) -> None:
+        self.drain_output()
+        self._close_output()
+        while self._channel.is_open and self._channel.read():
+            pass
+        self._channel.close()
+        self._child.on_exit(_describe_exit(code))
+        if self._successor is not None:
+            self._successor.died()
 
     def _read_output(self) -> bool:
         if self._output is None:
@@ -163,7 +214,7 @@ class Child:
         except BlockingIOError:
             return False
         if data:
-            self.desk.write(data)
+            self._child.desk.write(data)
         else:
             self._close_output()
         return bool(data)
@@ -176,12 +227,12 @@ class Child:
 
 
 class Parent:
-    """A fork server, reached over `channel`."""
+    """A fork server on this machine, reached over `channel`."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         channel.on_data = self._on_data
-        self._children: dict[int, Child] = {}
+        self._children: dict[int, LocalLine] = {}
         self.has_started = asyncio.Event()
         self._jobs = count(1)
         self._is_retired = False
@@ -190,17 +241,16 @@ class Parent:
     def is_usable(self) -> bool:
         return self.channel.is_open and not self._is_retired
 
-    def fork(self, child: Child, descriptors: tuple[int, int]) -> int:
+    def fork(self, child: Child) -> LocalLine:
         job = next(self._jobs) % 2**30 + 1
-        self._children[job] = child
-        self.channel.send(ORDER.pack(job, 0), descriptors)
-        return job
+        line = self._children[job] = LocalLine(self, job, child)
+        return line
 
-    def signal(self, job: int, signum: int) -> None:
-        self.channel.send(ORDER.pack(job, signum))
+    def lease_until(self, moment: float) -> None:
+        """Have it kill all its descendants and exit when `time.monotonic()` reaches this, unless told again."""
+        self.channel.send(ORDER.pack(0, int(moment * 1000)))
 
     def retire(self) -> None:
-        """Let it exit once its children have."""
         self._is_retired = True
         if not self._children:
             self.channel.close()
@@ -209,8 +259,8 @@ class Parent:
         """Its children have died with it."""
         self.has_started.set()
         children, self._children = self._children, {}
-        for child in children.values():
-            child.exited(None)
+        for line in children.values():
+            line.exited(None)
 
     def _on_data(self, buffer: bytearray) -> None:
         while len(buffer) >= ORDER.size:
@@ -229,6 +279,8 @@ def _describe_exit(code: int | None) -> str:
         return "lost its parent process"
     if code == CANNOT_FORK:
         return "could not be started: the system refused to fork"
+    if code == TIDY_EXIT:
+        return "ended"
     if code >= 0:
         return f"exited with code {code}"
     hint = (

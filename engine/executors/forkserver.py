@@ -8,6 +8,7 @@ import os
 import select
 import signal
 import socket
+import time
 from array import array
 from contextlib import suppress
 from importlib import import_module
@@ -20,11 +21,16 @@ _signal: Any = import_module("_signal")  # `signal` wraps its answers in enums, 
 
 CANNOT_FORK = 1000
 """Reported in place of an exit code."""
+TIDY_EXIT = 213
+"""The exit code of a child that has seen to its own children. User code can exit with 0 and leave some."""
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
 
 
-def serve(descriptor: int, fork: family.Forker) -> int:
-    """Never returns in this process. In each child it returns that child's socket to the engine."""
+def serve(descriptor: int, fork: family.Forker, lifeline: int | None = None) -> int:
+    """Never returns in this process. In each child it returns that child's socket to the engine.
+
+    It shuts down when the engine or the pipe `lifeline` closes, or when its lease, if it is given one, runs out.
+    """
     link = socket.socket(fileno=descriptor)
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
@@ -33,13 +39,20 @@ def serve(descriptor: int, fork: family.Forker) -> int:
     poller = select.poll()
     poller.register(descriptor, select.POLLIN)
     poller.register(woken, select.POLLIN)
+    if lifeline is not None:
+        poller.register(lifeline, select.POLLIN)
+    lease: int | None = None
     family.adopt_orphans()
     family.die_with_parent(False)
     jobs: dict[int, int] = {}  # by process id
     gc.freeze()  # or a collection in a child would copy every page
     try:
         while True:
-            for ready, _ in poller.poll():
+            if (left := lease and lease - time.monotonic() * 1000) is not None and left <= 0:
+                _shut_down(jobs)
+            for ready, _ in poller.poll(left):
+                if ready == lifeline:
+                    _shut_down(jobs)
                 if ready == woken:
                     os.read(woken, 4096)
                     _reap(jobs, descriptor)
@@ -48,6 +61,9 @@ def serve(descriptor: int, fork: family.Forker) -> int:
                 if len(message) < ORDER.size:
                     _shut_down(jobs)
                 job, signum = ORDER.unpack(message)
+                if not job:
+                    lease = signum
+                    continue
                 if signum:
                     _send_signal(jobs, job, signum)
                     continue
@@ -58,6 +74,8 @@ def serve(descriptor: int, fork: family.Forker) -> int:
                     os.write(descriptor, ORDER.pack(job, CANNOT_FORK))
                 else:
                     if pid == 0:
+                        if lifeline is not None:
+                            os.close(lifeline)
                         return _become_child(link, woken, wake, own_link, output)
                     jobs[pid] = job
                 os.close(own_link)
@@ -86,10 +104,10 @@ def _reap(jobs: dict[int, int], descriptor: int) -> None:
             pid, status = ended
             if (job := jobs.pop(pid, None)) is None:
                 continue
-            if status:  # it had no chance to clean up, and what it started is now ours
+            if (code := os.waitstatus_to_exitcode(status)) != TIDY_EXIT:  # what it started is now ours
                 _kill_group(pid)
                 family.kill_descendants(spare=jobs)
-            os.write(descriptor, ORDER.pack(job, os.waitstatus_to_exitcode(status)))
+            os.write(descriptor, ORDER.pack(job, code))
 
 
 def _send_signal(jobs: dict[int, int], job: int, signum: int) -> None:
@@ -108,4 +126,4 @@ def _shut_down(jobs: dict[int, int]) -> NoReturn:
         family.kill_descendants()
         for pid in jobs:
             _kill_group(pid)
-    os._exit(0)
+    os._exit(TIDY_EXIT)

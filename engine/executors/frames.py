@@ -16,13 +16,18 @@ decode = msgspec.msgpack.Decoder().decode
 decode_order = msgspec.msgpack.Decoder(Order).decode
 
 # To a fork server, and back. These have a fixed size, so that descriptors stay with their message.
-ORDER = struct.Struct("!ii")
-"""A job's number, and 0 to fork it or else the signal to send it. Back comes its exit code; job 0 says hello."""
+ORDER = struct.Struct("!iq")
+"""A job's number, and 0 to fork it or else the signal to send it. Back comes its exit code.
+
+Job 0 is the server itself. It is sent the end of its lease, in milliseconds of the monotonic clock, and says hello.
+"""
 
 
 class Source(msgspec.Struct, array_like=True):
     path: str
     folders: list[str]
+    is_copy: bool = False
+    """The folders are a Dask worker's copies of those that the settings name."""
 
 
 class Loaded(msgspec.Struct, array_like=True):

@@ -22,9 +22,11 @@ _BOOT = (
 
 
 class Launcher:
-    def __init__(self, settings: Settings, family_lock: int, clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, family_lock: int, clock: Clock, environment: dict[str, str] | None = None
+    ) -> None:
         """Every descendant inherits `family_lock`, a locked descriptor."""
-        self._settings, self._family_lock = settings, family_lock
+        self._settings, self._family_lock, self._environment = settings, family_lock, environment
         self._clock = "virtual" if clock.is_virtual else "real"
         self._parent: Parent | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -47,6 +49,7 @@ class Launcher:
                         self._clock,
                         *map(str, sys.path),
                     ],
+                    env=self._environment,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     pass_fds=(theirs.fileno(), self._family_lock),

@@ -11,7 +11,7 @@ import msgspec
 from ..model.errors import AirflowException, AirflowTaskTimeout, unpack_error
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
-from .children import Child, Parent
+from .children import Child, Forks
 from .contract import AttemptDesk, Desk
 from .frames import Loaded, Source, encode, load_timeout_message
 
@@ -20,12 +20,12 @@ class LoadProcess(Child):
     """Loads a file. If it can, it then stays as the parent of that file's attempts."""
 
     def __init__(
-        self, launcher: Parent, desk: Desk, source: Source, settings: Settings, job: str = "load"
+        self, launcher: Forks, desk: Desk, source: Source, settings: Settings, job: str = "load"
     ) -> None:
         super().__init__(launcher, desk)
         loop = asyncio.get_running_loop()
         self.loaded: asyncio.Future[Loaded] = loop.create_future()
-        self.parent: Parent | None = None
+        self.parent: Forks | None = None
         self._path = source.path
         # The child gives up by itself, and names the line. This is for one that cannot.
         self._deadline = loop.call_later(settings.load_timeout + 2, self._give_up, settings)
@@ -37,17 +37,15 @@ class LoadProcess(Child):
             return
         loaded = msgspec.convert(content, Loaded)
         if loaded.can_fork:
-            self.parent = Parent(self.channel)
+            self.parent = self.line.become_parent()
         self._deliver(loaded)
 
     def on_exit(self, how: str) -> None:
         self._fail(f"The process that was loading the file {how}. Look for os._exit() or a crashing library.")
-        if self.parent is not None:
-            self.parent.died()
 
     def _give_up(self, settings: Settings) -> None:
         self._fail(load_timeout_message(settings))
-        self.signal(signal.SIGKILL)
+        self.line.signal(signal.SIGKILL)
 
     def _fail(self, why: str) -> None:
         self._deliver(Loaded(encode([]), f"{self._path}: {why}", {}, False))
@@ -60,19 +58,19 @@ class LoadProcess(Child):
 
 class _Interruptible(Child):
     def interrupt(self, error: BaseException) -> bool:
-        self.signal(signal.SIGALRM if isinstance(error, AirflowTaskTimeout) else signal.SIGTERM)
+        self.line.signal(signal.SIGALRM if isinstance(error, AirflowTaskTimeout) else signal.SIGTERM)
         return True
 
     def kill(self) -> bool:
-        self.signal(signal.SIGKILL)
+        self.line.signal(signal.SIGKILL)
         return True
 
 
 class AttemptProcess(_Interruptible):
-    def __init__(self, parent: Parent, desk: AttemptDesk, order: Order, source: Source | None = None) -> None:
+    def __init__(self, parent: Forks, desk: AttemptDesk, order: Order, source: Source | None = None) -> None:
         """With a `source`, the parent is the launcher, and the attempt loads the file for itself."""
         self._attempt: AttemptDesk | None = desk
-        self._has_succeeded = False
+        self._has_ended_well = False
         super().__init__(parent, desk)
         self.send(order if source is None else ("attempt", source, order))
 
@@ -80,17 +78,17 @@ class AttemptProcess(_Interruptible):
         if name not in ("finish", "report"):
             super().on_message(name, content)
             return
-        self.drain_output()
+        self.line.drain_output()
         outcome = msgspec.convert(content if name == "finish" else content[0], Outcome)
-        self._has_succeeded = outcome.ending is Ending.SUCCESS
+        self._has_ended_well = outcome.ending is Ending.SUCCESS or outcome.ending is Ending.DEFERRED
         if name == "report":
             super().on_message(name, (outcome,))
         elif self._attempt is not None:
             self._attempt.finish(outcome)
 
     def on_close(self) -> None:
-        if self._has_succeeded:  # it may stay as the keeper of a background job, which is no longer the task
-            self.drain_output()
+        if self._has_ended_well:  # it may stay as the keeper of a background job, which is no longer the task
+            self.line.drain_output()
             self.on_exit("ended")
 
     def on_exit(self, how: str) -> None:
@@ -102,13 +100,13 @@ class AttemptProcess(_Interruptible):
 class CommandProcess(_Interruptible):
     """Runs a script for a task that is itself in the engine's process."""
 
-    def __init__(self, launcher: Parent, desk: Desk, command: Command) -> None:
+    def __init__(self, launcher: Forks, desk: Desk, command: Command) -> None:
         super().__init__(launcher, desk)
         self.result: asyncio.Future[tuple[int, str | None]] = asyncio.get_running_loop().create_future()
         self.send(("command", command))
 
     def on_message(self, name: str, content: Any) -> None:
-        self.drain_output()
+        self.line.drain_output()
         result, error = content
         if error:
             self.result.set_exception(unpack_error(*error))

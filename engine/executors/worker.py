@@ -1,7 +1,7 @@
 """What happens in the engine's child processes.
 
-launcher -> a process that loads one DAG file -> a fresh fork for each attempt
-         -> a process that runs one command for a task in the engine's own process
+guardian -> launcher -> a process that loads one DAG file -> a fresh fork for each attempt
+                     -> a process that runs one command for a task in the engine's own process
 """
 
 from __future__ import annotations
@@ -36,8 +36,9 @@ from ..model.instants import Micros
 from ..model.lookup import by_name
 from ..model.records import Command, Ending, Order, Outcome
 from ..model.settings import Settings
-from ..model.states import Executor
+from ..model.states import FORKED
 from . import family, forkserver
+from .forkserver import TIDY_EXIT
 from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
 from .rehearsal import rehearse
@@ -160,12 +161,13 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
+    lifeline = family.fork_guardian()
     os.register_at_fork(before=host.before_fork)
     host.fork = family.Forker()
     signal.signal(signal.SIGTERM, host.on_signal)
     try:
         os.write(link, ORDER.pack(0, 0))
-        _serve(host)
+        _serve(host, lifeline)
         job, *arguments = decode(receive(host.link))
         _JOBS[job](host, *arguments)
     except BaseException as error:
@@ -174,10 +176,10 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     _leave(host)
 
 
-def _serve(host: ProcessHost) -> None:
+def _serve(host: ProcessHost, lifeline: int | None = None) -> None:
     """Become a fork server. This returns in each of its children."""
     signal.signal(signal.SIGALRM, host.on_signal)
-    host.link = forkserver.serve(host.link, host.fork)
+    host.link = forkserver.serve(host.link, host.fork, lifeline)
     host.pid, host.interruption = os.getpid(), None
 
 
@@ -185,6 +187,9 @@ def _load(host: ProcessHost, source: Source) -> Described:
     def give_up(*_: object) -> NoReturn:
         raise AirflowTaskTimeout(load_timeout_message(host.settings))
 
+    if source.is_copy:
+        folders = dict(zip(("dags_folder", "plugins_folder"), source.folders, strict=False))
+        host.settings = msgspec.structs.replace(host.settings, **folders)
     importer = Importer(source.folders)
     _kept.enter_context(importer.installed())
     signal.signal(signal.SIGALRM, give_up)
@@ -207,22 +212,22 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     by_name("engine.compat.warming:warm")(dags.values())
     inputs, can_fork = watch.stop()
     can_fork = can_fork and any(
-        spec.callbacks or any(task.executor is Executor.PROCESS for task in spec.tasks) for spec in specs
+        spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
     )
     send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
     if not can_fork:
-        os._exit(1 if family.has_children() else 0)
+        os._exit(1 if family.has_children() else TIDY_EXIT)
     del specs
     rehearse(1)
     _serve(host)
-    _attempt(host, dags, decode_order(receive(host.link)))
+    _attempt(host, dags, error, decode_order(receive(host.link)))
 
 
 def _load_and_survey(host: ProcessHost, fields: Any) -> None:
     source = msgspec.convert(fields, Source)
     host.ask("surveyed", survey(source, _load(host, source)))
     send(host.link, ("loaded", Loaded(b"", None, {}, False)))
-    os._exit(1 if family.has_children() else 0)
+    os._exit(1 if family.has_children() else TIDY_EXIT)
 
 
 def _load_and_render(host: ProcessHost, fields: Any) -> None:
@@ -236,18 +241,20 @@ def _load_and_render(host: ProcessHost, fields: Any) -> None:
 
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> None:
     dags, _, error = _load(host, msgspec.convert(source, Source))
-    if error and not dags:
-        host.finish(Outcome(Ending.FAILED, error))
-        return
     host.ask("started")
-    _attempt(host, dags, msgspec.convert(order, Order))
+    _attempt(host, dags, error, msgspec.convert(order, Order))
 
 
-def _attempt(host: ProcessHost, dags: dict[str, DAG], order: Order) -> None:
+def _attempt(host: ProcessHost, dags: dict[str, DAG], error: str | None, order: Order) -> None:
+    if (dag := dags.get(order.run.dag_id)) is None:
+        reason = error or "This time the file did not declare the task's DAG. Make its DAG ids fixed."
+        host.write(f"{reason}\n")
+        host.finish(Outcome(Ending.FAILED, reason))
+        return
     # Python reseeds `random` in a fork, but NumPy would hand every attempt the same numbers.
     if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
         numpy.seed()
-    drive(run_attempt(dags[order.run.dag_id], order, host))
+    drive(run_attempt(dag, order, host))
 
 
 def _command(host: ProcessHost, command: Any) -> None:
@@ -285,4 +292,4 @@ def _leave(host: ProcessHost) -> NoReturn:
                 os.wait()
         except ChildProcessError:
             pass
-    os._exit(0)
+    os._exit(TIDY_EXIT)

@@ -37,6 +37,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     base_url: str = "http://localhost:8080"
     allowed_hosts: str = ""
     token_lifetime: Seconds = 86_400.0
+    default_executor: Literal["process", "dask"] = "process"
+    dask_address: str | None = None
+    dask_lease: Annotated[float, msgspec.Meta(ge=1, le=86_400)] = 30.0
+    dask_environment: str = ""
+    dask_send_code: bool = True
 
     def import_folders(self, dags_folder: str) -> list[str]:
         """The folders whose modules a DAG file may import: its own, and the plugins."""

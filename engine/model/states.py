@@ -70,3 +70,8 @@ class Executor(StrEnum):
     LOOP = "loop"
     THREAD = "thread"
     PROCESS = "process"
+    DASK = "dask"
+
+
+FORKED = (Executor.PROCESS, Executor.DASK)
+"""The executors whose attempts are forks of a process that has loaded the DAG's file."""

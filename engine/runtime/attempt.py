@@ -114,7 +114,7 @@ class Attempt(TaskDesk):
 
     def suspend(self) -> None:
         """The engine is stopping. If this is only waiting, end it now: the next engine takes it up again."""
-        if self.order.task is not None and self.order.task.awaits_trigger:
+        if (row := self.order.task) is not None and (row.awaits_trigger or row.state is TaskState.QUEUED):
             self.stop(AirflowTaskTerminated(ENGINE_STOPPING))
         elif self._shown is not None:
             for wait in self._waits:

@@ -12,18 +12,20 @@ from ..execution.attempt import run_attempt
 from ..execution.deferral import failed_trigger, run_trigger
 from ..executors.inline import LoopAttempt, ThreadAttempt
 from ..executors.process import AttemptProcess
-from ..model.errors import AirflowTaskTerminated, HomeError, describe
+from ..model.errors import AirflowException, AirflowTaskTerminated, HomeError, describe
 from ..model.records import Deferral, Ending, Order, Outcome, RunRow
-from ..model.states import Executor
+from ..model.states import Executor, TaskState
 from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
-from .files import Load, Loader
+from .files import DagFile, Load, Loader
+from .placement import Placement
 from .planner import Planner
 from .triggers import trigger_class
 from .waits import Facilities
 
-_LOOP, _THREAD, _PROCESS = Executor.LOOP, Executor.THREAD, Executor.PROCESS
+_LOOP, _PROCESS, _DASK = Executor.LOOP, Executor.PROCESS, Executor.DASK
+_QUEUED = TaskState.QUEUED
 _WORTH_SPLITTING = 12
 
 
@@ -42,7 +44,7 @@ class Attempts:
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
         self.facilities, self.find_dag = Facilities(loader), find_dag
-        self.catalog, self.planner = catalog, planner
+        self.catalog, self.planner, self.placement = catalog, planner, Placement(loader)
         self.run_listeners: list[Callable[[RunRow], None]] = []
         """Each is told of every run that has ended, once its callbacks are done."""
         self.taps: dict[int, Callable[[str, str], None]] = {}
@@ -112,6 +114,9 @@ class Attempts:
         if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
             self._withdraw(attempt, entry)
             return
+        if self.placement.old_leases and node is not None and _may_overlap(node, order):
+            self._loader.spawn(self.placement.outlast_last_engine(attempt, partial(self._launch, attempt)))
+            return
         if order.task is not None and order.task.deferral is not None and not order.callbacks_only:
             try:
                 order.deferral = msgspec.json.decode(
@@ -131,6 +136,11 @@ class Attempts:
             order.inputs = self._inputs(attempt, node)
         if (fan := attempt.run.fans.get(order.task.task_id) if order.task else None) is not None:
             order.width = len(fan.instances)
+        if executor is _DASK and order.callbacks_only:
+            executor = _PROCESS  # the loss of a worker must be told of even when there is none left
+        elif executor is _DASK or (order.task is not None and order.task.state is _QUEUED):
+            self._loader.spawn(self._launch_queued(attempt, entry))
+            return
         if (executor is _PROCESS or dag is None) and file is not None:
             is_local = executor is not _PROCESS
             if load is None or bool(load.dags) is not is_local or (load.parent and not load.parent.is_usable):
@@ -139,10 +149,7 @@ class Attempts:
                 self._loader.spawn(self._launch_when_loaded(attempt, entry, is_local))
                 return
             if dag is not None and dag.dag_id not in file.specs:
-                where = f"the top level of {file.source.path}"
-                attempt.gone(
-                    f"With executor='process', the DAG must be declared at {where}. {file.error or ''}"
-                )
+                attempt.gone(_not_at_top_level(executor, file))
                 return
             dag = load.dags.get(order.run.dag_id)
         attempt.executor = executor
@@ -163,6 +170,27 @@ class Attempts:
             attempt.gone(f"The attempt could not be started. {describe(error)}")
             return
         attempt.on_started()
+
+    async def _launch_queued(self, attempt: Attempt, entry: Entry) -> None:
+        if entry.file is not None and entry.file.fresh(False) is None:  # its queue may have been edited
+            await entry.file.refresh()
+        node, file = attempt.task and attempt.task.node, entry.file
+        if node is None or file is None or node.spec.executor is not _DASK:  # its file was edited meanwhile
+            await self.placement.mark_running(attempt)
+            is_current = attempt.order.task is not None and attempt.order.task.state is not _QUEUED
+            self._launch(attempt) if is_current else self._withdraw(attempt, entry)
+            return
+        attempt.executor = _DASK
+        try:
+            if await self.placement.start(attempt, node.spec, file):
+                return
+        except AirflowException as error:
+            attempt.gone(str(error))
+            return
+        if entry.given is not None and not attempt.is_stopped and entry.given.dag_id not in file.specs:
+            attempt.gone(_not_at_top_level(_DASK, file))
+        else:
+            self._withdraw(attempt, entry)
 
     async def _launch_when_loaded(self, attempt: Attempt, entry: Entry, is_local: bool) -> None:
         file = entry.file
@@ -212,3 +240,14 @@ class Attempts:
             if text is not None and len(text) <= SMALL:
                 found[name, key] = text
         return found
+
+
+def _may_overlap(node: Node, order: Order) -> bool:
+    """Whether the last engine may have had this task on Dask, whatever its executor is now."""
+    is_repeat = order.task is not None and (order.task.try_number > 1 or node.spec.resumable)
+    return not order.callbacks_only and (is_repeat or node.spec.executor is _DASK)
+
+
+def _not_at_top_level(executor: Executor, file: DagFile) -> str:
+    where = f"the top level of {file.source.path}"
+    return f"With executor='{executor}', the DAG must be declared at {where}. {file.error or ''}"

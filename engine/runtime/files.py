@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from ..authoring.dag import DAG
-from ..executors.children import Parent
+from ..executors.children import Forks
 from ..executors.frames import Source, load_timeout_message
 from ..executors.inline import InlineHost, Workshop
 from ..executors.process import LoadProcess
@@ -95,7 +95,7 @@ class Load:
         """Something that it read has changed."""
         self.is_suspect = False
         """Something else in the folder has changed."""
-        self.parent: Parent | None = None
+        self.parent: Forks | None = None
         self.dags: dict[str, DAG] = {}
         self.triggers: dict[str, object] = {}
 

@@ -19,7 +19,7 @@ from ..model.clock import Clock
 from ..model.errors import AirflowTaskTerminated, DefinitionError
 from ..model.instants import Micros
 from ..model.settings import Settings
-from ..model.states import Executor
+from ..model.states import FORKED, Executor
 from ..store.database import Database
 from ..store.history import save_note
 from .attempt import KILL_GRACE
@@ -90,7 +90,7 @@ class Runtime:
             dag.configure(settings)
         for dag, spec in [(dag, describe(dag, Executor.THREAD)) for dag in dags]:
             file = None
-            if any(task.executor is Executor.PROCESS for task in spec.tasks):
+            if any(task.executor in FORKED for task in spec.tasks):
                 source = Source(dag.fileloc, [dag.folder])
                 file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
             self.catalog.publish(spec, file, dag)
@@ -203,7 +203,9 @@ class Runtime:
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         assert self._services is not None
-        if asyncio.current_task() is None:  # where sniffio is installed, anyio finds its loop only from a task
+        if (
+            asyncio.current_task() is None
+        ):  # where sniffio is installed, anyio finds its loop only from a task
             asyncio.ensure_future(self._spawn_from_task(work))  # noqa: RUF006 - it ends in its first step
         else:
             self._services.start_soon(lambda: work)
@@ -213,6 +215,7 @@ class Runtime:
             self._spawn(work)
         except RuntimeError:  # the engine has stopped meanwhile
             work.close()
+
     def _secret_changed(self, secret: SecretId) -> None:
         for file in self._own_files.values():
             file.outdate()

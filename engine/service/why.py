@@ -111,6 +111,8 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     if attempt is not None:
         if row.awaits_trigger and (deferral := attempt.order.deferral):
             return f"it is deferred, and waits for its trigger {deferral.trigger}"
+        if row.state is TaskState.QUEUED:
+            return f"it is queued, and waits for {runtime.attempts.placement.awaited_by(attempt)}"
         if row.due_at is not None:
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"
             return f"it is a sensor, and {doing}"

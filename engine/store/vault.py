@@ -71,14 +71,14 @@ class Vault:
         if not self._key_file.exists():
             if self._read("SELECT 1 FROM secret LIMIT 1"):
                 raise self._wrong_key()
-            _write_durably(self._key_file, Fernet.generate_key())
+            write_durably(self._key_file, Fernet.generate_key())
         try:
             return Fernet(self._key_file.read_bytes())
         except ValueError:
             raise self._wrong_key() from None
 
 
-def _write_durably(path: Path, data: bytes) -> None:
+def write_durably(path: Path, data: bytes) -> None:
     """The key must survive a power cut that the values survive."""
     draft = path.with_suffix(".new")
     draft.touch(0o600)

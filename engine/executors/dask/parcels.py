@@ -1,0 +1,91 @@
+"""Keeping a worker's copy of the DAG and plugin folders up to date. All of this blocks."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ...loading.discovery import Signature, signature
+from ...model.errors import AirflowException
+
+MOST_FILES, MOST_BYTES = 20_000, 256 << 20
+_PARCEL_BYTES = 1 << 20
+"""Small enough for a lease's renewal not to be stuck behind one."""
+_ADVICE = (
+    "Move data out of it, or give the workers the folder at the same path and set dask_send_code to false."
+)
+
+Listing = dict[str, Signature]
+Piece = tuple[bytes, bytes, int | None]
+"""A file's path, its next bytes, and with the last of them its mode."""
+
+
+def list_code(folders: list[str]) -> Listing:
+    listing: Listing = {}
+    size = 0
+    for folder in folders:
+        if os.path.exists(f"{folder}/leader.lock"):
+            raise AirflowException(
+                f"{folder} is also a home, which is not sent to Dask workers. Give the DAGs a folder of their own."
+            )
+        for path in _walk(folder, ()):
+            if found := signature(path):
+                listing[path], size = found, size + found[1]
+            if len(listing) > MOST_FILES or size > MOST_BYTES:
+                raise AirflowException(
+                    f"{folder} is too large to send to Dask workers, "
+                    f"with over {MOST_FILES:,} files or {MOST_BYTES >> 20} MiB. {_ADVICE}"
+                )
+    return listing
+
+
+def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+    try:
+        entries = {entry.name: entry for entry in os.scandir(folder)}
+    except OSError:
+        return
+    is_foreign = "pyvenv.cfg" in entries or "leader.lock" in entries
+    if (real := os.path.realpath(folder)) in above or (above and is_foreign):
+        return
+    for name, entry in entries.items():
+        if os.path.isfile(entry):
+            yield entry.path
+        elif not name.startswith(".") and name != "__pycache__":
+            yield from _walk(entry.path, (*above, real))
+
+
+def pack(paths: list[str]) -> Iterator[list[Piece]]:
+    """A file that cannot be read is left out, as it would be out of a local task's reach."""
+    parcel: list[Piece] = []
+    size = 0
+    for path in paths:
+        with suppress(OSError), open(path, "rb") as file:
+            is_last = False
+            while not is_last:
+                is_last = len(data := file.read(_PARCEL_BYTES)) < _PARCEL_BYTES
+                mode = os.fstat(file.fileno()).st_mode & 0o777 if is_last else None
+                parcel.append((os.fsencode(path), data, mode))
+                if (size := size + len(data)) >= _PARCEL_BYTES:
+                    yield parcel
+                    parcel, size = [], 0
+    if parcel:
+        yield parcel
+
+
+def unpack(root: str, removed: list[bytes], parcel: list[Piece]) -> None:
+    """The copy has the original's whole path below `root`, so that folders keep their places beside each other."""
+    for name in removed:
+        with suppress(OSError):
+            os.remove(path := root + os.fsdecode(name))
+            os.removedirs(os.path.dirname(path))
+    draft = Path(root, ".draft")
+    for name, data, mode in parcel:
+        with draft.open("ab") as file:
+            file.write(data)
+        if mode is not None:
+            target = Path(root + os.fsdecode(name))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.rmtree(target, ignore_errors=True)  # it may have been a folder, in which tasks left files
+            draft.chmod(mode)
+            draft.replace(target)

@@ -83,7 +83,8 @@ async def test_a_file_reads_it_and_its_secrets_are_masked(project, cfg):
         """
         from airflow.configuration import conf
         with DAG("d", schedule=None):
-            task(lambda: print(conf.get("team", "api_key"), conf.get("core", "dags_folder")), task_id=conf.get("team", "name"))()
+            task(lambda: print(conf.get("team", "api_key"), conf.get("core", "dags_folder")),
+                task_id=conf.get("team", "name"))()
         """,
     )
     assert f"*** {project.dags}" in ran.logs["tide"]

@@ -291,7 +291,7 @@ async def test_the_mail_of_a_missed_sla_is_text(home, smtp):
 async def test_the_smtp_providers_operator_and_notifier(project, smtp, monkeypatch):
     inbox = await smtp("ssl", in_section=False)
     subject = project.write("about {{ dag.dag_id }}", "subject.txt", "")
-    extra = {"from_email": "bot@example.com", "subject_template": str(subject)}
+    extra = {"from_email": "bot@example.com", "subject_template": str(subject), "disable_tls": True}
     connection = {"conn_type": "smtp", "host": "127.0.0.1", "port": inbox.port, "extra": extra}
     monkeypatch.setenv("AIRFLOW_CONN_SMTP_DEFAULT", json.dumps(connection))
     await run_file(

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from ..model.settings import Settings
 
 T = TypeVar("T")
+_LEAVE_THE_JOB = "__airflow_user_action__"
+"""Cancelled with this message, a trigger leaves the fate of its remote job to `on_kill`."""
 
 
 class _Executor(ThreadPoolExecutor):
@@ -42,7 +44,7 @@ class SideLoop:
         try:
             await asyncio.shield(waiting)
         except asyncio.CancelledError:
-            self._loop.call_soon_threadsafe(lambda: started[0].cancel())
+            self._loop.call_soon_threadsafe(lambda: started[0].cancel(_LEAVE_THE_JOB))
             await asyncio.shield(waiting)
             raise
         return started[0].result()

@@ -188,7 +188,9 @@ def _parse(address: str) -> tuple[str, str]:
     name, plain = parseaddr(address)
     user, at, domain = plain.partition("@")
     plain = f"{user}{at}{domain if domain.isascii() else domain.encode('idna').decode()}"
-    if len(address.strip().splitlines()) > 1 or not _PLAIN_ADDRESS.fullmatch(plain):
+    # The parser passes over what it does not understand, and would send "two words" to "two".
+    is_whole = "<" in address or "(" in address or not re.search(r"\s", address.strip())
+    if len(address.strip().splitlines()) > 1 or not (is_whole and _PLAIN_ADDRESS.fullmatch(plain)):
         raise AirflowException(
             f"{address!r:.200} is not an email address. Write name@example.com or Name <name@example.com>."
         )

@@ -3,14 +3,14 @@
 import asyncio
 import os
 import pickle
-from itertools import count
-from types import SimpleNamespace
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from cryptography.fernet import Fernet
@@ -20,11 +20,11 @@ from servers import mariadb, postgres  # noqa: F401
 from support import ROOT, states, utc
 from tideloop.engine import Engine
 from tideloop.engine.model.errors import TideloopError
-from tideloop.engine.service.wire import Client
-from tideloop.engine.service.airflow_tables import AirflowTables
 from tideloop.engine.service.airflow_import import Import
 from tideloop.engine.service.airflow_link import connect, read_url
+from tideloop.engine.service.airflow_tables import AirflowTables
 from tideloop.engine.service.airflow_values import Keys, read_conf, read_xcom
+from tideloop.engine.service.wire import Client
 
 HERE = Path(__file__).parent / "switching"
 KEY = Fernet.generate_key().decode()
@@ -44,6 +44,7 @@ class Airflow:
             "CORE__FERNET_KEY": KEY,
             "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
             "CORE__LOAD_EXAMPLES": "False",
+            "CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
             "CORE__PARALLELISM": "1",
             "DATABASE__SQL_ALCHEMY_CONN": url,
             "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0",
@@ -82,7 +83,10 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
     monkeypatch.setenv("TIDELOOP_DAGS_FOLDER", str(HERE / "dags"))
     airflow.live("first")
 
-    for flags, words in [((), "no Fernet key"), (("--fernet-key", Fernet.generate_key().decode()), "not open")]:
+    for flags, words in [
+        ((), "no Fernet key"),
+        (("--fernet-key", Fernet.generate_key().decode()), "not open"),
+    ]:
         assert words in project.cli("import-airflow", url, *flags, ok=False).stderr
     monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", f"{Fernet.generate_key().decode()},{KEY}")
     foreseen = bring("--dry-run")
@@ -104,7 +108,9 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
         assert [await ours.backlog(name) for name in ("daily", "stepped", "once", "resting")] == [0, 0, 0, 3]
         (run,) = await ours.runs("values")
         assert (run.state, run.logical_date, run.conf) == ("success", utc(2024, 2, 1), {"n": [1, "é"]})
-        assert [await ours.xcom(run, "plain", key) for key in ("return_value", "digits", "number", "typed")] == [
+        assert [
+            await ours.xcom(run, "plain", key) for key in ("return_value", "digits", "number", "typed")
+        ] == [
             {"word": "é", "items": [1.5, None]},
             "123",
             123,
@@ -116,7 +122,11 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
         assert [await ours.xcom(mapped, "double", map_index=index) for index in (0, 1)] == [6, 8]
         assert await ours.variable("region") == "nörth"
         found = (await ours.connections())["warehouse"]
-        assert (found["password"], found["port"], found["extra"]) == ("p@ss-word", 5433, '{"sslmode": "require"}')
+        assert (found["password"], found["port"], found["extra"]) == (
+            "p@ss-word",
+            5433,
+            '{"sslmode": "require"}',
+        )
 
         # Airflow goes on for two more days, and someone here changes a Variable. The engine is up for this import.
         await ours.set_variable("limit", "ours")
@@ -132,7 +142,9 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
         await ours.wait_until_idle()
         for name in ("daily", "stepped"):
             runs = sorted(await ours.runs(name), key=lambda run: run.logical_date)
-            assert [(run.logical_date.day, run.state) for run in runs] == [(day, "success") for day in range(1, 7)]
+            assert [(run.logical_date.day, run.state) for run in runs] == [
+                (day, "success") for day in range(1, 7)
+            ]
         assert [len(await ours.runs(name)) for name in ("once", "resting")] == [1, 0]
         # The branch's choice came too, so the task that it passed over is skipped again.
         await ours.clear("values", task_ids=["passed_over"])
@@ -176,7 +188,9 @@ async def an_import_that_is_cut_off_can_be_run_again(url, home):
         assert await engine.xcom(await engine.wait(run), "held") == "by Airflow"
         assert [each.state for each in await engine.attempts(run, "held")] == ["failed", "success"]
     with closing(sqlite3.connect(home / "tideloop.db")) as store:
-        assert store.execute("SELECT count(*) FROM task WHERE run NOT IN (SELECT key FROM run)").fetchone() == (0,)
+        assert store.execute(
+            "SELECT count(*) FROM task WHERE run NOT IN (SELECT key FROM run)"
+        ).fetchone() == (0,)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from importlib import metadata
 
@@ -64,7 +65,8 @@ def install(names: tuple[str, ...], dry_run: bool) -> None:
     wanted = [_requirement(name) for name in names]
     # uv respects only the needs of what it is asked for, so it is also asked for all that must go on working.
     kept = [line for line in metadata.requires("tideloop") or () if "extra ==" not in line]
-    present = {found.name.replace("_", "-") for found in metadata.distributions()} - set(_AIRFLOW)
+    here = metadata.distributions(path=[sysconfig.get_path("purelib")])
+    present = {found.name.replace("_", "-") for found in here} - set(_AIRFLOW)
     kept += [_requirement(name) for name in sorted(present) if name.startswith(PACKAGE_PREFIX)]
     airflow = [f"{found.name}=={found.version}" for found in metadata.distributions(name=_AIRFLOW[0])]
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:

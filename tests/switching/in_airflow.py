@@ -42,6 +42,16 @@ def push(dag_id, task_id, key, value):
         xcom.XCom.set(key, value, dag_id=dag_id, task_id=task_id, run_id=run_id)
 
 
+def record_first_try(session):
+    """Airflow 2 records a failed try when a worker ran it, but not when `dags test` did."""
+    from airflow.models.taskinstancehistory import TaskInstanceHistory
+
+    flaky = session.query(TaskInstance).filter_by(task_id="flaky").one()
+    flaky.state, flaky.try_number = "failed", 1
+    TaskInstanceHistory.record_ti(flaky, session)
+    flaky.state, flaky.try_number = "success", 2
+
+
 def first():
     airflow("db", "migrate")
     airflow("pools", "set", "closed", "0", "Lets nothing in")
@@ -61,6 +71,7 @@ def first():
         push("values", "plain", "pickled", [1])
         with create_session() as session:
             session.query(DagRun).filter_by(dag_id="mapped").one().conf = {"when": datetime(2024, 1, 1)}
+            record_first_try(session)
 
 
 def later():

@@ -206,9 +206,8 @@ class Tasks:
                 if row.try_number > row.tries_forgiven:
                     changes.past_tries.append(row.__copy__())
                 row.try_number += 1
-                row.started_at, row.due_at, row.skips = now, None, None
-            if task.node and task.node.spec.resumable:
-                row.due_at = now
+                row.started_at, row.skips = now, None
+            row.due_at = now if task.node and task.node.spec.resumable else None
             row.state, row.ended_at, row.reason = RUNNING, None, None
             if task.node and task.node.spec.executor is _DASK:
                 # A crash costs it no try until it has a worker, and a cluster that is down holds up no local task.

@@ -36,9 +36,9 @@ class PastKeeper:
     def _hear(self, changes: Changes) -> None:
         if not (changes.questions or self._blocked):
             return
-        due = set(changes.questions)
+        due = dict.fromkeys(changes.questions)  # in order, so that the same events give the same history
         for row in changes.tasks.values():
-            due.update(self._by_blocker.get((row.run, row.task_id), ()))
+            due |= dict.fromkeys(self._by_blocker.get((row.run, row.task_id), ()))
         for run, tasks in self._blocked.items() if changes.runs else ():
             since = next(iter(tasks.values())).run.logical_date or 0
             # A run that has come between the two is the previous one now; and an ended run's tasks are dropped.
@@ -46,7 +46,7 @@ class PastKeeper:
                 row.dag_id == run.row.dag_id and since <= (row.logical_date or 0) <= run.date
                 for row in changes.runs.values()
             ):
-                due.update(tasks)
+                due |= dict.fromkeys(tasks)
         for task in due:
             self._answer(task)
 

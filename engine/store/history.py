@@ -164,9 +164,18 @@ class History:
         return convert(rows, TaskRow, _SKIPS)[0] if rows else None
 
     def states(self, run: int, task_id: str) -> list[TaskState | None]:
-        """The distinct states of a task's instances, leaving out those that its expansion no longer has."""
-        sql = "SELECT DISTINCT state FROM task WHERE run = ? AND task_id = ? AND reason IS NOT ?"
-        return [state and TaskState(state) for (state,) in self._read(sql, run, task_id, SURPLUS)]
+        """The distinct states of a task's instances, leaving out those that it no longer has.
+
+        An edit that maps a task, or unmaps it, leaves rows of both kinds. The unmapped row stands if it is in use.
+        """
+        sql = (
+            "SELECT DISTINCT map_index < 0, state FROM task WHERE run = ? AND task_id = ? AND reason IS NOT ?"
+        )
+        rows = self._read(sql, run, task_id, SURPLUS)
+        whole = [state for is_whole, state in rows if is_whole]
+        parts = [state for is_whole, state in rows if not is_whole]
+        is_unmapped = not parts or (whole and whole != [TaskState.REMOVED])
+        return [state and TaskState(state) for state in (whole if is_unmapped else parts)]
 
     def tries(self, run: int, task_id: str, map_index: int = -1) -> list[TaskRow]:
         where = "WHERE run = ?1 AND task_id = ?2 AND map_index = ?3"

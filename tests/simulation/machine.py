@@ -1,0 +1,134 @@
+"""The simulated machine: a loop on which time passes only when nothing else can happen, a disk, and an engine."""
+
+import asyncio
+import selectors
+import sqlite3
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache
+from unittest.mock import patch
+
+from tideloop.engine import Engine
+from tideloop.engine.executors.launcher import Launcher
+from tideloop.engine.model.clock import Clock
+from tideloop.engine.model.instants import SECOND
+from tideloop.engine.runtime.runtime import Runtime
+from tideloop.engine.store.batch import PREPARE
+from tideloop.engine.store.database import Database
+from tideloop.engine.store.formats import schema
+
+
+class _Sleepless(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "everything waits, and no timer is set"
+        self.now += timeout
+        return []
+
+
+class Loop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._time = _Sleepless()
+        super().__init__(self._time)
+
+    def time(self):
+        return self._time.now
+
+    def call_soon_threadsafe(self, callback, *arguments, context=None):
+        return self.call_soon(callback, *arguments, context=context)
+
+
+class LoopClock(Clock):
+    """Unlike a `VirtualClock`, it does not wait for the engine to settle, so timers also fire during commits."""
+
+    def __init__(self, start):
+        super().__init__()
+        self.offset, self._time = start, asyncio.get_running_loop().time
+
+    def steady(self):
+        return round(self._time() * SECOND)
+
+    def wall(self):
+        return self.offset + self.steady()
+
+
+@cache
+def _connection():
+    connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
+    connection.executescript(schema() + PREPARE)
+    tables = [name for (name,) in connection.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")]
+    return connection, [f"DELETE FROM {name}" for name in tables]
+
+
+class Disk(Database):
+    """The real store on SQLite in memory. `world.commit` says how long a commit takes and what becomes of it."""
+
+    def __init__(self, world):
+        self._world, self._writer = world, self
+        self.connection, emptying = _connection()
+        self.fails_in = None
+        """How many more statements succeed before the disk is full."""
+        self.connection.rollback()
+        for sql in emptying:
+            self.connection.execute(sql)
+
+    def read(self, sql, *parameters):
+        return self.connection.execute(sql, parameters).fetchall()
+
+    async def commit(self, batch, rows):
+        await self._world.commit(batch, rows, super().commit)
+
+    async def execute_fetchall(self, sql, parameters):
+        if self.fails_in is not None:
+            self.fails_in -= 1
+            if self.fails_in < 0:
+                self.fails_in = None
+                raise sqlite3.OperationalError("database or disk is full")
+        return self.read(sql, *parameters)
+
+    async def rollback(self):
+        self.connection.rollback()
+
+
+class SimulatedEngine(Engine):
+    """An engine that is sure to lead, and so needs no lock and no socket."""
+
+    def __init__(self, world, dags, scheduling):
+        super().__init__(
+            world.home, dags, clock=world.clock, loop_block_warning=0, shutdown_grace=1, **world.settings
+        )
+        self._world, self.scheduling = world, scheduling
+
+    async def _live(self, started):
+        world, loop = self._world, asyncio.get_running_loop()
+        launcher = Launcher(self.settings, -1, self.clock)
+        self.runtime = runtime = Runtime(
+            self.settings, self.clock, world.disk, launcher, {}, scheduling=self.scheduling, unpause=True
+        )
+        runtime.shop.threads.start = lambda work: loop.call_later(world.rng.choice((0, 0.01, 0.2)), work)
+        runtime.attempts.run_listeners += self._run_listeners
+        runtime.use_dags(self._dags)
+        self._leading = runtime
+        started.set_result(None)
+        try:
+            await runtime.run(self._stopping, self._hurry)
+        finally:
+            self._step_down()
+
+    def crash(self):
+        self._life.cancel()
+
+
+@contextmanager
+def simulated():
+    """Leave out what only costs time: log files, tracebacks, the journal, and yielding the GIL."""
+    with ExitStack() as stack:
+        for name, stand_in in {
+            "runtime.driver.Breather": nullcontext,
+            "executors.threads.Breather": nullcontext,
+            "execution.logs.LogWriter._append": lambda *_: None,
+            "execution.attempt.format_error": repr,
+            "runtime.journal._logger.disabled": True,
+        }.items():
+            stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))
+        yield

@@ -1,0 +1,110 @@
+"""A daemon with faults planted in it, to show that each check can fail: `plants.py NAME,... serve ...`."""
+
+import asyncio
+import os
+import sys
+import time
+
+from tideloop.engine.cli.main import main
+from tideloop.engine.core.scheduler import Scheduler
+from tideloop.engine.executors import launcher
+from tideloop.engine.executors.dask.leases import Lease
+from tideloop.engine.model.states import TaskState
+from tideloop.engine.runtime.attempts import Attempts
+from tideloop.engine.store.batch import Batch
+from tideloop.engine.store.database import Database
+from tideloop.engine.store.history import History
+
+IS_LAST = "--until-idle" in sys.argv
+HOUR = 3_600_000_000
+
+
+def before(owner, name, change):
+    original = getattr(owner, name)
+    setattr(owner, name, lambda self, *rest, **named: (change(self), original(self, *rest, **named))[1])
+
+
+def in_launcher(code):
+    launcher._BOOT = launcher._BOOT.replace("; main(", f"; {code}; main(")
+
+
+def acknowledge_unwritten():
+    commit, began = Database.commit, []
+
+    async def pretend(self, batch, *rest):
+        if batch.tasks and not began:
+            began.append(time.monotonic())
+        if IS_LAST or not began or time.monotonic() < began[0] + 0.2:
+            await commit(self, batch, *rest)
+        await asyncio.sleep(0)
+
+    Database.commit = pretend
+
+
+def drop_xcoms():
+    before(Batch, "rows", lambda batch: setattr(batch, "xcoms", []))
+
+
+def drop_callbacks():
+    in_launcher(
+        "import tideloop.engine.execution.attempt as a; real = a.call_back; "
+        "a.call_back = lambda callbacks, *rest: real([], *rest)"
+    )
+
+
+def run_cursor_ahead():
+    def shift(batch):
+        batch.cursors = [(dag, start + HOUR, end + HOUR) for dag, start, end in batch.cursors]
+
+    before(Batch, "rows", shift)
+
+
+def forget_successes():
+    tasks = History.tasks
+
+    def forgetful(self, *arguments):
+        rows = tasks(self, *arguments)
+        for row in rows:
+            if row.task_id == "first" and row.state is TaskState.SUCCESS:
+                row.state = TaskState.RUNNING
+        return rows
+
+    History.tasks = forgetful
+
+
+def spare_children():
+    in_launcher("import tideloop.engine.executors.family as f; f.kill_descendants = lambda spare=(): None")
+    launcher.outlast_survivors.__code__ = (lambda lock, path: None).__code__
+
+
+def ignore_leases():
+    Lease.time_left = lambda self: 1.0
+    Lease.outlast = lambda self: asyncio.sleep(0)
+
+
+def recover_nothing():
+    Scheduler.recover = lambda *_: None
+
+
+def raise_in_the_engine():
+    if not IS_LAST:
+        before(Attempts, "forget", lambda _: 1 / 0)
+
+
+def misindex_the_store():
+    """As a torn write would, it leaves an index at odds with its table."""
+    import sqlite3
+
+    if IS_LAST:
+        store = sqlite3.connect(f"{os.environ['TIDELOOP_HOME']}/tideloop.db", isolation_level=None)
+        store.executescript(
+            "CREATE INDEX planted ON run (run_id); PRAGMA writable_schema = ON;"
+            "UPDATE sqlite_schema SET sql = 'CREATE INDEX planted ON run (conf)' WHERE name = 'planted';"
+        )
+        store.close()
+
+
+if __name__ == "__main__":
+    for name in sys.argv.pop(1).split(","):
+        globals()[name]()
+    main()

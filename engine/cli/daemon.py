@@ -93,4 +93,5 @@ class _Console(logging.Handler):
 
 def _set_up_logging() -> None:
     logging.basicConfig(level=logging.INFO, handlers=[_Console()])
-    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    for chatty in ("watchfiles", "distributed.batched"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)

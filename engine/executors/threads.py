@@ -1,6 +1,7 @@
 """Worker threads for user code, and fairness between them and the loop."""
 
 import asyncio
+import contextvars
 import threading
 import time
 from collections import deque
@@ -57,6 +58,7 @@ class Threads:
     def __init__(self) -> None:
         self._breather = Breather()
         self._loop = asyncio.get_running_loop()
+        self._context = contextvars.copy_context()
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
@@ -73,7 +75,8 @@ class Threads:
         if not self._is_posted:
             self._is_posted = True
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._deliver)
+                # A loop runs a callback in its caller's context, and these are the calls of many attempts.
+                self._loop.call_soon_threadsafe(self._deliver, context=self._context)
 
     def submit(
         self, function: Callable[..., T], *arguments: Any

@@ -6,8 +6,6 @@ import os
 import time
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
-from typing import Any
 
 from ..executors.frames import Source
 from ..loading.dagbag import duplicate_dag
@@ -17,6 +15,7 @@ from .catalog import Catalog
 from .desks import SecretId
 from .files import DagFile, Loader
 from .journal import note
+from .watching import watch_folder
 
 MISSING_GRACE = 3.0
 """Seconds for which a DAG may be missing, as it is during a deploy, before its runs are ended."""
@@ -123,43 +122,26 @@ class Folder:
             self._changed.clear()
 
     async def _watch(self) -> None:
-        watchfiles: Any = import_module("watchfiles")
-
-        home = f"{self._loader.shop.settings.home}/"
-        usual = watchfiles.DefaultFilter()
-
-        def matters(change: object, path: str) -> bool:
-            in_home = f"{path}/".startswith(home) and not (
-                self._root.startswith(home) and path.startswith(self._root)
-            )
-            return not in_home and usual(change, path)
-
         try:
-            async for changes in watchfiles.awatch(
-                self._root,
-                watch_filter=matters,
-                debounce=400,
-                step=100,
-                ignore_permission_denied=True,
-                stop_event=self._closed,
-            ):
-                paths = {path for _, path in changes}
-                for file in self.files.values():
-                    for load in file.loads():
-                        load.is_suspect = True
-                    if file.load is not None and not paths.isdisjoint(file.load.inputs):
-                        file.check_inputs(True)
-                if any(
-                    path.endswith((".py", ".airflowignore")) or not os.path.isfile(path) for path in paths
-                ) or any(file.load and file.load.is_outdated for file in self.files.values()):
-                    self._changed.set()
-        except (OSError, RuntimeError) as error:
+            await watch_folder(self._root, self._loader.shop.settings.home, self._on_changes, self._closed)
+        except* (OSError, RuntimeError, UnicodeError) as errors:
             note(
                 logging.WARNING,
                 "watch_failed",
                 folder=self._root,
-                detail=f"{describe(error)}. Edits show within seconds instead.",
+                detail=f"{describe(errors.exceptions[0])}. Edits show within seconds instead.",
             )
+
+    def _on_changes(self, paths: set[str]) -> None:
+        for file in self.files.values():
+            for load in file.loads():
+                load.is_suspect = True
+            if file.load is not None and not paths.isdisjoint(file.load.inputs):
+                file.check_inputs(True)
+        if any(path.endswith((".py", ".airflowignore")) or not os.path.isfile(path) for path in paths) or any(
+            file.load and file.load.is_outdated for file in self.files.values()
+        ):
+            self._changed.set()
 
     def _file(self, path: str) -> DagFile:
         if path not in self.files:

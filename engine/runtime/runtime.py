@@ -1,6 +1,7 @@
 """The parts of a running engine, put together, with their start and their stop."""
 
 import asyncio
+import contextvars
 import os
 from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -11,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
+from ..authoring.host import HOST
 from ..execution.capture import captured
 from ..executors.frames import Source
 from ..executors.inline import Workshop, guarding_subtasks
@@ -203,7 +205,9 @@ class Runtime:
 
     def _spawn(self, work: Coroutine[Any, Any, object]) -> None:
         assert self._services is not None
-        if (
+        if HOST.get() is not None:  # as an attempt's subtask, it would be cancelled along with that attempt
+            contextvars.Context().run(self._spawn, work)
+        elif (
             asyncio.current_task() is None
         ):  # where sniffio is installed, anyio finds its loop only from a task
             asyncio.ensure_future(self._spawn_from_task(work))  # noqa: RUF006 - it ends in its first step

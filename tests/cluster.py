@@ -22,6 +22,7 @@ class Cluster:
         self.environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | {
             "DASK_TEMPORARY_DIRECTORY": str(folder),
             "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+            "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
             **environment,
         }
         self._started = []

@@ -3,17 +3,33 @@
 import asyncio
 import os
 import runpy
+import shlex
 import signal
+import subprocess
+import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import trustme
 from cluster import Cluster
 
-from support import eventually, finish, is_alive, reasons, soon, states
+from support import TIDELOOP, eventually, finish, is_alive, reasons, soon, states
 from tideloop.engine import Engine
 
 HOUR = timedelta(hours=1)
+CONFORMANCE = Path(__file__).with_name("conformance")
+SCENARIOS = (
+    sorted(path.stem for path in CONFORMANCE.glob("scenarios/*.json"))
+    if os.environ.get("ALL_SCENARIOS")
+    else [
+        "core_retries_callbacks",
+        "core_skip_fail_timeout",
+        "flow_deferrable",
+        "flow_mapping",
+        "sensor_reschedule",
+    ]
+)
 # Its first try notes its process and a child in another session. Its second tells whether either still lives.
 STAYER = """
     import psutil
@@ -34,7 +50,7 @@ def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("dask")) as cluster:
         cluster.start_scheduler()
         for name in ("a", "b"):
-            cluster.start_worker(name, "--resources", f"{name}=9,steady=9")
+            cluster.start_worker(name, "--resources", f"{name}=9")
         yield cluster.wait_for_workers()
 
 
@@ -246,13 +262,10 @@ def test_after_a_crash_the_retry_waits_for_the_lease_and_queued_tasks_lose_no_tr
     assert asyncio.run(recover()) == ([False, False], 1)
 
 
-async def test_a_restart_waits_for_no_lease_that_the_worker_gives_up(project):
+async def test_a_restart_waits_for_no_lease_that_the_worker_gives_up(project, monkeypatch):
+    monkeypatch.setenv("TIDELOOP_DASK_LEASE", "3600")
     project.write(STAYER.format(queue="a"))
-    os.environ["TIDELOOP_DASK_LEASE"] = "3600"
-    try:
-        daemon = project.serve("--unpause")
-    finally:
-        del os.environ["TIDELOOP_DASK_LEASE"]
+    daemon = project.serve("--unpause")
     project.cli("dags", "trigger", "d", "-r", "r")
     eventually(project.trace)
     daemon.kill()
@@ -325,3 +338,21 @@ async def test_a_dag_object_can_ask_for_dask(project):
     async with Engine(project.home, [names["dag"], names["build"]("inner")]) as engine:
         assert await engine.xcom(await finish(engine, "top"), "where") == "b"
         assert "top level" in (await reasons(engine, await finish(engine, "inner")))["where"]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_scenario_ends_as_it_did_on_airflow(cluster, tmp_path, name):
+    from distributed import Client
+
+    # The runner clears Tideloop's variables, so they are set again on the way to it.
+    (cli := tmp_path / "tideloop").write_text(
+        f"#!/bin/sh\nexport TIDELOOP_DASK_ADDRESS={cluster.address} TIDELOOP_DEFAULT_EXECUTOR=dask\n"
+        f"export TIDELOOP_DASK_ENVIRONMENT='TZ SCENARIO_*'\nexec {shlex.quote(TIDELOOP)} \"$@\"\n"
+    )
+    cli.chmod(0o700)
+    with Client(cluster.address, set_as_default=False) as client:
+        calls = len(client.get_events("tideloop"))
+        command = [sys.executable, CONFORMANCE / "run_scenarios.py", "--cli", cli, "-k", name]
+        result = subprocess.run(command, capture_output=True, text=True)
+        assert f"ok   {name}\n" in result.stdout, result.stdout + result.stderr
+        assert len(client.get_events("tideloop")) > calls, "no task reached a worker"

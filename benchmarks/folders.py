@@ -33,7 +33,11 @@ with DAG("{dag_id}", schedule="{schedule}", start_date=pendulum.datetime({year},
 
 def write(box, number, dag_id=None):
     """Given a `dag_id`, the file has a DAG that is due at once."""
-    when = {"schedule": "@once", "year": 2020} if dag_id else {"schedule": f"{number % 60} 3 * * *", "year": 2100}
+    when = (
+        {"schedule": "@once", "year": 2020}
+        if dag_id
+        else {"schedule": f"{number % 60} 3 * * *", "year": 2100}
+    )
     (folder := box.dags / f"team{number % 20}").mkdir(exist_ok=True)
     text = FILE.format(dag_id=dag_id or f"dag{number}", team=number % 20, **when)
     (folder / f"file{number}.py").write_text(text)
@@ -78,7 +82,10 @@ def _live_with(box, daemon, n, options):
     print(f"  from an edit to its new task: {statistics.median(delays):.2f} s, at worst {max(delays):.2f} s")
     (box.dags / "shared.py").write_text(SHARED.format(owner="platform"))
     time.sleep(1)
-    print(f"  the same while an edit of a shared module reloads every file: {edit(box, n - 1):.2f} s", flush=True)
+    print(
+        f"  the same while an edit of a shared module reloads every file: {edit(box, n - 1):.2f} s",
+        flush=True,
+    )
     box.output(TIDELOOP, "dags", "list")
     began = time.monotonic()
     box.output(TIDELOOP, "check", str(box.dags))

@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .authoring.asset_decorator import asset as asset
+    from .authoring.assets import Asset as Asset
+    from .authoring.assets import AssetAlias as AssetAlias
+    from .authoring.assets import AssetOrTimeSchedule as AssetOrTimeSchedule
+    from .authoring.assets import Metadata as Metadata
     from .authoring.connections import BaseHook as BaseHook
     from .authoring.connections import Connection as Connection
     from .authoring.dag import DAG as DAG
@@ -46,6 +51,8 @@ if TYPE_CHECKING:
 _HOMES = {
     name: module
     for module, names in {
+        "authoring.asset_decorator": "asset",
+        "authoring.assets": "Asset AssetAlias AssetOrTimeSchedule Metadata",
         "authoring.connections": "BaseHook Connection",
         "authoring.dag": "DAG",
         "authoring.decorators": "dag setup task task_group teardown",

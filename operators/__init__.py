@@ -2,19 +2,36 @@
 
 from .bash import BashOperator
 from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperator, SkipMixin
+from .dates import BranchDateTimeOperator, BranchDayOfWeekOperator, LatestOnlyOperator
 from .email import EmailOperator
 from .empty import EmptyOperator
 from .http import HttpOperator
 from .python import PythonOperator
+from .trigger_run import SubDagOperator, TriggerDagRunOperator
+from .virtualenv import (
+    BranchExternalPythonOperator,
+    BranchPythonVirtualenvOperator,
+    ExternalPythonOperator,
+    PythonVirtualenvOperator,
+)
 
 __all__ = [
     "BaseBranchOperator",
     "BashOperator",
+    "BranchDateTimeOperator",
+    "BranchDayOfWeekOperator",
+    "BranchExternalPythonOperator",
     "BranchPythonOperator",
+    "BranchPythonVirtualenvOperator",
     "EmailOperator",
     "EmptyOperator",
+    "ExternalPythonOperator",
     "HttpOperator",
+    "LatestOnlyOperator",
     "PythonOperator",
+    "PythonVirtualenvOperator",
     "ShortCircuitOperator",
     "SkipMixin",
+    "SubDagOperator",
+    "TriggerDagRunOperator",
 ]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -16,18 +14,7 @@ from ..engine.authoring.operator import BaseOperator
 from ..engine.authoring.scope import place
 from ..engine.authoring.task_group import TaskGroup
 from .python import Decorated
-
-_SCRIPT = """\
-from __future__ import annotations
-import sys, {pickling_library} as _pickling
-{python_callable_source}
-with open(sys.argv[1], "rb") as _file:
-    _call = _pickling.load(_file) if _file.peek() else {{"args": (), "kwargs": {{}}}}
-_result = {python_callable}(*_call["args"], **_call["kwargs"])
-with open(sys.argv[2], "wb") as _file:
-    if _result is not None:
-        _pickling.dump(_result, _file)
-"""
+from .scripts import SCRIPT, function_source
 
 
 class DecoratedOperator(Decorated):
@@ -39,13 +26,7 @@ class DecoratedOperator(Decorated):
         super().__init__(**{**kwargs, **(kwargs_to_upstream or {})})
 
     def get_python_source(self) -> str:
-        """The function alone, without its decorators."""
-        # Dedenting the text would change the strings in it that span lines.
-        source = inspect.getsource(self.python_callable)
-        tree: Any = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
-        function = tree.body[0].body[0] if source[0].isspace() else tree.body[0]
-        function.decorator_list = []
-        return ast.unparse(function)
+        return function_source(self.python_callable)
 
 
 class BaseAsyncOperator(BaseOperator):
@@ -70,4 +51,4 @@ def get_unique_task_id(task_id: str, dag: DAG | None = None, task_group: TaskGro
 
 def write_python_script(jinja_context: Mapping[str, Any], filename: str, **_: Any) -> None:
     """The script that a container runs: it reads pickled arguments from one file, and writes the result to another."""
-    Path(filename).write_text(_SCRIPT.format_map(jinja_context), encoding="utf-8")
+    Path(filename).write_text(SCRIPT.format_map(jinja_context), encoding="utf-8")

@@ -1,6 +1,7 @@
 """The built-in sensors and triggers, under Airflow's names."""
 
 from ..engine.authoring.triggers import BaseTrigger, TriggerEvent
+from ..operators.dates import WeekDay
 from .base import BaseSensorOperator, PokeReturnValue
 from .bash import BashSensor
 from .external_task import ExternalTaskMarker, ExternalTaskSensor
@@ -16,7 +17,6 @@ from .time import (
     TimeSensor,
     TimeSensorAsync,
     WaitSensor,
-    WeekDay,
 )
 from .triggers import DagStateTrigger, DateTimeTrigger, FileTrigger, TimeDeltaTrigger, WorkflowTrigger
 

@@ -8,10 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.host import Context, current_host
-from ..engine.model.errors import AirflowException, AirflowSkipException, ArgumentError, nearest
+from ..engine.model.errors import (
+    AirflowException,
+    AirflowSkipException,
+    ArgumentError,
+    ExternalDagFailedError,
+    ExternalTaskFailedError,
+    ExternalTaskGroupFailedError,
+    nearest,
+)
 from ..engine.model.instants import Micros, to_micros, to_pendulum
 from ..engine.model.specs import Marker
 from ..engine.model.states import RunState, TaskState
+from ..operators.dates import run_date
 from ..operators.empty import EmptyOperator
 from ..operators.python import determine_kwargs
 from .base import NativeSensor
@@ -169,7 +178,9 @@ class ExternalTaskSensor(NativeSensor):
         what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
         match verdict(states, self.allowed_states, self.skipped_states, self.failed_states):
             case "failed":
-                raise (AirflowSkipException if self.soft_fail else AirflowException)(
+                kind = ExternalTaskFailedError if task_ids else ExternalDagFailedError
+                kind = ExternalTaskGroupFailedError if self.external_task_group_id else kind
+                raise (AirflowSkipException if self.soft_fail else kind)(
                     f"Waited for {what}, which has failed."
                 )
             case "skipped":
@@ -191,8 +202,7 @@ class ExternalTaskSensor(NativeSensor):
         return watch
 
     async def _dates(self, context: Context) -> list[Micros]:
-        run = context["dag_run"].row
-        date = to_pendulum(run.run_after if run.logical_date is None else run.logical_date)
+        date = to_pendulum(to_micros(run_date(context)))
         if (function := self.execution_date_fn) is None:
             return [to_micros(date - (self.execution_delta or timedelta()))]
         others = {name: context[name] for name in context if name not in ("logical_date", "execution_date")}

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from datetime import datetime, time, timedelta
-from enum import IntEnum
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
-from ..engine.authoring.host import Context, current_host
-from ..engine.model.errors import AirflowFailException
+from ..engine.authoring.host import Context, current_host, now
 from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros
+from ..operators.dates import Days, read_days, read_moment, run_date
 from .base import NativeSensor
 
 if TYPE_CHECKING:
@@ -96,18 +94,7 @@ class DateTimeSensor(_MomentSensor):
         self.target_time = target_time
 
     def moment(self, context: Context) -> Micros:
-        import pendulum
-
-        target = self.target_time
-        try:
-            parsed = target if isinstance(target, datetime) else pendulum.parse(str(target).strip())
-        except ValueError:
-            parsed = None
-        if not isinstance(parsed, datetime):
-            raise AirflowFailException(
-                f"The target_time {target!r} is no time. Write it as 2024-01-31T09:00+01:00."
-            )
-        return to_micros(parsed)
+        return to_micros(read_moment("target_time", self.target_time))
 
 
 class WaitSensor(_MomentSensor):
@@ -141,42 +128,23 @@ class DateTimeSensorAsync(_Deferring, DateTimeSensor):
     pass
 
 
-class WeekDay(IntEnum):
-    MONDAY = 1
-    TUESDAY = 2
-    WEDNESDAY = 3
-    THURSDAY = 4
-    FRIDAY = 5
-    SATURDAY = 6
-    SUNDAY = 7
-
-
 class DayOfWeekSensor(NativeSensor):
     """Waits until it is one of these days in UTC; or only looks at the day of the logical date."""
 
     def __init__(
         self,
         *,
-        week_day: str | WeekDay | Iterable[str | WeekDay],
+        week_day: Days,
         use_task_logical_date: bool = False,
         use_task_execution_day: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.week_day, self.use_task_logical_date = week_day, use_task_logical_date or use_task_execution_day
-        try:
-            days: Any = [week_day] if isinstance(week_day, str | WeekDay) else week_day
-            self._days = {
-                day if isinstance(day, WeekDay) else WeekDay[cast("str", day).strip().upper()] for day in days
-            }
-        except (KeyError, TypeError, AttributeError):
-            wanted = "the English name of a day, or a collection of them"
-            raise Checker(f"The sensor {self.task_id!r}").error("week_day", week_day, wanted) from None
+        self._days = read_days(self, week_day)
 
     async def check(self, context: Context) -> bool:
-        run = context["dag_run"].row
-        at = (run.logical_date or run.run_after) if self.use_task_logical_date else current_host().now()
-        return to_datetime(at).isoweekday() in self._days
+        return (run_date(context) if self.use_task_logical_date else now()).isoweekday() in self._days
 
     def watcher(self, context: Context) -> Watch:
         return MomentWatch((current_host().now() // DAY + 1) * DAY, is_conclusive=False)

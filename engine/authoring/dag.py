@@ -32,6 +32,7 @@ from ..timetables import (
 )
 from .arguments import NOTSET, Callbacks, Checker
 from .assets import AssetAll, AssetOrTimeSchedule, BaseAsset, combined
+from .dag_dates import DagDates
 from .host import current_host
 from .operator import BaseOperator, LoggingMixin
 from .params import ParamsDict
@@ -47,7 +48,7 @@ _REFUSED = {
 _SPECIAL: dict[str, Callable[[], Timetable]] = {"@once": OnceTimetable, "@continuous": ContinuousTimetable}
 
 
-class DAG(LoggingMixin):
+class DAG(LoggingMixin, DagDates):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
     declared_dialect: ClassVar[Dialect] = NATIVE

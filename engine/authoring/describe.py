@@ -16,6 +16,7 @@ from .host import current_host
 from .operator import BaseOperator
 from .params import Param
 from .placeholders import outputs_in
+from .policies import weights
 
 TASK_CALLBACKS = {
     TaskState.SUCCESS: "on_success_callback",
@@ -58,7 +59,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         markers={task.task_id: marker for task in dag.tasks if (marker := task.marker)},
         assets=tuple(asset.describe() for asset in _assets(dag)),
         parent=dag.parent_dag and dag.parent_dag.dag_id,
-        subdags=tuple(task.subdag.dag_id for task in dag.tasks if task.subdag is not None),
+        subdags={task.task_id: task.subdag.dag_id for task in dag.tasks if task.subdag is not None},
         fails_fast=bool(dag.fail_fast),
         max_consecutive_failures=dag.max_consecutive_failed_dag_runs,
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
@@ -130,6 +131,7 @@ def _task(
         max_retry_delay=span(task.max_retry_delay) if task.max_retry_delay else None,
         timeout=span(task.execution_timeout) if task.execution_timeout else None,
         priority=priority,
+        priorities=weights(task),
         pool=str(task.pool),
         pool_slots=task.pool_slots,
         max_per_dag=task.max_active_tis_per_dag,
@@ -175,7 +177,9 @@ def _text(value: object) -> str | None:
 def _priorities(ordered: list[BaseOperator]) -> dict[str, int]:
     """Each task's weight plus those of all its descendants, or ancestors, as its `weight_rule` says."""
     totals = {task.task_id: task.priority_weight for task in ordered}
-    for rule in {task.weight_rule for task in ordered} - {WeightRule.ABSOLUTE}:
+    for rule in (WeightRule.DOWNSTREAM, WeightRule.UPSTREAM):
+        if all(task.weight_rule != rule for task in ordered):
+            continue
         upward = rule == WeightRule.UPSTREAM
         sums = _family_weights(ordered if upward else ordered[::-1], upward)
         totals |= {task.task_id: sums[task.task_id] for task in ordered if task.weight_rule == rule}

@@ -16,6 +16,7 @@ from ..model.specs import DEFAULT_POOL
 from ..model.states import Executor, TaskState, TriggerRule, WeightRule
 from .arguments import Callback, Callbacks, Checker, listed
 from .configuration import conf
+from .policies import PriorityWeightStrategy, weight_rule
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -33,7 +34,7 @@ class TaskOptions:
     execution_timeout: timedelta | None = None
     executor: Executor | None = None
     priority_weight: int = 1
-    weight_rule: WeightRule = WeightRule.DOWNSTREAM
+    weight_rule: WeightRule | PriorityWeightStrategy = WeightRule.DOWNSTREAM
     pool: str = DEFAULT_POOL
     pool_slots: int = 1
     max_active_tis_per_dag: int | None = None
@@ -109,7 +110,7 @@ _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "priority_weight": partial(Checker.count, least=-(2**31)),
     "pool_slots": partial(Checker.count, least=1),
     "trigger_rule": partial(Checker.choice, kind=TriggerRule),
-    "weight_rule": partial(Checker.choice, kind=WeightRule),
+    "weight_rule": weight_rule,
     "executor": lambda check, name, value: check.choice(name, _EXECUTORS.get(value, value), Executor),
     **dict.fromkeys(("start_date", "end_date"), Checker.utc_moment),
     **dict.fromkeys(("retry_delay", "max_retry_delay", "execution_timeout", "sla"), Checker.duration),

@@ -6,7 +6,12 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from ..model import values
-from ..model.errors import AirflowNotFoundException, ArgumentError, DefinitionError, MappingError
+from ..model.errors import (
+    ArgumentError,
+    DefinitionError,
+    MappingError,
+    XComNotFound,
+)
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
 from ..model.specs import Size
@@ -127,7 +132,7 @@ class XComArg(Mappable, Linkable):
             return value
         if self.key == RETURN_KEY or source.multiple_outputs:
             return None
-        raise AirflowNotFoundException(
+        raise XComNotFound(
             f"The task {source.task_id!r} pushed no XCom under {self.key!r}. "
             "To take one key of a dict that it returns, give it multiple_outputs=True."
         )

@@ -171,9 +171,12 @@ def _widening(command: Any) -> Any:
 @options.flag("-f", "--only-failed", help="Only failed and upstream_failed tasks.")
 @options.flag("-r", "--only-running", help="Only running and waiting tasks.")
 @options.flag("-R", "--dag-regex", help="DAG_ID is a regular expression.")
-@click.option("--recursive/--no-recursive", default=True, help="Follow ExternalTaskMarkers, as Airflow does.")
-@options.flag("-x", "--exclude-subdags", help="Airflow 2's name for --no-recursive.")
-@click.option("-X", "--exclude-parentdag", is_flag=True, expose_value=False, hidden=True)
+@click.option(
+    "--recursive/--no-recursive",
+    default=True,
+    help="Follow ExternalTaskMarkers and SubDAGs, as Airflow does.",
+)
+@options.flag("-x", "--exclude-subdags", "-X", "--exclude-parentdag", help="The same as --no-recursive.")
 @options.verbose
 @_widening
 def clear(

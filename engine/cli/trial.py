@@ -66,6 +66,7 @@ class Trial(OwnProcessHost):
         )
         self._masker, self._lock, self._stack = Masker(), threading.Lock(), ExitStack()
         self._pushed: dict[str, str] = {}
+        self._kept: dict[tuple[Any, ...], str | None] = {}
         self._order: Order | None = None
         self._outcome = Outcome(Ending.FAILED)
         self._stdout, self._held = stream, ""
@@ -168,6 +169,10 @@ class Trial(OwnProcessHost):
                 return self._pushed.update(*arguments)
             case "xcom_get" if arguments[2] in ([self._task_id], [None]) and arguments[3] in self._pushed:
                 return [self._pushed[arguments[3]]]
+            case "keep":
+                return self._kept.update({arguments[:2]: arguments[2]})
+            case "kept" if arguments in self._kept:
+                return self._kept[arguments]
             case "pause":
                 return time.sleep(arguments[0])
             case "unwound":
@@ -180,10 +185,8 @@ class Trial(OwnProcessHost):
                 return row
             case _:
                 with self._lock:
-                    run = self._order and self._order.run
-                    return self._client.call(
-                        "trial_request", fields=msgspec.to_builtins(run), request=request, arguments=arguments
-                    )
+                    fields, given = msgspec.to_builtins((self._order, arguments))
+                    return self._client.call("trial_request", fields=fields, request=request, arguments=given)
 
     def finish(self, outcome: Outcome) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)

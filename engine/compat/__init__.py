@@ -24,6 +24,7 @@ __all__ = ["install", "installed"]
 
 _STANDARD = f"{PROVIDERS}.standard"
 _NAMESPACES = {PROVIDERS, *(f"{PROVIDERS}.{family}" for family in FAMILIES)}
+_PLUGGABLE = {f"airflow.{kind}": kind for kind in ("macros", "operators", "sensors", "hooks")}
 _VERSIONS = {("airflow", "__version__"), ("airflow.version", "version")}
 
 
@@ -42,6 +43,8 @@ class _AirflowModule(ModuleType):
             value = _follow(*moved[name])
         elif f"{path}.{name}" in MODULES or f"{path}.{name}" in MOVED:
             value = import_module(f"{path}.{name}")
+        elif path in _PLUGGABLE and not name.startswith("_"):
+            return by_name("engine.compat.plugins:offered")(_PLUGGABLE[path], name)
         else:
             raise AttributeError(f"Tideloop does not have Airflow's {path}.{name}.", name=name)
         setattr(self, name, value)
@@ -83,11 +86,16 @@ class _Finder(MetaPathFinder, Loader):
         elif fullname.startswith(f"{PROVIDERS}.") and not f"{fullname}.".startswith(f"{_STANDARD}."):
             return spec if MODULES.get(fullname) else _provider_spec(fullname, path) or spec
         elif fullname not in MODULES and fullname not in MOVED:
-            raise ModuleNotFoundError(f"Tideloop does not have Airflow's module {fullname}.", name=fullname)
+            parent, _, name = fullname.rpartition(".")
+            spec.loader_state = getattr(sys.modules[parent], name, None) if parent in _PLUGGABLE else None
+            if not isinstance(spec.loader_state, ModuleType):
+                raise ModuleNotFoundError(
+                    f"Tideloop does not have Airflow's module {fullname}.", name=fullname
+                )
         return spec
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _AirflowModule(spec.name)
+        return spec.loader_state or _AirflowModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         pass

@@ -7,8 +7,11 @@ _ERRORS = """
     AirflowTaskTerminated AirflowRescheduleException AirflowNotFoundException AirflowBadRequest
     AirflowConfigException AirflowDagCycleException AirflowTimetableInvalid DuplicateTaskIdFound
     TaskDeferred TaskDeferralError TaskDeferralTimeout ParamValidationError TaskNotFound=AirflowNotFoundException
+    DagNotFound DagRunAlreadyExists=AlreadyExists XComNotFound DagRunNotFound=AirflowNotFoundException
+    TaskInstanceNotFound=AirflowNotFoundException AirflowDagDuplicatedIdException=DefinitionError
+    AirflowPluginException=DefinitionError
 """
-_STANDARD = "providers.standard"
+_STANDARD, _ORM, _ASSETS = "providers.standard", "engine.compat.orm", "engine.authoring.assets"
 
 # Each row: our module; its names, as `Airflow's=ours` where the two differ; the modules below `airflow`
 # that offer them, with `.` for `airflow` itself.
@@ -58,10 +61,66 @@ _ROWS = [
     ("engine.authoring.connections", "BaseHook", "hooks hooks.base hooks.base_hook sdk sdk.bases.hook"),
     ("engine.loading.dagbag", "DagBag", "models models.dagbag dag_processing.dagbag"),
     ("engine.execution.instances", "DagRun", "models models.dagrun"),
-    ("engine.execution.instances", "TaskInstance", "models models.taskinstance sdk"),
+    ("engine.execution.instances", "TaskInstanceKey", "models.taskinstance models.taskinstancekey sdk.types"),
+    ("engine.execution.instances", "TaskInstance", "sdk sdk.types"),
+    (_ORM, "TaskInstance", "models models.taskinstance"),
+    (_ORM, "XCom BaseXCom=XCom", "models models.xcom sdk sdk.bases.xcom sdk.execution_time.xcom"),
+    (_ORM, "provide_session create_session NEW_SESSION", "utils.session utils.db"),
+    (_ORM, "Session engine", "settings"),
+    (_ORM, "Client get_current_api_client=Client", "api.client api.client.local_client"),
+    (_ORM, "DagModel DagTag", "models models.dag"),
+    (_ORM, "Pool", "models models.pool"),
+    (_ORM, "Log", "models models.log"),
+    (_ORM, "ImportError ParseImportError", "models models.errors"),
+    (_ORM, "SlaMiss", "models models.slamiss"),
+    (_ORM, "TaskFail", "models models.taskfail"),
+    (_ORM, "TaskReschedule", "models models.taskreschedule"),
+    (_ORM, "RenderedTaskInstanceFields", "models models.renderedtifields"),
+    (_ORM, "Trigger", "models models.trigger"),
+    (_ORM, "clear_task_instances", "models models.taskinstance"),
+    (_ORM, "DagCode", "models.dagcode"),
+    (_ORM, "SerializedDagModel", "models.serialized_dag"),
+    (_ORM, "DatasetModel DatasetEvent", "models models.dataset"),
+    (_ORM, "AssetModel AssetEvent", "models.asset"),
+    (_ORM, "BaseJob Job", "jobs jobs.base_job jobs.job"),
+    (
+        "engine.execution.other_runs",
+        "trigger_dag",
+        "api.common.trigger_dag api.common.experimental.trigger_dag",
+    ),
+    (
+        "engine.authoring.mapped",
+        "MappedOperator DecoratedMappedOperator=MappedOperator",
+        "models models.mappedoperator sdk.definitions.mappedoperator decorators.base sdk.bases.decorator",
+    ),
+    (_ASSETS, "Dataset", "."),
+    (
+        _ASSETS,
+        "Dataset DatasetAlias=AssetAlias DatasetAll=AssetAll DatasetAny=AssetAny BaseDataset=BaseAsset",
+        "datasets",
+    ),
+    (_ASSETS, "Asset", "."),
+    (
+        _ASSETS,
+        "Asset AssetAlias AssetAll AssetAny AssetRef BaseAsset Dataset Model",
+        "sdk sdk.definitions.asset",
+    ),
+    (_ASSETS, "Metadata", "datasets.metadata sdk sdk.definitions.asset.metadata"),
+    (_ASSETS, "DatasetOrTimeSchedule=AssetOrTimeSchedule", "timetables.datasets"),
+    (_ASSETS, "AssetOrTimeSchedule", "timetables.assets sdk sdk.definitions.timetables.assets"),
+    ("engine.authoring.asset_decorator", "asset=airflow3_asset", "sdk sdk.definitions.asset.decorators"),
+    ("engine.compat.oddments", "AssetWatcher", "sdk sdk.definitions.asset"),
+    ("engine.compat.storage", "ObjectStoragePath", "io.path sdk sdk.io sdk.io.path"),
+    ("engine.execution.kept", "NEVER_EXPIRE", "sdk sdk.execution_time.context"),
+    (
+        "engine.authoring.policies",
+        "RetryAction RetryDecision RetryPolicy RetryRule ExceptionRetryPolicy",
+        "sdk sdk.definitions.retry_policy",
+    ),
+    ("engine.authoring.policies", "PriorityWeightStrategy", "task.priority_strategy"),
     (
         "engine.execution.macros",
-        "ds_add ds_format datetime_diff_for_humans datetime timedelta dateutil json random time uuid",
+        "ds_add ds_format ds_format_locale datetime_diff_for_humans datetime timedelta dateutil json random time uuid",
         "macros sdk.macros sdk.execution_time.macros",
     ),
     ("engine.model.errors", _ERRORS, "exceptions sdk.exceptions"),
@@ -88,7 +147,20 @@ _ROWS = [
         "utils.timezone sdk.timezone",
     ),
     ("engine.compat.oddments", "State", "utils.state"),
-    ("engine.compat.oddments", "AirflowPlugin", "plugins_manager"),
+    ("engine.compat.plugins", "AirflowPlugin", "plugins_manager sdk.plugins_manager"),
+    ("engine.compat.oddments", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER", "settings"),
+    ("engine.compat.oddments", "AIRFLOW_HOME", "configuration"),
+    ("engine.compat.dates", "TIMEZONE=utc", "settings utils.timezone"),
+    (
+        "engine.compat.oddments",
+        "get_parsing_context=ParsingContext",
+        "utils.dag_parsing_context sdk sdk.definitions.context",
+    ),
+    (
+        "engine.model.errors",
+        "DuplicateStateError=ArgumentError ExternalDagFailedError ExternalTaskFailedError ExternalTaskGroupFailedError",
+        f"{_STANDARD}.exceptions",
+    ),
     ("engine.compat.oddments", "__version__=VERSION", "."),
     ("engine.compat.oddments", "version=VERSION", "version"),
     (
@@ -111,6 +183,29 @@ _ROWS = [
         "BaseBranchOperator BranchMixIn=SkipMixin",
         f"operators.branch operators.branch_operator {_STANDARD}.operators.branch sdk",
     ),
+    (
+        "operators",
+        "PythonVirtualenvOperator ExternalPythonOperator BranchPythonVirtualenvOperator BranchExternalPythonOperator",
+        f"operators operators.python operators.python_operator {_STANDARD}.operators.python",
+    ),
+    ("operators.virtualenv", "is_venv_installed", f"operators.python {_STANDARD}.operators.python"),
+    (
+        "operators.trigger_run",
+        "TriggerDagRunOperator DagRunOrder",
+        f"operators operators.trigger_dagrun operators.dagrun_operator {_STANDARD}.operators.trigger_dagrun",
+    ),
+    (
+        "operators.trigger_run",
+        "SubDagOperator SkippedStatePropagationOptions",
+        "operators operators.subdag operators.subdag_operator",
+    ),
+    (
+        "operators",
+        "LatestOnlyOperator",
+        f"operators operators.latest_only operators.latest_only_operator {_STANDARD}.operators.latest_only",
+    ),
+    ("operators", "BranchDateTimeOperator", f"operators.datetime {_STANDARD}.operators.datetime"),
+    ("operators", "BranchDayOfWeekOperator", f"operators.weekday {_STANDARD}.operators.weekday"),
     ("operators", "SkipMixin", f"models models.skipmixin {_STANDARD}.utils.skipmixin sdk"),
     ("operators.python", "determine_kwargs", "utils.operator_helpers"),
     (

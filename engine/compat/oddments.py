@@ -1,9 +1,10 @@
 """Small Airflow objects that have no counterpart in the native API."""
 
-from typing import Any
+import os
+from typing import Any, NamedTuple
 
+from ..authoring.configuration import conf
 from ..authoring.host import current_host
-from ..model.errors import DefinitionError
 from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, TaskState
 
 VERSION = "2.11.2" if current_host().settings.airflow_version == 2 else "3.3.2"
@@ -22,12 +23,21 @@ _MEMBERS: dict[str, Any] = {
 State = type("State", (), _MEMBERS)
 
 
-class AirflowPlugin:
-    """Timetables need no registering here, so a plugin that only lists them has nothing to do."""
+AIRFLOW_HOME = os.environ.get("AIRFLOW_HOME") or conf.get(
+    "core", "airflow_home", current_host().settings.home
+)
+DAGS_FOLDER, PLUGINS_FOLDER = (conf.get("core", name, None) for name in ("dags_folder", "plugins_folder"))
 
-    def __init_subclass__(cls) -> None:
-        for name in ("macros", "listeners", "priority_weight_strategies", "executors"):
-            if getattr(cls, name, None):
-                raise DefinitionError(
-                    f"The plugin {cls.__name__} sets {name}, which Tideloop does not support."
-                )
+
+class ParsingContext(NamedTuple):
+    """Always empty, so that a file declares all its DAGs: one load serves many tasks."""
+
+    dag_id: str | None = None
+    task_id: str | None = None
+
+
+class AssetWatcher:
+    """An asset refuses its `watchers` by name, and says what to do instead."""
+
+    def __init__(self, name: str, trigger: object) -> None:
+        self.name, self.trigger = name, trigger

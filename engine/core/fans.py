@@ -1,6 +1,7 @@
 """Mapped tasks: laying out their instances, and keeping their tallies at a cost that follows the edges."""
 
 from collections import deque
+from collections.abc import Iterator
 
 from ..model.records import SURPLUS, TaskRow
 from ..model.states import FINISHED, TaskState
@@ -36,7 +37,7 @@ def lay_out(run: Run, changes: Changes) -> None:
 
 
 def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[TaskInstance]) -> bool:
-    """False if it comes late, after some of its siblings have finished. Its run must then be rebuilt."""
+    """False if it comes late, after some of its group have finished. Its run must then be rebuilt."""
     node = fan.node
     fan.instances, fan.unfinished, fan.asker = spread(run, node, size, changes), size, None
     run.unfinished += size - 1
@@ -45,8 +46,9 @@ def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[Tas
     for name, _ in node.followers:  # they go first, so that a whole group expands before any of it finishes
         if (follower := run.fans.get(name)) is not None and not follower.is_expanded:
             undecided.extendleft(follower.instances)
-    siblings = [run.fans.get(name) for name, _ in node.siblings]
-    return all(sibling and sibling.unfinished == len(sibling.instances) for sibling in siblings)
+    return all(name in run.fans for name, _ in node.siblings) and all(
+        other.unfinished == len(other.instances) for other in _group(run, node)
+    )
 
 
 def widen(run: Run, fan: Fan) -> None:
@@ -92,10 +94,11 @@ def follows_expanded(run: Run, node: Node) -> bool:
 
 def group_size(run: Run, node: Node) -> int | None:
     """The size of those tasks of its group that are expanded. They all have the same."""
-    for fan in filter(None, map(run.fans.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ()))):
-        if fan.is_expanded:
-            return len(fan.instances)
-    return None
+    return next((len(fan.instances) for fan in _group(run, node) if fan.is_expanded), None)
+
+
+def _group(run: Run, node: Node) -> Iterator[Fan]:
+    return filter(None, map(run.fans.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ())))
 
 
 def sources_have_ended(run: Run, node: Node) -> bool:

@@ -90,12 +90,12 @@ class Scheduler:
                 self._set_going(run)
         return run
 
-    def reopen(self, row: RunRow, rows: Iterable[TaskRow]) -> Run:
+    def reopen(self, row: RunRow, rows: Iterable[TaskRow], is_test: bool = False) -> Run:
         """Queue a run that has ended again."""
         if (lingering := self.runs.get(row.key)) is not None:
             self.run_callbacks_done(lingering)
         row.state, row.ended_at, row.reason, row.owes_callback = RunState.QUEUED, None, None, False
-        row.is_test = False
+        row.is_test = is_test
         self.tasks.changes.runs[row.key] = row
         run = self.restore_run(row, rows)
         run.announced = None
@@ -351,6 +351,8 @@ def _verdict(run: Run) -> tuple[RunState, str]:
         return RunState.FAILED, "dag_removed"
     for task in run.tasks.values():
         if task.row.state in FAILURES and (node := task.node) is not None:
+            if run.dag.spec.fails_fast and node.spec.decides_run:  # what came after it was only skipped
+                return RunState.FAILED, "task_failure"
             is_cut_short = (
                 run.row.excluded
                 and node.spec.decides_run

@@ -270,7 +270,9 @@ class Tasks:
             and row.try_number <= row.tries_forgiven + _retries(task.run, node)
         ):
             state = UP_FOR_RETRY
-            row.due_at = now + retry_delay(node.spec, task.run.row, row.try_number)
+            row.due_at = outcome.due_at or now + retry_delay(node.spec, task.run.row, row.try_number)
+        elif state is FAILED:
+            row.due_at = None
         row.state = REMOVED if node is None and state not in FINISHED else state
         self.changes.tasks[task] = row
         if node is not None and state in node.spec.callbacks:
@@ -278,6 +280,16 @@ class Tasks:
             self.changes.effects.append(CallBack(task.run, task))
         else:
             self._settle(task)
+        if state is FAILED and task.run.dag.spec.fails_fast:
+            self._fail_fast(task, now)
+
+    def _fail_fast(self, cause: TaskInstance, now: Micros) -> None:
+        """What is running fails, and what is not is skipped. Only the teardowns go on."""
+        reason = f"The task {cause.row.name} failed, and the DAG has fail_fast."
+        for task in cause.run.tasks.values():
+            if task.row.state not in FINISHED and not (task.node and task.node.spec.is_teardown):
+                self.overrule(task, FAILED if task.row.state is RUNNING else SKIPPED, reason, now)
+        self.rebuild(cause.run)
 
     def callbacks_done(self, task: TaskInstance) -> None:
         if task.row.owes_callback:
@@ -394,7 +406,10 @@ class Tasks:
         if task.row.awaits_trigger:
             self._deferred.append(task)
         elif node is not None and run.may_start_tasks:
-            self.slots.enqueue(task, node.spec.priority, run.turn, self._needs(run, node))
+            priority = node.spec.priority
+            if by_try := node.spec.priorities:
+                priority = by_try[min(task.row.try_number, len(by_try) - 1)]
+            self.slots.enqueue(task, priority, run.turn, self._needs(run, node))
 
     def _dequeue(self, task: TaskInstance) -> None:
         self.timers.cancel(task.timer)

@@ -82,7 +82,9 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     if error is not None:
         outcome = _outcome_of(error, host)
         if task.retry_policy is not None and outcome.ending is Ending.FAILED:
-            await call_back(by_name("engine.authoring.retry_policies:apply"), host, context, error, outcome)
+            await call_back(
+                by_name("engine.authoring.policies:apply_retry_policy"), host, context, error, outcome
+            )
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
             await host.ask_async("unwound")
             await call_back(task.on_kill, host)

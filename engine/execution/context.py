@@ -16,8 +16,7 @@ from ..model.errors import AirflowNotFoundException
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
 from ..model.lookup import by_name
 from ..model.states import RunState, RunType
-from ..timetables import BuiltinTimetable
-from ..timetables.base import Bounds, UserTimetable
+from ..timetables.base import builtin_form
 from .asset_events import Inlets, Outlets, Triggers
 from .instances import DagRun, TaskInstance
 from .kept import AssetStates, StateStore
@@ -80,16 +79,11 @@ class TaskContext(MutableMapping[str, Any]):
 
     def neighbour(self, direction: int) -> Micros | None:
         """The logical date before or after this one. For a triggered run, Airflow 2 gives the run's own."""
-        row, timetable = self.run.row, self.run.dag.timetable
         if self.run.external_trigger:
             return self.date
-        if not isinstance(timetable, BuiltinTimetable):
-            timetable = UserTimetable(timetable)
         if direction < 0:
-            return timetable.previous_date(self.date)
-        covered = row.interval_start or self.date, row.interval_end or self.date
-        slot = timetable.next_slot(covered, Bounds(None, None, True), row.run_after)
-        return None if slot is None else slot.start
+            return builtin_form(self.run.dag.timetable).previous_date(self.date)
+        return (slot := self.run.following()) and slot.start
 
     def environment(self) -> dict[str, str]:
         """The AIRFLOW_CTX_* variables."""

@@ -5,21 +5,32 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from ..authoring.arguments import NOTSET
 from ..authoring.dag import DAG
-from ..authoring.host import Context, Host
+from ..authoring.host import Context, Host, now
 from ..authoring.operator import BaseOperator, LoggingMixin
 from ..model import values
 from ..model.errors import AirflowException, XComError, storable
 from ..model.instants import SECOND, maybe_pendulum, to_pendulum
-from ..model.records import RETURN_KEY, RunRow, TaskRow
+from ..model.lookup import by_name
+from ..model.records import RETURN_KEY, RunRow, Slot, TaskRow
 from ..model.states import RunType, TaskState
+from ..timetables.base import Bounds, builtin_form
+
+
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
 
 
 class DagRun:
@@ -61,13 +72,40 @@ class DagRun:
         if self.dag.dialect.airflow == version:
             raise AttributeError(f"Airflow {version}'s dag_run has no {name}.")
 
+    @staticmethod
+    def find(*args: Any, **kwargs: Any) -> list[DagRun]:
+        return by_name("engine.execution.other_runs:find_runs")(*args, **kwargs)
+
+    @staticmethod
+    def generate_run_id(
+        run_type: str,
+        execution_date: datetime | None = None,
+        *,
+        logical_date: datetime | None = None,
+        run_after: datetime | None = None,
+    ) -> str:
+        return f"{run_type}__{(run_after or logical_date or execution_date or now()).isoformat()}"
+
+    def refresh_from_db(self, session: object = None) -> None:
+        [current] = self.find(self.dag_id, self.run_id)
+        self.row = current.row
+
+    def following(self) -> Slot | None:
+        """The scheduled run after this one, whatever the DAG's dates are."""
+        row = self.row
+        date = row.run_after if row.logical_date is None else row.logical_date
+        covered = row.interval_start or date, row.interval_end or date
+        return builtin_form(self.dag.timetable).next_slot(covered, Bounds(None, None, True), row.run_after)
+
     def get_state(self) -> Any:
         return self.state
 
     def get_dag(self) -> DAG:
         return self.dag
 
-    def get_task_instances(self, state: str | Iterable[str | None] | None = None) -> list[TaskInstance]:
+    def get_task_instances(
+        self, state: str | Iterable[str | None] | None = None, session: object = None
+    ) -> list[TaskInstance]:
         wanted = [state] if isinstance(state, str) else state and list(state)
         return [ti for ti in self._instances(None) if not wanted or ti.state in wanted]
 
@@ -81,10 +119,10 @@ class DagRun:
         tasks = self.dag.task_dict
         return [TaskInstance(tasks[row.task_id], row, self) for row in rows if row.task_id in tasks]
 
-    def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
+    def get_previous_dagrun(self, state: str | None = None, session: object = None) -> DagRun | None:
         if self.row.logical_date is None:
             return None
-        row = self.host.ask("previous_run", self.row.logical_date, state)
+        row = self.host.ask("previous_run", self.dag_id, self.row.logical_date, state)
         return row and DagRun(self.dag, msgspec.convert(row, RunRow), self.host)
 
     def __repr__(self) -> str:
@@ -114,7 +152,9 @@ class TaskInstance(LoggingMixin):
     pool = property(lambda self: self.task.pool)
     queue = property(lambda self: self.task.queue)
     hostname = property(lambda self: os.uname().nodename)
-    key = property(lambda self: (self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index))
+    key = property(
+        lambda self: TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
+    )
 
     @property
     def duration(self) -> float | None:
@@ -128,20 +168,20 @@ class TaskInstance(LoggingMixin):
         base = self.dag_run.host.settings.base_url.rstrip("/")
         return f"{base}/dags/{dag}/runs/{run}/tasks/{task}{mapped}?try_number={self.try_number}"
 
-    def get_dagrun(self) -> DagRun:
+    def get_dagrun(self, session: object = None) -> DagRun:
         return self.dag_run
 
     def get_template_context(self) -> Context | None:
         return self.dag_run.host.context
 
-    def current_state(self) -> TaskState | None:
+    def current_state(self, session: object = None) -> TaskState | None:
         current = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
         return current and current.state
 
     def is_eligible_to_retry(self) -> bool:
         return self.try_number <= self.max_tries
 
-    def get_previous_ti(self, state: str | None = None) -> TaskInstance | None:
+    def get_previous_ti(self, state: str | None = None, session: object = None) -> TaskInstance | None:
         run = self.dag_run.get_previous_dagrun(state)
         return run and run.get_task_instance(self.task_id, map_index=self.map_index)
 

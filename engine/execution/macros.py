@@ -10,6 +10,8 @@ from typing import Any
 
 import dateutil
 
+from ..model.lookup import by_name
+
 __all__ = [
     "datetime",
     "datetime_diff_for_humans",
@@ -36,3 +38,17 @@ def ds_format(ds: str, input_format: str, output_format: str) -> str:
 
 def datetime_diff_for_humans(dt: Any, since: Any = None) -> str:
     return import_module("pendulum").instance(dt).diff_for_humans(since)
+
+
+def ds_format_locale(ds: str, input_format: str, output_format: str, locale: Any = None) -> str:
+    """`output_format` is one of Babel's patterns, and Babel must be installed."""
+    moment = datetime.strptime(str(ds), input_format)
+    return import_module("babel.dates").format_datetime(moment, output_format, locale=locale or "en_US")
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith(("_", "jinja_")):
+        raise AttributeError(name)
+    return (
+        import_module("yaml") if name == "yaml" else by_name("engine.compat.plugins:offered")("macros", name)
+    )

@@ -40,6 +40,10 @@ _imported: set[str] = set()
 """The modules that DAG files have imported from their folders."""
 
 
+plugin_folders: list[str] = []
+"""Those of the importers that are installed."""
+
+
 class Importer:
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
@@ -51,6 +55,7 @@ class Importer:
         with by_name("engine.compat:installed")():
             added = [folder for folder in self._folders if folder not in sys.path]
             sys.path += added
+            plugin_folders.extend(self._folders[1:])
             sys.path_hooks.insert(0, self._finder_for)
             self._forget_finders()
             try:
@@ -58,6 +63,8 @@ class Importer:
             finally:
                 self._forget_modules()
                 sys.path_hooks.remove(self._finder_for)
+                for folder in self._folders[1:]:
+                    plugin_folders.remove(folder)
                 for folder in added:
                     with suppress(ValueError):
                         sys.path.remove(folder)

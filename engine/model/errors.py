@@ -60,10 +60,18 @@ class AirflowNotFoundException(AirflowException, LookupError):
     """There is no such DAG, task, run or connection."""
 
 
+class DagNotFound(AirflowNotFoundException):
+    """A task triggered a DAG that is not there."""
+
+
 class VariableNotFound(AirflowException, KeyError):
     """There is no such Variable."""
 
     __str__ = Exception.__str__  # KeyError would wrap the sentence in quotes
+
+
+class XComNotFound(AirflowNotFoundException):
+    """A task's argument is an XCom that was never pushed."""
 
 
 class XComError(AirflowException, TypeError):
@@ -100,6 +108,18 @@ class AirflowFailException(AirflowException):
 
 class AirflowSensorTimeout(AirflowException):
     """A sensor waited past its `timeout`. It is not retried."""
+
+
+class ExternalDagFailedError(AirflowException):
+    """The run that a sensor waits for has failed."""
+
+
+class ExternalTaskFailedError(AirflowException):
+    """The task that a sensor waits for has failed."""
+
+
+class ExternalTaskGroupFailedError(AirflowException):
+    """A task of the group that a sensor waits for has failed."""
 
 
 class AirflowRescheduleException(AirflowException):

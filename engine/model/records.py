@@ -213,6 +213,21 @@ class Order(Struct, array_like=True, gc=False):
     """The tasks that have missed their SLA, when that is what the callbacks are for."""
 
 
+class RunRequest(Struct):
+    """A task asks for a run of another DAG."""
+
+    dag_id: str
+    conf: str
+    """As JSON."""
+    run_id: str | None = None
+    logical_date: Micros | None = None
+    resets: bool = False
+    """A run that already has the id or the date is cleared, and stands for the new one."""
+    refuses_paused: bool = False
+    is_awaited: bool = False
+    is_subdag: bool = False
+
+
 class Command(Struct, array_like=True):
     """A shell script to run."""
 

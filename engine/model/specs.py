@@ -62,6 +62,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     max_retry_delay: Micros | None = None
     timeout: Micros | None = None
     priority: int = 1
+    priorities: tuple[int, ...] = ()
+    """For each try, where a strategy of the user's gives them."""
     pool: str = DEFAULT_POOL
     pool_slots: int = 1
     max_per_dag: int | None = None
@@ -148,7 +150,8 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     """Those that it is scheduled on, reads or updates."""
     parent: str | None = None
     """The DAG that this is a SubDAG of."""
-    subdags: tuple[str, ...] = ()
+    subdags: dict[str, str] = {}
+    """The id of each SubDAG, by that of its task."""
     fails_fast: bool = False
     max_consecutive_failures: int = 0
     paused_at_creation: bool | None = None

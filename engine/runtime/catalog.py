@@ -152,7 +152,7 @@ class Catalog:
         self._driver.write(save_paused(entry.dag.spec.dag_id, is_paused))
         self._driver.assets.tune(entry.dag.spec, is_paused)
         self._set_gates(entry, entry.dag.loaded)
-        for child in filter(None, map(self.find, entry.dag.spec.subdags)):
+        for child in filter(None, map(self.find, entry.dag.spec.subdags.values())):
             self.set_paused(child, is_paused)
 
     def _add(self, spec: DagSpec, cursor: tuple[Micros, Micros] | None, is_paused: bool | None) -> Entry:

@@ -21,10 +21,10 @@ def current_rows(driver: Driver, key: int) -> list[TaskRow]:
     return driver.history.tasks(key) if run is None else [task.row for task in run.tasks.values()]
 
 
-def take_up(driver: Driver, key: int, rows: list[TaskRow]) -> Run | None:
+def take_up(driver: Driver, key: int, rows: list[TaskRow], is_test: bool = False) -> Run | None:
     """The run, queued again if it had ended. `rows` are its `current_rows`. None if it was deleted."""
     driver.wake()
     if (run := active_run(driver, key)) is not None:
         return run
     row = driver.history.run_by_key(key)
-    return row and driver.core.reopen(row, rows)
+    return row and driver.core.reopen(row, rows, is_test)

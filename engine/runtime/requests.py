@@ -3,49 +3,53 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..core.state import Run, TaskInstance
-from ..model.errors import AirflowException
+from ..model.assets import EventRow, Term
+from ..model.errors import AirflowException, AirflowNotFoundException
 from ..model.instants import Micros
 from ..model.records import Order, RunRow, TaskRow
+from ..store import kept
 from ..store.vault import Entry
-from . import reads
+from . import child_runs, reads
 from .desks import SecretsDesk
 
 if TYPE_CHECKING:
     from .attempts import Attempts
 
+T = TypeVar("T")
 
-class TaskDesk(SecretsDesk):
-    def __init__(self, attempts: Attempts, run: Run, task: TaskInstance | None, order: Order) -> None:
+
+class RunDesk(SecretsDesk):
+    """The requests that need no attempt, and so also serve a task that is being tried out."""
+
+    def __init__(self, attempts: Attempts, order: Order) -> None:
         self._attempts, self._driver, self.secrets = attempts, attempts.driver, attempts.secrets
-        self.run, self.task, self.order = run, task, order
+        self.order = order
 
     def _require_current(self) -> None:
         """Raise if the attempt has been fenced off."""
-        raise NotImplementedError
 
     def on_put_secret(self, kind: str, key: str, entry: Entry | None) -> asyncio.Future[None]:
         self._require_current()
         return self.secrets.put(kind, key, entry)
 
-    def on_xcom_put(self, values: dict[str, str]) -> asyncio.Future[None]:
-        self._require_current()
-        if self.task is None:
-            raise AirflowException("A DAG's callback cannot push an XCom.")
-        self._driver.xcoms.put(self.task.row, values)
-        return self._driver.committed()
-
     def on_xcom_get(self, *question: Any) -> list[reads.Found]:
-        return reads.xcoms(self._driver, self.run.row, *question)
+        return reads.xcoms(self._driver, self.order.run, *question)
 
     def on_xcom_item(self, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
         self._require_current()  # what this keeps in memory goes when the run ends
-        return self._driver.xcoms.item(self.run.row.key, task_id, index, is_mapped)
+        return self._driver.xcoms.item(self.order.run.key, task_id, index, is_mapped)
 
-    def on_previous_run(self, before: Micros, state: str | None) -> RunRow | None:
-        return self._driver.history.previous_run(self.run.row.dag_id, before, state)
+    def on_previous_run(self, dag_id: str, before: Micros, state: str | None) -> RunRow | None:
+        return self._driver.history.previous_run(dag_id, before, state)
+
+    def on_find_runs(self, *question: Any) -> asyncio.Future[list[RunRow]]:
+        return self._in_background(
+            self._attempts.facilities.threads.run(self._driver.history.find, *question)
+        )
 
     def on_task_rows(self, run: int, task_id: str | None) -> list[TaskRow]:
         return reads.task_rows(self._driver, run, task_id)
@@ -57,12 +61,73 @@ class TaskDesk(SecretsDesk):
 
     def on_outline(self, dag_id: str) -> asyncio.Future[reads.Outline | None]:
         """The DAG's file may still be loading, so the answer waits for the folder."""
-        answer: asyncio.Future[reads.Outline | None] = asyncio.get_running_loop().create_future()
 
-        async def find() -> None:
+        async def find() -> reads.Outline | None:
             entry = await self._attempts.find_dag(dag_id)
-            if not answer.done():
-                answer.set_result(entry and reads.outline(entry.dag))
+            return entry and reads.outline(entry.dag)
 
-        self._attempts.facilities.work(find())
+        return self._in_background(find())
+
+    def on_start_run(self, request: Any) -> asyncio.Future[RunRow]:
+        return self._in_background(
+            child_runs.start(self._attempts, self.order.run, request, self._require_current)
+        )
+
+    def on_run_causes(self, run: int) -> list[EventRow]:
+        return self._driver.assets.events.of_run(run)
+
+    def on_asset_event_count(self, term: Term) -> int:
+        return self._driver.assets.events.count(term)
+
+    def on_asset_events(self, term: Term, count: int, first: int) -> list[EventRow]:
+        return self._driver.assets.events.page(term, count, first, newest_first=False)
+
+    def on_asset_uri(self, name: str) -> str:
+        for entry in self._attempts.catalog.entries.values():
+            for asset in entry.dag.spec.assets:
+                if asset.name == name:
+                    return asset.uri
+        for event in self._driver.assets.events.page(f"name:{name}", 1, 0, newest_first=True):
+            return event.uri
+        raise AirflowNotFoundException(f"No DAG declares an asset named {name!r}.")
+
+    def on_kept(self, asset: str | None, key: str) -> str | None:
+        return self._driver.kept.get(*self._keeper(asset), key, self._driver.clock.wall())
+
+    def _keeper(self, asset: str | None) -> tuple[int, str]:
+        row = self.order.task
+        return (self.order.run.key, row.name if row else "") if asset is None else (kept.ASSETS, asset)
+
+    def _in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        async def settle() -> None:
+            try:
+                result = await work
+            except Exception as error:
+                if not answer.done():
+                    answer.set_exception(error)
+            else:
+                if not answer.done():
+                    answer.set_result(result)
+
+        self._attempts.facilities.work(settle())
         return answer
+
+
+class TaskDesk(RunDesk):
+    def __init__(self, attempts: Attempts, run: Run, task: TaskInstance | None, order: Order) -> None:
+        self._attempts, self._driver, self.secrets = attempts, attempts.driver, attempts.secrets
+        self.run, self.task, self.order = run, task, order
+
+    def on_xcom_put(self, values: dict[str, str]) -> asyncio.Future[None]:
+        self._require_current()
+        if self.task is None:
+            raise AirflowException("A DAG's callback cannot push an XCom.")
+        self._driver.xcoms.put(self.task.row, values)
+        return self._driver.committed()
+
+    def on_keep(self, asset: str | None, *entry: Any) -> asyncio.Future[None]:
+        self._require_current()
+        self._driver.write(kept.keep(*self._keeper(asset), *entry))
+        return self._driver.committed()

@@ -48,7 +48,7 @@ class RepairCommands(Commands):
 
         The runs are the one with `run_id`, widened by `past` and `future`; or those from `start` to `end`; or all.
         A mapped task is cleared whole, unless it is named with an index, as `("load", 3)`.
-        `recursive` follows ExternalTaskMarkers into other DAGs. With `preview`, nothing changes.
+        `recursive` follows ExternalTaskMarkers and SubDAGs into other DAGs. With `preview`, nothing changes.
         """
         dag = (await self._dag(dag_id)).dag
         names = select_instances(dag, task_ids, task_regex, upstream, downstream)
@@ -57,6 +57,7 @@ class RepairCommands(Commands):
         }
         if recursive:
             await self._follow_markers(work)
+            await self._follow_subdags(work)
         states = _ANY
         if only_failed or only_running:
             states = {*(FAILURES if only_failed else ()), *(_UNDER_WAY if only_running else ())}
@@ -252,6 +253,32 @@ class RepairCommands(Commands):
                     todo.append((other_id, run.key, reached, left - 1))
             if count % _RUNS_PER_DELETE == 0:
                 await asyncio.sleep(0)
+
+    async def _follow_subdags(self, work: Work) -> None:
+        """Add the SubDAGs of these tasks; and for a SubDAG's tasks, its operator and all that follows that."""
+        history, entries = self._runtime.driver.history, self._runtime.catalog.entries
+        todo = [(*key, names) for key, names in work.items()]
+        for dag_id, key, names in todo:
+            spec = entries[dag_id].dag.spec
+            if not (spec.subdags or spec.parent) or (row := history.run_by_key(key)) is None:
+                continue
+            for task_id, child in spec.subdags.items():
+                run = history.run_at(child, row.logical_date) if names is None or task_id in names else None
+                if run is not None and work.get((child, run.key), ()) is not None:
+                    await self._dag(child, current=False)
+                    work[child, run.key] = None
+                    todo.append((child, run.key, None))
+            if spec.parent is not None and (run := history.run_at(spec.parent, row.logical_date)):
+                parent = (await self._dag(spec.parent, current=False)).dag
+                own = [task_id for task_id, child in parent.spec.subdags.items() if child == dag_id]
+                reached = select_tasks(parent, own, None, upstream=False, downstream=True) or set()
+                if (
+                    own
+                    and (known := work.get((spec.parent, run.key), ())) is not None
+                    and own[0] not in known
+                ):
+                    work[spec.parent, run.key] = {*reached, *known}
+                    todo.append((spec.parent, run.key, reached - {*own}))
 
 
 def _is_among(row: TaskRow, wanted: Collection[TaskKey] | None) -> bool:

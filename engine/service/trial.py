@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import tempfile
 from collections.abc import Mapping
 from datetime import datetime
@@ -14,8 +15,9 @@ from ..authoring.dag import DAG
 from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros
 from ..model.lookup import by_name
-from ..model.records import RunRow
-from ..runtime import reads
+from ..model.records import Order, RunRow
+from ..runtime.desks import LoadDesk
+from ..runtime.requests import RunDesk
 from .commands import Commands, command
 from .views import RunInfo
 
@@ -39,28 +41,15 @@ class TrialCommands(Commands):
 
     @command
     async def trial_request(self, fields: list[Any] | None, request: str, arguments: list[Any]) -> Any:
-        runtime, run = self._runtime, fields and msgspec.convert(fields, RunRow)
-        driver = runtime.driver
-        match request, run:
-            case "secret", _:
-                return driver.vault.get(*arguments)
-            case "put_secret", _:
-                return await runtime.secrets.put(*arguments)
-            case "xcom_get", RunRow():
-                return reads.xcoms(driver, run, *arguments)
-            case "xcom_item", RunRow():
-                return driver.xcoms.item(run.key, *arguments)
-            case "previous_run", RunRow():
-                return driver.history.previous_run(run.dag_id, *arguments)
-            case "task_rows", _:
-                return reads.task_rows(driver, *arguments)
-            case "states", _:
-                return reads.states(driver, *arguments)
-            case "outline", _:
-                entry = await runtime.attempts.find_dag(*arguments)
-                return entry and reads.outline(entry.dag)
-            case _:
-                raise AirflowBadRequest(f"A task that is being tried out cannot ask for {request!r}.")
+        """`fields` are those of the task's order, which there is not yet while its file loads."""
+        runtime = self._runtime
+        desk = (
+            LoadDesk(runtime.secrets, set())
+            if fields is None
+            else RunDesk(runtime.attempts, msgspec.convert(fields, Order))
+        )
+        answer = desk.answer(request, arguments)
+        return await answer if inspect.isawaitable(answer) else answer
 
 
 def try_dag(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> RunInfo:

@@ -66,6 +66,12 @@ class WhyCommands(Commands):
             return _sentence(_NO_DAEMON)
         if is_due and len(dag.running) >= dag.spec.max_active_runs:
             clause = f"its next run waits for one of its max_active_runs={dag.spec.max_active_runs} to end"
+        elif (assets := dag.spec.schedule.assets) is not None:
+            heard = ", ".join(sorted(term.partition(":")[2] for term in runtime.driver.assets.heard(dag_id)))
+            clause = (
+                f"it waits for updates of {assets}, and has had {f'those of {heard}' if heard else 'none'}"
+            )
+            clause += f"; its next run by time is due at {_time(upcoming[0].run_after)}" if upcoming else ""
         elif upcoming:
             clause = f"its next run is due at {_time(upcoming[0].run_after)}"
         elif dag.spec.schedule.timetable == "NullTimetable":

@@ -164,3 +164,7 @@ class UserTimetable(BuiltinTimetable):
             return None
         named = {name: to_pendulum(at) for name, at in dates.items()}
         return self.timetable.generate_run_id(run_type=run_type, data_interval=_to_interval(covered), **named)
+
+
+def builtin_form(timetable: Timetable) -> BuiltinTimetable:
+    return timetable if isinstance(timetable, BuiltinTimetable) else UserTimetable(timetable)

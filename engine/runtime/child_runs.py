@@ -1,0 +1,91 @@
+"""Runs that a task starts: of another DAG, or of its SubDAG."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Container
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from ..model.errors import AirflowException, DagNotFound, nearest
+from ..model.instants import maybe_datetime, to_datetime
+from ..model.records import RunRequest, RunRow
+from ..model.states import FAILURES, RunState, RunType, TaskState
+from . import repairs
+from .catalog import Entry
+from .driver import Driver
+from .manual_runs import create_run, encode_conf
+
+if TYPE_CHECKING:
+    from .attempts import Attempts
+
+
+async def start(
+    attempts: Attempts, parent: RunRow, asked: Any, require_current: Callable[[], None]
+) -> RunRow:
+    """The run is durable when this returns."""
+    request, driver = msgspec.convert(asked, RunRequest), attempts.driver
+    if (entry := await attempts.find_dag(request.dag_id)) is None:
+        hint = nearest(request.dag_id, attempts.catalog.entries)
+        raise DagNotFound(f"There is no DAG {request.dag_id!r} to trigger, or its file does not load.{hint}")
+    if request.refuses_paused and entry.is_paused is not False:
+        raise AirflowException(f"The DAG {request.dag_id!r} is paused. Unpause it.")
+    date = (parent.logical_date or parent.run_after) if request.is_subdag else request.logical_date
+    # With no daemon, nothing else would run the child that a `dags test` waits for.
+    is_test = parent.is_test and request.is_awaited
+    old = await _existing(attempts, request, date) if request.resets or request.is_subdag else None
+    require_current()
+    if old is not None:
+        if not request.is_subdag:
+            _clear(driver, old, frozenset(TaskState), is_test)
+        elif old.state is not RunState.SUCCESS:
+            _clear(driver, old, FAILURES if old.state is RunState.FAILED else (), is_test)
+        row = old
+    elif request.is_subdag:
+        row = _add_subdag_run(attempts, entry, parent, request.conf)
+    else:
+        conf, moment = json.loads(request.conf), maybe_datetime(date)
+        row = (await create_run(attempts.planner, entry, conf, request.run_id, moment, is_test)).row
+    await driver.committed()
+    return driver.history.run_by_key(row.key) or row
+
+
+async def _existing(attempts: Attempts, request: RunRequest, date: int | None) -> RunRow | None:
+    driver, dag_id = attempts.driver, request.dag_id
+    while True:
+        row = (request.run_id and driver.history.run(dag_id, request.run_id)) or driver.history.run_at(
+            dag_id, date
+        )
+        is_coming = any(
+            attempts.planner.is_uncommitted(dag_id, name) for name in (request.run_id, date) if name
+        )
+        if repairs.is_in_reach(driver, row.key) if row else not is_coming:
+            return row
+        await driver.committed()
+
+
+def _clear(driver: Driver, row: RunRow, states: Container[TaskState | None], is_test: bool) -> None:
+    rows = repairs.current_rows(driver, row.key)
+    if (run := repairs.take_up(driver, row.key, rows, is_test)) is not None:
+        chosen = [task.key for task in rows if task.state in states and not task.is_surplus]
+        driver.core.overrule(run, dict.fromkeys(chosen), None, driver.clock.wall())
+
+
+def _add_subdag_run(attempts: Attempts, entry: Entry, parent: RunRow, conf: str) -> RunRow:
+    """It has its parent's dates."""
+    planner, date = attempts.planner, parent.logical_date or parent.run_after
+    row = RunRow(
+        planner.take_key(),
+        entry.dag.spec.dag_id,
+        f"{RunType.SCHEDULED}__{to_datetime(date).isoformat()}",
+        RunType.SCHEDULED,
+        date,
+        parent.interval_start,
+        parent.interval_end,
+        parent.run_after,
+        planner.now(),
+        encode_conf(entry, json.loads(conf)),
+        parent.is_test,
+    )
+    return planner.add(entry.plan, row).row

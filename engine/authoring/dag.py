@@ -20,6 +20,7 @@ from ..model.errors import (
 from ..model.instants import Zone, maybe_micros, maybe_pendulum, to_tzinfo, zone_of
 from ..model.lookup import by_name
 from ..model.settings import Settings
+from ..model.specs import MOST_TASKS
 from ..timetables import (
     ContinuousTimetable,
     CronDataIntervalTimetable,
@@ -293,6 +294,11 @@ class DAG(LoggingMixin, DagDates):
                 return
             raise DefinitionError(
                 f"The task {task.task_id!r} belongs to the DAG {task.dag_id!r} and cannot also be in {self.dag_id!r}."
+            )
+        if len(self.task_dict) >= MOST_TASKS:
+            raise DefinitionError(
+                f"The DAG {self.dag_id!r} has more tasks than the limit of {MOST_TASKS:,}. "
+                "Split it, or map a task over the data with expand()."
             )
         group = group or self.task_group
         group.claim(task.task_id, task)

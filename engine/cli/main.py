@@ -18,6 +18,7 @@ _GROUPS = (
     "variables",
     "connections",
     "pools",
+    "db",
     "providers",
     "users",
     "import-airflow",

@@ -1,12 +1,15 @@
 """Keeping secrets out of logs and stored errors."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 MASK = "***"
 SHORTEST = 4
 """Masking anything shorter would garble every log and hide nothing."""
+REMEMBERED = 500
 
 _SENSITIVE = re.compile(
     "access_token|api_?key|authorization|passphrase|passwd|password|private_key|secret|token"
@@ -37,31 +40,68 @@ def redact(value: Any, name: str = "") -> Any:
 
 
 class Masker:
+    """Knows the secrets of whoever is still running, and the latest of the rest.
+
+    Tasks that fetch a fresh token each time would otherwise make every line of every log dearer for ever.
+    """
+
     def __init__(self) -> None:
-        self._secrets: set[str] = set()
+        self._recent: dict[str, None] = {}
+        self._held: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
         self._longest_first: list[str] = []
+        self._room = REMEMBERED
 
     @property
     def longest(self) -> int:
         return len(self._longest_first[0]) if self._longest_first else 0
 
-    def add(self, secrets: list[str]) -> None:
-        from urllib.parse import quote
-
-        known = len(self._secrets)
-        for secret in secrets:
-            # A secret also shows inside a repr or a URL, and a log is masked line by line.
-            forms = (
-                secret,
-                repr(secret)[1:-1],
-                quote(secret, safe="", errors="replace"),
-                *secret.splitlines(),
-            )
-            self._secrets.update(form for form in forms if len(form.strip()) >= SHORTEST)
-        if len(self._secrets) != known:
-            self._longest_first = sorted(self._secrets, key=len, reverse=True)
+    def add(self, secrets: list[str], holder: object = None) -> None:
+        """They are not forgotten while `holder` lives; nor ever, if there is none."""
+        forms = [form for secret in secrets for form in _forms(secret) if len(form.strip()) >= SHORTEST]
+        self._held.setdefault(self if holder is None else holder, set()).update(forms)
+        recent, known = self._recent, len(self._recent)
+        for form in forms:
+            recent[form] = recent.pop(form, None)
+        if len(recent) == known:
+            return
+        if len(recent) > 2 * self._room:
+            kept = set(list(recent)[-REMEMBERED:]).union(*self._held.values())
+            self._recent, self._room = {form: None for form in recent if form in kept}, len(kept)
+        self._longest_first = sorted(self._recent, key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         for secret in self._longest_first:
             text = text.replace(secret, MASK)
         return text
+
+    def settled(self, text: str) -> int:
+        """How much of a stream's text can be masked now. An unfinished line may end in a part of a secret."""
+        line = text.rfind("\n") + 1
+        cut = max(line, len(text) - self.longest)
+        while cut > line:
+            starts = (
+                text.find(secret, max(line, cut - len(secret) + 1), cut + len(secret) - 1)
+                for secret in self._longest_first
+            )
+            if (start := min((start for start in starts if start >= 0), default=cut)) == cut:
+                break
+            # A secret that overlaps itself, printed without end, must not be held without end.
+            if len(text) - start > 4 * self.longest:
+                return cut
+            cut = start
+        return cut
+
+
+def _forms(secret: str) -> set[str]:
+    """A secret also shows inside a repr, JSON, a URL or a shell command, and a log is masked line by line."""
+    from urllib.parse import quote, quote_plus
+
+    return {
+        secret,
+        repr(secret)[1:-1],
+        json.dumps(secret)[1:-1],
+        quote(secret, safe="", errors="replace"),
+        quote_plus(secret, errors="replace"),
+        secret.replace("'", """'"'"'"""),
+        *secret.splitlines(),
+    }

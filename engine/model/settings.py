@@ -12,6 +12,7 @@ from .errors import AirflowConfigException, nearest
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -31,6 +32,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     callback_timeout: Seconds = 300.0
     shutdown_grace: Seconds = 10.0
     max_xcom_bytes: Annotated[int, msgspec.Meta(ge=1, le=256 << 20)] = 32 << 20
+    max_log_bytes: Count = 256 << 20
+    retention_days: Days | None = None
+    log_retention_days: Days | None = None
+    secret_key_file: str = "secret.key"
+    allow_network_home: bool = False
     http_requests_per_host: Count = 32
     max_http_body_bytes: Count = 32 << 20
     loop_block_warning: Seconds = 0.5
@@ -42,6 +48,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     dask_lease: Annotated[float, msgspec.Meta(ge=1, le=86_400)] = 30.0
     dask_environment: str = ""
     dask_send_code: bool = True
+
+    @property
+    def store_file(self) -> Path:
+        return Path(self.home, "tideloop.db")
+
+    @property
+    def key_file(self) -> Path:
+        return self.home / Path(self.secret_key_file).expanduser()
 
     def import_folders(self, dags_folder: str) -> list[str]:
         """The folders whose modules a DAG file may import: its own, and the plugins."""

@@ -14,6 +14,7 @@ from .instants import SECOND, Micros
 from .states import Executor, TaskState, TriggerRule
 
 DEFAULT_POOL = "default_pool"
+MOST_TASKS = 200_000
 Window = tuple[Micros | None, Micros | None]
 
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import Enum
 from importlib import import_module
+from itertools import chain, compress
+from operator import methodcaller
 from pathlib import Path, PurePath
 from typing import Any, cast
 
@@ -16,6 +18,9 @@ from .instants import to_micros, to_pendulum, zone_of
 # No real key starts with NUL, so a user's dict is never taken for a tagged value.
 _TAG = "\0type"
 _TAG_TEXT = json.dumps(_TAG)
+_NESTS = (list, tuple, dict, set, frozenset)
+_DEEPEST = 100
+_values_of = methodcaller("values")
 
 
 def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
@@ -23,6 +28,8 @@ def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     if isinstance(value, (str, bytes)) and len(value) > limit:
         raise _too_large(len(value), limit)
     item: Any = value
+    if issubclass(item.__class__, _NESTS) and (size := least_size(item, limit)) > limit:
+        raise _too_large(size, limit)
     try:
         text = _dumps(_tag_tuples(item) if isinstance(value, tuple) else item)
         if nested_tuples and text.find("[", 1) > 0 and len(text) <= limit:
@@ -34,6 +41,32 @@ def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     if len(text) > limit:
         raise _too_large(len(text), limit)
     return text
+
+
+def least_size(value: object, limit: int) -> int:
+    """A lower bound on the length of a value's JSON. Counting stops past `limit`.
+
+    So a value that is far too large is refused in a moment, though its text would fill the memory.
+    """
+    size, level = 0, cast("list[Any]", [value])
+    for _ in range(_DEEPEST):  # the encoder names a value that contains itself
+        kinds = set(map(type, level))
+        size += sum(map(len, _among(level, kinds, (str, bytes))))
+        nests = _among(level, kinds, _NESTS)
+        size += 2 * sum(map(len, nests))
+        if size > limit or not nests:
+            break
+        dicts = _among(level, kinds, (dict,))
+        level = [*chain.from_iterable(nests), *chain.from_iterable(map(_values_of, dicts))]
+    return size
+
+
+def _among(items: list[Any], kinds: set[Any], bases: tuple[type, ...]) -> list[Any]:
+    """Those of the items that are of these classes, picked without a loop in Python. `kinds` are all their types."""
+    wanted = {kind for kind in kinds if issubclass(kind, bases)}
+    if len(wanted) in (0, len(kinds)):
+        return items if wanted else []
+    return list(compress(items, map(wanted.__contains__, map(type, items))))
 
 
 def decode(text: str) -> Any:
@@ -70,7 +103,7 @@ def encode_item(item: Any) -> str:
 
 def _too_large(size: int, limit: int) -> XComError:
     return XComError(
-        f"The value takes {size:,} bytes and XCom holds at most {limit:,}. "
+        f"The value takes {size:,} bytes or more, and XCom holds at most {limit:,}. "
         "Write it to a file and return the path, or raise the setting max_xcom_bytes."
     )
 

@@ -151,7 +151,9 @@ class Attempt(TaskDesk):
             driver, run, row = self._driver, self.run.row.key, self.order.task
             task_id, try_number = ("", 0) if row is None else (row.name, row.try_number)
             path = log_path(driver.settings.home, run, task_id, try_number)
-            self._log = LogWriter(path, driver.masker, self._attempts.echo(run, task_id))
+            self._log = LogWriter(
+                path, driver.settings.max_log_bytes, driver.masker, self._attempts.echo(run, task_id)
+            )
         self._log.write(data)
         if self._phase == _DONE:
             self._log.close()

@@ -114,6 +114,9 @@ class Attempts:
         if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
             self._withdraw(attempt, entry)
             return
+        if node and (row := order.task) and row.due_at and row.state == "running" and not node.spec.resumable:
+            self._withdraw(attempt, entry)  # it was stored as a sensor, which a crash would start again
+            return
         if self.placement.old_leases and node is not None and _may_overlap(node, order):
             self._loader.spawn(self.placement.outlast_last_engine(attempt, partial(self._launch, attempt)))
             return

@@ -54,7 +54,7 @@ class SecretsDesk:
         return self.secrets.driver.clock.wall()
 
     def on_mask(self, secrets: list[str]) -> None:
-        self.secrets.driver.masker.add(secrets)
+        self.secrets.driver.masker.add(secrets, self)
 
     def on_redact(self, text: str) -> str:
         return self.secrets.driver.masker.mask(text)

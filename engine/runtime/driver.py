@@ -7,7 +7,6 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable
-from pathlib import Path
 
 from ..core.changes import Changes, Effect
 from ..core.scheduler import Scheduler
@@ -19,7 +18,7 @@ from ..model.masking import Masker
 from ..model.settings import Settings
 from ..store.assets import AssetEvents
 from ..store.batch import Batch, Statement
-from ..store.database import Database
+from ..store.database import Database, may_pass
 from ..store.history import History
 from ..store.kept import Kept
 from ..store.vault import Vault
@@ -33,12 +32,13 @@ class Driver:
     def __init__(self, settings: Settings, clock: Clock, database: Database) -> None:
         self.settings, self.clock = settings, clock
         self.history, self.xcoms = History(database), XComs(database)
-        self.vault = Vault(database, Path(settings.home, "secret.key"))
+        self.vault = Vault(database, settings.key_file)
         self.assets, self.kept = Assets(self, AssetEvents(database)), Kept(database)
         self.masker = Masker()
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
         self.steady = Alarm(clock.steady, clock.is_virtual)
         self.core = Scheduler(self.wall.timers, settings.parallelism, settings.max_map_length)
+        database.on_warning = lambda detail: note(logging.WARNING, "wal_held", detail=detail)
         self.cycle = 0
         self.commits = 0
         """The cycles that wrote something."""
@@ -145,13 +145,18 @@ class Driver:
             if self.is_woken:
                 await asyncio.sleep(0)
             return
-        rows = batch.rows()  # the core goes on changing the rows, so they are encoded before any await
+        rows = batch.encode()  # the core goes on changing the rows, so they are encoded before any await
         while True:
             try:
                 with self._breather:
                     await self._database.commit(batch, rows)
                 break
-            except sqlite3.OperationalError as error:  # a full or failing disk: hold everything and try again
+            except sqlite3.Error as error:
+                if not may_pass(error):
+                    raise HomeError(
+                        f"Cannot write to the store: {error}. Run `tideloop db check`."
+                    ) from error
+                # A full or failing disk: hold everything and try again.
                 if self.trouble is None:
                     note(
                         logging.ERROR,
@@ -162,6 +167,8 @@ class Driver:
                 if not self.core.starting:
                     raise HomeError(f"Stopped with changes that could not be stored: {error}.") from error
                 await asyncio.sleep(0.25)
+        if self.trouble is not None:
+            note(logging.INFO, "commit_recovered", detail="The store can be written again.")
         self.trouble = None
         self.commits += 1
         self.xcoms.committed(batch.xcoms)

@@ -11,6 +11,7 @@ from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros, to_datetime
 from ..model.schemas import check_conf
 from ..model.states import RunType
+from ..model.values import least_size
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Span
 from .catalog import Entry
@@ -69,13 +70,15 @@ def _manual_id(moment: datetime) -> str:
 def encode_conf(entry: Entry, conf: object) -> str:
     if not isinstance(conf, Mapping | None):
         raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
+    data: dict[Any, Any] = dict(conf or {})  # pyright: ignore[reportUnknownArgumentType]
     try:
-        text = json.dumps(dict(conf or {}), allow_nan=False)  # pyright: ignore[reportUnknownArgumentType]
+        size = least_size(data, LARGEST_CONF)
+        text = "" if size > LARGEST_CONF else json.dumps(data, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None
-    if len(text) > LARGEST_CONF:
+    if (size := max(size, len(text))) > LARGEST_CONF:
         raise AirflowBadRequest(
-            f"The conf takes {len(text):,} bytes, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
+            f"The conf takes {size:,} bytes or more, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
         )
     if params := entry.dag.spec.params:
         check_conf(params, json.loads(text))

@@ -271,7 +271,7 @@ class Planner:
         if (
             plan.highest_date is not None
             and slot.start <= plan.highest_date
-            and self.is_taken(dag_id, slot.start)
+            and (self.is_taken(dag_id, slot.start) or self._driver.history.was_cleaned(dag_id, slot.start))
         ):
             return
         if (plan.run_id or (plan.highest_id is not None and run_id <= plan.highest_id)) and self.is_taken(

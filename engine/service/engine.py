@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 from typing import Any, Self
 
 from ..authoring.dag import DAG
@@ -41,6 +40,7 @@ from .leader import Switchboard
 from .overview import OverviewCommands
 from .rendering import RenderingCommands
 from .search import SearchCommands
+from .upkeep import UpkeepCommands
 from .why import WhyCommands
 
 PathLike = str | os.PathLike[str]
@@ -60,6 +60,7 @@ class Engine(
     OverviewCommands,
     AccountCommands,
     AssetCommands,
+    UpkeepCommands,
     AdoptionCommands,
 ):
     """Use it as `async with Engine(home, dags=...) as engine`.
@@ -200,7 +201,7 @@ class Engine(
 
     async def _live(self, started: asyncio.Future[None]) -> None:
         home = self.settings.home
-        prepare(home)
+        prepare(self.settings)
         async with AsyncExitStack() as stack:
             stack.callback((lock := LockFile(home, "leader.lock")).close)
             stack.callback(setattr, self, "is_following", False)
@@ -213,7 +214,7 @@ class Engine(
             stack.push_async_callback(launcher.close)
             if self._dags is None and self.scheduling:
                 launcher.parent()  # it starts while the store is being opened
-            self._database = database = await Database.open(Path(home, "tideloop.db"))
+            self._database = database = await Database.open(self.settings.store_file)
             stack.push_async_callback(database.close)
             runtime = Runtime(
                 self.settings,
@@ -235,6 +236,7 @@ class Engine(
             stack.callback(self._step_down)
             await self._switchboard.open()
             self._leading, self.is_following = runtime, False
+            self._start_retention()
             if self._admin_password is not None and self.scheduling:
                 self._admin_is_set = asyncio.ensure_future(self._set_admin_password(self._admin_password))
                 stack.push_async_callback(_abandon, self._admin_is_set)

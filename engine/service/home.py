@@ -7,11 +7,20 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ..model.errors import HomeError
+from ..model.settings import Settings
 
 _held: set[int] = set()
+_NETWORK = {
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "9p", "vboxsf", "davfs", "webdav", "sshfs"),
+    *("ceph", "ceph-fuse", "glusterfs", "lustre", "gpfs", "beegfs", "juicefs"),
+    *("s3fs", "gcsfuse", "blobfuse", "blobfuse2", "rclone"),
+}
 
 
-def prepare(home: str) -> None:
+def prepare(settings: Settings) -> None:
+    home = settings.home
+    if not settings.allow_network_home:
+        _refuse_network(home)
     try:
         os.makedirs(home, 0o700, exist_ok=True)
         if stat.S_IMODE(mode := os.stat(home).st_mode) & 0o077 and not mode & stat.S_ISVTX:
@@ -20,6 +29,25 @@ def prepare(home: str) -> None:
         raise HomeError(
             f"Cannot use {home} as the home: {error.strerror}. Set TIDELOOP_HOME to a folder of yours."
         ) from None
+
+
+def _refuse_network(home: str) -> None:
+    import psutil
+
+    path = f"{os.path.realpath(home)}/"
+    try:
+        mounts = psutil.disk_partitions(all=True)
+    except OSError:  # no /proc
+        return
+    mounts = [each for each in mounts if path.startswith(f"{each.mountpoint.rstrip('/')}/")]
+    # Of two mounts at one place, the later covers the earlier.
+    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
+    if mount is not None and mount.fstype.removeprefix("fuse.") in _NETWORK:
+        raise HomeError(
+            f"The home {home} is on a network file system ({mount.fstype} at {mount.mountpoint}), where SQLite can "
+            "lose data. Set TIDELOOP_HOME to a folder on a local disk. If only this machine ever uses it and you "
+            "accept the risk, set allow_network_home."
+        )
 
 
 class LockFile:

@@ -185,19 +185,22 @@ class RepairCommands(Commands):
                 for active in [driver.core.runs[key] for key in chunk if key in driver.core.runs]:
                     driver.core.drop(active, driver.clock.wall())
                 await driver.committed()
-            driver.write(
-                *history.delete_runs(chunk),
-                history.save_note(history.LAST_RUN_KEY, str(runtime.planner.take_key())),
-            )
-            driver.deleting.update(chunk)
-            await driver.committed()
-            driver.deleting.difference_update(chunk)
+            await self._delete_rows(chunk)
         runtime.past.ask_again()
         doomed = set(keys)
         await driver.until(
             lambda: not any(each.run.row.key in doomed for each in runtime.attempts.live.values())
         )
         await runtime.shop.threads.run(_remove_logs, driver.settings.home, keys)
+
+    async def _delete_rows(self, keys: list[int]) -> None:
+        """For runs that only the store has."""
+        driver, last = self._runtime.driver, self._runtime.planner.take_key()
+        driver.write(*history.delete_runs(keys), history.save_note(history.LAST_RUN_KEY, str(last)))
+        driver.deleting.update(keys)
+        deleted = driver.committed()
+        deleted.add_done_callback(lambda _: driver.deleting.difference_update(keys))
+        await asyncio.shield(deleted)  # a caller that goes away does not make it any less under way
 
     async def _reach(self, key: int) -> None:
         while not repairs.is_in_reach(self._runtime.driver, key):

@@ -4,6 +4,7 @@ SQLite's thread needs the GIL back after every statement and row, which a busy l
 So the rows travel as one JSON array for each table, and a trigger spreads them.
 """
 
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from ..model.records import BackfillRow, RunRow, TaskRow
 
 Statement = tuple[str, tuple[Any, ...]]
 _encode = msgspec.json.Encoder().encode
+_LARGE, _LARGEST = 1 << 20, 256 << 20
 
 
 class Batch(msgspec.Struct):
@@ -26,6 +28,8 @@ class Batch(msgspec.Struct):
     cursors: list[tuple[str, int, int]] = []
     backfills: list[BackfillRow] = []
     events: list[EventRow] = []
+    afterwards: list[Statement] = []
+    """The rows that are too large to travel together. `encode` moves them here."""
 
     def __bool__(self) -> bool:
         return bool(
@@ -52,6 +56,31 @@ class Batch(msgspec.Struct):
             self.events,
         )
         return tuple([_encode(rows).decode() if rows else None for rows in tables])
+
+    def encode(self) -> tuple[str | None, ...]:
+        """`rows`, for a batch of any size: SQLite takes no parameter of more than a thousand million bytes."""
+        rest = self
+        if sum([len(row[4]) for row in self.xcoms]) > _LARGE:
+            # Bound as it is, a large value is neither escaped on the loop nor parsed again by SQLite.
+            for is_large, rows in groupby(self.xcoms, lambda row: len(row[4]) > _LARGE // 64):
+                if is_large:
+                    self.afterwards += [
+                        ("INSERT OR REPLACE INTO xcom VALUES (?, ?, ?, ?, ?)", row) for row in rows
+                    ]
+                else:
+                    self.afterwards += _in_parts("xcoms", list(rows), 1024)
+            rest = msgspec.structs.replace(self, xcoms=[])
+        texts = list(rest.rows())
+        if sum(map(len, filter(None, texts))) > _LARGEST:
+            for name, place in (("runs", 0), ("tasks", 1), ("events", 7)):  # a conf, a deferral, an extra
+                self.afterwards += _in_parts(name, getattr(self, name), 8)
+                texts[place] = None
+        return tuple(texts)
+
+
+def _in_parts(table: str, rows: list[Any], size: int) -> list[Statement]:
+    parts: list[Any] = [{table: rows[first : first + size]} for first in range(0, len(rows), size)]
+    return [(APPLY, Batch(**part).rows()) for part in parts]
 
 
 def _columns(count: int) -> str:

@@ -1,86 +1,146 @@
 """The SQLite file: one connection that writes, on its own thread, and read-only ones for everyone else."""
 
+import asyncio
+import os
 import sqlite3
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import aiosqlite
 
 from ..model.errors import HomeError
+from . import formats
 from .batch import APPLY, PREPARE, Batch
+from .files import copy_store, open_reader
 
-VERSION = 1
+WAL_LIMIT = 16 << 20
+_COMMITS_PER_LOOK = 16
+_IDLE_READERS = 4
+_PASSING = {
+    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
+    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL),
+}
+
+
+def may_pass(error: sqlite3.Error) -> bool:
+    """Whether the same commit may succeed later. `OperationalError` also covers SQL that never will."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
+
+
+class _Unlogged(tuple[Any, ...]):
+    """At the level DEBUG, aiosqlite logs each call's parameters, which hold users' conf and XCom."""
+
+    def __repr__(self) -> str:
+        return "(...)"
 
 
 class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection) -> None:
-        self._uri = f"{path.as_uri()}?mode=ro"
-        self._writer = writer
+        self._path, self._writer = path, writer
         self._idle_readers: list[sqlite3.Connection] = []
         self._closed = threading.Event()
+        self._commits, self._wal_limit = 0, WAL_LIMIT
+        self.on_warning: Callable[[str], None] = lambda _: None
 
     @classmethod
     async def open(cls, path: Path) -> Self:
-        # SQLite would make the file readable by all, and its WAL takes the same mode.
-        if not path.exists():
-            path.touch(0o600)
-        writer = await aiosqlite.connect(path, isolation_level=None)
         try:
-            [(version,)] = await writer.execute_fetchall("PRAGMA user_version")
-            if version > VERSION:
-                raise HomeError(
-                    f"{path} has store format {version}, and this Tideloop reads up to {VERSION}. Upgrade Tideloop."
-                )
-            await writer.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-                "PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY;"
-            )
-            if version == 0:
-                schema = "".join(file.read_text() for file in sorted(Path(__file__).parent.glob("*.sql")))
-                await writer.executescript(f"BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
-            await writer.executescript(PREPARE)
-        except BaseException as error:
-            await writer.close()
-            if isinstance(error, sqlite3.Error):
-                raise HomeError(f"Cannot open the store {path}: {error}.") from error
-            raise
+            # SQLite would make the file readable by all, and its WAL takes the same mode.
+            if not path.exists():
+                path.touch(0o600)
+            writer = await aiosqlite.connect(path, isolation_level=None)
+            try:
+                await _set_up(path, writer)
+            except BaseException:
+                await writer.close()
+                raise
+        except (sqlite3.Error, OSError) as error:
+            raise HomeError(f"Cannot open the store {path}: {error}. Run `tideloop db check`.") from error
         return cls(path, writer)
 
     async def commit(self, batch: Batch, rows: tuple[str | None, ...]) -> None:
         """Write all of the batch or none of it. Only one call may be in flight, and it is never cancelled."""
         writer = self._writer
-        if not batch.statements:
-            await writer.execute_fetchall(APPLY, rows)
+        self._commits += 1
+        if batch.afterwards or not self._commits % _COMMITS_PER_LOOK:
+            await self._bound_wal()
+        if not (batch.statements or batch.afterwards):
+            await writer.execute_fetchall(APPLY, _Unlogged(rows))
             return
         try:
             for sql, parameters in (
                 ("BEGIN IMMEDIATE", ()),
                 *batch.statements,
                 (APPLY, rows),
+                *batch.afterwards,
                 ("COMMIT", ()),
             ):
-                await writer.execute_fetchall(sql, parameters)
-        except sqlite3.Error:
+                await writer.execute_fetchall(sql, _Unlogged(parameters))
+        except Exception:
             await writer.rollback()
             raise
+
+    async def _bound_wal(self) -> None:
+        """SQLite starts the WAL afresh only at a moment with no reader, which overlapping reads never give it."""
+        size = 0
+        with suppress(OSError):
+            size = os.stat(f"{self._path}-wal").st_size
+        if size <= WAL_LIMIT:
+            self._wal_limit = WAL_LIMIT
+        elif size > self._wal_limit:
+            [(is_held, *_)] = await self._writer.execute_fetchall("PRAGMA wal_checkpoint(RESTART)")
+            if is_held:  # by one long read, such as a backup's: commits must not wait for it again and again
+                self._wal_limit = size + max(size // 2, WAL_LIMIT)
+                self.on_warning(
+                    f"A long read keeps {self._path}-wal from being emptied, and it has {size >> 20:,} MiB. "
+                    "Unless a backup or a check is running, close the program that has the store open."
+                )
 
     def read(self, sql: str, *parameters: Any) -> list[Any]:
         """Query from any thread. A reader never waits under WAL, so the loop itself may look up a row."""
         try:
             reader = self._idle_readers.pop()
         except IndexError:
-            reader = sqlite3.connect(self._uri, uri=True, isolation_level=None, check_same_thread=False)
+            reader = open_reader(self._path)
         try:
             return reader.execute(sql, parameters).fetchall()
         finally:
-            if self._closed.is_set():
-                reader.close()
-            else:
+            if len(self._idle_readers) < _IDLE_READERS:
                 self._idle_readers.append(reader)
+            else:
+                reader.close()
+            if self._closed.is_set():
+                self._close_readers()
+
+    def _close_readers(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle_readers.pop().close()
 
     async def close(self) -> None:
         self._closed.set()
-        while self._idle_readers:
-            self._idle_readers.pop().close()
+        self._close_readers()
         await self._writer.close()
+
+
+async def _set_up(path: Path, writer: aiosqlite.Connection) -> None:
+    [identity] = await writer.execute_fetchall(formats.IDENTIFY)
+    version = formats.format_of(path, *identity)
+    if not version:  # this can be chosen only before the first page is written
+        await writer.execute_fetchall("PRAGMA auto_vacuum = INCREMENTAL")
+    # Where WAL cannot be had, SQLite keeps the old mode and reports no error.
+    [(mode,)] = await writer.execute_fetchall("PRAGMA journal_mode = WAL")
+    if mode != "wal":
+        raise HomeError(f"SQLite cannot use its WAL for {path}. Keep the home on a local disk.")
+    await writer.executescript(
+        f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_LIMIT};"
+    )
+    if version < formats.current():
+        if version:
+            await asyncio.to_thread(copy_store, path, path.with_name(f"format-{version}.db"))
+        await writer.executescript(formats.upgrade(version))
+    # The timeout is how long a checkpoint waits for readers. A commit that meets a lock is tried again anyway.
+    await writer.executescript(f"PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 500; {PREPARE}")

@@ -62,7 +62,8 @@ class History:
     def highest(self, dag_id: str) -> tuple[Micros | None, str | None]:
         """The DAG's latest logical date, and the last of its scheduled run ids in sort order."""
         return self._read(
-            "SELECT (SELECT max(logical_date) FROM run WHERE dag_id = ?1),"
+            "SELECT (SELECT max(date) FROM (SELECT max(logical_date) AS date FROM run WHERE dag_id = ?1"
+            " UNION ALL SELECT max(logical_date) FROM cleaned_date WHERE dag_id = ?1)),"
             " (SELECT max(run_id) FROM run WHERE dag_id = ?1 AND run_id BETWEEN 'scheduled__' AND 'scheduled_a')",
             dag_id,
         )[0]
@@ -78,8 +79,15 @@ class History:
         return not self._read(f"{sql} AND run_id = ?3", dag_id, logical_date, run_id)
 
     def dates(self, dag_id: str, start: Micros, end: Micros | None) -> set[Micros]:
-        sql = "SELECT logical_date FROM run WHERE dag_id = ? AND logical_date BETWEEN ? AND ?"
+        """Those that have a run, or had one that was cleaned."""
+        where = "WHERE dag_id = ?1 AND logical_date BETWEEN ?2 AND ?3"
+        sql = f"SELECT logical_date FROM run {where} UNION ALL SELECT logical_date FROM cleaned_date {where}"
         return {date for (date,) in self._read(sql, dag_id, start, end)}
+
+    def was_cleaned(self, dag_id: str, date: Micros) -> bool:
+        return bool(
+            self._read("SELECT 1 FROM cleaned_date WHERE dag_id = ? AND logical_date = ?", dag_id, date)
+        )
 
     def previous_run(self, dag_id: str, before: Micros, state: str | None = None) -> RunRow | None:
         latest = "logical_date < ? ORDER BY logical_date DESC LIMIT 1"
@@ -258,5 +266,5 @@ def delete_runs(keys: list[int]) -> list[Statement]:
 def delete_dag(dag_id: str) -> list[Statement]:
     return [
         (f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,))
-        for table in ("dag", "dag_spec", "backfill", "asset_listener")
+        for table in ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
     ]

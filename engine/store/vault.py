@@ -1,19 +1,93 @@
-"""Variables and connections, encrypted with a key that lies beside the store."""
+"""Variables and connections, encrypted with a key that lies in a file of its own.
+
+The file has a key on each line. The first encrypts; there are more only while it is being rotated.
+"""
 
 import json
-import os
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..model.errors import HomeError
+from ..model.errors import AirflowBadRequest, HomeError
 from .batch import Statement
 from .database import Database
+from .files import write_durably
 
 if TYPE_CHECKING:
-    from cryptography.fernet import Fernet
+    pass
 
 Entry = dict[str, Any]
+LARGEST_ENTRY = 32 << 20
+DEFERRALS = (
+    "SELECT dag_id, run, task_id, map_index, deferral FROM run CROSS JOIN task ON run = key"
+    " WHERE run.state IN ('queued', 'running') AND deferral NOT NULL"
+)
+
+
+def read_keys(file: Path) -> list[bytes]:
+    try:
+        return file.read_bytes().removeprefix(b"\xef\xbb\xbf").split()
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise HomeError(f"Cannot read the key {file}: {error.strerror}.") from None
+
+
+def write_keys(file: Path, keys: list[bytes]) -> None:
+    try:
+        write_durably(file.resolve(), b"".join(key + b"\n" for key in dict.fromkeys(keys)))
+    except OSError as error:
+        raise HomeError(f"Cannot write the key {file}: {error.strerror}.") from None
+
+
+def new_key() -> bytes:
+    from cryptography.fernet import Fernet
+
+    return Fernet.generate_key()
+
+
+class Cipher:
+    """A line that is no key is passed over."""
+
+    def __init__(self, file: Path, keys: list[bytes]) -> None:
+        from cryptography.fernet import Fernet, MultiFernet
+
+        self._file, self.keys, usable = file, list[bytes](), list[Fernet]()
+        for key in keys:
+            try:
+                usable.append(Fernet(key))
+            except ValueError:
+                continue
+            self.keys.append(key)
+        self._fernet: MultiFernet | None = MultiFernet(usable) if usable else None
+
+    def seal(self, data: bytes) -> bytes:
+        if self._fernet is None:
+            raise self._wrong_key()
+        return self._fernet.encrypt(data)
+
+    def unseal(self, token: bytes | str) -> bytes:
+        from cryptography.fernet import InvalidToken
+
+        if self._fernet is None:
+            raise self._wrong_key()
+        try:
+            return self._fernet.decrypt(token)
+        except InvalidToken:
+            raise self._wrong_key() from None
+
+    def can_read(self, token: bytes | str) -> bool:
+        try:
+            self.unseal(token)
+        except HomeError:
+            return False
+        return True
+
+    def _wrong_key(self) -> HomeError:
+        return HomeError(
+            f"{self._file} is missing or is not the key that encrypted this store's Variables and connections. "
+            "Put back the file that belongs to the store. If it is lost, `tideloop db rotate-key "
+            "--discard-unreadable` deletes them and makes a new one."
+        )
 
 
 class Vault:
@@ -22,15 +96,18 @@ class Vault:
     def __init__(self, database: Database, key_file: Path) -> None:
         self._read = database.read
         self._key_file = key_file
+        self._cipher: Cipher | None = None
         self._uncommitted: dict[tuple[str, str], bytes | None] = {}
 
-    def get(self, kind: str, key: str) -> Entry | None:
+    def token(self, kind: str, key: str) -> bytes | None:
         try:
-            token = self._uncommitted[kind, key]
+            return self._uncommitted[kind, key]
         except KeyError:
             rows = self._read("SELECT value FROM secret WHERE kind = ? AND key = ?", kind, key)
-            token = rows[0][0] if rows else None
-        return None if token is None else json.loads(self.unseal(token))
+            return rows[0][0] if rows else None
+
+    def get(self, kind: str, key: str) -> Entry | None:
+        return None if (token := self.token(kind, key)) is None else json.loads(self.unseal(token))
 
     def entries(self, kind: str) -> dict[str, Entry]:
         rows = self._read("SELECT key, value FROM secret WHERE kind = ? ORDER BY key", kind)
@@ -38,54 +115,38 @@ class Vault:
 
     def put(self, kind: str, key: str, entry: Entry | None) -> Statement:
         """None deletes."""
-        token = None if entry is None else self._fernet.encrypt(json.dumps(entry).encode())
-        self._uncommitted[kind, key] = token
-        if token is None:
+        if entry is None:
+            self._uncommitted[kind, key] = None
             return "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
+        if len(text := json.dumps(entry)) > LARGEST_ENTRY:
+            raise AirflowBadRequest(
+                f"The {kind} {key!r} takes {len(text):,} bytes, and the limit is {LARGEST_ENTRY:,}. "
+                "Keep it in a file, and store the path."
+            )
+        token = self._uncommitted[kind, key] = self.cipher.seal(text.encode())
         return "INSERT OR REPLACE INTO secret VALUES (?, ?, ?)", (kind, key, token)
 
     def all_committed(self) -> None:
         self._uncommitted.clear()
 
     def seal(self, data: bytes) -> str:
-        return self._fernet.encrypt(data).decode()
+        return self.cipher.seal(data).decode()
 
     def unseal(self, token: bytes | str) -> bytes:
-        from cryptography.fernet import InvalidToken
+        return self.cipher.unseal(token)
 
-        try:
-            return self._fernet.decrypt(token)
-        except InvalidToken:
-            raise self._wrong_key() from None
+    @property
+    def cipher(self) -> Cipher:
+        """Until it has a key, the file is read again each time: it may have been put back."""
+        if self._cipher is None or not self._cipher.keys:
+            if not (self._key_file.exists() or self._read("SELECT 1 FROM secret LIMIT 1")):
+                write_keys(self._key_file, [new_key()])
+            self._cipher = Cipher(self._key_file, read_keys(self._key_file))
+        return self._cipher
 
-    def _wrong_key(self) -> HomeError:
-        return HomeError(
-            f"{self._key_file} is missing or is not the key that encrypted this store's Variables and "
-            "connections. Put back the file that belongs to the store."
-        )
+    @property
+    def known_keys(self) -> list[bytes]:
+        return [] if self._cipher is None else self._cipher.keys
 
-    @cached_property
-    def _fernet(self) -> "Fernet":
-        from cryptography.fernet import Fernet
-
-        if not self._key_file.exists():
-            if self._read("SELECT 1 FROM secret LIMIT 1"):
-                raise self._wrong_key()
-            write_durably(self._key_file, Fernet.generate_key())
-        try:
-            return Fernet(self._key_file.read_bytes())
-        except ValueError:
-            raise self._wrong_key() from None
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    """The key must survive a power cut that the values survive."""
-    draft = path.with_suffix(".new")
-    draft.touch(0o600)
-    draft.write_bytes(data)
-    for synced in (draft, path.parent):
-        descriptor = os.open(synced, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
-        if synced is draft:
-            draft.replace(path)
+    def use_keys(self, keys: list[bytes]) -> None:
+        self._cipher = Cipher(self._key_file, keys)

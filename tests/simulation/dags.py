@@ -100,6 +100,7 @@ def random_task(rng, name):
         (0.08, {"depends_on_past": True}),
         (0.02, {"wait_for_downstream": True}),
         (0.15, {"outlets": [ASSET]}),
+        (0.05, {"sla": seconds(2)}),
     ):
         options |= more if rng.random() < chance else {}
     return {
@@ -114,8 +115,8 @@ def random_task(rng, name):
 
 def random_recipe(rng):
     return {
-        "tasks": {name: random_task(rng, name) for name in sorted(rng.sample(NAMES, rng.randint(1, 4)))},
-        "intervals": rng.randint(1, 3),
+        "tasks": {name: random_task(rng, name) for name in sorted(rng.sample(NAMES, rng.randint(1, 5)))},
+        "intervals": rng.randint(1, 4),
         "calls_back": rng.random() < 0.2,
         "options": {
             "catchup": rng.random() < 0.8,

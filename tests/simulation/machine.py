@@ -5,6 +5,7 @@ import selectors
 import sqlite3
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
+from pathlib import Path
 from unittest.mock import patch
 
 from tideloop.engine import Engine
@@ -64,7 +65,8 @@ class Disk(Database):
     """The real store on SQLite in memory. `world.commit` says how long a commit takes and what becomes of it."""
 
     def __init__(self, world):
-        self._world, self._writer = world, self
+        super().__init__(Path(world.home, "absent.db"), self)
+        self._world = world
         self.connection, emptying = _connection()
         self.fails_in = None
         """How many more statements succeed before the disk is full."""
@@ -83,7 +85,9 @@ class Disk(Database):
             self.fails_in -= 1
             if self.fails_in < 0:
                 self.fails_in = None
-                raise sqlite3.OperationalError("database or disk is full")
+                error = sqlite3.OperationalError("database or disk is full")
+                error.sqlite_errorcode = sqlite3.SQLITE_FULL
+                raise error
         return self.read(sql, *parameters)
 
     async def rollback(self):
@@ -108,7 +112,7 @@ class SimulatedEngine(Engine):
         runtime.shop.threads.start = lambda work: loop.call_later(world.rng.choice((0, 0.01, 0.2)), work)
         runtime.attempts.run_listeners += self._run_listeners
         runtime.use_dags(self._dags)
-        self._leading = runtime
+        self._leading, self._database = runtime, world.disk
         started.set_result(None)
         try:
             await runtime.run(self._stopping, self._hurry)
@@ -121,13 +125,14 @@ class SimulatedEngine(Engine):
 
 @contextmanager
 def simulated():
-    """Leave out what only costs time: log files, tracebacks, the journal, and yielding the GIL."""
+    """Leave out what only costs time: log files, fsync, tracebacks, the journal, and yielding the GIL."""
     with ExitStack() as stack:
         for name, stand_in in {
             "runtime.driver.Breather": nullcontext,
             "executors.threads.Breather": nullcontext,
             "execution.logs.LogWriter._append": lambda *_: None,
             "execution.attempt.format_error": repr,
+            "store.files._sync": lambda _: None,
             "runtime.journal._logger.disabled": True,
         }.items():
             stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))

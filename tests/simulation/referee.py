@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 
@@ -9,7 +10,10 @@ from tideloop.engine.core.scheduler import CUT_OFF
 from tideloop.engine.model import values
 from tideloop.engine.model.records import RETURN_KEY
 from tideloop.engine.model.states import FAILURES, FINISHED, RUN_ENDED, RunState, RunType, TaskState
+from tideloop.engine.store import checks
+from tideloop.engine.store.assets import AssetEvents
 from tideloop.engine.store.history import History
+from tideloop.engine.store.vault import Cipher, read_keys
 
 from .dags import POOL, POOL_SIZE
 
@@ -49,7 +53,7 @@ class Referee:
         """The runs that were ever changed or edited."""
         self.dates, self.deleted = {}, set()
         self.is_paused = False
-        self.last_end = self.last_event = self.last_heard = 0
+        self.last_end = self.last_event = self.last_heard = self._was_running = 0
         self.live, self._begun, self._called, self._returned, self._results = {}, set(), set(), {}, {}
 
     def require(self, condition, promise, *evidence):
@@ -101,6 +105,7 @@ class Referee:
             self.is_paused = self.read("SELECT is_paused FROM dag WHERE dag_id = 'main'") == [(1,)]
             for key in self.runs.keys() - {key for (key,) in self.read("SELECT key FROM run")}:
                 self._run_deleted(key)
+        self._was_running = self._running_runs()
         runs = [(self.runs.get(row.key), row) for row in batch.runs]
         self.runs |= {row.key: row for row in batch.runs}
         for run, task_id in batch.replaced:
@@ -128,7 +133,7 @@ class Referee:
                 self.dates[run.logical_date] = None
         else:
             is_over = run.state in RUN_ENDED and not run.owes_callback
-            self.require(is_over and self.world.has_cleaned, "only ended runs are cleaned", run)
+            self.require(is_over and self.world.counts["clean"], "only ended runs are cleaned", run)
 
     def _run_changed(self, old, new, spec, now):
         require, is_free = self.require, self.is_licensed(new.key)
@@ -141,10 +146,10 @@ class Referee:
                 require(new.key in self._called, "callbacks", new)
         if new.state is (old and old.state):
             return
-        if new.state is RunState.RUNNING and not (self.is_paused or self.world.is_caretaking):
-            running = sum(run.dag_id == new.dag_id and run.state is new.state for run in self.runs.values())
-            require(running <= spec.max_active_runs, "limits", new)
-        if new.reason in ("success", "task_failure"):
+        if new.state is RunState.RUNNING and new.dag_id == "main" and not self.is_paused:
+            most = max(spec.max_active_runs, self._was_running)  # an edit may have lowered the limit
+            require(self._running_runs() <= most or self.world.is_caretaking, "limits", new)
+        if new.reason in ("success", "task_failure") and not (is_free and self.world.counts["edited"]):
             states = {task.task_id: self._states(new.key, task, None) for task in spec.tasks}
             states = {name: found for name, found in states.items() if name not in (new.excluded or ())}
             require(all(found <= FINISHED for found in states.values()), "a run's verdict", new, states)
@@ -153,6 +158,9 @@ class Referee:
             has_failed = any(states.get(name, set()) & FAILURES for name in leaves)
             require(has_failed == (new.state is RunState.FAILED), "a run's verdict", new, states)
             require(is_free or new.owes_callback == bool(spec.callbacks), "callbacks", new)
+
+    def _running_runs(self):
+        return sum(run.dag_id == "main" and run.state is RunState.RUNNING for run in self.runs.values())
 
     def _run_created(self, run, now):
         if run.dag_id == "listener":
@@ -173,7 +181,7 @@ class Referee:
         is_free = self.is_licensed(new.run) or (run.backfill and self.world.reprocesses)
         task = next((task for task in spec.tasks if task.task_id == new.task_id), None)
         require(new.try_number - tries in (0, 1), "tries are counted", old, new)
-        if new.state is not SUCCESS or new.try_number > tries:
+        if new.state is not SUCCESS or new.try_number in (tries + 1, new.tries_forgiven):
             self._results.pop(name, None)
         if is_free or task is None or new.is_surplus or new.state is REMOVED:
             return
@@ -195,7 +203,12 @@ class Referee:
         require = self.require
         require(run.backfill or not self.is_paused or run.dag_id != "main", "no surprise runs", new)
         if old and old.state is UP_FOR_RETRY:
-            require(new.started_at >= old.due_at or self.world.has_gone_back, "retry delay", old, new)
+            require(
+                new.started_at >= old.due_at or self.world.has_gone_back or None in self.disturbed,
+                "retry delay",
+                old,
+                new,
+            )
         elif new.try_number == new.tries_forgiven + 1:
             require(self._may_start(new, task, spec), "trigger rules", new)
         if task.depends_on_past and not self.disturbed and run.run_type is RunType.SCHEDULED:
@@ -232,7 +245,8 @@ class Referee:
             is_final = new.reason.startswith(("AirflowFailException", "AirflowSensorTimeout", "It would"))
             require((new.state is UP_FOR_RETRY) == (has_more and not is_final), "retries", new)
             require(not (task.resumable and new.reason == CUT_OFF), "a sensor loses no try", new)
-        require(new.owes_callback == (new.state in task.callbacks) or not is_current, "callbacks", new)
+        if is_current and self.runs[new.run].reason != "timed_out":
+            require(new.owes_callback == (new.state in task.callbacks), "callbacks", new)
 
     def _states(self, run, task, index):
         """Those of all its instances, or with an index of that one."""
@@ -275,6 +289,10 @@ class Referee:
         stored = {tuple(name): text for *name, text in self.read(sql, RETURN_KEY)}
         for name, result in self._results.items():
             self.require(name in stored and values.decode(stored[name]) == result, "xcom", name, result)
+        if self.world.counts["rotate_key"]:
+            file = Path(self.world.home, "secret.key")
+            problems = list(checks.unreadable(self.read, Cipher(file, read_keys(file)), file))
+            self.require(not problems, "secrets stay readable", *problems)
 
     def is_held_by_its_past(self, run, spec):
         """Whether a task that has not started can name a task of an earlier run that did not succeed."""
@@ -298,6 +316,13 @@ class Referee:
         self.require(
             self.last_heard == self.last_event or not self.world.listens, "an asset event is heard once"
         )
+        problems = list(checks.inconsistencies(self.read))
+        self.require(not problems, "nothing is left behind", *problems)
+        for run, after, last in self.read("SELECT run, after, last FROM asset_cause"):
+            events = [event.key for event in AssetEvents(self.world.disk).of_run(run)]
+            self.require(
+                events == list(range(after + 1, last + 1)), "an asset event is heard once", run, events
+            )
         for key, rows_by_id in self.tasks.items():
             for row in (row for rows in rows_by_id.values() for row in rows.values()):
                 self.require(row.state in FINISHED and not row.owes_callback, "everything ends", row)

@@ -19,10 +19,10 @@ from .referee import Referee, snapshot
 
 _PATIENCE = 300
 _ACTIONS = [
-    *["clear"] * 5,
+    *["clear"] * 6,
     *["edit"] * 3,
-    *["mark_task", "trigger", "jump", "pause"] * 2,
-    *["mark_run", "delete_run", "backfill", "fill_disk", "withhold"],
+    *["mark_task", "trigger", "jump", "pause", "clean", "backfill"] * 2,
+    *["mark_run", "delete_run", "fill_disk", "withhold", "rotate_key"],
 ]
 
 
@@ -49,7 +49,7 @@ class World:
     def __init__(self, seed, home, say):
         self.rng = rng = random.Random(seed)
         self.home, self._say, self.counts = home, say, Counter()
-        self.clock = LoopClock(to_micros(START + PERIOD * rng.choice((0.9, 1, 2, 3))))
+        self.clock = LoopClock(to_micros(START + PERIOD * rng.choice((0.9, 1, 2, 3, 4))))
         self.settings = {"parallelism": rng.choice((1, 3, 32)), "max_map_length": rng.choice((2, 9, 9, 9))}
         self.failure_rate = rng.choice((0, 0.15, 0.4))
         self.latencies = rng.choice(((0,), (0, 0.002), (0, 0.002, 0.25)))
@@ -61,8 +61,8 @@ class World:
         self._others = [dags.build_listener(self)] if self.listens else []
         self.life = None
         """The engine, unless it is dead."""
-        self.has_gone_back = self.has_cleaned = self.reprocesses = self.is_caretaking = False
-        self._crash_in = None
+        self.has_gone_back = self.reprocesses = self.is_caretaking = False
+        self._crash_in = self._rows = None
         self.disk.connection.execute("INSERT INTO pool VALUES (?, ?, '')", (POOL, POOL_SIZE))
         self.say("recipe", self.recipe, self.settings)
 
@@ -89,7 +89,7 @@ class World:
         self.life = engine = SimulatedEngine(self, [self.dag, *self._others], not self.is_caretaking)
         self._crash_in, self.disk.fails_in, self.referee.live = None, None, {}
         await engine.__aenter__()
-        actions = [asyncio.create_task(self._act(engine)) for _ in range(self.rng.choice((0, 1, 2, 4)))]
+        actions = [asyncio.create_task(self._act(engine)) for _ in range(self.rng.choice((0, 1, 2, 3, 5)))]
         telling, life = asyncio.create_task(story(engine, actions)), engine._life
         await asyncio.wait([life])
         self.life = None
@@ -115,9 +115,10 @@ class World:
             self._crash()
 
     def _crash(self):
-        self.say("crash")
-        engine, self.life = self.life, None
-        engine.crash()
+        if (engine := self.life) is not None:
+            self.say("crash")
+            self.life = None
+            engine.crash()
 
     async def commit(self, batch, rows, write):
         """A crash may come before a commit is durable, or after that and before the engine has heard of it."""
@@ -125,12 +126,12 @@ class World:
         if engine is None:
             await asyncio.Future()
         # A batch that met a full disk comes again, and its rows have moved on since.
-        if getattr(self, "_rows", None) is not rows:
+        if self._rows is not rows:
             specs = {name: dag.spec for name, dag in engine.runtime.driver.core.dags.items()}
             self._rows, self._seen = rows, (snapshot(batch), specs, self.clock.wall())
         for is_durable in (False, True):
             await asyncio.sleep(rng.choice(self.latencies))
-            if self._crash_in is not None and (not is_durable or self.life) and not self._crash_in:
+            if self._crash_in == 0:
                 self._crash_in = None
                 self._crash()
             elif self._crash_in is not None:
@@ -152,7 +153,7 @@ class World:
                 await asyncio.gather(*actions)
                 engine.add_dag(self.dag)
                 await engine.unpause("main")
-                self.clock.offset += max(0, to_micros(START + PERIOD * 4) - self.clock.wall())
+                self.clock.offset += max(0, to_micros(START + PERIOD * 5) - self.clock.wall())
                 await asyncio.sleep(1)
                 while await self._help_on(engine):
                     pass
@@ -200,10 +201,10 @@ class World:
     # What users and the machine do.
 
     async def _act(self, engine):
-        await asyncio.sleep(self.rng.random() * self.rng.choice((0.5, 4)))
+        await asyncio.sleep(self.rng.random() * self.rng.choice((0.3, 1.5, 4)))
         if self.life is engine and not engine._stopping.is_set():
             runs = [run for run in self.referee.runs.values() if run.dag_id == "main"]
-            name = self.rng.choice(_ACTIONS if runs else ("trigger", "edit", "pause", "backfill"))
+            name = self.rng.choice(_ACTIONS if runs else ("trigger", "edit", "pause", "backfill", "jump"))
             run = self.rng.choice(runs) if runs else None
             self.say(name, run and run.key)
             with suppress(AirflowBadRequest, AirflowNotFoundException):
@@ -265,6 +266,17 @@ class World:
             "main", START, START + PERIOD, reprocess=reprocess, continue_on_failures=True
         )
         self.referee.require(self.referee.history.backfills(key=made.id), "nothing is lost", made)
+        if self.rng.random() < 0.3:
+            await asyncio.sleep(self.rng.random())
+            with self._licence(None):
+                await engine.cancel_backfill(made.id)
+
+    async def _clean(self, engine, _):
+        await engine.clean(self.clock.now())
+
+    async def _rotate_key(self, engine, _):
+        await engine.set_variable(f"name{self.rng.randrange(2)}", "value")
+        await engine.rotate_key()
 
     async def _pause(self, engine, _):
         await engine.pause("main")

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ...store.vault import write_durably
+from ...store.files import write_durably
 from .link import END, distributed
 
 

@@ -1,0 +1,151 @@
+"""`tideloop db`. A backup and a check read the store from here, and so need no leader and change nothing."""
+
+import time
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from ..model.settings import load_settings
+from . import options
+from .leader import leader
+from .output import FOR_PROGRAMS, Row, counted, show, tell, warn
+
+
+@click.group(cls=options.Group)
+def db() -> None:
+    """Back up, check and clean the store."""
+
+
+@db.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@options.flag("--without-key", help="Leave out the key, to keep it apart from the store.")
+@options.output
+def backup(folder: Path, without_key: bool, output: str) -> None:
+    """Copy the store, its key and the settings into a new FOLDER. The daemon may be running."""
+    from ..service.backups import back_up
+
+    back_up(load_settings(), folder := folder.expanduser().absolute(), not without_key)
+    tell(f"Backed up to {folder}", {"backup": str(folder)}, output)
+
+
+@db.command()
+@click.argument("backup", type=click.Path(path_type=Path, exists=True))
+@options.flag("--pause", help="Pause every DAG, so that nothing runs again unasked.")
+@options.yes
+@options.output
+def restore(backup: Path, pause: bool, yes: bool, output: str) -> None:
+    """Put a BACKUP in the place of the store. The daemon must be stopped."""
+    from ..service.backups import restore
+
+    settings = load_settings()
+    if settings.store_file.exists():
+        options.confirm(
+            f"Replace the store in {settings.home}? What has run since the backup was made will run again.",
+            yes,
+        )
+    former = restore(settings, backup.absolute(), pause)
+    tell(
+        f"Restored {backup}." + (f" The former store is in {former}" if former else ""),
+        {"restored": str(backup), "former": former and str(former)},
+        output,
+    )
+
+
+@db.command()
+@options.flag("--quick", help="Only see that the store opens and has its tables.")
+@click.option("--retry", type=click.IntRange(0), default=0, help="How many more times to try.")
+@click.option("--retry-delay", type=click.FloatRange(0, 86_400), default=1, help="Seconds between tries.")
+@options.output
+@options.verbose
+def check(quick: bool, retry: int, retry_delay: float, output: str) -> None:
+    """Look for damage, and see that the key decrypts every secret. Exits with 1 if anything is wrong."""
+    from ..store.checks import check
+
+    settings = load_settings()
+    while (problems := check(settings.store_file, settings.key_file, quick)) and (retry := retry - 1) >= 0:
+        time.sleep(retry_delay)
+    if output in FOR_PROGRAMS:
+        show([{"problem": problem} for problem in problems], output)
+    elif not problems:
+        click.echo(f"The store {settings.store_file} is sound.")
+    else:
+        warn("\n".join(problems))
+    if problems:
+        raise click.ClickException(f"The check found {counted(len(problems), 'problem')}.")
+
+
+@db.command()
+@click.option(
+    "--clean-before-timestamp",
+    "before",
+    type=options.DATE,
+    required=True,
+    help="Delete what ended before this.",
+)
+@click.option("--dag-id", help="Only this DAG's runs and records.")
+@options.flag("--only-logs", help="Delete the logs of those runs, and keep the runs.")
+@options.flag("--dry-run", help="Only count.")
+@click.option("--skip-archive", is_flag=True, expose_value=False, hidden=True)  # no archive is ever kept
+@click.option("-t", "--tables", hidden=True)
+@options.yes
+@options.output
+@options.verbose
+def clean(
+    before: datetime,
+    dag_id: str | None,
+    only_logs: bool,
+    dry_run: bool,
+    tables: str | None,
+    yes: bool,
+    output: str,
+) -> None:
+    """Delete old runs with their logs, and other old records. No interval is scheduled again.
+
+    No archive is kept: take a backup first if you want one.
+    """
+    if tables is not None:
+        raise click.UsageError(
+            "--tables is not supported: a run is deleted whole. Use --dag-id or --only-logs."
+        )
+    with leader() as client:
+
+        def call(preview: bool) -> Row:
+            return client.call("clean", before=before, dag_id=dag_id, only_logs=only_logs, preview=preview)
+
+        if not (dry_run or yes):
+            options.confirm(f"Delete {_listed(call(preview=True))} for good?", False)
+        counts = call(dry_run)
+    tell(f"{'Would delete' if dry_run else 'Deleted'} {_listed(counts)}.", counts, output)
+
+
+def _listed(counts: Row) -> str:
+    nouns = {"runs": "run", "logs": "log", "asset_events": "asset event", "backfills": "backfill"}
+    parts = [counted(counts[name], noun) for name, noun in nouns.items() if counts[name]]
+    if entries := counts["audit_entries"]:
+        parts.append(f"{counted(entries, 'line')} of the audit log")
+    return ", ".join(parts) or "nothing"
+
+
+@db.command("rotate-key")
+@options.flag("--discard-unreadable", help="For a lost key: delete the secrets that cannot be decrypted.")
+@options.yes
+@options.output
+def rotate_key(discard_unreadable: bool, yes: bool, output: str) -> None:
+    """Encrypt Variables, connections and deferred tasks under a new key."""
+    if discard_unreadable:
+        options.confirm("Delete for good every Variable and connection that the key cannot decrypt?", yes)
+    with leader() as client:
+        done = client.call("rotate_key", discard_unreadable=discard_unreadable)
+    lost = f" Deleted: {', '.join(done['discarded'])}." if done["discarded"] else ""
+    tell(f"Encrypted {counted(done['encrypted'], 'secret')} under a new key.{lost}", done, output)
+
+
+@db.command()
+@options.output
+@options.verbose
+def migrate(output: str) -> None:
+    """Create the store, or bring it to this version's format. Any other command would do so too."""
+    with leader() as client:
+        version = client.call("store_format")
+    tell(f"The store has format {version}.", {"format": version}, output)

@@ -1,0 +1,131 @@
+"""A backup is a folder with the store, its key and the settings, and so is itself a home."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Generator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from ..execution.logs import log_files
+from ..model.errors import AirflowBadRequest, AlreadyExists, HomeError, HomeTaken
+from ..model.settings import Settings
+from ..store.checks import check
+from ..store.files import copy_store, replace_durably, write_durably
+from ..store.history import LAST_RUN_KEY
+from ..store.vault import read_keys, write_keys
+from .home import LockFile, prepare
+
+_SETTINGS = "tideloop.toml"
+
+
+def back_up(settings: Settings, target: Path, with_key: bool) -> None:
+    """This blocks. It only reads the home, whether or not an engine is running there."""
+    if not settings.store_file.is_file():
+        raise HomeError(
+            f"There is no store at {settings.store_file}. Set TIDELOOP_HOME to the home to back up."
+        )
+    with _failing_as(f"Cannot back up to {target}"):
+        if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
+            raise AlreadyExists(f"{target} already exists. Give the backup a folder that is new or empty.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The store takes its name last, so a folder that has one is a whole backup.
+        with tempfile.TemporaryDirectory(".partial", ".", _made(target)) as folder:
+            copy = Settings(home=folder).store_file
+            while True:
+                keys = read_keys(settings.key_file)
+                copy_store(settings.store_file, copy)
+                if keys == read_keys(settings.key_file):  # else a rotation came in between
+                    break
+            if problems := check(copy, None):
+                raise HomeError(f"No backup was made, because the store is damaged. {problems[0]}")
+            backup = Settings(home=str(target))
+            if keys and with_key:
+                write_keys(backup.key_file, keys)
+            with suppress(FileNotFoundError):
+                write_durably(target / _SETTINGS, Path(settings.home, _SETTINGS).read_bytes())
+            replace_durably(copy, backup.store_file)
+
+
+def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
+    """This blocks. Returns the folder that the home's former store has moved to, if it had one."""
+    backup = Settings(home=str(source if source.is_dir() else source.parent))
+    store = backup.store_file if source.is_dir() else source
+    if store.resolve() == settings.store_file.resolve():
+        raise AirflowBadRequest(f"{source} is the home itself. Name a backup.")
+    key_file = backup.key_file if backup.key_file.exists() else settings.key_file
+    if problems := check(store, key_file):
+        raise AirflowBadRequest(f"Nothing was restored. {problems[0]}")
+    prepare(settings)
+    with closing(LockFile(settings.home, "leader.lock")) as lock, _failing_as(f"Cannot restore {source}"):
+        if not lock.try_lock():
+            raise HomeTaken(
+                f"An engine is running on {settings.home}. Stop it, and any that stands by, first."
+            )
+        with tempfile.TemporaryDirectory(".partial", ".", settings.home) as folder:
+            draft = Settings(home=folder).store_file
+            copy_store(store, draft)
+            _adjust(draft, settings.home, pause)
+            former = _set_aside(settings)
+            # With both keys in place, a crash at any step leaves a store that can be read.
+            keys, old_keys = read_keys(key_file), read_keys(settings.key_file)
+            if is_new_key := bool(keys) and keys != old_keys:
+                write_keys(settings.key_file, keys + old_keys)
+            for suffix in ("-wal", "-shm"):  # SQLite would play the old store's WAL into the new one
+                Path(f"{settings.store_file}{suffix}").unlink(missing_ok=True)
+            replace_durably(draft, settings.store_file)
+            if is_new_key:
+                write_keys(settings.key_file, keys)
+        theirs, ours = Path(backup.home, _SETTINGS), Path(settings.home, _SETTINGS)
+        if theirs.exists() and not ours.exists():
+            if key_file != settings.key_file and "secret_key_file" in (text := theirs.read_text()):
+                text = text.replace("secret_key_file", "# secret_key_file")  # the key is in the home now
+                write_durably(ours, text.encode())
+            else:
+                write_durably(ours, theirs.read_bytes())
+    return former
+
+
+def _adjust(store: Path, home: str, pause: bool) -> None:
+    """Logs are named by their run's key, so no new run may take that of a run which the backup lacks."""
+    last = max((max(folder) for folder in log_files(home)), default=0)
+    with closing(sqlite3.connect(store)) as connection, connection:
+        connection.execute(
+            "INSERT INTO note VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = max(value + 0, ?2)",
+            (LAST_RUN_KEY, last),
+        )
+        if pause:
+            connection.execute("UPDATE dag SET is_paused = true")
+
+
+def _set_aside(settings: Settings) -> Path | None:
+    """The files themselves, and no copy made by SQLite: the store may be too damaged for that."""
+    if not settings.store_file.exists():
+        return None
+    folder = tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-%H%M%S-"), dir=settings.home)
+    former = Settings(home=folder)
+    for suffix in ("", "-wal"):
+        old, kept = f"{settings.store_file}{suffix}", f"{former.store_file}{suffix}"
+        if os.path.exists(old):
+            try:
+                os.link(old, kept)
+            except OSError:
+                shutil.copy(old, kept)
+    if keys := read_keys(settings.key_file):
+        write_keys(former.key_file, keys)
+    return Path(folder)
+
+
+def _made(folder: Path) -> Path:
+    folder.mkdir(0o700, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def _failing_as(message: str) -> Generator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise HomeError(f"{message}: {error}.") from error

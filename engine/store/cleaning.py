@@ -1,0 +1,164 @@
+"""What is old enough to delete, and what must stay however old it is."""
+
+import json
+from collections.abc import Container, Iterable
+
+from ..model.instants import SECOND, Micros
+from .assets import AssetEvents
+from .batch import Statement
+from .database import Database
+from .history import History
+
+PAGE = 100
+_ROWS_PER_COMMIT = 5000
+_END_OF_TIME = 2**62
+_LISTED = "IN (SELECT value FROM json_each(?1))"
+_IS_OLD = """
+    ended_at < ?2 AND NOT owes_callback AND NOT EXISTS (
+        SELECT 1 FROM backfill WHERE backfill.dag_id = run.dag_id AND backfill.ended_at IS NULL
+            AND logical_date BETWEEN json_extract(spec, '$.start') AND json_extract(spec, '$.end')
+    )
+"""
+
+
+class OldRuns:
+    """The runs that ended before a time, but for those that an unfinished backfill or a later run looks at."""
+
+    def __init__(self, database: Database, before: Micros, dag_id: str | None) -> None:
+        self._read, self._history = database.read, History(database)
+        self._before, self._dag_id = before, dag_id
+        self._last, self._needed = 0, dict[str, set[int]]()
+
+    def next_page(self) -> list[int] | None:
+        """As many as one commit should delete. None at the end."""
+        rows = self._read(
+            "SELECT key, dag_id, (SELECT count(*) FROM task WHERE run = key) FROM run"
+            f" WHERE key > ?1 AND {_IS_OLD} AND (?3 IS NULL OR dag_id = ?3) ORDER BY key LIMIT {PAGE}",
+            *(self._last, self._before, self._dag_id),
+        )
+        keys, size = list[int](), 0
+        for self._last, dag_id, tasks in rows:
+            if dag_id not in self._needed:
+                self._needed[dag_id] = self._looked_back_at(dag_id)
+            if self._last not in self._needed[dag_id]:
+                keys.append(self._last)
+                if (size := size + tasks) > _ROWS_PER_COMMIT:
+                    break
+        return keys if rows else None
+
+    def still_old(self, keys: list[int]) -> list[int]:
+        sql = f"SELECT key FROM run WHERE key {_LISTED} AND {_IS_OLD}"
+        return [key for (key,) in self._read(sql, json.dumps(keys), self._before)]
+
+    def _looked_back_at(self, dag_id: str) -> set[int]:
+        """What `depends_on_past` and the `prev_` variables read: for each unfinished run, and for the next."""
+        history = self._history
+        dates = self._read(
+            "SELECT logical_date FROM run WHERE dag_id = ?1 AND state IN ('queued', 'running')"
+            " UNION SELECT cursor_start + 1 FROM dag WHERE dag_id = ?1 UNION SELECT ?2",
+            *(dag_id, _END_OF_TIME),
+        )
+        return {
+            run.key
+            for (date,) in dates
+            if date is not None
+            for run in (
+                history.previous_run(dag_id, date),
+                history.previous_run(dag_id, date, "success"),
+                history.previous_scheduled_run(dag_id, date),
+            )
+            if run is not None
+        }
+
+
+def save_dates(keys: list[int]) -> Statement:
+    """Goes before the runs' deletion. A manual run that is dated to the microsecond stands in for nothing."""
+    sql = f"""
+        INSERT OR IGNORE INTO cleaned_date SELECT dag_id, logical_date FROM run LEFT JOIN dag USING (dag_id)
+        WHERE key {_LISTED} AND logical_date NOT NULL AND coalesce(logical_date > cursor_start, true)
+            AND (logical_date % {SECOND} = 0 OR run_type IN ('scheduled', 'backfill'))
+    """
+    return sql, (json.dumps(keys),)
+
+
+def runs_with_logs_to_keep(
+    database: Database, keys: Iterable[int], before: Micros | None, dag_id: str | None
+) -> set[int]:
+    """With no time, all that exist."""
+    sql = f"SELECT key FROM run WHERE key {_LISTED} AND NOT coalesce("
+    sql += "ended_at < ?2 AND NOT owes_callback AND (?3 IS NULL OR dag_id = ?3), false)"
+    return {key for (key,) in database.read(sql, json.dumps(list(keys)), before, dag_id)}
+
+
+def old_events(
+    database: Database, before: Micros, after: int, gone: Container[int]
+) -> tuple[list[int], int | None]:
+    """A page of asset events, and where the next starts. `gone` are runs to count as deleted.
+
+    An event stays if a DAG has yet to use it, if it started a run that stays, or if it is its asset's latest.
+    That also keeps the highest key, which the next event's follows.
+    """
+    sql = "SELECT key, terms FROM asset_event WHERE key > ? AND at < ? ORDER BY key LIMIT 1000"
+    if not (page := database.read(sql, after, before)):
+        return [], None
+    events, last = AssetEvents(database), page[-1][0]
+    # Listeners go first: when one uses an event, the same commit passes its claim to a run.
+    claims = [({*each.terms, *each.kept}, each.consumed, last) for each in events.listeners().values()]
+    causes = database.read("SELECT * FROM asset_cause WHERE after < ? AND last > ?", last, after)
+    claims += [(set(json.loads(terms)), start, end) for run, terms, start, end in causes if run not in gone]
+    latest = {event.key for event in events.latest()}
+    return [
+        key
+        for key, terms in page
+        if key not in latest
+        and not any(
+            start < key <= end and wanted.intersection(json.loads(terms)) for wanted, start, end in claims
+        )
+    ], last
+
+
+def delete_events(keys: list[int]) -> list[Statement]:
+    listed = (json.dumps(keys),)
+    terms = f"SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key {_LISTED}"
+    return [
+        (f"DELETE FROM asset_term WHERE (term, event) IN ({terms})", listed),
+        (f"DELETE FROM asset_event WHERE key {_LISTED}", listed),
+    ]
+
+
+def old_backfills(database: Database, before: Micros, dag_id: str | None, gone: Container[int]) -> list[int]:
+    """Those that have no run left. The last stays, so that its id is not given out again."""
+    sql = "SELECT key, dag_id FROM backfill WHERE ended_at < ?1 AND (?2 IS NULL OR dag_id = ?2)"
+    runs = "SELECT key FROM run WHERE dag_id = ? AND backfill = ?"
+    return [
+        key
+        for key, owner in database.read(f"{sql} AND key < (SELECT max(key) FROM backfill)", before, dag_id)
+        if all(run in gone for (run,) in database.read(runs, owner, key))
+    ]
+
+
+def old_audit(database: Database, before: Micros, dag_id: str | None, after: int) -> list[int]:
+    sql = "SELECT key FROM audit WHERE key > ?1 AND at < ?2 AND (?3 IS NULL OR dag_id = ?3) ORDER BY key LIMIT ?4"
+    return [key for (key,) in database.read(sql, after, before, dag_id, _ROWS_PER_COMMIT)]
+
+
+def delete_rows(table: str, keys: list[int]) -> Statement:
+    return f"DELETE FROM {table} WHERE key {_LISTED}", (json.dumps(keys),)
+
+
+def delete_spent(now: Micros) -> list[Statement]:
+    """What nothing reads any more."""
+    cursor = "(SELECT cursor_start FROM dag WHERE dag.dag_id = cleaned_date.dag_id)"
+    return [
+        ("DELETE FROM kept WHERE expires_at <= ?", (now,)),
+        (f"DELETE FROM cleaned_date WHERE logical_date <= {cursor}", ()),
+    ]
+
+
+def free_pages(database: Database) -> int:
+    return database.read("PRAGMA freelist_count")[0][0]
+
+
+PAGES_PER_SHRINK = 256
+SHRINK: Statement = (f"PRAGMA incremental_vacuum({PAGES_PER_SHRINK})", ())
+"""Gives that many free pages back to the file system."""

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
+from urllib.parse import quote, urlencode, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
-from ..engine.authoring.host import current_host
+from ..engine.authoring.host import HOST, current_host
 from ..engine.model.errors import AirflowException
 from ..engine.model.instants import SECOND, to_micros
 from ..engine.model.settings import Settings
 
 _HARMLESS_HEADERS = frozenset({"accept", "accept-encoding", "accept-language", "content-type", "user-agent"})
+_LONGEST_HEADER = 1 << 16
+"""As in `requests`. aiohttp's own 8 KB is too little for some cookies and security policies."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,13 @@ class Response:
     def __init__(self, raw: aiohttp.ClientResponse, content: bytes) -> None:
         self.status_code, self.reason, self.headers = raw.status, raw.reason, raw.headers
         self.url, self.content, self.encoding = str(raw.url), content, raw.charset or "utf-8-sig"
-        self.links = {
-            str(name): {key: str(value) for key, value in link.items()} for name, link in raw.links.items()
-        }
+        self._raw = raw
+
+    @cached_property
+    def links(self) -> dict[str, dict[str, str]]:
+        """Not read until asked for, since aiohttp raises on a malformed header."""
+        links = self._raw.links.items()
+        return {str(name): {key: str(value) for key, value in link.items()} for name, link in links}
 
     @property
     def ok(self) -> bool:
@@ -60,7 +69,10 @@ class Response:
 
     @property
     def text(self) -> str:
-        return self.content.decode(self.encoding, "replace")
+        try:
+            return self.content.decode(self.encoding, "replace")
+        except LookupError:  # the server names a charset that does not exist
+            return self.content.decode("utf-8-sig", "replace")
 
     def json(self, **options: Any) -> Any:
         return json.loads(self.text.removeprefix("\ufeff"), **options)
@@ -91,7 +103,11 @@ class Client:
         connector = aiohttp.TCPConnector(limit=0)
         no_limit = aiohttp.ClientTimeout(total=None)
         self._session = aiohttp.ClientSession(
-            connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=no_limit
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=no_limit,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
         )
         self._turns: dict[URL, asyncio.Semaphore] = {}
         self._proxy_for, self._tls = cache(_proxy_from_environment), cache(_tls_context)
@@ -100,30 +116,50 @@ class Client:
         await self._session.close()
 
     async def send(self, request: Request) -> Response:
+        cookies: aiohttp.CookieJar | None = None  # they last for one request and its redirects
         for _ in range(request.max_redirects + 1):
-            response = await self._exchange(request)
+            response = await self._exchange(request, cookies)
             location = response.headers.get("Location")
             if not (
                 request.allow_redirects and location and response.status_code in (301, 302, 303, 307, 308)
             ):
                 return response
+            if "Set-Cookie" in response.headers:
+                cookies = aiohttp.CookieJar(unsafe=True, quote_cookie=False) if cookies is None else cookies
+                told = response.headers.getall("Set-Cookie")
+                cookies.update_cookies_from_headers(told, URL(response.url, encoded=True))
             request = _redirected(request, response, location)
         raise AirflowException(f"{_shown(request.url)} redirects more than {request.max_redirects} times.")
 
-    async def _exchange(self, request: Request) -> Response:
-        url = URL(request.url)
+    async def _exchange(self, request: Request, cookies: aiohttp.CookieJar | None) -> Response:
+        url = _address(request)
         if url.scheme not in ("http", "https") or not url.host:
             raise AirflowException(
                 f"{_shown(request.url)!r} is no HTTP address. Check the connection's host."
             )
         origin, tls = url.origin(), True
-        if url.scheme == "https" and (request.verify is not True or request.cert):
-            tls = await current_host().call(self._tls, request.verify, request.cert)
+        if url.scheme == "https":
+            verify = request.verify
+            if verify is True and request.trust_env:
+                verify = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE") or True
+            if verify is not True or request.cert:
+                tls = await current_host().call(self._tls, verify, request.cert)
         proxy = (request.proxies or {}).get(url.scheme) or (
             self._proxy_for(origin) if request.trust_env else None
         )
+        if proxy and "://" not in proxy:
+            proxy = f"http://{proxy}"
+        if (
+            "authorization" in request.headers
+        ):  # aiohttp refuses to choose, and `requests` takes the connection's
+            url = url.with_user(None)
+        headers = request.headers
+        if cookies is not None and (morsels := cookies.filter_cookies(url).values()):
+            headers = {"cookie": "; ".join(f"{each.key}={each.value}" for each in morsels), **headers}
         if origin not in self._turns:
             self._turns[origin] = asyncio.Semaphore(self._settings.http_requests_per_host)
+        # aiohttp shares one lookup of a name among all who wait for it, so no attempt may own and cancel it.
+        disowned = HOST.set(None)
         try:
             async with (
                 self._turns[origin],  # waiting for a turn does not count against the timeout
@@ -131,10 +167,11 @@ class Client:
                 self._session.request(
                     request.method,
                     url,
-                    params=request.params,
-                    headers=request.headers,
+                    headers=headers,
                     data=request.data,
-                    json=request.json,
+                    json=request.json if request.data is None else None,
+                    # aiohttp would call text and bytes by a type of its own, and some servers then refuse them.
+                    skip_auto_headers=() if _is_typed(request) else ("Content-Type",),
                     ssl=tls,
                     proxy=proxy,
                     allow_redirects=False,
@@ -151,6 +188,8 @@ class Client:
             raise AirflowException(
                 f"The request to {_shown(request.url)} failed: {type(error).__name__}: {cause}"
             ) from None
+        finally:
+            HOST.reset(disowned)
 
     async def _read(self, raw: aiohttp.ClientResponse) -> bytes:
         body, limit = bytearray(), self._settings.max_http_body_bytes
@@ -164,10 +203,31 @@ class Client:
         return bytes(body)
 
 
+def _address(request: Request) -> URL:
+    """Escapes stay as they were written. yarl would turn %2F back into a slash, which breaks a signed address."""
+    try:
+        parts, params = urlsplit(request.url), request.params or ""
+        more = params.decode() if isinstance(params, bytes) else params
+        query = "&".join(
+            filter(None, (parts.query, more if isinstance(more, str) else urlencode(more, True)))
+        )
+        rest = quote(
+            f"{parts.path}?{query}" if query else parts.path, "!$%&'()*+,/:;=?@[]~", errors="surrogateescape"
+        )
+        start = URL(f"{parts.scheme}://{parts.netloc}" if parts.netloc else "")
+        return URL(str(start) + re.sub("%(?![0-9A-Fa-f]{2})", "%25", rest), encoded=True)
+    except ValueError as error:
+        raise AirflowException(f"{_shown(request.url)!r} is no HTTP address: {error}.") from None
+
+
+def _is_typed(request: Request) -> bool:
+    """Whether the body is a form or JSON."""
+    return request.json is not None if request.data is None else not isinstance(request.data, str | bytes)
+
+
 def _redirected(request: Request, response: Response, location: str) -> Request:
-    here = URL(response.url)
-    there = here.join(URL(location))
-    request = replace(request, url=str(there), params=None)
+    request = replace(request, url=urljoin(response.url, location), params=None)
+    here, there = URL(response.url), _address(request)
     if (response.status_code == 303 and request.method != "HEAD") or (
         response.status_code < 303 and request.method == "POST"
     ):
@@ -194,7 +254,11 @@ def _proxy_from_environment(origin: URL) -> str | None:
 
 
 def _tls_context(verify: bool | str, cert: str | tuple[str, str] | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=verify if isinstance(verify, str) else None)
+    trusted = verify if isinstance(verify, str) else None
+    is_folder = trusted is not None and os.path.isdir(trusted)
+    context = ssl.create_default_context(
+        cafile=None if is_folder else trusted, capath=trusted if is_folder else None
+    )
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if cert:

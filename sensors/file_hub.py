@@ -14,7 +14,7 @@ from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ..engine.model.errors import describe
+from ..engine.model.errors import describe, storable
 from ..engine.model.instants import Micros, span
 from .sighting import Place, Sighting, look
 
@@ -210,8 +210,10 @@ class _Listener:
         # Two names of one folder share a watch, whose events come under only one of them.
         aliases: dict[str, list[str]] = {}
         for folder in folders:
-            if os.path.isdir(folder):
-                aliases.setdefault(os.path.realpath(folder), []).append(folder)
+            # watchfiles takes only UTF-8, and if told to pass over unreadable folders it hides every other error too.
+            real = os.path.realpath(folder)
+            if os.path.isdir(real) and os.access(real, os.R_OK) and storable(real) == real:
+                aliases.setdefault(real, []).append(folder)
         is_first, error = True, None
         options = {
             "step": 5,
@@ -226,7 +228,7 @@ class _Listener:
                     *aliases,
                     watch_filter=None,
                     stop_event=self.stop,
-                    ignore_permission_denied=True,
+                    ignore_permission_denied=False,
                     **options,
                 )
                 if aliases
@@ -251,8 +253,11 @@ class _Listener:
                     hub.post(hub.on_changes, paths, removed)
         except (OSError, RuntimeError) as raised:
             error = raised
+        is_odd_name = "decode path" in str(error)  # a file whose name is not UTF-8 ends the watcher
         if is_first:
-            hub.post(hub.on_listening, self, new, error)
+            hub.post(hub.on_listening, self, new, None if is_odd_name else error)
+        if is_odd_name or (error is not None and not is_first):
+            hub.post(hub.on_changes, set[str](), set(folders))
 
 
 def _look_at(batch: list[FileWatch]) -> list[Sighting]:

@@ -44,9 +44,16 @@ class Cluster:
         self.address = json.loads(file.read_text())["address"]
         return self
 
-    def start_worker(self, name, *flags, threads=1):
+    def start_worker(self, name, *flags, threads=1, nanny=False):
         """Its tasks see its name as WORKER."""
-        arguments = "worker", self.address, "--no-nanny", "--nthreads", threads, *flags
+        arguments = (
+            "worker",
+            self.address,
+            "--nanny" if nanny else "--no-nanny",
+            "--nthreads",
+            threads,
+            *flags,
+        )
         self.workers[name] = self._start(name, *arguments, WORKER=name)
         return self.workers[name]
 

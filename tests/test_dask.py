@@ -50,7 +50,7 @@ def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("dask")) as cluster:
         cluster.start_scheduler()
         for name in ("a", "b"):
-            cluster.start_worker(name, "--resources", f"{name}=9")
+            cluster.start_worker(name, "--resources", f"{name}=9", nanny=name == "b")
         yield cluster.wait_for_workers()
 
 
@@ -312,6 +312,7 @@ async def test_tasks_wait_out_a_dead_scheduler_over_tls(project, tmp_path, monke
         eventually(lambda: "dask_trouble" in project.output.read_text())
         own.start_scheduler().start_worker("late")
         assert eventually(project.trace) == ["late 1"]
+    assert "Traceback" not in project.output.read_text()
 
 
 @pytest.mark.parametrize(

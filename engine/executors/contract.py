@@ -24,6 +24,9 @@ class AttemptDesk(Desk, Protocol):
 
     def finish(self, outcome: Outcome) -> None: ...
 
+    def callbacks_cut_off(self) -> None:
+        """Its process died while it owed callbacks. `gone` follows."""
+
     def gone(self, reason: str) -> None:
         """None of the attempt's code is running any more. `reason` counts if it has given no outcome."""
 

@@ -23,7 +23,11 @@ _BOOT = (
 
 class Launcher:
     def __init__(
-        self, settings: Settings, family_lock: int, clock: Clock, environment: dict[str, str] | None = None
+        self,
+        settings: Settings,
+        family_lock: int,
+        clock: Clock,
+        environment: dict[bytes, bytes] | None = None,
     ) -> None:
         """Every descendant inherits `family_lock`, a locked descriptor."""
         self._settings, self._family_lock, self._environment = settings, family_lock, environment

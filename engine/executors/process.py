@@ -70,30 +70,37 @@ class AttemptProcess(_Interruptible):
     def __init__(self, parent: Forks, desk: AttemptDesk, order: Order, source: Source | None = None) -> None:
         """With a `source`, the parent is the launcher, and the attempt loads the file for itself."""
         self._attempt: AttemptDesk | None = desk
-        self._has_ended_well = False
+        self._has_ended_well, self._is_calling_back = False, order.callbacks_only
         super().__init__(parent, desk)
         self.send(order if source is None else ("attempt", source, order))
 
     def on_message(self, name: str, content: Any) -> None:
+        if name == "called_back":
+            self._is_calling_back = False
+            return
         if name not in ("finish", "report"):
             super().on_message(name, content)
             return
         self.line.drain_output()
         outcome = msgspec.convert(content if name == "finish" else content[0], Outcome)
         self._has_ended_well = outcome.ending is Ending.SUCCESS or outcome.ending is Ending.DEFERRED
+        self._is_calling_back = name == "report"
         if name == "report":
             super().on_message(name, (outcome,))
         elif self._attempt is not None:
             self._attempt.finish(outcome)
 
     def on_close(self) -> None:
-        if self._has_ended_well:  # it may stay as the keeper of a background job, which is no longer the task
+        # It may stay as the keeper of a background job, which is no longer the task.
+        if self._has_ended_well and not self._is_calling_back:
             self.line.drain_output()
             self.on_exit("ended")
 
     def on_exit(self, how: str) -> None:
         if (attempt := self._attempt) is not None:
             self._attempt = None
+            if self._is_calling_back:
+                attempt.callbacks_cut_off()
             attempt.gone(f"The task's process {how}.")
 
 

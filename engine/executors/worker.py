@@ -62,7 +62,7 @@ _kept = ExitStack()
 
 class ProcessHost(OwnProcessHost):
     fork: family.Forker
-    has_virtual_clock = False
+    has_virtual_clock = has_finished = False
 
     def __init__(self, link: int, settings: Settings) -> None:
         self.link, self.settings = link, settings
@@ -139,6 +139,7 @@ class ProcessHost(OwnProcessHost):
 
     def finish(self, outcome: Outcome) -> None:
         _flush()
+        self.has_finished = True
         send(self.link, ("finish", outcome))
 
 
@@ -255,6 +256,8 @@ def _attempt(host: ProcessHost, dags: dict[str, DAG], error: str | None, order: 
     if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
         numpy.seed()
     drive(run_attempt(dag, order, host))
+    if not host.has_finished and os.getpid() == host.pid:
+        send(host.link, ("called_back", None))
 
 
 def _command(host: ProcessHost, command: Any) -> None:

@@ -50,6 +50,7 @@ class Attempt(TaskDesk):
     """Set while the attempt waits to hear which callbacks to run."""
     on_done: Callable[[], None] | None = None
     """For callbacks that the core knows nothing of."""
+    is_repeat = False
     is_opaque = False
     """A user's trigger: nothing tells when it is waiting, so it is taken to be, always."""
     _waits: tuple[Wait, ...] = ()
@@ -196,6 +197,12 @@ class Attempt(TaskDesk):
                 detail=row.reason,
             )
         driver.wake()
+
+    def callbacks_cut_off(self) -> None:
+        """They are made again, as after a crash; but only once, since they may be what killed the process."""
+        if self._phase == _CALLING_BACK and self.verdict is None and not (self.is_stopped or self.is_repeat):
+            self._phase = _DONE
+            self._attempts.call_back_again(self)
 
     def gone(self, reason: str) -> None:
         if self._phase == _WORKING:

@@ -99,13 +99,25 @@ class Attempts:
         elif (run if task is None else task).row.owes_callback:
             self.notify(run, Order(run.row, task and task.row.__copy__(), callbacks_only=True), None, task)
 
+    def call_back_again(self, attempt: Attempt) -> None:
+        run, task, order = attempt.run, attempt.task, attempt.order
+        if task is not None and not order.callbacks_only:
+            order = Order(run.row, task.row.__copy__(), callbacks_only=True)
+        if task is None or task.row.owes_callback:
+            self.notify(run, order, attempt.on_done, task, is_repeat=True)
+
     def notify(
-        self, run: Run, order: Order, on_done: Callable[[], None] | None, task: TaskInstance | None = None
+        self,
+        run: Run,
+        order: Order,
+        on_done: Callable[[], None] | None,
+        task: TaskInstance | None = None,
+        is_repeat: bool = False,
     ) -> None:
         """Start a job that only runs callbacks."""
         number = next(self._callback_numbers)
         attempt = self.live[number] = Attempt(self, number, run, task, order)
-        attempt.on_done = on_done
+        attempt.on_done, attempt.is_repeat = on_done, is_repeat
         self._launch(attempt)
 
     def _launch(self, attempt: Attempt, load: Load | None = None) -> None:

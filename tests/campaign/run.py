@@ -78,11 +78,11 @@ def be_lane(folder, plan, plants, seed, patience):
     print(json.dumps([found, lane.done | Counter(figures)]))
 
 
-def campaign(share, seed):
+def campaign(share, seed, at_once):
     print(f"seed {seed}", flush=True)
     began, totals, is_sound = time.monotonic(), Counter(), True
     plans = [{fault: max(1, round(times * share)) for fault, times in plan.items()} for plan in LANES]
-    with ThreadPoolExecutor(len(plans)) as pool:
+    with ThreadPoolExecutor(at_once) as pool:
         for found, figures, folder in pool.map(
             lambda n: run_lane(plans[n], seed=seed + n), range(len(plans))
         ):
@@ -113,6 +113,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--share", type=float, default=1, help="do this share of each fault, such as 0.1")
+    parser.add_argument("--at-once", type=int, default=2, help="how many of the four homes to run at a time")
     parser.add_argument("--plants", action="store_true")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="fixes the order of faults")
     parser.add_argument("--lane", type=json.loads, help=argparse.SUPPRESS)
@@ -122,6 +123,8 @@ if __name__ == "__main__":
     else:
         sys.exit(
             not (
-                show_checks_failing(options.seed) if options.plants else campaign(options.share, options.seed)
+                show_checks_failing(options.seed)
+                if options.plants
+                else campaign(options.share, options.seed, options.at_once)
             )
         )

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 from ...model.errors import AirflowException, describe
@@ -149,6 +150,7 @@ class Cluster:
             return
         try:
             stream = client.scheduler_comm
+            client._reconnect = partial(asyncio.sleep, 0)  # or closing it in mid-attempt logs a traceback
             client.subscribe_topic(TOPIC, self._on_call)
             promised.set_result(client)
             self.trouble = None
@@ -201,7 +203,7 @@ class Cluster:
         try:
             try:
                 link = await self._open(lease)
-            except OSError as error:
+            except Exception as error:
                 lease.forget()
                 self._set_trouble(f"No link could be made to the Dask worker {address}. {describe(error)}")
                 return
@@ -216,9 +218,8 @@ class Cluster:
     async def _open(self, lease: Lease) -> Link:
         shop, dask = self._shop, distributed()
         patterns = (*_ALWAYS_SENT, *shop.settings.dask_environment.replace(",", " ").split())
-        environment = {
-            name: value for name, value in os.environ.items() if any(fnmatchcase(name, p) for p in patterns)
-        }
+        names = {name for name in os.environ for pattern in patterns if fnmatchcase(name, pattern)}
+        environment = {os.fsencode(name): os.fsencode(os.environ[name]) for name in names}
         opening = Opening(self._name, lease.session, shop.settings, environment, shop.clock.is_virtual)
         await shop.threads.run(lease.record)
         security = dask.Security().get_connection_args("client")

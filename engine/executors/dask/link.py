@@ -20,7 +20,7 @@ class Opening(msgspec.Struct):
     engine: str
     session: str
     settings: Settings
-    environment: dict[str, str]
+    environment: dict[bytes, bytes]
     has_virtual_clock: bool
 
 
@@ -53,7 +53,11 @@ class Link:
             except OSError:
                 return
             for name, *arguments in decode(batch):
-                getattr(receiver, f"on_{name}")(*arguments)
+                try:
+                    getattr(receiver, f"on_{name}")(*arguments)
+                except Exception as error:  # as the loop does for a local child, so that the others go on
+                    context = {"message": f"The message {name!r} could not be handled", "exception": error}
+                    asyncio.get_running_loop().call_exception_handler(context)
             await asyncio.sleep(0)  # a read does not yield while there is more to read
 
     async def flush(self) -> None:

@@ -153,7 +153,7 @@ class Session:
         # Leases do the work of the launcher's lock here. The file keeps the emptied copy from being pruned.
         stack.callback(os.close, no_lock := os.open(f"{self._root}/.keep", os.O_WRONLY | os.O_CREAT, 0o600))
         clock = VirtualClock() if opening.has_virtual_clock else Clock()
-        launcher = Launcher(opening.settings, no_lock, clock, dict(os.environ) | opening.environment)
+        launcher = Launcher(opening.settings, no_lock, clock, dict(os.environb) | opening.environment)
         stack.push_async_callback(launcher.close)
         stack.callback(self._begin_ending, "it was shut down")
         self._parents[0] = parent = await launcher.ready()

@@ -1,12 +1,24 @@
 """Benchmarks of a large DAG folder: loading it, checking it, and editing it."""
 
 import json
+import sqlite3
 import statistics
+import sys
 import time
+from contextlib import closing, contextmanager
+from importlib.metadata import distributions
 
 from measure import TIDELOOP, cpu_share, sandbox, serve, total_memory_mb
 
-SHARED = "from datetime import timedelta\nDEFAULTS = {{'owner': '{owner}', 'retries': 2, 'retry_delay': timedelta(minutes=5)}}\n"
+SHARED = """\
+from datetime import timedelta
+{imports}
+DEFAULTS = {{"owner": "{owner}", "retries": 2, "retry_delay": timedelta(minutes=5)}}
+"""
+PROVIDERS = """\
+from airflow.providers.postgres.hooks.postgres import PostgresHook
+from airflow.providers.slack.operators.slack_webhook import SlackWebhookOperator
+"""
 FILE = """\
 import os, time
 import pendulum
@@ -51,42 +63,61 @@ def edit(box, number):
     return box.times()[-1] - saved
 
 
+@contextmanager
+def loaded(n, imports=""):
+    """A daemon that has loaded `n` files, and the seconds that took: from its start, and from when it was up."""
+    with sandbox(n) as box:
+        (box.dags / "shared.py").write_text(SHARED.format(owner="data", imports=imports))
+        for number in range(n):
+            write(box, number)
+        began = time.monotonic()
+        with box.start(*serve(box)) as daemon:
+            box.wait_for(lambda: "Health check" in (box.folder / "output").read_text())
+            up = time.monotonic()
+            with closing(sqlite3.connect(f"file:{box.folder}/home/tideloop.db?mode=ro", uri=True)) as store:
+                box.wait_for(
+                    lambda: store.execute("SELECT count(*) FROM dag_spec").fetchone() == (n,), every=0.02
+                )
+            ended = time.monotonic()
+            assert len(json.loads(box.output(TIDELOOP, "dags", "list", "-o", "json"))) == n
+            each = (ended - up) / n
+            print(
+                f"  {n:,} files: {ended - began:.1f} s, {each * 1000:.1f} ms a file once it is up", flush=True
+            )
+            yield box, daemon, each
+
+
 def folder(options):
     print("\na folder of files with ten tasks each")
-    costs = []
-    for size in (100, 1000):
-        with sandbox(n := max(10, round(size * options.scale))) as box:
-            (box.dags / "shared.py").write_text(SHARED.format(owner="data"))
-            for number in range(n):
-                write(box, number)
-            began = time.monotonic()
-            with box.start(*serve(box)) as daemon:
-                box.wait_for(lambda: "Health check" in (box.folder / "output").read_text())
-                up = time.monotonic()
-                listed = json.loads(box.output(TIDELOOP, "dags", "list", "-o", "json"))  # this waits for them
-                ended = time.monotonic()
-                assert len(listed) == n
-                costs.append((ended - began) / n)
-                print(f"  {n:,} files: {ended - began:.1f} s from the start,", end=" ")
-                print(f"{(ended - up) / n * 1000:.1f} ms a file once the daemon is up", flush=True)
-                if size == 1000:
-                    _live_with(box, daemon, n, options)
-    print(f"  cost per file, start included: {costs[1] / costs[0]:.2f}x that of the smaller folder")
+    with loaded(max(10, round(100 * options.scale))) as (_, _, small):
+        pass
+    with loaded(n := max(10, round(1000 * options.scale))) as (box, daemon, large):
+        print(f"  a file of the larger folder costs {large / small:.2f}x as much")
+        _live_with(box, daemon, n, options)
+
+
+def providers(options):
+    print("\nthe same folder, with every file importing the postgres and slack providers")
+    if not all(any(distributions(name=f"apache-airflow-providers-{name}")) for name in ("postgres", "slack")):
+        sys.exit("Run `tideloop providers install postgres slack` first.")
+    with loaded(max(10, round(1000 * options.scale)), PROVIDERS):
+        pass
 
 
 def _live_with(box, daemon, n, options):
     time.sleep(2)
-    share = cpu_share(daemon, 15 * options.scale)
+    share = cpu_share(daemon, 10 * options.scale)
     print(f"  idle: {total_memory_mb(daemon):.0f} MB, {share:.2f}% of a core")
     delays = [(time.sleep(0.5), edit(box, number))[1] for number in range(0, n, n // 10)]
     print(f"  from an edit to its new task: {statistics.median(delays):.2f} s, at worst {max(delays):.2f} s")
-    (box.dags / "shared.py").write_text(SHARED.format(owner="platform"))
+    (box.dags / "shared.py").write_text(SHARED.format(owner="platform", imports=""))
     time.sleep(1)
     print(
         f"  the same while an edit of a shared module reloads every file: {edit(box, n - 1):.2f} s",
         flush=True,
     )
-    box.output(TIDELOOP, "dags", "list")
+    daemon.terminate()
+    daemon.wait()
     began = time.monotonic()
     box.output(TIDELOOP, "check", str(box.dags))
     print(f"  tideloop check: {time.monotonic() - began:.1f} s", flush=True)

@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 
+import folders
 import history
 import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
@@ -107,6 +108,8 @@ OTHERS = {
         history.backfill,
         history.clear,
         history.takeover,
+        folders.folder,
+        folders.providers,
     )
 }
 

@@ -113,6 +113,7 @@ def _provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         path = _folders(name.rpartition(".")[0])
     spec = PathFinder.find_spec(name, path or [])
     if spec is not None and spec.origin is not None:
+        imported.append(name)
         if name in AMENDED or MOVED.get(name):
             spec.loader = _AmendingLoader(name, spec.origin)
         return spec
@@ -127,6 +128,8 @@ def _provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
     return spec
 
 
+imported: list[str] = []
+"""The provider modules that have been found, in order."""
 _finder = _Finder()
 _users: list[object] = []
 _put_away: dict[str, ModuleType] = {}

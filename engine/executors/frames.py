@@ -28,6 +28,8 @@ class Source(msgspec.Struct, array_like=True):
     folders: list[str]
     is_copy: bool = False
     """The folders are a Dask worker's copies of those that the settings name."""
+    modules: list[str] = []
+    """What the job "preload" imports, in place of a file."""
 
 
 class Loaded(msgspec.Struct, array_like=True):
@@ -36,6 +38,8 @@ class Loaded(msgspec.Struct, array_like=True):
     error: str | None
     inputs: dict[str, Signature]
     can_fork: bool
+    providers: list[str] = []
+    """The provider modules that it had to import."""
 
 
 def frame(message: Any) -> bytes:

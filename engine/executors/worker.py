@@ -41,6 +41,7 @@ from . import family, forkserver
 from .forkserver import TIDY_EXIT
 from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
+from .preloading import is_wanted, preload, rehearse_loading, take_imported
 from .rehearsal import rehearse
 from .survey import survey
 
@@ -159,6 +160,7 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     for name in _PRELOADED:
         import_module(name)
     rehearse(60)
+    rehearse_loading()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
@@ -169,12 +171,25 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     try:
         os.write(link, ORDER.pack(0, 0))
         _serve(host, lifeline)
-        job, *arguments = decode(receive(host.link))
-        _JOBS[job](host, *arguments)
+        _do_job(host)
     except BaseException as error:
         host.write(format_error(error))
         os._exit(1)
     _leave(host)
+
+
+def _do_job(host: ProcessHost) -> None:
+    job, *arguments = decode(receive(host.link))
+    _JOBS[job](host, *arguments)
+
+
+def _preload_and_serve(host: ProcessHost, fields: Any) -> None:
+    can_fork = preload(msgspec.convert(fields, Source).modules)
+    send(host.link, ("loaded", Loaded(b"", None, {}, can_fork)))
+    if not can_fork:
+        os._exit(1)
+    _serve(host)
+    _do_job(host)
 
 
 def _serve(host: ProcessHost, lifeline: int | None = None) -> None:
@@ -215,8 +230,8 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
     can_fork = can_fork and any(
         spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
     )
-    send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork)))
-    if not can_fork:
+    send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork, take_imported())))
+    if not (can_fork and is_wanted(host.link)):
         os._exit(1 if family.has_children() else TIDY_EXIT)
     del specs
     rehearse(1)
@@ -227,7 +242,7 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
 def _load_and_survey(host: ProcessHost, fields: Any) -> None:
     source = msgspec.convert(fields, Source)
     host.ask("surveyed", survey(source, _load(host, source)))
-    send(host.link, ("loaded", Loaded(b"", None, {}, False)))
+    send(host.link, ("loaded", Loaded(b"", None, {}, False, take_imported())))
     os._exit(1 if family.has_children() else TIDY_EXIT)
 
 
@@ -274,6 +289,7 @@ def _command(host: ProcessHost, command: Any) -> None:
 
 _JOBS: dict[str, Any] = {
     "load": _load_and_serve,
+    "preload": _preload_and_serve,
     "survey": _load_and_survey,
     "render": _load_and_render,
     "attempt": _load_and_attempt,

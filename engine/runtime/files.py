@@ -19,7 +19,7 @@ from ..authoring.dag import DAG
 from ..executors.children import Forks
 from ..executors.frames import Source, load_timeout_message
 from ..executors.inline import InlineHost, Workshop
-from ..executors.process import LoadProcess
+from ..executors.load_queue import LoadQueue
 from ..loading.discovery import Signature, signature
 from ..loading.importer import Importer, explain
 from ..model.errors import describe
@@ -28,8 +28,6 @@ from .desks import LoadDesk, SecretId, Secrets
 
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 _decode_specs = msgspec.msgpack.Decoder(list[DagSpec]).decode
-_SLOW_LOAD = 0.5
-"""After this many seconds a load no longer keeps others waiting for their turn."""
 
 
 class Loader:
@@ -38,6 +36,7 @@ class Loader:
     def __init__(self, shop: Workshop, secrets: Secrets, spawn: Spawn) -> None:
         self.shop, self.secrets, self.spawn = shop, secrets, spawn
         self.turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self.queue = LoadQueue(shop.launcher, shop.settings, LoadDesk(secrets, set()))
         self._importing = asyncio.Lock()
         self.in_progress, self._is_closed = 0, False
         self._importers: dict[tuple[str, ...], Importer] = {}
@@ -162,16 +161,18 @@ class DagFile:
         if local and not self.check_inputs() and await self.refresh() is None:
             return None
         while True:
-            self.request_load(local)
+            self.request_load(local, is_urgent=True)
             load, done = self._pending[local]
             await done.wait()
             if load.started >= asked or load.is_fresh:
                 return load if self.specs else None
 
-    def request_load(self, local: bool = False) -> None:
+    def request_load(self, local: bool = False, is_urgent: bool = False) -> None:
         if local not in self._pending:
             self._pending[local] = Load(), asyncio.Event()
             self._loader.work(self._run_load(local))
+        if is_urgent and not local:
+            self._loader.queue.hurry(self._pending[local][0])
 
     def outdate(self) -> None:
         for load in self.loads():
@@ -192,20 +193,19 @@ class DagFile:
 
     async def _load_in_child(self, load: Load) -> None:
         loader, path = self._loader, self.source.path
-        async with loader.turns:
+
+        def begin() -> None:
+            load.begin()
+            load.inputs = {path: signature(path)}
+
+        try:
             desk = LoadDesk(loader.secrets, load.secrets)
-            try:
-                parent = await loader.shop.launcher.ready()
-                load.begin()
-                load.inputs = {path: signature(path)}
-                process = LoadProcess(parent, desk, self.source, loader.shop.settings)
-            except OSError as error:
-                self._fail(f"{path}: No process could be started to load the file. {describe(error)}")
-                return
-            await asyncio.wait([process.loaded], timeout=_SLOW_LOAD)
-        loaded = await process.loaded
+            loaded, parent = await loader.queue.load(load, self.source, desk, "load", begin)
+        except OSError as error:
+            self._fail(f"{path}: No process could be started to load the file. {describe(error)}")
+            return
         load.finish()
-        load.inputs, load.parent = loaded.inputs | load.inputs, process.parent
+        load.inputs, load.parent = loaded.inputs | load.inputs, parent
         if load.parent is not None:
             loader.shop.loop.call_later(load.expires - time.monotonic(), load.parent.retire)
         self.retire()

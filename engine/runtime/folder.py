@@ -9,7 +9,7 @@ from functools import partial
 
 from ..executors.frames import Source
 from ..loading.dagbag import duplicate_dag
-from ..loading.discovery import Finder
+from ..loading.discovery import Finder, signature
 from ..model.errors import describe
 from .catalog import Catalog
 from .desks import SecretId
@@ -20,6 +20,7 @@ from .watching import watch_folder
 MISSING_GRACE = 3.0
 """Seconds for which a DAG may be missing, as it is during a deploy, before its runs are ended."""
 _SCAN_INTERVAL = 5.0
+_FEW = 16
 _UPKEEP_SHARE = 1 / 1000
 """Scans and reloads that nothing asked for are spaced out to take about this much of a core."""
 
@@ -67,8 +68,10 @@ class Folder:
                 for file in map(self._file, found)
                 if not file.check_inputs(True) or (retry_failed and file.error)
             ]
+            # Someone is waiting to see an edit, though a shared module may have outdated every other file too.
+            edited = {file for file in due if _is_edited(file)}
             for file in due:
-                file.request_load()
+                file.request_load(is_urgent=len(edited) <= _FEW and file in edited)
             if not self.is_scanned:
                 for dag_id, path in self._stored_owners.items():
                     if self._scheduling and path.startswith(f"{self._root}/") and not os.path.exists(path):
@@ -210,3 +213,8 @@ class Folder:
         self._closed.set()
         for timer in self.missing.values():
             timer.cancel()
+
+
+def _is_edited(file: DagFile) -> bool:
+    path = file.source.path
+    return file.load is None or file.load.inputs.get(path) != signature(path)

@@ -9,7 +9,7 @@ import msgspec
 
 from ..executors.frames import Source
 from ..executors.launcher import Launcher
-from ..executors.process import LoadProcess
+from ..executors.load_queue import LoadQueue
 from ..executors.survey import load_faults, need
 from ..loading.dagbag import duplicate_dag
 from ..loading.discovery import Finder
@@ -18,9 +18,6 @@ from ..model.errors import AirflowException
 from ..model.findings import FileReport, Finding, Level
 from ..model.masking import Masker
 from ..model.settings import Settings
-
-_PATIENCE = 2.0
-"""After this many seconds a file that hangs no longer keeps others waiting for their turn."""
 
 
 class _Desk:
@@ -54,14 +51,10 @@ class _Desk:
 
 async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
     folders = settings.import_folders(os.path.dirname(path) if os.path.isfile(path) else path)
-    turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
 
     async def check(file: str) -> FileReport:
         desk = _Desk()
-        async with turns:
-            process = LoadProcess(await launcher.ready(), desk, Source(file, folders), settings, "survey")
-            await asyncio.wait([process.loaded], timeout=_PATIENCE)
-        error = (await process.loaded).error
+        error = (await queue.load(file, Source(file, folders), desk, "survey"))[0].error
         report = desk.report or FileReport([], load_faults(file, error or ""))
         asked = [found for kind, key in desk.asked for found in need(kind, key, None)]
         report.findings = _tidy([*report.findings, *asked], desk.masker)
@@ -69,6 +62,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
 
     with open(os.devnull) as no_lock:
         launcher = Launcher(settings, no_lock.fileno(), Clock())
+        queue = LoadQueue(launcher, settings, _Desk())
         try:
             launcher.parent()  # it starts while the folder is searched
             files = Finder(path, settings).find()

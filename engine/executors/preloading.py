@@ -1,0 +1,69 @@
+"""Making loads cheap: what the processes that fork them do beforehand."""
+
+import os
+import socket
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+
+from ..authoring.describe import describe
+from ..model.lookup import by_name
+from .frames import encode
+
+_USUAL_FILE = """
+from datetime import timedelta
+import pendulum
+from airflow import DAG
+from airflow.decorators import task
+from airflow.models import Variable
+from airflow.operators.bash import BashOperator
+from airflow.operators.empty import EmptyOperator
+from airflow.operators.python import PythonOperator
+from airflow.utils.task_group import TaskGroup
+
+with DAG(
+    "rehearsal", schedule="5 4 * * *", start_date=pendulum.datetime(2024, 1, 1, tz="Europe/London"),
+    default_args={"retries": 1, "retry_delay": timedelta(minutes=1)}, auto_register=False,
+) as dag:
+    with TaskGroup("group") as group:
+        BashOperator(task_id="bash", bash_command="true") >> PythonOperator(task_id="call", python_callable=id)
+    task(lambda: None, task_id="first")() >> group >> EmptyOperator(task_id="last")
+"""
+
+
+def rehearse_loading() -> None:
+    """For the reason given in `rehearsal`. Airflow's names stay installed, so that no load has to do that."""
+    by_name("engine.compat:install")()
+    code = compile(_USUAL_FILE, "rehearsal", "exec")
+    for _ in range(10):
+        exec(code, names := {"__name__": "rehearsal"})
+        encode(describe(names["dag"]))  # pyright: ignore[reportArgumentType]
+
+
+def preload(modules: list[str]) -> bool:
+    """Import providers' modules, and return whether forks of this process would still be independent."""
+    before = os.listdir("/dev/fd"), threading.active_count()
+    for name in modules:
+        with suppress(Exception):  # the file that needs it will say what is wrong
+            import_module(name)
+    take_imported()
+    return (os.listdir("/dev/fd"), threading.active_count()) == before
+
+
+def take_imported() -> list[str]:
+    """The provider modules that have been imported since the last call."""
+    found: list[str] = by_name("engine.compat:imported")
+    names, found[:] = [name for name in found if name in sys.modules], []
+    return names
+
+
+def is_wanted(link: int) -> bool:
+    """Wait for the engine's first order, or for it to hang up. Most loads of a large folder serve no attempt."""
+    peeker = socket.socket(fileno=link)
+    try:
+        return bool(peeker.recv(1, socket.MSG_PEEK))
+    except OSError:
+        return False
+    finally:
+        peeker.detach()

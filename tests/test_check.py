@@ -195,3 +195,33 @@ def test_each_format_shows_a_single_file(project, form):
 
 def test_a_folder_without_dag_files_is_a_fault(project):
     assert "has no DAG file" in project.cli("check", project.dags, ok=False).stderr
+
+
+def test_mapped_tasks_and_asset_schedules(project):
+    project.write(
+        """
+        from airflow.datasets import Dataset
+        from airflow.decorators import task_group
+        from airflow.timetables.datasets import DatasetOrTimeSchedule
+        from airflow.timetables.trigger import CronTriggerTimetable
+        a, b = Dataset("s3://in/a"), Dataset("s3://in/b")
+        with DAG("maps", schedule=a & b, start_date=START):
+            @task(outlets=[a])
+            def names():
+                return ["x"]
+            @task_group
+            def each(name):
+                BashOperator(task_id="echo", bash_command=name, env={"K": "{{ var.value.in_group }}"})
+            each.expand(name=names().map(str.upper).zip(names()))
+            BashOperator.partial(task_id="many", env={"K": "{{ var.value.shared }}"}, pool="few").expand(
+                bash_command=["absent.sh"])
+            BashOperator.partial(task_id="kwargs", bash_command="lost.sh").expand_kwargs([{"env": {}}])
+        daily = CronTriggerTimetable("0 0 * * *", timezone="UTC")
+        either = DAG("either", start_date=START, end_date=START + timedelta(days=2),
+            schedule=DatasetOrTimeSchedule(timetable=daily, datasets=a | b))
+        """
+    )
+    row = check(project, ok=False)["flow.py"]
+    assert {dag["dag_id"]: dag["runs_on_unpause"] for dag in row["dags"]} == {"maps": 0, "either": 3}
+    assert sorted(found(row, "need")) == [("pool", "few"), ("variable", "in_group"), ("variable", "shared")]
+    assert found(row, "fault") == [("template", "lost.sh")]

@@ -49,7 +49,7 @@ class LoadQueue:
             begin()
             began, process = time.monotonic(), LoadProcess(parent, desk, source, self._settings, job)
             # Many slow loads mean a busy machine, where letting in more would only make them all time out.
-            await asyncio.wait([process.loaded], timeout=_PATIENCE * (1 + self._slow))
+            await asyncio.wait([process.loaded], timeout=_PATIENCE * (1 + self._slow) ** 2)
         finally:
             self._running -= not turn.cancelled()
             self._admit()

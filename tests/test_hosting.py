@@ -262,6 +262,7 @@ def test_the_small_helpers():
     assert [helpers.exactly_one(*given) for given in ((0, "a"), (1, "a"), ())] == [True, False, False]
     assert helpers.convert_camel_to_snake("LocalTaskJob") == "local_task_job"
     assert (helpers.qualname(Path), helpers.qualname(1)) == (f"{Path.__module__}.Path", "int")
+    assert helpers.KeywordParameters.determine(lambda a, b: 0, [1], {"b": 2, "c": 3}).unpacking() == {"b": 2}
     with helpers.patch_environ({"TIDELOOP_HOME": "x", "TIDELOOP_NEW": "y"}):
         assert os.environ["TIDELOOP_HOME"] == "x"
     assert os.environ["TIDELOOP_HOME"] != "x" and "TIDELOOP_NEW" not in os.environ

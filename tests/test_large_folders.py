@@ -17,7 +17,8 @@ async def test_a_provider_is_imported_once_for_many_files_if_that_is_safe(
     (provider / "__init__.py").write_text(
         "import os, threading\nseen = []\n"
         "with open(os.environ['TRACE'], 'a') as trace: print('imported', file=trace)\n"
-        + "threading.Thread(target=threading.Event().wait, daemon=True).start()" * starts_thread
+        + "threading.Thread(target=threading.Event().wait, daemon=True).start()"
+        * starts_thread
     )
     monkeypatch.syspath_prepend(tmp_path / "site")
     for number in range(FILES):

@@ -11,11 +11,12 @@ import time
 from collections.abc import Generator, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from ..authoring.arguments import ArgNotSet
 from ..execution import context, email
 from ..model.errors import AirflowException, AirflowTaskTimeout
+from ..model.lookup import by_name
 from ..model.masking import MASK, secrets_in
 
 SET_DURING_EXECUTION = ArgNotSet()
@@ -96,6 +97,30 @@ def context_to_airflow_vars(given: Mapping[str, Any], in_env_var_format: bool = 
     if in_env_var_format:
         return found
     return {name.lower().replace("_", ".", 2): value for name, value in found.items()}
+
+
+AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
+    f"AIRFLOW_CONTEXT_{name}": {
+        "default": f"airflow.ctx.{name.lower()}",
+        "env_var_format": f"AIRFLOW_CTX_{name}",
+    }
+    for name in ("DAG_ID", "TASK_ID", "LOGICAL_DATE", "TRY_NUMBER", "DAG_RUN_ID", "DAG_OWNER", "DAG_EMAIL")
+}
+
+
+class KeywordParameters(NamedTuple):
+    """The part of a context that a function takes."""
+
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def determine(cls, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KeywordParameters:
+        return cls(by_name("operators.python:determine_kwargs")(func, args, kwargs))
+
+    def unpacking(self) -> dict[str, Any]:
+        return self.kwargs
+
+    serializing = unpacking
 
 
 def redact(value: Any, name: str | None = None, **_: Any) -> Any:

@@ -37,7 +37,14 @@ ROWS: list[tuple[str, str, str]] = [
     (_HELPERS, "timeout", "utils.timeout sdk.execution_time.timeout"),
     (_HELPERS, "is_arg_set SET_DURING_EXECUTION", "sdk.definitions._internal.types"),
     (_HELPERS, "context_merge", "utils.context sdk.definitions.context"),
-    (_HELPERS, "context_to_airflow_vars", "utils.operator_helpers sdk.execution_time.context"),
+    (_HELPERS, "KeywordParameters", "utils.operator_helpers sdk.bases.decorator"),
+    # The provider's own module would also import Airflow's API server.
+    ("engine.authoring.assets", "Asset AssetAlias AssetAll AssetAny", "providers.common.compat.assets"),
+    (
+        _HELPERS,
+        "context_to_airflow_vars AIRFLOW_VAR_NAME_FORMAT_MAPPING",
+        "utils.operator_helpers sdk.execution_time.context",
+    ),
     (_HELPERS, "redact", "utils.log.secrets_masker sdk.log sdk.execution_time.secrets_masker"),
     (
         _AROUND,

@@ -9,6 +9,7 @@ from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
 from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
 from ..timetables import BUILTIN, NullTimetable
+from ..timetables.cron import BEFORE_ALL
 from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
@@ -250,8 +251,9 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
         summary = f"{assets}, or {summary}" if timetable.can_be_scheduled else str(assets)
     is_builtin = BUILTIN.get(name := type(timetable).__name__) is type(timetable)
     arguments: dict[str, Any] = timetable.serialize() if is_builtin else {}
+    first = earliest and max(earliest, BEFORE_ALL)  # `datetime.min` has no day before it to look at
     schedule = ScheduleSpec(
-        name if is_builtin else None, arguments, summary, earliest, latest, dag.catchup, assets
+        name if is_builtin else None, arguments, summary, first, latest, dag.catchup, assets
     )
     return schedule, {task_id: window for task_id, window in windows.items() if window != (earliest, latest)}
 

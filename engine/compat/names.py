@@ -30,9 +30,13 @@ _ROWS = [
     (
         "engine.authoring.operator",
         "BaseOperator",
-        "models models.baseoperator operators sdk sdk.bases.operator",
+        "models models.baseoperator operators models.operator sdk sdk.bases.operator",
     ),
-    ("engine.authoring.operator", "LoggingMixin", ". utils.log.logging_mixin"),
+    (
+        "engine.authoring.operator",
+        "LoggingMixin",
+        ". utils.log.logging_mixin sdk.definitions._internal.logging_mixin",
+    ),
     ("engine.authoring.arguments", "apply_defaults", "utils utils.decorators"),
     ("engine.authoring.arguments", "NOTSET ArgNotSet", "utils.types sdk.definitions._internal.types"),
     (
@@ -44,7 +48,11 @@ _ROWS = [
     ("engine.authoring.task_group", "TaskGroup", "utils.task_group sdk sdk.definitions.taskgroup"),
     ("engine.authoring.params", "Param ParamsDict", "models models.param sdk sdk.definitions.param"),
     ("engine.authoring.placeholders", "XComArg", ". models.xcom_arg sdk sdk.definitions.xcom_arg"),
-    ("engine.authoring.placeholders", "literal=LiteralValue LiteralValue", "utils.template sdk"),
+    (
+        "engine.authoring.placeholders",
+        "literal=LiteralValue LiteralValue",
+        "utils.template template.templater sdk.definitions._internal.templater sdk",
+    ),
     ("engine.authoring.host", "Context", "utils.context sdk sdk.definitions.context"),
     (
         "engine.authoring.host",
@@ -131,14 +139,22 @@ _ROWS = [
     ("engine.model.states", "TriggerRule", "utils.trigger_rule task.trigger_rule sdk"),
     ("engine.model.states", "WeightRule", "utils.weight_rule task.weight_rule sdk"),
     ("engine.timetables", "Timetable DagRunInfo DataInterval TimeRestriction", "timetables.base"),
-    ("engine.timetables", "CronDataIntervalTimetable DeltaDataIntervalTimetable", "timetables.interval sdk"),
+    (
+        "engine.timetables",
+        "CronDataIntervalTimetable DeltaDataIntervalTimetable",
+        "timetables.interval sdk.definitions.timetables.interval sdk",
+    ),
     (
         "engine.timetables",
         "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable",
-        "timetables.trigger sdk",
+        "timetables.trigger sdk.definitions.timetables.trigger sdk",
     ),
-    ("engine.timetables", "EventsTimetable", "timetables.events sdk"),
-    ("engine.timetables", "NullTimetable OnceTimetable ContinuousTimetable", "timetables.simple"),
+    ("engine.timetables", "EventsTimetable", "timetables.events sdk.definitions.timetables.events sdk"),
+    (
+        "engine.timetables",
+        "NullTimetable OnceTimetable ContinuousTimetable",
+        "timetables.simple sdk.definitions.timetables.simple",
+    ),
     ("engine.timetables.cron", "cron_presets=PRESETS", "utils.dates"),
     ("engine.compat.dates", "days_ago", "utils.dates"),
     (
@@ -181,7 +197,7 @@ _ROWS = [
     (
         "operators",
         "BaseBranchOperator BranchMixIn=SkipMixin",
-        f"operators.branch operators.branch_operator {_STANDARD}.operators.branch sdk",
+        f"operators.branch operators.branch_operator sdk.bases.branch {_STANDARD}.operators.branch sdk",
     ),
     (
         "operators",
@@ -206,7 +222,11 @@ _ROWS = [
     ),
     ("operators", "BranchDateTimeOperator", f"operators.datetime {_STANDARD}.operators.datetime"),
     ("operators", "BranchDayOfWeekOperator", f"operators.weekday {_STANDARD}.operators.weekday"),
-    ("operators", "SkipMixin", f"models models.skipmixin {_STANDARD}.utils.skipmixin sdk"),
+    (
+        "operators",
+        "SkipMixin",
+        f"models models.skipmixin sdk.bases.skipmixin {_STANDARD}.utils.skipmixin sdk",
+    ),
     ("operators.python", "determine_kwargs", "utils.operator_helpers"),
     (
         "sensors",
@@ -219,7 +239,7 @@ _ROWS = [
     (
         "sensors",
         "FileSensor",
-        f"sensors.filesystem contrib.sensors.file_sensor {_STANDARD}.sensors.filesystem",
+        f"sensors.filesystem contrib.sensors.file_sensor contrib.operators {_STANDARD}.sensors.filesystem",
     ),
     (
         "sensors",
@@ -266,6 +286,17 @@ _ROWS = [
         "WorkflowTrigger DagStateTrigger",
         f"triggers.external_task {_STANDARD}.triggers.external_task",
     ),
+    ("operators.hooks", "FSHook", f"hooks.filesystem contrib.hooks.fs_hook {_STANDARD}.hooks.filesystem"),
+    ("operators.hooks", "SubprocessHook SubprocessResult", f"hooks.subprocess {_STANDARD}.hooks.subprocess"),
+    ("engine.compat.oddments", "RemovedInAirflow3Warning", "exceptions"),
+    ("engine.compat.oddments", "get_hostname", "utils.net"),
+    (
+        "engine.authoring.decorators",
+        "task_group",
+        "decorators.task_group sdk.definitions.decorators.task_group",
+    ),
+    ("engine.authoring.decorators", "setup_task=setup teardown_task=teardown", "decorators.setup_teardown"),
+    ("sensors", "BaseSensorOperator ExternalTaskSensor HttpSensor TimeDeltaSensor TimeSensor", "operators"),
     ("sensors.triggers", "SuccessTrigger FailureTrigger", "triggers.testing"),
 ]
 

@@ -29,6 +29,14 @@ AIRFLOW_HOME = os.environ.get("AIRFLOW_HOME") or conf.get(
 DAGS_FOLDER, PLUGINS_FOLDER = (conf.get("core", name, None) for name in ("dags_folder", "plugins_folder"))
 
 
+class RemovedInAirflow3Warning(DeprecationWarning):
+    """DAG files import this to silence it."""
+
+
+def get_hostname() -> str:
+    return os.uname().nodename
+
+
 class ParsingContext(NamedTuple):
     """Always empty, so that a file declares all its DAGs: one load serves many tasks."""
 

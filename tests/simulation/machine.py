@@ -12,6 +12,7 @@ from tideloop.engine import Engine
 from tideloop.engine.executors.launcher import Launcher
 from tideloop.engine.model.clock import Clock
 from tideloop.engine.model.instants import SECOND
+from tideloop.engine.model.settings import load_settings
 from tideloop.engine.runtime.runtime import Runtime
 from tideloop.engine.store.batch import PREPARE
 from tideloop.engine.store.database import Database
@@ -133,6 +134,7 @@ def simulated():
             "execution.logs.LogWriter._append": lambda *_: None,
             "execution.attempt.format_error": repr,
             "store.files._sync": lambda _: None,
+            "service.engine.load_settings": cache(load_settings),
             "runtime.journal._logger.disabled": True,
         }.items():
             stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))

@@ -203,12 +203,8 @@ class Referee:
         require = self.require
         require(run.backfill or not self.is_paused or run.dag_id != "main", "no surprise runs", new)
         if old and old.state is UP_FOR_RETRY:
-            require(
-                new.started_at >= old.due_at or self.world.has_gone_back or None in self.disturbed,
-                "retry delay",
-                old,
-                new,
-            )
+            is_due = new.started_at >= old.ended_at + task.retry_delay
+            require(is_due or self.world.has_gone_back or None in self.disturbed, "retry delay", old, new)
         elif new.try_number == new.tries_forgiven + 1:
             require(self._may_start(new, task, spec), "trigger rules", new)
         if task.depends_on_past and not self.disturbed and run.run_type is RunType.SCHEDULED:

@@ -215,10 +215,8 @@ class World:
         """It outlasts a command that the engine's end cuts off, whose change may still be committed."""
         self.referee.licences[key] += 1
         self.referee.disturbed.add(key)
-        try:
+        with suppress(AirflowBadRequest, AirflowNotFoundException):
             yield
-        except (AirflowBadRequest, AirflowNotFoundException):
-            pass
         self.referee.licences[key] -= 1
 
     def _some_task(self):

@@ -39,7 +39,7 @@ def _forget_occupant(overrule, tasks, task, *rest):
 
 def _pass_over_later_runs(schedule, planner, entry, slot, now):
     if entry.plan.cursor is None:
-        return schedule(planner, entry, slot, now)
+        schedule(planner, entry, slot, now)
     entry.plan.cursor, entry.plan.is_known = slot[:2], False
 
 

@@ -7,8 +7,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from tideloop.engine import TideloopError
-from tideloop.engine.model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped, HomeError
+from tideloop.engine.model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped
 from tideloop.engine.model.instants import DAY, SECOND, span, to_micros
 from tideloop.engine.model.states import RUN_ENDED, RunState, TaskState
 
@@ -309,4 +308,4 @@ class World:
 def _is_expected(error):
     """A command fails when its engine ends, and a graceful stop fails on a full disk."""
     error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-    return isinstance(error, TideloopError) and isinstance(error, EngineStopped | HomeError)
+    return isinstance(error, EngineStopped) or str(error).endswith("stored: database or disk is full.")

@@ -1,11 +1,17 @@
 """The unchanged workloads on Airflow 3, with the LocalExecutor and its best tuning for two cores."""
 
+import os
 import secrets
+import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, suppress
+import sys
+import tempfile
+from contextlib import ExitStack, contextmanager, suppress
+from glob import glob
 from pathlib import Path
 
+import psutil
 from measure import TASKS, sandbox
 
 TUNING = {
@@ -17,7 +23,7 @@ TUNING = {
     "CORE__MAX_ACTIVE_RUNS_PER_DAG": "8",
     "CORE__MAX_ACTIVE_TASKS_PER_DAG": "128",
     "WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
-    "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.05",
+    "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.1",
     "SCHEDULER__MAX_DAGRUNS_TO_CREATE_PER_LOOP": "64",
     "SCHEDULER__MAX_DAGRUNS_PER_LOOP_TO_SCHEDULE": "64",
     "SCHEDULER__MAX_TIS_PER_QUERY": "0",
@@ -25,36 +31,44 @@ TUNING = {
     "DATABASE__SQL_ALCHEMY_POOL_PRE_PING": "False",
     "LOGGING__LOGGING_LEVEL": "WARNING",
 }
+# A chain has one task at a time, and gains more from a quick scheduler than from many workers.
+FOR_CHAINS = {
+    "CORE__PARALLELISM": "8",
+    "WORKERS__MIN_HEARTBEAT_INTERVAL": "5",
+    "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.05",
+}
 # As a plugin, this is imported before the workers fork, and spares each task the imports.
 PRELOAD = """
 import airflow.dag_processing.dagbag
 import airflow.providers.standard.decorators.python
 import airflow.providers.standard.operators.bash
+import airflow.providers.standard.operators.python
+import airflow.sdk.execution_time.supervisor
 import airflow.sdk.execution_time.task_runner
 """
 
 
 def airflow(cli, database, shape, n):
-    """`database` is the URL of a scratch database, which is emptied; None is SQLite."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    """`database` is the URL of a scratch database, which is emptied; with None, a PostgreSQL is started."""
+    cli, port = os.path.abspath(shutil.which(cli) or cli), _free_port()
     with sandbox(n, DO_NOT_TRACK="1", SCARF_ANALYTICS="false") as box, ExitStack() as services:
-        options = TUNING | {
+        options = TUNING | (FOR_CHAINS if shape == "chain" else {})
+        options |= {
             "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
             "API__BASE_URL": f"http://127.0.0.1:{port}",
             "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-            "DATABASE__SQL_ALCHEMY_CONN": database or f"sqlite:///{box.folder}/airflow.db",
+            "DATABASE__SQL_ALCHEMY_CONN": database or services.enter_context(_postgres(box)),
         }
         box.env |= {f"AIRFLOW__{name}": value for name, value in options.items()}
         box.env |= {"AIRFLOW_HOME": str(box.folder), "PATH": f"{Path(cli).parent}:{box.env['PATH']}"}
         box.add(shape)
         (box.folder / "plugins").mkdir()
         (box.folder / "plugins/preload.py").write_text(PRELOAD)
-        box.run(cli, "db", "reset", "-y")
-        services.enter_context(box.start(cli, "api-server", "--host", "127.0.0.1", "--port", str(port)))
+        box.run(cli, "db", *(("reset", "-y") if database else ("migrate",)))
+        services.enter_context(_service(box, cli, "api-server", "--host", "127.0.0.1", "--port", str(port)))
         box.wait_for(lambda: _answers(port), every=0.2)
-        services.enter_context(box.start(cli, "scheduler", "--skip-serve-logs"))
-        services.enter_context(box.start(cli, "dag-processor"))
+        services.enter_context(_service(box, cli, "scheduler", "--skip-serve-logs"))
+        services.enter_context(_service(box, cli, "dag-processor"))
         box.wait_for(lambda: len(box.times()) >= TASKS[shape](n), every=0.5)
 
         def succeeded():
@@ -64,6 +78,54 @@ def airflow(cli, database, shape, n):
 
         box.wait_for(succeeded, 60, every=1)
         return box.result(shape, n)
+
+
+@contextmanager
+def _service(box, *command, **options):
+    """Airflow's services leave their workers behind, or wait long for them."""
+    with box.start(*command, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            for each in (process, *process.children(recursive=True)) if process.poll() is None else ():
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+
+
+@contextmanager
+def _postgres(box):
+    """A new server with durable defaults. Its JIT only slows Airflow's queries. It will not run as root."""
+    path = ":".join([os.environ["PATH"], *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)])
+    if not (initdb := shutil.which("initdb", path=path)):
+        sys.exit("Install PostgreSQL, or name a scratch database with --airflow-db.")
+    user, port, password = "nobody" if os.geteuid() == 0 else None, _free_port(), secrets.token_hex(8)
+    with tempfile.TemporaryDirectory(prefix="bench") as folder:
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "password").write_text(password)
+        create = (
+            initdb,
+            "-D",
+            "data",
+            "-U",
+            "bench",
+            "-E",
+            "UTF8",
+            "--auth=scram-sha-256",
+            "--pwfile=password",
+        )
+        subprocess.run(create, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+        server = Path(initdb).resolve().with_name("postgres")
+        flags = "-D", f"{folder}/data", "-k", "", "-h", "127.0.0.1", f"-p{port}", "-c", "jit=off"
+        box.folder.chmod(0o711)  # it is started there
+        with box.start(server, *flags, user=user):
+            box.wait_for(lambda: "ready to accept" in (box.folder / "output").read_text(), 60)
+            yield f"postgresql+psycopg2://bench:{password}@127.0.0.1:{port}/postgres"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 def _answers(port):

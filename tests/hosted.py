@@ -31,6 +31,7 @@ class Ran:
     async def of(cls, engine, dag_id="d", fails=(), **options):
         assert await engine.import_errors() == {}
         self, run = cls(), await finish(engine, dag_id, **options)
+        await engine.wait_until_idle()  # for the callbacks
         tasks = await engine.task_instances(run)
         self.run, self.reasons = run, await reasons(engine, run)
         self.states = {task.task_id: task.state for task in tasks}

@@ -1,6 +1,7 @@
 """`tideloop check`."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
@@ -36,7 +37,6 @@ def test_it_reports_dialects_and_due_runs_and_leaves_nothing_behind(project):
         own = DAG("own", start_date=START, schedule=Thrice())
         once = DAG("once", start_date=START, schedule="@once")
         never = DAG("never", schedule=None)
-        endless = DAG("endless", start_date=START, schedule=timedelta(seconds=1), catchup=True)
         """,
         "team/new.py",
     )
@@ -50,7 +50,6 @@ def test_it_reports_dialects_and_due_runs_and_leaves_nothing_behind(project):
         "own": ("airflow3", 3),
         "once": ("airflow3", 1),
         "never": ("airflow3", 0),
-        "endless": ("airflow3", 100_000),
     }
     assert [(file, row["ok"], row["findings"]) for file, row in rows.items()] == [
         ("flow.py", True, []),
@@ -225,3 +224,30 @@ def test_mapped_tasks_and_asset_schedules(project):
     assert {dag["dag_id"]: dag["runs_on_unpause"] for dag in row["dags"]} == {"maps": 0, "either": 3}
     assert sorted(found(row, "need")) == [("pool", "few"), ("variable", "in_group"), ("variable", "shared")]
     assert found(row, "fault") == [("template", "lost.sh")]
+
+
+def test_a_count_that_would_take_long_is_cut_short(project):
+    project.write(
+        "for n in range(20): globals()[f'd{n}'] = DAG(f'd{n}', start_date=START, schedule='* * * * *')"
+    )
+    result = project.cli("check", project.dags)
+    assert result.stdout.count("+ ") >= 20 and "would start at least" in result.stderr
+
+
+def test_plugins_and_cluster_policies_that_would_be_ignored_are_faults(project):
+    plugin = "from airflow.plugins_manager import AirflowPlugin\nclass P(AirflowPlugin): name, {} = 'p', [id]"
+    for name, text in {
+        "plugins/macros.py": plugin.format("macros"),
+        "plugins/listens.py": plugin.format("listeners"),
+        "plugins/helper.py": "raise ValueError('no plugin, so not run')",
+        "config/airflow_local_settings.py": "def task_policy(task): task.retries = 9",
+        "dags/airflow_local_settings.py": "# no policy\nSTATE_COLORS = {}",
+    }.items():
+        (project.root / name).parent.mkdir(exist_ok=True)
+        (project.root / name).write_text(text)
+    project.write(GOOD)
+    rows = {Path(file).name: row["findings"] for file, row in check(project, ok=False).items()}
+    assert (rows.pop("flow.py"), rows.pop("macros.py")) == ([], [])
+    assert "sets listeners" in rows.pop("listens.py")[0]["message"]
+    assert "cluster policies" in rows.pop("airflow_local_settings.py")[0]["message"]
+    assert rows == {}

@@ -13,7 +13,7 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from hosted import closed_port, needs_provider, run_file  # noqa: F401
-from support import finish, soon
+from support import finish
 from tideloop.engine import DAG, AirflowException, Engine, mask_secret, task
 from tideloop.engine.execution.email import alert_sla
 from tideloop.engine.execution.smtp import send_email
@@ -294,7 +294,7 @@ async def test_the_smtp_providers_operator_and_notifier(project, smtp, monkeypat
     extra = {"from_email": "bot@example.com", "subject_template": str(subject), "disable_tls": True}
     connection = {"conn_type": "smtp", "host": "127.0.0.1", "port": inbox.port, "extra": extra}
     monkeypatch.setenv("AIRFLOW_CONN_SMTP_DEFAULT", json.dumps(connection))
-    await run_file(
+    ran = await run_file(
         project,
         """
         from airflow.providers.smtp.notifications.smtp import SmtpNotifier
@@ -304,5 +304,4 @@ async def test_the_smtp_providers_operator_and_notifier(project, smtp, monkeypat
                 on_success_callback=SmtpNotifier(to="b@example.com", subject="{{ ti.task_id }} is done"))
         """,
     )
-    await soon(lambda: len(inbox) == 2)
-    assert [mail.message["Subject"] for mail in inbox] == ["about d", "t is done"]
+    assert [mail.message["Subject"] for mail in inbox] == ["about d", "t is done"], ran.logs["t"]

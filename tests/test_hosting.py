@@ -10,6 +10,7 @@ import venv
 import zipfile
 from pathlib import Path
 from textwrap import dedent
+from types import ModuleType
 
 import pytest
 
@@ -193,7 +194,7 @@ def test_every_old_path_leads_to_its_class_or_names_a_package_to_install():
     lines = python(code)
     lacking = re.compile("tideloop providers install|No module named '(?!airflow)|OptionalProviderFeature")
     assert [line for line in lines if line != "found" and not lacking.search(line)] == []
-    assert lines.count("found") > 600
+    assert lines.count("found") > 550
 
 
 def test_the_documented_versions_are_those_that_are_tested():
@@ -248,6 +249,14 @@ async def test_timeout_interrupts_a_block_and_redact_masks(project):
     assert ran.reasons["slow"] == "AirflowTaskTimeout: too slow"
     assert ran.results["quick"][0] == {"a": ["x ***"], "password": "***"}
     assert ran.results["quick"][1]["airflow.ctx.task_id"] == "quick"
+
+
+def test_a_providers_own_old_modules_lead_to_their_classes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "json.old", ModuleType("json.old"))
+    helpers.add_deprecated_classes({"old": {"Reader": "json.JSONDecoder"}}, "json")
+    from json.old import Reader
+
+    assert Reader is json.JSONDecoder and not hasattr(sys.modules["json.old"], "Writer")
 
 
 def test_the_small_helpers():

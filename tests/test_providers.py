@@ -312,23 +312,41 @@ async def test_what_kubernetes_is_asked_to_create(project, serve, monkeypatch, t
 
 
 async def test_googles_common_operators_load_and_render(project):
-    project.write('{"query": {"query": "select \'{{ dag.dag_id }}\'"}}', "job.json", "")
+    """Nothing here may reach Google, so each task stops short of its hook."""
+    project.write("select '{{ dag.dag_id }}'", "job.sql", "")
     ran = await run_file(
         project,
         """
+        from airflow.contrib.operators.bigquery_operator import BigQueryOperator
         from airflow.contrib.operators.gcs_to_bq import GoogleCloudStorageToBigQueryOperator
         from airflow.exceptions import AirflowSkipException
         from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
         from airflow.providers.google.cloud.sensors.gcs import GCSObjectExistenceSensor
-        def stop_before_google(context):
+        def stop(context):
             task = context["task"]
             raise AirflowSkipException(repr([getattr(task, name) for name in task.template_fields]))
-        with DAG("d", schedule=None, default_args={"pre_execute": stop_before_google, "project_id": "p"}):
-            BigQueryInsertJobOperator(task_id="job", configuration="job.json")
-            GCSObjectExistenceSensor(task_id="sensor", bucket="b", object="{{ dag.dag_id }}.csv", deferrable=True)
+        BigQueryInsertJobOperator.execute = lambda self, context: self.configuration
+        with DAG("d", schedule=None, default_args={"project_id": "p"}):
+            BigQueryInsertJobOperator(task_id="job", configuration={"query": {"query": "job.sql"}})
+            BigQueryOperator(task_id="old", sql=["job.sql", "select 2"], use_legacy_sql=False, labels={"a": "b"},
+                destination_dataset_table="s.{{ dag.dag_id }}$20240101", write_disposition="WRITE_TRUNCATE")
+            GCSObjectExistenceSensor(task_id="sensor", bucket="b", object="{{ dag.dag_id }}.csv", pre_execute=stop)
             GoogleCloudStorageToBigQueryOperator(task_id="load", bucket="b", source_objects=["{{ dag.dag_id }}.csv"],
-                destination_project_dataset_table="s.t")
+                destination_project_dataset_table="s.t", pre_execute=stop)
         """,
     )
-    assert """{'query': {'query': "select 'd'"}}""" in ran.reasons["job"]
+    assert ran.results["job"] == {"query": {"query": "select 'd'"}}
+    assert [job["query"]["query"] for job in ran.results["old"]] == ["select 'd'", "select 2"]
+    assert ran.results["old"][1] == {
+        "labels": {"a": "b"},
+        "query": {
+            "query": "select 2",
+            "useLegacySql": False,
+            "priority": "INTERACTIVE",
+            "destinationTable": {"projectId": "p", "datasetId": "s", "tableId": "d$20240101"},
+            "writeDisposition": "WRITE_TRUNCATE",
+            "createDisposition": "CREATE_IF_NEEDED",
+            "allowLargeResults": False,
+        },
+    }
     assert all("'d.csv'" in ran.reasons[name] for name in ("sensor", "load"))

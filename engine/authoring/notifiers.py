@@ -48,9 +48,25 @@ class BaseNotifier(LoggingMixin):
         return twin
 
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
+        self._do_render_template_fields(self, self.template_fields, context, jinja_env, set())
+
+    def get_template_env(self, dag: Any = None) -> Any:
+        return by_name("engine.execution.templates:environment")(dag, False)
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Collection[str],
+        context: Context,
+        jinja_env: Any,
+        seen_oids: set[int],
+    ) -> None:
         # The templates are the DAG's, but the task's own extensions and native rendering do not apply.
         stand_in, dag = object.__new__(BaseOperator), context.get("dag")
         stand_in.task_id = getattr(context.get("ti"), "task_id", type(self).__name__)
         stand_in.task_group = dag and dag.task_group
         stand_in.template_ext, stand_in.render_template_as_native_obj = tuple(self.template_ext), False
-        by_name("engine.execution.templates:Renderer")(stand_in, context, jinja_env).render_fields(self)
+        renderer = by_name("engine.execution.provider_templates:ProviderRenderer")(
+            stand_in, context, jinja_env
+        )
+        renderer.render_named(parent, template_fields)

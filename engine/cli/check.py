@@ -6,7 +6,7 @@ import sys
 import click
 import msgspec
 
-from ..model.findings import MOST_COUNTED, FileReport, Finding, Level
+from ..model.findings import FileReport, Finding, Level
 from ..model.settings import load_settings
 from . import options
 from .output import FOR_PROGRAMS, Row, counted, show, warn
@@ -36,7 +36,8 @@ def check(dags: str, output: str) -> None:
     found = [dag for report in reports.values() for dag in report.dags]
     warn(
         f"{counted(len(reports), 'file')}, {faulty:,} with faults. Unpausing {counted(len(found), 'DAG')} "
-        f"with no history would start {counted(sum(dag.runs_on_unpause for dag in found), 'run')}."
+        f"with no history would start {'at least ' * any(dag.is_lower_bound for dag in found)}"
+        f"{counted(sum(dag.runs_on_unpause for dag in found), 'run')}."
     )
     sys.exit(1 if faulty else 0)
 
@@ -58,7 +59,7 @@ def _for_people(file: str, report: FileReport, root: str) -> Row:
         "dag_id": "\n".join(dag.dag_id for dag in report.dags),
         "dialect": "\n".join(dag.dialect for dag in report.dags),
         "runs_on_unpause": "\n".join(
-            f"{dag.runs_on_unpause:,}{'+' * (dag.runs_on_unpause == MOST_COUNTED)}" for dag in report.dags
+            f"{dag.runs_on_unpause:,}{'+' * dag.is_lower_bound}" for dag in report.dags
         ),
         "findings": "\n".join(lines),
     }

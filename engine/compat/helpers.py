@@ -6,14 +6,17 @@ import os
 import pkgutil
 import re
 import signal
+import sys
 import threading
 import time
-from collections.abc import Generator, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, cast
 
 from ..authoring.arguments import ArgNotSet
+from ..authoring.configuration import import_string
 from ..execution import context, email
 from ..model.errors import AirflowException, AirflowTaskTimeout
 from ..model.lookup import by_name
@@ -30,6 +33,10 @@ def chunks(items: Sequence[Any], chunk_size: int) -> Iterator[Sequence[Any]]:
     if chunk_size < 1:
         raise ValueError(f"chunk_size is {chunk_size}, which must be 1 or more.")
     return (items[start : start + chunk_size] for start in range(0, len(items), chunk_size))
+
+
+def as_flattened_list(iterable: Iterable[Iterable[Any]]) -> list[Any]:
+    return [item for inner in iterable for item in inner]
 
 
 def exactly_one(*values: object) -> bool:
@@ -88,6 +95,19 @@ def iter_namespace(ns: ModuleType) -> Iterator[pkgutil.ModuleInfo]:
     return pkgutil.iter_modules(ns.__path__, f"{ns.__name__}.")
 
 
+def add_deprecated_classes(module_imports: Mapping[str, Mapping[str, str]], package: str, **_: Any) -> None:
+    """Give a package the modules that it once had. Each of their names leads to its new place."""
+
+    def look_up(homes: Mapping[str, str], name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(name)
+        return import_string(homes[name])
+
+    for old, homes in module_imports.items():
+        module = sys.modules.setdefault(f"{package}.{old}", ModuleType(f"{package}.{old}"))
+        vars(module).setdefault("__getattr__", partial(look_up, homes))
+
+
 def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
     context.update(*args, **kwargs)
 
@@ -99,6 +119,7 @@ def context_to_airflow_vars(given: Mapping[str, Any], in_env_var_format: bool = 
     return {name.lower().replace("_", ".", 2): value for name, value in found.items()}
 
 
+DEFAULT_FORMAT_PREFIX = "airflow.ctx."
 AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
     f"AIRFLOW_CONTEXT_{name}": {
         "default": f"airflow.ctx.{name.lower()}",

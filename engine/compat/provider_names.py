@@ -42,9 +42,14 @@ ROWS: list[tuple[str, str, str]] = [
     ("engine.authoring.assets", "Asset AssetAlias AssetAll AssetAny", "providers.common.compat.assets"),
     (
         _HELPERS,
-        "context_to_airflow_vars AIRFLOW_VAR_NAME_FORMAT_MAPPING",
+        "context_to_airflow_vars AIRFLOW_VAR_NAME_FORMAT_MAPPING DEFAULT_FORMAT_PREFIX",
         "utils.operator_helpers sdk.execution_time.context",
     ),
+    (_HELPERS, "as_flattened_list", "utils.helpers"),
+    (_HELPERS, "add_deprecated_classes", "utils.deprecation_tools"),
+    (_AROUND, "renew_from_kt get_kerberos_principal", "security.kerberos"),
+    (_AROUND, "get_components replace_hostname_pattern", "security.utils"),
+    (_AROUND, "AirflowContextDeprecationWarning=AirflowProviderDeprecationWarning", "utils.context"),
     (_HELPERS, "redact", "utils.log.secrets_masker sdk.log sdk.execution_time.secrets_masker"),
     (
         _AROUND,

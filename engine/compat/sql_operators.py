@@ -66,3 +66,32 @@ class JdbcOperator(_Query):
 
     def __init__(self, *, jdbc_conn_id: str = "jdbc_default", **kwargs: Any) -> None:
         super().__init__(conn_id=jdbc_conn_id, **kwargs)
+
+
+class SnowflakeOperator(_Query):
+    snowflake_conn_id = _also_conn_id()
+
+    def __init__(
+        self,
+        *,
+        snowflake_conn_id: str = "snowflake_default",
+        warehouse: str | None = None,
+        database: str | None = None,
+        role: str | None = None,
+        schema: str | None = None,
+        authenticator: str | None = None,
+        session_parameters: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(conn_id=snowflake_conn_id, **kwargs)
+        given = {
+            "warehouse": warehouse,
+            "database": database,
+            "role": role,
+            "schema": schema,
+            "authenticator": authenticator,
+            "session_parameters": session_parameters,
+        }
+        self.hook_params: dict[str, Any] = {
+            name: value for name, value in given.items() if value
+        } | self.hook_params

@@ -5,7 +5,7 @@ setting, so these do what Airflow's do by default: nothing.
 """
 
 from contextlib import ContextDecorator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 from ..model.errors import AirflowException
 
@@ -16,6 +16,13 @@ class AirflowOptionalProviderFeatureException(AirflowException):
 
 class AirflowProviderDeprecationWarning(DeprecationWarning):
     deprecated_provider_since: str | None = None
+
+
+def _no_kerberos(*_: Any, **__: Any) -> NoReturn:
+    raise AirflowException("Tideloop does not manage Kerberos tickets. Renew them with kinit or k5start.")
+
+
+renew_from_kt = get_kerberos_principal = get_components = replace_hostname_pattern = _no_kerberos
 
 
 class BaseOperatorLink:

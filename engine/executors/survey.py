@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,8 @@ from ..timetables.base import Bounds, BuiltinTimetable, UserTimetable
 from .frames import Source
 
 POOL = "pool"
+_COUNTING_SECONDS = 2.0
+"""For all the DAGs of a file. A timetable of the user's can be slow."""
 _COMMANDS = {VARIABLE: "variables set", CONNECTION: "connections add", POOL: "pools set"}
 _PREFIXES = {VARIABLE: "AIRFLOW_VAR_", CONNECTION: "AIRFLOW_CONN_"}
 _IN_TEMPLATES = {
@@ -44,14 +47,14 @@ def survey(source: Source, loaded: Described) -> FileReport:
         if not is_known:
             report.findings[:0] = load_faults(source.path, loaded.error)
     for spec in loaded.specs:
-        dag, runs = loaded.dags[spec.dag_id], 0
+        dag, due = loaded.dags[spec.dag_id], (0, False)
         try:
-            runs = _count_due(dag, spec)
+            due = _count_due(dag, spec, _COUNTING_SECONDS / len(loaded.specs))
         except (Exception, SystemExit) as error:
             message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
             report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
         report.dags.append(
-            DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), runs)
+            DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due)
         )
         report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
         for task in dag.tasks:
@@ -77,19 +80,22 @@ def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
         yield Finding(Level.NEED, kind, name, message, where)
 
 
-def _count_due(dag: DAG, spec: DagSpec) -> int:
-    """How many runs unpausing starts, in a home that has none."""
+def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> tuple[int, bool]:
+    """How many runs unpausing starts in a home that has none, and whether there may be more than were counted."""
+    deadline = time.process_time() + seconds
     timetable, schedule, now = dag.timetable, spec.schedule, Clock().wall()
     if schedule.timetable is None or not isinstance(timetable, BuiltinTimetable):
         timetable = UserTimetable(timetable)
     bounds, last = Bounds(schedule.earliest, schedule.latest, schedule.catchup), None
     for count in range(MOST_COUNTED if timetable.periodic else 1):
         if (slot := timetable.next_slot(last, bounds, now)) is None or slot.run_after > now:
-            return count
+            return count, False
         if last is not None and slot[:2] <= last:
             raise AirflowTimetableInvalid("Each interval must come after last_automated_data_interval.")
         last = slot[:2]
-    return MOST_COUNTED if timetable.periodic else 1
+        if count and time.process_time() > deadline:
+            return count + 1, True
+    return (MOST_COUNTED, True) if timetable.periodic else (1, False)
 
 
 class _TaskReader(Renderer):

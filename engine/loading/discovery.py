@@ -1,6 +1,7 @@
 """Finding the DAG files in a folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,8 @@ Signature = tuple[int, int, int] | None
 """What tells one version of a file from the next. None if the file is not there."""
 _Rules = dict[Syntax, list[Rule]]
 """The rules so far, in each syntax under which the walk has come this far."""
+_LOCAL_SETTINGS = "airflow_local_settings.py"
+_POLICY = re.compile(rb"^[^#\n]*\b((dag_|task_)?policy|(pod|task_instance)_mutation_hook)\b", re.MULTILINE)
 _AIRFLOWS_NAME = "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"
 
 
@@ -28,9 +31,14 @@ def is_archive(path: str) -> bool:
     return path.lower().endswith((".zip", ".egg", ".whl"))
 
 
+def sets_policies(path: str) -> bool:
+    return os.path.basename(path) == _LOCAL_SETTINGS and bool(_POLICY.search(_read(path) or b""))
+
+
 class Finder:
     def __init__(self, folder: str, settings: Settings, safe_mode: bool = True) -> None:
         self._folder, self._home, self._safe_mode = folder, settings.home, safe_mode
+        self._plugins = settings.import_folders(folder)[1]
         self._syntax: Syntax | None = _chosen_syntax(settings)
         self._verdicts: dict[str, tuple[Signature, Syntax | None]] = {}
 
@@ -49,6 +57,21 @@ class Finder:
                 found.append(path)
         self._verdicts = verdicts
         return sorted(found)
+
+    def find_all(self) -> list[str]:
+        """Also the plugins and cluster policies, which are loaded only so that what is wrong with them shows."""
+        found = self.find()
+        if not os.path.isfile(self._folder):
+            modules = (
+                path for path, _ in self._walk(self._plugins, "", {self._syntax or "regexp": []}, set())
+            )
+            found += (
+                path for path in modules if path.endswith(".py") and b"AirflowPlugin" in (_read(path) or b"")
+            )
+            configs = f"{os.path.dirname(self._plugins)}/config", f"{self._home}/config"
+            places = (f"{folder}/{_LOCAL_SETTINGS}" for folder in (self._folder, self._plugins, *configs))
+            found += filter(sets_policies, places)
+        return list(dict.fromkeys(found))
 
     def _walk(
         self, folder: str, prefix: str, rules: _Rules, visited: set[str]

@@ -20,7 +20,7 @@ from ..model.errors import DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.lookup import by_name
 from ..model.specs import DagSpec
-from .discovery import is_archive
+from .discovery import is_archive, sets_policies
 
 
 class _SourceLoader(machinery.SourceFileLoader):
@@ -72,6 +72,10 @@ class Importer:
     def load(self, path: str) -> list[DAG]:
         if is_archive(path):
             raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
+        if sets_policies(path):
+            raise DefinitionError(
+                "Tideloop does not apply cluster policies. Move their rules to default_args, and remove them here."
+            )
         self._forget_modules()
         relative = os.path.relpath(path, self._folders[0])
         stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))

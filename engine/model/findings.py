@@ -32,6 +32,8 @@ class DagReport(Struct, frozen=True):
     schedule: str
     tasks: int
     runs_on_unpause: int
+    is_lower_bound: bool
+    """The counting of those runs was cut short."""
 
 
 class FileReport(Struct):

@@ -58,7 +58,7 @@ class Folder:
     async def scan(self, retry_failed: bool = False) -> list[DagFile]:
         """Start loading every file that is new or has changed, and return those files."""
         async with self._scanning:
-            found = await self._loader.shop.threads.run(self._finder.find)
+            found = await self._loader.shop.threads.run(self._finder.find_all)
             for path in self.files.keys() - set(found):
                 gone = self.files.pop(path)
                 gone.retire()
@@ -99,7 +99,9 @@ class Folder:
 
     async def follow(self) -> None:
         """Keep up with the folder. Scanning is the truth; the watcher only says when to look early."""
-        self._loader.spawn(self._watch())
+        self._loader.spawn(self._watch(self._root))
+        if os.path.isdir(plugins := self._importable[1]) and not plugins.startswith(f"{self._root}/"):
+            self._loader.spawn(self._watch(plugins))
         reloaded = time.monotonic()
         has_changed = False
         while True:
@@ -124,14 +126,14 @@ class Folder:
             has_changed = self._changed.is_set()
             self._changed.clear()
 
-    async def _watch(self) -> None:
+    async def _watch(self, root: str) -> None:
         try:
-            await watch_folder(self._root, self._loader.shop.settings.home, self._on_changes, self._closed)
+            await watch_folder(root, self._loader.shop.settings.home, self._on_changes, self._closed)
         except* (OSError, RuntimeError, UnicodeError) as errors:
             note(
                 logging.WARNING,
                 "watch_failed",
-                folder=self._root,
+                folder=root,
                 detail=f"{describe(errors.exceptions[0])}. Edits show within seconds instead.",
             )
 

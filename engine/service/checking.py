@@ -65,7 +65,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         queue = LoadQueue(launcher, settings, _Desk())
         try:
             launcher.parent()  # it starts while the folder is searched
-            files = Finder(path, settings).find()
+            files = Finder(path, settings).find_all()
             reports = dict(zip(files, await asyncio.gather(*map(check, files)), strict=True))
         finally:
             await launcher.close()

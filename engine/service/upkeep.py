@@ -87,7 +87,8 @@ class UpkeepCommands(StoreCommands, RepairCommands):
                 _clean_logs, self.settings.home, moment if only_logs else None, dag_id, gone, preview
             )
             if not (preview or only_logs):
-                await self._shrink()
+                for _ in range(self._store.shrink()):
+                    await self._write(("SELECT 1", ()))  # an idle engine would make no commit
         return cleaned
 
     async def _clean_runs(
@@ -128,10 +129,6 @@ class UpkeepCommands(StoreCommands, RepairCommands):
             await delete(cleaning.delete_rows("audit", keys))
         cleaned.backfills = len(keys := await self._read(cleaning.old_backfills, before, dag_id, gone))
         await delete(cleaning.delete_rows("backfill", keys), *cleaning.delete_spent(before))
-
-    async def _shrink(self) -> None:
-        for _ in range(0, cleaning.free_pages(self._store), cleaning.PAGES_PER_SHRINK):
-            await self._write(cleaning.SHRINK)
 
     def _start_retention(self) -> None:
         settings, runtime = self.settings, self._runtime

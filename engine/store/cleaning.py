@@ -153,12 +153,3 @@ def delete_spent(now: Micros) -> list[Statement]:
         ("DELETE FROM kept WHERE expires_at <= ?", (now,)),
         (f"DELETE FROM cleaned_date WHERE logical_date <= {cursor}", ()),
     ]
-
-
-def free_pages(database: Database) -> int:
-    return database.read("PRAGMA freelist_count")[0][0]
-
-
-PAGES_PER_SHRINK = 256
-SHRINK: Statement = (f"PRAGMA incremental_vacuum({PAGES_PER_SHRINK})", ())
-"""Gives that many free pages back to the file system."""

@@ -1,6 +1,7 @@
 """The SQLite file: one connection that writes, on its own thread, and read-only ones for everyone else."""
 
 import asyncio
+import math
 import os
 import sqlite3
 import threading
@@ -19,6 +20,7 @@ from .files import copy_store, open_reader
 WAL_LIMIT = 16 << 20
 _COMMITS_PER_LOOK = 16
 _IDLE_READERS = 4
+_PAGES_PER_SHRINK = 512
 _PASSING = {
     *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
     *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL),
@@ -42,7 +44,7 @@ class Database:
         self._path, self._writer = path, writer
         self._idle_readers: list[sqlite3.Connection] = []
         self._closed = threading.Event()
-        self._commits, self._wal_limit = 0, WAL_LIMIT
+        self._commits, self._shrinks, self._wal_limit = 0, 0, WAL_LIMIT
         self.on_warning: Callable[[str], None] = lambda _: None
 
     @classmethod
@@ -67,6 +69,10 @@ class Database:
         self._commits += 1
         if batch.afterwards or not self._commits % _COMMITS_PER_LOOK:
             await self._bound_wal()
+        if self._shrinks:
+            # Only a script runs this to its end, and a script commits whatever is open. So it goes first.
+            self._shrinks -= 1
+            await writer.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})")
         if not (batch.statements or batch.afterwards):
             await writer.execute_fetchall(APPLY, _Unlogged(rows))
             return
@@ -82,6 +88,11 @@ class Database:
         except Exception:
             await writer.rollback()
             raise
+
+    def shrink(self) -> int:
+        """Have the next commits each give some free pages back to the file system. Returns how many it takes."""
+        self._shrinks = math.ceil(self.read("PRAGMA freelist_count")[0][0] / _PAGES_PER_SHRINK)
+        return self._shrinks
 
     async def _bound_wal(self) -> None:
         """SQLite starts the WAL afresh only at a moment with no reader, which overlapping reads never give it."""

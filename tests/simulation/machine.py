@@ -91,6 +91,9 @@ class Disk(Database):
                 raise error
         return self.read(sql, *parameters)
 
+    async def executescript(self, script):
+        self.connection.executescript(script)
+
     async def rollback(self):
         self.connection.rollback()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -87,7 +88,7 @@ class Finder:
         if "pyvenv.cfg" in names and prefix:
             return
         if ".airflowignore" in names and (text := _read(f"{folder}/.airflowignore")):
-            lines = text.decode("utf-8-sig", "replace")
+            lines = os.fsdecode(text.removeprefix(BOM_UTF8))  # as the names that it is matched against
             rules = {each: rules[each] + read_rules(lines, prefix, each, not self._syntax) for each in rules}
         for entry in entries:
             name, is_folder = entry.name, entry.is_dir()

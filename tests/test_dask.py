@@ -1,6 +1,7 @@
 """The Dask executor, on a real scheduler with two workers."""
 
 import asyncio
+import json
 import os
 import runpy
 import shlex
@@ -345,10 +346,12 @@ async def test_a_dag_object_can_ask_for_dask(project):
 def test_scenario_ends_as_it_did_on_airflow(cluster, tmp_path, name):
     from distributed import Client
 
+    recorded = json.loads((CONFORMANCE / f"scenarios/{name}.json").read_text())
+    passed_on = " ".join(["TZ", "SCENARIO_TRACE", *recorded.get("env", ())])
     # The runner clears Tideloop's variables, so they are set again on the way to it.
     (cli := tmp_path / "tideloop").write_text(
         f"#!/bin/sh\nexport TIDELOOP_DASK_ADDRESS={cluster.address} TIDELOOP_DEFAULT_EXECUTOR=dask\n"
-        f"export TIDELOOP_DASK_ENVIRONMENT='TZ SCENARIO_*'\nexec {shlex.quote(TIDELOOP)} \"$@\"\n"
+        f"export TIDELOOP_DASK_ENVIRONMENT='{passed_on}'\nexec {shlex.quote(TIDELOOP)} \"$@\"\n"
     )
     cli.chmod(0o700)
     with Client(cluster.address, set_as_default=False) as client:
@@ -356,4 +359,5 @@ def test_scenario_ends_as_it_did_on_airflow(cluster, tmp_path, name):
         command = [sys.executable, CONFORMANCE / "run_scenarios.py", "--cli", cli, "-k", name]
         result = subprocess.run(command, capture_output=True, text=True)
         assert f"ok   {name}\n" in result.stdout, result.stdout + result.stderr
-        assert len(client.get_events("tideloop")) > calls, "no task reached a worker"
+        has_reached_a_worker = len(client.get_events("tideloop")) > calls
+        assert has_reached_a_worker == any(step["trace"] for step in recorded["expect"]["steps"])

@@ -339,12 +339,15 @@ class Lane:
     def freeze_dask_worker(self):
         """As a broken network does, for longer than the lease. Half the time the daemon is killed too."""
         if worker := self.busy_worker():
+            name = next(name for name, each in self.cluster.workers.items() if each is worker)
+            (sign := self.folder / f"frozen-{name}").touch()
             worker.suspend()
             if random.random() < 0.5:
                 self.end_daemon()
                 self.start_daemon()
             time.sleep(LEASE * random.uniform(0.5, 2))
             worker.resume()
+            sign.unlink()
         return bool(worker)
 
     def kill_dask_scheduler(self):

@@ -48,7 +48,7 @@ PLANTS = {
     "run_cursor_ahead": (KILLS, {"skipped_interval"}),
     "forget_successes": (KILLS, {"repeated_task"}),
     "spare_children": (KILLS | {"kill_task": 2}, {"overlap", "left_behind"}),
-    "ignore_leases": ({"freeze_dask_worker": 6}, {"overlap"}),
+    "ignore_leases": ({"freeze_dask_worker": 10}, {"overlap"}),
     "recover_nothing": ({"kill_daemon": 2}, {"unfinished_run"}),
     "raise_in_the_engine": (KILLS, {"crash"}),
     "misindex_the_store": ({"kill_daemon": 2}, {"damaged_store"}),

@@ -61,8 +61,8 @@ def forked(ti, given=None):
             raise RuntimeError("bad luck")
         if luck < 0.04:
             os._exit(0)
-        if luck < 0.06 and "WORKER" in os.environ:  # long enough to outlast a careless engine's patience
-            time.sleep(3)
+        while os.path.exists(f"{WITNESS}/frozen-{os.environ.get('WORKER')}"):  # now only the lease ends it
+            time.sleep(0.05)
         child.kill()
         child.wait()
     return ti.run_id

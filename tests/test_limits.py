@@ -61,6 +61,7 @@ async def test_a_conf_or_a_variable_past_its_limit_changes_nothing(home):
             await engine.trigger("d", holding_itself())
         with pytest.raises(errors.AirflowBadRequest, match="the limit is 33,554,432"):
             await engine.import_variables({"small": {"value": "1"}, "large": {"value": "x" * (32 << 20)}})
+        await engine.wait_until_idle()
         assert (await engine.runs("d"), await engine.variables()) == ([], {})
 
 
@@ -118,8 +119,8 @@ async def test_what_sqlite_cannot_hold_never_reaches_a_commit(home):
             run = (await engine.runs("d") or [await engine.trigger("d", {odd: odd})])[0]
             await engine._runtime.settle()
             assert await states(engine, run) == {
-                **{"fails": "up_for_retry", "skips": "skipped"},
-                **{"tells": "success", "puts_off": "up_for_reschedule"},
+                "fails": "up_for_retry", "skips": "skipped",
+                "tells": "success", "puts_off": "up_for_reschedule",
             }
             assert await engine.xcom(run, "tells") == {odd: [odd, 2**70, float("inf")]}
             assert "its retry" in await engine.why_task(run, "fails")

@@ -52,7 +52,7 @@ def test_years_of_fresh_tokens_are_forgotten_but_not_that_of_a_task_still_runnin
 
 async def test_nothing_that_a_daemon_writes_shows_a_secret(project):
     project.write("""
-        import logging, warnings
+        import logging, threading, warnings
         from airflow.hooks.base import BaseHook
         def leak(name):
             password = BaseHook.get_connection(name).password
@@ -60,6 +60,8 @@ async def test_nothing_that_a_daemon_writes_shows_a_secret(project):
             print(password, file=sys.stderr)
             logging.getLogger("mine").error("own logger %s", password)
             logging.warning("root %s", password), warnings.warn(password)
+            for stray in (int, logging.error):
+                (thread := threading.Thread(target=stray, args=[password])).start(), thread.join()
             raise ValueError({"password": password})
         async def leak_on_loop(name):
             leak(name)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from ..authoring.host import HOST
-from ..execution.capture import AttemptHandler
+from ..execution.capture import AttemptHandler, mask_all_output, masked
 from ..model.errors import HomeError, TideloopError
 from ..service.engine import Engine
 from ..web import health
@@ -88,10 +88,15 @@ class _Console(logging.Handler):
             self._to_attempt.emit(record)
             return
         with suppress(OSError, ValueError):
-            print(as_text(self.format(record)), file=getattr(sys.stderr, "stream", sys.stderr), flush=True)
+            print(
+                as_text(masked(self.format(record))),
+                file=getattr(sys.stderr, "stream", sys.stderr),
+                flush=True,
+            )
 
 
 def _set_up_logging() -> None:
+    mask_all_output()
     logging.basicConfig(level=logging.INFO, handlers=[_Console()])
     for chatty in ("watchfiles", "distributed.batched"):
         logging.getLogger(chatty).setLevel(logging.WARNING)

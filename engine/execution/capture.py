@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 from ..authoring.host import HOST, current_host
 from ..authoring.operator import TASK_LOGGER
+from ..model.masking import Masker
 
 
 class AttemptHandler(logging.Handler):
@@ -30,7 +31,8 @@ class _Stream:
 
     def write(self, text: str) -> int:
         if (host := HOST.get()) is None:
-            return self.stream.write(text)
+            self.stream.write(masked(text) if _owned else text)
+            return len(text)
         host.write(text)
         return len(text)
 
@@ -43,11 +45,24 @@ class _Stream:
 
 
 _handler = AttemptHandler()
-_users: list[object] = []
+_maskers: list[Masker] = []
+_owned: list[bool] = []
+
+
+def mask_all_output() -> None:
+    """For a process that is Tideloop's alone. A thread that a task starts is in no attempt, and may print a secret."""
+    _owned.append(True)
+
+
+def masked(text: str) -> str:
+    """Without the secrets that the engines in this process know."""
+    for masker in _maskers:
+        text = masker.mask(text)
+    return text
 
 
 @contextmanager
-def captured() -> Generator[None]:
+def captured(masker: Masker) -> Generator[None]:
     """Capture output in a process that attempts share. The root logger is not touched."""
     logger = logging.getLogger(TASK_LOGGER)
     logger.setLevel(logger.level or logging.INFO)
@@ -56,12 +71,12 @@ def captured() -> Generator[None]:
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is not None and not isinstance(stream, _Stream):
             setattr(sys, name, _Stream(stream))
-    _users.append(None)
+    _maskers.append(masker)
     try:
         yield
     finally:
-        _users.pop()
-        if not _users:
+        _maskers.remove(masker)
+        if not _maskers:
             logger.removeHandler(_handler)
             logger.propagate = True
             for name in ("stdout", "stderr"):

@@ -102,7 +102,7 @@ class Runtime:
         driver, cause = self.driver, None
         driver.clock.sleepers.append(self)
         try:
-            with captured(), guarding_subtasks():
+            with captured(driver.masker), guarding_subtasks():
                 async with anyio.create_task_group() as self._services:
                     self._spawn(driver.run(self.attempts.release))
                     if self.scheduling:

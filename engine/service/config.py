@@ -10,6 +10,7 @@ from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyE
 from ..model.specs import DEFAULT_POOL
 from ..runtime.desks import check_name
 from ..store.history import delete_pool, save_pool
+from ..store.vault import encode_entry
 from .commands import Commands, command
 from .views import PoolInfo
 
@@ -67,6 +68,8 @@ class ConfigCommands(Commands):
                 f"Nothing was imported, because these already exist: {', '.join(sorted(existing))}."
             )
         keys = [key for key in entries if on_existing == "overwrite" or key not in existing]
+        for key in keys:
+            encode_entry(kind, key, entries[key])  # one that is too large keeps out all
         await asyncio.gather(*(runtime.secrets.put(kind, key, entries[key]) for key in keys))
         return keys
 

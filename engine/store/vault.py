@@ -45,6 +45,15 @@ def new_key() -> bytes:
     return Fernet.generate_key()
 
 
+def encode_entry(kind: str, key: str, entry: Entry) -> bytes:
+    if len(text := json.dumps(entry)) > LARGEST_ENTRY:
+        raise AirflowBadRequest(
+            f"The {kind} {key!r} takes {len(text):,} bytes, and the limit is {LARGEST_ENTRY:,}. "
+            "Keep it in a file, and store the path."
+        )
+    return text.encode()
+
+
 class Cipher:
     """A line that is no key is passed over."""
 
@@ -118,12 +127,7 @@ class Vault:
         if entry is None:
             self._uncommitted[kind, key] = None
             return "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
-        if len(text := json.dumps(entry)) > LARGEST_ENTRY:
-            raise AirflowBadRequest(
-                f"The {kind} {key!r} takes {len(text):,} bytes, and the limit is {LARGEST_ENTRY:,}. "
-                "Keep it in a file, and store the path."
-            )
-        token = self._uncommitted[kind, key] = self.cipher.seal(text.encode())
+        token = self._uncommitted[kind, key] = self.cipher.seal(encode_entry(kind, key, entry))
         return "INSERT OR REPLACE INTO secret VALUES (?, ?, ?)", (kind, key, token)
 
     def all_committed(self) -> None:

@@ -52,7 +52,7 @@ class Referee:
         self.disturbed = set()
         """The runs that were ever changed or edited."""
         self.dates, self.deleted = {}, set()
-        self.is_paused = False
+        self.is_paused, self._ever_empty = False, set()
         self.last_end = self.last_event = self.last_heard = self._was_running = 0
         self.live, self._begun, self._called, self._returned, self._results = {}, set(), set(), {}, {}
 
@@ -101,6 +101,7 @@ class Referee:
 
     def committed(self, batch, specs, now):
         """`specs` and `now` are as they were when the engine made the batch."""
+        self._ever_empty.update(task.task_id for task in specs["main"].tasks if not task.executor)
         if batch.statements:
             self.is_paused = self.read("SELECT is_paused FROM dag WHERE dag_id = 'main'") == [(1,)]
             for key in self.runs.keys() - {key for (key,) in self.read("SELECT key FROM run")}:
@@ -230,7 +231,11 @@ class Referee:
     def _task_ended(self, new, task, batch, is_current):
         require, name = self.require, _name(new)
         if new.state is SUCCESS:
-            require((name, new.try_number) in self._returned or not task.executor, "success is earned", new)
+            require(
+                (name, new.try_number) in self._returned or new.task_id in self._ever_empty,
+                "success is earned",
+                new,
+            )
             if (result := self._returned.get((name, new.try_number))) is not None:
                 self._results[name] = result
             events = [event for event in batch.events if (event.task_id, event.map_index) == name[1:]]

@@ -20,6 +20,7 @@ from tideloop.engine.service import backups, upkeep
 from tideloop.engine.store import batch, database, formats
 from tideloop.engine.store.batch import Batch
 from tideloop.engine.store.database import Database
+from tideloop.engine.store.vault import new_key
 from tideloop.sensors.triggers import TimeDeltaTrigger
 
 
@@ -60,7 +61,7 @@ async def test_a_backup_taken_in_mid_catchup_restores_and_finishes_it(home, tmp_
     ) as dag:
         task(step, retries=1, retry_delay=0)()
     home.mkdir()
-    (home / "tideloop.toml").write_text("parallelism = 2")
+    (home / "tideloop.toml").write_text("parallelism = 2\nsecret_key_file = '../apart.key'")
     async with Engine(home, [dag], unpause=False) as engine:
         await engine.set_variable("word", "tide")
         await engine.unpause("d")
@@ -72,6 +73,7 @@ async def test_a_backup_taken_in_mid_catchup_restores_and_finishes_it(home, tmp_
     [(done,)] = sql(backup / "tideloop.db", "SELECT count(*) FROM run WHERE state = 'success'")
     assert done > 10
     shutil.rmtree(home)
+    (tmp_path / "apart.key").unlink()
     ran.clear()
 
     assert await Engine(home).restore(backup) is None
@@ -187,6 +189,7 @@ async def test_a_check_names_each_kind_of_damage(home, tmp_path, clock):
     with pytest.raises(errors.HomeError, match="No backup was made"):
         await Engine(tmp_path / "0").backup(tmp_path / "backup")
     assert not os.listdir(tmp_path / "backup")
+    await Engine(tmp_path / "6").backup(tmp_path / "backup")  # a stray row is no reason to go without
     assert await engine.check_store() == []
 
 
@@ -293,6 +296,18 @@ async def test_a_lost_key_costs_only_the_secrets_and_only_when_asked(home, clock
         assert (await engine.rotate_key(discard_unreadable=True)).discarded == ["variable word"]
         await engine.set_variable("word", "found")
         assert await engine.check_store() == []
+
+
+async def test_nothing_is_encrypted_with_another_stores_key(home):
+    async with Engine(home, []) as engine:
+        await engine.set_variable("word", "tide")
+    right = (key := home / "secret.key").read_bytes()
+    key.write_bytes(new_key())
+    async with engine:
+        with pytest.raises(errors.HomeError, match="is not the key"):
+            await engine.set_variable("other", "loop")
+        key.write_bytes(right)
+        assert await engine.variables() == {"word": "tide"}
 
 
 @pytest.fixture

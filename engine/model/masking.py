@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import chain
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -47,7 +49,7 @@ class Masker:
 
     def __init__(self) -> None:
         self._recent: dict[str, None] = {}
-        self._held: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
+        self._held: WeakKeyDictionary[object, tuple[frozenset[str], ...]] = WeakKeyDictionary()
         self._longest_first: list[str] = []
         self._room = REMEMBERED
 
@@ -57,15 +59,17 @@ class Masker:
 
     def add(self, secrets: list[str], holder: object = None) -> None:
         """They are not forgotten while `holder` lives; nor ever, if there is none."""
-        forms = [form for secret in secrets for form in _forms(secret) if len(form.strip()) >= SHORTEST]
-        self._held.setdefault(self if holder is None else holder, set()).update(forms)
         recent, known = self._recent, len(self._recent)
-        for form in forms:
-            recent[form] = recent.pop(form, None)
+        holder = self if holder is None else holder
+        for forms in filter(None, map(_forms, secrets)):
+            if forms not in (held := self._held.get(holder, ())):
+                self._held[holder] = (*held, forms)
+            for form in forms:
+                recent[form] = recent.pop(form, None)
         if len(recent) == known:
             return
         if len(recent) > 2 * self._room:
-            kept = set(list(recent)[-REMEMBERED:]).union(*self._held.values())
+            kept = set(list(recent)[-REMEMBERED:]).union(*chain.from_iterable(self._held.values()))
             self._recent, self._room = {form: None for form in recent if form in kept}, len(kept)
         self._longest_first = sorted(self._recent, key=len, reverse=True)
 
@@ -92,11 +96,12 @@ class Masker:
         return cut
 
 
-def _forms(secret: str) -> set[str]:
+@lru_cache(REMEMBERED)  # many sensors that wait with one password share its forms
+def _forms(secret: str) -> frozenset[str]:
     """A secret also shows inside a repr, JSON, a URL or a shell command, and a log is masked line by line."""
     from urllib.parse import quote, quote_plus
 
-    return {
+    forms = {
         secret,
         repr(secret)[1:-1],
         json.dumps(secret)[1:-1],
@@ -105,3 +110,4 @@ def _forms(secret: str) -> set[str]:
         secret.replace("'", """'"'"'"""),
         *secret.splitlines(),
     }
+    return frozenset(form for form in forms if len(form.strip()) >= SHORTEST)

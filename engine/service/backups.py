@@ -1,6 +1,7 @@
 """A backup is a folder with the store, its key and the settings, and so is itself a home."""
 
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
@@ -19,6 +20,7 @@ from ..store.vault import read_keys, write_keys
 from .home import LockFile, prepare
 
 _SETTINGS = "tideloop.toml"
+_KEY_SETTING = re.compile(rb"""(?im)^(\xef\xbb\xbf)?([ \t"']*secret.key.file)""")
 
 
 def back_up(settings: Settings, target: Path, with_key: bool) -> None:
@@ -39,13 +41,15 @@ def back_up(settings: Settings, target: Path, with_key: bool) -> None:
                 copy_store(settings.store_file, copy)
                 if keys == read_keys(settings.key_file):  # else a rotation came in between
                     break
-            if problems := check(copy, None):
-                raise HomeError(f"No backup was made, because the store is damaged. {problems[0]}")
+            if problems := check(copy, None, rows=False):
+                raise HomeError(f"No backup was made. {problems[0]}")
             backup = Settings(home=str(target))
             if keys and with_key:
                 write_keys(backup.key_file, keys)
             with suppress(FileNotFoundError):
-                write_durably(target / _SETTINGS, Path(settings.home, _SETTINGS).read_bytes())
+                # Served as a home, the backup must use its own key, and never rotate the original's.
+                text = Path(settings.home, _SETTINGS).read_bytes()
+                write_durably(target / _SETTINGS, _KEY_SETTING.sub(rb"\1# \2", text))
             replace_durably(copy, backup.store_file)
 
 
@@ -56,7 +60,7 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
     if store.resolve() == settings.store_file.resolve():
         raise AirflowBadRequest(f"{source} is the home itself. Name a backup.")
     key_file = backup.key_file if backup.key_file.exists() else settings.key_file
-    if problems := check(store, key_file):
+    if problems := check(store, key_file, rows=False):
         raise AirflowBadRequest(f"Nothing was restored. {problems[0]}")
     prepare(settings)
     with closing(LockFile(settings.home, "leader.lock")) as lock, _failing_as(f"Cannot restore {source}"):
@@ -80,11 +84,7 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
                 write_keys(settings.key_file, keys)
         theirs, ours = Path(backup.home, _SETTINGS), Path(settings.home, _SETTINGS)
         if theirs.exists() and not ours.exists():
-            if key_file != settings.key_file and "secret_key_file" in (text := theirs.read_text()):
-                text = text.replace("secret_key_file", "# secret_key_file")  # the key is in the home now
-                write_durably(ours, text.encode())
-            else:
-                write_durably(ours, theirs.read_bytes())
+            write_durably(ours, theirs.read_bytes())
     return former
 
 

@@ -27,8 +27,11 @@ _REPEATING = """
 """
 
 
-def check(store: Path, key_file: Path | None, quick: bool = False) -> list[str]:
-    """What is wrong, if anything. With no key file, the secrets are not tried; with `quick`, only the format is."""
+def check(store: Path, key_file: Path | None, quick: bool = False, rows: bool = True) -> list[str]:
+    """What is wrong, if anything. With `quick`, only the format and the tables are looked at.
+
+    With no key file, the secrets are not tried. Without `rows`, those that disagree with others are let pass.
+    """
     if not store.is_file():
         return [f"There is no store at {store}."]
     found: list[str] = []
@@ -50,7 +53,7 @@ def check(store: Path, key_file: Path | None, quick: bool = False) -> list[str]:
                 return found
             found += _missing(read)
             if not (found or quick):
-                found += inconsistencies(read)
+                found += inconsistencies(read) if rows else ()
                 if key_file is not None:  # a rotation may be under way
                     found += unreadable(read, Cipher(key_file, keys + read_keys(key_file)), key_file)
     except HomeError as error:

@@ -141,11 +141,14 @@ class Vault:
 
     @property
     def cipher(self) -> Cipher:
-        """Until it has a key, the file is read again each time: it may have been put back."""
+        """A key that is not the store's counts as none, and the file is read again until it has been put back."""
         if self._cipher is None or not self._cipher.keys:
-            if not (self._key_file.exists() or self._read("SELECT 1 FROM secret LIMIT 1")):
+            tokens = [token for (token,) in self._read("SELECT value FROM secret LIMIT 3")]
+            if not (tokens or self._key_file.exists()):
                 write_keys(self._key_file, [new_key()])
-            self._cipher = Cipher(self._key_file, read_keys(self._key_file))
+            cipher = Cipher(self._key_file, read_keys(self._key_file))
+            fits = not tokens or any(map(cipher.can_read, tokens))
+            self._cipher = cipher if fits else Cipher(self._key_file, [])
         return self._cipher
 
     @property

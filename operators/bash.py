@@ -94,7 +94,7 @@ class DecoratedBashOperator(Decorated, BashOperator):
     template_fields = (*Decorated.template_fields, *BashOperator.template_fields)
 
     def __init__(self, **kwargs: Any) -> None:
-        kwargs["multiple_outputs"] = False
+        kwargs.setdefault("multiple_outputs", False)  # its function's return type is that of the command
         super().__init__(bash_command=NOTSET, **kwargs)
 
     def execute(self, context: Context) -> Any:

@@ -65,9 +65,10 @@ class LatestOnlyOperator(BaseBranchOperator):
 
     def choose_branch(self, context: Context) -> list[str]:
         run = context["dag_run"]
-        following = None if run.run_type is RunType.MANUAL else run.following()
-        if following is not None:
-            since = following.start if run.dag.dialect.airflow == 2 else run.row.interval_start or 0
+        is_second = run.dag.dialect.airflow == 2
+        is_manual = run.external_trigger if is_second else run.run_type is RunType.MANUAL
+        if not is_manual and (following := run.following()) is not None:
+            since = following.start if is_second else run.row.interval_start or 0
             if not since <= current_host().now() < following.end:
                 return []
         return sorted(self.downstream_task_ids)

@@ -1,4 +1,4 @@
-from datetime import datetime, timedelta
+from datetime import datetime
 from importlib import import_module
 from zoneinfo import ZoneInfo
 

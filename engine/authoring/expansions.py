@@ -52,10 +52,8 @@ class Arguments(dict[str, Any]):
 
 class Expansion:
     def __init__(self, owner: str, sources: dict[str, Any]) -> None:
-        self.owner, self.sources = (
-            owner,
-            {name: self._mappable(name, value) for name, value in sources.items()},
-        )
+        self.owner = owner
+        self.sources = {name: self._mappable(name, value) for name, value in sources.items()}
         self.size = Size("product", tuple(source.size() for source in self.sources.values()))
         count, limit = self.size.count(lambda _: None), current_host().settings.max_map_length
         if count is not None and count > limit:

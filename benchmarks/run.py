@@ -8,6 +8,7 @@ import time
 
 import folders
 import history
+import shapes
 import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
 from on_airflow import airflow
@@ -108,6 +109,7 @@ OTHERS = {
         history.backfill,
         history.clear,
         history.takeover,
+        shapes.shapes,
         folders.folder,
         folders.providers,
     )

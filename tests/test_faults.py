@@ -155,6 +155,18 @@ async def test_4_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_down
     assert ran == ["fetch 01", "load 01", "load 01", "fetch 02", "load 02"]
 
 
+async def test_4_a_backdated_run_gets_past_the_runs_that_queued_before_it(home, clock):
+    release = asyncio.Event()
+    with DAG("d", max_active_runs=1) as dag:
+        task(release.wait, task_id="first")() >> task(asyncio.sleep, depends_on_past=True)(0)
+    async with Engine(home, [dag], clock=clock) as engine:
+        for day in (3, 4, 1, 2):
+            await engine.trigger("d", logical_date=utc(2024, 1, day))
+        release.set()
+        await engine.wait_until_idle()
+        assert [run.state for run in await engine.runs("d")] == ["success"] * 4
+
+
 async def test_5_a_jam_in_the_users_own_pool_is_named(home, clock):
     made = []
 

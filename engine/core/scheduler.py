@@ -221,8 +221,13 @@ class Scheduler:
             return
         if row.started_at is not None or row.backfill is not None:
             heappush(dag.repairs, (run.date, row.key))
+            return
+        # One that is dated before another in the line may be what the running ones wait for.
+        if dag.fresh and run.date < dag.latest_fresh:
+            heappush(dag.repairs, (run.date, row.key))
         else:
-            (dag.fresh.appendleft if row.is_test else dag.fresh.append)(run)
+            dag.latest_fresh = run.date
+        (dag.fresh.appendleft if row.is_test else dag.fresh.append)(run)
 
     def _rebuild_runs(self, dag: Dag) -> None:
         self._admitting[dag] = self.roomy[dag] = None

@@ -136,8 +136,9 @@ class Dag:
         self.queued: dict[int, Run] = {}
         self.fresh: deque[Run] = deque()
         """The queued runs that are new. They go first, so that no repair, however large, starves them."""
+        self.latest_fresh = 0
         self.repairs: list[tuple[int, int]] = []
-        """A heap of the dates and keys of the queued runs that were cleared or belong to a backfill."""
+        """A heap of the dates and keys of the queued runs that were cleared, belong to a backfill or are backdated."""
         self.backfilling = 0
         """How many of its queued and running runs a backfill is driving."""
         self.failures_in_a_row = 0

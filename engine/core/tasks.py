@@ -128,7 +128,7 @@ class Tasks:
             if decision is not RUN:
                 self._conclude(task, decision, now)
             elif node.spec.executor is None or (task.run.backfill and task.run.backfill.mark_success):
-                row.try_number += 1
+                self._begin_try(row, now)
                 self._conclude(task, SUCCESS, now)
             else:
                 task.active = True
@@ -203,10 +203,7 @@ class Tasks:
         for task in self.slots.grant():
             row, state = task.row, task.row.state
             if state is None or state is UP_FOR_RETRY:
-                if row.try_number > row.tries_forgiven:
-                    changes.past_tries.append(row.__copy__())
-                row.try_number += 1
-                row.started_at, row.skips = now, None
+                self._begin_try(row, now)
             row.due_at = now if task.node and task.node.spec.resumable else None
             row.state, row.ended_at, row.reason = RUNNING, None, None
             if task.node and task.node.spec.executor is _DASK:
@@ -219,6 +216,12 @@ class Tasks:
             task = self._deferred.pop()
             if task.row.awaits_trigger and task.occupant is None and task.run.may_start_tasks:
                 self._launch(task)
+
+    def _begin_try(self, row: TaskRow, now: Micros) -> None:
+        if row.try_number > row.tries_forgiven:
+            self.changes.past_tries.append(row.__copy__())
+        row.try_number += 1
+        row.started_at, row.due_at, row.skips, row.deferral = now, None, None, None
 
     def _launch(self, task: TaskInstance) -> None:
         task.attempt = task.occupant = attempt = next(self._attempt_ids)

@@ -208,7 +208,10 @@ class Referee:
             require(is_due or self.world.has_gone_back or None in self.disturbed, "retry delay", old, new)
         elif new.try_number == new.tries_forgiven + 1:
             require(self._may_start(new, task, spec), "trigger rules", new)
-        if task.depends_on_past and not self.disturbed and run.run_type is RunType.SCHEDULED:
+        is_chained = (
+            task.depends_on_past and spec.schedule.catchup
+        )  # without it, a manual run may come between
+        if is_chained and not self.disturbed and run.run_type is RunType.SCHEDULED:
             before = [other for other in self.runs.values() if other.interval_end == run.interval_start]
             for other in before:
                 if other.dag_id == "main" and other.run_type is RunType.SCHEDULED:

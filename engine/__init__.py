@@ -41,12 +41,15 @@ if TYPE_CHECKING:
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
     from .runtime.feed import Event as Event
+    from .service.accounts import Role as Role
+    from .service.accounts import User as User
     from .service.engine import Engine as Engine
     from .service.views import BackfillInfo as BackfillInfo
     from .service.views import DagInfo as DagInfo
     from .service.views import RunInfo as RunInfo
     from .service.views import TaskInfo as TaskInfo
     from .service.views import TaskRef as TaskRef
+    from .web.app import web_app as web_app
 
 _HOMES = {
     name: module
@@ -68,8 +71,10 @@ _HOMES = {
         "model.errors": "AirflowException AirflowFailException AirflowSkipException TideloopError",
         "model.states": "RunState TaskState TriggerRule",
         "runtime.feed": "Event",
+        "service.accounts": "Role User",
         "service.engine": "Engine",
         "service.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
+        "web.app": "web_app",
     }.items()
     for name in names.split()
 }

@@ -70,6 +70,9 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
         tags=tuple(map(str, dag.tags)),
         warnings=_warnings(dag, schedule, moving),
+        timezone=str(dag.timezone),
+        renders_natively=bool(dag.render_template_as_native_obj),
+        search_path=tuple(dag.template_searchpath or ()),
     )
 
 

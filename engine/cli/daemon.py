@@ -5,21 +5,22 @@ import logging
 import signal
 import socket
 import sys
-from contextlib import suppress
-from functools import partial
+from contextlib import aclosing, suppress
 
 from ..authoring.host import HOST
 from ..execution.capture import AttemptHandler, mask_all_output, masked
-from ..model.errors import HomeError, TideloopError
+from ..model.errors import EngineStopped, HomeError, TideloopError
+from ..model.settings import Settings, load_settings
+from ..service.accounts import ADMIN
 from ..service.engine import Engine
-from ..web import health
+from ..web.port import Port
 from .loop import run_loop
 from .output import as_text
 from .report import Report
 
 
 def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle: bool) -> int:
-    engine = Engine(dags=dags, unpause=unpause)
+    base_url = load_settings().base_url
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -30,6 +31,9 @@ def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle
         ) from None
     _set_up_logging()
     with listener:
+        if base_url == Settings().base_url:
+            base_url = _address(listener, for_people=True)
+        engine = Engine(dags=dags, unpause=unpause, base_url=base_url)
         return run_loop(_serve(engine, listener, until_idle))
 
 
@@ -44,35 +48,50 @@ async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> i
         engine.stop(now=signalled.is_set())
         signalled.set()
 
-    report = Report(engine)
-    async with engine:
+    report, port = Report(engine), Port(engine, listener)
+    async with aclosing(port), engine:
         if engine.is_leader and engine.folder is None:
             raise HomeError(
                 "There is no DAG folder. Pass one, as in `tideloop serve ./dags`, or set TIDELOOP_DAGS_FOLDER."
             )
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, on_signal)
-        server = await asyncio.start_server(partial(health.answer, engine), sock=listener.dup())
-        host, port = listener.getsockname()[:2]
-        address = f"[{host}]" if ":" in host else host
+        port.open()
         if engine.is_leader:
             report.say(f"Serving {engine.folder} from the home {engine.settings.home}")
         else:
             report.say(
                 f"Another process is already running the home {engine.settings.home}. Standing by to take over."
             )
-        report.say(f"Health check: http://{address}:{port}{health.PATHS[0].decode()}")
+        await _say_how_to_log_in(engine, report)
+        report.say(f"Health check: {_address(listener)}/api/v2/monitor/health")
         ends = [engine.stopped(), *([engine.wait_until_idle()] if until_idle else [])]
         waits = [asyncio.ensure_future(work) for work in (*ends, report.follow())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            server.close()
             for wait in waits:
                 wait.cancel()
             await asyncio.gather(*waits, return_exceptions=True)
     report.sum_up()
     return 1 if until_idle and report.failed else 0
+
+
+def _address(listener: socket.socket, for_people: bool = False) -> str:
+    host, port = listener.getsockname()[:2]
+    if for_people:
+        host = {"127.0.0.1": "localhost"}.get(host, socket.gethostname() if host in ("0.0.0.0", "::") else host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def _say_how_to_log_in(engine: Engine, report: Report) -> None:
+    base_url = engine.settings.base_url
+    report.say(f"Console: {base_url}")
+    with suppress(EngineStopped):
+        if password := await engine.first_admin():
+            report.say(f"  Log in as {ADMIN} with the password {password}. It is shown only this once.")
+        if any(user.name == ADMIN for user in await engine.users()):
+            report.say(f"  This link logs in once, within 15 minutes: {await engine.login_link(ADMIN, base_url)}")
 
 
 class _Console(logging.Handler):

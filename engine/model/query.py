@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, Self, TypeVar
 
 T = TypeVar("T")
-Test = Literal["in", "not in", "like", "prefix", ">=", ">", "<=", "<"]
+Test = Literal["in", "not in", "like", "prefix", "contains", ">=", ">", "<=", "<"]
 Condition = tuple[str, Test, Any]
 """A field, a test and a value. `like` is Airflow's search: any case, anywhere, with % and _, and | for "or"."""
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
@@ -27,6 +27,9 @@ class Query:
         more = [(name, "in", [value]) for name, value in values.items() if value is not None]
         return replace(self, where=[*self.where, *more])
 
+    def also(self, field: str, test: Test, value: Any) -> Self:
+        return replace(self, where=[*self.where, (field, test, value)])
+
     def only(self, field: str) -> set[Any] | None:
         """The values that a field is confined to, if it is."""
         sets = [set(value) for name, test, value in self.where if (name, test) == (field, "in")]
@@ -38,14 +41,17 @@ def alternatives(pattern: str) -> list[str]:
     return [""] if pattern == "~" or not terms else terms
 
 
-def select(items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]]) -> tuple[list[T], int]:
-    """The page, and how many items fit. A field that is a tuple fits if any of its members does."""
+def select(items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]] = {}) -> tuple[list[T], int]:
+    """The page, and how many items fit. A field that is a tuple fits if any of its members does.
+
+    One that `fields` does not say how to read is an attribute.
+    """
     found = list(items)
     for name, test, wanted in query.where:
-        fits, read = _predicate(test, wanted), fields[name]
+        fits, read = _predicate(test, wanted), fields.get(name) or operator.attrgetter(name)
         found = [item for item in found if any(map(fits, _members(read(item))))]
     for name in reversed(query.order):
-        read = fields[name.lstrip("-")]
+        read = fields.get(field := name.lstrip("-")) or operator.attrgetter(field)
         found.sort(key=lambda item, read=read: (read(item) is None, read(item)), reverse=name.startswith("-"))
     return found[query.offset : query.offset + query.limit], len(found)
 
@@ -64,5 +70,7 @@ def _predicate(test: Test, wanted: Any) -> Callable[[Any], bool]:
         case "prefix":
             starts = tuple(alternatives(wanted))
             return lambda value: (value or "").startswith(starts)
+        case "contains":
+            return lambda value: wanted in value
         case _:
             return lambda value: value is not None and _COMPARISONS[test](value, wanted)

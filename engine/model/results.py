@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .instants import Micros
+from .instants import SECOND, Micros
 from .specs import TaskSpec
 from .states import RunState, RunType, TaskState
 
@@ -54,6 +54,11 @@ class FoundTask(Struct, array_like=True, gc=False):
     dag_name: str = ""
     spec: TaskSpec = TaskSpec("")
 
+    @property
+    def may_log(self) -> bool:
+        """Whether its latest try is still going."""
+        return self.state in (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
+
 
 class FoundXCom(Struct, array_like=True, gc=False):
     dag_id: str
@@ -68,6 +73,8 @@ class FoundXCom(Struct, array_like=True, gc=False):
     size: int
     text: str
     """As much of the encoded value as was asked for."""
+    dag_name: str = ""
+    task_name: str = ""
 
 
 class Deed(Struct, array_like=True, gc=False):
@@ -88,3 +95,7 @@ class Deed(Struct, array_like=True, gc=False):
 
 def duration(item: FoundRun | FoundTask) -> Micros | None:
     return None if item.started_at is None or item.ended_at is None else item.ended_at - item.started_at
+
+
+def seconds(item: FoundRun | FoundTask) -> float | None:
+    return None if (took := duration(item)) is None else took / SECOND

@@ -162,3 +162,6 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     owners: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    timezone: str = "UTC"
+    renders_natively: bool = False
+    search_path: tuple[str, ...] = ()

@@ -26,6 +26,7 @@ from .search import Page
 from .stored import StoreCommands
 
 _BY_LAST_RUN = {"last_run_state", "last_run_start_date", "outcome"}
+_NOT_PERIODIC = ("NullTimetable", "OnceTimetable", "ContinuousTimetable")
 
 
 class DagCard(Struct, frozen=True):
@@ -41,6 +42,10 @@ class DagCard(Struct, frozen=True):
     active_runs: int
     loaded_at: Micros | None
     load_seconds: float | None
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.spec.schedule.timetable not in _NOT_PERIODIC
 
 
 class BrokenFile(Struct, frozen=True):
@@ -120,10 +125,11 @@ class DirectoryCommands(StoreCommands):
         return await self._read(summaries.recent_runs, dag_ids, count)
 
     @command
-    async def run_counts(self, dag_ids: Sequence[str]) -> dict[str, dict[RunState, int]]:
-        """Of all DAGs, if none is named. Unknown ones are left out."""
-        known = (await self._entries()).keys()
-        return await self._read(summaries.run_counts, sorted(known & set(dag_ids) if dag_ids else known))
+    async def run_counts(self, dag_ids: Sequence[str]) -> list[tuple[str, str, dict[RunState, int]]]:
+        """Ids, display names and counts: of all DAGs, if none is named. Unknown ones are left out."""
+        known = await self._entries()
+        counts = await self._read(summaries.run_counts, sorted(known.keys() & (dag_ids or known)))
+        return [(name, known[name].dag.spec.display_name or name, each) for name, each in counts.items()]
 
     @command
     async def broken_files(self) -> list[BrokenFile]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from ..model.errors import HomeError, TideloopError
 from ..model.instants import Micros
 from ..model.records import RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
@@ -35,6 +36,7 @@ class Load(Struct, frozen=True):
     parallelism: int
     scheduled: dict[str, int]
     """By pool: the tasks that are ready and wait for one of its slots."""
+    active_runs: list[tuple[str, RunState, int]]
     ended_runs: list[tuple[str, RunState, int]]
     """By DAG and state, since this engine started."""
 
@@ -97,15 +99,19 @@ class OverviewCommands(StoreCommands):
             name: sum(ticket[3].ticket is ticket for heap in pool.parked.values() for ticket in heap)
             for name, pool in tasks.pools.items()
         }
-        ended = [(dag_id, state, count) for (dag_id, state), count in self._ended_runs.items()]
+        under_way = Counter((run.row.dag_id, run.row.state) for run in runtime.driver.core.runs.values())
+        active = [(*names, count) for names, count in under_way.items() if names[1] not in RUN_ENDED]
+        ended = [(*names, count) for names, count in self._ended_runs.items()]
         return Load(
-            tasks.slots.running, len(runtime.attempts.idle), tasks.slots.parallelism, scheduled, ended
+            tasks.slots.running, len(runtime.attempts.idle), tasks.slots.parallelism, scheduled, active, ended
         )
 
     @command
     async def pulse(self) -> float:
         """How many seconds the scheduler takes to come round and commit."""
-        began = time.monotonic()
+        began, trouble = time.monotonic(), self._runtime.driver.trouble
+        if trouble is not None:
+            raise HomeError("The store cannot be written.")
         await self._runtime.driver.committed()
         return time.monotonic() - began
 
@@ -116,6 +122,8 @@ class OverviewCommands(StoreCommands):
         """Why nothing is being scheduled, whether this engine leads or follows; None if all is well."""
         try:
             await asyncio.wait_for(self.pulse(), STALL)
+        except TideloopError as error:
+            return str(error)
         except TimeoutError:
             return f"The scheduler has not come round for {STALL:g} s."
         return None

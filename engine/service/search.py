@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from ..core.state import Run
+from ..model.assets import EventRow
 from ..model.errors import AirflowBadRequest, storable
 from ..model.query import Query, select
 from ..model.records import BackfillRow, task_key
@@ -43,6 +44,29 @@ class Page(Struct, Generic[T]):
 
 
 class SearchCommands(StoreCommands, RunCommands):
+    @command
+    async def require(self, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> None:
+        """Raise the error that says which of these does not exist."""
+        await self._dag(dag_id, current=False)
+        if run_id is not None:
+            row = self._run((dag_id, run_id))
+            if task_id is not None:
+                self._require_task(row, task_id)
+
+    @command
+    async def run_record(self, run: tuple[str, str]) -> FoundRun:
+        await self.require(*run)
+        found = search.runs(self._store, Query().having(id=self._run(run).key), brief=False)[0][0]
+        found.dag_name = self._dag_name(found.dag_id)
+        return found
+
+    @command
+    async def map_indexes(self, run: RunRef, task_id: str) -> list[int]:
+        """Just -1, for a task that is not expanded."""
+        row = self._run(run)
+        self._require_task(row, task_id)
+        return await self._read(search.map_indexes, row.key, task_id) or [-1]
+
     @command
     async def search_runs(self, query: Query, brief: bool = False) -> Page[FoundRun]:
         runs, total = await self._read(search.runs, query, brief)
@@ -91,6 +115,7 @@ class SearchCommands(StoreCommands, RunCommands):
     @command
     async def find_task(self, run: RunRef, task_id: str, map_index: int) -> FoundTask:
         row = self._run(run)
+        self._runtime.catalog.find(row.dag_id)
         self._task(row, task_id, map_index)
         return self._described(
             search.named_tasks(self._store, [(row.dag_id, row.run_id, task_id, map_index)])
@@ -110,13 +135,27 @@ class SearchCommands(StoreCommands, RunCommands):
         return list(tries.values())
 
     @command
+    async def earlier_tries(self, run: int, task_ids: Sequence[str]) -> list[FoundTask]:
+        """The tries before the latest of these tasks, in the run with this key. Oldest first."""
+        query = Query([("task_id", "in", task_ids)], ["-try_number"], MOST_TRIES // 10).having(run=run)
+        return (await self._read(search.past_tries, query))[::-1]
+
+    @command
     async def search_xcoms(self, query: Query, longest: int) -> Page[FoundXCom]:
         """Each comes with the first `longest` characters of its encoded value."""
-        return Page(*await self._read(search.xcoms, query, longest))
+        found, total = await self._read(search.xcoms, query, longest)
+        for each in found:
+            each.dag_name = self._dag_name(each.dag_id)
+            each.task_name = self._spec(each.dag_id, each.task_id).display_name or each.task_id
+        return Page(found, total)
 
     @command
     async def search_deeds(self, query: Query) -> Page[Deed]:
         return Page(*await self._read(search.deeds, query))
+
+    @command
+    async def search_asset_events(self, uri: str | None, query: Query) -> Page[EventRow]:
+        return Page(*await self._read(search.asset_events, uri, query))
 
     @command
     async def search_backfills(self, dag_id: str | None, query: Query) -> Page[BackfillRow]:
@@ -158,12 +197,15 @@ class SearchCommands(StoreCommands, RunCommands):
         entry = self._runtime.catalog.entries.get(dag_id)
         return (entry and entry.dag.spec.display_name) or dag_id
 
+    def _spec(self, dag_id: str, task_id: str) -> TaskSpec:
+        dag = self._runtime.driver.core.dags.get(dag_id)
+        node = dag and dag.nodes.get(task_id)
+        return node.spec if node else TaskSpec(task_id)
+
     def _described(self, tasks: list[FoundTask]) -> list[FoundTask]:
         core = self._runtime.driver.core
         for task in tasks:
-            dag = core.dags.get(task.dag_id)
-            node = dag and dag.nodes.get(task.task_id)
-            task.spec = node.spec if node else TaskSpec(task.task_id)
+            task.spec = self._spec(task.dag_id, task.task_id)
             task.dag_name = self._dag_name(task.dag_id)
             if task.state is None and (run := core.runs.get(task.run)) is not None:
                 live = run.tasks.get(task_key(task.task_id, task.map_index))

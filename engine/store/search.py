@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from ..model.assets import EventRow
 from ..model.query import Condition, Query, alternatives
 from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.states import FAILURES
@@ -39,15 +40,17 @@ _TASK = (
     | {name: name for name in ("run", "task_id", "map_index", "state", "try_number")}
     | {
         "id": "run",
+        "start_order": "coalesce(started_at, ended_at, 1e18)",
         "updated_at": "coalesce(ended_at, started_at)",
         "task": f"{_LOOKED_UP['dag_id']} || ' ' || task_id",
     }
 )
-_XCOM = _LOOKED_UP | {name: name for name in ("task_id", "map_index", "key")}
+_XCOM = _LOOKED_UP | {name: name for name in ("task_id", "map_index", "key")} | {"id": "run"}
 _DEED = {name: name for name in ("owner", "event", "dag_id", "run_id", "task_id", "map_index")} | {
     "id": "key",
     "when": "at",
 }
+_EVENT = {name: name for name in ("name", "dag_id", "run_id", "task_id", "map_index")} | {"id": "key", "timestamp": "at"}
 _TASK_FIELDS = (
     "run, task_id, map_index, state, try_number, tries_forgiven, started_at, ended_at, reason, label"
 )
@@ -135,6 +138,8 @@ class _Sql:
                 return " OR ".join(f"{column} LIKE {self.bind(f'%{term}%')}" for term in alternatives(value))
             case "prefix":
                 return " OR ".join(f"instr({column}, {self.bind(term)}) = 1" for term in alternatives(value))
+            case "contains":
+                return f"instr({column}, {self.bind(value)})"
             case ">=" | ">" | "<=" | "<":
                 return f"{column} {test} {self.bind(value)}"
             case _:
@@ -205,6 +210,11 @@ def named_tasks(database: Database, names: Sequence[tuple[str, str, str, int]]) 
     return gather(database, FoundTask, _TASK_COLUMNS, source, as_json(names))
 
 
+def map_indexes(database: Database, run: int, task_id: str) -> list[int]:
+    found = gather(database, tuple[int], "map_index", "task WHERE run = ? AND task_id = ?", run, task_id)
+    return [index for (index,) in found]
+
+
 def past_tries(database: Database, query: Query) -> list[FoundTask]:
     sql = _Sql(database, query, _TASK)
     rows = f"SELECT {_TASK_FIELDS} FROM past_try WHERE {sql.where_under_runs()} {sql.page('try_number')}"
@@ -230,6 +240,17 @@ def deeds(database: Database, query: Query) -> tuple[list[Deed], int]:
     sql = _Sql(database, query, _DEED)
     source = f"audit WHERE {sql.where()}"
     page = sql.gather(Deed, ", ".join(Deed.__struct_fields__), f"(SELECT * FROM {source} {sql.page('key')})")
+    return page, sql.count(page, source)
+
+
+def asset_events(database: Database, uri: str | None, query: Query) -> tuple[list[EventRow], int]:
+    sql, source = _Sql(database, query, _EVENT), "asset_event"
+    if uri is not None:
+        source = f"asset_term CROSS JOIN asset_event ON key = event AND term = {sql.bind(f'uri:{uri}')}"
+        sql.define("id", "event")
+    source = f"{source} WHERE {sql.where()}"
+    columns = ", ".join(EventRow.__struct_fields__).replace("terms", "json(terms)")
+    page = sql.gather(EventRow, columns, f"(SELECT * FROM {source} {sql.page('event' if uri else 'key')})")
     return page, sql.count(page, source)
 
 

@@ -1,0 +1,468 @@
+"""Task instances, with their tries, logs and XComs."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import NAMESPACE_URL, UUID, uuid5
+
+import fastapi
+from fastapi import Depends, Request, Response
+from fastapi.responses import StreamingResponse
+from msgspec import Struct
+from pydantic import Field
+
+from ...model import values
+from ...model.errors import AirflowNotFoundException
+from ...model.instants import maybe_datetime, to_datetime
+from ...model.query import Query
+from ...model.records import task_key
+from ...model.results import FoundTask, FoundXCom, seconds
+from ...model.states import FINISHED, TaskState
+from ...service.views import TaskRef
+from .. import logs
+from ..caller import Caller, Who
+from ..encoding import to_json
+from ..faults import invalid
+from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
+from .routing import DAG, LARGEST, RUN, TASK, Body, Id, Index, Moment, Note, PathIndex, Routes, Unsupported, UpdateMask
+
+routes = Routes("Task instances")
+MAPPED = TASK + "/{map_index}"
+_LOG_PAGE = 1 << 20
+_WHOLE_VALUE = 1 << 30
+_NO_STATE = ("none", "None", "no_status")
+_State: Any = Literal[tuple([*map(str, TaskState), *_NO_STATE])]  # pyright: ignore[reportInvalidTypeForm]
+
+
+class TaskInstance(Struct, kw_only=True):
+    id: UUID
+    task_id: str
+    dag_id: str
+    dag_run_id: str
+    map_index: int
+    logical_date: datetime | None
+    run_after: datetime
+    start_date: datetime | None
+    end_date: datetime | None
+    duration: float | None
+    state: TaskState | None
+    try_number: int
+    max_tries: int
+    task_display_name: str
+    dag_display_name: str
+    pool: str
+    pool_slots: int
+    queue: str
+    priority_weight: int
+    operator: str
+    operator_name: str
+    executor: str | None
+    note: str | None
+    rendered_map_index: str | None
+    rendered_fields: dict[str, str] = {}
+    executor_config: str = "{}"
+    hostname: None = None
+    unixname: None = None
+    pid: None = None
+    queued_when: None = None
+    scheduled_when: None = None
+    trigger: None = None
+    triggerer_job: None = None
+    dag_version: None = None
+
+
+class TaskInstances(Struct):
+    task_instances: list[TaskInstance]
+    total_entries: int
+
+
+class Dependency(Struct):
+    name: str
+    reason: str
+
+
+class Dependencies(Struct):
+    dependencies: list[Dependency]
+
+
+class LogLine(Struct):
+    event: str
+
+
+class Log(Struct):
+    content: list[LogLine]
+    continuation_token: str | None
+
+
+class XComEntry(Struct):
+    key: str
+    timestamp: datetime
+    logical_date: datetime | None
+    run_after: datetime
+    map_index: int
+    task_id: str
+    dag_id: str
+    run_id: str
+    dag_display_name: str
+    task_display_name: str
+
+
+class XComValue(XComEntry):
+    value: Any
+
+
+class XComEntries(Struct):
+    xcom_entries: list[XComEntry]
+    total_entries: int
+
+
+class InstancePatch(Body):
+    new_state: Literal["success", "failed", "skipped"] | None = None
+    note: Note = None
+    include_upstream: bool = False
+    include_downstream: bool = False
+    include_future: bool = False
+    include_past: bool = False
+
+
+class Clear(Body):
+    dry_run: bool = True
+    task_ids: list[str | tuple[str, Annotated[int, Field(ge=-1, le=LARGEST)]]] | None = None
+    dag_run_id: str | None = None
+    start_date: Moment | None = None
+    end_date: Moment | None = None
+    only_failed: bool = True
+    only_running: bool = False
+    include_upstream: bool = False
+    include_downstream: bool = False
+    include_future: bool = False
+    include_past: bool = False
+    note: Note = None
+    reset_dag_runs: Literal[True] = True
+    run_on_latest_version: bool | None = None
+    prevent_running_task: Unsupported = None
+
+
+_INSTANCES = Listing(
+    "map_index id state duration start_date end_date try_number logical_date run_after task_id",
+    {
+        "state": Filter(_State, lambda names: [("state", "in", [None if n in _NO_STATE else n for n in names])], True),
+        "task_id": equal("task_id"),
+        "try_number": among("try_number", Whole),
+        "map_index": among("map_index", Whole),
+    }
+    | {name: among(name) for name in ("pool", "queue", "operator")}
+    | ranges("run_after", "logical_date", "start_date", "end_date", "updated_at")
+    | ranges("duration", kind=float)
+    | patterns("dag_id")
+    | patterns("run_id")
+    | patterns("task_display_name")
+    | patterns("pool_name", "pool")
+    | patterns("queue_name", "queue")
+    | patterns("operator_name", "operator"),
+)
+_XCOMS = Listing(
+    "id key dag_id run_id task_id map_index run_after",
+    {"xcom_key": equal("key"), "map_index": equal("map_index", Whole), "map_index_filter": equal("map_index", Whole)}
+    | patterns("xcom_key", "key")
+    | patterns("run_id")
+    | patterns("task_id")
+    | ranges("logical_date", "run_after"),
+)
+InstanceQuery = Annotated[Query, Depends(_INSTANCES)]
+
+
+@routes("GET", RUN + "/taskInstances")
+async def get_task_instances(who: Who, dag_id: str, dag_run_id: str, query: InstanceQuery) -> TaskInstances:
+    """`~` stands for any DAG or any run."""
+    page = await who.engine.search_tasks(await _within(who, query, dag_id, dag_run_id))
+    return TaskInstances([_instance(task) for task in page.items], page.total)
+
+
+@routes("POST", DAG + "/clearTaskInstances")
+async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskInstances:
+    """By default it is a dry run, and takes only the failed tasks."""
+    if body.only_failed and body.only_running:
+        raise invalid("body", "only_running", "It cannot be true unless only_failed is false")
+    if body.task_ids == []:
+        raise invalid("body", "task_ids", "Name at least one task, or leave it out for all")
+    cleared = await who.do(
+        who.engine.clear,
+        dag_id,
+        body.task_ids and [name if isinstance(name, str) else task_key(*name) for name in body.task_ids],
+        run_id=body.dag_run_id,
+        start=body.start_date,
+        end=body.end_date,
+        past=body.include_past,
+        future=body.include_future,
+        upstream=body.include_upstream,
+        downstream=body.include_downstream,
+        only_failed=body.only_failed,
+        only_running=body.only_running,
+        preview=body.dry_run,
+    )
+    if body.note is not None and not body.dry_run:
+        await _annotate(who, cleared, body.note)
+    return await instances_named(who, cleared)
+
+
+@routes("GET", TASK + "/listMapped")
+async def get_mapped_task_instances(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: InstanceQuery
+) -> TaskInstances:
+    query = await _within(who, query, dag_id, dag_run_id, task_id)
+    page = await who.engine.search_tasks(query.also("map_index", ">=", 0))
+    return TaskInstances([_instance(task) for task in page.items], page.total)
+
+
+@routes("GET", TASK + "/dependencies")
+async def get_task_instance_dependencies(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1
+) -> Dependencies:
+    """What it is waiting for, if it is."""
+    run = dag_id, dag_run_id
+    task = await who.engine.find_task(run, task_id, map_index)
+    if task.state in FINISHED or task.state is TaskState.RUNNING:
+        return Dependencies([])
+    return Dependencies([Dependency("Waiting", await who.engine.why_task(run, task_id, map_index=map_index))])
+
+
+@routes("GET", TASK + "/tries")
+async def get_task_instance_tries(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1
+) -> TaskInstances:
+    tries = await who.engine.find_tries((dag_id, dag_run_id), task_id, map_index)
+    return TaskInstances([_instance(each) for each in tries], len(tries))
+
+
+@routes("GET", TASK + "/tries/{task_try_number}")
+async def get_task_instance_try_details(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, task_try_number: Id, map_index: Index = -1
+) -> TaskInstance:
+    for each in await who.engine.find_tries((dag_id, dag_run_id), task_id, map_index):
+        if each.try_number == task_try_number:
+            return _instance(each)
+    raise AirflowNotFoundException(f"The task {task_id!r} has no try with the task_try_number {task_try_number}.")
+
+
+@routes("GET", TASK + "/logs/{try_number}")
+async def get_log(
+    who: Who,
+    request: Request,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    try_number: Id,
+    map_index: Index = -1,
+    full_content: bool = False,
+    token: Annotated[int, fastapi.Query(ge=0, le=2**53)] = 0,
+) -> Log | Response:
+    """Up to 1 MiB, with a `continuation_token` if there is more or the try still runs.
+
+    `full_content`, or `Accept: application/x-ndjson`, streams all that there is.
+    """
+    run = dag_id, dag_run_id
+    task = await who.engine.find_task(run, task_id, map_index)
+    path = await who.engine.log_file(run, task_id, try_number, map_index=map_index)
+    if request.headers.get("accept", "").startswith("application/x-ndjson"):
+        lines = (b"".join(to_json(line) + b"\n" for line in _lines(each)) async for each in logs.read_all(path, token))
+        return StreamingResponse(lines, media_type="application/x-ndjson")
+    if full_content:
+        return StreamingResponse(_whole_log(path, token), media_type="application/json")
+    window = await logs.read_from(path, token, _LOG_PAGE)
+    may_grow = try_number == task.try_number and task.may_log
+    return Log(_lines(window), str(window.end) if may_grow or window.end < window.size else None)
+
+
+@routes("GET", TASK + "/xcomEntries")
+async def get_xcom_entries(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[Query, Depends(_XCOMS)]
+) -> XComEntries:
+    """The keys, without the values. `~` stands for any DAG, run or task."""
+    page = await who.engine.search_xcoms(await _within(who, query, dag_id, dag_run_id, task_id), 0)
+    return XComEntries([XComEntry(*_xcom_fields(each)) for each in page.items], page.total)
+
+
+@routes("GET", TASK + "/xcomEntries/{xcom_key:path}")
+async def get_xcom_entry(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    xcom_key: str,
+    map_index: Index = -1,
+    stringify: bool = False,
+) -> XComValue:
+    """The value as plain JSON: a date is its ISO text, a tuple or set a list, and an object its fields."""
+    await who.engine.require(dag_id, dag_run_id, task_id)
+    query = Query(limit=1).having(dag_id=dag_id, run_id=dag_run_id, task_id=task_id, map_index=map_index, key=xcom_key)
+    for found in (await who.engine.search_xcoms(query, _WHOLE_VALUE)).items:
+        value = values.readable(found.text)
+        return XComValue(*_xcom_fields(found), str(value) if stringify else value)
+    raise AirflowNotFoundException(f"The task {task_id!r} has no XCom with the xcom_key {xcom_key!r:.260}.")
+
+
+@routes("GET", TASK)
+async def get_task_instance(who: Who, dag_id: str, dag_run_id: str, task_id: str) -> TaskInstance:
+    return await get_mapped_task_instance(who, dag_id, dag_run_id, task_id, -1)
+
+
+@routes("PATCH", TASK + "/dry_run")
+async def patch_task_instance_dry_run(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    body: InstancePatch,
+    map_index: Index = -1,
+    update_mask: UpdateMask = None,
+) -> TaskInstances:
+    """What a mark would change."""
+    state = body.chosen(update_mask).get("new_state")
+    return await instances_named(who, await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, True))
+
+
+@routes("PATCH", TASK)
+async def patch_task_instance(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    body: InstancePatch,
+    map_index: Index = -1,
+    update_mask: UpdateMask = None,
+) -> TaskInstances:
+    """Mark it, or set its note. With no index, a mapped task is taken whole."""
+    fields, run = body.chosen(update_mask), (dag_id, dag_run_id)
+    changed = await _mark(who, run, task_id, map_index, fields.get("new_state"), body, False)
+    indexes = [map_index] if map_index >= 0 else await who.engine.map_indexes(run, task_id)
+    named = [TaskRef(*run, task_id, None, index) for index in indexes]
+    if "note" in fields:
+        await asyncio.gather(
+            who.do(who.engine.set_note, run, body.note or "", task_id, indexes[0]),
+            _annotate(who, named[1:], body.note or ""),
+        )
+    return await instances_named(who, changed or named)
+
+
+@routes("GET", MAPPED)
+async def get_mapped_task_instance(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
+) -> TaskInstance:
+    return _instance(await who.engine.find_task((dag_id, dag_run_id), task_id, map_index))
+
+
+@routes("PATCH", MAPPED)
+async def patch_task_instance_by_map_index(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    map_index: PathIndex,
+    body: InstancePatch,
+    update_mask: UpdateMask = None,
+) -> TaskInstances:
+    return await patch_task_instance(who, dag_id, dag_run_id, task_id, body, map_index, update_mask)
+
+
+@routes("GET", MAPPED + "/tries")
+async def get_mapped_task_instance_tries(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
+) -> TaskInstances:
+    return await get_task_instance_tries(who, dag_id, dag_run_id, task_id, map_index)
+
+
+@routes("GET", MAPPED + "/dependencies")
+async def get_task_instance_dependencies_by_map_index(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
+) -> Dependencies:
+    return await get_task_instance_dependencies(who, dag_id, dag_run_id, task_id, map_index)
+
+
+async def instances_named(who: Caller, tasks: Sequence[TaskRef]) -> TaskInstances:
+    found: list[TaskInstance] = []
+    for first in range(0, len(tasks), 1000):  # the scheduler gets its turn between the chunks
+        names = [(task.dag_id, task.run_id, task.task_id, task.map_index) for task in tasks[first : first + 1000]]
+        found += map(_instance, await who.engine.named_tasks(names))
+    return TaskInstances(found, len(found))
+
+
+async def _within(who: Caller, query: Query, dag_id: str, run_id: str, task_id: str = "~") -> Query:
+    dag, run, task = map(any_if_tilde, (dag_id, run_id, task_id))
+    if dag is not None:
+        await who.engine.require(dag, run, task)
+    return query.having(dag_id=dag, run_id=run, task_id=task)
+
+
+async def _mark(
+    who: Caller, run: tuple[str, str], task_id: str, index: int, state: Any, body: InstancePatch, preview: bool
+) -> list[TaskRef]:
+    await who.engine.require(*run, task_id)
+    if state is None:
+        return []
+    return await who.do(
+        who.engine.mark_task,
+        run,
+        task_id,
+        state,
+        map_index=index,
+        past=body.include_past,
+        future=body.include_future,
+        upstream=body.include_upstream,
+        downstream=body.include_downstream,
+        preview=preview,
+    )
+
+
+async def _annotate(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
+    for first in range(0, len(tasks), 100):
+        chunk = tasks[first : first + 100]
+        await asyncio.gather(*(who.engine.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk))
+
+
+def _lines(window: logs.Window) -> list[LogLine]:
+    return list(map(LogLine, window.text.removesuffix("\n").split("\n"))) if window.text else []
+
+
+async def _whole_log(path: str, start: int) -> AsyncGenerator[bytes]:
+    yield b'{"continuation_token":null,"content":['
+    async for window in logs.read_all(path, start):
+        yield b"," * (window.start > start) + to_json(_lines(window))[1:-1]
+    yield b"]}"
+
+
+def _xcom_fields(found: FoundXCom) -> tuple[Any, ...]:
+    dates = to_datetime(found.at), maybe_datetime(found.logical_date), to_datetime(found.run_after)
+    names = found.dag_name, found.task_name
+    return found.key, *dates, found.map_index, found.task_id, found.dag_id, found.run_id, *names
+
+
+def _instance(task: FoundTask) -> TaskInstance:
+    spec = task.spec
+    return TaskInstance(
+        id=uuid5(NAMESPACE_URL, f"{task.run}/{task.task_id}/{task.map_index}/{task.try_number}"),
+        task_id=task.task_id,
+        dag_id=task.dag_id,
+        dag_run_id=task.run_id,
+        map_index=task.map_index,
+        logical_date=maybe_datetime(task.logical_date),
+        run_after=to_datetime(task.run_after),
+        start_date=maybe_datetime(task.started_at),
+        end_date=maybe_datetime(task.ended_at),
+        duration=seconds(task),
+        state=task.state,
+        try_number=task.try_number,
+        max_tries=task.tries_forgiven + spec.retries,
+        task_display_name=spec.display_name or task.task_id,
+        dag_display_name=task.dag_name,
+        pool=spec.pool,
+        pool_slots=spec.pool_slots,
+        queue=spec.queue,
+        priority_weight=spec.priority,
+        operator=spec.operator,
+        operator_name=spec.operator,
+        executor=spec.executor,
+        note=task.note,
+        rendered_map_index=task.label or (str(task.map_index) if task.map_index >= 0 else None),
+    )

@@ -1,0 +1,101 @@
+"""The query string of a list: Airflow's paging, sorting and filters. One that is not known is refused by name."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import cache
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import Request
+from pydantic import Field, TypeAdapter, ValidationError
+
+from ...model.errors import AirflowBadRequest, nearest
+from ...model.instants import to_micros
+from ...model.query import Condition, Query, Test
+from ..faults import invalid
+
+DEFAULT_PAGE, LARGEST_PAGE = 50, 100
+Text = Annotated[str, Field(max_length=500)]
+Whole = Annotated[int, Field(ge=-1, le=2**53)]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+_BOUNDS: dict[str, Test] = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
+
+
+class Filter(NamedTuple):
+    kind: Any
+    conditions: Callable[[list[Any]], list[Condition]] = lambda _: []
+    """From all the values given. With none, the route reads the parameter itself."""
+    is_repeated: bool = False
+
+
+def among(field: str, kind: Any = Text, test: Test = "in") -> Filter:
+    return Filter(kind, lambda values: [(field, test, values)], is_repeated=True)
+
+
+def equal(field: str, kind: Any = Text) -> Filter:
+    return Filter(kind, lambda values: [(field, "in", values[-1:])])
+
+
+def compared(field: str, test: Test, kind: Any = Text) -> Filter:
+    return Filter(kind, lambda values: [(field, test, values[-1])])
+
+
+def patterns(name: str, field: str = "") -> dict[str, Filter]:
+    field = field or name
+    return {f"{name}_pattern": compared(field, "like"), f"{name}_prefix_pattern": compared(field, "prefix")}
+
+
+def ranges(*fields: str, kind: Any = datetime) -> dict[str, Filter]:
+    return {f"{field}_{end}": compared(field, test, kind) for field in fields for end, test in _BOUNDS.items()}
+
+
+class Listing:
+    def __init__(self, order: str, filters: dict[str, Filter]) -> None:
+        """`order` names what it can be sorted by, the default first. `name=field` where the two differ."""
+        self._order = {name: field or name for name, _, field in (each.partition("=") for each in order.split())}
+        paging = {"limit": Filter(Count), "offset": Filter(Count), "order_by": Filter(Text, is_repeated=True)}
+        self._filters = paging | filters
+
+    async def __call__(self, request: Request) -> Query:
+        given: dict[str, list[Any]] = {}
+        for name, text in request.query_params.multi_items():
+            given.setdefault(name, []).append(self._read(name, text))
+        where = [each for name, values in given.items() for each in self._filters[name].conditions(values)]
+        order = [self._field(name) for name in dict.fromkeys(given.get("order_by") or list(self._order)[:1])]
+        limit = min(given.get("limit", [DEFAULT_PAGE])[-1], LARGEST_PAGE)
+        return Query(where, order, limit, given.get("offset", [0])[-1])
+
+    def parameters(self) -> Iterator[dict[str, Any]]:
+        """For the OpenAPI document."""
+        for name, each in self._filters.items():
+            schema = {"enum": list(self._order)} if name == "order_by" else _adapter(each.kind).json_schema()
+            yield {
+                "name": name,
+                "in": "query",
+                "schema": {"type": "array", "items": schema} if each.is_repeated else schema,
+            }
+
+    def _read(self, name: str, text: str) -> Any:
+        if name not in self._filters:
+            raise invalid("query", name, f"Tideloop has no such filter here.{nearest(name, self._filters)}")
+        kind = self._filters[name].kind
+        if kind is datetime and "T" in text:
+            text = text.replace(" ", "+")  # an offset that was typed into the address
+        try:
+            value = _adapter(kind).validate_python(text)
+        except ValidationError as error:
+            raise invalid("query", name, error.errors()[0]["msg"]) from None
+        return to_micros(value) if kind is datetime else value
+
+    def _field(self, name: str) -> str:
+        if (field := self._order.get(name.removeprefix("-"))) is None:
+            raise AirflowBadRequest(f"order_by cannot be {name!r}. It can be {', '.join(self._order)}.")
+        return "-" * name.startswith("-") + field
+
+
+def any_if_tilde(value: str) -> str | None:
+    return None if value == "~" else value
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,217 @@
+"""Runs."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import fastapi
+from fastapi import Depends, Response
+from fastapi.responses import StreamingResponse
+from msgspec import Struct
+
+from ...model import values
+from ...model.instants import maybe_datetime, to_datetime
+from ...model.query import Query
+from ...model.records import RETURN_KEY
+from ...model.results import FoundRun, seconds
+from ...model.states import RUN_ENDED, RunState, RunType
+from ..caller import Who
+from ..encoding import to_json
+from ..faults import invalid, until_stopped
+from .instances import TaskInstances, instances_named
+from .listing import Filter, Listing, among, any_if_tilde, compared, patterns, ranges
+from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMask
+
+routes = Routes("Runs")
+_STARTERS = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.MANUAL: None}
+_WAYS = {"api": "rest_api", "console": "ui", "cli": "cli"}
+
+
+class Run(Struct, kw_only=True):
+    dag_run_id: str
+    dag_id: str
+    dag_display_name: str
+    logical_date: datetime | None
+    queued_at: datetime
+    start_date: datetime | None
+    end_date: datetime | None
+    duration: float | None
+    data_interval_start: datetime | None
+    data_interval_end: datetime | None
+    run_after: datetime
+    run_type: RunType
+    state: RunState
+    triggered_by: str | None
+    triggering_user_name: str | None
+    conf: dict[str, Any]
+    note: str | None
+    dag_versions: tuple[str, ...] = ()
+    last_scheduling_decision: None = None
+    bundle_version: None = None
+    partition_key: None = None
+    partition_date: None = None
+
+
+class Runs(Struct):
+    dag_runs: list[Run]
+    total_entries: int
+
+
+class Trigger(Body):
+    logical_date: Moment | None
+    dag_run_id: str | None = None
+    conf: dict[str, Any] | None = None
+    note: Note = None
+    data_interval_start: Moment | None = None
+    data_interval_end: Moment | None = None
+    run_after: Unsupported = None
+    partition_key: Unsupported = None
+
+
+class RunPatch(Body):
+    state: Literal["queued", "success", "failed"] | None = None
+    note: Note = None
+
+
+class RunClear(Body):
+    dry_run: bool = True
+    only_failed: bool = False
+    note: Note = None
+    run_on_latest_version: bool | None = None
+    only_new: Unsupported = None
+
+
+def _of_types(names: list[str]) -> Any:
+    return [("run_type", "in", names + [RunType.DATASET_TRIGGERED] * (RunType.ASSET_TRIGGERED in names))]
+
+
+_RUNS = Listing(
+    "id state dag_id run_id dag_run_id=run_id logical_date run_after start_date end_date updated_at conf duration",
+    {
+        "state": among("state", Literal["queued", "running", "success", "failed"]),
+        "run_type": Filter(Literal["scheduled", "manual", "backfill", "asset_triggered"], _of_types, True),
+        "conf_contains": compared("conf", "contains"),
+    }
+    | ranges("run_after", "logical_date", "start_date", "end_date", "updated_at")
+    | ranges("duration", kind=float)
+    | patterns("run_id")
+    | patterns("dag_id"),
+)
+
+
+@routes("GET", DAG + "/dagRuns")
+async def get_dag_runs(who: Who, dag_id: str, query: Annotated[Query, Depends(_RUNS)]) -> Runs:
+    """`~` stands for any DAG."""
+    if dag_id != "~":
+        await who.engine.require(dag_id)
+    page = await who.engine.search_runs(query.having(dag_id=any_if_tilde(dag_id)))
+    return Runs([_run(run) for run in page.items], page.total)
+
+
+@routes("POST", DAG + "/dagRuns")
+async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
+    """`logical_date` must be there, and may be null."""
+    engine, start, end = who.engine, body.data_interval_start, body.data_interval_end
+    if start and end:
+        run = await who.do(engine.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end)
+    elif start or end:
+        raise invalid("body", "data_interval_end" if start else "data_interval_start", "Give both ends, or neither")
+    else:
+        run = await who.do(engine.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date)
+    if body.note:
+        await engine.set_note(run, body.note)
+    return await get_dag_run(who, dag_id, run.run_id)
+
+
+@routes("GET", RUN)
+async def get_dag_run(who: Who, dag_id: str, dag_run_id: str) -> Run:
+    return _run(await who.engine.run_record((dag_id, dag_run_id)))
+
+
+@routes("PATCH", RUN)
+async def patch_dag_run(
+    who: Who, dag_id: str, dag_run_id: str, body: RunPatch, update_mask: UpdateMask = None
+) -> Run:
+    """Mark it success or failed, or set its note."""
+    fields, run = body.chosen(update_mask), (dag_id, dag_run_id)
+    if state := fields.get("state"):
+        await who.do(who.engine.mark_run, run, state)
+    if "note" in fields:
+        await who.do(who.engine.set_note, run, body.note or "")
+    return await get_dag_run(who, *run)
+
+
+@routes("DELETE", RUN, 204)
+async def delete_dag_run(who: Who, dag_id: str, dag_run_id: str) -> None:
+    await who.do(who.engine.delete_run, (dag_id, dag_run_id))
+
+
+@routes("POST", RUN + "/clear")
+async def clear_dag_run(who: Who, dag_id: str, dag_run_id: str, body: RunClear) -> TaskInstances | Run:
+    """A dry run, which is the default, gives the task instances. A real one gives the run."""
+    cleared = await who.do(
+        who.engine.clear, dag_id, run_id=dag_run_id, only_failed=body.only_failed, preview=body.dry_run
+    )
+    if body.dry_run:
+        return await instances_named(who, cleared)
+    if body.note is not None:
+        await who.engine.set_note((dag_id, dag_run_id), body.note)
+    return await get_dag_run(who, dag_id, dag_run_id)
+
+
+@routes("GET", RUN + "/wait")
+async def wait_dag_run_until_finished(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    interval: Annotated[float, fastapi.Query(gt=0, le=86_400)],
+    result: Annotated[list[str] | None, fastapi.Query()] = None,
+) -> Response:
+    """A line of JSON with the state every `interval` seconds, and one as soon as the run ends.
+
+    That last line has the return values of the tasks named in `result`.
+    """
+    engine, run = who.engine, (dag_id, dag_run_id)
+    await engine.require(*run)
+    for task_id in result or ():
+        await engine.require(*run, task_id)
+
+    async def lines() -> AsyncGenerator[bytes]:
+        ended = asyncio.ensure_future(engine.wait(run))
+        try:
+            while not ended.done():
+                if (state := (await engine.run_record(run)).state) not in RUN_ENDED:
+                    yield to_json({"state": state}) + b"\n"
+                await asyncio.wait([ended], timeout=max(interval, 0.05))
+            texts = {name: await engine.encoded_xcom(run, name, RETURN_KEY) for name in result or ()}
+            results = {name: values.readable(text) for name, text in texts.items() if text is not None}
+            yield to_json({"state": ended.result().state} | ({"results": results} if result else {})) + b"\n"
+        finally:
+            ended.cancel()
+
+    return StreamingResponse(until_stopped(lines()), media_type="application/x-ndjson")
+
+
+def _run(run: FoundRun) -> Run:
+    person, way = run.triggered_by or (None, "")
+    return Run(
+        dag_run_id=run.run_id,
+        dag_id=run.dag_id,
+        dag_display_name=run.dag_name,
+        logical_date=maybe_datetime(run.logical_date),
+        queued_at=to_datetime(run.queued_at),
+        start_date=maybe_datetime(run.started_at),
+        end_date=maybe_datetime(run.ended_at),
+        duration=seconds(run),
+        data_interval_start=maybe_datetime(run.interval_start),
+        data_interval_end=maybe_datetime(run.interval_end),
+        run_after=to_datetime(run.run_after),
+        run_type=RunType.ASSET_TRIGGERED if run.run_type is RunType.DATASET_TRIGGERED else run.run_type,
+        state=run.state,
+        triggered_by=_WAYS.get(way) or _STARTERS.get(run.run_type, "asset"),
+        triggering_user_name=person,
+        conf=json.loads(run.conf),
+        note=run.note,
+    )

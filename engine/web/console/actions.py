@@ -1,0 +1,191 @@
+"""What can be done to a DAG, a run or a task. A GET gives the dialog with its preview, and a POST does it."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+import fastapi
+from fastapi import APIRouter, Response
+
+from ...model.errors import AirflowBadRequest, TideloopError
+from ...model.findings import MOST_COUNTED
+from ...model.records import task_key
+from ...model.states import RunState, TaskState
+from ...service.views import BackfillInfo, TaskRef
+from .params import form_fields, read_conf, read_object
+from .view import Fields, Still, View
+from .wording import counted
+
+router = APIRouter(prefix="/actions")
+Index = Annotated[int, fastapi.Query(ge=-1, le=2**31)]
+_REACH = ("past", "future", "upstream", "downstream")
+
+
+@router.post("/pause")
+async def pause(view: Still, dag_id: str) -> Response:
+    await view.who.do(view.engine.pause, dag_id)
+    return view.done(f"{dag_id} is paused. What is running goes on.")
+
+
+@router.get("/unpause")
+async def unpause_dialog(view: Still, dag_id: str) -> Response:
+    return view.page("dialogs/unpause", dag_id=dag_id, runs=_runs(await view.engine.backlog(dag_id)))
+
+
+@router.post("/unpause")
+async def unpause(view: Still, dag_id: str) -> Response:
+    return view.done(f"{dag_id} is active, and starts {_runs(await view.who.do(view.engine.unpause, dag_id))} now.")
+
+
+@router.get("/trigger")
+async def trigger_dialog(view: Still, dag_id: str) -> Response:
+    card = await view.engine.dag_card(dag_id)
+    backlog = _runs(await view.engine.backlog(dag_id)) if card.is_paused else None
+    return view.page("dialogs/trigger", card=card, fields=form_fields(card.spec.params), backlog=backlog)
+
+
+@router.post("/trigger")
+async def trigger(view: Still, dag_id: str) -> Response:
+    engine, form = view.engine, await view.fields()
+    conf = read_conf((await engine.dag_card(dag_id)).spec.params, form)
+    date = view.when.read("logical date", form.get("logical_date", ""))
+    run = await view.who.do(engine.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date)
+    if "unpause" in form:
+        await view.who.do(engine.unpause, dag_id)
+    return view.done(f"{dag_id} was triggered.", view.to.run(dag_id, run.run_id))
+
+
+@router.api_route("/clear", methods=["GET", "POST"])
+async def clear(view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1) -> Response:
+    form, is_preview = await view.fields(), view.request.method == "GET"
+    chosen = _switches(form, (*_REACH, "recursive", "only_failed"), "downstream" if task_id else "")
+    tasks = None if task_id is None else [task_key(task_id, index)]
+    cleared = await view.who.do(view.engine.clear, dag_id, tasks, run_id=run_id, preview=is_preview, **chosen)
+    if not is_preview:
+        return view.done(f"{counted(len(cleared), 'task instance')} cleared.")
+    return _preview(view, "clear", dag_id, run_id, task_id, index, cleared, chosen=chosen)
+
+
+@router.api_route("/mark", methods=["GET", "POST"])
+async def mark_task(view: Still, dag_id: str, run_id: str, task_id: str, index: Index = -1) -> Response:
+    form, is_preview = await view.fields(), view.request.method == "GET"
+    chosen, state = _switches(form, _REACH), _state(form, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
+    changed = await view.who.do(
+        view.engine.mark_task, (dag_id, run_id), task_id, state, map_index=index, preview=is_preview, **chosen
+    )
+    if not is_preview:
+        return view.done(f"{counted(len(changed), 'task instance')} marked {state}.")
+    return _preview(view, "mark", dag_id, run_id, task_id, index, changed, chosen=chosen, state=state)
+
+
+@router.api_route("/mark-run", methods=["GET", "POST"])
+async def mark_run(view: Still, dag_id: str, run_id: str) -> Response:
+    if view.request.method == "GET":
+        return view.page("dialogs/mark_run", run=await view.engine.run_record((dag_id, run_id)))
+    state = _state(await view.fields(), RunState.SUCCESS, RunState.FAILED)
+    await view.who.do(view.engine.mark_run, (dag_id, run_id), state)
+    return view.done(f"The run is marked {state}.")
+
+
+@router.api_route("/note", methods=["GET", "POST"])
+async def note(view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1) -> Response:
+    engine, run = view.engine, (dag_id, run_id)
+    if view.request.method == "GET":
+        about = await (engine.run_record(run) if task_id is None else engine.find_task(run, task_id, index))
+        return view.page("dialogs/note", note=about.note)
+    text = (await view.fields()).get("note", "").replace("\r\n", "\n").strip()
+    await view.who.do(engine.set_note, run, text, task_id, index)
+    return view.done("The note is saved." if text else "The note is removed.")
+
+
+@router.api_route("/delete", methods=["GET", "POST"])
+async def delete(view: Still, dag_id: str, run_id: str | None = None) -> Response:
+    if view.request.method == "GET":
+        await view.engine.require(dag_id, run_id)
+        if run_id is None:
+            effect = "All its runs go, with their tasks, XComs and logs. If its file remains, it is left paused."
+        else:
+            effect = "It is stopped, and its tasks, XComs and logs go. Its interval is not scheduled again."
+        return view.page("dialogs/delete", what=run_id or f"the history of {dag_id}", effect=effect)
+    if run_id is None:
+        runs = await view.who.do(view.engine.delete_dag, dag_id)
+        return view.done(f"{counted(runs, 'run')} of {dag_id} deleted.", view.to("/"))
+    await view.who.do(view.engine.delete_run, (dag_id, run_id))
+    return view.done("The run is deleted.", view.to.dag(dag_id))
+
+
+@router.get("/backfill")
+async def backfill_dialog(view: Still, dag_id: str) -> Response:
+    card, form = await view.engine.dag_card(dag_id), await view.fields()
+    today = view.when.local(view.when.now).date()
+    week = {"start": f"{today - timedelta(7)}T00:00", "end": f"{today}T00:00"}
+    form = form if "filled" in form else Fields(week)
+    plan = problem = None
+    try:
+        plan = await _backfill(view, dag_id, form, preview=True)
+    except TideloopError as error:
+        problem = str(error)
+    return view.page("dialogs/backfill", card=card, form=form, plan=plan, problem=problem)
+
+
+@router.post("/backfill")
+async def backfill(view: Still, dag_id: str) -> Response:
+    started = await _backfill(view, dag_id, await view.fields(), preview=False)
+    return view.done(f"A backfill of {counted(started.total, 'date')} has started.", view.to.dag(dag_id, "backfills"))
+
+
+@router.post("/backfill/{change}")
+async def change_backfill(
+    view: Still, change: Literal["pause", "unpause", "cancel"], backfill_id: Annotated[int, fastapi.Query(le=2**53)]
+) -> Response:
+    changed: BackfillInfo = await view.who.do(getattr(view.engine, f"{change}_backfill"), backfill_id)
+    return view.done(f"The backfill is {changed.state}.")
+
+
+async def _backfill(view: View, dag_id: str, form: Fields, preview: bool) -> BackfillInfo:
+    start, end = (view.when.read(name, form.get(name, "")) for name in ("start", "end"))
+    if start is None or end is None:
+        raise AirflowBadRequest("Give a start and an end.")
+    return await view.who.do(
+        view.engine.backfill,
+        dag_id,
+        start,
+        end,
+        conf=read_object("conf", form.get("conf", "")),
+        reprocess=form.get("reprocess", "none"),
+        backwards="backwards" in form,
+        max_active_runs=whole_number("number of runs at once", form.get("max_active_runs", "")),
+        continue_on_failures="stop_on_failure" not in form,
+        preview=preview,
+    )
+
+
+def whole_number(name: str, text: str) -> int | None:
+    try:
+        if not text.strip() or abs(int(text)) < 2**31:
+            return int(text) if text.strip() else None
+    except ValueError:
+        pass
+    raise AirflowBadRequest(f"The {name} must be a whole number, not {text!r:.40}.")
+
+
+def _switches(form: Fields, names: tuple[str, ...], at_first: str = "") -> dict[str, Any]:
+    """A box that is not ticked sends nothing, so `filled` tells a filled form from a new one."""
+    return {name: name in form if "filled" in form else name == at_first for name in names}
+
+
+def _state(form: Fields, *allowed: Any) -> Any:
+    if (state := form.get("state", allowed[0])) not in allowed:
+        raise AirflowBadRequest(f"The state must be one of {', '.join(allowed)}, not {state!r:.40}.")
+    return allowed[allowed.index(state)]
+
+
+def _preview(
+    view: View, action: str, dag_id: str, run_id: str, task_id: str | None, index: int, tasks: list[TaskRef], **more: Any
+) -> Response:
+    runs = len({(task.dag_id, task.run_id) for task in tasks})
+    names = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "index": index}
+    return view.page("dialogs/repair", action=action, tasks=tasks, runs=runs, **names, **more)
+
+
+def _runs(count: int) -> str:
+    return "no runs" if not count else "at least " * (count >= MOST_COUNTED) + counted(count, "run")

@@ -1,0 +1,176 @@
+"""Where a graph's boxes and edges go, from left to right.
+
+fast-sugiyama ranks, orders and aligns the nodes. It knows neither groups nor sizes, so each open group is laid
+out by itself and then stands as one large node among its siblings, which are moved apart to make room.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from math import isqrt
+
+from fast_sugiyama import from_edges
+
+from ...model.specs import DagSpec
+from .outline import Item
+
+WIDTH, HEIGHT = 184, 52
+_GAP, _LABELLED_GAP, _APART = 52, 124, 20
+_PADDING, _TITLE = 16, 36
+Point = tuple[float, float]
+
+
+@dataclass(eq=False)
+class Box:
+    """Its place is within its parent's, until the whole is done. One with no item is a lane for a long edge."""
+
+    item: Item | None
+    width: float = WIDTH
+    height: float = HEIGHT
+    x: float = 0
+    y: float = 0
+    column_end: float = 0
+    """How far to the right of `x` its column reaches."""
+    inside: list["Box"] = field(default_factory=list["Box"])
+
+    @property
+    def middle(self) -> float:
+        return self.y + self.height / 2
+
+
+@dataclass(eq=False)
+class Edge:
+    start: list[Box]
+    """The boxes from the outermost group down to the task or folded group."""
+    end: list[Box]
+    label: str | None
+    lanes: list[Box] = field(default_factory=list[Box])
+    level: int = 0
+    """Where `start` and `end` part."""
+
+    def points(self) -> list[Point]:
+        """In pairs: each pair is a straight stretch, and a curve leads from one to the next."""
+        first, last, left, right = self.start[-1], self.end[-1], self.start[self.level], self.end[self.level]
+        points = [(first.x + first.width, first.middle), (left.x + left.column_end, first.middle)]
+        for lane in self.lanes:
+            points += [(lane.x, lane.middle), (lane.x + lane.column_end, lane.middle)]
+        return [*points, (right.x - 8, last.middle), (last.x - 2, last.middle)]
+
+    def path(self) -> str:
+        points = self.points()
+        steps = ["M{:.0f} {:.0f}".format(*points[0])]
+        for index, ((x0, y0), (x, y)) in enumerate(pairwise(points)):
+            half = (x0 + x) / 2
+            steps.append(f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}" if index % 2 else f"H{x:.0f}")
+        return "".join(steps)
+
+    def label_at(self) -> Point:
+        (x0, y0), (x, y) = self.points()[-3:-1]
+        return (x0 + x) / 2, (y0 + 3 * y) / 4
+
+
+@dataclass
+class Drawing:
+    width: float
+    height: float
+    boxes: list[Box]
+    """Each group before what is in it."""
+    edges: list[Edge]
+
+
+def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None]:
+    """With their labels. An edge to a task of a folded group goes to the group."""
+    shown = {name: item for item in root.walk() if not item.children for name in item.members}
+    labels = {(up, down): label for up, down, label in spec.labels}
+    edges: dict[tuple[Item, Item], str | None] = {}
+    for task in spec.tasks:
+        for name in task.upstream:
+            if (start := shown.get(name)) and (end := shown.get(task.task_id)) and start is not end:
+                edges[start, end] = edges.get((start, end)) or labels.get((name, task.task_id))
+    return edges
+
+
+def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
+    chains: dict[Item, list[Box]] = {}
+
+    def enclose(item: Item, chain: list[Box]) -> Box:
+        chains[item] = chain = [*chain, box := Box(item)]
+        box.inside = [enclose(child, chain) for child in item.children]
+        return box
+
+    whole = enclose(root, [])
+    within: dict[Box, list[Edge]] = {}
+    for (start, end), label in links.items():
+        edge = Edge(chains[start], chains[end], label)
+        edge.level = next(i for i, pair in enumerate(zip(edge.start, edge.end, strict=False)) if pair[0] is not pair[1])
+        within.setdefault(edge.start[edge.level - 1], []).append(edge)
+    boxes = [chain[-1] for chain in chains.values()]
+    for box in reversed(boxes):
+        if box.inside:
+            _arrange(box, within.get(box, []), _PADDING if box is whole else _TITLE)
+    for box in boxes:
+        for each in box.inside:
+            each.x, each.y = each.x + box.x, each.y + box.y
+    return Drawing(whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges])
+
+
+def _arrange(group: Box, edges: list[Edge], top: float) -> None:
+    """Place what is directly in a group, and give the group its size."""
+    nodes = dict(enumerate(group.inside))
+    number = {box: index for index, box in nodes.items()}
+    pairs: dict[tuple[int, int], list[Edge]] = {}
+    for edge in edges:
+        pairs.setdefault((number[edge.start[edge.level]], number[edge.end[edge.level]]), []).append(edge)
+    gap = _LABELLED_GAP if any(edge.label for edge in edges) else _GAP
+    parts = from_edges(list(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, check_layout=False) if pairs else []
+    right = 0.0
+    for places, _, _, links in sorted(parts, key=lambda part: min(int(node) for node, _ in part[0])):
+        boxes = {node: nodes.get(int(node)) or Box(None, 0, 0) for node, _ in places}
+        group.inside += [box for box in boxes.values() if box.item is None]
+        columns: dict[float, list[tuple[float, Box]]] = {}
+        for node, (across, along) in sorted(places, key=lambda place: (-place[1][1], place[1][0])):
+            columns.setdefault(along, []).append((across, boxes[node]))
+        x = _PADDING
+        for column in columns.values():
+            _stack(column)
+            width = max(box.width for _, box in column)
+            for _, box in column:
+                box.x, box.column_end = x, width
+            x += width + gap
+        shift = top - min(box.y for box in boxes.values())
+        for box in boxes.values():
+            box.y += shift
+        top, right = max(box.y + box.height for box in boxes.values()) + _APART, max(right, x - gap)
+        onward = {start: end for start, end in links or () if start not in nodes}
+        for start, end in links or ():
+            lanes: list[Box] = []
+            while start in nodes and end in onward:
+                lanes.append(boxes[end])
+                end = onward[end]
+            for edge in pairs.get((int(start), int(end)), ()):
+                edge.lanes = lanes
+    linked = {index for pair in pairs for index in pair}
+    lone = [box for index, box in nodes.items() if index not in linked]
+    across = max(1, isqrt(len(lone) // 4))
+    for row in (lone[first : first + across] for first in range(0, len(lone), across)):
+        x = _PADDING
+        for box in row:
+            box.x, box.y, box.column_end = x, top, box.width
+            x += box.width + _APART
+        top, right = top + max(box.height for box in row) + _APART, max(right, x - _APART)
+    group.width, group.height = right + _PADDING, top - _APART + _PADDING
+
+
+def _stack(column: list[tuple[float, Box]]) -> None:
+    """Keep each box as near to its wanted middle as its neighbours allow: those that collide move as one block."""
+    blocks: list[tuple[float, list[tuple[float, Box]]]] = []
+    reach = 0.0
+    for wanted, box in column:
+        total, members = wanted - box.height / 2 - reach, [(reach, box)]
+        reach += box.height + _APART
+        while blocks and blocks[-1][0] / len(blocks[-1][1]) > total / len(members):
+            before, earlier = blocks.pop()
+            total, members = total + before, earlier + members
+        blocks.append((total, members))
+    for total, members in blocks:
+        for offset, box in members:
+            box.y = total / len(members) + offset

@@ -1,0 +1,87 @@
+"""Telling open pages when to fetch themselves again.
+
+A page is sent only that something has changed, so no backlog can build up for a browser that is slow or gone.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, suppress
+
+from fastapi import APIRouter, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..faults import until_stopped
+from .view import Still, Words
+
+router = APIRouter()
+STREAM_LIFE = 10.0
+"""Seconds. The browser then connects again, which checks its login again and lets a host server shut down."""
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.3, 8.0
+_SHARE = 1 / 25
+"""Of the time, how much all refreshes together may take."""
+
+
+class Pace:
+    """The more refreshes cost, the rarer they get. Time in which several overlap counts once."""
+
+    def __init__(self) -> None:
+        self._under_way, self._since, self._not_before = 0, 0.0, 0.0
+
+    def __enter__(self) -> None:
+        if not self._under_way:
+            self._since = time.monotonic()
+        self._under_way += 1
+
+    def __exit__(self, *_: object) -> None:
+        now = time.monotonic()
+        owed = max(self._not_before, now) + (now - self._since) / _SHARE
+        self._not_before, self._since = min(owed, now + _LONGEST_PAUSE), now
+        self._under_way -= 1
+
+    def wait(self) -> float:
+        return max(0.0, self._not_before - time.monotonic())
+
+
+class Timed:
+    def __init__(self, app: ASGIApp, pace: Pace) -> None:
+        self._app, self._pace = app, pace
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (b"x-fragment", b"refresh") not in scope.get("headers", ()):
+            return await self._app(scope, receive, send)
+        with ExitStack() as timing:
+            timing.enter_context(self._pace)
+
+            async def send_untimed(message: Message) -> None:
+                timing.close()  # the page is made, and how long the browser takes to read it costs nothing
+                await send(message)
+
+            await self._app(scope, receive, send_untimed)
+        return None
+
+
+def event_stream(events: AsyncGenerator[bytes]) -> Response:
+    return StreamingResponse(until_stopped(events), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+@router.get("/events")
+async def events(view: Still, since: Words = "") -> Response:
+    engine, pace = view.engine, view.request.app.state.pace
+    seen = view.request.headers.get("last-event-id", since)
+    await engine.revision()  # an engine that has stopped gets a status, not an empty stream
+
+    async def changes() -> AsyncGenerator[bytes]:
+        nonlocal seen
+        yield b"retry: 200\n\n"
+        ends = time.monotonic() + STREAM_LIFE
+        while (left := ends - time.monotonic()) > 0:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(engine.revision(seen), left)
+                await asyncio.sleep(pace.wait())
+                seen = await engine.revision()
+                yield f"id: {seen}\ndata: changed\n\n".encode()
+                await asyncio.sleep(_SHORTEST_PAUSE)
+
+    return event_stream(changes())

@@ -1,0 +1,55 @@
+"""The figures that Prometheus scrapes. They are read when asked for, so the scheduler keeps none but a count."""
+
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ..service.engine import Engine
+
+MEDIA_TYPE = "text/plain; version=0.0.4"
+Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class _Figures(Collector):
+    def __init__(self) -> None:
+        self._families: list[Metric] = []
+
+    def add(self, name: str, meaning: str, samples: Samples | float, labels: str = "") -> None:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"tideloop_{name}", meaning, labels=labels.split())
+        for names, value in [((), samples)] if isinstance(samples, int | float) else samples:
+            family.add_metric(names, value)
+        self._families.append(family)
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+async def exposition(engine: Engine) -> bytes:
+    figures = _Figures()
+    add = figures.add
+    is_healthy = await engine.stall() is None
+    add("healthy", "1 while the scheduler comes round and commits.", is_healthy)
+    if is_healthy:
+        load, census, pools = await engine.load(), await engine.census(), await engine.pools()
+        add("cycle_seconds", "How long the scheduler took to come round just now.", await engine.pulse())
+        dags = [(["active"], census.total - census.paused), (["paused"], census.paused)]
+        add("dags", "DAGs.", dags, "state")
+        add("dags_failing", "DAGs whose last finished run failed.", census.failing)
+        add("import_errors", "Files that do not load.", len(await engine.broken_files()))
+        add("runs", "Runs under way.", [(each[:2], each[2]) for each in load.active_runs], "dag_id state")
+        ended = [(each[:2], each[2]) for each in load.ended_runs]
+        add("runs_ended_total", "Runs that have ended since this leader started.", ended, "dag_id state")
+        add("tasks_running", "Tasks that hold a slot of parallelism.", load.running_tasks)
+        add("tasks_waiting", "Sensors and deferred tasks that wait.", load.waiting_tasks)
+        add("parallelism", "How many tasks may run at once.", load.parallelism)
+        add("pool_slots", "Slots of each pool; -1 is no limit.", [([p.name], p.slots) for p in pools], "pool")
+        add("pool_occupied_slots", "Slots in use.", [([p.name], p.occupied) for p in pools], "pool")
+        parked = [([p.name], load.scheduled.get(p.name, 0)) for p in pools]
+        add("pool_scheduled_tasks", "Tasks that are ready and wait for a slot of the pool.", parked, "pool")
+    registry = CollectorRegistry()
+    registry.register(figures)
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)

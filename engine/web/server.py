@@ -1,0 +1,46 @@
+"""uvicorn as one part of the daemon, which keeps its signals and its logging."""
+
+import asyncio
+import socket
+from collections.abc import Generator
+from contextlib import contextmanager
+
+import uvicorn
+
+from ..service.engine import Engine
+from .app import web_app
+
+
+class Server(uvicorn.Server):
+    def __init__(self, engine: Engine, closing: asyncio.Event) -> None:
+        config = uvicorn.Config(
+            web_app(engine),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            server_header=False,
+        )
+        config.load()
+        super().__init__(config)
+        self._closing = closing
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, which an idle daemon must not."""
+        await self._closing.wait()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """The engine has stopped, so no request has anything left to wait for, and no reader is waited on."""
+        for server in self.servers:
+            server.close()
+        if tasks := self.server_state.tasks:
+            await asyncio.wait(tasks, timeout=0.1)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        if tasks:
+            await asyncio.wait(tasks, timeout=1)

@@ -8,8 +8,8 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
-
 from serving import served
+
 from support import eventually, utc
 
 FLOWS = """
@@ -118,7 +118,11 @@ def dags(c, site):
     details = c.get_dag_details("etl")
     assert (details.doc_md, details.params["n"]["value"], details.timezone) == ("# Etl", 2, "UTC")
     assert c.get_dag_details("listener").asset_expression == {"all": [{"asset": {"uri": "s3://shop/orders"}}]}
-    assert [task.task_id for task in c.get_tasks("etl", order_by="-task_id").tasks] == ["numbers", "last", "double"]
+    assert [task.task_id for task in c.get_tasks("etl", order_by="-task_id").tasks] == [
+        "numbers",
+        "last",
+        "double",
+    ]
     double = c.get_task("etl", "double")
     assert (double.is_mapped, double.retries, double.downstream_task_ids) == (True, 1, ["last"])
     assert 'DAG("etl"' in c.get_dag_source("etl").content
@@ -133,9 +137,16 @@ def dags(c, site):
 
 
 def runs(c, site):
-    body = c.TriggerDAGRunPostBody(dag_run_id="one", logical_date=utc(2024, 3, 1), conf={"n": 3}, note="hello")
+    body = c.TriggerDAGRunPostBody(
+        dag_run_id="one", logical_date=utc(2024, 3, 1), conf={"n": 3}, note="hello"
+    )
     run = c.trigger_dag_run("etl", body)
-    assert (run.conf, run.note, run.triggering_user_name, run.triggered_by) == ({"n": 3}, "hello", "admin", "rest_api")
+    assert (run.conf, run.note, run.triggering_user_name, run.triggered_by) == (
+        {"n": 3},
+        "hello",
+        "admin",
+        "rest_api",
+    )
     with c.refused(409, "one"):
         c.trigger_dag_run("etl", body)
     with c.refused(400, "param n"):
@@ -144,36 +155,64 @@ def runs(c, site):
     stream = c.wait_dag_run_until_finished_without_preload_content("etl", "one", 0.1, result=["double"])
     assert json.loads(stream.read().splitlines()[-1]) == {"state": "failed", "results": {"double": [0, 2, 4]}}
     interval = {"data_interval_start": utc(2024, 1, 1), "data_interval_end": utc(2024, 2, 1)}
-    c.trigger_dag_run("stuck", c.TriggerDAGRunPostBody(dag_run_id="two", logical_date=utc(2024, 3, 2), **interval))
+    c.trigger_dag_run(
+        "stuck", c.TriggerDAGRunPostBody(dag_run_id="two", logical_date=utc(2024, 3, 2), **interval)
+    )
     assert c.get_dag_run("stuck", "two").data_interval_end == utc(2024, 2, 1)
     early = {"logical_date_lt": utc(2024, 4, 1)}
-    assert [run.dag_run_id for run in c.get_dag_runs("~", order_by=["-logical_date"], **early).dag_runs] == ["two", "one"]
-    assert [run.dag_id for run in c.get_dag_runs("~", state=["failed"], conf_contains='"n"').dag_runs] == ["etl"]
+    assert [run.dag_run_id for run in c.get_dag_runs("~", order_by=["-logical_date"], **early).dag_runs] == [
+        "two",
+        "one",
+    ]
+    assert [run.dag_id for run in c.get_dag_runs("~", state=["failed"], conf_contains='"n"').dag_runs] == [
+        "etl"
+    ]
     [stats] = c.get_dag_stats(dag_ids=["etl"]).dags
-    assert {each.state: each.count for each in stats.stats} == {"queued": 0, "running": 0, "success": 0, "failed": 1}
+    assert {each.state: each.count for each in stats.stats} == {
+        "queued": 0,
+        "running": 0,
+        "success": 0,
+        "failed": 1,
+    }
 
 
 def instances(c, site):
     one = "etl", "one"
     assert c.get_task_instances(*one).total_entries == 5
-    assert [each.task_id for each in c.get_task_instances("etl", "~", state=["failed"]).task_instances] == ["last"]
+    assert [each.task_id for each in c.get_task_instances("etl", "~", state=["failed"]).task_instances] == [
+        "last"
+    ]
     assert c.get_task_instances("~", "one", operator=["BashOperator"]).total_entries == 1
-    assert [each.task_id for each in c.get_task_instances("stuck", "two", state=["none"]).task_instances] == ["after"]
+    assert [each.task_id for each in c.get_task_instances("stuck", "two", state=["none"]).task_instances] == [
+        "after"
+    ]
     last = c.get_task_instance(*one, "last")
     assert (last.state, last.try_number, last.logical_date) == ("failed", 1, utc(2024, 3, 1))
-    assert [each.map_index for each in c.get_mapped_task_instances(*one, "double").task_instances] == [0, 1, 2]
+    assert [each.map_index for each in c.get_mapped_task_instances(*one, "double").task_instances] == [
+        0,
+        1,
+        2,
+    ]
     assert c.get_mapped_task_instance(*one, "double", 1).try_number == 2
     with c.refused(404, "is mapped"):
         c.get_task_instance(*one, "double")
-    assert [each.state for each in c.get_mapped_task_instance_tries(*one, "double", 1).task_instances][1:] == ["success"]
+    assert [each.state for each in c.get_mapped_task_instance_tries(*one, "double", 1).task_instances][
+        1:
+    ] == ["success"]
     assert c.get_task_instance_tries(*one, "last").total_entries == 1
     assert c.get_task_instance_try_details(*one, "double", 1, map_index=1).state != "success"
     log = c.get_log(*one, "numbers", 1)
-    assert ["first line", "second line"] == [line.event for line in log.content.actual_instance if "line" in line.event]
+    assert [line.event for line in log.content.actual_instance if "line" in line.event] == [
+        "first line",
+        "second line",
+    ]
     assert log.continuation_token is None
     assert "AssertionError" in str(c.get_log(*one, "double", 1, map_index=1, full_content=True).content)
-    assert [entry.key for entry in c.get_xcom_entries(*one, "numbers").xcom_entries] == ["a/b", "return_value"]
-    value = c.get_xcom_entry(*one, "numbers", "a/b").actual_instance.value
+    assert [entry.key for entry in c.get_xcom_entries(*one, "numbers").xcom_entries] == [
+        "a/b",
+        "return_value",
+    ]
+    value = c.get_xcom_entry("etl", "numbers", "one", "a/b").actual_instance.value
     assert value == {"at": "2024-01-01T00:00:00", "pair": [1, 2]}
     [reason] = c.get_task_instance_dependencies("stuck", "two", "after").dependencies
     assert "upstream wait" in reason.reason
@@ -189,7 +228,9 @@ def repairs(c, site):
     assert names(c.post_clear_task_instances("etl", c.ClearTaskInstancesBody())) == [("last", -1)]
     assert c.get_task_instance(*one, "last").state == "failed"
     fields = {"task_ids": [["double", 2]], "only_failed": False, "include_downstream": True, "dry_run": False}
-    cleared = c.post_clear_task_instances("etl", c.ClearTaskInstancesBody.from_dict(fields | {"reset_dag_runs": True}))
+    cleared = c.post_clear_task_instances(
+        "etl", c.ClearTaskInstancesBody.from_dict(fields | {"reset_dag_runs": True})
+    )
     assert names(cleared) == [("double", 2), ("last", -1)]
     assert site.wait(*one) == "failed"
     assert c.get_task_instance(*one, "last").try_number == 2
@@ -199,10 +240,16 @@ def repairs(c, site):
     [marked] = c.patch_task_instance(*one, "last", success).task_instances
     assert (marked.state, marked.note, site.wait(*one)) == ("success", "by hand", "success")
     failed = c.PatchTaskInstanceBody(new_state="failed", note="only this")
-    [noted] = c.patch_task_instance_by_map_index(*one, "double", 0, failed, update_mask=["note"]).task_instances
+    [noted] = c.patch_task_instance_by_map_index(
+        *one, "double", 0, failed, update_mask=["note"]
+    ).task_instances
     assert (noted.state, noted.note) == ("success", "only this")
-    assert c.clear_dag_run(*one, c.DAGRunClearBody()).actual_instance.total_entries == 5
-    assert c.clear_dag_run(*one, c.DAGRunClearBody(dry_run=False)).actual_instance.state in ("queued", "running")
+    # The client cannot parse this reply: by Airflow's schema, a task instance fits both sides of a `oneOf`.
+    assert c.clear_dag_run_without_preload_content(*one, c.DAGRunClearBody()).json()["total_entries"] == 5
+    assert c.clear_dag_run(*one, c.DAGRunClearBody(dry_run=False)).actual_instance.state in (
+        "queued",
+        "running",
+    )
     assert site.wait(*one) == "failed"
     assert c.patch_dag_run("stuck", "two", c.DAGRunPatchBody(state="failed")).state == "failed"
     c.delete_dag_run("stuck", "two")
@@ -214,7 +261,9 @@ def repairs(c, site):
 
 
 def backfills(c, site):
-    body = c.BackfillPostBody(dag_id="daily", from_date=utc(2024, 1, 1), to_date=utc(2024, 1, 3), run_backwards=True)
+    body = c.BackfillPostBody(
+        dag_id="daily", from_date=utc(2024, 1, 1), to_date=utc(2024, 1, 3), run_backwards=True
+    )
     assert [each.logical_date.day for each in c.create_backfill_dry_run(body).backfills] == [3, 2, 1]
     first = c.create_backfill(body).id
     assert c.pause_backfill(first).is_paused
@@ -241,7 +290,9 @@ def settings(c, site):
     c.delete_variable("team/name")
     assert c.get_variables(variable_key_pattern="team").total_entries == 0
 
-    connection = c.ConnectionBody(connection_id="db", conn_type="postgres", var_schema="shop", password="hunter22")
+    connection = c.ConnectionBody(
+        connection_id="db", conn_type="postgres", var_schema="shop", password="hunter22"
+    )
     assert c.post_connection(connection).password == "***"
     with c.refused(409, "db"):
         c.post_connection(connection)
@@ -269,7 +320,11 @@ def assets(c, site):
     newest, *rest = c.get_asset_events(asset_id=asset.id, order_by=["-timestamp"]).asset_events
     assert (newest.extra, {each.source_task_id for each in rest}) == ({"rows": 3}, {"numbers"})
     assert c.get_asset_events(source_dag_id="etl").total_entries == len(rest)
-    eventually(lambda: c.get_dag_runs("listener", run_type=["asset_triggered"], run_after_gte=event.timestamp).dag_runs)
+    eventually(
+        lambda: (
+            c.get_dag_runs("listener", run_type=["asset_triggered"], run_after_gte=event.timestamp).dag_runs
+        )
+    )
 
 
 def the_rest(c, site):
@@ -279,7 +334,9 @@ def the_rest(c, site):
     entry = c.get_event_log(entry.event_log_id)
     assert (entry.owner, entry.run_id, entry.task_id) == ("admin", "one", "last")
     assert json.loads(entry.extra) == {"state": "success", "via": "api"}
-    assert c.get_event_logs(dag_id="etl", included_events=["clear"]).total_entries == 2  # and none of the dry runs
+    assert (
+        c.get_event_logs(dag_id="etl", included_events=["clear"]).total_entries == 2
+    )  # and none of the dry runs
     assert "hunter22" not in str(c.get_event_logs(limit=100))
     figures = site.call("GET", "/metrics").text.splitlines()
     assert {"tideloop_healthy 1.0", "tideloop_import_errors 1.0"} <= set(figures)
@@ -356,7 +413,9 @@ def test_a_long_log_comes_whole_by_every_way(site):
         page = site.api("GET", f"{path}?token={token}")
         assert len(page["content"]) < 1100
         lines, token = lines + page["content"], page["continuation_token"]
-    assert [line["event"] for line in lines if "é" in line["event"]] == [f"{n:06} " + "é" * 500 for n in range(2500)]
+    assert [line["event"] for line in lines if "é" in line["event"]] == [
+        f"{n:06} " + "é" * 500 for n in range(2500)
+    ]
     assert site.api("GET", f"{path}?full_content=true")["content"] == lines
     stream = site.call("GET", f"/api/v2{path}", Accept="application/x-ndjson").text
     assert list(map(json.loads, stream.splitlines())) == lines

@@ -80,7 +80,9 @@ async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> i
 def _address(listener: socket.socket, for_people: bool = False) -> str:
     host, port = listener.getsockname()[:2]
     if for_people:
-        host = {"127.0.0.1": "localhost"}.get(host, socket.gethostname() if host in ("0.0.0.0", "::") else host)
+        host = {"127.0.0.1": "localhost"}.get(
+            host, socket.gethostname() if host in ("0.0.0.0", "::") else host
+        )
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
@@ -91,7 +93,9 @@ async def _say_how_to_log_in(engine: Engine, report: Report) -> None:
         if password := await engine.first_admin():
             report.say(f"  Log in as {ADMIN} with the password {password}. It is shown only this once.")
         if any(user.name == ADMIN for user in await engine.users()):
-            report.say(f"  This link logs in once, within 15 minutes: {await engine.login_link(ADMIN, base_url)}")
+            report.say(
+                f"  This link logs in once, within 15 minutes: {await engine.login_link(ADMIN, base_url)}"
+            )
 
 
 class _Console(logging.Handler):

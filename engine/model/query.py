@@ -41,7 +41,9 @@ def alternatives(pattern: str) -> list[str]:
     return [""] if pattern == "~" or not terms else terms
 
 
-def select(items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]] = {}) -> tuple[list[T], int]:
+def select(
+    items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]] = {}
+) -> tuple[list[T], int]:
     """The page, and how many items fit. A field that is a tuple fits if any of its members does.
 
     One that `fields` does not say how to read is an attribute.

@@ -50,7 +50,10 @@ _DEED = {name: name for name in ("owner", "event", "dag_id", "run_id", "task_id"
     "id": "key",
     "when": "at",
 }
-_EVENT = {name: name for name in ("name", "dag_id", "run_id", "task_id", "map_index")} | {"id": "key", "timestamp": "at"}
+_EVENT = {name: name for name in ("name", "dag_id", "run_id", "task_id", "map_index")} | {
+    "id": "key",
+    "timestamp": "at",
+}
 _TASK_FIELDS = (
     "run, task_id, map_index, state, try_number, tries_forgiven, started_at, ended_at, reason, label"
 )

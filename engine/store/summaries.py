@@ -81,7 +81,7 @@ def task_durations(
     """The task id, run, duration and whether it failed. A mapped task lasts from its first start to its last end."""
     source = (
         "(SELECT task_id, run, max(ended_at) - min(started_at) took, max(state = 'failed') failed FROM task"
-        f" WHERE run IN {_EACH} AND task_id IN (SELECT value FROM json_each(?2)) AND ended_at >= started_at"
+        f" WHERE run IN {_EACH} AND task_id IN (SELECT value FROM json_each(?2)) AND ended_at > started_at"
         " GROUP BY run, task_id)"
     )
     kind = tuple[str, int, Micros, int]

@@ -33,18 +33,26 @@ def explain(error: Exception) -> HTTPException:
             return HTTPException(error.status_code, error.detail, dict(error.headers or {}))
         case RequestValidationError():
             # The input is left out, since it may be a password.
-            return HTTPException(422, [{key: each[key] for key in ("type", "loc", "msg")} for each in error.errors()[:20]])
+            return HTTPException(
+                422, [{key: each[key] for key in ("type", "loc", "msg")} for each in error.errors()[:20]]
+            )
         case UnicodeError():
             return HTTPException(400, "The request has text that is not valid Unicode. Send it as UTF-8.")
         case OverflowError():
             return HTTPException(400, f"A number or a date in the request is out of range: {error}.")
         case _:
-            return HTTPException(next((code for kind, code in _STATUS if isinstance(error, kind)), 400), str(error))
+            return HTTPException(
+                next((code for kind, code in _STATUS if isinstance(error, kind)), 400), str(error)
+            )
 
 
 def sentence(fault: HTTPException) -> str:
     detail: Any = fault.detail
-    return detail if isinstance(detail, str) else " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in detail)
+    return (
+        detail
+        if isinstance(detail, str)
+        else " ".join(f"{each['loc'][-1]}: {each['msg']}." for each in detail)
+    )
 
 
 def invalid(place: str, name: str, message: str) -> RequestValidationError:

@@ -71,7 +71,9 @@ async def check_password(caller: Caller, name: str, password: str) -> User:
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, engine: Engine, authenticate: Authenticate | None, refuse: Refuse) -> None:
+    def __init__(
+        self, app: ASGIApp, engine: Engine, authenticate: Authenticate | None, refuse: Refuse
+    ) -> None:
         self._app, self._engine, self._authenticate, self._refuse = app, engine, authenticate, refuse
         settings = engine.settings
         self._base = urlsplit(settings.base_url.lower())
@@ -122,7 +124,8 @@ class Gate:
             return
         if not any(pattern and fnmatchcase(name, pattern) for pattern in self._hosts):
             raise HTTPException(
-                400, f"The Host header {host!r:.100} is not this server's. Add it to the setting allowed_hosts."
+                400,
+                f"The Host header {host!r:.100} is not this server's. Add it to the setting allowed_hosts.",
             )
 
     def _check_origin(self, request: Request) -> None:
@@ -163,7 +166,9 @@ class Gate:
 
 def _hostname(host: str) -> str:
     try:
-        return (urlsplit(f"//{host.rpartition('://')[2]}").hostname or "").rstrip(".") if "@" not in host else ""
+        return (
+            (urlsplit(f"//{host.rpartition('://')[2]}").hostname or "").rstrip(".") if "@" not in host else ""
+        )
     except ValueError:
         return ""
 

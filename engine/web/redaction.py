@@ -45,7 +45,9 @@ def restored_connection(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[
 def _restored(new: Any, old: Any) -> Any:
     if isinstance(new, dict) and isinstance(old, dict):
         stored = cast("dict[str, Any]", old)
-        return {key: _restored(item, stored.get(key, item)) for key, item in cast("dict[str, Any]", new).items()}
+        return {
+            key: _restored(item, stored.get(key, item)) for key, item in cast("dict[str, Any]", new).items()
+        }
     if isinstance(new, list) and isinstance(old, list):
         items, before = cast("list[Any]", new), cast("list[Any]", old)
         return [*map(_restored, items, before), *items[len(before) :]]

@@ -1,7 +1,6 @@
 """Assets and their events."""
 
 import hashlib
-import json
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -121,7 +120,9 @@ async def get_asset_events(
 @routes("POST", "/assets/events")
 async def create_asset_event(who: Who, body: NewEvent) -> AssetEvent:
     """Say that something outside has updated an asset, which starts the DAGs that wait for it."""
-    return _event(await who.do(who.engine.add_asset_event, (await get_asset(who, body.asset_id)).uri, body.extra))
+    return _event(
+        await who.do(who.engine.add_asset_event, (await get_asset(who, body.asset_id)).uri, body.extra)
+    )
 
 
 @routes("GET", "/assets/{asset_id}")

@@ -66,7 +66,9 @@ class NewBackfill(Body):
 
 
 @routes("GET", "/backfills")
-async def list_backfills(who: Who, query: Annotated[Query, Depends(_BACKFILLS)], dag_id: str | None = None) -> Backfills:
+async def list_backfills(
+    who: Who, query: Annotated[Query, Depends(_BACKFILLS)], dag_id: str | None = None
+) -> Backfills:
     page = await who.engine.search_backfills(dag_id, query)
     return Backfills([await _backfill(who, row) for row in page.items], page.total)
 
@@ -87,7 +89,9 @@ async def create_backfill_dry_run(who: Who, body: NewBackfill) -> Dates:
 @routes("GET", _ONE)
 async def get_backfill(who: Who, backfill_id: Id) -> Backfill:
     await who.engine.backfill_status(backfill_id)
-    return await _backfill(who, (await who.engine.search_backfills(None, Query().having(id=backfill_id))).items[0])
+    return await _backfill(
+        who, (await who.engine.search_backfills(None, Query().having(id=backfill_id))).items[0]
+    )
 
 
 @routes("PUT", _ONE + "/pause")

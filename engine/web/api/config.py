@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 from ...model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest
 from ...model.masking import MASK
 from ...model.query import Query, select
-from ...model.specs import DEFAULT_POOL
 from ..caller import Caller, Who
 from ..redaction import restored_connection, restored_text, shown_connection, shown_text
 from .listing import Listing, patterns
@@ -24,7 +23,8 @@ _CONNECTION = "/connections/{connection_id:path}"
 _POOL = "/pools/{pool_name:path}"
 _VARIABLES = Listing("id=key key description", patterns("variable_key", "key"))
 _CONNECTIONS = Listing(
-    "id=connection_id connection_id conn_id=connection_id conn_type description host port", patterns("connection_id")
+    "id=connection_id connection_id conn_id=connection_id conn_type description host port",
+    patterns("connection_id"),
 )
 _POOLS = Listing("id=name name pool=name", patterns("pool_name", "name"))
 _Slots = Annotated[int, Field(ge=-1, le=LARGEST)]
@@ -110,7 +110,11 @@ class ConnectionBody(Body):
         return check_extra(text)
 
     def stored(self, mask: list[str] | None = None) -> dict[str, Any]:
-        return {name: value for name, value in self.chosen(mask).items() if name not in ("connection_id", "team_name")}
+        return {
+            name: value
+            for name, value in self.chosen(mask).items()
+            if name not in ("connection_id", "team_name")
+        }
 
 
 class PoolBody(Body):
@@ -150,12 +154,16 @@ async def get_variable(who: Who, variable_key: str) -> Variable:
 
 
 @routes("PATCH", _VARIABLE)
-async def patch_variable(who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None) -> Variable:
+async def patch_variable(
+    who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None
+) -> Variable:
     """A mask that is sent back keeps what it stands for."""
     _same("key", body.key, variable_key)
     old = pick(await who.engine.variable_entries(), variable_key, "Variable")
     new = old | body.chosen(update_mask)
-    await who.do(who.engine.set_variable, variable_key, restored_text(new["value"], old["value"]), new["description"])
+    await who.do(
+        who.engine.set_variable, variable_key, restored_text(new["value"], old["value"]), new["description"]
+    )
     return await get_variable(who, variable_key)
 
 
@@ -168,7 +176,9 @@ async def delete_variable(who: Who, variable_key: str) -> None:
 async def get_connections(who: Who, query: Annotated[Query, Depends(_CONNECTIONS)]) -> Connections:
     """The password is masked, and so is each secret of the extra."""
     found = await who.engine.connections()
-    return Connections(*select((Connection(name, **shown_connection(each)) for name, each in found.items()), query))
+    return Connections(
+        *select((Connection(name, **shown_connection(each)) for name, each in found.items()), query)
+    )
 
 
 @routes("POST", "/connections", 201)
@@ -190,7 +200,9 @@ async def patch_connection(
     """A mask that is sent back keeps what it stands for."""
     _same("connection_id", body.connection_id, connection_id)
     old = pick(await who.engine.connections(), connection_id, "connection")
-    await who.do(who.engine.add_connection, connection_id, True, **restored_connection(body.stored(update_mask), old))
+    await who.do(
+        who.engine.add_connection, connection_id, True, **restored_connection(body.stored(update_mask), old)
+    )
     return await get_connection(who, connection_id)
 
 
@@ -268,4 +280,6 @@ def _variable(key: str, entry: Mapping[str, Any]) -> Variable:
 
 def _same(field: str, given: str, named: str) -> None:
     if given != named:
-        raise AirflowBadRequest(f"The body's {field} is {given!r}, and the path names {named!r}. Nothing can be renamed.")
+        raise AirflowBadRequest(
+            f"The body's {field} is {given!r}, and the path names {named!r}. Nothing can be renamed."
+        )

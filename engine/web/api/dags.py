@@ -18,7 +18,7 @@ from ...model.specs import DagSpec, TaskSpec
 from ...model.states import RunState
 from ...service.directory import BrokenFile, DagCard, file_token
 from ..caller import Who
-from .listing import Filter, Listing, among, compared, equal, patterns, ranges
+from .listing import Filter, Listing, among, equal, patterns
 from .routing import DAG, Body, Id, Routes, UpdateMask
 
 routes = Routes("DAGs")
@@ -193,9 +193,18 @@ _DAGS = Listing(
 )
 _TAGS = Listing("name", patterns("tag_name", "name"))
 _ERRORS = Listing(
-    "id=import_error_id import_error_id timestamp filename", patterns("filename") | {"filename": equal("filename")}
+    "id=import_error_id import_error_id timestamp filename",
+    patterns("filename") | {"filename": equal("filename")},
 )
-_TASK_ORDER = ("task_id", "task_display_name", "start_date", "end_date", "priority_weight", "retries", "owner")
+_TASK_ORDER = (
+    "task_id",
+    "task_display_name",
+    "start_date",
+    "end_date",
+    "priority_weight",
+    "retries",
+    "owner",
+)
 
 
 @routes("GET", "/dags")
@@ -273,7 +282,9 @@ async def get_task(who: Who, dag_id: str, task_id: str) -> Task:
 
 
 @routes("GET", "/dagSources/{dag_id}")
-async def get_dag_source(who: Who, request: Request, dag_id: str, version_number: int = 1) -> Source | Response:
+async def get_dag_source(
+    who: Who, request: Request, dag_id: str, version_number: int = 1
+) -> Source | Response:
     """The file as it is now. With `Accept: text/plain`, only its text."""
     if version_number != 1:
         raise AirflowNotFoundException("Only the current code is kept, and its version_number is 1.")

@@ -25,14 +25,28 @@ from ..caller import Caller, Who
 from ..encoding import to_json
 from ..faults import invalid
 from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
-from .routing import DAG, LARGEST, RUN, TASK, Body, Id, Index, Moment, Note, PathIndex, Routes, Unsupported, UpdateMask
+from .routing import (
+    DAG,
+    LARGEST,
+    RUN,
+    TASK,
+    Body,
+    Id,
+    Index,
+    Moment,
+    Note,
+    PathIndex,
+    Routes,
+    Unsupported,
+    UpdateMask,
+)
 
 routes = Routes("Task instances")
 MAPPED = TASK + "/{map_index}"
 _LOG_PAGE = 1 << 20
 _WHOLE_VALUE = 1 << 30
 _NO_STATE = ("none", "None", "no_status")
-_State: Any = Literal[tuple([*map(str, TaskState), *_NO_STATE])]  # pyright: ignore[reportInvalidTypeForm]
+_State: Any = Literal[*map(str, TaskState), *_NO_STATE]  # pyright: ignore
 
 
 class TaskInstance(Struct, kw_only=True):
@@ -147,7 +161,9 @@ class Clear(Body):
 _INSTANCES = Listing(
     "map_index id state duration start_date end_date try_number logical_date run_after task_id",
     {
-        "state": Filter(_State, lambda names: [("state", "in", [None if n in _NO_STATE else n for n in names])], True),
+        "state": Filter(
+            _State, lambda names: [("state", "in", [None if n in _NO_STATE else n for n in names])], True
+        ),
         "task_id": equal("task_id"),
         "try_number": among("try_number", Whole),
         "map_index": among("map_index", Whole),
@@ -164,7 +180,11 @@ _INSTANCES = Listing(
 )
 _XCOMS = Listing(
     "id key dag_id run_id task_id map_index run_after",
-    {"xcom_key": equal("key"), "map_index": equal("map_index", Whole), "map_index_filter": equal("map_index", Whole)}
+    {
+        "xcom_key": equal("key"),
+        "map_index": equal("map_index", Whole),
+        "map_index_filter": equal("map_index", Whole),
+    }
     | patterns("xcom_key", "key")
     | patterns("run_id")
     | patterns("task_id")
@@ -243,7 +263,9 @@ async def get_task_instance_try_details(
     for each in await who.engine.find_tries((dag_id, dag_run_id), task_id, map_index):
         if each.try_number == task_try_number:
             return _instance(each)
-    raise AirflowNotFoundException(f"The task {task_id!r} has no try with the task_try_number {task_try_number}.")
+    raise AirflowNotFoundException(
+        f"The task {task_id!r} has no try with the task_try_number {task_try_number}."
+    )
 
 
 @routes("GET", TASK + "/logs/{try_number}")
@@ -266,7 +288,10 @@ async def get_log(
     task = await who.engine.find_task(run, task_id, map_index)
     path = await who.engine.log_file(run, task_id, try_number, map_index=map_index)
     if request.headers.get("accept", "").startswith("application/x-ndjson"):
-        lines = (b"".join(to_json(line) + b"\n" for line in _lines(each)) async for each in logs.read_all(path, token))
+        lines = (
+            b"".join(to_json(line) + b"\n" for line in _lines(each))
+            async for each in logs.read_all(path, token)
+        )
         return StreamingResponse(lines, media_type="application/x-ndjson")
     if full_content:
         return StreamingResponse(_whole_log(path, token), media_type="application/json")
@@ -296,7 +321,9 @@ async def get_xcom_entry(
 ) -> XComValue:
     """The value as plain JSON: a date is its ISO text, a tuple or set a list, and an object its fields."""
     await who.engine.require(dag_id, dag_run_id, task_id)
-    query = Query(limit=1).having(dag_id=dag_id, run_id=dag_run_id, task_id=task_id, map_index=map_index, key=xcom_key)
+    query = Query(limit=1).having(
+        dag_id=dag_id, run_id=dag_run_id, task_id=task_id, map_index=map_index, key=xcom_key
+    )
     for found in (await who.engine.search_xcoms(query, _WHOLE_VALUE)).items:
         value = values.readable(found.text)
         return XComValue(*_xcom_fields(found), str(value) if stringify else value)
@@ -320,7 +347,9 @@ async def patch_task_instance_dry_run(
 ) -> TaskInstances:
     """What a mark would change."""
     state = body.chosen(update_mask).get("new_state")
-    return await instances_named(who, await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, True))
+    return await instances_named(
+        who, await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, True)
+    )
 
 
 @routes("PATCH", TASK)
@@ -383,7 +412,9 @@ async def get_task_instance_dependencies_by_map_index(
 async def instances_named(who: Caller, tasks: Sequence[TaskRef]) -> TaskInstances:
     found: list[TaskInstance] = []
     for first in range(0, len(tasks), 1000):  # the scheduler gets its turn between the chunks
-        names = [(task.dag_id, task.run_id, task.task_id, task.map_index) for task in tasks[first : first + 1000]]
+        names = [
+            (task.dag_id, task.run_id, task.task_id, task.map_index) for task in tasks[first : first + 1000]
+        ]
         found += map(_instance, await who.engine.named_tasks(names))
     return TaskInstances(found, len(found))
 
@@ -396,7 +427,13 @@ async def _within(who: Caller, query: Query, dag_id: str, run_id: str, task_id: 
 
 
 async def _mark(
-    who: Caller, run: tuple[str, str], task_id: str, index: int, state: Any, body: InstancePatch, preview: bool
+    who: Caller,
+    run: tuple[str, str],
+    task_id: str,
+    index: int,
+    state: Any,
+    body: InstancePatch,
+    preview: bool,
 ) -> list[TaskRef]:
     await who.engine.require(*run, task_id)
     if state is None:
@@ -418,7 +455,9 @@ async def _mark(
 async def _annotate(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
     for first in range(0, len(tasks), 100):
         chunk = tasks[first : first + 100]
-        await asyncio.gather(*(who.engine.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk))
+        await asyncio.gather(
+            *(who.engine.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk)
+        )
 
 
 def _lines(window: logs.Window) -> list[LogLine]:
@@ -432,7 +471,9 @@ async def _whole_log(path: str, start: int) -> AsyncGenerator[bytes]:
     yield b"]}"
 
 
-def _xcom_fields(found: FoundXCom) -> tuple[Any, ...]:
+def _xcom_fields(
+    found: FoundXCom,
+) -> tuple[str, datetime, datetime | None, datetime, int, str, str, str, str, str]:
     dates = to_datetime(found.at), maybe_datetime(found.logical_date), to_datetime(found.run_after)
     names = found.dag_name, found.task_name
     return found.key, *dates, found.map_index, found.task_id, found.dag_id, found.run_id, *names

@@ -1,9 +1,10 @@
 """The query string of a list: Airflow's paging, sorting and filters. One that is not known is refused by name."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from fastapi import Request
 from pydantic import Field, TypeAdapter, ValidationError
@@ -20,7 +21,8 @@ Count = Annotated[int, Field(ge=0, le=2**53)]
 _BOUNDS: dict[str, Test] = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
 
 
-class Filter(NamedTuple):
+@dataclass(frozen=True)
+class Filter:
     kind: Any
     conditions: Callable[[list[Any]], list[Condition]] = lambda _: []
     """From all the values given. With none, the route reads the parameter itself."""
@@ -45,13 +47,17 @@ def patterns(name: str, field: str = "") -> dict[str, Filter]:
 
 
 def ranges(*fields: str, kind: Any = datetime) -> dict[str, Filter]:
-    return {f"{field}_{end}": compared(field, test, kind) for field in fields for end, test in _BOUNDS.items()}
+    return {
+        f"{field}_{end}": compared(field, test, kind) for field in fields for end, test in _BOUNDS.items()
+    }
 
 
 class Listing:
     def __init__(self, order: str, filters: dict[str, Filter]) -> None:
         """`order` names what it can be sorted by, the default first. `name=field` where the two differ."""
-        self._order = {name: field or name for name, _, field in (each.partition("=") for each in order.split())}
+        self._order = {
+            name: field or name for name, _, field in (each.partition("=") for each in order.split())
+        }
         paging = {"limit": Filter(Count), "offset": Filter(Count), "order_by": Filter(Text, is_repeated=True)}
         self._filters = paging | filters
 

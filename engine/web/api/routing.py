@@ -26,7 +26,9 @@ Id = Annotated[int, Path(ge=0, le=2**53)]
 Index = Annotated[int, Query(ge=-1, le=LARGEST)]
 PathIndex = Annotated[int, Path(ge=-1, le=LARGEST)]
 Note = Annotated[str | None, Field(max_length=1000)]
-UpdateMask = Annotated[list[str] | None, Query(description="The fields of the body to apply; by default, all.")]
+UpdateMask = Annotated[
+    list[str] | None, Query(description="The fields of the body to apply; by default, all.")
+]
 
 
 def _refuse(value: Any) -> Any:
@@ -42,7 +44,9 @@ def _in_range(moment: datetime) -> datetime:
 
 
 Moment = Annotated[datetime, AfterValidator(_in_range)]
-Unsupported = Annotated[Any, AfterValidator(_refuse), Field(description="Refused, unless it is null or false.")]
+Unsupported = Annotated[
+    Any, AfterValidator(_refuse), Field(description="Refused, unless it is null or false.")
+]
 
 
 class Body(BaseModel):
@@ -53,7 +57,9 @@ class Body(BaseModel):
         fields = self.model_dump(by_alias=True)
         names = [name.strip() for entry in mask or () for name in entry.split(",")]
         for name in set(names) - fields.keys():
-            raise AirflowBadRequest(f"update_mask names {name!r:.80}, which is not one of {', '.join(fields)}.")
+            raise AirflowBadRequest(
+                f"update_mask names {name!r:.80}, which is not one of {', '.join(fields)}."
+            )
         sent = self.model_dump(by_alias=True, exclude_unset=True)
         return {name: value for name, value in sent.items() if not names or name in names}
 
@@ -100,12 +106,26 @@ class Api:
         document = get_openapi(title="Tideloop", version=version("tideloop"), routes=self._app.routes)
         routes = [route for group in self._groups for route in group.all]
         hints = [get_type_hints(route.handler, include_extras=True) for route in routes]
-        replies = [Any if each["return"] is Response else each["return"] for each in hints]
-        schemas, components = msgspec.json.schema_components(replies, ref_template="#/components/schemas/{name}")
-        for route, hint, schema in zip(routes, hints, schemas, strict=True):
-            operation = document["paths"][route.path.replace(":path}", "}").replace(":int}", "}")][route.method.lower()]
+        replies = [
+            [kind for kind in get_args(each["return"]) or [each["return"]] if kind is not Response]
+            for each in hints
+        ]
+        kinds = list({kind: None for reply in replies for kind in reply})
+        found, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+        schemas = dict(zip(kinds, found, strict=True))
+        for route, hint, reply in zip(routes, hints, replies, strict=True):
+            schema = (
+                {"anyOf": [schemas[kind] for kind in reply]}
+                if len(reply) > 1
+                else schemas[reply[0]]
+                if reply
+                else {}
+            )
+            operation = document["paths"][route.path.replace(":path}", "}")][route.method.lower()]
             if route.status != 204:
-                operation["responses"][str(route.status)]["content"] = {"application/json": {"schema": schema}}
+                operation["responses"][str(route.status)]["content"] = {
+                    "application/json": {"schema": schema}
+                }
             for mark in (mark for each in hint.values() for mark in get_args(each)):
                 if isinstance(listing := getattr(mark, "dependency", None), Listing):
                     operation.setdefault("parameters", []).extend(listing.parameters())

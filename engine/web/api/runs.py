@@ -115,11 +115,17 @@ async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
     """`logical_date` must be there, and may be null."""
     engine, start, end = who.engine, body.data_interval_start, body.data_interval_end
     if start and end:
-        run = await who.do(engine.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end)
+        run = await who.do(
+            engine.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end
+        )
     elif start or end:
-        raise invalid("body", "data_interval_end" if start else "data_interval_start", "Give both ends, or neither")
+        raise invalid(
+            "body", "data_interval_end" if start else "data_interval_start", "Give both ends, or neither"
+        )
     else:
-        run = await who.do(engine.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date)
+        run = await who.do(
+            engine.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date
+        )
     if body.note:
         await engine.set_note(run, body.note)
     return await get_dag_run(who, dag_id, run.run_id)

@@ -33,7 +33,9 @@ async def unpause_dialog(view: Still, dag_id: str) -> Response:
 
 @router.post("/unpause")
 async def unpause(view: Still, dag_id: str) -> Response:
-    return view.done(f"{dag_id} is active, and starts {_runs(await view.who.do(view.engine.unpause, dag_id))} now.")
+    return view.done(
+        f"{dag_id} is active, and starts {_runs(await view.who.do(view.engine.unpause, dag_id))} now."
+    )
 
 
 @router.get("/trigger")
@@ -48,14 +50,18 @@ async def trigger(view: Still, dag_id: str) -> Response:
     engine, form = view.engine, await view.fields()
     conf = read_conf((await engine.dag_card(dag_id)).spec.params, form)
     date = view.when.read("logical date", form.get("logical_date", ""))
-    run = await view.who.do(engine.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date)
+    run = await view.who.do(
+        engine.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date
+    )
     if "unpause" in form:
         await view.who.do(engine.unpause, dag_id)
     return view.done(f"{dag_id} was triggered.", view.to.run(dag_id, run.run_id))
 
 
 @router.api_route("/clear", methods=["GET", "POST"])
-async def clear(view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1) -> Response:
+async def clear(
+    view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1
+) -> Response:
     form, is_preview = await view.fields(), view.request.method == "GET"
     chosen = _switches(form, (*_REACH, "recursive", "only_failed"), "downstream" if task_id else "")
     tasks = None if task_id is None else [task_key(task_id, index)]
@@ -68,7 +74,10 @@ async def clear(view: Still, dag_id: str, run_id: str, task_id: str | None = Non
 @router.api_route("/mark", methods=["GET", "POST"])
 async def mark_task(view: Still, dag_id: str, run_id: str, task_id: str, index: Index = -1) -> Response:
     form, is_preview = await view.fields(), view.request.method == "GET"
-    chosen, state = _switches(form, _REACH), _state(form, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
+    chosen, state = (
+        _switches(form, _REACH),
+        _state(form, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED),
+    )
     changed = await view.who.do(
         view.engine.mark_task, (dag_id, run_id), task_id, state, map_index=index, preview=is_preview, **chosen
     )
@@ -87,7 +96,9 @@ async def mark_run(view: Still, dag_id: str, run_id: str) -> Response:
 
 
 @router.api_route("/note", methods=["GET", "POST"])
-async def note(view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1) -> Response:
+async def note(
+    view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1
+) -> Response:
     engine, run = view.engine, (dag_id, run_id)
     if view.request.method == "GET":
         about = await (engine.run_record(run) if task_id is None else engine.find_task(run, task_id, index))
@@ -102,7 +113,9 @@ async def delete(view: Still, dag_id: str, run_id: str | None = None) -> Respons
     if view.request.method == "GET":
         await view.engine.require(dag_id, run_id)
         if run_id is None:
-            effect = "All its runs go, with their tasks, XComs and logs. If its file remains, it is left paused."
+            effect = (
+                "All its runs go, with their tasks, XComs and logs. If its file remains, it is left paused."
+            )
         else:
             effect = "It is stopped, and its tasks, XComs and logs go. Its interval is not scheduled again."
         return view.page("dialogs/delete", what=run_id or f"the history of {dag_id}", effect=effect)
@@ -130,12 +143,16 @@ async def backfill_dialog(view: Still, dag_id: str) -> Response:
 @router.post("/backfill")
 async def backfill(view: Still, dag_id: str) -> Response:
     started = await _backfill(view, dag_id, await view.fields(), preview=False)
-    return view.done(f"A backfill of {counted(started.total, 'date')} has started.", view.to.dag(dag_id, "backfills"))
+    return view.done(
+        f"A backfill of {counted(started.total, 'date')} has started.", view.to.dag(dag_id, "backfills")
+    )
 
 
 @router.post("/backfill/{change}")
 async def change_backfill(
-    view: Still, change: Literal["pause", "unpause", "cancel"], backfill_id: Annotated[int, fastapi.Query(le=2**53)]
+    view: Still,
+    change: Literal["pause", "unpause", "cancel"],
+    backfill_id: Annotated[int, fastapi.Query(le=2**53)],
 ) -> Response:
     changed: BackfillInfo = await view.who.do(getattr(view.engine, f"{change}_backfill"), backfill_id)
     return view.done(f"The backfill is {changed.state}.")
@@ -180,7 +197,14 @@ def _state(form: Fields, *allowed: Any) -> Any:
 
 
 def _preview(
-    view: View, action: str, dag_id: str, run_id: str, task_id: str | None, index: int, tasks: list[TaskRef], **more: Any
+    view: View,
+    action: str,
+    dag_id: str,
+    run_id: str,
+    task_id: str | None,
+    index: int,
+    tasks: list[TaskRef],
+    **more: Any,
 ) -> Response:
     runs = len({(task.dag_id, task.run_id) for task in tasks})
     names = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "index": index}

@@ -25,7 +25,9 @@ async def variables(view: Live, q: Words = "", page: PageNumber = 1) -> Response
 
 @router.get("/variables/edit")
 async def variable_dialog(view: Still, key: str | None = None) -> Response:
-    return view.page("dialogs/variable", old=None if key is None else await config.get_variable(view.who, key))
+    return view.page(
+        "dialogs/variable", old=None if key is None else await config.get_variable(view.who, key)
+    )
 
 
 @router.post("/variables/edit")
@@ -51,7 +53,9 @@ async def connections(view: Live, q: Words = "", page: PageNumber = 1) -> Respon
 
 @router.get("/connections/edit")
 async def connection_dialog(view: Still, key: str | None = None) -> Response:
-    return view.page("dialogs/connection", old=None if key is None else await config.get_connection(view.who, key))
+    return view.page(
+        "dialogs/connection", old=None if key is None else await config.get_connection(view.who, key)
+    )
 
 
 @router.post("/connections/edit")
@@ -71,7 +75,9 @@ async def save_connection(view: Still, key: str | None = None) -> Response:
 
 @router.api_route("/connections/delete", methods=["GET", "POST"])
 async def delete_connection(view: Still, key: str) -> Response:
-    return await _delete(view, "connection", key, view.engine.delete_connection, "Tasks that use it will fail.")
+    return await _delete(
+        view, "connection", key, view.engine.delete_connection, "Tasks that use it will fail."
+    )
 
 
 @router.get("/pools")
@@ -95,13 +101,17 @@ async def save_pool(view: Still, key: str | None = None) -> Response:
 
 @router.api_route("/pools/delete", methods=["GET", "POST"])
 async def delete_pool(view: Still, key: str) -> Response:
-    return await _delete(view, "pool", key, view.engine.delete_pool, "Its tasks will wait until it exists again.")
+    return await _delete(
+        view, "pool", key, view.engine.delete_pool, "Its tasks will wait until it exists again."
+    )
 
 
 @router.get("/assets")
 async def asset_list(view: Live, q: Words = "", page: PageNumber = 1) -> Response:
     query = paged(page, "name").also("text", "like", q)
-    found, total = select(await assets.all_assets(view.who), query, {"text": lambda each: (each.name, each.uri)})
+    found, total = select(
+        await assets.all_assets(view.who), query, {"text": lambda each: (each.name, each.uri)}
+    )
     return view.page("assets", found=found, total=total, query=query, q=q)
 
 

@@ -15,7 +15,6 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
 from ...model.instants import SECOND, to_micros
-from ...model.query import Query
 from ...model.results import FoundRun
 from ...service.overview import NO_STATE, Column, most_telling
 from . import layout
@@ -30,20 +29,28 @@ _GRID_ROWS, _GANTT_ROWS, _PLOTS = 250, 200, 12
 _MOST_BOXES, _MOST_EDGES, _NEARBY = 400, 1200, 60
 _LONGEST_COLOURED = 60_000
 _TICKS = [1000 * ms for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)] + [
-    SECOND * seconds for seconds in (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
+    SECOND * seconds
+    for seconds in (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
 ]
 
 
 @router.get("")
 async def grid(
-    view: Live, dag_id: str, runs: RunCount = 40, older: PageNumber = 1, page: PageNumber = 1, fold: Toggled = None
+    view: Live,
+    dag_id: str,
+    runs: RunCount = 40,
+    older: PageNumber = 1,
+    page: PageNumber = 1,
+    fold: Toggled = None,
 ) -> Response:
     engine, card = view.engine, await view.engine.dag_card(dag_id, whole=True)
     found = await engine.search_runs(paged(older, "-date", size=runs).having(dag_id=dag_id), brief=True)
     shown, query = found.items[::-1], paged(page, size=_GRID_ROWS)
     everything = list(outline(card.spec, fold or ()).walk())
     items = everything[query.offset : query.offset + query.limit]
-    wanted = None if len(items) == len(everything) else list({name for item in items for name in item.members})
+    wanted = (
+        None if len(items) == len(everything) else list({name for item in items for name in item.members})
+    )
     columns = await engine.columns([run.key for run in shown], wanted) if items else []
     return view.page(
         "grid",
@@ -60,7 +67,9 @@ async def grid(
 
 
 @router.get("/graph")
-async def graph(view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = "") -> Response:
+async def graph(
+    view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = ""
+) -> Response:
     card = await view.engine.dag_card(dag_id, whole=True)
     spec, choice = card.spec, await _choose_run(view, dag_id, run_id)
     root = outline(spec, fold or ())
@@ -74,7 +83,14 @@ async def graph(view: Live, dag_id: str, run_id: Words = "", fold: Toggled = Non
     states = {item: _state(item, column) for item in root.walk()}
     drawing = layout.draw(root, edges)
     return view.page(
-        "graph", card=card, drawing=drawing, states=states, column=column, is_partial=is_partial, around=around, **choice
+        "graph",
+        card=card,
+        drawing=drawing,
+        states=states,
+        column=column,
+        is_partial=is_partial,
+        around=around,
+        **choice,
     )
 
 
@@ -89,7 +105,9 @@ async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 
     rows = {(task.task_id, task.map_index): [task] for task in found.items}
     for each in earlier:
         rows.get((each.task_id, each.map_index), []).insert(-1, each)
-    times = [at or now for tries in rows.values() for each in tries for at in (each.started_at, each.ended_at)]
+    times = [
+        at or now for tries in rows.values() for each in tries for at in (each.started_at, each.ended_at)
+    ]
     start = min(times, default=0)
     step, steps = _axis(max(times, default=0) - start)
     values = {"rows": list(rows.values()), "start": start, "step": step, "steps": steps}
@@ -98,7 +116,12 @@ async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 
 
 @router.get("/runs")
 async def run_list(
-    view: Live, dag_id: str, state: RunFilter = "", q: Words = "", day: date | None = None, page: PageNumber = 1
+    view: Live,
+    dag_id: str,
+    state: RunFilter = "",
+    q: Words = "",
+    day: date | None = None,
+    page: PageNumber = 1,
 ) -> Response:
     card, query = await view.engine.dag_card(dag_id), paged(page, "-date").having(dag_id=dag_id)
     return view.page("runs", card=card, **await run_table(view, query, state, q, day))
@@ -114,7 +137,9 @@ async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words
         [run.key for run in shown], [task_id] if task_id else [], _PLOTS
     ):
         by_task.setdefault(name, {})[key] = took, "failed" if failed else "success"
-    plots = {name: _plot([each.get(run.key, (0, NO_STATE)) for run in shown]) for name, each in by_task.items()}
+    plots = {
+        name: _plot([each.get(run.key, (0, NO_STATE)) for run in shown]) for name, each in by_task.items()
+    }
     return view.page(
         "durations",
         card=card,
@@ -127,38 +152,43 @@ async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words
 
 
 @router.get("/calendar")
-async def year_view(
-    view: Live, dag_id: str, year: Annotated[int | None, fastapi.Query(ge=1000, le=9000)] = None
-) -> Response:
+async def year_view(view: Live, dag_id: str, until: date | None = None) -> Response:
+    """Twelve months, up to that of the latest run. Those before the first with a run are left out."""
     engine, when, card = view.engine, view.when, await view.engine.dag_card(dag_id)
-    if year is None:
-        latest = await engine.recent_runs([dag_id], 1)
-        year = when.local(latest[0].date if latest else when.now).year
-    start, end = (to_micros(datetime(each, 1, 1, tzinfo=when.zone)) for each in (year, year + 1))
+    latest = await engine.recent_runs([dag_id], 1)
+    last = until or when.local(latest[0].date if latest else when.now).date()
+    number = 12 * min(max(last.year, 1000), 9000) + last.month - 1
+    before, *firsts, after = (date(each // 12, each % 12 + 1, 1) for each in range(number - 12, number + 2))
     days: dict[date, Counter[str]] = {}
-    for at, state, count in await engine.runs_over_time(dag_id, start, end):
+    for at, state, count in await engine.runs_over_time(dag_id, when.midnight(firsts[0]), when.midnight(after)):
         days.setdefault(when.local(at).date(), Counter())[state] += count
+    shown_from = min([*days, firsts[-4]]).replace(day=1)
     weeks = calendar.Calendar()
     return view.page(
         "calendar",
         card=card,
-        year=year,
-        months=[(date(year, month, 1), list(weeks.itermonthdates(year, month))) for month in range(1, 13)],
+        months=[(each, list(weeks.itermonthdates(each.year, each.month))) for each in firsts if each >= shown_from],
         days={day: (most_telling(counts), counts) for day, counts in days.items()},
         today=when.local(when.now).date(),
+        earlier=before,
+        later=firsts[-1].replace(year=firsts[-1].year + 1),
     )
 
 
 @router.get("/backfills")
 async def backfill_list(view: Live, dag_id: str, page: PageNumber = 1) -> Response:
     card, query = await view.engine.dag_card(dag_id), paged(page, "-id")
-    return view.page("backfills", card=card, query=query, found=await view.engine.search_backfills(dag_id, query))
+    return view.page(
+        "backfills", card=card, query=query, found=await view.engine.search_backfills(dag_id, query)
+    )
 
 
 @router.get("/code")
 async def code(view: Live, dag_id: str) -> Response:
     card, text = await view.engine.dag_card(dag_id), await view.engine.dag_source(dag_id)
-    return view.page("code", card=card, code=await to_thread.run_sync(_coloured, text), lines=text.count("\n") + 1)
+    return view.page(
+        "code", card=card, code=await to_thread.run_sync(_coloured, text), lines=text.count("\n") + 1
+    )
 
 
 @router.get("/details")
@@ -168,7 +198,9 @@ async def details(view: Live, dag_id: str) -> Response:
 
 
 @router.get("/audit")
-async def audit_log(view: Live, dag_id: str, owner: Words = "", q: Words = "", page: PageNumber = 1) -> Response:
+async def audit_log(
+    view: Live, dag_id: str, owner: Words = "", q: Words = "", page: PageNumber = 1
+) -> Response:
     card, query = await view.engine.dag_card(dag_id), paged(page, "-id").having(dag_id=dag_id)
     return view.page("audit", card=card, **await audit_table(view, query, owner, q))
 
@@ -189,7 +221,11 @@ def _state(item: Item, column: Column) -> str | None:
 
 def _cells(item: Item, columns: Sequence[Column]) -> Markup:
     """Twenty thousand cells are too many for a template, or for a link each. The page's script links them."""
-    states = [each.states.get(item.name) for each in columns] if item.task else [_state(item, each) for each in columns]
+    states = (
+        [each.states.get(item.name) for each in columns]
+        if item.task
+        else [_state(item, each) for each in columns]
+    )
     return Markup("".join(map(_cell, states)))
 
 
@@ -208,7 +244,13 @@ def _axis(extent: int) -> tuple[int, int]:
 def _plot(bars: list[tuple[int, str]]) -> dict[str, Any]:
     lengths = [took for took, _ in bars if took] or [0]
     step, steps = _axis(max(lengths))
-    return {"bars": bars, "longest": max(lengths), "median": statistics.median(lengths), "step": step, "steps": steps}
+    return {
+        "bars": bars,
+        "longest": max(lengths),
+        "median": statistics.median(lengths),
+        "step": step,
+        "steps": steps,
+    }
 
 
 @lru_cache(8)
@@ -217,4 +259,6 @@ def _coloured(text: str) -> Markup:
         return escape(text)
     pygments: Any = import_module("pygments")
     lexer = import_module("pygments.lexers.python").PythonLexer(stripnl=False)
-    return Markup(pygments.highlight(text, lexer, import_module("pygments.formatters.html").HtmlFormatter(nowrap=True)))
+    return Markup(
+        pygments.highlight(text, lexer, import_module("pygments.formatters.html").HtmlFormatter(nowrap=True))
+    )

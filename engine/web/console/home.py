@@ -38,7 +38,9 @@ async def dag_list(
     recent: dict[str, list[FoundRun]] = {card.spec.dag_id: [] for card in found.items}
     for run in await engine.recent_runs(list(recent), _RECENT):
         recent[run.dag_id].append(run)
-    ended = [next((run for run in reversed(runs) if run.state in RUN_ENDED), None) for runs in recent.values()]
+    ended = [
+        next((run for run in reversed(runs) if run.state in RUN_ENDED), None) for runs in recent.values()
+    ]
     failed = {run.dag_id: run for run in ended if run and run.state is RunState.FAILED}
     return view.page(
         "dags",
@@ -64,7 +66,9 @@ async def all_runs(view: Live, state: RunFilter = "", q: Words = "", page: PageN
 @router.get("/backfills")
 async def all_backfills(view: Live, page: PageNumber = 1) -> Response:
     query = paged(page, "-id")
-    return view.page("backfills", card=None, query=query, found=await view.engine.search_backfills(None, query))
+    return view.page(
+        "backfills", card=None, query=query, found=await view.engine.search_backfills(None, query)
+    )
 
 
 @router.get("/audit")
@@ -77,7 +81,7 @@ async def run_table(view: View, query: Query, state: str, q: str, day: date | No
     if q.strip():
         query = query.also("run_id", "like", q)
     if day is not None:
-        start, end = (to_micros(datetime.combine(each, time(), view.when.zone)) for each in (day, day + timedelta(1)))
+        start, end = view.when.midnight(day), view.when.midnight(day + timedelta(1))
         query = query.also("date", ">=", start).also("date", "<", end)
     found = await view.engine.search_runs(query, brief=True)
     return {"found": found, "query": query, "state": state, "q": q, "day": day}
@@ -85,10 +89,15 @@ async def run_table(view: View, query: Query, state: str, q: str, day: date | No
 
 async def audit_table(view: View, query: Query, owner: str, q: str) -> dict[str, Any]:
     query = query.having(owner=owner or None)
-    found = await view.engine.search_deeds(query.also("event", "like", q.replace(" ", "_")) if q.strip() else query)
+    found = await view.engine.search_deeds(
+        query.also("event", "like", q.replace(" ", "_")) if q.strip() else query
+    )
     details = {deed.key: json.loads(deed.detail) for deed in found.items}
     return {"found": found, "query": query, "details": details, "owner": owner, "q": q}
 
 
 def run_lengths(runs: list[FoundRun], now: int) -> list[int]:
-    return [duration(run) or (0 if run.started_at is None or run.ended_at else now - run.started_at) for run in runs]
+    return [
+        duration(run) or (0 if run.started_at is None or run.ended_at else now - run.started_at)
+        for run in runs
+    ]

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from math import isqrt
 
-from fast_sugiyama import from_edges
+from fast_sugiyama import Layouts, from_edges
 
 from ...model.specs import DagSpec
 from .outline import Item
 
-WIDTH, HEIGHT = 184, 52
-_GAP, _LABELLED_GAP, _APART = 52, 124, 20
+HEIGHT = 48
+_NARROWEST, _WIDEST, _LETTER, _SIGN = 120, 260, 7.8, 58
+_GAP, _LABELLED_GAP, _APART = 40, 116, 20
 _PADDING, _TITLE = 16, 36
 Point = tuple[float, float]
 
@@ -24,7 +25,7 @@ class Box:
     """Its place is within its parent's, until the whole is done. One with no item is a lane for a long edge."""
 
     item: Item | None
-    width: float = WIDTH
+    width: float = 0
     height: float = HEIGHT
     x: float = 0
     y: float = 0
@@ -60,7 +61,9 @@ class Edge:
         steps = ["M{:.0f} {:.0f}".format(*points[0])]
         for index, ((x0, y0), (x, y)) in enumerate(pairwise(points)):
             half = (x0 + x) / 2
-            steps.append(f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}" if index % 2 else f"H{x:.0f}")
+            steps.append(
+                f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}" if index % 2 else f"H{x:.0f}"
+            )
         return "".join(steps)
 
     def label_at(self) -> Point:
@@ -93,7 +96,7 @@ def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
     chains: dict[Item, list[Box]] = {}
 
     def enclose(item: Item, chain: list[Box]) -> Box:
-        chains[item] = chain = [*chain, box := Box(item)]
+        chains[item] = chain = [*chain, box := Box(item, _width(item))]
         box.inside = [enclose(child, chain) for child in item.children]
         return box
 
@@ -101,7 +104,9 @@ def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
     within: dict[Box, list[Edge]] = {}
     for (start, end), label in links.items():
         edge = Edge(chains[start], chains[end], label)
-        edge.level = next(i for i, pair in enumerate(zip(edge.start, edge.end, strict=False)) if pair[0] is not pair[1])
+        edge.level = next(
+            i for i, pair in enumerate(zip(edge.start, edge.end, strict=False)) if pair[0] is not pair[1]
+        )
         within.setdefault(edge.start[edge.level - 1], []).append(edge)
     boxes = [chain[-1] for chain in chains.values()]
     for box in reversed(boxes):
@@ -110,7 +115,14 @@ def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
     for box in boxes:
         for each in box.inside:
             each.x, each.y = each.x + box.x, each.y + box.y
-    return Drawing(whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges])
+    return Drawing(
+        whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges]
+    )
+
+
+def _width(item: Item) -> float:
+    letters = max(len(item.label) + 4 * item.is_mapped, 0.8 * len(item.task.operator if item.task else ""))
+    return min(_WIDEST, max(_NARROWEST, _SIGN + _LETTER * letters))
 
 
 def _arrange(group: Box, edges: list[Edge], top: float) -> None:
@@ -120,26 +132,31 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
     pairs: dict[tuple[int, int], list[Edge]] = {}
     for edge in edges:
         pairs.setdefault((number[edge.start[edge.level]], number[edge.end[edge.level]]), []).append(edge)
-    gap = _LABELLED_GAP if any(edge.label for edge in edges) else _GAP
-    parts = from_edges(list(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, check_layout=False) if pairs else []
+    labelled = {edge.end[edge.level] for edge in edges if edge.label}
+    parts = (
+        from_edges(list(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, check_layout=False)
+        if pairs
+        else Layouts()
+    )
     right = 0.0
     for places, _, _, links in sorted(parts, key=lambda part: min(int(node) for node, _ in part[0])):
-        boxes = {node: nodes.get(int(node)) or Box(None, 0, 0) for node, _ in places}
+        boxes = {node: nodes.get(int(node)) or Box(None, height=0) for node, _ in places}
         group.inside += [box for box in boxes.values() if box.item is None]
         columns: dict[float, list[tuple[float, Box]]] = {}
         for node, (across, along) in sorted(places, key=lambda place: (-place[1][1], place[1][0])):
             columns.setdefault(along, []).append((across, boxes[node]))
-        x = _PADDING
+        x = _PADDING - _GAP
         for column in columns.values():
+            x += _LABELLED_GAP if any(box in labelled for _, box in column) else _GAP
             _stack(column)
             width = max(box.width for _, box in column)
             for _, box in column:
                 box.x, box.column_end = x, width
-            x += width + gap
+            x += width
         shift = top - min(box.y for box in boxes.values())
         for box in boxes.values():
             box.y += shift
-        top, right = max(box.y + box.height for box in boxes.values()) + _APART, max(right, x - gap)
+        top, right = max(box.y + box.height for box in boxes.values()) + _APART, max(right, x)
         onward = {start: end for start, end in links or () if start not in nodes}
         for start, end in links or ():
             lanes: list[Box] = []
@@ -157,7 +174,7 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
             box.x, box.y, box.column_end = x, top, box.width
             x += box.width + _APART
         top, right = top + max(box.height for box in row) + _APART, max(right, x - _APART)
-    group.width, group.height = right + _PADDING, top - _APART + _PADDING
+    group.width, group.height = max(group.width, right + _PADDING), top - _APART + _PADDING
 
 
 def _stack(column: list[tuple[float, Box]]) -> None:

@@ -63,7 +63,9 @@ class Timed:
 
 
 def event_stream(events: AsyncGenerator[bytes]) -> Response:
-    return StreamingResponse(until_stopped(events), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(
+        until_stopped(events), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
+    )
 
 
 @router.get("/events")

@@ -49,7 +49,9 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
         for name in around.get(task.task_id, ()):
             if name not in groups:
                 label = name.removeprefix(f"{parent.name}.")
-                groups[name] = Item(name, label, None, spec.groups[name], [], parent.depth + 1, task.mapped_by == name)
+                groups[name] = Item(
+                    name, label, None, spec.groups[name], [], parent.depth + 1, task.mapped_by == name
+                )
                 parent.children.append(groups[name])
             parent = groups[name]
             if starts_open == (name in toggled):
@@ -57,7 +59,9 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
         else:
             label = task.display_name or task.task_id.removeprefix(f"{parent.name}.")
             is_mapped = task.mapped_by is not None
-            parent.children.append(Item(task.task_id, label, task, (task.task_id,), [], parent.depth + 1, is_mapped))
+            parent.children.append(
+                Item(task.task_id, label, task, (task.task_id,), [], parent.depth + 1, is_mapped)
+            )
     return root
 
 
@@ -79,7 +83,9 @@ def neighbourhood(spec: DagSpec, centre: str, count: int) -> set[str]:
 def _in_order(tasks: tuple[TaskSpec, ...]) -> Iterator[TaskSpec]:
     """After its upstream, and otherwise as written."""
     place = {task.task_id: index for index, task in enumerate(tasks)}
-    sorter = TopologicalSorter({place[task.task_id]: [place[name] for name in task.upstream] for task in tasks})
+    sorter = TopologicalSorter(
+        {place[task.task_id]: [place[name] for name in task.upstream] for task in tasks}
+    )
     sorter.prepare()
     ready: list[int] = []
     while sorter.is_active():

@@ -30,7 +30,9 @@ Offset = Annotated[int | None, fastapi.Query(ge=0, le=2**53)]
 _WINDOW, _LINES, _POLL = 1 << 17, 1000, 0.25
 _SHOWN_VALUE = 20_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_GRAVITY = re.compile(r"\b(ERROR|CRITICAL|FATAL)\b|^(Traceback|[\w.]*(?:Error|Exception|Timeout)\b)|\b(WARN(?:ING)?)\b")
+_GRAVITY = re.compile(
+    r"\b(ERROR|CRITICAL|FATAL)\b|^(Traceback|[\w.]*(?:Error|Exception|Timeout)\b)|\b(WARN(?:ING)?)\b"
+)
 
 
 class Instance:
@@ -47,7 +49,10 @@ class Instance:
 
     async def header(self, view: View) -> dict[str, Any]:
         engine = view.engine
-        run, task = await engine.run_record(self.run), await engine.find_task(self.run, self.task_id, self.index)
+        run, task = (
+            await engine.run_record(self.run),
+            await engine.find_task(self.run, self.task_id, self.index),
+        )
         is_waiting = task.state not in FINISHED
         why = await engine.why_task(self.run, self.task_id, map_index=self.index) if is_waiting else None
         return {"run": run, "task": task, "why": why}
@@ -120,10 +125,17 @@ async def log_page(
     chosen = try_number or max((each.try_number for each in tries), default=0)
     path = await named.log_file(view, chosen or None)
     window = await (
-        logs.read_before(path, before, _WINDOW, _LINES) if after is None else logs.read_from(path, after, _WINDOW)
+        logs.read_before(path, before, _WINDOW, _LINES)
+        if after is None
+        else logs.read_from(path, after, _WINDOW)
     )
     attempt = next((each for each in tries if each.try_number == chosen), None)
-    values = {"tries": tries, "chosen": chosen, "attempt": attempt, "is_tail": before is None and after is None}
+    values = {
+        "tries": tries,
+        "chosen": chosen,
+        "attempt": attempt,
+        "is_tail": before is None and after is None,
+    }
     return view.page("log", window=window, text=log_markup(window.text), **values, **header)
 
 
@@ -149,7 +161,9 @@ async def log_events(view: Still, named: Named, try_number: Offset = None, since
             window, gap = await logs.read_from(path, offset, _WINDOW), Markup()
             if window.end < window.size or window.text.count("\n") > _LINES:
                 window = await logs.read_before(path, None, _WINDOW // 4, _LINES // 4)
-                gap = Markup('<span class="skipped">\n… {} skipped …\n</span>').format(size(max(0, window.start - offset)))
+                gap = Markup('<span class="skipped">\n… {} skipped …\n</span>').format(
+                    size(max(0, window.start - offset))
+                )
             if window.text:
                 offset = window.end
                 yield b"id: %d\ndata: %b\n\n" % (offset, to_json(str(gap + log_markup(window.text))))
@@ -162,7 +176,11 @@ async def log_events(view: Still, named: Named, try_number: Offset = None, since
 async def rendered_page(view: Still, named: Named) -> Response:
     """It is not live, since rendering runs the DAG's file."""
     header = await named.header(view)
-    return view.page("rendered", rendered=await view.engine.rendered_fields(named.run, named.task_id, named.index), **header)
+    return view.page(
+        "rendered",
+        rendered=await view.engine.rendered_fields(named.run, named.task_id, named.index),
+        **header,
+    )
 
 
 @task_route("/xcom")
@@ -176,7 +194,9 @@ async def xcom_page(view: Live, named: Named, page: PageNumber = 1) -> Response:
 @task_route("/details")
 async def details_page(view: Live, named: Named) -> Response:
     header = await named.header(view)
-    return view.page("task_details", tries=await view.engine.find_tries(named.run, named.task_id, named.index), **header)
+    return view.page(
+        "task_details", tries=await view.engine.find_tries(named.run, named.task_id, named.index), **header
+    )
 
 
 def log_markup(text: str) -> Markup:
@@ -195,7 +215,9 @@ def _in_state(query: Query, state: str) -> Query:
 
 def _pretty(text: str, whole_length: int) -> str:
     if whole_length > _SHOWN_VALUE:
-        return f"{text[:_SHOWN_VALUE]}\n… cut short, from {whole_length:,} characters. The API gives all of it."
+        return (
+            f"{text[:_SHOWN_VALUE]}\n… cut short, from {whole_length:,} characters. The API gives all of it."
+        )
     with suppress(RecursionError):
         value = values.readable(text)
         return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)

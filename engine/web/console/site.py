@@ -46,7 +46,9 @@ async def static(name: str) -> Response:
 
 
 @router.get("/login")
-async def login_page(view: Still, code: str = "", wanted: Annotated[str, fastapi.Query(alias="next")] = "") -> Response:
+async def login_page(
+    view: Still, code: str = "", wanted: Annotated[str, fastapi.Query(alias="next")] = ""
+) -> Response:
     _require_own_login(view)
     if not code:
         return view.page("login", wanted=wanted, problem=None, username="")
@@ -86,7 +88,8 @@ async def _log_in(view: View, user: User, wanted: str) -> Response:
         await view.engine.open_session(user.name, view.who.via, view.who.address),
         max_age=round(settings.token_lifetime),
         path=view.to.prefix or "/",
-        secure=view.request.url.scheme == "https" or view.request.headers.get("origin", "").startswith("https:"),
+        secure=view.request.url.scheme == "https"
+        or view.request.headers.get("origin", "").startswith("https:"),
         httponly=True,
         samesite="lax",  # a link in an alert must open logged in
     )

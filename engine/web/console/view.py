@@ -47,9 +47,13 @@ class Links:
     def run(self, dag_id: str, run_id: str) -> str:
         return f"{self.prefix}/dags/{segment(dag_id)}/runs/{segment(run_id)}"
 
-    def task(self, dag_id: str, run_id: str, task_id: str, index: int | None = -1, tab: str = "", **query: Any) -> str:
+    def task(
+        self, dag_id: str, run_id: str, task_id: str, index: int | None = -1, tab: str = "", **query: Any
+    ) -> str:
         mapped = f"/mapped/{index}" if index is not None and index >= 0 else ""
-        return self.dag(dag_id, f"runs/{segment(run_id)}/tasks/{segment(task_id)}{mapped}{tab and '/'}{tab}", **query)
+        return self.dag(
+            dag_id, f"runs/{segment(run_id)}/tasks/{segment(task_id)}{mapped}{tab and '/'}{tab}", **query
+        )
 
     def here(self, **changes: Any) -> str:
         """This page with some of its query changed. Any other change goes back to the first page of a list."""
@@ -109,7 +113,9 @@ Live = Annotated[View, Depends(_live_view)]
 
 @cache
 def _static_version() -> str:
-    return blake2b(b"".join(file.read_bytes() for file in sorted(STATIC.iterdir())), digest_size=6).hexdigest()
+    return blake2b(
+        b"".join(file.read_bytes() for file in sorted(STATIC.iterdir())), digest_size=6
+    ).hexdigest()
 
 
 @lru_cache(32)
@@ -122,12 +128,16 @@ def _markdown(text: str) -> Markup:
     return Markup(MarkdownIt("js-default").disable("image").render(dedent(text[:200_000])))
 
 
+def _blank_if_none(value: object) -> object:
+    return "" if value is None else value
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
     auto_reload=False,
     undefined=jinja2.StrictUndefined,
-    finalize=lambda value: "" if value is None else value,
+    finalize=_blank_if_none,
     trim_blocks=True,
     lstrip_blocks=True,
 )
@@ -141,4 +151,4 @@ _FILTERS: dict[str, Any] = {
     "task_name": task_name,
     "number": "{:,}".format,
 }
-_TEMPLATES.filters |= _FILTERS  # pyright: ignore[reportUnknownMemberType]
+_TEMPLATES.filters.update(_FILTERS)

@@ -1,13 +1,13 @@
 """Times, lengths and states in words."""
 
 from contextlib import suppress
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, date, datetime, time, tzinfo
 from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
 from ...model.errors import AirflowBadRequest
-from ...model.instants import SECOND, Micros, to_datetime
+from ...model.instants import SECOND, Micros, to_datetime, to_micros
 
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
@@ -58,6 +58,9 @@ class Times:
         except OverflowError:
             return moment
 
+    def midnight(self, day: date) -> Micros:
+        return to_micros(datetime.combine(day, time(), self.zone))
+
     def text(self, at: Micros | datetime) -> str:
         return self.local(at).isoformat(" ", "seconds")[:19]
 
@@ -72,7 +75,9 @@ class Times:
 
     def ago(self, at: Micros) -> Markup:
         gap = abs(at - self.now) // SECOND
-        amount = next((f"{gap // each} {unit}" for unit, each in _UNITS[:-1] if gap >= each), "under a minute")
+        amount = next(
+            (f"{gap // each} {unit}" for unit, each in _UNITS[:-1] if gap >= each), "under a minute"
+        )
         words = f"in {amount}" if at > self.now else f"{amount} ago" if gap >= 60 else "just now"
         stamp = self.local(at).isoformat(timespec="seconds")
         return Markup(f'<time datetime="{stamp}" title="{self.text(at)}">{words}</time>')
@@ -81,7 +86,9 @@ class Times:
         """For what has not ended, the page counts on."""
         if start is None or end is not None:
             return Markup(length(None if start is None or end is None else end - start))
-        return Markup(f'<span data-elapsed="{(self.now - start) // 1000:d}">{length(self.now - start)}</span>')
+        return Markup(
+            f'<span data-elapsed="{(self.now - start) // 1000:d}">{length(self.now - start)}</span>'
+        )
 
     def read(self, name: str, text: str) -> datetime | None:
         """What was typed into a form."""

@@ -8,8 +8,8 @@ from datetime import timedelta
 from urllib.parse import urlsplit
 
 import pytest
-from serving import served
 
+from serving import served
 from support import eventually, utc
 
 FLOWS = """

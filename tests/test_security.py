@@ -19,7 +19,15 @@ from tideloop.engine.web.app import web_app
 from tideloop.engine.web.port import Port
 from tideloop.operators import BashOperator
 
-OPEN = {"/api/v2/monitor/health", "/api/v1/health", "/health", "/api/v2/version", "/auth/token", "/login", "/logout"}
+OPEN = {
+    "/api/v2/monitor/health",
+    "/api/v1/health",
+    "/health",
+    "/api/v2/version",
+    "/auth/token",
+    "/login",
+    "/logout",
+}
 
 
 def flow():
@@ -67,7 +75,9 @@ async def opened(engine):
 
 @pytest.fixture
 async def door(home, clock):
-    async with opened(Engine(home, [flow()], clock=clock, allowed_hosts="flows.example, *.corp.example")) as door:
+    async with opened(
+        Engine(home, [flow()], clock=clock, allowed_hosts="flows.example, *.corp.example")
+    ) as door:
         yield door
 
 
@@ -83,7 +93,9 @@ def every_route(engine):
 
     found = [(method, route.path) for route in leaves(web_app(engine).routes) for method in route.methods]
     assert ("POST", "/actions/clear") in found
-    return [(method, re.sub(r"\{.*?\}", "1", path)) for method, path in found if not path.startswith("/static")]
+    return [
+        (method, re.sub(r"\{.*?\}", "1", path)) for method, path in found if not path.startswith("/static")
+    ]
 
 
 async def test_every_route_takes_a_login_and_a_viewer_changes_nothing(door):
@@ -111,8 +123,16 @@ async def test_tokens_end_with_time_a_new_password_or_their_user(door, clock, ho
 
     by_form = await door("POST", "/auth/token", urlencode({"username": "ann", "password": password}))
     token = by_form.json["access_token"]
-    assert (by_form.status, await status(token), await status(token + "x"), await status("")) == (201, 200, 403, 403)
-    assert (await door("POST", "/auth/token", {"username": "ann"})).json["detail"][0]["loc"] == ["body", "password"]
+    assert (by_form.status, await status(token), await status(token + "x"), await status("")) == (
+        201,
+        200,
+        403,
+        403,
+    )
+    assert (await door("POST", "/auth/token", {"username": "ann"})).json["detail"][0]["loc"] == [
+        "body",
+        "password",
+    ]
     basic = b64encode(f"ann:{password}".encode()).decode()
     assert "tideloop_healthy 1.0" in (await door("GET", "/metrics", Authorization=f"Basic {basic}")).text
     assert (await door("GET", "/metrics", Authorization="Basic ?")).status == 401
@@ -135,7 +155,10 @@ async def test_tokens_end_with_time_a_new_password_or_their_user(door, clock, ho
 
 
 async def test_guessing_is_limited_even_side_by_side(door, clock):
-    password, other = await door.engine.create_user("ann", "admin"), await door.engine.create_user("bob", "admin")
+    password, other = (
+        await door.engine.create_user("ann", "admin"),
+        await door.engine.create_user("bob", "admin"),
+    )
     guesses = await asyncio.gather(*(door.token("ann", f"guess {n}") for n in range(8)))
     assert sorted(reply.status for reply in guesses) == [401] * 5 + [429] * 3
     assert (await door.token("ann", password)).status == 429
@@ -161,8 +184,16 @@ async def test_a_link_logs_in_once_and_a_login_leads_only_to_this_site(door, clo
     await clock.advance(timedelta(minutes=15))
     assert (await door("GET", f"/login?code={code}")).status == 401
 
-    for wanted in ("/dags/flow?runs=15", "//elsewhere.example", "/\\elsewhere.example", "http://elsewhere.example", "/\t/x"):
-        reply = await door("POST", "/login", urlencode({"username": "ann", "password": password, "next": wanted}))
+    for wanted in (
+        "/dags/flow?runs=15",
+        "//elsewhere.example",
+        "/\\elsewhere.example",
+        "http://elsewhere.example",
+        "/\t/x",
+    ):
+        reply = await door(
+            "POST", "/login", urlencode({"username": "ann", "password": password, "next": wanted})
+        )
         assert reply.headers["Location"] == (wanted if wanted.startswith("/dags") else "/")
 
 
@@ -183,7 +214,13 @@ async def test_other_sites_and_foreign_hosts_are_refused(door):
 
     for host in ("localhost:9", "[::1]:80", "FLOWS.example", "a.corp.example:443"):
         assert (await door("GET", "/", **session, Host=host)).status == 200
-    for host in ("elsewhere.example", "flows.example.elsewhere.example", "elsewhere.example@localhost", "[", ""):
+    for host in (
+        "elsewhere.example",
+        "flows.example.elsewhere.example",
+        "elsewhere.example@localhost",
+        "[",
+        "",
+    ):
         reply = await door("GET", "/api/v2/dags", **session, Host=host)
         assert (reply.status, "allowed_hosts" in reply.text) == (400, True)
 
@@ -211,7 +248,9 @@ async def test_secrets_are_never_sent_back_and_survive_an_edit(door):
     ):
         shown = (await door("GET", f"/api/v2/{path}", **admin)).json
         shown.pop("is_encrypted", None)
-        reply = await door("PATCH", f"/api/v2/{path}", shown | {field: shown[field].replace(*change)}, **admin)
+        reply = await door(
+            "PATCH", f"/api/v2/{path}", shown | {field: shown[field].replace(*change)}, **admin
+        )
         assert (reply.status, "sesame" in reply.text) == (200, False)
     assert await engine.variables() == {
         "api_token": "sesame-1",
@@ -258,7 +297,10 @@ async def test_a_browser_hears_of_changes_and_not_of_reads_and_one_that_is_gone_
 
 
 async def test_a_follower_serves_the_same_pages(home, clock):
-    async with Engine(home, [flow()], clock=clock) as leader, opened(Engine(home, [flow()], clock=clock)) as door:
+    async with (
+        Engine(home, [flow()], clock=clock) as leader,
+        opened(Engine(home, [flow()], clock=clock)) as door,
+    ):
         assert door.engine.is_following
         admin = await door.bearer("ann")
         await leader.set_variable("plain", "seen")
@@ -267,10 +309,16 @@ async def test_a_follower_serves_the_same_pages(home, clock):
         await leader.wait(("flow", "r"))
         run = "/dags/flow/runs/r"
         paths = [
-            *"/ /?show=failed&q=fl /runs /backfills /audit /pools /variables /connections /assets /metrics".split(),
-            *(f"/dags/flow{tab}" for tab in ",/graph,/runs,/gantt,/durations,/calendar,/code,/details".split(",")),
-            *(f"{run}{tab}" for tab in ",/tasks/greet,/tasks/greet/rendered,/tasks/keep/details".split(",")),
-            *(f"/api/v2/{path}" for path in "dags dagStats dags/~/dagRuns/~/taskInstances assets/events".split()),
+            *["/", "/?show=failed&q=fl", "/runs", "/backfills", "/audit", "/pools", "/variables", "/connections", "/assets", "/metrics"],
+            *(
+                f"/dags/flow{tab}"
+                for tab in ["", "/graph", "/runs", "/gantt", "/durations", "/calendar", "/code", "/details"]
+            ),
+            *(f"{run}{tab}" for tab in ["", "/tasks/greet", "/tasks/greet/rendered", "/tasks/keep/details"]),
+            *(
+                f"/api/v2/{path}"
+                for path in ["dags", "dagStats", "dags/~/dagRuns/~/taskInstances", "assets/events"]
+            ),
             "/actions/clear?dag_id=flow&run_id=r&task_id=keep",
             f"{run}/tasks/keep/xcom",
         ]
@@ -292,7 +340,9 @@ def test_users_are_managed_by_the_cli_and_its_changes_are_audited(project, monke
         return call("POST", f"{url}/auth/token", {"username": name, "password": password})
 
     admin = {"Authorization": f"Bearer {log_in('admin', 'from the environment').json['access_token']}"}
-    assert "8 to" in project.cli("users", "create", "-u", "eve", "-r", "Viewer", "-p", "short", ok=False).stderr
+    assert (
+        "8 to" in project.cli("users", "create", "-u", "eve", "-r", "Viewer", "-p", "short", ok=False).stderr
+    )
     [created] = project.rows("users", "create", "-u", "eve", "-r", "Viewer", "--use-random-password")
     assert log_in("eve", created["password"]).status == 201
     assert project.rows("users", "list")[1] == {"username": "eve", "roles": ["viewer"]}

@@ -40,6 +40,7 @@ from .leader import Switchboard
 from .overview import OverviewCommands
 from .rendering import RenderingCommands
 from .search import SearchCommands
+from .trial import TrialCommands
 from .upkeep import UpkeepCommands
 from .why import WhyCommands
 
@@ -56,6 +57,7 @@ class Engine(
     EventCommands,
     ConfigCommands,
     RenderingCommands,
+    TrialCommands,
     DirectoryCommands,
     OverviewCommands,
     AccountCommands,

@@ -4,7 +4,7 @@ import calendar
 import statistics
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import date
 from functools import lru_cache
 from importlib import import_module
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
-from ...model.instants import SECOND, to_micros
+from ...model.instants import SECOND
 from ...model.results import FoundRun
 from ...service.overview import NO_STATE, Column, most_telling
 from . import layout
@@ -160,14 +160,18 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
     number = 12 * min(max(last.year, 1000), 9000) + last.month - 1
     before, *firsts, after = (date(each // 12, each % 12 + 1, 1) for each in range(number - 12, number + 2))
     days: dict[date, Counter[str]] = {}
-    for at, state, count in await engine.runs_over_time(dag_id, when.midnight(firsts[0]), when.midnight(after)):
+    for at, state, count in await engine.runs_over_time(
+        dag_id, when.midnight(firsts[0]), when.midnight(after)
+    ):
         days.setdefault(when.local(at).date(), Counter())[state] += count
     shown_from = min([*days, firsts[-4]]).replace(day=1)
     weeks = calendar.Calendar()
     return view.page(
         "calendar",
         card=card,
-        months=[(each, list(weeks.itermonthdates(each.year, each.month))) for each in firsts if each >= shown_from],
+        months=[
+            (each, list(weeks.itermonthdates(each.year, each.month))) for each in firsts if each >= shown_from
+        ],
         days={day: (most_telling(counts), counts) for day, counts in days.items()},
         today=when.local(when.now).date(),
         earlier=before,

@@ -1,12 +1,11 @@
 """The lists that span all DAGs: the DAGs themselves, their runs, the backfills and the audit log."""
 
 import json
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from ...model.instants import to_micros
 from ...model.query import Query
 from ...model.results import FoundRun, duration
 from ...model.states import RUN_ENDED, RunState

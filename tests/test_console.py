@@ -33,8 +33,8 @@ from airflow.sensors.external_task import ExternalTaskMarker
 from airflow.utils.edgemodifier import Label
 from airflow.utils.task_group import TaskGroup
 HOSTILE = {HOSTILE!r}
-params = {{"n": Param(2, type="integer", maximum=9), "mode": Param("a", enum=["a", "b"]), "fast": True, "who": Param(type="string"),
-          "ids": [1]}}
+params = {{"n": Param(2, type="integer", maximum=9), "mode": Param("a", enum=["a", "b"]), "fast": True,
+          "who": Param(type="string"), "ids": [1]}}
 with DAG("asked", schedule=None, params=params):
     @task
     def talk():
@@ -52,18 +52,19 @@ with DAG("old", schedule="@daily", start_date=START, catchup=False, is_paused_up
     EmptyOperator(task_id="held", pool="narrow") >> BashOperator(task_id="work", bash_command="true", pool="narrow")
 with DAG("heard", schedule=[Dataset("s3://shop/in")], start_date=START):
     EmptyOperator(task_id="x")
-with DAG("odd", schedule=None, description=HOSTILE, tags=[HOSTILE], dag_display_name=HOSTILE, params={{HOSTILE: HOSTILE}},
-         doc_md="**Runbook** [go](javascript:alert(3)) ![](/pixel) " + HOSTILE):
+with DAG("odd", schedule=None, description=HOSTILE, tags=[HOSTILE], dag_display_name=HOSTILE,
+         params={{HOSTILE: HOSTILE}}, doc_md="**Runbook** [go](javascript:alert(3)) ![](/pixel) " + HOSTILE):
     @task(doc_md=HOSTILE)
     def items(ti):
         print(HOSTILE)
         ti.xcom_push(HOSTILE, HOSTILE)
         return [HOSTILE, "plain"]
+    found = items()
     with TaskGroup("inner") as inner:
         @task(task_display_name=HOSTILE, map_index_template="{{{{ task.op_kwargs.text }}}}")
         def fail(text):
             assert text == "plain", text
-        fail.expand(text=items())
+        fail.expand(text=found)
     inner >> Label(HOSTILE) >> BashOperator(task_id="last", bash_command="# {{{{ dag_run.conf.text }}}}")
 """
 
@@ -420,7 +421,17 @@ def test_every_view_keeps_text_as_text_and_fits_a_phone(admin, site):
         "/?show=failed",
         *(
             f"/dags/odd{tab}"
-            for tab in ["", "/graph", "/runs", "/gantt", "/durations", "/calendar", "/details", "/code", "/runs/r"]
+            for tab in [
+                "",
+                "/graph",
+                "/runs",
+                "/gantt",
+                "/durations",
+                "/calendar",
+                "/details",
+                "/code",
+                "/runs/r",
+            ]
         ),
         *(
             f"{task}/{rest}"
@@ -445,7 +456,7 @@ def test_every_view_keeps_text_as_text_and_fits_a_phone(admin, site):
     )
     assert len(set(signs)) == 3  # success, failed and upstream failed differ in more than colour
     admin.follow("inner")
-    admin.sees("2 tasks", ".node.failed")
+    admin.sees("1 task", ".node.failed")
 
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")

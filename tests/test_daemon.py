@@ -148,7 +148,7 @@ def test_the_port_answers_the_health_check_on_loopback(project):
     url = re.search(r"http://127\.0\.0\.1:\S+", project.output.read_text())[0]
     with build_opener(ProxyHandler({})).open(url) as response:
         assert json.load(response)["scheduler"]["status"] == "healthy"
-    with pytest.raises(HTTPError, match="404") as caught:
+    with pytest.raises(HTTPError, match="401") as caught:
         build_opener(ProxyHandler({})).open(url + "x")
     caught.value.close()
     port = url.split(":")[2].split("/")[0]

@@ -308,21 +308,12 @@ async def test_a_follower_serves_the_same_pages(home, clock):
         assert (await door("POST", "/api/v2/dags/flow/dagRuns", body, **admin)).status == 200
         await leader.wait(("flow", "r"))
         run = "/dags/flow/runs/r"
-        paths = [
-            *["/", "/?show=failed&q=fl", "/runs", "/backfills", "/audit", "/pools", "/variables", "/connections", "/assets", "/metrics"],
-            *(
-                f"/dags/flow{tab}"
-                for tab in ["", "/graph", "/runs", "/gantt", "/durations", "/calendar", "/code", "/details"]
-            ),
-            *(f"{run}{tab}" for tab in ["", "/tasks/greet", "/tasks/greet/rendered", "/tasks/keep/details"]),
-            *(
-                f"/api/v2/{path}"
-                for path in ["dags", "dagStats", "dags/~/dagRuns/~/taskInstances", "assets/events"]
-            ),
-            "/actions/clear?dag_id=flow&run_id=r&task_id=keep",
-            f"{run}/tasks/keep/xcom",
-        ]
-        for path in paths:
+        paths = f"""/ /?show=failed&q=fl /runs /backfills /audit /pools /variables /connections /assets /metrics
+            /dags/flow /dags/flow/graph /dags/flow/runs /dags/flow/gantt /dags/flow/durations /dags/flow/calendar
+            /dags/flow/code /dags/flow/details /actions/clear?dag_id=flow&run_id=r&task_id=keep
+            /api/v2/dags /api/v2/dagStats /api/v2/dags/~/dagRuns/~/taskInstances /api/v2/assets/events
+            {run} {run}/tasks/greet {run}/tasks/greet/rendered {run}/tasks/keep/details {run}/tasks/keep/xcom"""
+        for path in paths.split():
             assert (reply := await door("GET", path, **admin)).status == 200, (path, reply.text[-300:])
         assert "<pre>seen</pre>" in reply.text
         assert (await door("GET", "/api/v2/eventLogs?event=trigger", **admin)).json["total_entries"] == 1

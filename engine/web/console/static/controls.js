@@ -47,12 +47,18 @@ async function ask(address, options) {
 }
 
 async function act(address, body) {
-  const { message, location: next } = await (await ask(address, { method: "POST", body })).json();
+  isActing = true;
+  const response = await ask(address, { method: "POST", body }).catch((error) => {
+    isActing = false;
+    throw error;
+  });
+  const { message, location: next } = await response.json();
   dialog.close();
   if (next && next !== location.pathname) {
     sessionStorage.message = message;
     return location.assign(next);
   }
+  isActing = false;
   toast(message);
   if (address.includes("/actions/clear")) setQuery({ try_number: "", before: "", after: "" }); // on to the new try
   else refresh("action");

@@ -30,6 +30,7 @@ const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 let shownAt = performance.now();
 let underWay = null;
 let isWanted = false;
+let isActing = false; // an action may delete what this page shows, and then leads away by itself
 
 /** One fetch at a time. A change that comes meanwhile is fetched after it. */
 function refresh(cause = "refresh") {
@@ -46,6 +47,7 @@ function refresh(cause = "refresh") {
 async function fetchPage(cause) {
   const address = location.href;
   const response = await fetch(address, { headers: { "X-Fragment": cause } });
+  if (isActing && !response.ok) return;
   if (response.status === 401 || response.status === 404 || response.redirected) return location.reload();
   if (!response.ok) return showPulse(false);
   const fresh = $("#main", parse(await response.text()));

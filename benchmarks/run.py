@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 
+import console
 import folders
 import history
 import shapes
@@ -110,6 +111,10 @@ OTHERS = {
         history.clear,
         history.takeover,
         shapes.shapes,
+        console.pages,
+        console.browser,
+        console.consoles,
+        console.web_stack,
         folders.folder,
         folders.providers,
     )

@@ -72,7 +72,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         warnings=_warnings(dag, schedule, moving),
         timezone=str(dag.timezone),
         renders_natively=bool(dag.render_template_as_native_obj),
-        search_path=tuple(dag.template_searchpath or ()),
+        search_path=tuple(map(str, dag.template_searchpath or ())),
     )
 
 

@@ -5,6 +5,8 @@ import logging
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from datetime import timedelta
@@ -95,7 +97,7 @@ async def test_a_restore_keeps_what_it_replaces_and_mixes_up_no_logs(home, tmp_p
         with pytest.raises(errors.HomeTaken, match="Stop it"):
             await Engine(home).restore(backup)
         # As a crash leaves it: the last commits are only in the WAL.
-        await asyncio.to_thread(os.system, f"cp {home}/tideloop.db* {tmp_path}")
+        subprocess.run(["cp", *home.glob("tideloop.db*"), tmp_path], check=True)
     for path in tmp_path.glob("tideloop.db*"):
         shutil.copy(path, home)
 
@@ -407,6 +409,26 @@ async def test_another_writers_lock_only_holds_commits_up(home):
             finishing = asyncio.ensure_future(finish(engine, "d"))
             assert "locked" in await soon(engine.problem)
         assert (await finishing).state == "success"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs open file description locks")
+async def test_a_task_that_copies_the_home_loses_the_engine_no_commit(home):
+    """Closing the files drops SQLite's locks, and another program could then take the WAL for left over."""
+
+    def pools_seen_from_outside():
+        code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); n = len([*c.execute('SELECT * FROM pool')])"
+        return subprocess.call(
+            [sys.executable, "-Sc", f"{code}; c.close(); sys.exit(n)", home / "tideloop.db"]
+        )
+
+    with DAG("d") as dag:
+        task(lambda: [len(path.read_bytes()) for path in home.glob("tideloop.db*")], task_id="copy")()
+    async with Engine(home, [dag]) as engine:
+        assert len(await engine.xcom(await finish(engine, "d"), "copy")) == 3
+        assert pools_seen_from_outside() == 0
+        await engine.set_pool("later", 1)
+        assert pools_seen_from_outside() == 1
+    assert not (home / "tideloop.db-wal").exists()
 
 
 async def test_a_host_that_logs_everything_logs_no_conf(home, caplog):

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ import aiosqlite
 from ..model.errors import HomeError
 from . import formats
 from .batch import APPLY, PREPARE, Batch
-from .files import copy_store, open_reader
+from .files import copy_store, held_open, open_reader
 
 WAL_LIMIT = 16 << 20
 _COMMITS_PER_LOOK = 16
@@ -43,7 +43,7 @@ class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection) -> None:
         self._path, self._writer = path, writer
         self._idle_readers: list[sqlite3.Connection] = []
-        self._closed = threading.Event()
+        self._closed, self._closing = threading.Event(), AsyncExitStack()
         self._commits, self._shrinks, self._wal_limit = 0, 0, WAL_LIMIT
         self.on_warning: Callable[[str], None] = lambda _: None
 
@@ -53,15 +53,17 @@ class Database:
             # SQLite would make the file readable by all, and its WAL takes the same mode.
             if not path.exists():
                 path.touch(0o600)
-            writer = await aiosqlite.connect(path, isolation_level=None)
-            try:
+            async with AsyncExitStack() as stack:
+                descriptors = stack.enter_context(ExitStack())  # they are closed after SQLite's
+                writer = await stack.enter_async_context(aiosqlite.connect(path, isolation_level=None))
                 await _set_up(path, writer)
-            except BaseException:
-                await writer.close()
-                raise
+                # The locks go first, or closing the writer would leave the WAL behind.
+                stack.callback(descriptors.enter_context(held_open(path)))
+                database = cls(path, writer)
+                database._closing = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise HomeError(f"Cannot open the store {path}: {error}. Run `tideloop db check`.") from error
-        return cls(path, writer)
+        return database
 
     async def commit(self, batch: Batch, rows: tuple[str | None, ...]) -> None:
         """Write all of the batch or none of it. Only one call may be in flight, and it is never cancelled."""
@@ -134,7 +136,7 @@ class Database:
     async def close(self) -> None:
         self._closed.set()
         self._close_readers()
-        await self._writer.close()
+        await self._closing.aclose()
 
 
 async def _set_up(path: Path, writer: aiosqlite.Connection) -> None:
@@ -155,3 +157,4 @@ async def _set_up(path: Path, writer: aiosqlite.Connection) -> None:
         await writer.executescript(formats.upgrade(version))
     # The timeout is how long a checkpoint waits for readers. A commit that meets a lock is tried again anyway.
     await writer.executescript(f"PRAGMA temp_store = MEMORY; PRAGMA busy_timeout = 500; {PREPARE}")
+    await writer.execute_fetchall(formats.IDENTIFY)  # the WAL's files come with the first read

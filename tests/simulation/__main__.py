@@ -25,7 +25,7 @@ with tempfile.TemporaryDirectory() as home, simulated():
         if broken := world.referee.broken:
             failed += 1
             print(f"Seed {seed} breaks the promise {broken[0][0]!r}:", *broken[0][1], flush=True)
-        if done % 10_000 == 0:
+        if done % 2500 == 0:
             print(f"{done:,} seeds done", flush=True)
 print(f"{failed:,} of {len(seeds):,} seeds failed, in {time.process_time():.0f} CPU-seconds.")
 print(", ".join(f"{name} {count:,}" for name, count in counts.most_common()))

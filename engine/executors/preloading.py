@@ -6,14 +6,13 @@ import sys
 import threading
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from ..loading.importer import Importer, load_and_describe
+from ..authoring.describe import describe
 from ..model.lookup import by_name
 from .frames import encode
 
 _USUAL_FILE = """
+from datetime import timedelta
 import pendulum
 from airflow import DAG
 from airflow.decorators import task
@@ -22,12 +21,11 @@ from airflow.operators.bash import BashOperator
 from airflow.operators.empty import EmptyOperator
 from airflow.operators.python import PythonOperator
 from airflow.utils.task_group import TaskGroup
-from tideloop_rehearsal import DEFAULTS
 
 with DAG(
     "rehearsal", schedule="5 4 * * *", start_date=pendulum.datetime(2024, 1, 1, tz="Europe/London"),
-    default_args=DEFAULTS,
-):
+    default_args={"retries": 1, "retry_delay": timedelta(minutes=1)}, auto_register=False,
+) as dag:
     with TaskGroup("group") as group:
         BashOperator(task_id="bash", bash_command="true") >> PythonOperator(task_id="call", python_callable=id)
     task(lambda: None, task_id="first")() >> group >> EmptyOperator(task_id="last")
@@ -37,11 +35,10 @@ with DAG(
 def rehearse_loading() -> None:
     """For the reason given in `rehearsal`. Airflow's names stay installed, so that no load has to do that."""
     by_name("engine.compat:install")()
-    with suppress(OSError), TemporaryDirectory() as folder, (importer := Importer([folder])).installed():
-        Path(folder, "tideloop_rehearsal.py").write_text("DEFAULTS = {'retries': 1, 'retry_delay': 60}")
-        Path(path := f"{folder}/usual.py").write_text(_USUAL_FILE)
-        for _ in range(8):
-            encode(load_and_describe(importer, path).specs)
+    code = compile(_USUAL_FILE, "rehearsal", "exec")
+    for _ in range(10):
+        exec(code, names := {"__name__": "rehearsal"})
+        encode(describe(names["dag"]))  # pyright: ignore[reportArgumentType]
 
 
 def preload(modules: list[str]) -> bool:

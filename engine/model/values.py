@@ -19,6 +19,7 @@ from .instants import to_micros, to_pendulum, zone_of
 _TAG = "\0type"
 _TAG_TEXT = json.dumps(_TAG)
 _NESTS = (list, tuple, dict, set, frozenset)
+_SLIGHT = {int, float, bool, type(None)}
 _DEEPEST = 100
 _values_of = methodcaller("values")
 
@@ -28,7 +29,11 @@ def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     if isinstance(value, (str, bytes)) and len(value) > limit:
         raise _too_large(len(value), limit)
     item: Any = value
-    if issubclass(item.__class__, _NESTS) and (size := least_size(item, limit)) > limit:
+    if (
+        issubclass(item.__class__, _NESTS)
+        and not _is_slight(item)
+        and (size := least_size(item, limit)) > limit
+    ):
         raise _too_large(size, limit)
     try:
         text = _dumps(_tag_tuples(item) if isinstance(value, tuple) else item)
@@ -59,6 +64,16 @@ def least_size(value: object, limit: int) -> int:
         dicts = _among(level, kinds, (dict,))
         level = [*chain.from_iterable(nests), *chain.from_iterable(map(_values_of, dicts))]
     return size
+
+
+def _is_slight(nest: Any) -> bool:
+    """Most results are a few short items, and not worth measuring."""
+    if len(nest) > 16:
+        return False
+    for item in nest.values() if hasattr(nest, "values") else nest:
+        if item.__class__ not in _SLIGHT and (item.__class__ is not str or len(item) > 4096):
+            return False
+    return True
 
 
 def _among(items: list[Any], kinds: set[Any], bases: tuple[type, ...]) -> list[Any]:

@@ -10,7 +10,7 @@ run: .venv/installed
 test: .venv/installed-test
 	@sh .ci/system-packages
 	@sh .ci/providers
-	@[ ! -f .ci/airflow ] || sh .ci/airflow
+	@sh .ci/airflow || [ -z "$$CI" ]
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
@@ -28,5 +28,6 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
 	@touch $@

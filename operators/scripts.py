@@ -13,8 +13,9 @@ import sys, {pickling_library} as _pickling
 
 with open(sys.argv[1], "rb") as _file:
     _call = _pickling.load(_file) if _file.peek() else {{"args": (), "kwargs": {{}}}}
-with open(sys.argv[3], encoding="utf-8") as _file:
-    virtualenv_string_args = _file.read().splitlines()
+if sys.argv[3] != "none":  # as Docker's provider says that it has no such file
+    with open(sys.argv[3], encoding="utf-8") as _file:
+        virtualenv_string_args = _file.read().splitlines()
 exec(_call.get("prelude", ""))
 _result = {python_callable}(*_call["args"], **_call["kwargs"])
 if hasattr(_result, "__await__"):

@@ -5,6 +5,7 @@ import email
 import json
 import ssl
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from email import policy
 from types import SimpleNamespace
 
@@ -13,9 +14,9 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from hosted import closed_port, needs_provider, run_file  # noqa: F401
-from support import finish
+from support import finish, soon, utc
 from tideloop.engine import DAG, AirflowException, Engine, mask_secret, task
-from tideloop.engine.execution.email import alert_sla
+from tideloop.engine.authoring.host import sleep
 from tideloop.engine.execution.smtp import send_email
 
 # aiosmtpd warns of its own attribute, and of a login that it does not know to be under TLS.
@@ -59,6 +60,11 @@ async def smtp(monkeypatch, tmp_path):
             success=given.password == b"hunter22", handled=False, auth_data=given.login.decode()
         )
 
+    class Session(SMTP):
+        def connection_made(self, transport):
+            stack.callback(transport.abort)
+            super().connection_made(transport)
+
     class HangsUp(asyncio.Protocol):
         def connection_made(self, transport):
             transport.close()
@@ -69,7 +75,7 @@ async def smtp(monkeypatch, tmp_path):
                 inbox.hang_ups -= 1
                 return HangsUp()
             upgrade = context if tls == "starttls" else None
-            return SMTP(
+            return Session(
                 inbox, hostname="test", tls_context=upgrade, authenticator=check, auth_require_tls=False
             )
 
@@ -83,6 +89,7 @@ async def smtp(monkeypatch, tmp_path):
         return inbox
 
     async with AsyncExitStack() as stack:
+        stack.push_async_callback(asyncio.sleep, 0)  # in which the transports close
         yield start
 
 
@@ -270,21 +277,21 @@ async def test_an_alert_takes_the_users_templates_and_never_changes_the_outcome(
     ]
 
 
-async def test_the_mail_of_a_missed_sla_is_text(home, smtp):
+async def test_a_missed_sla_is_mailed(home, smtp, clock):
     inbox = await smtp()
-    with DAG("d") as dag:
+    with DAG("d", schedule="@hourly", start_date=utc(2024, 6, 1, 11)) as dag:
 
-        @task
+        @task(sla=timedelta(minutes=10), email="ops@example.com")
         async def late():
-            mask_secret("hunter22")
-            await alert_sla(["ops@example.com"], "late hunter22", "<a> hunter22")
+            await sleep(timedelta(minutes=30))
 
         late()
-    async with Engine(home, [dag]) as engine:
-        await finish(engine, "d")
-    assert [(mail.message["Subject"], mail.html) for mail in inbox] == [
-        ("late ***", "<pre>&lt;a&gt; ***</pre>")
-    ]
+    async with Engine(home, [dag], clock=clock):
+        await clock.advance(timedelta(minutes=20))
+        (mail,) = await soon(lambda: inbox)
+        await clock.advance(timedelta(minutes=10))
+    assert (mail.to, mail.message["Subject"]) == (["ops@example.com"], "[airflow] SLA miss on DAG=d")
+    assert "late on 2024-06-01T11:00:00+00:00" in mail.html
 
 
 @needs_provider("smtp")

@@ -36,7 +36,7 @@ if os.environ.get("EVERY_DATABASE"):
 class Airflow:
     def __init__(self, major, url, home):
         self.python, self.url = ROOT / f".venv/airflow-{major}/bin/python", url
-        if not self.python.exists():
+        if not self.python.with_name("airflow").exists():
             (pytest.fail if os.environ.get("CI") else pytest.skip)("no real Airflow: see .ci/airflow")
         options = {
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",

@@ -231,7 +231,7 @@ def run_shipped(folder, script, arguments):
     """Do what the container would."""
     for name, content in (("script.py", script), ("in", arguments)):
         (folder / name).write_bytes(base64.b64decode(content))
-    subprocess.run([sys.executable, "-I", "script.py", "in", "out"], cwd=folder, check=True)
+    subprocess.run([sys.executable, "-I", "script.py", "in", "out", "none", "out"], cwd=folder, check=True)
     return (folder / "out").read_bytes()
 
 
@@ -239,7 +239,11 @@ async def test_what_docker_is_asked_to_create(project, serve, tmp_path):
     got = []
 
     def answer(request):
-        return web.json_response([{"Id": "i"}], status=403 if request.method == "POST" else 200)
+        return (
+            web.json_response({}, status=403)
+            if request.method == "POST"
+            else web.json_response([{"Id": "i"}])
+        )
 
     async def handle(request):
         return web.Response(text="OK") if "_ping" in request.path else await recording(got, answer)(request)
@@ -266,6 +270,7 @@ async def test_what_docker_is_asked_to_create(project, serve, tmp_path):
     assert made["old"]["HostConfig"]["Mounts"] == [
         {"Source": "/data", "Target": "/in", "Type": "bind", "ReadOnly": True}
     ]
+    assert "script.in /tmp/script.out none /tmp/script.out" in made["shipped"]["Cmd"][-1]
     env = dict(line.split("=", 1) for line in made["shipped"]["Env"])
     assert pickle.loads(run_shipped(tmp_path, env["__PYTHON_SCRIPT"], env["__PYTHON_INPUT"])) == "dd"
 

@@ -261,16 +261,18 @@ async def _deliver(
     client = aiosmtplib.SMTP(
         hostname=server.host,
         port=server.port,
-        username=login[0],
-        password=login[1],
         use_tls=server.use_ssl,
         start_tls=server.starttls and not server.use_ssl,
         validate_certs=server.ssl_context == "default",
         timeout=server.timeout,
     )
+    transport: Any = None
     try:
         await _connect(client, server.retry_limit)
+        transport = client.transport
         async with client:
+            if login[0] and login[1]:
+                await client.login(login[0], login[1])
             return (await client.sendmail(sender, recipients, message))[0]
     except (aiosmtplib.SMTPException, OSError) as error:
         is_tls = isinstance(error.__cause__ or error, ssl.SSLError) or "TLS" in str(error)
@@ -280,6 +282,9 @@ async def _deliver(
         ) from error
     finally:
         client.close()
+        if transport is not None:  # the loop ends now, too soon for TLS to take its leave
+            transport.abort()
+        await asyncio.sleep(0)
 
 
 async def _connect(client: aiosmtplib.SMTP, retries: int) -> None:

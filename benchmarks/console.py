@@ -112,7 +112,8 @@ def requests(caller):
     calls = f"""monitor/health dags?limit=100 dags?last_dag_run_state=failed dags/wide dags/wide/details dags/wide/tasks
         dags/wide/dagRuns?limit=100 dags/~/dagRuns dags/~/dagRuns?state=failed&order_by=-start_date {run}
         {run}/taskInstances?limit=100 dags/wide/dagRuns/~/taskInstances {every} {every}?state=failed
-        {every}?state=running {task} {task}/tries {task}/logs/1 {task}/xcomEntries {task}/xcomEntries/return_value
+        {every}?state=running {every}?state=success {every}?order_by=-start_date
+        {task} {task}/tries {task}/logs/1 {task}/xcomEntries {task}/xcomEntries/return_value
         {task}/dependencies dagSources/wide dagStats dagTags importErrors eventLogs assets assets/events variables
         connections pools backfills"""
     return [

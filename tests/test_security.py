@@ -262,7 +262,7 @@ async def test_secrets_are_never_sent_back_and_survive_an_edit(door):
 
 
 async def test_health_fails_while_the_scheduler_is_stalled(door, home, monkeypatch):
-    assert (await door("GET", "/health")).status == 200
+    assert (await door("HEAD", "/health")).status == 200
     with closing(sqlite3.connect(home / "tideloop.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         stuck = asyncio.ensure_future(door.engine.pause("flow"))

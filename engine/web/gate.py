@@ -29,8 +29,7 @@ LARGEST_OPEN_BODY = 16 << 10
 HEALTH_PATHS = ("/api/v2/monitor/health", "/api/v1/health", "/health")
 _OPEN = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout"}
 _FOR_PROGRAMS = ("/api/", "/auth/", "/metrics", "/health", "/openapi.json")
-_SECRETS = ("/variables", "/connections", "/api/v2/variables", "/api/v2/connections")
-_READING = ("GET", "HEAD")
+_FOR_ADMINS = ("/actions/", "/variables", "/connections", "/api/v2/variables", "/api/v2/connections")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "style-src-attr 'unsafe-inline'; img-src 'self' data:; connect-src 'self'; form-action 'self'; "
@@ -83,6 +82,8 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        if scope["method"] == "HEAD":  # the server leaves the body out
+            scope = {**scope, "method": "GET"}
         request = Request(scope)
         via = "api" if is_for_programs(request) else "console"
         scope[KEY] = caller = Caller(self._engine, via, request.client.host if request.client else "")
@@ -104,12 +105,12 @@ class Gate:
     async def _admit(self, request: Request, caller: Caller) -> int:
         """Return how large its body may be."""
         self._check_host(request.headers.get("host", ""))
-        if request.method not in _READING:
+        if request.method != "GET":
             self._check_origin(request)
         path, room = own_path(request), LARGEST_OPEN_BODY
         if path not in _OPEN and not path.startswith("/static/"):
             caller.user, room = await self._identify(request, caller), LARGEST_BODY
-            if not caller.is_admin and (request.method not in _READING or path.startswith(_SECRETS)):
+            if not caller.is_admin and (request.method != "GET" or path.startswith(_FOR_ADMINS)):
                 raise HTTPException(403, f"This takes an admin, and {caller.user.name} is a viewer.")
         length = request.headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > room):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import NAMESPACE_URL, UUID, uuid5
@@ -194,8 +195,12 @@ InstanceQuery = Annotated[Query, Depends(_INSTANCES)]
 
 
 @routes("GET", RUN + "/taskInstances")
-async def get_task_instances(who: Who, dag_id: str, dag_run_id: str, query: InstanceQuery) -> TaskInstances:
-    """`~` stands for any DAG or any run."""
+async def get_task_instances(
+    who: Who, request: Request, dag_id: str, dag_run_id: str, query: InstanceQuery
+) -> TaskInstances:
+    """`~` stands for any DAG or any run. Across runs, the default order is that of the runs."""
+    if dag_run_id == "~" and "order_by" not in request.query_params:
+        query = replace(query, order=["id"])  # which needs no sorting
     page = await who.engine.search_tasks(await _within(who, query, dag_id, dag_run_id))
     return TaskInstances([_instance(task) for task in page.items], page.total)
 

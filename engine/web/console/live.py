@@ -24,20 +24,23 @@ _SHARE = 1 / 25
 
 
 class Pace:
-    """The more refreshes cost, the rarer they get. Time in which several overlap counts once."""
+    """The more refreshes cost, the rarer they get.
+
+    The cost is the processor time that passes while any is under way, since waiting for a disk or a child is free.
+    """
 
     def __init__(self) -> None:
         self._under_way, self._since, self._not_before = 0, 0.0, 0.0
 
     def __enter__(self) -> None:
         if not self._under_way:
-            self._since = time.monotonic()
+            self._since = time.process_time()
         self._under_way += 1
 
     def __exit__(self, *_: object) -> None:
-        now = time.monotonic()
-        owed = max(self._not_before, now) + (now - self._since) / _SHARE
-        self._not_before, self._since = min(owed, now + _LONGEST_PAUSE), now
+        now, used = time.monotonic(), time.process_time()
+        owed = max(self._not_before, now) + (used - self._since) / _SHARE
+        self._not_before, self._since = min(owed, now + _LONGEST_PAUSE), used
         self._under_way -= 1
 
     def wait(self) -> float:

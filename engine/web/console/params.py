@@ -51,6 +51,7 @@ def _field(name: str, param: ParamSpec) -> Field:
     kind = kinds[0] if len(kinds) == 1 and kinds[0] in _BY_DEFAULT.values() else "json"
     if options := schema.get("enum"):
         shown = schema.get("values_display", {})
+        options = options if param.required or default in options else [default, *options]
         choices = [(json.dumps(each), str(shown.get(str(each), each))) for each in options]
         return Field(name, param, "choice", "" if param.required else json.dumps(default), choices, False)
     if default is None:

@@ -1,0 +1,93 @@
+"""How the console lays out a graph, and reads a log by windows."""
+
+from itertools import combinations
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tideloop.engine.model.specs import DagSpec, TaskSpec
+from tideloop.engine.web import logs
+from tideloop.engine.web.console import layout
+from tideloop.engine.web.console.outline import neighbourhood, outline
+
+GROUPS = ["", "", "a.", "a.b.", "a.b.c.", "d."]
+
+
+@st.composite
+def dags(draw):
+    """Edges may leave a group and come back, which makes a cycle among the groups."""
+    names = [
+        f"{group}t{n}"
+        for n, group in enumerate(draw(st.lists(st.sampled_from(GROUPS), min_size=1, max_size=16)))
+    ]
+    tasks = [
+        TaskSpec(
+            name, upstream=tuple(sorted(draw(st.sets(st.sampled_from(names[:n]), max_size=3)))) if n else ()
+        )
+        for n, name in enumerate(names)
+    ]
+    groups = {
+        group[:-1]: tuple(name for name in names if name.startswith(group)) for group in GROUPS if group
+    }
+    return DagSpec(dag_id="d", tasks=tuple(draw(st.permutations(tasks))), groups=groups)
+
+
+def holds(outer, inner):
+    return (
+        outer.x < inner.x < inner.x + inner.width < outer.x + outer.width
+        and outer.y < inner.y < inner.y + inner.height < outer.y + outer.height
+    )
+
+
+def overlap(a, b):
+    return a.x < b.x + b.width and b.x < a.x + a.width and a.y < b.y + b.height and b.y < a.y + a.height
+
+
+@settings(max_examples=100)
+@given(dags(), st.sets(st.sampled_from(["a", "a.b", "d"])))
+def test_each_task_is_drawn_once_inside_its_groups_and_over_nothing(spec, folded):
+    root = outline(spec, folded)
+    drawing = layout.draw(root, edges := layout.shown_edges(spec, root))
+    boxes = drawing.boxes
+    drawn = [name for box in boxes if not box.item.children for name in box.item.members]
+    assert sorted(drawn) == sorted(task.task_id for task in spec.tasks)
+    assert {(edge.start[-1].item, edge.end[-1].item) for edge in drawing.edges} == edges.keys()
+    for earlier, later in combinations(boxes, 2):
+        is_around = later.item.name.startswith(f"{earlier.item.name}.")
+        assert holds(earlier, later) if is_around else not overlap(earlier, later)
+    assert all(holds(layout.Box(None, drawing.width, drawing.height), box) for box in boxes)
+
+
+@settings(max_examples=50)
+@given(dags())
+def test_without_groups_every_edge_leads_right_and_through_no_task(spec):
+    root = outline(DagSpec(dag_id="d", tasks=spec.tasks), ())
+    drawing = layout.draw(root, layout.shown_edges(spec, root))
+    for edge in drawing.edges:
+        points = edge.points()
+        assert points == sorted(points, key=lambda point: point[0])
+        for (left, _), (right, _) in zip(points[1::2], points[2::2], strict=False):
+            assert not any(left < box.x < right for box in drawing.boxes)
+        for (left, y), (right, _) in zip(points[::2], points[1::2], strict=True):
+            assert not any(overlap(layout.Box(None, right - left, 0, left, y), box) for box in drawing.boxes)
+
+
+def test_a_large_dag_starts_folded_and_can_be_drawn_around_one_task():
+    tasks = tuple(TaskSpec(f"g.t{n}", upstream=(f"g.t{n - 1}",) if n else ()) for n in range(1000))
+    spec = DagSpec(dag_id="d", tasks=tasks, groups={"g": tuple(task.task_id for task in tasks)})
+    assert [item.name for item in outline(spec, ()).walk()] == ["g"]
+    near = outline(spec, (), neighbourhood(spec, "g.t500", 5))
+    assert [item.label for item in near.walk()] == ["g", "t498", "t499", "t500", "t501", "t502"]
+
+
+async def test_windows_of_a_log_fit_together_whatever_its_lines(tmp_path):
+    text = "".join(["a\n", "\n", "é" * 40, "\n", "short\n" * 9, "🌊" * 30, "x\n", "no end"])
+    (path := tmp_path / "log").write_text(text)
+    for most in range(8, 24):
+        forwards, backwards, start, end = "", "", 0, None
+        while (window := await logs.read_from(path, start, most)).text:
+            forwards, start = forwards + window.text, window.end
+        while (window := await logs.read_before(path, end, most, 2)).text:
+            backwards, end = window.text + backwards, window.start
+        assert forwards == backwards == text
+    assert await logs.read_before(tmp_path / "none", None, 8, 2) == ("", 0, 0, 0)

@@ -91,7 +91,10 @@ async def test_an_expansion_past_its_limit_fails_one_task(home):
             task(take).expand(a=[0] * 100_001)
     async with Engine(home, [dag]) as engine:
         found = await reasons(engine, await finish(engine, "d"))
-    assert {name for name, reason in found.items() if "max_map_length is 100,000" in reason} == {"square", "more"}
+    assert {name for name, reason in found.items() if "max_map_length is 100,000" in reason} == {
+        "square",
+        "more",
+    }
 
 
 async def test_what_sqlite_cannot_hold_never_reaches_a_commit(home):
@@ -119,8 +122,10 @@ async def test_what_sqlite_cannot_hold_never_reaches_a_commit(home):
             run = (await engine.runs("d") or [await engine.trigger("d", {odd: odd})])[0]
             await engine._runtime.settle()
             assert await states(engine, run) == {
-                "fails": "up_for_retry", "skips": "skipped",
-                "tells": "success", "puts_off": "up_for_reschedule",
+                "fails": "up_for_retry",
+                "skips": "skipped",
+                "tells": "success",
+                "puts_off": "up_for_reschedule",
             }
             assert await engine.xcom(run, "tells") == {odd: [odd, 2**70, float("inf")]}
             assert "its retry" in await engine.why_task(run, "fails")

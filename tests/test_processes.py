@@ -244,3 +244,37 @@ async def test_a_dag_object_can_ask_for_a_process(project):
     async with Engine(project.home, [names["dag"], names["build"]("inner")]) as engine:
         assert await engine.xcom(await finish(engine, "top"), "getpid") not in (None, os.getpid())
         assert "top level" in (await reasons(engine, await finish(engine, "inner")))["getpid"]
+
+
+@pytest.mark.parametrize("steers", [False, True])
+async def test_numpy_is_imported_ahead_unless_the_file_steers_that(project, steers):
+    project.write(f"""
+        with DAG("d", schedule=None):
+            @task
+            def draw():
+                was_there = "numpy" in sys.modules
+                {"os.environ['OMP_NUM_THREADS'] = '1'" if steers else ""}
+                import numpy
+                return was_there, numpy.random.random()
+            draw()
+    """)
+    async with project.engine() as engine:
+        results = [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(2)]
+        (project.dags / "other.txt").touch()  # the next attempt gets a new load
+        await soon(lambda: not engine._runtime.catalog.entries["d"].file.load.is_fresh)
+        results += [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(3)]
+    assert [was_there for was_there, _ in results] == [False] * 2 + [not steers] * 3
+    assert len({number for _, number in results}) == 5
+
+
+async def test_a_template_file_is_current_though_its_parent_has_compiled_it(project):
+    (project.dags / "say.sh").write_text("echo {{ 1 }}")
+    project.write(f"""
+        with DAG("d", schedule=None):
+            [BashOperator(task_id=f"t{{n}}", bash_command="say.sh") for n in range(4)] >> BashOperator(
+                task_id="edit", bash_command="echo echo 2 > {project.dags}/say.sh "
+            ) >> BashOperator(task_id="last", bash_command="say.sh")
+    """)
+    async with project.engine() as engine:
+        run = await finish(engine, "d")
+        assert [await engine.xcom(run, name) for name in ("t3", "last")] == ["1", "2"]

@@ -3,7 +3,7 @@
 import os
 import time
 from datetime import UTC, datetime, timedelta
-
+from functools import wraps
 from tideloop.engine import DAG, chain, cross_downstream, task
 from tideloop.operators import PythonOperator
 
@@ -22,6 +22,16 @@ def stamp(*_):
 async def step(x=None):
     stamp()
     return x
+
+
+def as_task(body, executor):
+    """A coroutine on the loop, or a plain function in a process."""
+
+    @wraps(body)
+    async def coroutine(*args, **kwargs):
+        return body(*args, **kwargs)
+
+    return body if executor else coroutine
 
 
 def once(dag_id=SHAPE):
@@ -64,7 +74,7 @@ def dense():
 def templates(executor=None):
     text = "{% for i in range(100) %}select {{ i }}, '{{ ds }}', '{{ macros.ds_add(ds, i) }}';{% endfor %}"
     with hourly(N):
-        PythonOperator(task_id="t", python_callable=step, op_args=[text], executor=executor)
+        PythonOperator(task_id="t", python_callable=as_task(stamp, executor), op_args=[text])
 
 
 def templates_process():
@@ -74,16 +84,14 @@ def templates_process():
 def xcom(executor=None):
     """A megabyte passes between two tasks."""
 
-    @task(executor=executor)
-    async def make():
+    def make():
         return [{"id": i, "name": "x" * 80} for i in range(10_000)]
 
-    @task(executor=executor)
-    async def use(rows):
+    def use(rows):
         stamp(len(rows))
 
     with hourly(N):
-        use(make())
+        task(as_task(use, executor))(task(as_task(make, executor))())
 
 
 def xcom_process():
@@ -93,15 +101,14 @@ def xcom_process():
 def logs(executor=None):
     """Each task writes a thousand lines."""
 
-    @task(executor=executor)
-    async def chat(ti):
+    def chat(ti):
         for i in range(500):
             print("row", i, "of the nightly load went through")
             ti.log.info("row %d was checked", i)
         stamp()
 
     with hourly(N):
-        chat()
+        task(as_task(chat, executor))()
 
 
 def logs_process():

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from copy import copy
 from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 from ..authoring.dag import DAG
@@ -63,10 +67,7 @@ class Renderer:
 
     def _render_text(self, text: str) -> Any:
         task, dag = self._task, self._task.get_dag()
-        extensions = task.template_ext
-        is_file = bool(extensions) and text.endswith(
-            extensions if isinstance(extensions, str) else tuple(extensions)
-        )
+        is_file = _names_file(task, text)
         native = task.render_template_as_native_obj
         if native is None:
             native = dag is not None and dag.render_template_as_native_obj
@@ -84,6 +85,36 @@ class Renderer:
         if isinstance(result, _jinja().Undefined):  # native rendering hands this on instead of failing
             return str(result)
         return result
+
+
+def _names_file(task: BaseOperator, text: str) -> bool:
+    endings = task.template_ext
+    return bool(endings) and text.endswith(endings if isinstance(endings, str) else tuple(endings))
+
+
+def compile_templates(dags: Iterable[DAG], seconds: float) -> None:
+    """Compile as many as there is time for, so that forks of this process need not."""
+    deadline = time.monotonic() + seconds
+    for task in (task for dag in dags for task in dag.tasks):
+        # From the instance alone: a property could run the user's code, and leave something for the attempts.
+        for text in _texts([task.__dict__.get(name) for name in task.template_fields], 4):
+            with suppress(Exception):  # the task will say what is wrong
+                if _names_file(task, text):
+                    environment(task.dag, task.render_template_as_native_obj).get_template(text)
+                elif "{" in text:
+                    environment(task.dag, task.render_template_as_native_obj).compile_cached(text)
+            if time.monotonic() > deadline:
+                return
+        if time.monotonic() > deadline:
+            return
+
+
+def _texts(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif depth and (kind := value.__class__) in (dict, list, tuple):
+        for item in value.values() if kind is dict else value:
+            yield from _texts(item, depth - 1)
 
 
 def _load(env: Any, name: str) -> Any:
@@ -111,12 +142,31 @@ def environment(dag: DAG | None, native: bool | None = None) -> Any:
     return dag.template_environments[native]
 
 
+class _CompiledFiles:
+    """Jinja's bytecode cache, in memory. A file is read at each use, and compiled only when its text has changed."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[str, Any] = {}
+
+    def get_bucket(self, _environment: Any, name: str, _filename: str | None, source: str) -> Any:
+        known = self._buckets.get(name)
+        return (
+            known
+            if known and known.source == source
+            else SimpleNamespace(name=name, source=source, code=None)
+        )
+
+    def set_bucket(self, bucket: Any) -> None:
+        self._buckets[bucket.name] = bucket
+
+
 def _build(dag: DAG | None, native: bool) -> Any:
     jinja2 = _jinja()
     options: dict[str, Any] = {
         "undefined": jinja2.StrictUndefined,
         "extensions": ["jinja2.ext.do"],
         "cache_size": 0,
+        "bytecode_cache": _CompiledFiles(),
     }
     if dag is not None:
         options["loader"] = jinja2.FileSystemLoader(

@@ -10,6 +10,7 @@ import signal
 import socket
 import time
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -26,7 +27,7 @@ TIDY_EXIT = 213
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
 
 
-def serve(descriptor: int, fork: family.Forker, lifeline: int | None = None) -> int:
+def serve(descriptor: int, fork: Callable[[], int], lifeline: int | None = None) -> int:
     """Never returns in this process. In each child it returns that child's socket to the engine.
 
     It shuts down when the engine or the pipe `lifeline` closes, or when its lease, if it is given one, runs out.

@@ -1,16 +1,20 @@
 """Making loads cheap: what the processes that fork them do beforehand."""
 
 import os
+import re
 import socket
 import sys
 import threading
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 
 from ..authoring.describe import describe
 from ..model.lookup import by_name
 from .frames import encode
 
+_LIBRARIES = ("numpy", "pandas")
+_STEERING = re.compile(rb"_THREADS|BLAS|NPY_|NUMPY_|PANDAS_|dotenv|sys\.path|addsitedir")
 _USUAL_FILE = """
 from datetime import timedelta
 import pendulum
@@ -42,7 +46,7 @@ def rehearse_loading() -> None:
 
 
 def preload(modules: list[str]) -> bool:
-    """Import providers' modules, and return whether forks of this process would still be independent."""
+    """Import these modules, and return whether forks of this process would still be independent."""
     before = os.listdir("/dev/fd"), threading.active_count()
     for name in modules:
         with suppress(Exception):  # the file that needs it will say what is wrong
@@ -56,6 +60,22 @@ def take_imported() -> list[str]:
     found: list[str] = by_name("engine.compat:imported")
     names, found[:] = [name for name in found if name in sys.modules], []
     return names
+
+
+def heavy_libraries(imported: list[str], folders: list[str]) -> list[str]:
+    """Those among these modules that may as well be imported before the user's code has run.
+
+    None may if that code speaks of anything that would steer their import.
+    """
+    paths = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
+    try:
+        if any(
+            _STEERING.search(Path(path).read_bytes()) for path in paths if path.startswith(tuple(folders))
+        ):
+            return []
+    except OSError:
+        return []
+    return [name for name in _LIBRARIES if name in imported]
 
 
 def is_wanted(link: int) -> bool:

@@ -7,6 +7,8 @@ process that forks first runs some throwaway attempts, and every real one inheri
 
 import os
 
+from msgspec.structs import replace
+
 from ..authoring.dag import DAG
 from ..authoring.decorators import task
 from ..authoring.host import drive
@@ -21,15 +23,22 @@ class _Host(OwnProcessHost):
     def finish(self, outcome: Outcome) -> None:
         frame(("finish", outcome))
 
+    def write(self, text: str) -> None:
+        pass
 
-def _step(given: object, ds: str | None = None) -> object:
+
+def _step(given: object, text: str = "", ds: str | None = None) -> object:
     with open(os.devnull, "a") as nowhere:
         print(given, ds, file=nowhere)
     return {"given": given}
 
 
 with DAG("rehearsal", auto_register=False) as _dag:
-    task(_step)(task(_step, task_id="first")("text"))
+    _first = task(_step, task_id="first")("text")
+    task(_step)(_first)
+    task(_step, task_id="templated")(
+        _first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}"
+    )
 _ORDER = encode(
     Order(
         RunRow(0, "rehearsal", "rehearsal", RunType.MANUAL, 0, 0, 0, 0, 0),
@@ -39,8 +48,11 @@ _ORDER = encode(
 )
 
 
-def rehearse(times: int) -> None:
+def rehearse(times: int, templated: int = 0) -> None:
     before = os.environ.copy()
+    for _ in range(templated):
+        _dag.template_environments.clear()
+        drive(run_attempt(_dag, replace(decode_order(_ORDER), task=TaskRow(0, "templated")), _Host()))
     for _ in range(times):
         drive(run_attempt(_dag, decode_order(_ORDER), _Host()))
     for name in [name for name in os.environ if name.startswith("AIRFLOW_CTX_")]:

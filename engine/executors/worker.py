@@ -12,8 +12,10 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from importlib import import_module
+from itertools import count
 from typing import Any, NoReturn
 
 import msgspec
@@ -23,6 +25,7 @@ from ..authoring.host import drive, process_wide
 from ..execution.attempt import run_attempt
 from ..execution.capture import AttemptHandler
 from ..execution.rendering import render_fields
+from ..execution.templates import compile_templates
 from ..loading.importer import Described, Importer, load_and_describe
 from ..loading.inputs import LoadWatch
 from ..model.errors import (
@@ -41,7 +44,7 @@ from . import family, forkserver
 from .forkserver import TIDY_EXIT
 from .frames import ORDER, Loaded, Source, decode, decode_order, encode, load_timeout_message, receive, send
 from .own import OwnProcessHost
-from .preloading import is_wanted, preload, rehearse_loading, take_imported
+from .preloading import heavy_libraries, is_wanted, preload, rehearse_loading, take_imported
 from .rehearsal import rehearse
 from .survey import survey
 
@@ -59,11 +62,15 @@ _PRELOADED = (
     "jinja2.ext",
 )
 _kept = ExitStack()
+_MANY_MODULES = 50
+_BUSY_AFTER, _COMPILING_TIME = 2, 0.05
 
 
 class ProcessHost(OwnProcessHost):
     fork: family.Forker
     has_virtual_clock = has_finished = False
+    folders: list[str]
+    modules_at_start = sys.maxsize
 
     def __init__(self, link: int, settings: Settings) -> None:
         self.link, self.settings = link, settings
@@ -136,6 +143,8 @@ class ProcessHost(OwnProcessHost):
             os._exit(0 if error is None else 1)
         if error is not None and family.has_children():
             family.kill_descendants()
+        if len(sys.modules) - _MANY_MODULES > self.modules_at_start:
+            self.ask("imported", heavy_libraries(list(sys.modules)[self.modules_at_start :], self.folders))
         return error
 
     def finish(self, outcome: Outcome) -> None:
@@ -159,7 +168,7 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
-    rehearse(60)
+    rehearse(60, templated=8)
     rehearse_loading()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
@@ -192,10 +201,10 @@ def _preload_and_serve(host: ProcessHost, fields: Any) -> None:
     _do_job(host)
 
 
-def _serve(host: ProcessHost, lifeline: int | None = None) -> None:
+def _serve(host: ProcessHost, lifeline: int | None = None, fork: Callable[[], int] | None = None) -> None:
     """Become a fork server. This returns in each of its children."""
     signal.signal(signal.SIGALRM, host.on_signal)
-    host.link = forkserver.serve(host.link, host.fork, lifeline)
+    host.link = forkserver.serve(host.link, fork or host.fork, lifeline)
     host.pid, host.interruption = os.getpid(), None
 
 
@@ -206,7 +215,8 @@ def _load(host: ProcessHost, source: Source) -> Described:
     if source.is_copy:
         folders = dict(zip(("dags_folder", "plugins_folder"), source.folders, strict=False))
         host.settings = msgspec.structs.replace(host.settings, **folders)
-    importer = Importer(source.folders)
+    importer, host.folders = Importer(source.folders), source.folders
+    _reseed_numpy()
     _kept.enter_context(importer.installed())
     signal.signal(signal.SIGALRM, give_up)
     signal.setitimer(signal.ITIMER_REAL, host.settings.load_timeout)
@@ -235,7 +245,15 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> None:
         os._exit(1 if family.has_children() else TIDY_EXIT)
     del specs
     rehearse(1)
-    _serve(host)
+    forks = count()
+
+    def fork() -> int:
+        if next(forks) == _BUSY_AFTER:
+            compile_templates(dags.values(), _COMPILING_TIME)
+        return host.fork()
+
+    _serve(host, fork=fork)
+    host.modules_at_start = len(sys.modules)
     _attempt(host, dags, error, decode_order(receive(host.link)))
 
 
@@ -267,12 +285,16 @@ def _attempt(host: ProcessHost, dags: dict[str, DAG], error: str | None, order: 
         host.write(f"{reason}\n")
         host.finish(Outcome(Ending.FAILED, reason))
         return
-    # Python reseeds `random` in a fork, but NumPy would hand every attempt the same numbers.
-    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
-        numpy.seed()
+    _reseed_numpy()
     drive(run_attempt(dag, order, host))
     if not host.has_finished and os.getpid() == host.pid:
         send(host.link, ("called_back", None))
+
+
+def _reseed_numpy() -> None:
+    """Python reseeds `random` in a fork, but NumPy would hand every fork the same numbers."""
+    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
+        numpy.set_bit_generator(numpy.MT19937())
 
 
 def _command(host: ProcessHost, command: Any) -> None:

@@ -235,6 +235,11 @@ class Attempt(TaskDesk):
         self._phase, self.verdict = _CALLING_BACK, asyncio.get_running_loop().create_future()
         return self.verdict
 
+    def on_imported(self, libraries: list[str]) -> None:
+        entry = self._attempts.catalog.entries.get(self.run.row.dag_id)
+        if libraries and entry and entry.file and self.executor is Executor.PROCESS:
+            entry.file.note_libraries(libraries)
+
     def on_unwound(self) -> None:
         """The task has stopped as asked, so its `on_kill` gets as long as a callback."""
         if self._killer is not None and self._driver.core.starting:

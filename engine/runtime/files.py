@@ -174,7 +174,13 @@ class DagFile:
         if is_urgent and not local:
             self._loader.queue.hurry(self._pending[local][0])
 
+    def note_libraries(self, names: list[str]) -> None:
+        """An attempt had to import these for itself."""
+        if self.load is not None and not self.load.is_outdated:
+            self._loader.queue.nurseries.note_libraries(self.source.path, names)
+
     def outdate(self) -> None:
+        self.note_libraries([])
         for load in self.loads():
             load.is_outdated = True
 

@@ -1,0 +1,92 @@
+"""Fork servers that have imported something slow, so that the loads which they fork need not."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+
+from ..model.settings import Settings
+from .children import Forks
+from .contract import Desk
+from .frames import Source
+from .launcher import Launcher
+from .process import LoadProcess
+
+_CROWD = 8
+"""So many loads must be waiting before providers are imported for them."""
+_PROVIDERS_LINGER, _LIBRARIES_LINGER = 2.0, 30.0
+
+
+class _Nursery:
+    """It lasts while loads keep coming."""
+
+    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk, linger: float) -> None:
+        self._launcher, self._settings, self._desk, self._linger = launcher, settings, desk, linger
+        self._server: Forks | None = None
+        self._retiring: asyncio.TimerHandle | None = None
+        self.building = asyncio.Lock()
+        self.cost = 0.0
+        """Seconds that its last server took to start."""
+
+    def server(self, renew: bool) -> Forks | None:
+        if self._server is None or not self._server.is_usable:
+            return None
+        if renew or self._retiring is None:
+            if self._retiring is not None:
+                self._retiring.cancel()
+            self._retiring = asyncio.get_running_loop().call_later(self._linger, self._server.retire)
+        return self._server
+
+    async def build(self, modules: Iterable[str]) -> None:
+        began, source = time.monotonic(), Source("", [], modules=list(modules))
+        process = LoadProcess(await self._launcher.ready(), self._desk, source, self._settings, "preload")
+        await process.loaded
+        if self._server is not None:
+            self._server.retire()
+        self._server, self._retiring = process.parent, None
+        # An import that crashes or starts a thread will do so again.
+        self.cost = time.monotonic() - began if process.parent else float("inf")
+
+
+class Nurseries:
+    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk) -> None:
+        self._means = launcher, settings, desk
+        self._providers = _Nursery(*self._means, _PROVIDERS_LINGER)
+        self._first_users: dict[str, str] = {}
+        self._common: dict[str, None] = {}
+        self._wasted = 0.0
+        """Seconds that loads have spent on providers that its server lacks."""
+        self._libraries: dict[tuple[str, ...], _Nursery] = {}
+        self._uses: dict[str, tuple[tuple[str, ...], float, float]] = {}
+        """By file: the libraries that its attempts import, and when the last two did."""
+
+    def note_providers(self, path: str, modules: list[str], seconds: float) -> None:
+        common = [name for name in modules if self._first_users.setdefault(name, path) != path]
+        self._common |= dict.fromkeys(common)
+        self._wasted += seconds if common else 0
+
+    def note_libraries(self, path: str, names: list[str]) -> None:
+        """With none, the file has changed, or must import them for itself."""
+        known = self._uses.pop(path, None)
+        if names:
+            before = known[2] if known else float("-inf")
+            self._uses[path] = tuple(sorted({*names, *(known[0] if known else ())})), before, time.monotonic()
+
+    async def for_attempts(self, path: str) -> Forks | None:
+        """A server with the libraries that the file's attempts keep importing."""
+        if path not in self._uses:
+            return None
+        names, before, _ = self._uses[path]
+        nursery = self._libraries.setdefault(names, _Nursery(*self._means, _LIBRARIES_LINGER))
+        async with nursery.building:
+            is_worth_it = time.monotonic() - before < _LIBRARIES_LINGER and nursery.cost < float("inf")
+            if is_worth_it and nursery.server(renew=False) is None:
+                await nursery.build(names)
+        return nursery.server(renew=True)
+
+    async def for_crowd(self, waiting: int) -> Forks:
+        """A server with the providers that several files use, or else the launcher."""
+        async with self._providers.building:
+            if waiting >= _CROWD and self._wasted > self._providers.cost:
+                await self._providers.build(self._common)
+                self._wasted = 0.0
+        return self._providers.server(renew=waiting > 0) or await self._means[0].ready()

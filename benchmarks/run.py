@@ -9,6 +9,7 @@ import time
 import console
 import folders
 import history
+import pressure
 import shapes
 import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
@@ -111,6 +112,8 @@ OTHERS = {
         history.clear,
         history.takeover,
         shapes.shapes,
+        pressure.latency,
+        pressure.slow_disk,
         console.pages,
         console.browser,
         console.consoles,

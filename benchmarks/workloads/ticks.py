@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from tideloop.engine import DAG, task
 
-with DAG("ticks", schedule="* * * * * *", start_date=datetime(2020, 1, 1, tzinfo=UTC)):
+with DAG("ticks", schedule="* * * * * *", start_date=datetime(2020, 1, 1, tzinfo=UTC)) as dag:
 
     @task
     async def tick(data_interval_end):

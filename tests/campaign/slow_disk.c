@@ -4,10 +4,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef MICROSECONDS
+#define MICROSECONDS (50000 + rand() % 750000)
+#endif
+
 static int slowly(long call, int descriptor) {
     const char *flag = getenv("SLOW_DISK");
     if (flag && access(flag, F_OK) == 0)
-        usleep(50000 + rand() % 750000);
+        usleep(MICROSECONDS);
     return syscall(call, descriptor);
 }
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from hosted import needs_provider
+from support import TIDELOOP, eventually
 from tideloop.engine import Engine
 from tideloop.engine.model.settings import Settings
 
@@ -28,6 +30,44 @@ def test_the_examples_of_a_page_run(page, tmp_path):
         [sys.executable, *command], cwd=tmp_path, capture_output=True, text=True, timeout=90
     )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_provider("sqlite")
+def test_the_quickstart_goes_as_it_says(project, monkeypatch):
+    page = PAGES["quickstart.md"]
+    project.write(re.findall(r"```py\n(.*?)```", page, re.DOTALL)[0], "sales.py", prelude="")
+    (project.root / "inbox").mkdir()
+    monkeypatch.chdir(project.root)
+    monkeypatch.setenv("PATH", str(Path(TIDELOOP).parent), prepend=":")
+    _, start, look, mend, backfill = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+
+    def shell(script):
+        return subprocess.run(["sh", "-ec", script], capture_output=True, text=True, check=True).stdout
+
+    def ended(state):
+        return eventually(lambda: project.rows("dags", "list-runs", "sales", "--state", state), 90)
+
+    before, _, flags = start.partition("tideloop serve dags")
+    shell(before)
+    project.serve(*flags.split())
+    eventually(lambda: "waits for the file" in project.cli("dags", "why", "sales").stdout, 90)
+    shell(look)
+    ended("failed")
+    assert "failed, in the task load (ValueError" in project.cli("dags", "why", "sales").stdout
+    assert "to float: 'ten'" in shell(mend)
+    ended("success")
+    assert "31 succeeded" in shell(backfill)
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for name, text in PAGES.items():
+        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", text)):
+            path = ROOT / ("" if name == "README.md" else "docs") / (target or name)
+            assert path.exists(), f"{name} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{name} links to {target}#{anchor}"
 
 
 def test_every_setting_is_listed():

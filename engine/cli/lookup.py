@@ -22,8 +22,14 @@ def select_dags(client: Client, dag_id: str, is_regex: bool) -> list[str]:
     return matches
 
 
-def find_run(client: Client, dag_id: str, run: str) -> Row:
-    """`run` is a run id or a logical date."""
+def find_run(client: Client, dag_id: str, run: str | None) -> Row:
+    """`run` is a run id or a logical date, or None for the latest."""
+    if run is None:
+        for latest in client.call("runs", dag_id=dag_id, limit=1):
+            return latest
+        raise AirflowNotFoundException(
+            f"The DAG {dag_id!r} has no run yet. See `tideloop dags why {dag_id}`."
+        )
     date: datetime | None = None
     with suppress(ValueError):
         date = read_date(run)

@@ -68,15 +68,21 @@ def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
 @tasks.command()
 @options.dag_id
 @click.argument("task_id")
-@click.argument("run")
+@click.argument("run", required=False)
 @click.option("-n", "--try-number", type=int, help="Default: the latest.")
 @options.flag("-f", "--follow", help="Go on printing, through its retries, until the task has finished.")
 @_map_index
 @options.output
 def logs(
-    dag_id: str, task_id: str, run: str, map_index: int, try_number: int | None, follow: bool, output: str
+    dag_id: str,
+    task_id: str,
+    run: str | None,
+    map_index: int,
+    try_number: int | None,
+    follow: bool,
+    output: str,
 ) -> None:
-    """Print the log of a try."""
+    """Print the log of a try, in RUN or else the latest run."""
     with leader() as client:
         task = {
             "run": (dag_id, find_run(client, dag_id, run)["run_id"]),
@@ -132,11 +138,11 @@ def state(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | Non
 @tasks.command()
 @options.dag_id
 @click.argument("task_id")
-@click.argument("run")
+@click.argument("run", required=False)
 @_map_index
 @options.output
-def why(dag_id: str, task_id: str, run: str, map_index: int, output: str) -> None:
-    """Say what the task is waiting for."""
+def why(dag_id: str, task_id: str, run: str | None, map_index: int, output: str) -> None:
+    """Say what the task is waiting for, in RUN or else the latest run."""
     with leader() as client:
         sentence = client.call(
             "why_task",

@@ -86,7 +86,19 @@ class WhyCommands(Commands):
             )
         elif dag.spec.warnings:
             return dag.spec.warnings[0]
+        elif failure := await runtime.shop.threads.run(_last_failure, runtime, dag_id):
+            clause += f"; {failure}"
         return _sentence(clause)
+
+
+def _last_failure(runtime: Runtime, dag_id: str) -> str | None:
+    history = runtime.driver.history
+    for run in history.runs(dag_id, None, None, None, 1):
+        if run.state is RunState.FAILED:
+            row = next((row for row in history.tasks(run.key) if row.state is TaskState.FAILED), None)
+            cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {run.reason}"
+            return f"its latest run {run.run_id} failed, {cause}"
+    return None
 
 
 def _gate(runtime: Runtime, entry: Entry) -> str | None:

@@ -13,7 +13,7 @@ from measure import HERE, sandbox, serve
 sys.path.append(str(HERE.parent / "tests"))
 from cluster import Cluster
 
-CRUNCHES, HOPS, WIDTH = 16, 200, 600
+CRUNCHES, HOPS, WIDTH = 12, 200, 600
 
 
 def on_tideloop(address, workload, n):

@@ -9,7 +9,7 @@ from airflow.decorators import dag, task
 
 def crunch(stamps):
     began = time.time()
-    total = sum(n * n % 7 for n in range(8_000_000))
+    total = sum(n * n % 7 for n in range(6_000_000))
     with open(stamps, "a") as file:
         file.write(f"{began:.6f} began\n{time.time():.6f} {total}\n")
 

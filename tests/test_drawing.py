@@ -1,8 +1,8 @@
 """How the console lays out a graph, and reads a log by windows."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tideloop.engine.model.specs import DagSpec, TaskSpec
@@ -58,18 +58,32 @@ def test_each_task_is_drawn_once_inside_its_groups_and_over_nothing(spec, folded
     assert all(holds(layout.Box(None, drawing.width, drawing.height), box) for box in boxes)
 
 
+def linked(*upstreams):
+    tasks = [TaskSpec(f"t{n}", upstream=tuple(f"t{each}" for each in ups)) for n, ups in enumerate(upstreams)]
+    return DagSpec(dag_id="d", tasks=tuple(tasks))
+
+
+def test_many_long_edges_are_too_much_to_draw():
+    def is_drawable(spec):
+        return layout.is_drawable(root := outline(spec, ()), layout.shown_edges(spec, root))
+
+    chain = [[n - 1] if n else [] for n in range(300)]
+    assert is_drawable(linked(*chain))
+    assert not is_drawable(linked(*chain, range(300)))
+
+
 @settings(max_examples=50)
 @given(dags())
+@example(linked([], [], [1], [2, 1], [2, 1], [2], [0]))  # two unconnected parts, one of them with lanes
 def test_without_groups_every_edge_leads_right_and_through_no_task(spec):
     root = outline(DagSpec(dag_id="d", tasks=spec.tasks), ())
     drawing = layout.draw(root, layout.shown_edges(spec, root))
     for edge in drawing.edges:
         points = edge.points()
         assert points == sorted(points, key=lambda point: point[0])
-        for (left, _), (right, _) in zip(points[1::2], points[2::2], strict=False):
-            assert not any(left < box.x < right for box in drawing.boxes)
-        for (left, y), (right, _) in zip(points[::2], points[1::2], strict=True):
-            assert not any(overlap(layout.Box(None, right - left, 0, left, y), box) for box in drawing.boxes)
+        for (x0, y0), (x1, y1) in pairwise(points):
+            stretch = layout.Box(None, x1 - x0, abs(y1 - y0), x0, min(y0, y1))
+            assert not any(overlap(stretch, box) for box in drawing.boxes)
 
 
 def test_a_large_dag_starts_folded_and_can_be_drawn_around_one_task():

@@ -26,7 +26,7 @@ router = APIRouter(prefix="/dags/{dag_id}")
 Toggled = Annotated[list[str] | None, fastapi.Query()]
 RunCount = Annotated[int, fastapi.Query(ge=1, le=200)]
 _GRID_ROWS, _GANTT_ROWS, _PLOTS = 250, 200, 12
-_MOST_BOXES, _MOST_EDGES, _NEARBY = 400, 1200, 60
+_NEARBY = 60
 _LONGEST_COLOURED = 60_000
 _TICKS = [1000 * ms for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)] + [
     SECOND * seconds
@@ -74,10 +74,10 @@ async def graph(
     spec, choice = card.spec, await _choose_run(view, dag_id, run_id)
     root = outline(spec, fold or ())
     edges = layout.shown_edges(spec, root)
-    is_partial = len(edges) > _MOST_EDGES or sum(1 for _ in root.walk()) > _MOST_BOXES
-    if is_partial:
-        root = outline(spec, (), neighbourhood(spec, around, _NEARBY))
-        edges = layout.shown_edges(spec, root)
+    is_partial, nearby = False, _NEARBY
+    while not layout.is_drawable(root, edges):
+        root = outline(spec, (), neighbourhood(spec, around, nearby))
+        edges, is_partial, nearby = layout.shown_edges(spec, root), True, nearby // 2
     run: FoundRun | None = choice["run"]
     column = (await view.engine.columns([run.key]))[0] if run else Column({}, {})
     states = {item: _state(item, column) for item in root.walk()}

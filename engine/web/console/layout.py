@@ -4,11 +4,13 @@ fast-sugiyama ranks, orders and aligns the nodes. It knows neither groups nor si
 out by itself and then stands as one large node among its siblings, which are moved apart to make room.
 """
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from math import isqrt
 
-from fast_sugiyama import Layouts, from_edges
+from fast_sugiyama import from_edges
 
 from ...model.specs import DagSpec
 from .outline import Item
@@ -17,6 +19,7 @@ HEIGHT = 48
 _NARROWEST, _WIDEST, _LETTER, _SIGN = 120, 260, 7.8, 58
 _GAP, _LABELLED_GAP, _APART = 40, 116, 20
 _PADDING, _TITLE = 16, 36
+_MOST_BOXES, _MOST_EDGES, _MOST_LANES = 400, 1200, 1500
 Point = tuple[float, float]
 
 
@@ -48,9 +51,14 @@ class Edge:
     level: int = 0
     """Where `start` and `end` part."""
 
+    @property
+    def ends(self) -> tuple[Box, Box]:
+        """The two siblings that it joins."""
+        return self.start[self.level], self.end[self.level]
+
     def points(self) -> list[Point]:
         """In pairs: each pair is a straight stretch, and a curve leads from one to the next."""
-        first, last, left, right = self.start[-1], self.end[-1], self.start[self.level], self.end[self.level]
+        first, last, (left, right) = self.start[-1], self.end[-1], self.ends
         points = [(first.x + first.width, first.middle), (left.x + left.column_end, first.middle)]
         for lane in self.lanes:
             points += [(lane.x, lane.middle), (lane.x + lane.column_end, lane.middle)]
@@ -92,6 +100,17 @@ def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None
     return edges
 
 
+def is_drawable(root: Item, links: Collection[tuple[Item, Item]]) -> bool:
+    """The library holds the GIL, so it gets nothing that takes long. An edge needs a lane in each column it skips."""
+    place = {item: index for index, item in enumerate(root.walk())}
+    if len(place) > _MOST_BOXES or len(links) > _MOST_EDGES:
+        return False
+    column = dict.fromkeys(place, 0)
+    for start, end in sorted(links, key=lambda link: place[link[1]]):
+        column[end] = max(column[end], column[start] + 1)
+    return sum(abs(column[end] - column[start]) - 1 for start, end in links) <= _MOST_LANES
+
+
 def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
     chains: dict[Item, list[Box]] = {}
 
@@ -127,46 +146,17 @@ def _width(item: Item) -> float:
 
 def _arrange(group: Box, edges: list[Edge], top: float) -> None:
     """Place what is directly in a group, and give the group its size."""
-    nodes = dict(enumerate(group.inside))
-    number = {box: index for index, box in nodes.items()}
-    pairs: dict[tuple[int, int], list[Edge]] = {}
-    for edge in edges:
-        pairs.setdefault((number[edge.start[edge.level]], number[edge.end[edge.level]]), []).append(edge)
-    labelled = {edge.end[edge.level] for edge in edges if edge.label}
-    parts = (
-        from_edges(list(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, check_layout=False)
-        if pairs
-        else Layouts()
-    )
-    right = 0.0
-    for places, _, _, links in sorted(parts, key=lambda part: min(int(node) for node, _ in part[0])):
-        boxes = {node: nodes.get(int(node)) or Box(None, height=0) for node, _ in places}
-        group.inside += [box for box in boxes.values() if box.item is None]
-        columns: dict[float, list[tuple[float, Box]]] = {}
-        for node, (across, along) in sorted(places, key=lambda place: (-place[1][1], place[1][0])):
-            columns.setdefault(along, []).append((across, boxes[node]))
-        x = _PADDING - _GAP
-        for column in columns.values():
-            x += _LABELLED_GAP if any(box in labelled for _, box in column) else _GAP
-            _stack(column)
-            width = max(box.width for _, box in column)
-            for _, box in column:
-                box.x, box.column_end = x, width
-            x += width
-        shift = top - min(box.y for box in boxes.values())
-        for box in boxes.values():
-            box.y += shift
-        top, right = max(box.y + box.height for box in boxes.values()) + _APART, max(right, x)
-        onward = {start: end for start, end in links or () if start not in nodes}
-        for start, end in links or ():
-            lanes: list[Box] = []
-            while start in nodes and end in onward:
-                lanes.append(boxes[end])
-                end = onward[end]
-            for edge in pairs.get((int(start), int(end)), ()):
-                edge.lanes = lanes
-    linked = {index for pair in pairs for index in pair}
-    lone = [box for index, box in nodes.items() if index not in linked]
+    parts, right = _connected(group.inside, edges), 0.0
+    for members, links in parts:
+        if links:
+            boxes = _rank(members, links)
+            group.inside += boxes[len(members) :]
+            shift = top - min(box.y for box in boxes)
+            for box in boxes:
+                box.y += shift
+                right = max(right, box.x + box.width)
+            top = max(box.y + box.height for box in boxes) + _APART
+    lone = [members[0] for members, links in parts if not links]
     across = max(1, isqrt(len(lone) // 4))
     for row in (lone[first : first + across] for first in range(0, len(lone), across)):
         x = _PADDING
@@ -175,6 +165,66 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
             x += box.width + _APART
         top, right = top + max(box.height for box in row) + _APART, max(right, x - _APART)
     group.width, group.height = max(group.width, right + _PADDING), top - _APART + _PADDING
+
+
+def _connected(boxes: list[Box], edges: list[Edge]) -> list[tuple[list[Box], list[Edge]]]:
+    """The library can take these together, but then gives a lane of one the number of a node of another."""
+    parts = {box: ([box], list[Edge]()) for box in boxes}
+    for edge in edges:
+        small, large = sorted((parts[box] for box in edge.ends), key=lambda part: len(part[0]))
+        if small is not large:
+            large[0].extend(small[0])
+            large[1].extend(small[1])
+            parts |= dict.fromkeys(small[0], large)
+        large[1].append(edge)
+    return list({id(part): part for part in parts.values()}.values())
+
+
+def _rank(members: list[Box], edges: list[Edge]) -> list[Box]:
+    """Put connected boxes into columns. Returns them, followed by the lanes that their edges need."""
+    number = {box: index for index, box in enumerate(members)}
+    pairs: dict[tuple[int, int], list[Edge]] = {}
+    for edge in edges:
+        pairs.setdefault((number[edge.ends[0]], number[edge.ends[1]]), []).append(edge)
+    # The default ranking, a network simplex, can loop for ever, and would hold the GIL meanwhile.
+    [(places, _, _, links)] = from_edges(
+        _acyclic(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, ranking_type="up", check_layout=False
+    )
+    lanes = {int(node): Box(None, height=0) for node, _ in places if int(node) >= len(members)}
+    columns: dict[float, list[tuple[float, Box]]] = {}
+    for node, (across, along) in sorted(places, key=lambda place: (-place[1][1], place[1][0])):
+        columns.setdefault(along, []).append((across, lanes.get(int(node)) or members[int(node)]))
+    x, labelled = _PADDING - _GAP, {edge.ends[1] for edge in edges if edge.label}
+    for column in columns.values():
+        x += _LABELLED_GAP if any(box in labelled for _, box in column) else _GAP
+        _stack(column)
+        width = max(box.width for _, box in column)
+        for _, box in column:
+            box.x, box.column_end = x, width
+        x += width
+    onward = {int(start): int(end) for start, end in links or ()}
+    for start, end in ((int(start), int(end)) for start, end in links or () if start not in lanes):
+        passed: list[Box] = []
+        while end in lanes:
+            passed.append(lanes[end])
+            end = onward[end]
+        for edge in pairs.get((start, end), ()):
+            edge.lanes = passed
+    return [*members, *lanes.values()]
+
+
+def _acyclic(pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Edges can leave a group and come back. One edge of each such cycle has no say in the layout."""
+    before: dict[int, list[int]] = {}
+    for start, end in pairs:
+        before.setdefault(end, []).append(start)
+    while True:
+        try:
+            TopologicalSorter(before).prepare()
+            return [(start, end) for end, starts in before.items() for start in starts]
+        except CycleError as error:
+            start, end = error.args[1][-2:]
+            before[end].remove(start)
 
 
 def _stack(column: list[tuple[float, Box]]) -> None:

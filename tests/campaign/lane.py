@@ -52,7 +52,8 @@ class User(threading.Thread):
             self.triggered.append(name)
         elif random.random() < 0.03 and (older := self.triggered[-9:-3]):
             run = random.choice(older)
-            if client.call("find_run", dag_id="manual", run_id=run)["state"] == "success":
+            found = client.call("find_run", dag_id="manual", run_id=run)
+            if found and found["state"] == "success":
                 client.call("clear", dag_id="manual", task_ids=["last"], run_id=run)
                 self.cleared.append(run)
 
@@ -135,6 +136,8 @@ class Lane:
             self.strays.look()
             if self.mishaps:
                 break
+        if not self.user.is_alive():
+            self.mishaps.append("The user's commands ended in an error.")
         self.user.leaving.set()
         self.drain()
 

@@ -160,7 +160,7 @@ def browser(options):
         with open(log_path(f"{box.folder}/home", key, "step_0_0", 1), "w") as log:
             block = f"2024-01-01 00:00:00,000 INFO {'row ' * 17}ok\n" * 10_000
             log.writelines([*[block] * megabytes, "ERROR the last line\n"])
-        chromium = driver.chromium.launch(executable_path=shutil.which("chromium"))
+        chromium = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         page = chromium.new_page(extra_http_headers={"Authorization": f"Bearer {caller.token}"})
         page.goto(f"http://127.0.0.1:{caller.port}/pools", wait_until="commit")
         page.wait_for_selector("html:not([data-zone=''])")

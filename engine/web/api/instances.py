@@ -1,29 +1,24 @@
-"""Task instances, with their tries, logs and XComs."""
+"""Task instances and their tries."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import NAMESPACE_URL, UUID, uuid5
 
-import fastapi
-from fastapi import Depends, Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi import Depends, Request
 from msgspec import Struct
 from pydantic import Field
 
-from ...model import values
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import maybe_datetime, to_datetime
 from ...model.query import Query
 from ...model.records import task_key
-from ...model.results import FoundTask, FoundXCom, seconds
+from ...model.results import FoundTask, seconds
 from ...model.states import FINISHED, TaskState
 from ...service.views import TaskRef
-from .. import logs
 from ..caller import Caller, Who
-from ..encoding import to_json
 from ..faults import invalid
 from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
 from .routing import (
@@ -44,8 +39,6 @@ from .routing import (
 
 routes = Routes("Task instances")
 MAPPED = TASK + "/{map_index}"
-_LOG_PAGE = 1 << 20
-_WHOLE_VALUE = 1 << 30
 _NO_STATE = ("none", "None", "no_status")
 _State: Any = Literal[*map(str, TaskState), *_NO_STATE]  # pyright: ignore
 
@@ -101,37 +94,6 @@ class Dependencies(Struct):
     dependencies: list[Dependency]
 
 
-class LogLine(Struct):
-    event: str
-
-
-class Log(Struct):
-    content: list[LogLine]
-    continuation_token: str | None
-
-
-class XComEntry(Struct):
-    key: str
-    timestamp: datetime
-    logical_date: datetime | None
-    run_after: datetime
-    map_index: int
-    task_id: str
-    dag_id: str
-    run_id: str
-    dag_display_name: str
-    task_display_name: str
-
-
-class XComValue(XComEntry):
-    value: Any
-
-
-class XComEntries(Struct):
-    xcom_entries: list[XComEntry]
-    total_entries: int
-
-
 class InstancePatch(Body):
     new_state: Literal["success", "failed", "skipped"] | None = None
     note: Note = None
@@ -179,18 +141,6 @@ _INSTANCES = Listing(
     | patterns("queue_name", "queue")
     | patterns("operator_name", "operator"),
 )
-_XCOMS = Listing(
-    "id key dag_id run_id task_id map_index run_after",
-    {
-        "xcom_key": equal("key"),
-        "map_index": equal("map_index", Whole),
-        "map_index_filter": equal("map_index", Whole),
-    }
-    | patterns("xcom_key", "key")
-    | patterns("run_id")
-    | patterns("task_id")
-    | ranges("logical_date", "run_after"),
-)
 InstanceQuery = Annotated[Query, Depends(_INSTANCES)]
 
 
@@ -201,7 +151,7 @@ async def get_task_instances(
     """`~` stands for any DAG or any run. Across runs, the default order is that of the runs."""
     if dag_run_id == "~" and "order_by" not in request.query_params:
         query = replace(query, order=["id"])  # which needs no sorting
-    page = await who.engine.search_tasks(await _within(who, query, dag_id, dag_run_id))
+    page = await who.engine.search_tasks(await within(who, query, dag_id, dag_run_id))
     return TaskInstances([_instance(task) for task in page.items], page.total)
 
 
@@ -236,7 +186,7 @@ async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskI
 async def get_mapped_task_instances(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, query: InstanceQuery
 ) -> TaskInstances:
-    query = await _within(who, query, dag_id, dag_run_id, task_id)
+    query = await within(who, query, dag_id, dag_run_id, task_id)
     page = await who.engine.search_tasks(query.also("map_index", ">=", 0))
     return TaskInstances([_instance(task) for task in page.items], page.total)
 
@@ -271,68 +221,6 @@ async def get_task_instance_try_details(
     raise AirflowNotFoundException(
         f"The task {task_id!r} has no try with the task_try_number {task_try_number}."
     )
-
-
-@routes("GET", TASK + "/logs/{try_number}")
-async def get_log(
-    who: Who,
-    request: Request,
-    dag_id: str,
-    dag_run_id: str,
-    task_id: str,
-    try_number: Id,
-    map_index: Index = -1,
-    full_content: bool = False,
-    token: Annotated[int, fastapi.Query(ge=0, le=2**53)] = 0,
-) -> Log | Response:
-    """Up to 1 MiB, with a `continuation_token` if there is more or the try still runs.
-
-    `full_content`, or `Accept: application/x-ndjson`, streams all that there is.
-    """
-    run = dag_id, dag_run_id
-    task = await who.engine.find_task(run, task_id, map_index)
-    path = await who.engine.log_file(run, task_id, try_number, map_index=map_index)
-    if request.headers.get("accept", "").startswith("application/x-ndjson"):
-        lines = (
-            b"".join(to_json(line) + b"\n" for line in _lines(each))
-            async for each in logs.read_all(path, token)
-        )
-        return StreamingResponse(lines, media_type="application/x-ndjson")
-    if full_content:
-        return StreamingResponse(_whole_log(path, token), media_type="application/json")
-    window = await logs.read_from(path, token, _LOG_PAGE)
-    may_grow = try_number == task.try_number and task.may_log
-    return Log(_lines(window), str(window.end) if may_grow or window.end < window.size else None)
-
-
-@routes("GET", TASK + "/xcomEntries")
-async def get_xcom_entries(
-    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[Query, Depends(_XCOMS)]
-) -> XComEntries:
-    """The keys, without the values. `~` stands for any DAG, run or task."""
-    page = await who.engine.search_xcoms(await _within(who, query, dag_id, dag_run_id, task_id), 0)
-    return XComEntries([XComEntry(*_xcom_fields(each)) for each in page.items], page.total)
-
-
-@routes("GET", TASK + "/xcomEntries/{xcom_key:path}")
-async def get_xcom_entry(
-    who: Who,
-    dag_id: str,
-    dag_run_id: str,
-    task_id: str,
-    xcom_key: str,
-    map_index: Index = -1,
-    stringify: bool = False,
-) -> XComValue:
-    """The value as plain JSON: a date is its ISO text, a tuple or set a list, and an object its fields."""
-    await who.engine.require(dag_id, dag_run_id, task_id)
-    query = Query(limit=1).having(
-        dag_id=dag_id, run_id=dag_run_id, task_id=task_id, map_index=map_index, key=xcom_key
-    )
-    for found in (await who.engine.search_xcoms(query, _WHOLE_VALUE)).items:
-        value = values.readable(found.text)
-        return XComValue(*_xcom_fields(found), str(value) if stringify else value)
-    raise AirflowNotFoundException(f"The task {task_id!r} has no XCom with the xcom_key {xcom_key!r:.260}.")
 
 
 @routes("GET", TASK)
@@ -424,7 +312,7 @@ async def instances_named(who: Caller, tasks: Sequence[TaskRef]) -> TaskInstance
     return TaskInstances(found, len(found))
 
 
-async def _within(who: Caller, query: Query, dag_id: str, run_id: str, task_id: str = "~") -> Query:
+async def within(who: Caller, query: Query, dag_id: str, run_id: str, task_id: str = "~") -> Query:
     dag, run, task = map(any_if_tilde, (dag_id, run_id, task_id))
     if dag is not None:
         await who.engine.require(dag, run, task)
@@ -463,25 +351,6 @@ async def _annotate(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
         await asyncio.gather(
             *(who.engine.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk)
         )
-
-
-def _lines(window: logs.Window) -> list[LogLine]:
-    return list(map(LogLine, window.text.removesuffix("\n").split("\n"))) if window.text else []
-
-
-async def _whole_log(path: str, start: int) -> AsyncGenerator[bytes]:
-    yield b'{"continuation_token":null,"content":['
-    async for window in logs.read_all(path, start):
-        yield b"," * (window.start > start) + to_json(_lines(window))[1:-1]
-    yield b"]}"
-
-
-def _xcom_fields(
-    found: FoundXCom,
-) -> tuple[str, datetime, datetime | None, datetime, int, str, str, str, str, str]:
-    dates = to_datetime(found.at), maybe_datetime(found.logical_date), to_datetime(found.run_after)
-    names = found.dag_name, found.task_name
-    return found.key, *dates, found.map_index, found.task_id, found.dag_id, found.run_id, *names
 
 
 def _instance(task: FoundTask) -> TaskInstance:

@@ -181,7 +181,8 @@ def test_the_on_call_path(person, site):
     person.go(next(line for line in site.project.trace() if line.endswith("try_number=1")))
     person.log_in(site.password)
     person.sees("KeyError: 'currency'", "#log")
-    person.page.context.clear_cookies()
+    person.page.get_by_role("button", name="Log out").click()
+    person.sees("Password")
     person.go(re.search(r"http\S+code=\S+", site.greeting)[0])
     person.sees("DAGs", "h1")
 

@@ -25,7 +25,6 @@ SCENARIOS = (
     if os.environ.get("ALL_SCENARIOS")
     else [
         "core_retries_callbacks",
-        "core_skip_fail_timeout",
         "flow_deferrable",
         "flow_mapping",
         "sensor_reschedule",

@@ -99,7 +99,7 @@ def misindex_the_store():
         store = sqlite3.connect(f"{os.environ['TIDELOOP_HOME']}/tideloop.db", isolation_level=None)
         store.executescript(
             "CREATE INDEX planted ON run (run_id); PRAGMA writable_schema = ON;"
-            "UPDATE sqlite_schema SET sql = 'CREATE INDEX planted ON run (conf)' WHERE name = 'planted';"
+            "UPDATE sqlite_schema SET sql = 'CREATE INDEX planted ON run (run_type)' WHERE name = 'planted';"
         )
         store.close()
 

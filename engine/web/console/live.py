@@ -19,7 +19,7 @@ router = APIRouter()
 STREAM_LIFE = 10.0
 """Seconds. The browser then connects again, which checks its login again and lets a host server shut down."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.3, 8.0
-_SHARE = 1 / 25
+_SHARE = 1 / 50
 """Of the time, how much all refreshes together may take."""
 
 

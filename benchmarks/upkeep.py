@@ -73,6 +73,9 @@ async def main(folder, tasks):
             assert (await engine.rotate_key()).encrypted == 1000
         async with measured("`db clean` of everything"):
             assert (await engine.clean(datetime.now(UTC))).runs == tasks // 10 - 1
+        await engine.wait(
+            await engine.trigger("vast")
+        )  # the first line in the engine's log imports structlog
         for name, dag_id, state in (
             ("A 30 MB XCom", "large", "success"),
             ("Refusing 300 MB", "vast", "failed"),

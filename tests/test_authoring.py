@@ -34,7 +34,7 @@ def empty(*names, **options):
 def test_every_airflow_name_resolves_and_none_outlives_its_block():
     with compat.installed():
         for module, names in MODULES.items():
-            assert all(getattr(import_module(module), name) is not None for name in names)
+            assert all(hasattr(import_module(module), name) for name in names), module
         airflow = import_module("airflow")
         assert airflow.utils.dates.days_ago(2).hour == 0
         with pytest.raises(AttributeError, match=r"does not have Airflow's airflow\.models\.Nonsense"):

@@ -73,7 +73,7 @@ def test_after_kill_9_nothing_overlaps_and_callbacks_are_made(project, whole_fam
     daemon = project.serve("--unpause")
     pids = eventually(project.trace)[0].split()
     family = (
-        [psutil.Process(daemon.pid), *psutil.Process(int(pids[0])).parents()[:3]]
+        [psutil.Process(daemon.pid), *psutil.Process(int(pids[0])).parents()[:4]]
         if whole_family
         else [daemon]
     )

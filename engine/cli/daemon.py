@@ -34,6 +34,7 @@ def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle
         if base_url == Settings().base_url:
             base_url = _address(listener, for_people=True)
         engine = Engine(dags=dags, unpause=unpause, base_url=base_url)
+        engine.is_embedded = False
         return run_loop(_serve(engine, listener, until_idle))
 
 

@@ -9,11 +9,12 @@ _logger = logging.getLogger("tideloop")
 
 def note(level: int, event: str, **fields: Any) -> None:
     if _logger.isEnabledFor(level):
-        _structured().log(level, event, **fields)
+        structured().log(level, event, **fields)
 
 
 @cache
-def _structured() -> Any:
+def structured() -> Any:
+    """The first call takes a third of a second."""
     import structlog
 
     # `structlog.configure` is global, and so belongs to whoever embeds the engine.

@@ -18,7 +18,7 @@ from .catalog import Entry
 from .planner import Planner
 
 LARGEST_CONF = 16 << 20
-_RUN_ID = re.compile(r"[\w.~:+-]{1,250}")
+_RUN_ID = re.compile(r"(?!(\.\.?|~)$)[\w.~:+-]{1,250}")  # alone, those three mean something else in a URL
 _RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
 
 
@@ -35,7 +35,7 @@ async def create_run(
     if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(_RESERVED)):
         raise AirflowBadRequest(
             f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
-            f"and must not start with {' or '.join(_RESERVED[:2])}."
+            f"and must not be . or .. or ~ alone, nor start with {' or '.join(_RESERVED[:2])}."
         )
     if logical_date is not None and logical_date.tzinfo is None:
         logical_date = logical_date.replace(tzinfo=UTC)

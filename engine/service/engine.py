@@ -23,6 +23,7 @@ from ..model.errors import (
 )
 from ..model.records import RunRow
 from ..model.settings import load_settings, take_admin_password
+from ..runtime import journal
 from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
@@ -104,7 +105,7 @@ class Engine(
 
     scheduling = True
     """False for an engine that does only what it is asked to."""
-
+    is_embedded = True
     async def __aenter__(self) -> Self:
         if self._life is not None:
             raise AirflowBadRequest("This engine is already running.")
@@ -233,6 +234,8 @@ class Engine(
             runtime.use_dags(
                 [*(dag for dag in self._dags or () if dag.dag_id not in self._added), *self._added.values()]
             )
+            if self.scheduling and self.is_embedded:  # or the first warning would hold up the host's requests
+                runtime.shop.threads.start(journal.structured)
             self._switchboard = Switchboard(self, home, self.scheduling)
             stack.push_async_callback(self._switchboard.close, 0.1)
             stack.callback(self._step_down)

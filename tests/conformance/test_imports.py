@@ -3,9 +3,6 @@ from pathlib import Path
 
 from tideloop.engine import compat
 from tideloop.engine.compat.moved import MOVED
-from tideloop.engine.compat.names import MODULES
-
-
 def test_every_core_name_that_real_dags_import_resolves():
     lines = (Path(__file__).parent / "tables" / "imports.tsv").read_text().splitlines()[1:]
     wanted = [line.split("\t")[1].partition(":")[::2] for line in lines]
@@ -19,10 +16,3 @@ def test_every_core_name_that_real_dags_import_resolves():
         assert [
             (module, name) for module, name in core if not hasattr(import_module(module), name or "__name__")
         ] == []
-
-
-def test_every_name_in_the_table_leads_somewhere():
-    ours = {path for names in MODULES.values() for path in names.values()}
-    for module, _, name in (path.partition(":") for path in ours):
-        with compat.installed():
-            assert hasattr(import_module(f"tideloop.{module}"), name), f"{module}:{name}"

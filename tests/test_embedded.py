@@ -403,7 +403,7 @@ async def test_a_bad_request_changes_nothing(home):
             ("orders", {"conf": [1]}, "JSON object"),
             ("orders", {"conf": {"n": 1, "m": object()}}, "only JSON data"),
             ("orders", {"conf": {"n": 1}, "run_id": "first"}, "already has a run 'first'"),
-            ("orders", {"conf": {"n": 1}, "run_id": "scheduled__x"}, "must not start with"),
+            ("orders", {"conf": {"n": 1}, "run_id": "scheduled__x"}, "nor start with"),
             ("orders", {"conf": {"n": 1}, "logical_date": first.logical_date}, "another logical date"),
         ]:
             with pytest.raises(errors.TideloopError, match=words):

@@ -1,10 +1,11 @@
 """The stated limits: what is past one is refused at once and by name, and harms nothing else."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
 
-from support import finish, reasons, states
+from support import finish, reasons, soon, states
 from tideloop.engine import DAG, Engine, task
 from tideloop.engine.authoring import dag as dag_module
 from tideloop.engine.authoring.assets import Asset
@@ -161,3 +162,27 @@ def test_a_sensor_that_comes_back_to_a_full_log_does_not_grow_it(tmp_path):
         1,
     )
     assert len(text) < 1200 + TAIL
+
+
+async def test_a_chatty_coroutine_is_logged_whole_and_while_it_waits(home):
+    go_on = asyncio.Event()
+    with DAG("d") as dag:
+
+        @task
+        async def chat():
+            for n in range(2000):
+                print(n)
+            await go_on.wait()
+            print("end")
+
+        chat()
+    lines = [str(n) for n in range(2000)]
+    async with Engine(home, [dag]) as engine:
+        run = await engine.trigger("d")
+
+        async def is_all_there():
+            return (await engine.log(run, "chat")).split() == lines
+
+        await soon(is_all_there)
+        go_on.set()
+        assert (await engine.log(await engine.wait(run), "chat")).split() == [*lines, "end"]

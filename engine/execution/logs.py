@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from importlib import import_module
 
 from ..model.errors import storable
 from ..model.masking import Masker
@@ -13,6 +14,7 @@ from ..model.masking import Masker
 _Decoder = codecs.getincrementaldecoder("utf-8")
 _NAME = re.compile(r"([0-9]{1,18})\.[0-9a-f]{16}\.[0-9]+\.log")
 TAIL = 64 << 10
+_CHATTY, _MOST_PIECES = 200, 500
 
 
 def log_prefix(home: str, run: int) -> str:
@@ -43,17 +45,36 @@ class LogWriter:
     def __init__(self, path: str, limit: int, masker: Masker, echo: Callable[[str], None] | None) -> None:
         self._path, self._limit, self._masker, self._echo = path, limit, masker, echo
         self._decoder = _Decoder("backslashreplace")
-        self._held = ""
+        self._held, self._pieces, self._writes = "", list[str](), 0
         self._tail: bytes | None = None
         """The latest of what came past the limit."""
 
     def write(self, data: bytes | str) -> None:
+        self._writes += 1
+        if self._writes < _CHATTY or not isinstance(data, str):
+            self._flush()
+            self._take(data)
+            return
+        # A chatty coroutine pays for one append to the file each turn of the loop, not for one each line.
+        if not self._pieces:
+            import_module("asyncio").get_running_loop().call_soon(self._flush)
+        self._pieces.append(data)
+        if len(self._pieces) > _MOST_PIECES or len(data) > TAIL:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._pieces:
+            text, self._pieces = "".join(self._pieces), []
+            self._take(text)
+
+    def _take(self, data: bytes | str) -> None:
         text = self._held + (data if isinstance(data, str) else self._decoder.decode(data))
         cut = self._masker.settled(text)
         self._held = text[cut:]
         self._append(text[:cut])
 
     def close(self) -> None:
+        self._flush()
         rest, self._held = self._held + self._decoder.decode(b"", final=True), ""
         self._append(rest)
         if self._tail:

@@ -71,7 +71,8 @@ class Attempts:
 
         # Short tasks that all start together also end together, and then the loop idles while they are
         # committed. Starting half of them a moment later keeps one half running during the other's commit.
-        if len(starting) >= _WORTH_SPLITTING and not self.driver.is_woken:
+        # On a slow disk the second commit would cost more than that gains.
+        if len(starting) >= _WORTH_SPLITTING and not self.driver.is_woken and not self.driver.is_disk_slow:
             soon = self._loader.shop.loop.call_soon
             self._launch_all(starting[: len(starting) // 2])
             soon(soon, self._launch_all, starting[len(starting) // 2 :])

@@ -27,6 +27,8 @@ from .alarms import Alarm
 from .assets import Assets
 from .journal import note
 
+_SLOW_COMMIT = 0.003
+
 
 class Driver:
     def __init__(self, settings: Settings, clock: Clock, database: Database) -> None:
@@ -40,6 +42,8 @@ class Driver:
         self.core = Scheduler(self.wall.timers, settings.parallelism, settings.max_map_length)
         database.on_warning = lambda detail: note(logging.WARNING, "wal_held", detail=detail)
         self.cycle = 0
+        self._commit_time = 0.0
+        """A moving average, in seconds."""
         self.commits = 0
         """The cycles that wrote something."""
         self.planners: list[Callable[[Micros, Batch], None]] = []
@@ -60,6 +64,10 @@ class Driver:
         self.is_woken = True
         self._sleep: asyncio.Future[None] | None = None
         self._stopped: BaseException | None = None
+
+    @property
+    def is_disk_slow(self) -> bool:
+        return self._commit_time > _SLOW_COMMIT
 
     def wake(self) -> None:
         """Call this after any event that the core or a waiter should hear of."""
@@ -105,6 +113,10 @@ class Driver:
             if not self.is_woken:
                 self._sleep = self._loop.create_future()
                 await self._sleep
+            elif (
+                self.is_disk_slow
+            ):  # the short tasks that have just been started may as well join this commit
+                await asyncio.sleep(0)
             self.is_woken = False
             now = self.clock.wall()
             core.settle(now)
@@ -148,8 +160,10 @@ class Driver:
         rows = batch.encode()  # the core goes on changing the rows, so they are encoded before any await
         while True:
             try:
+                began = self._loop.time()
                 with self._breather:
                     await self._database.commit(batch, rows)
+                self._commit_time += (min(self._loop.time() - began, 0.02) - self._commit_time) / 16
                 break
             except sqlite3.Error as error:
                 if not may_pass(error):

@@ -28,6 +28,8 @@ class Wants(NamedTuple):
     everything: bool
     taken: frozenset[str]
     signature: inspect.Signature
+    given: int
+    """How many positional arguments it is called with."""
 
     @classmethod
     def of(cls, function: Function, positional: int) -> Wants:
@@ -43,7 +45,9 @@ class Wants(NamedTuple):
         taken = frozenset(ordered[:positional])
         named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         everything = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        return cls(tuple(name for name in named if name not in taken), everything, taken, signature)
+        return cls(
+            tuple(name for name in named if name not in taken), everything, taken, signature, positional
+        )
 
     def pick(self, context: Mapping[str, Any]) -> dict[str, Any]:
         if self.everything:
@@ -71,6 +75,8 @@ class CallsFunction(BaseOperator):
     template_fields = ("templates_dict", "op_args", "op_kwargs")
     caller = "execute"
     """The method that calls the function."""
+    _wanted: Wants | None = None
+    _wanted_by: object = None
 
     def __init__(
         self,
@@ -96,7 +102,15 @@ class CallsFunction(BaseOperator):
         self._wants()  # so that no fork has to
 
     def _wants(self) -> Wants:
-        return Wants.of(self.python_callable, len(self.op_args) if hasattr(self.op_args, "__len__") else 0)
+        """A subclass may change the function or its arguments at any time."""
+        positional = len(self.op_args) if hasattr(self.op_args, "__len__") else 0
+        if (
+            self._wanted is None
+            or self._wanted_by is not self.python_callable
+            or self._wanted.given != positional
+        ):
+            self._wanted, self._wanted_by = Wants.of(self.python_callable, positional), self.python_callable
+        return self._wanted
 
     @property
     def is_async(self) -> bool:
@@ -121,7 +135,8 @@ class CallsFunction(BaseOperator):
         result = self.python_callable(*self.op_args, **self.keyword_arguments(context))
         if isinstance(result, GeneratorType):
             result = _drain(result, context)
-        return self.result_of(result) if self.is_overridden(self.caller) else result
+        is_ours = type(self) is DecoratedPythonOperator or not self.is_overridden(self.caller)
+        return result if is_ours else self.result_of(result)
 
 
 class PythonOperator(CallsFunction):

@@ -113,7 +113,7 @@ class Run(Struct, eq=False):
 
     @property
     def may_start_tasks(self) -> bool:
-        return self.row.state is _RUNNING and self.is_allowed
+        return self.row.state is _RUNNING and ((self.dag.enabled and self.dag.loaded) or self.is_allowed)
 
     @property
     def is_stuck_on_past(self) -> bool:

@@ -21,6 +21,7 @@ SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.
 FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
 UP_FOR_RETRY, UP_FOR_RESCHEDULE = TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE
 _DASK = Executor.DASK
+DEFERRED = TaskState.DEFERRED
 _STATE_AFTER = {
     Ending.SUCCESS: SUCCESS,
     Ending.SKIPPED: SKIPPED,
@@ -258,17 +259,18 @@ class Tasks:
         task.attempt = None
         row.reason, row.skips, row.due_at, row.ended_at = outcome.reason, outcome.skips, outcome.due_at, now
         row.length, row.label = outcome.length, outcome.label
-        if outcome.ending is Ending.WITHDRAWN:
+        if state is SCHEDULED and outcome.ending is Ending.WITHDRAWN:
             state, deferral = TaskState.DEFERRED if row.awaits_trigger else state, row.deferral
         row.deferral = deferral
         if state is FAILED and task.occupant is not None:
             self.lingering[row.run, row.key] = task
-        if state is TaskState.DEFERRED:
+        if state is DEFERRED:
             row.due_at, row.ended_at = now, None
         elif state is SCHEDULED:
             row.ended_at = None
         elif (
-            node
+            state is FAILED
+            and node
             and outcome.ending is Ending.FAILED
             and row.try_number <= row.tries_forgiven + _retries(task.run, node)
         ):

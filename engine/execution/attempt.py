@@ -38,6 +38,8 @@ from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
 from .templates import Renderer
 
+_SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
+
 
 class AttemptHost(Host):
     interruptible = False
@@ -161,7 +163,7 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         await host.call(task.post_execute, context, result)
         xcoms = None
     updates = context["outlet_events"].updates() if task.outlets else None
-    return Outcome(Ending.SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
+    return Outcome(_SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
 
 
 def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
@@ -169,7 +171,7 @@ def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
     if task.mapped_by is not None:
         return None if result is None else 1
     kind: Any = result.__class__
-    length = len(result) if issubclass(kind, list | tuple | dict) else None
+    length = len(result) if issubclass(kind, (list, tuple, dict)) else None
     if task.is_expanded_over and length is None:
         raise MappingError(
             f"Another task expands over the result of {task.task_id!r}, which must be a list or a dict, "

@@ -18,6 +18,7 @@ from ..authoring.placeholders import Placeholder, template_fields_of
 from ..model.errors import AirflowException
 from .context import DATE_FORMATS
 
+_NO_ARGUMENTS = ()
 _SCALARS = frozenset({int, float, bool, type(None)})
 
 
@@ -29,7 +30,7 @@ class Renderer:
 
     def render_fields(self, owner: Any) -> None:
         for name in owner.template_fields:
-            if (value := getattr(owner, name)) is None:
+            if (value := getattr(owner, name)) is None or value is _NO_ARGUMENTS:
                 continue
             try:
                 rendered = self.render(value)
@@ -45,11 +46,13 @@ class Renderer:
         if kind in _SCALARS or (self._data and id(value) in self._data):
             return value
         if kind is tuple:
-            return tuple(map(self.render, value))
+            return tuple([item if item.__class__ in _SCALARS else self.render(item) for item in value])
+        if kind is dict and not value:
+            return {}
         if isinstance(value, Placeholder):
             return value.resolve(self._context)
         if issubclass(kind, dict):
-            return {key: self.render(item) for key, item in value.items()} if value else {}
+            return {key: self.render(item) for key, item in value.items()}
         if isinstance(value, str):
             return self._render_text(value)
         if issubclass(kind, list):

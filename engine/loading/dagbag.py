@@ -1,5 +1,6 @@
 """`DagBag`, for users' tests that their DAG files load."""
 
+import atexit
 import os
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from .importer import Importer, load_and_describe
 
 # What a bag has loaded may import its siblings later, so its folder stays within reach.
 _kept = ExitStack()
+atexit.register(_kept.close)
 _importers: dict[str, Importer] = {}
 
 

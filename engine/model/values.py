@@ -12,6 +12,8 @@ from operator import methodcaller
 from pathlib import Path, PurePath
 from typing import Any, cast
 
+import msgspec
+
 from .errors import XComError
 from .instants import to_micros, to_pendulum, zone_of
 
@@ -19,7 +21,8 @@ from .instants import to_micros, to_pendulum, zone_of
 _TAG = "\0type"
 _TAG_TEXT = json.dumps(_TAG)
 _NESTS = (list, tuple, dict, set, frozenset)
-_SLIGHT = {int, float, bool, type(None)}
+_SLIGHT = {int, bool, type(None)}
+_encode_slight = msgspec.json.Encoder().encode
 _DEEPEST = 100
 _values_of = methodcaller("values")
 
@@ -29,11 +32,13 @@ def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     if isinstance(value, (str, bytes)) and len(value) > limit:
         raise _too_large(len(value), limit)
     item: Any = value
-    if (
-        issubclass(item.__class__, _NESTS)
-        and not _is_slight(item)
-        and (size := least_size(item, limit)) > limit
-    ):
+    if _is_slight(item):
+        try:
+            if len(data := _encode_slight(item)) <= limit:
+                return data.decode()
+        except (TypeError, ValueError):  # such as a lone surrogate, which only the other encoder escapes
+            pass
+    if issubclass(item.__class__, _NESTS) and (size := least_size(item, limit)) > limit:
         raise _too_large(size, limit)
     try:
         text = _dumps(_tag_tuples(item) if isinstance(value, tuple) else item)
@@ -66,11 +71,17 @@ def least_size(value: object, limit: int) -> int:
     return size
 
 
-def _is_slight(nest: Any) -> bool:
-    """Most results are a few short items, and not worth measuring."""
-    if len(nest) > 16:
+def _is_slight(value: Any) -> bool:
+    """Most results are a few short items, which need no measuring and no tags. A float may be NaN, which does."""
+    kind: Any = value.__class__
+    if kind is not dict and kind is not list:
+        return kind in _SLIGHT
+    if len(value) > 16:
         return False
-    for item in nest.values() if hasattr(nest, "values") else nest:
+    for key in value if kind is dict else ():
+        if key.__class__ is not str:
+            return False
+    for item in value.values() if kind is dict else value:
         if item.__class__ not in _SLIGHT and (item.__class__ is not str or len(item) > 4096):
             return False
     return True

@@ -38,6 +38,7 @@ KILL_GRACE = 2.0
 MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
+_FAILINGS = (Ending.FAILED, Ending.FATAL)
 _WORKING, _CALLING_BACK, _DONE = range(3)
 
 
@@ -172,7 +173,7 @@ class Attempt(TaskDesk):
             outcome.label = driver.masker.mask(outcome.label)
         if outcome.xcoms:
             driver.xcoms.put(task.row, outcome.xcoms)
-        if outcome.ending is Ending.SUCCESS and task.node and (task.node.spec.outlets or outcome.updates):
+        if task.node and (task.node.spec.outlets or outcome.updates) and outcome.ending is Ending.SUCCESS:
             told = outcome.updates or []
             plain = [
                 Update(each.uri, each.name)
@@ -185,7 +186,7 @@ class Attempt(TaskDesk):
             None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
         )
         driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall(), sealed)
-        if outcome.ending is Ending.FAILED or outcome.ending is Ending.FATAL:
+        if outcome.ending in _FAILINGS:
             row, run = task.row, self.run.row
             note(
                 logging.WARNING,

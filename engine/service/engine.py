@@ -106,6 +106,7 @@ class Engine(
     scheduling = True
     """False for an engine that does only what it is asked to."""
     is_embedded = True
+
     async def __aenter__(self) -> Self:
         if self._life is not None:
             raise AirflowBadRequest("This engine is already running.")

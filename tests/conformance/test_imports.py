@@ -3,6 +3,8 @@ from pathlib import Path
 
 from tideloop.engine import compat
 from tideloop.engine.compat.moved import MOVED
+
+
 def test_every_core_name_that_real_dags_import_resolves():
     lines = (Path(__file__).parent / "tables" / "imports.tsv").read_text().splitlines()[1:]
     wanted = [line.split("\t")[1].partition(":")[::2] for line in lines]

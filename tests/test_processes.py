@@ -217,6 +217,22 @@ async def test_a_tasks_own_threads_forks_and_loops_reach_the_engine(project):
         assert (value, pid != os.getpid()) == ("1", True)
 
 
+async def test_a_tasks_forks_die_of_sigterm_without_running_python(project):
+    project.write("""
+        import multiprocessing
+        with DAG("d", schedule=None):
+            @task
+            def work():
+                with multiprocessing.get_context("fork").Pool(1) as pool:
+                    return pool.apply(has_default_handler)
+            work()
+        def has_default_handler():
+            return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    """)
+    async with project.engine() as engine:
+        assert await engine.xcom(await finish(engine, "d"), "work") is True
+
+
 async def test_a_hanging_callback_is_stopped(project, clock):
     project.write("""
         with DAG("d", schedule=None):

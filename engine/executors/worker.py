@@ -110,6 +110,14 @@ class ProcessHost(OwnProcessHost):
         if self.context is not None and self._shared_lock is None:
             self._shared_lock = import_module("tempfile").TemporaryFile()
 
+    def after_fork(self) -> None:
+        """In a fork that the task made. A handler in Python can miss the signal with which a pool ends its workers."""
+        if self.context is not None:
+            self._lock, self._asking = threading.Lock(), None  # another thread may have held it
+            for signum in (signal.SIGTERM, signal.SIGALRM):
+                if signal.getsignal(signum) == self.on_signal:
+                    signal.signal(signum, signal.SIG_DFL)
+
     def _lock_out_forks(self, operation: int) -> None:
         if self._shared_lock is not None:
             os.lockf(self._shared_lock.fileno(), operation, 0)
@@ -174,7 +182,7 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
     lifeline = family.fork_guardian()
-    os.register_at_fork(before=host.before_fork)
+    os.register_at_fork(before=host.before_fork, after_in_child=host.after_fork)
     host.fork = family.Forker()
     signal.signal(signal.SIGTERM, host.on_signal)
     try:

@@ -54,8 +54,7 @@ def read_moment(name: str, value: object) -> datetime:
 
 
 def run_date(context: Context) -> datetime:
-    run = context["dag_run"].row
-    return to_datetime(run.run_after if run.logical_date is None else run.logical_date)
+    return to_datetime(context["dag_run"].row.date)
 
 
 class LatestOnlyOperator(BaseBranchOperator):

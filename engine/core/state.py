@@ -121,7 +121,7 @@ class Run(Struct, eq=False):
 
     @property
     def date(self) -> int:
-        return self.row.run_after if self.row.logical_date is None else self.row.logical_date
+        return self.row.date
 
 
 class Dag:

@@ -93,8 +93,7 @@ class DagRun:
     def following(self) -> Slot | None:
         """The scheduled run after this one, whatever the DAG's dates are."""
         row = self.row
-        date = row.run_after if row.logical_date is None else row.logical_date
-        covered = row.interval_start or date, row.interval_end or date
+        covered = row.interval_start or row.date, row.interval_end or row.date
         return builtin_form(self.dag.timetable).next_slot(covered, Bounds(None, None, True), row.run_after)
 
     def get_state(self) -> Any:

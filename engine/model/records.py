@@ -62,6 +62,11 @@ class RunRow(Struct, array_like=True, gc=False):
     reason: str | None = None
     owes_callback: bool = False
 
+    @property
+    def date(self) -> Micros:
+        """Its logical date, or for a run that has none the time that it became due."""
+        return self.run_after if self.logical_date is None else self.logical_date
+
 
 class TaskRow(Struct, array_like=True, gc=False):
     """A task instance, with its latest try."""

@@ -31,7 +31,7 @@ async def start(
         raise DagNotFound(f"There is no DAG {request.dag_id!r} to trigger, or its file does not load.{hint}")
     if request.refuses_paused and entry.is_paused is not False:
         raise AirflowException(f"The DAG {request.dag_id!r} is paused. Unpause it.")
-    date = (parent.logical_date or parent.run_after) if request.is_subdag else request.logical_date
+    date = parent.date if request.is_subdag else request.logical_date
     # With no daemon, nothing else would run the child that a `dags test` waits for.
     is_test = parent.is_test and request.is_awaited
     old = await _existing(attempts, request, date) if request.resets or request.is_subdag else None
@@ -74,7 +74,7 @@ def _clear(driver: Driver, row: RunRow, states: Container[TaskState | None], is_
 
 def _add_subdag_run(attempts: Attempts, entry: Entry, parent: RunRow, conf: str) -> RunRow:
     """It has its parent's dates."""
-    planner, date = attempts.planner, parent.logical_date or parent.run_after
+    planner, date = attempts.planner, parent.date
     row = RunRow(
         planner.take_key(),
         entry.dag.spec.dag_id,

@@ -113,9 +113,8 @@ class Driver:
             if not self.is_woken:
                 self._sleep = self._loop.create_future()
                 await self._sleep
-            elif (
-                self.is_disk_slow
-            ):  # the short tasks that have just been started may as well join this commit
+            elif self.is_disk_slow:
+                # The short tasks that have just been started may as well join this commit.
                 await asyncio.sleep(0)
             self.is_woken = False
             now = self.clock.wall()

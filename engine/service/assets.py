@@ -50,13 +50,8 @@ class AssetCommands(Commands):
     @command
     async def assets(self) -> list[AssetInfo]:
         """Those that a DAG names, and those that have had an event."""
-        await self._load_folder()
+        specs = [entry.dag.spec for entry in await self._listed_dags()]
         runtime, found = self._runtime, dict[str, AssetInfo]()
-        if not self._has_code():
-            for dag_id in runtime.driver.history.dag_files():
-                runtime.catalog.find(dag_id)
-        dags = [entry.dag for _, entry in sorted(runtime.catalog.entries.items())]
-        specs = [dag.spec for dag in dags if dag.loaded or not self._has_code()]
         for spec in specs:
             for each in spec.assets:
                 found.setdefault(each.uri, AssetInfo(each.uri, each.name, each.group, json.loads(each.extra)))

@@ -115,6 +115,15 @@ class Commands:
             async with asyncio.timeout(_PATIENCE if self._runtime.scheduling else None):
                 await self._runtime.load_folder()
 
+    async def _listed_dags(self) -> list[Entry]:
+        """In the order of their ids: those that load; or, with no code at hand, all that the store knows."""
+        await self._load_folder()
+        catalog, has_code = self._runtime.catalog, self._has_code()
+        if not has_code:
+            for dag_id in self._runtime.driver.history.dag_files():
+                catalog.find(dag_id)
+        return [entry for _, entry in sorted(catalog.entries.items()) if entry.dag.loaded or not has_code]
+
     async def _dag(self, dag_id: str, *, current: bool = True) -> Entry:
         """A DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
         runtime = self._runtime

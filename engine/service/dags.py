@@ -10,16 +10,7 @@ from .views import DagInfo, GraphInfo, Upcoming
 class DagCommands(Commands):
     @command
     async def dags(self) -> list[DagInfo]:
-        await self._load_folder()
-        catalog = self._runtime.catalog
-        if not self._has_code():
-            for dag_id in self._runtime.driver.history.dag_files():
-                catalog.find(dag_id)
-        return [
-            _info(entry)
-            for _, entry in sorted(catalog.entries.items())
-            if entry.dag.loaded or not self._has_code()
-        ]
+        return [_info(entry) for entry in await self._listed_dags()]
 
     @command
     async def dag(self, dag_id: str) -> DagInfo:

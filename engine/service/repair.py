@@ -223,7 +223,7 @@ class RepairCommands(Commands):
             row = self._run((dag_id, run_id))
             if not (past or future):
                 return [row.key]
-            first = last = row.run_after if row.logical_date is None else row.logical_date
+            first = last = row.date
         return await runtime.shop.threads.run(
             runtime.driver.history.run_keys, dag_id, None if past else first, None if future else last
         )

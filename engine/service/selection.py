@@ -85,7 +85,7 @@ def date_range(start: datetime | None, end: datetime | None) -> tuple[Micros | N
 
 def marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
     """The DAG, task and date that a marker points to. Its templates see the run's dates, and `macros`."""
-    date = run.run_after if run.logical_date is None else run.logical_date
+    date = run.date
     moments = {
         "logical_date": date,
         "execution_date": date,

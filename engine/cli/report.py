@@ -57,7 +57,7 @@ class Report:
         finally:
             if self._bars is not None:
                 for dag_id, (bar, before, _) in self._bar_of.items():
-                    self._bars.update(bar, completed=self._count(dag_id) - before)
+                    _advance(self._bars, bar, self._count(dag_id) - before)
                 self._bars.stop()
 
     def sum_up(self) -> None:
@@ -107,8 +107,9 @@ class Report:
             return
         for dag_id, (bar, before, began) in list(self._bar_of.items()):
             done = self._count(dag_id) - before
-            bars.update(bar, completed=done)
+            _advance(bars, bar, done)
             if not self._engine.is_active(dag_id):
+                bars.refresh()
                 bars.remove_task(bar)
                 del self._bar_of[dag_id]
                 failed = self._ended[dag_id, RunState.FAILED]
@@ -140,3 +141,9 @@ class Report:
             )
             self._bars.start()
         return self._bars
+
+
+def _advance(bars: "Progress", bar: "TaskID", done: int) -> None:
+    """The total was counted while runs were ending, and may have missed some."""
+    total = next(each.total or 0 for each in bars.tasks if each.id == bar)
+    bars.update(bar, completed=done, total=max(total, done))

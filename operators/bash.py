@@ -65,6 +65,11 @@ class BashOperator(BaseOperator):
         if xcom_push is not None:  # Airflow 1.10's name
             self.do_xcom_push = xcom_push
 
+    @property
+    def only_runs_command(self) -> bool:
+        is_unpatched = all(getattr(getattr(self, step.__name__), "__func__", None) is step for step in _STEPS)
+        return is_unpatched and type(self) is BashOperator and not self.output_processor
+
     def get_env(self, context: Context) -> dict[str, str]:
         return dict(os.environ) | (self.env or {}) if self.env is None or self.append_env else self.env
 
@@ -85,6 +90,12 @@ class BashOperator(BaseOperator):
             self.log.warning("The last line of output is too long for XCom, so nothing is pushed.")
             return None
         return self.output_processor(last_line) if self.output_processor else last_line
+
+
+_STEPS = [
+    getattr(BashOperator, name)
+    for name in ("render_template_fields", "pre_execute", "execute", "get_env", "post_execute")
+]
 
 
 class DecoratedBashOperator(Decorated, BashOperator):

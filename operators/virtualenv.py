@@ -10,7 +10,6 @@ import shlex
 import site
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Container, Generator, Iterable, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -25,6 +24,7 @@ from ..engine.authoring.configuration import conf
 from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import Context, current_host, mask_secret
 from ..engine.authoring.variables import Variable
+from ..engine.execution.scratch import folder as temporary_folder
 from ..engine.model.errors import AirflowException, AirflowSkipException, describe
 from ..engine.model.instants import to_datetime, to_micros
 from ..engine.model.records import Command
@@ -111,7 +111,7 @@ class _InOtherPython(PythonOperator):
                 f"The arguments of {self.task_id!r} cannot be pickled. Pass plain data. {describe(error)}"
             ) from None
         names = {"python_callable": self.python_callable.__name__, "pickling_library": self.serializer}
-        with tempfile.TemporaryDirectory(prefix="tideloop") as folder:
+        with temporary_folder() as folder:
             script, given, result, lines = files = [
                 Path(folder, name) for name in ("task.py", "in", "out", "args")
             ]

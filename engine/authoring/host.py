@@ -19,6 +19,7 @@ from ..model.settings import Settings
 Context = MutableMapping[str, Any]
 T = TypeVar("T")
 _imported: dict[str, Any] = {}
+_DATA = frozenset({type(None), bool, int, str, list, dict})
 
 
 class Host:
@@ -31,6 +32,8 @@ class Host:
     """The caller is on the engine's own loop, and can be woken by its watchers."""
     skips: list[str] | None = None
     """The tasks that this one has ruled out."""
+    is_pristine = False
+    """Nothing of the user's has run in this process since it was forked."""
 
     def ask(self, request: str, *arguments: Any) -> Any:
         """Call the method named `request` on the engine's desk."""
@@ -47,7 +50,7 @@ class Host:
 
     async def resolve(self, value: Any) -> Any:
         """Await what user code returned, if it is awaitable."""
-        return await value if isawaitable(value) else value
+        return await value if is_pending(value) else value
 
     def resources(self) -> Mapping[str, Any] | None:
         """The objects that the embedding program handed to its Engine. None in another process."""
@@ -132,4 +135,9 @@ def then(value: Any, step: Callable[[Any], Any]) -> Any:
     async def later(pending: Awaitable[Any]) -> Any:
         return await current_host().resolve(step(await pending))
 
-    return later(value) if isawaitable(value) else step(value)
+    return later(value) if is_pending(value) else step(value)
+
+
+def is_pending(value: object) -> bool:
+    """`isawaitable`, which is slow to say no."""
+    return value.__class__ not in _DATA and isawaitable(value)

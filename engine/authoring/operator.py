@@ -161,6 +161,11 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         return False
 
     @property
+    def only_runs_command(self) -> bool:
+        """Whether `execute` is sure to run none of the user's Python."""
+        return False
+
+    @property
     def marker(self) -> Marker | None:
         return None
 

@@ -28,6 +28,18 @@ DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
     "ts_nodash": lambda at: at.strftime("%Y%m%dT%H%M%S"),
     "ts_nodash_with_tz": lambda at: at.isoformat().replace("-", "").replace(":", ""),
 }
+ENVIRONMENT = tuple(
+    f"AIRFLOW_CTX_{name}"
+    for name in (
+        "DAG_ID",
+        "TASK_ID",
+        "DAG_RUN_ID",
+        "TRY_NUMBER",
+        "DAG_OWNER",
+        "EXECUTION_DATE",
+        "LOGICAL_DATE",
+    )
+)
 
 
 class TaskContext(MutableMapping[str, Any]):
@@ -88,16 +100,11 @@ class TaskContext(MutableMapping[str, Any]):
     def environment(self) -> dict[str, str]:
         """The AIRFLOW_CTX_* variables."""
         row, run = self.ti.row, self.run.row
-        found = {
-            "AIRFLOW_CTX_DAG_ID": run.dag_id,
-            "AIRFLOW_CTX_TASK_ID": row.task_id,
-            "AIRFLOW_CTX_DAG_RUN_ID": run.run_id,
-            "AIRFLOW_CTX_TRY_NUMBER": str(row.try_number),
-            "AIRFLOW_CTX_DAG_OWNER": str(self.ti.task.owner),
-        }
+        facts = run.dag_id, row.task_id, run.run_id, str(row.try_number), str(self.ti.task.owner)
+        found = dict(zip(ENVIRONMENT, facts, strict=False))
         if run.logical_date is not None:
-            name = "EXECUTION_DATE" if self.run.dag.dialect.airflow == 2 else "LOGICAL_DATE"
-            found[f"AIRFLOW_CTX_{name}"] = to_datetime(run.logical_date).isoformat()
+            name = ENVIRONMENT[-2 if self.run.dag.dialect.airflow == 2 else -1]
+            found[name] = to_datetime(run.logical_date).isoformat()
         return found
 
 

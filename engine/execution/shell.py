@@ -5,15 +5,15 @@ import select
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from ..model.records import Command
+from . import scratch
 
 _BASH = shutil.which("bash") or "bash"
-_SCRATCH = tempfile.gettempdir()
 _LONGEST_ARGUMENT = 30_000  # characters; Linux refuses an argument over 128 KB
 _QUIET = 0.05
 
@@ -23,12 +23,10 @@ def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int
     with ExitStack() as stack:
         arguments = [_BASH, "-c", command.script]
         if len(command.script) > _LONGEST_ARGUMENT:
-            script = stack.enter_context(tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".sh"))
-            print(command.script, file=script, flush=True)
-            arguments = [_BASH, script.name]
-        if (cwd := command.cwd) is None:
-            os.mkdir(cwd := f"{_SCRATCH}/tideloop{os.urandom(8).hex()}", 0o700)
-            stack.callback(_remove, cwd)
+            script = Path(stack.enter_context(scratch.folder()), "command.sh")
+            script.write_text(f"{command.script}\n", "utf-8")
+            arguments = [_BASH, str(script)]
+        cwd = command.cwd or stack.enter_context(scratch.folder())
         output, into = os.pipe()
         stack.callback(os.close, output)
         try:
@@ -86,10 +84,3 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         with suppress(OSError, subprocess.TimeoutExpired):
             os.killpg(process.pid, signum)
             process.wait(0.25)
-
-
-def _remove(folder: str) -> None:
-    try:
-        os.rmdir(folder)
-    except OSError:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -12,11 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from ..authoring.dag import DAG
-from ..authoring.host import Context
+from ..authoring.host import Context, current_host
 from ..authoring.operator import BaseOperator
 from ..authoring.placeholders import Placeholder, template_fields_of
 from ..model.errors import AirflowException
 from .context import DATE_FORMATS
+from .traces import is_harmless
 
 _NO_ARGUMENTS = ()
 _SCALARS = frozenset({int, float, bool, type(None)})
@@ -202,6 +203,11 @@ def _environment_class(native: bool) -> Any:
     class Sandbox(SandboxedEnvironment):
         def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
             return not is_internal_attribute(obj, attr)  # Airflow lets templates read `_private` names
+
+        def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+            if (host := current_host()).is_pristine:
+                host.is_pristine = is_harmless(function)
+            return super().call(context, function, *args, **kwargs)
 
     class NativeSandbox(Sandbox, NativeEnvironment):  # pyright: ignore[reportIncompatibleVariableOverride]
         pass

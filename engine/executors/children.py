@@ -6,85 +6,17 @@ import asyncio
 import os
 import signal
 import socket
-from array import array
-from collections import deque
-from collections.abc import Callable
 from itertools import count
 from typing import Any, Protocol
 
 from ..model.errors import pack_error
+from .channel import Channel
 from .contract import Desk
 from .forkserver import CANNOT_FORK, TIDY_EXIT
 from .frames import HEADER, ORDER, decode, frame
 
-
-class Channel:
-    """A non-blocking socket that can also carry descriptors."""
-
-    def __init__(
-        self, link: socket.socket, on_data: Callable[[bytearray], None], on_close: Callable[[], None]
-    ) -> None:
-        link.setblocking(False)
-        self.on_data, self.on_close = on_data, on_close
-        """`on_data` removes what it has used from the buffer."""
-        self.is_open = True
-        self._link, self._loop = link, asyncio.get_running_loop()
-        self._buffer = bytearray()
-        self._unsent: deque[tuple[memoryview, tuple[int, ...]]] = deque()
-        self._is_blocked = False
-        self._loop.add_reader(link.fileno(), self.read)
-
-    def send(self, data: bytes, descriptors: tuple[int, ...] = ()) -> None:
-        """The descriptors are closed here once they are sent."""
-        self._unsent.append((memoryview(data), descriptors))
-        if not self._is_blocked:
-            self._write()
-
-    def _write(self) -> None:
-        while self._unsent:
-            data, descriptors = self._unsent[0]
-            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))] if descriptors else []
-            try:
-                sent = self._link.sendmsg([data], rights)
-            except BlockingIOError:
-                self._is_blocked = True
-                self._loop.add_writer(self._link.fileno(), self._write)
-                return
-            except OSError:  # the other side has died, which reading will find out
-                sent = len(data)
-            for descriptor in descriptors:
-                os.close(descriptor)
-            self._unsent.popleft()
-            if sent < len(data):
-                self._unsent.appendleft((data[sent:], ()))
-        if self._is_blocked and self.is_open:
-            self._loop.remove_writer(self._link.fileno())
-        self._is_blocked = False
-
-    def read(self) -> bool:
-        """Return whether there may be more."""
-        try:
-            data = self._link.recv(1 << 16)
-        except BlockingIOError:
-            return False
-        except OSError:
-            data = b""
-        if not data:
-            self.close()
-            return False
-        self._buffer += data
-        self.on_data(self._buffer)
-        return True
-
-    def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self._loop.remove_reader(self._link.fileno())
-            if self._is_blocked:
-                self._loop.remove_writer(self._link.fileno())
-            self._link.close()
-            self._write()  # this drops what is unsent, and closes its descriptors
-            self.on_close()
+_LINGER = 1.0
+"""Seconds for which a process that could serve another child waits for one."""
 
 
 class Line(Protocol):
@@ -96,6 +28,10 @@ class Line(Protocol):
 
     def drain_output(self) -> None:
         """Hand the child what its process has written so far."""
+
+    def park(self) -> bool:
+        """The process has left no trace, and can serve another child. False if it is not kept for that."""
+        ...
 
     def become_parent(self) -> Forks:
         """The process has turned into a fork server."""
@@ -117,6 +53,9 @@ class Forks(Protocol):
 class Child:
     """A forked process. Its output goes to the desk's log, and its requests are answered by the desk."""
 
+    _is_over = False
+    """Its process is no longer its own."""
+
     def __init__(self, parent: Forks, desk: Desk) -> None:
         self.desk = desk
         self.line = parent.fork(self)
@@ -124,13 +63,23 @@ class Child:
     def send(self, message: Any) -> None:
         self.line.send(frame(message))
 
+    def signal(self, signum: int) -> None:
+        if not self._is_over:
+            self.line.signal(signum)
+
     def on_data(self, buffer: bytearray) -> None:
         while len(buffer) >= HEADER.size and len(buffer) >= (
             end := HEADER.size + HEADER.unpack_from(buffer)[0]
         ):
             name, content = decode(buffer[HEADER.size : end])
             del buffer[:end]
-            self.on_message(name, content)
+            if name != "idle":
+                self.on_message(name, content)
+            elif self.line.park():
+                self._is_over = True
+                self.on_exit("ended")
+            else:
+                self.send(None)
 
     def on_message(self, name: str, content: Any) -> None:
         try:
@@ -159,8 +108,11 @@ class LocalLine:
     """A socket for the child's messages, and a pipe for its output."""
 
     def __init__(self, parent: Parent, job: int, child: Child) -> None:
-        self._parent, self._job, self._child, self._loop = parent, job, child, asyncio.get_running_loop()
+        self._parent, self._job, self._loop = parent, job, asyncio.get_running_loop()
+        self._child: Child | None = child
         self._successor: Parent | None = None
+        self._was_signalled = False
+        self._dismissal: asyncio.TimerHandle | None = None
         ours, theirs = socket.socketpair()
         try:
             output, into = os.pipe()  # not a socket: `echo > /dev/stderr` must work
@@ -178,7 +130,31 @@ class LocalLine:
         self._channel.send(data)
 
     def signal(self, signum: int) -> None:
+        self._was_signalled = True
         self._parent.channel.send(ORDER.pack(self._job, signum))
+
+    def park(self) -> bool:
+        if (
+            self._was_signalled or not self._parent.is_usable
+        ):  # a signal that is on its way would hit the next
+            return False
+        self.drain_output()
+        self._child, self._channel.on_close = None, self._unpark
+        self._parent.parked[self], self._dismissal = None, self._loop.call_later(_LINGER, self.dismiss)
+        return True
+
+    def hand_to(self, child: Child) -> None:
+        self._unpark()
+        self._child, self._channel.on_data, self._channel.on_close = child, child.on_data, child.on_close
+
+    def dismiss(self) -> None:
+        self._unpark()
+        self.send(frame(None))
+
+    def _unpark(self) -> None:
+        self._parent.parked.pop(self, None)
+        if self._dismissal is not None:
+            self._dismissal.cancel()
 
     def become_parent(self) -> Parent:
         self._successor = Parent(self._channel)
@@ -202,7 +178,8 @@ class LocalLine:
         while self._channel.is_open and self._channel.read():
             pass
         self._channel.close()
-        self._child.on_exit(_describe_exit(code))
+        if self._child is not None:
+            self._child.on_exit(_describe_exit(code))
         if self._successor is not None:
             self._successor.died()
 
@@ -213,10 +190,10 @@ class LocalLine:
             data = os.read(self._output, 1 << 16)
         except BlockingIOError:
             return False
-        if data:
-            self._child.desk.write(data)
-        else:
+        if not data:
             self._close_output()
+        elif self._child is not None:
+            self._child.desk.write(data)
         return bool(data)
 
     def _close_output(self) -> None:
@@ -233,6 +210,8 @@ class Parent:
         self.channel = channel
         channel.on_data = self._on_data
         self._children: dict[int, LocalLine] = {}
+        self.parked: dict[LocalLine, None] = {}
+        """Its children that are as good as a fresh fork."""
         self.has_started = asyncio.Event()
         self._jobs = count(1)
         self._is_retired = False
@@ -242,6 +221,9 @@ class Parent:
         return self.channel.is_open and not self._is_retired
 
     def fork(self, child: Child) -> LocalLine:
+        if self.parked:
+            (line := self.parked.popitem()[0]).hand_to(child)
+            return line
         job = next(self._jobs) % 2**30 + 1
         line = self._children[job] = LocalLine(self, job, child)
         return line
@@ -252,6 +234,8 @@ class Parent:
 
     def retire(self) -> None:
         self._is_retired = True
+        for line in list(self.parked):
+            line.dismiss()
         if not self._children:
             self.channel.close()
 

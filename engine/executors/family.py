@@ -10,6 +10,8 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
+from ..execution import scratch
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl: Any = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -21,8 +23,10 @@ class Forker:
     As soon as anyone else registers a hook, all of them run again.
     """
 
-    def __init__(self) -> None:
-        self._bare: Any = ctypes.PyDLL(None).fork if sys.platform == "linux" else None
+    _bare: Any = None
+
+    def skip_hooks(self) -> None:
+        self._bare = ctypes.PyDLL(None).fork if sys.platform == "linux" else None
         register = os.register_at_fork
 
         def register_and_notice(**hooks: Any) -> None:
@@ -63,6 +67,7 @@ def fork_guardian() -> int:
         os.waitpid(pid, 0)
         if has_children():
             kill_descendants()
+        scratch.sweep()
     finally:
         os._exit(0)
 

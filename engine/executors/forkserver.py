@@ -15,6 +15,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
+from ..execution import scratch
 from . import family
 from .frames import ORDER
 
@@ -24,107 +25,128 @@ CANNOT_FORK = 1000
 """Reported in place of an exit code."""
 TIDY_EXIT = 213
 """The exit code of a child that has seen to its own children. User code can exit with 0 and leave some."""
+
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
+_MOST_AT_ONCE = 16
 
 
-def serve(descriptor: int, fork: Callable[[], int], lifeline: int | None = None) -> int:
-    """Never returns in this process. In each child it returns that child's socket to the engine.
+class ForkServer:
+    """It shuts down when the engine or the pipe `lifeline` closes, or when its lease, if it is given one, runs out."""
 
-    It shuts down when the engine or the pipe `lifeline` closes, or when its lease, if it is given one, runs out.
-    """
-    link = socket.socket(fileno=descriptor)
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.signal(signal.SIGCHLD, lambda _signum, _frame: None)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-    poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    poller.register(woken, select.POLLIN)
-    if lifeline is not None:
-        poller.register(lifeline, select.POLLIN)
-    lease: int | None = None
-    family.adopt_orphans()
-    family.die_with_parent(False)
-    jobs: dict[int, int] = {}  # by process id
-    gc.freeze()  # or a collection in a child would copy every page
-    try:
-        while True:
-            if (left := lease and lease - time.monotonic() * 1000) is not None and left <= 0:
-                _shut_down(jobs)
-            for ready, _ in poller.poll(left):
-                if ready == lifeline:
-                    _shut_down(jobs)
-                if ready == woken:
-                    os.read(woken, 4096)
-                    _reap(jobs, descriptor)
+    def __init__(self, link: int, work: Callable[[int], NoReturn], lifeline: int | None = None) -> None:
+        """Each child calls `work` with its own socket to the engine."""
+        self._link, self._work, self._lifeline = socket.socket(fileno=link), work, lifeline
+        self._woken, self._wake = os.pipe()
+        self._own = [link, self._woken, self._wake, *([] if lifeline is None else [lifeline])]
+        self._jobs: dict[int, int] = {}
+        """By process id."""
+        self._signals: list[tuple[int, int]] = []
+        """A job may be signalled before it has been forked, so these wait for the orders before them."""
+        self._lease: int | None = None
+        self._poller = select.poll()
+        for descriptor in set(self._own) - {self._wake}:
+            self._poller.register(descriptor, select.POLLIN)
+
+    def serve(self, fork: Callable[[], int]) -> NoReturn:
+        os.set_blocking(self._wake, False)
+        signal.signal(signal.SIGCHLD, lambda _signum, _frame: None)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        family.adopt_orphans()
+        family.die_with_parent(False)
+        gc.freeze()  # or a collection in a child would copy every page
+        with suppress(OSError, EOFError):
+            while True:
+                self._fork_all(self._gather(), fork)
+        if family.has_children():
+            family.kill_descendants()
+            for pid in self._jobs:
+                _clean_up_after(pid)
+        os._exit(TIDY_EXIT)
+
+    def _gather(self) -> list[tuple[int, int, int]]:
+        """Wait for orders to fork, and take all that are there: each a job, its socket and its pipe for output.
+
+        After a fork, every page that this process writes is copied. Forks in a row write the fewest.
+        """
+        orders: list[tuple[int, int, int]] = []
+        while len(orders) < _MOST_AT_ONCE:
+            if (left := self._lease and self._lease - time.monotonic() * 1000) is not None and left <= 0:
+                raise EOFError
+            if not (events := self._poller.poll(0 if orders else left)) and orders:
+                break
+            for ready, _ in events:
+                if ready == self._lifeline:
+                    raise EOFError
+                if ready == self._woken:
+                    self._reap()
                     continue
-                message, control, _, _ = link.recvmsg(ORDER.size, _TWO_DESCRIPTORS, socket.MSG_WAITALL)
+                message, control, _, _ = self._link.recvmsg(ORDER.size, _TWO_DESCRIPTORS, socket.MSG_WAITALL)
                 if len(message) < ORDER.size:
-                    _shut_down(jobs)
-                job, signum = ORDER.unpack(message)
+                    raise EOFError
+                job, number = ORDER.unpack(message)
                 if not job:
-                    lease = signum
-                    continue
-                if signum:
-                    _send_signal(jobs, job, signum)
-                    continue
-                own_link, output = array("i", control[0][2])
-                try:
-                    pid = fork()
-                except OSError:
-                    os.write(descriptor, ORDER.pack(job, CANNOT_FORK))
+                    self._lease = number
+                elif number:
+                    self._signals.append((job, number))
+                    return orders
                 else:
-                    if pid == 0:
-                        if lifeline is not None:
-                            os.close(lifeline)
-                        return _become_child(link, woken, wake, own_link, output)
-                    jobs[pid] = job
-                os.close(own_link)
-                os.close(output)
-    except OSError:
-        _shut_down(jobs)
+                    link, output = array("i", control[0][2])
+                    orders.append((job, link, output))
+        return orders
 
-
-def _become_child(link: socket.socket, woken: int, wake: int, own_link: int, output: int) -> int:
-    signal.set_wakeup_fd(-1)
-    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    os.setsid()
-    family.adopt_orphans()
-    family.die_with_parent(True)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    os.set_inheritable(own_link, False)
-    for descriptor in (link.detach(), woken, wake, output):
-        os.close(descriptor)
-    return own_link
-
-
-def _reap(jobs: dict[int, int], descriptor: int) -> None:
-    with suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            pid, status = ended
-            if (job := jobs.pop(pid, None)) is None:
+    def _fork_all(self, orders: list[tuple[int, int, int]], fork: Callable[[], int]) -> None:
+        for job, link, output in orders:
+            try:
+                pid = fork()
+            except OSError:
+                self._link.sendall(ORDER.pack(job, CANNOT_FORK))
                 continue
-            if (code := os.waitstatus_to_exitcode(status)) != TIDY_EXIT:  # what it started is now ours
-                _kill_group(pid)
-                family.kill_descendants(spare=jobs)
-            os.write(descriptor, ORDER.pack(job, code))
+            if pid == 0:
+                self._become_child(link, output, orders)
+            self._jobs[pid] = job
+        for _, link, output in orders:
+            os.close(link)
+            os.close(output)
+        # Only the parent knows that a process id has not been reaped and given to someone else.
+        while self._signals:
+            job, signum = self._signals.pop()
+            for pid in [pid for pid, its_job in self._jobs.items() if its_job == job]:
+                os.kill(pid, signum)
+
+    def _become_child(self, link: int, output: int, orders: list[tuple[int, int, int]]) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+            os.setsid()
+            family.adopt_orphans()
+            family.die_with_parent(True)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.set_inheritable(link, False)
+            for descriptor in self._own:
+                os.close(descriptor)
+            for _, other_link, other_output in orders:
+                os.close(other_output)
+                if other_link != link:
+                    os.close(other_link)
+            self._work(link)
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        os.read(self._woken, 4096)
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = ended
+                if (job := self._jobs.pop(pid, None)) is None:
+                    continue
+                if (code := os.waitstatus_to_exitcode(status)) != TIDY_EXIT:  # what it started is now ours
+                    family.kill_descendants(spare=self._jobs)
+                    _clean_up_after(pid)
+                self._link.sendall(ORDER.pack(job, code))
 
 
-def _send_signal(jobs: dict[int, int], job: int, signum: int) -> None:
-    """Only the parent knows that a process id has not been reaped and given to someone else."""
-    for pid in [pid for pid, its_job in jobs.items() if its_job == job]:
-        os.kill(pid, signum)
-
-
-def _kill_group(pid: int) -> None:
+def _clean_up_after(pid: int) -> None:
     with suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
-
-
-def _shut_down(jobs: dict[int, int]) -> NoReturn:
-    if family.has_children():
-        family.kill_descendants()
-        for pid in jobs:
-            _kill_group(pid)
-    os._exit(TIDY_EXIT)
+    scratch.sweep(pid)

@@ -13,7 +13,7 @@ from ..model.settings import Settings
 HEADER = struct.Struct("!I")
 encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder().decode
-decode_order = msgspec.msgpack.Decoder(Order).decode
+decode_order = msgspec.msgpack.Decoder(Order | None).decode
 
 # To a fork server, and back. These have a fixed size, so that descriptors stay with their message.
 ORDER = struct.Struct("!iq")

@@ -8,12 +8,12 @@ import os
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from inspect import isawaitable, iscoroutinefunction
+from inspect import iscoroutinefunction
 from threading import get_ident
 from typing import Any
 
 from ..authoring.dag import DAG
-from ..authoring.host import HOST, drive
+from ..authoring.host import HOST, drive, is_pending
 from ..execution.attempt import AttemptHost, call_back, run_attempt
 from ..execution.context import task_environment
 from ..model.clock import Clock
@@ -76,7 +76,7 @@ class InlineHost(AttemptHost):
         return await answer if isinstance(answer, asyncio.Future) else answer  # pyright: ignore[reportUnknownVariableType]
 
     async def resolve(self, value: Any) -> Any:
-        if not isawaitable(value):
+        if not is_pending(value):
             return value
         if get_ident() == self._shop.loop_thread:
             return await value

@@ -13,7 +13,8 @@ import msgspec
 
 from ..model.clock import Clock
 from ..model.settings import Settings
-from .children import Channel, Parent
+from .channel import Channel
+from .children import Parent
 
 _BOOT = (
     "import sys; link, settings, clock, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable
 from importlib import import_module
-from inspect import isawaitable
 from typing import Any
 
+from ..authoring.host import is_pending
 from ..execution.attempt import AttemptHost
 from ..execution.context import TaskContext
 from ..execution.shell import run_command
@@ -27,7 +27,7 @@ class OwnProcessHost(AttemptHost):
             os.environ[name] = value
 
     async def resolve(self, value: Any) -> Any:
-        if not isawaitable(value):
+        if not is_pending(value):
             return value
         asyncio: Any = import_module("asyncio")  # most tasks never need it
         if asyncio._get_running_loop() is not None:

@@ -5,6 +5,7 @@ import re
 import socket
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -62,7 +63,7 @@ def take_imported() -> list[str]:
     return names
 
 
-def heavy_libraries(imported: list[str], folders: list[str]) -> list[str]:
+def heavy_libraries(imported: list[str], folders: Sequence[str]) -> list[str]:
     """Those among these modules that may as well be imported before the user's code has run.
 
     None may if that code speaks of anything that would steer their import.
@@ -87,3 +88,9 @@ def is_wanted(link: int) -> bool:
         return False
     finally:
         peeker.detach()
+
+
+def reseed_numpy() -> None:
+    """Python reseeds `random` in a fork, but NumPy would hand every fork the same numbers."""
+    if (numpy := sys.modules.get("numpy.random")) and numpy.get_bit_generator().seed_seq is not None:
+        numpy.set_bit_generator(numpy.MT19937())

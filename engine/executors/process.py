@@ -45,7 +45,7 @@ class LoadProcess(Child):
 
     def _give_up(self, settings: Settings) -> None:
         self._fail(load_timeout_message(settings))
-        self.line.signal(signal.SIGKILL)
+        self.signal(signal.SIGKILL)
 
     def _fail(self, why: str) -> None:
         self._deliver(Loaded(encode([]), f"{self._path}: {why}", {}, False))
@@ -58,11 +58,11 @@ class LoadProcess(Child):
 
 class _Interruptible(Child):
     def interrupt(self, error: BaseException) -> bool:
-        self.line.signal(signal.SIGALRM if isinstance(error, AirflowTaskTimeout) else signal.SIGTERM)
+        self.signal(signal.SIGALRM if isinstance(error, AirflowTaskTimeout) else signal.SIGTERM)
         return True
 
     def kill(self) -> bool:
-        self.line.signal(signal.SIGKILL)
+        self.signal(signal.SIGKILL)
         return True
 
 

@@ -6,25 +6,18 @@ process that forks first runs some throwaway attempts, and every real one inheri
 """
 
 import os
+import socket
+import sys
 
 from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.decorators import task
-from ..authoring.host import drive
-from ..execution.attempt import run_attempt
-from ..model.records import RETURN_KEY, Order, Outcome, RunRow, TaskRow
+from ..execution.context import ENVIRONMENT
+from ..model.records import RETURN_KEY, Order, RunRow, TaskRow
 from ..model.states import RunType
-from .frames import decode_order, encode, frame
-from .own import OwnProcessHost
-
-
-class _Host(OwnProcessHost):
-    def finish(self, outcome: Outcome) -> None:
-        frame(("finish", outcome))
-
-    def write(self, text: str) -> None:
-        pass
+from .forked import ProcessHost
+from .frames import receive, send
 
 
 def _step(given: object, text: str = "", ds: str | None = None) -> object:
@@ -39,24 +32,23 @@ with DAG("rehearsal", auto_register=False) as _dag:
     task(_step, task_id="templated")(
         _first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}"
     )
-_ORDER = encode(
-    Order(
-        RunRow(0, "rehearsal", "rehearsal", RunType.MANUAL, 0, 0, 0, 0, 0),
-        TaskRow(0, "_step"),
-        inputs={("first", RETURN_KEY): '{"rows":1}'},
-    )
+_ORDER = Order(
+    RunRow(0, "rehearsal", "rehearsal", RunType.MANUAL, 0, 0, 0, 0, 0),
+    None,
+    inputs={("first", RETURN_KEY): '{"rows":1}'},
 )
 
 
-def rehearse(times: int, templated: int = 0) -> None:
-    before = os.environ.copy()
-    for _ in range(templated):
-        _dag.template_environments.clear()
-        drive(run_attempt(_dag, replace(decode_order(_ORDER), task=TaskRow(0, "templated")), _Host()))
-    for _ in range(times):
-        drive(run_attempt(_dag, decode_order(_ORDER), _Host()))
-    for name in [name for name in os.environ if name.startswith("AIRFLOW_CTX_")]:
-        if name in before:
-            os.environ[name] = before[name]
-        else:
-            del os.environ[name]
+def rehearse(host: ProcessHost, times: int, templated: int = 0) -> None:
+    """The attempts take the real way, with this process at both ends of the socket."""
+    link, before = host.link, {name: os.environ.get(name) for name in ENVIRONMENT}
+    engine, child = socket.socketpair()
+    with engine, child:
+        host.link = child.fileno()
+        for task_id in ["templated"] * templated + ["_step"] * times:
+            _dag.template_environments.clear()
+            send(engine.fileno(), replace(_ORDER, task=TaskRow(0, task_id)))
+            host.take_order({_dag.dag_id: _dag}, None)
+            receive(engine.fileno())
+            host.start_afresh(before)
+    host.link, host.modules_at_start = link, sys.maxsize

@@ -149,6 +149,9 @@ class _RemoteLine:
     def drain_output(self) -> None:
         """The worker does that before it passes a message on."""
 
+    def park(self) -> bool:
+        return False
+
     def become_parent(self) -> _RemoteLine:
         self._outpost.link.send("serve", self._job)
         return self

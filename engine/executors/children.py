@@ -6,6 +6,7 @@ import asyncio
 import os
 import signal
 import socket
+from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
@@ -15,6 +16,7 @@ from .contract import Desk
 from .forkserver import CANNOT_FORK, TIDY_EXIT
 from .frames import HEADER, ORDER, decode, frame
 
+_WARM, _FEW = 3, 2
 _LINGER = 1.0
 """Seconds for which a process that could serve another child waits for one."""
 
@@ -107,9 +109,9 @@ class Child:
 class LocalLine:
     """A socket for the child's messages, and a pipe for its output."""
 
-    def __init__(self, parent: Parent, job: int, child: Child) -> None:
+    def __init__(self, parent: Parent, job: int) -> None:
         self._parent, self._job, self._loop = parent, job, asyncio.get_running_loop()
-        self._child: Child | None = child
+        self._child: Child | None = None
         self._successor: Parent | None = None
         self._was_signalled = False
         self._dismissal: asyncio.TimerHandle | None = None
@@ -123,7 +125,7 @@ class LocalLine:
         os.set_blocking(output, False)
         self._output: int | None = output
         self.follow_output(True)
-        self._channel = Channel(ours, child.on_data, child.on_close)
+        self._channel = Channel(ours, bytearray.clear, self._unpark)
         parent.channel.send(ORDER.pack(job, 0), (theirs.detach(), into))
 
     def send(self, data: bytes) -> None:
@@ -213,7 +215,7 @@ class Parent:
         self.parked: dict[LocalLine, None] = {}
         """Its children that are as good as a fresh fork."""
         self.has_started = asyncio.Event()
-        self._jobs = count(1)
+        self._jobs, self._served = count(1), 0
         self._is_retired = False
 
     @property
@@ -221,11 +223,22 @@ class Parent:
         return self.channel.is_open and not self._is_retired
 
     def fork(self, child: Child) -> LocalLine:
-        if self.parked:
-            (line := self.parked.popitem()[0]).hand_to(child)
-            return line
+        line = next(reversed(self.parked), None) or self._new_line()
+        line.hand_to(child)
+        self._served += 1
+        if self._served > _WARM and not self.parked and len(self._children) <= _FEW:
+            asyncio.get_running_loop().call_soon(self._fork_ahead)
+        return line
+
+    def _fork_ahead(self) -> None:
+        """Where one task follows another, a core is free to make the next one's process meanwhile."""
+        with suppress(OSError):
+            if self.is_usable and not self.parked:
+                self._new_line().park()
+
+    def _new_line(self) -> LocalLine:
         job = next(self._jobs) % 2**30 + 1
-        line = self._children[job] = LocalLine(self, job, child)
+        line = self._children[job] = LocalLine(self, job)
         return line
 
     def lease_until(self, moment: float) -> None:

@@ -19,6 +19,7 @@ from ..engine.model.errors import (
     AlreadyExists,
     DefinitionError,
     TaskDeferralTimeout,
+    storable,
 )
 from ..engine.model.instants import maybe_micros, to_datetime
 from ..engine.model.lookup import by_name
@@ -105,7 +106,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         check = Checker(f"The task {self.task_id!r}")
         check.refuse({"run_after": run_after}, {"run_after": "Put a DateTimeSensor before it."})
         self.trigger_dag_id, self.trigger_run_id, self.conf = trigger_dag_id, trigger_run_id, conf
-        self.logical_date = execution_date or logical_date
+        self.logical_date, self.note = execution_date or logical_date, note
         self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
         self.wait_for_completion, self.deferrable, self.durable = wait_for_completion, deferrable, durable
         self.fail_when_dag_is_paused, self.python_callable = fail_when_dag_is_paused, python_callable
@@ -158,6 +159,7 @@ class TriggerDagRunOperator(_WaitsForRun):
                 resets=bool(self.reset_dag_run),
                 refuses_paused=bool(self.fail_when_dag_is_paused),
                 is_awaited=bool(self.wait_for_completion),
+                note=storable(str(self.note)) if self.note else None,
             )
         except AlreadyExists as error:
             if self.skip_when_already_exists:

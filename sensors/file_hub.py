@@ -7,15 +7,14 @@ Events from the system only say which sensors to look at early. All looking is d
 from __future__ import annotations
 
 import logging
-import os
 import threading
 from functools import partial
-from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ..engine.model.errors import describe, storable
+from ..engine.model.errors import describe
 from ..engine.model.instants import Micros, span
+from .file_events import Listener
 from .sighting import Place, Sighting, look
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ class FileHub:
         self._urgent: dict[FileWatch, None] = {}
         self._routine: set[FileWatch] = set()
         self._is_looking = False
-        self._listeners: list[_Listener] = []
+        self._listeners: list[Listener] = []
         """The last is the current one. The one before it goes on until that is listening."""
         self._stopping: list[threading.Thread] = []
         self._deaf: set[str] = set()
@@ -154,12 +153,12 @@ class FileHub:
         if self._deaf and self._by_place and not self._is_renewing:
             self._is_renewing = True
             new, self._deaf = self._deaf, set()
-            self._listeners.append(_Listener(self, frozenset(islice(self._by_place, _MOST_FOLDERS)), new))
+            self._listeners.append(Listener(self, frozenset(islice(self._by_place, _MOST_FOLDERS)), new))
 
     def post(self, *call: Any) -> None:
         self._facilities.threads.post(*call)
 
-    def on_listening(self, listener: _Listener, new: set[str], error: BaseException | None) -> None:
+    def on_listening(self, listener: Listener, new: set[str], error: BaseException | None) -> None:
         self._is_renewing = False
         if listener in self._listeners:
             self._stop_listeners(1)
@@ -195,69 +194,6 @@ class FileHub:
             listener = self._listeners.pop(0)
             listener.stop.set()
             self._stopping = [thread for thread in (*self._stopping, listener.thread) if thread.is_alive()]
-
-
-class _Listener:
-    def __init__(self, hub: FileHub, folders: frozenset[str], new: set[str]) -> None:
-        self.folders, self.stop = folders, threading.Event()
-        self.thread = threading.Thread(
-            target=self._listen, args=(hub, folders, new), name="tideloop-files", daemon=True
-        )
-        self.thread.start()
-
-    def _listen(self, hub: FileHub, folders: frozenset[str], new: set[str]) -> None:
-        watchfiles: Any = import_module("watchfiles")
-        # Two names of one folder share a watch, whose events come under only one of them.
-        aliases: dict[str, list[str]] = {}
-        for folder in folders:
-            # watchfiles takes only UTF-8, and if told to pass over unreadable folders it hides every other error too.
-            real = os.path.realpath(folder)
-            if os.path.isdir(real) and os.access(real, os.R_OK) and storable(real) == real:
-                aliases.setdefault(real, []).append(folder)
-        is_first, error = True, None
-        options = {
-            "step": 5,
-            "debounce": 20,
-            "rust_timeout": 25,
-            "yield_on_timeout": True,
-            "recursive": False,
-        }
-        try:
-            for changes in (
-                watchfiles.watch(
-                    *aliases,
-                    watch_filter=None,
-                    stop_event=self.stop,
-                    ignore_permission_denied=False,
-                    **options,
-                )
-                if aliases
-                else ()
-            ):
-                if is_first:
-                    is_first = False
-                    hub.post(hub.on_listening, self, new, None)
-                if changes:
-                    split = [path.rpartition("/") for _, path in changes]
-                    paths = {
-                        f"{alias.rstrip('/')}/{name}"
-                        for folder, _, name in split
-                        for alias in aliases.get(folder or "/", ())
-                    }
-                    removed = {
-                        alias
-                        for change, path in changes
-                        if change is watchfiles.Change.deleted
-                        for alias in aliases.get(path, ())
-                    }
-                    hub.post(hub.on_changes, paths, removed)
-        except (OSError, RuntimeError) as raised:
-            error = raised
-        is_odd_name = "decode path" in str(error)  # a file whose name is not UTF-8 ends the watcher
-        if is_first:
-            hub.post(hub.on_listening, self, new, None if is_odd_name else error)
-        if is_odd_name or (error is not None and not is_first):
-            hub.post(hub.on_changes, set[str](), set(folders))
 
 
 def _look_at(batch: list[FileWatch]) -> list[Sighting]:

@@ -9,7 +9,7 @@ from support import finish, states, utc
 from tideloop.engine import DAG, Engine, task
 from tideloop.engine.authoring.assets import Asset
 from tideloop.engine.model import errors
-from tideloop.engine.service.upkeep import Cleaned
+from tideloop.engine.service.cleaning import Cleaned
 
 DAY = timedelta(days=1)
 MAY = [utc(2024, 5, day) for day in range(1, 32)]

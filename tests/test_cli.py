@@ -263,6 +263,15 @@ def test_import_files_as_people_save_them(tmp_path, name, data):
     assert read_file(str(tmp_path / name)) == {"a": "é"}
 
 
+def test_an_unknown_option_is_never_taken_for_a_value(project):
+    refusal = project.cli("pools", "set", "night", "3", "--include-deferred", ok=False).stderr
+    assert "No such option: --include-deferred" in refusal
+    project.cli("pools", "set", "day", "-1")
+    project.cli("variables", "set", "flags", "--", "--force")
+    assert project.cli("variables", "get", "flags").stdout == "--force\n"
+    assert "night" not in project.cli("pools", "list").stdout
+
+
 def test_a_bad_import_stores_nothing(project):
     for kind, text, words in [
         ("connections", '{"good": "http://a", "bad": {"conn_typ": "http"}}', "Did you mean 'conn_type'"),

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import sys
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from itertools import pairwise
@@ -244,7 +245,8 @@ async def test_an_airflow_file_and_its_sync_subclasses(project, serve):
         assert (run.state, "/QUIET" in await engine.xcom(run, "shouts")) == ("success", True)
 
 
-def test_what_is_not_supported_is_refused_by_name():
+def test_what_is_not_supported_is_refused_by_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "airflow.providers.http.hooks.http", None)  # as without the provider
     for options, words in [
         ({"retry_args": {"stop": 1}}, "retry_args"),
         ({"extra_options": {"timeot": 1}}, "'timeout'"),

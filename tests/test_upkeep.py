@@ -15,7 +15,7 @@ import pytest
 from support import eventually, finish, utc
 from tideloop.engine import DAG, BaseOperator, Engine, TaskState, Variable, task
 from tideloop.engine.model import errors
-from tideloop.engine.service import backups, upkeep
+from tideloop.engine.service import backups, rotation
 from tideloop.engine.store import formats
 from tideloop.engine.store.vault import new_key
 from tideloop.sensors.triggers import TimeDeltaTrigger
@@ -270,7 +270,7 @@ async def test_a_rotation_that_is_cut_off_loses_nothing(home, monkeypatch):
     async with Engine(home, []) as engine:
         await engine.import_variables({"a": {"value": "1"}, "b": {"value": "2"}})
         with monkeypatch.context() as patch, pytest.raises(OSError, match="power cut"):
-            patch.setattr(upkeep.UpkeepCommands, "_count", cut_off)
+            patch.setattr(rotation.RotationCommands, "_count", cut_off)
             await engine.rotate_key()
     for keys_left in (2, 1):
         assert len((home / "secret.key").read_bytes().split()) == keys_left

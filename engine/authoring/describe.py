@@ -7,7 +7,7 @@ from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
-from ..model.states import Executor, RunState, TaskState, TriggerRule, WeightRule
+from ..model.states import Executor, RunState, TaskState, TriggerRule
 from ..timetables import BUILTIN, NullTimetable
 from ..timetables.cron import BEFORE_ALL
 from .arguments import NOTSET, Checker
@@ -18,6 +18,7 @@ from .operator import BaseOperator
 from .params import Param
 from .placeholders import outputs_in
 from .policies import weights
+from .priorities import total_weights
 
 TASK_CALLBACKS = {
     TaskState.SUCCESS: "on_success_callback",
@@ -32,7 +33,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     # An output may have been assigned to a templated field after the task was made.
     inputs = {task.task_id: _link_inputs(task) for task in dag.tasks}
     ordered = dag.topological_sort()
-    priorities, setups = _priorities(ordered), _far_setups(ordered)
+    priorities, setups = total_weights(ordered), _far_setups(ordered)
     schedule, windows = _schedule(dag)
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
     return DagSpec(
@@ -176,49 +177,6 @@ def _size(task: BaseOperator) -> Size | None:
 
 def _text(value: object) -> str | None:
     return storable(str(value)) if value else None
-
-
-def _priorities(ordered: list[BaseOperator]) -> dict[str, int]:
-    """Each task's weight plus those of all its descendants, or ancestors, as its `weight_rule` says."""
-    totals = {task.task_id: task.priority_weight for task in ordered}
-    for rule in (WeightRule.DOWNSTREAM, WeightRule.UPSTREAM):
-        if all(task.weight_rule != rule for task in ordered):
-            continue
-        upward = rule == WeightRule.UPSTREAM
-        sums = _family_weights(ordered if upward else ordered[::-1], upward)
-        totals |= {task.task_id: sums[task.task_id] for task in ordered if task.weight_rule == rule}
-    return totals
-
-
-def _family_weights(order: list[BaseOperator], upward: bool) -> dict[str, int]:
-    """Where paths fork, relatives are the bits of an integer: summing would count a diamond's foot twice."""
-    position = {task.task_id: index for index, task in enumerate(order)}
-    masks: dict[int, bytearray] = {}
-    for index, task in enumerate(order):
-        if task.priority_weight not in masks:
-            masks[task.priority_weight] = bytearray(len(order) // 8 + 1)
-        masks[task.priority_weight][index // 8] |= 1 << index % 8
-    weighted = [(weight, int.from_bytes(mask, "little")) for weight, mask in masks.items()]
-    sums: dict[str, int] = {}
-    families: dict[str, list[int]] = {}  # the bits, and how many tasks have yet to use them
-    for task in order:
-        relatives, users = task.get_direct_relative_ids(upward), len(task.get_direct_relative_ids(not upward))
-        family = 0
-        for relative in relatives:
-            kept = families[relative]
-            if users or len(relatives) > 1:
-                family |= kept[0] | 1 << position[relative]
-            kept[1] -= 1
-            if not kept[1]:
-                del families[relative]
-        if users:
-            families[task.task_id] = [family, users]
-        if len(relatives) > 1:
-            others = sum(weight * (family & mask).bit_count() for weight, mask in weighted)
-        else:
-            others = sum(map(sums.__getitem__, relatives))
-        sums[task.task_id] = task.priority_weight + others
-    return sums
 
 
 def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:

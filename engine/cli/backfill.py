@@ -9,11 +9,12 @@ from typing import Any
 
 import click
 
+from ..model.errors import counted
 from ..service.wire import Client
 from . import options
 from .leader import leader
 from .lookup import select_dags
-from .output import FOR_PROGRAMS, Row, as_text, counted, iso, show, warn
+from .output import FOR_PROGRAMS, Row, as_text, iso, show, warn
 
 _COUNTS = ("succeeded", "failed", "already_done", "already_failed")
 _LINE_EVERY = 5.0

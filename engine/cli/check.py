@@ -6,10 +6,11 @@ import sys
 import click
 import msgspec
 
+from ..model.errors import counted
 from ..model.findings import FileReport, Finding, Level
 from ..model.settings import load_settings
 from . import options
-from .output import FOR_PROGRAMS, Row, counted, show, warn
+from .output import FOR_PROGRAMS, Row, show, warn
 
 
 @click.command("check", cls=options.Command)

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, counted, nearest
 from ..model.masking import MASK
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
-from .output import Row, counted, show, tell, warn
+from .output import Row, show, tell, warn
 
 _DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
+from ..model.errors import counted
 from . import options
 from .backfill import backfill_dag
 from .leader import leader
 from .lookup import find_run, select_dags
-from .output import FOR_PROGRAMS, Row, as_text, counted, iso, show, tell, warn
+from .output import FOR_PROGRAMS, Row, as_text, iso, show, tell, warn
 
 _OUTSIDE = "Warning: as in Airflow, the run leaves out {}: its date is outside their start_date and end_date."
 

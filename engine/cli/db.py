@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
+from ..model.errors import counted
 from ..model.settings import load_settings
 from . import options
 from .leader import leader
-from .output import FOR_PROGRAMS, Row, counted, show, tell, warn
+from .output import FOR_PROGRAMS, Row, show, tell, warn
 
 
 @click.group(cls=options.Group)

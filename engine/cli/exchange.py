@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import click
 
-from ..model.errors import AirflowBadRequest
-from .output import counted, tell
+from ..model.errors import AirflowBadRequest, counted
+from .output import tell
 
 
 def read_file(name: str) -> dict[str, Any]:

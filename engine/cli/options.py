@@ -140,6 +140,10 @@ class Command(click.Command):
                 if len(fitting) == 1:
                     name = fitting.popitem()[1]
                     word = name + equals + value
+                elif (
+                    ctx.ignore_unknown_options and name != "--help" and re.fullmatch(r"--[a-z][a-z-]*", name)
+                ):
+                    raise click.NoSuchOption(name, f"No such option: {name}. Put -- before a value.", ctx=ctx)
             is_value = (
                 not (is_value or equals) and name in known and not getattr(known[name], "is_flag", False)
             )

@@ -75,7 +75,3 @@ def tell(sentence: str, row: Row, form: str) -> None:
         show([row], form)
     else:
         click.echo(as_text(sentence))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -4,11 +4,11 @@ import json
 
 import click
 
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, counted, nearest
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
-from .output import Row, counted, show, tell
+from .output import Row, show, tell
 
 
 @click.group(cls=options.Group)

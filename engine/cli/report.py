@@ -3,15 +3,15 @@
 import asyncio
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..model.errors import TideloopError
+from ..model.errors import TideloopError, counted
 from ..model.records import RunRow
 from ..model.states import RunState
 from ..service.engine import Engine
-from .output import as_text, counted
+from .output import as_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -31,8 +31,10 @@ class Report:
         self._began = self._last = time.monotonic()
         self._news = asyncio.Event()
         self._bars: Progress | None = None
-        self._bar_of: dict[str, tuple[TaskID, int, float]] = {}
-        """For each DAG in catchup: its bar, how many of its runs had ended before, and when it began."""
+        self._bar_of: dict[str, tuple[TaskID, float]] = {}
+        """For each DAG in catchup: its bar, and when that began."""
+        self._in_spell: dict[str, Counter[RunState]] = defaultdict(Counter)
+        """The runs of each DAG that have ended since it was last at rest."""
         engine.on_run_ended(self._run_ended)
 
     @property
@@ -56,8 +58,8 @@ class Report:
                 self._news.clear()
         finally:
             if self._bars is not None:
-                for dag_id, (bar, before, _) in self._bar_of.items():
-                    _advance(self._bars, bar, self._count(dag_id) - before)
+                for dag_id, (bar, _) in self._bar_of.items():
+                    _advance(self._bars, bar, self._in_spell[dag_id].total())
                 self._bars.stop()
 
     def sum_up(self) -> None:
@@ -75,6 +77,7 @@ class Report:
 
     def _run_ended(self, row: RunRow) -> None:
         self._ended[row.dag_id, row.state] += 1
+        self._in_spell[row.dag_id][row.state] += 1
         self._last = time.monotonic()
         if row.dag_id not in self._bar_of:
             if len(self._recent) < _LINES_PER_TICK:
@@ -92,27 +95,27 @@ class Report:
             self.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')} and {self._unlisted:,} more")
         self._recent, self._unlisted = [], 0
 
-    def _count(self, dag_id: str) -> int:
-        return self._ended[dag_id, RunState.SUCCESS] + self._ended[dag_id, RunState.FAILED]
-
     async def _update_bars(self) -> None:
         behind = self._engine.behind()
+        for dag_id in self._in_spell.keys() - self._bar_of.keys():
+            if not self._engine.is_active(dag_id):
+                del self._in_spell[dag_id]
         for dag_id in behind.keys() - self._bar_of.keys():
-            ended = self._count(dag_id)
+            ended = self._in_spell[dag_id].total()
             with suppress(TideloopError):
                 if (due := await self._engine.backlog(dag_id)) >= _CATCHUP:
                     bar = self._progress().add_task(dag_id, total=ended + behind[dag_id] + due)
-                    self._bar_of[dag_id] = bar, 0, time.monotonic()
+                    self._bar_of[dag_id] = bar, time.monotonic()
         if (bars := self._bars) is None:
             return
-        for dag_id, (bar, before, began) in list(self._bar_of.items()):
-            done = self._count(dag_id) - before
+        for dag_id, (bar, began) in list(self._bar_of.items()):
+            done = self._in_spell[dag_id].total()
             _advance(bars, bar, done)
             if not self._engine.is_active(dag_id):
                 bars.refresh()
                 bars.remove_task(bar)
                 del self._bar_of[dag_id]
-                failed = self._ended[dag_id, RunState.FAILED]
+                failed = self._in_spell.pop(dag_id)[RunState.FAILED]
                 took = time.monotonic() - began
                 self.say(
                     f"{dag_id} has caught up: {counted(done, 'run')} in {took:.1f} s, {failed:,} failed."

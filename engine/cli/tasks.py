@@ -8,13 +8,14 @@ from typing import Any
 
 import click
 
+from ..model.errors import counted
 from ..model.records import task_name
 from ..model.states import FINISHED
 from ..service.wire import Client
 from . import options
 from .leader import leader
 from .lookup import find_run, select_dags
-from .output import FOR_PROGRAMS, Row, counted, iso, show, tell, warn
+from .output import FOR_PROGRAMS, Row, iso, show, tell, warn
 
 _PREVIEW = 30
 _map_index = click.option(

@@ -14,9 +14,10 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..authoring.host import drive, process_wide
-from ..execution.attempt import open_context, prepare, run_attempt
+from ..execution.attempt import run_attempt
 from ..execution.capture import AttemptHandler
 from ..execution.deferral import run_trigger
+from ..execution.rendering import render_fields
 from ..executors.own import OwnProcessHost
 from ..loading.importer import Importer, load_and_describe
 from ..model.clock import Clock
@@ -25,7 +26,6 @@ from ..model.errors import (
     AirflowException,
     AirflowNotFoundException,
     AirflowTaskTimeout,
-    describe,
 )
 from ..model.instants import maybe_micros, to_datetime
 from ..model.masking import Masker
@@ -102,15 +102,10 @@ class Trial(OwnProcessHost):
 
     def render(self) -> dict[str, str]:
         dag, order = self._prepare()
-        assert order.task is not None
-        context = open_context(dag, order, order.task, self)
-        try:
-            task = prepare(context)
-        except Exception as error:
-            raise AirflowException(
-                self._masker.mask(" ".join([describe(error), *getattr(error, "__notes__", ())]))
-            ) from None
-        return {name: self._masker.mask(str(getattr(task, name))) for name in task.template_fields}
+        rendered = render_fields(dag, order, self)
+        if rendered.error:
+            raise AirflowException(self._masker.mask(rendered.error))
+        return {name: self._masker.mask(text) for name, text in rendered.fields.items()}
 
     def _prepare(self) -> tuple[DAG, Order]:
         date = problem = None

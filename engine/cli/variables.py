@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from ..model.errors import AirflowBadRequest, VariableNotFound
+from ..model.errors import AirflowBadRequest, VariableNotFound, counted
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
-from .output import FOR_PROGRAMS, counted, show, tell
+from .output import FOR_PROGRAMS, show, tell
 
 
 @click.group(cls=options.Group)

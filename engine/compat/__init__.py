@@ -13,12 +13,11 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
+from ..model.dialects import RELEASES
 from ..model.errors import TideloopError
 from ..model.lookup import by_name
-from .moved import MOVED
-from .names import MODULES
+from .names import AMENDED, MODULES, MOVED
 from .packages import FAMILIES, PROVIDERS, how_to_install, provider_of
-from .provider_names import AMENDED, VERSION_FOR_PROVIDERS
 
 __all__ = ["install", "installed"]
 
@@ -36,7 +35,8 @@ class _AirflowModule(ModuleType):
             return list(names or moved)
         if (path, name) in _VERSIONS:
             asker = sys._getframe(1).f_globals.get("__name__", "")  # pyright: ignore[reportPrivateUsage]
-            return VERSION_FOR_PROVIDERS if asker.startswith(PROVIDERS) else by_name(names[name])
+            # Under an older version, providers would reach for Airflow's database.
+            return RELEASES[3] if asker.startswith(PROVIDERS) else by_name(names[name])
         if name in names:
             value = by_name(names[name])
         elif name in moved:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from ..authoring.configuration import conf
 from ..authoring.host import current_host
+from ..model.dialects import RELEASES
 from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, TaskState
 
-VERSION = "2.11.2" if current_host().settings.airflow_version == 2 else "3.3.2"
+VERSION = RELEASES[current_host().settings.airflow_version or 3]
 
 _MEMBERS: dict[str, Any] = {
     **TaskState.__members__,

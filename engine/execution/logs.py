@@ -39,6 +39,17 @@ def log_files(home: str) -> Iterator[dict[int, list[str]]]:
             yield found
 
 
+def remove_logs(home: str, runs: list[int]) -> None:
+    by_folder: dict[str, set[str]] = {}
+    for run in runs:
+        by_folder.setdefault(os.path.dirname(log_prefix(home, run)), set()).add(str(run))
+    for folder, names in by_folder.items():
+        with suppress(FileNotFoundError):
+            for name in os.listdir(folder):
+                if name.partition(".")[0] in names:
+                    os.remove(f"{folder}/{name}")
+
+
 class LogWriter:
     """A log that reaches its limit keeps its start and its end, which has the error."""
 

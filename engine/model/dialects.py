@@ -26,3 +26,5 @@ AIRFLOW_3 = Dialect(
     lacks_rules=frozenset({TriggerRule.DUMMY, TriggerRule.NONE_FAILED_OR_SKIPPED}),
 )
 NATIVE = Dialect("native", None, intervals=True, catchup=False)
+RELEASES = {2: "2.11.2", 3: "3.3.2"}
+"""The release of Airflow that we say we are, for each major version."""

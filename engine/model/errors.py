@@ -176,6 +176,10 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {match[0]!r}?" if match else ""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def too_long(max_map_length: int) -> str:
     return (
         f"the setting max_map_length is {max_map_length:,}. Pass the items in batches, or raise the setting."

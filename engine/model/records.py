@@ -231,6 +231,7 @@ class RunRequest(Struct):
     refuses_paused: bool = False
     is_awaited: bool = False
     is_subdag: bool = False
+    note: str | None = None
 
 
 class Command(Struct, array_like=True):

@@ -108,6 +108,10 @@ class ScheduleSpec(Struct, frozen=True):
     assets: Condition | None = None
     """What else starts a run."""
 
+    @property
+    def is_periodic(self) -> bool:
+        return self.timetable not in ("NullTimetable", "OnceTimetable", "ContinuousTimetable")
+
 
 class ParamSpec(Struct, frozen=True):
     required: bool

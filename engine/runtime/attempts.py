@@ -37,7 +37,7 @@ class Attempts:
         planner: Planner,
         find_dag: Callable[[str], Awaitable[Entry | None]],
     ) -> None:
-        self.secrets, self.driver = loader.secrets, loader.secrets.driver
+        self.secrets, self.driver = loader.secrets, loader.driver
         self.live: dict[int, Attempt] = {}
         self.idle: set[Attempt] = set()
         """The live attempts that are waiting for time to pass or for something to happen."""

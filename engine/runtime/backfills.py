@@ -50,7 +50,7 @@ class Backfills:
     def __init__(self, loader: Loader, catalog: Catalog, planner: Planner) -> None:
         self.active: dict[int, Backfill] = {}
         self._loader, self._catalog, self._planner = loader, catalog, planner
-        self._driver = loader.secrets.driver
+        self._driver = loader.driver
         self._keys = count(max((row.key for row in self._driver.history.backfills()), default=0) + 1)
         self._changed: dict[int, BackfillRow] = {}
 

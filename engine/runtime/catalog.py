@@ -15,7 +15,7 @@ from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.specs import DagSpec
 from ..model.timers import Timer
-from ..store.history import delete_dag, save_paused, save_spec
+from ..store.writes import delete_dag, save_paused, save_spec
 from ..timetables import BuiltinTimetable
 from .driver import Driver
 from .files import DagFile
@@ -49,12 +49,17 @@ class Plan:
 class Entry:
     dag: Dag
     plan: Plan
-    is_paused: bool | None
+    pause_choice: bool | None
+    """None until the store has been told whether a new DAG starts paused."""
     file: DagFile | None = None
     """The file to load its code from."""
     given: DAG | None = None
     """The object that was handed to the engine, if one was."""
     awaiting_code: list[Callable[[], None]] = field(default_factory=list[Callable[[], None]])
+
+    @property
+    def is_paused(self) -> bool:
+        return self.pause_choice is not False
 
 
 class Catalog:
@@ -102,8 +107,8 @@ class Catalog:
             entry.plan.timetable = None
             entry.plan.forget()
             self._core.roomy[entry.dag] = None
-        if entry.is_paused is None and (paused := self._initially_paused(spec)) is not None:
-            entry.is_paused = paused
+        if entry.pause_choice is None and (paused := self._initially_paused(spec)) is not None:
+            entry.pause_choice = paused
             driver.write(save_paused(spec.dag_id, paused))
         if is_first or (old and old.max_consecutive_failures != spec.max_consecutive_failures):
             entry.dag.failures_in_a_row = driver.history.failures_in_a_row(
@@ -112,14 +117,14 @@ class Catalog:
         if self.scheduling and (is_first or (old and old.warnings != spec.warnings)):
             for warning in spec.warnings:
                 note(logging.WARNING, "dag_warning", file=spec.fileloc, detail=warning)
-            if is_first and entry.is_paused is not False:
+            if is_first and entry.is_paused:
                 note(
                     logging.INFO,
                     "dag_paused",
                     dag=spec.dag_id,
                     detail=f"start it with `tideloop dags unpause {spec.dag_id}`",
                 )
-        driver.assets.tune(spec, entry.is_paused is not False, since)
+        driver.assets.tune(spec, entry.is_paused, since)
         self._set_gates(entry, loaded=True)
         if is_first or old is not spec:
             self.on_published(entry.dag)
@@ -147,7 +152,7 @@ class Catalog:
             del self.entries[spec.dag_id], self._core.dags[spec.dag_id]
 
     def set_paused(self, entry: Entry, is_paused: bool) -> None:
-        entry.is_paused = is_paused
+        entry.pause_choice = is_paused
         entry.plan.forget()
         self._driver.write(save_paused(entry.dag.spec.dag_id, is_paused))
         self._driver.assets.tune(entry.dag.spec, is_paused)
@@ -170,7 +175,7 @@ class Catalog:
         return None
 
     def _set_gates(self, entry: Entry, loaded: bool) -> None:
-        self._core.set_gates(entry.dag, loaded=loaded, enabled=self.scheduling and entry.is_paused is False)
+        self._core.set_gates(entry.dag, loaded=loaded, enabled=self.scheduling and not entry.is_paused)
         if loaded:
             self._release(entry)
         self._driver.wake()

@@ -12,6 +12,7 @@ from ..model.errors import AirflowException, DagNotFound, nearest
 from ..model.instants import maybe_datetime, to_datetime
 from ..model.records import RunRequest, RunRow
 from ..model.states import FAILURES, RunState, RunType, TaskState
+from ..store.search import save_remark
 from . import repairs
 from .catalog import Entry
 from .driver import Driver
@@ -29,7 +30,7 @@ async def start(
     if (entry := await attempts.find_dag(request.dag_id)) is None:
         hint = nearest(request.dag_id, attempts.catalog.entries)
         raise DagNotFound(f"There is no DAG {request.dag_id!r} to trigger, or its file does not load.{hint}")
-    if request.refuses_paused and entry.is_paused is not False:
+    if request.refuses_paused and entry.is_paused:
         raise AirflowException(f"The DAG {request.dag_id!r} is paused. Unpause it.")
     date = parent.date if request.is_subdag else request.logical_date
     # With no daemon, nothing else would run the child that a `dags test` waits for.
@@ -47,6 +48,8 @@ async def start(
     else:
         conf, moment = json.loads(request.conf), maybe_datetime(date)
         row = (await create_run(attempts.planner, entry, conf, request.run_id, moment, is_test)).row
+    if request.note:
+        driver.write(save_remark(row.key, "", -1, request.note))
     await driver.committed()
     return driver.history.run_by_key(row.key) or row
 

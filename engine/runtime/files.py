@@ -7,11 +7,11 @@ a second (or ten times what loading takes), nor after a change to anything that 
 from __future__ import annotations
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextlib import ExitStack, asynccontextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -26,16 +26,20 @@ from ..model.errors import describe
 from ..model.specs import DagSpec
 from .desks import LoadDesk, SecretId, Secrets
 
+T = TypeVar("T")
 Spawn = Callable[[Coroutine[Any, Any, object]], None]
 _decode_specs = msgspec.msgpack.Decoder(list[DagSpec]).decode
+
+
+class Overdue(TimeoutError):
+    """Ours, as against a timeout that the user's code raises."""
 
 
 class Loader:
     """What the loads of all files share."""
 
     def __init__(self, shop: Workshop, secrets: Secrets, spawn: Spawn) -> None:
-        self.shop, self.secrets, self.spawn = shop, secrets, spawn
-        self.turns = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+        self.shop, self.secrets, self.driver, self.spawn = shop, secrets, secrets.driver, spawn
         self.queue = LoadQueue(shop.launcher, shop.settings, LoadDesk(secrets, set()))
         self._importing = asyncio.Lock()
         self.in_progress, self._is_closed = 0, False
@@ -50,13 +54,25 @@ class Loader:
                 await coroutine
             finally:
                 self.in_progress -= 1
-                self.secrets.driver.wake()
+                self.driver.wake()
 
         if self._is_closed:  # a thread's last word, after the engine has stopped
             coroutine.close()
             return
         self.in_progress += 1
         self.spawn(counted())
+
+    async def call(self, work: Callable[[], T], secrets: set[SecretId] | None = None) -> T:
+        """Run a user's code that belongs to no task: on a thread, under a time limit. `secrets` gets what it reads."""
+        scope = InlineHost(self.shop, LoadDesk(self.secrets, set() if secrets is None else secrets)).scope()
+        limit = asyncio.timeout(self.shop.settings.load_timeout)
+        try:
+            async with limit:
+                return await self.shop.threads.run(lambda: scope.run(work))
+        except TimeoutError:
+            if limit.expired():
+                raise Overdue(f"It took over {self.shop.settings.load_timeout:g} s.") from None
+            raise
 
     @asynccontextmanager
     async def import_turn(self) -> AsyncGenerator[None]:
@@ -140,7 +156,7 @@ class DagFile:
         """Whether the specs still hold. A task may edit a file just before the next starts, faster than any watcher."""
         if (load := self.load) is None:
             return False
-        cycle = self._loader.secrets.driver.cycle
+        cycle = self._loader.driver.cycle
         if force or cycle != self._checked_in_cycle:
             self._checked_in_cycle = cycle
             if not load.is_outdated and any(signature(path) != seen for path, seen in load.inputs.items()):
@@ -215,27 +231,24 @@ class DagFile:
         if load.parent is not None:
             loader.shop.loop.call_later(load.expires - time.monotonic(), load.parent.retire)
         self.retire()
-        self.load, self.error = load, loaded.error and loader.secrets.driver.masker.mask(loaded.error)
+        self.load, self.error = load, loaded.error and loader.driver.masker.mask(loaded.error)
         if loaded.specs != self._encoded_specs:
             self._encoded_specs = loaded.specs
             self.specs = {spec.dag_id: spec for spec in _decode_specs(loaded.specs)}
 
     async def _load_here(self, load: Load) -> None:
         loader, path = self._loader, self.source.path
-        scope = InlineHost(loader.shop, LoadDesk(loader.secrets, load.secrets)).scope()
-        limit = asyncio.timeout(None)
         try:
-            async with loader.import_turn(), limit:
+            async with loader.import_turn():
                 load.begin()
-                limit.reschedule(loader.shop.loop.time() + loader.shop.settings.load_timeout)
-                importer = loader.importer(self.source.folders)
-                dags = await loader.shop.threads.run(lambda: scope.run(importer.load, path))
+                dags = await loader.call(
+                    partial(loader.importer(self.source.folders).load, path), load.secrets
+                )
+        except Overdue:
+            self._fail(f"{path}: {load_timeout_message(loader.shop.settings)}")
+            return
         except (Exception, SystemExit, KeyboardInterrupt) as error:
-            self._fail(
-                f"{path}: {load_timeout_message(loader.shop.settings)}"
-                if limit.expired()
-                else explain(error, path)
-            )
+            self._fail(explain(error, path))
             return
         load.finish()
         if all(spec.schedule.timetable is not None for spec in self.specs.values()):
@@ -247,6 +260,6 @@ class DagFile:
             self.local = None
 
     def _fail(self, error: str) -> None:
-        self.error, self.specs, self._encoded_specs = self._loader.secrets.driver.masker.mask(error), {}, b""
+        self.error, self.specs, self._encoded_specs = self._loader.driver.masker.mask(error), {}, b""
         for load in self.loads():
             load.is_suspect = True

@@ -32,7 +32,7 @@ class Folder:
         self.missing: dict[str, asyncio.TimerHandle] = {}
         self.is_scanned = False
         self._loader, self._catalog, self._scheduling = loader, catalog, scheduling
-        self._driver, settings = loader.secrets.driver, loader.shop.settings
+        self._driver, settings = loader.driver, loader.shop.settings
         self._root = os.path.dirname(path) if os.path.isfile(path) else path
         self._importable = settings.import_folders(self._root)
         self._finder = Finder(path, settings)

@@ -73,7 +73,7 @@ class Placement:
     def __init__(self, loader: Loader) -> None:
         self.old_leases = Lease.left_in(loader.shop.settings.home)
         """While there are any, attempts of the last engine may still be running on workers."""
-        self._loader, self._driver = loader, loader.secrets.driver
+        self._loader, self._driver = loader, loader.driver
         self._spreads: WeakKeyDictionary[DagFile, _Spread] = WeakKeyDictionary()
         self._outlasting: asyncio.Task[Any] | None = None
 

@@ -8,7 +8,6 @@ from itertools import count
 from typing import TypeVar
 
 from ..core.state import Run
-from ..executors.inline import InlineHost
 from ..model.errors import AirflowTimetableInvalid, AlreadyExists, describe, format_error
 from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.records import BackfillSpec, RunRow, Slot
@@ -18,7 +17,6 @@ from ..store.batch import Batch
 from ..timetables import BUILTIN, BuiltinTimetable
 from ..timetables.base import Bounds, Span, UserTimetable
 from .catalog import Catalog, Entry, Plan
-from .desks import LoadDesk
 from .files import Loader
 from .journal import note
 
@@ -30,7 +28,7 @@ _STALE_ANSWER = 30 * SECOND
 
 class Planner:
     def __init__(self, loader: Loader, catalog: Catalog) -> None:
-        self._loader, self._catalog, self._driver = loader, catalog, loader.secrets.driver
+        self._loader, self._catalog, self._driver = loader, catalog, loader.driver
         self._core = self._driver.core
         self._keys = count(self._driver.history.last_run_key() + 1)
         # The ids and dates of runs that the store cannot show yet: not yet sent, and being committed.
@@ -130,7 +128,7 @@ class Planner:
         spec = entry.dag.spec
         if (timetable := self._builtin(entry)) is not None:
             return question(timetable)
-        dag, file, shop = entry.given, entry.file, self._loader.shop
+        dag, file = entry.given, entry.file
         if dag is None and file is not None:
             load = (
                 file.local
@@ -142,10 +140,8 @@ class Planner:
             raise AirflowTimetableInvalid(
                 f"The DAG {spec.dag_id!r} has its own timetable, and its file does not load."
             )
-        scope = InlineHost(shop, LoadDesk(self._loader.secrets, set())).scope()
         try:
-            async with asyncio.timeout(shop.settings.load_timeout):
-                return await shop.threads.run(lambda: scope.run(question, UserTimetable(dag.timetable)))
+            return await self._loader.call(lambda: question(UserTimetable(dag.timetable)))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             detail = self._driver.masker.mask(f"{describe(error)}\n{format_error(error)}".rstrip())
             raise AirflowTimetableInvalid(

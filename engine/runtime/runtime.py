@@ -23,7 +23,7 @@ from ..model.instants import Micros
 from ..model.settings import Settings
 from ..model.states import FORKED, Executor
 from ..store.database import Database
-from ..store.history import save_note
+from ..store.writes import save_note
 from .attempt import KILL_GRACE
 from .attempts import Attempts
 from .backfills import Backfills

@@ -9,7 +9,7 @@ from ..model.instants import Micros
 from ..model.records import Order, RunRow
 from ..model.states import RunState, RunType, TaskState
 from ..model.timers import Timer
-from ..store.history import save_sla_check
+from ..store.writes import save_sla_check
 from .attempts import Attempts
 from .journal import note
 

@@ -1,16 +1,13 @@
 """Finding the class of a deferred task's trigger. Its module is imported on a thread."""
 
-import asyncio
 import sys
 from importlib import import_module
 from typing import Any
 
 from ..authoring.triggers import BaseTrigger
-from ..executors.inline import InlineHost
 from ..loading.importer import is_dag_module
 from ..model.errors import TaskDeferralError
 from .catalog import Entry
-from .desks import LoadDesk
 from .files import Loader
 
 
@@ -24,12 +21,9 @@ async def trigger_class(loader: Loader, entry: Entry, path: str) -> type[BaseTri
             known[path] = getattr(sys.modules[module], name)
         else:
             load = import_module if file is None else loader.importer(file.source.folders).import_afresh
-            scope = InlineHost(loader.shop, LoadDesk(loader.secrets, set())).scope()
-            async with loader.import_turn(), asyncio.timeout(loader.shop.settings.load_timeout):
+            async with loader.import_turn():
                 if path not in known:  # many tasks defer at once, and the first has done the work
-                    known[path] = await loader.shop.threads.run(
-                        lambda: getattr(scope.run(load, module), name)
-                    )
+                    known[path] = getattr(await loader.call(lambda: load(module)), name)
     kind: Any = known[path]
     if not (isinstance(kind, type) and issubclass(kind, BaseTrigger)):
         raise TaskDeferralError(f"{path} is not a subclass of BaseTrigger. Check what serialize() returns.")

@@ -32,7 +32,7 @@ class Facilities:
     """What the engine lends to watchers."""
 
     def __init__(self, loader: Loader) -> None:
-        self.driver, self.threads = loader.secrets.driver, loader.shop.threads
+        self.driver, self.threads = loader.driver, loader.shop.threads
         self._loader = loader
 
     def shared(self, kind: Callable[[Facilities], T]) -> T:

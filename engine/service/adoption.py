@@ -17,8 +17,7 @@ from ..model.specs import DagSpec
 from ..model.states import RUN_ENDED, RunState
 from ..runtime import repairs
 from ..runtime.desks import check_name
-from ..store import history
-from ..store.adoption import save_batch, save_digests
+from ..store import writes
 from ..store.batch import Batch
 from .commands import Commands, command, command_once
 
@@ -59,7 +58,7 @@ class AdoptionCommands(Commands):
                 for name, slots, text in runtime.driver.history.pools()
             }
         if kind == PAUSE_FLAG:
-            flags = {name: entry.is_paused for name in names if (entry := runtime.catalog.find(name))}
+            flags = {name: entry.pause_choice for name in names if (entry := runtime.catalog.find(name))}
             return {name: {"is_paused": flag} for name, flag in flags.items() if flag is not None}
         return {name: runtime.driver.vault.get(kind, name) for name in names}
 
@@ -67,7 +66,7 @@ class AdoptionCommands(Commands):
         runtime = self._runtime
         if kind == POOL:
             runtime.driver.core.set_pool(name, entry["slots"])
-            runtime.driver.write(history.save_pool(name, **entry))
+            runtime.driver.write(writes.save_pool(name, **entry))
         elif kind == PAUSE_FLAG:
             runtime.catalog.set_paused(runtime.catalog.entries[name], entry["is_paused"])
         else:
@@ -80,7 +79,7 @@ class AdoptionCommands(Commands):
         dags = msgspec.json.decode(encoded, type=list[DagPast])
         for dag in dags:
             if catalog.find(dag.dag_id) is None:  # an empty spec holds its place until its file loads
-                driver.write(history.save_spec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
+                driver.write(writes.save_spec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
         await driver.committed()
         moved = Batch()
         for dag in dags:
@@ -91,7 +90,7 @@ class AdoptionCommands(Commands):
                 driver.core.roomy[entry.dag] = None
                 moved.cursors.append((dag.dag_id, *dag.cursor))
         if moved:
-            driver.write(save_batch(moved))
+            driver.write(writes.save_batch(moved))
             await driver.committed()
 
     @command_once
@@ -104,9 +103,9 @@ class AdoptionCommands(Commands):
         staged, abandoned = [key for key in keys if key], self._staged()
         if not dry_run and (staged or abandoned):
             driver.write(
-                *history.delete_runs(abandoned),
-                history.save_note(_STAGED, msgspec.json.encode(staged).decode()),
-                history.save_note(history.LAST_RUN_KEY, str(planner.take_key())),
+                *writes.delete_runs(abandoned),
+                writes.save_note(_STAGED, msgspec.json.encode(staged).decode()),
+                writes.save_last_run_key(planner.take_key()),
             )
             await driver.committed()
         return list(zip(verdicts, keys, strict=True))
@@ -117,7 +116,7 @@ class AdoptionCommands(Commands):
         self._require_staged(
             {*(row.run for row in (*rows.tasks, *rows.past_tries)), *(row[0] for row in rows.xcoms)}
         )
-        driver.write(save_batch(Batch(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms)))
+        driver.write(writes.save_batch(Batch(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms)))
         await driver.committed()
 
     @command_once
@@ -146,10 +145,10 @@ class AdoptionCommands(Commands):
             if row.state not in RUN_ENDED:
                 core.restore_run(row, driver.history.tasks(row.key))
         driver.write(
-            *history.delete_runs(doomed),
-            save_batch(Batch(runs=[offer.run for offer in taken])),
-            save_digests({offer.run.key: offer.digest for offer in taken}),
-            history.save_note(_STAGED, "[]"),
+            *writes.delete_runs(doomed),
+            writes.save_batch(Batch(runs=[offer.run for offer in taken])),
+            writes.save_imported_digests({offer.run.key: offer.digest for offer in taken}),
+            writes.save_note(_STAGED, "[]"),
         )
         driver.deleting.update(doomed)
 

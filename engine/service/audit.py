@@ -7,8 +7,7 @@ from typing import Any
 from ..model.errors import storable
 from ..model.results import Deed
 from ..store.search import save_deed
-from .commands import command_once
-from .stored import StoreCommands
+from .commands import Commands, command_once
 from .views import BackfillInfo, RunInfo
 
 _CHANGING = """
@@ -50,7 +49,7 @@ def account_of(name: str, arguments: Mapping[str, Any], result: object) -> tuple
     return _EVENTS[name], facts
 
 
-class AuditCommands(StoreCommands):
+class AuditCommands(Commands):
     @command_once
     async def record(self, owner: str, via: str, event: str, facts: Mapping[str, Any]) -> None:
         driver, rest = self._runtime.driver, dict(facts)

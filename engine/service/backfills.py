@@ -54,7 +54,7 @@ class BackfillCommands(Commands):
             raise AirflowBadRequest(
                 "A backfill needs a start and an end, and its start must not be in the future."
             )
-        if dag.spec.schedule.timetable in ("NullTimetable", "OnceTimetable", "ContinuousTimetable"):
+        if not dag.spec.schedule.is_periodic:
             raise AirflowBadRequest(
                 f"The DAG {dag_id!r} has no periodic schedule to backfill. Trigger it with a logical date."
             )

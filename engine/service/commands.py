@@ -7,7 +7,7 @@ import inspect
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from functools import cache, wraps
-from typing import Any, TypeVar, cast, get_args, get_type_hints
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
 
@@ -19,10 +19,14 @@ from ..model.specs import DEFAULT_POOL
 from ..runtime import reads
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
+from ..store.batch import Statement
+from ..store.database import Database
 from . import follower
 from .views import RunInfo
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
 RunRef = RunInfo | tuple[str, str]
 """A run, or its DAG id and run id."""
 
@@ -97,6 +101,7 @@ class Commands:
     is_following = False
     """Another engine leads the home, and this one passes its commands on."""
     _leading: Runtime | None = None
+    _database: Database
 
     @property
     def is_leader(self) -> bool:
@@ -109,6 +114,31 @@ class Commands:
                 "The engine is not running. Use it inside `async with Engine(...) as engine:`."
             )
         return self._leading
+
+    @property
+    def _store(self) -> Database:
+        assert self._runtime  # which raises unless this engine leads
+        return self._database
+
+    async def _read(
+        self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a query off the loop's thread."""
+        store = self._store
+        return await self._runtime.shop.threads.run(lambda: query(store, *args, **kwargs))
+
+    async def _write(self, *statements: Statement) -> None:
+        self._runtime.driver.write(*statements)
+        await self._runtime.driver.committed()
+
+    def _file_errors(self) -> dict[str, str]:
+        """What is wrong with each file, or with the timetable of a DAG in it."""
+        runtime = self._runtime
+        entries = runtime.catalog.entries.values()
+        errors = {
+            each.dag.spec.fileloc: each.plan.error for each in entries if each.plan.error and each.dag.loaded
+        }
+        return errors | (runtime.folder.errors() if runtime.folder else {})
 
     async def _load_folder(self) -> None:
         with suppress(TimeoutError):

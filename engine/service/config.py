@@ -9,8 +9,8 @@ from ..authoring.variables import VARIABLE, missing_variable, variable_entry
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.specs import DEFAULT_POOL
 from ..runtime.desks import check_name
-from ..store.history import delete_pool, save_pool
 from ..store.vault import encode_entry
+from ..store.writes import delete_pool, save_pool
 from .commands import Commands, command
 from .views import PoolInfo
 

@@ -33,12 +33,7 @@ class DagCommands(Commands):
     async def import_errors(self) -> dict[str, str]:
         """What is wrong, by file."""
         await self._load_folder()
-        runtime = self._runtime
-        errors = {} if runtime.folder is None else runtime.folder.errors()
-        for entry in runtime.catalog.entries.values():
-            if entry.plan.error and entry.dag.loaded:
-                errors.setdefault(entry.dag.spec.fileloc, entry.plan.error)
-        return dict(sorted(errors.items()))
+        return dict(sorted(self._file_errors().items()))
 
     @command
     async def pause(self, dag_id: str) -> None:
@@ -50,7 +45,7 @@ class DagCommands(Commands):
     async def unpause(self, dag_id: str) -> int:
         """Return how many runs this starts, counting no further than 100,000."""
         entry = await self._dag(dag_id)
-        starts = 0 if entry.is_paused is False else await self.backlog(dag_id)
+        starts = await self.backlog(dag_id) if entry.is_paused else 0
         self._runtime.catalog.set_paused(entry, False)
         await self._runtime.driver.committed()
         return starts
@@ -75,7 +70,7 @@ def _info(entry: Entry) -> DagInfo:
     return DagInfo(
         dag_id=spec.dag_id,
         fileloc=spec.fileloc,
-        is_paused=entry.is_paused is not False,
+        is_paused=entry.is_paused,
         is_loaded=entry.dag.loaded,
         schedule=spec.schedule.summary,
         dialect=spec.dialect.name,

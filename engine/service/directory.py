@@ -21,12 +21,10 @@ from ..model.specs import DagSpec
 from ..model.states import RunState
 from ..runtime.catalog import Entry
 from ..store import summaries
-from .commands import command
+from .commands import Commands, command
 from .search import Page
-from .stored import StoreCommands
 
 _BY_LAST_RUN = {"last_run_state", "last_run_start_date", "outcome"}
-_NOT_PERIODIC = ("NullTimetable", "OnceTimetable", "ContinuousTimetable")
 
 
 class DagCard(Struct, frozen=True):
@@ -42,10 +40,6 @@ class DagCard(Struct, frozen=True):
     active_runs: int
     loaded_at: Micros | None
     load_seconds: float | None
-
-    @property
-    def is_periodic(self) -> bool:
-        return self.spec.schedule.timetable not in _NOT_PERIODIC
 
 
 class BrokenFile(Struct, frozen=True):
@@ -68,11 +62,11 @@ def file_token(path: str) -> str:
     return hashlib.blake2b(os.fsencode(path), digest_size=12).hexdigest()
 
 
-class DirectoryCommands(StoreCommands):
+class DirectoryCommands(Commands):
     @command
     async def search_dags(self, query: Query, when_paused: bool = True) -> Page[DagCard]:
         """Without `when_paused`, the next run of a paused DAG is not worked out."""
-        entries, errors = await self._entries(), self._errors()
+        entries, errors = await self._entries(), self._file_errors()
         used = {each[0] for each in query.where} | {name.lstrip("-") for name in query.order}
         last = await self._read(summaries.last_runs, list(entries)) if used & _BY_LAST_RUN else {}
         fields: dict[str, Callable[[Entry], Any]] = {
@@ -87,7 +81,7 @@ class DirectoryCommands(StoreCommands):
             ),
             "tags": lambda entry: entry.dag.spec.tags,
             "owners": lambda entry: entry.dag.spec.owners,
-            "paused": lambda entry: entry.is_paused is not False,
+            "paused": lambda entry: entry.is_paused,
             "running": lambda entry: bool(entry.dag.running),
             "stale": lambda entry: not entry.dag.loaded,
             "gone": lambda entry: _is_gone(entry, errors),
@@ -104,16 +98,16 @@ class DirectoryCommands(StoreCommands):
     async def dag_card(self, dag_id: str, whole: bool = False) -> DagCard:
         """It is also given for a DAG whose file is broken or gone."""
         await self._entries()
-        return await self._card(await self._dag(dag_id, current=False), self._errors(), whole, True)
+        return await self._card(await self._dag(dag_id, current=False), self._file_errors(), whole, True)
 
     @command
     async def census(self) -> Census:
-        entries, errors = await self._entries(), self._errors()
+        entries, errors = await self._entries(), self._file_errors()
         shown = {name: entry for name, entry in entries.items() if not _is_gone(entry, errors)}
         last = await self._read(summaries.last_runs, list(shown))
         return Census(
             total=len(shown),
-            paused=sum(entry.is_paused is not False for entry in shown.values()),
+            paused=sum(entry.is_paused for entry in shown.values()),
             running=sum(bool(entry.dag.running) for entry in shown.values()),
             failing=sum(outcome == RunState.FAILED for _, _, outcome in last.values()),
             tags=Counter(tag for entry in shown.values() for tag in entry.dag.spec.tags),
@@ -137,7 +131,7 @@ class DirectoryCommands(StoreCommands):
         now = self._runtime.driver.clock.wall()
         return [
             BrokenFile(storable(path), self._relative(path), error, self._last_load(path)[0] or now)
-            for path, error in sorted(self._errors().items())
+            for path, error in sorted(self._file_errors().items())
         ]
 
     @command
@@ -172,14 +166,6 @@ class DirectoryCommands(StoreCommands):
             await self._load_folder()
         return dict(runtime.catalog.entries)
 
-    def _errors(self) -> dict[str, str]:
-        runtime = self._runtime
-        entries = runtime.catalog.entries.values()
-        errors = {
-            each.dag.spec.fileloc: each.plan.error for each in entries if each.plan.error and each.dag.loaded
-        }
-        return errors | (runtime.folder.errors() if runtime.folder else {})
-
     def _relative(self, path: str) -> str:
         folder = self._runtime.folder
         is_inside = folder and path.startswith(f"{folder.path}/")
@@ -193,7 +179,7 @@ class DirectoryCommands(StoreCommands):
         return runtime.driver.clock.wall() - span(time.monotonic() - file.load.started), file.load.duration
 
     async def _card(self, entry: Entry, errors: dict[str, str], whole: bool, when_paused: bool) -> DagCard:
-        dag, spec, is_paused = entry.dag, entry.dag.spec, entry.is_paused is not False
+        dag, spec, is_paused = entry.dag, entry.dag.spec, entry.is_paused
         slot = entry.plan.slot if entry.plan.is_known else None
         # A user's own timetable is not asked, since it may take any time.
         if not entry.plan.is_known and spec.schedule.timetable is not None and (when_paused or not is_paused):

@@ -31,6 +31,7 @@ from .accounts import AccountCommands
 from .adoption import AdoptionCommands
 from .assets import AssetCommands
 from .backfills import BackfillCommands
+from .cleaning import CleaningCommands
 from .config import ConfigCommands
 from .dags import DagCommands
 from .directory import DirectoryCommands
@@ -40,6 +41,9 @@ from .home import LockFile, prepare
 from .leader import Switchboard
 from .overview import OverviewCommands
 from .rendering import RenderingCommands
+from .repair import RepairCommands
+from .rotation import RotationCommands
+from .runs import RunCommands
 from .search import SearchCommands
 from .trial import TrialCommands
 from .upkeep import UpkeepCommands
@@ -51,6 +55,8 @@ _TAKEOVER_CHECK = 0.05
 
 class Engine(
     DagCommands,
+    RunCommands,
+    RepairCommands,
     SearchCommands,
     HistoryCommands,
     BackfillCommands,
@@ -64,6 +70,8 @@ class Engine(
     AccountCommands,
     AssetCommands,
     UpkeepCommands,
+    CleaningCommands,
+    RotationCommands,
     AdoptionCommands,
 ):
     """Use it as `async with Engine(home, dags=...) as engine`.

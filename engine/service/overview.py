@@ -12,8 +12,7 @@ from ..model.instants import Micros
 from ..model.records import RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import summaries
-from .commands import command
-from .stored import StoreCommands
+from .commands import Commands, command
 
 NO_STATE = "none"
 STALL = 5.0
@@ -52,7 +51,7 @@ def most_telling(states: Iterable[str]) -> str:
     return min(states, key=_RANK.__getitem__)
 
 
-class OverviewCommands(StoreCommands):
+class OverviewCommands(Commands):
     _ended_runs: Counter[tuple[str, RunState]]
 
     @command

@@ -7,7 +7,6 @@ import msgspec
 
 from ..execution.rendering import Rendered, render_fields
 from ..executors.inline import InlineHost
-from ..executors.process import LoadProcess
 from ..model.errors import AirflowBadRequest
 from ..model.records import Order
 from ..runtime.requests import RunDesk
@@ -52,11 +51,11 @@ class RenderingCommands(Commands):
             except TimeoutError:
                 rendered = Rendered(error=f"Rendering took over {self.settings.load_timeout:g} s.")
         elif entry.file is not None:
-            async with runtime.loader.turns:
-                process = LoadProcess(
-                    await shop.launcher.ready(), desk, entry.file.source, self.settings, "render"
-                )
-                error = (await asyncio.shield(process.loaded)).error
+            runtime.loader.queue.hurry(desk)
+            loaded, _ = await asyncio.shield(
+                runtime.loader.queue.load(desk, entry.file.source, desk, "render")
+            )
+            error = loaded.error
             rendered = Rendered(error=error) if error and not desk.rendered.fields else desk.rendered
         else:
             raise AirflowBadRequest(f"The code of the DAG {row.dag_id!r} is not here.")

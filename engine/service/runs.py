@@ -1,4 +1,4 @@
-"""Commands that start runs and wait for them."""
+"""Commands that start runs, put notes on them and wait for them."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
@@ -6,20 +6,23 @@ from datetime import datetime
 from typing import Any
 
 from ..core.scheduler import INTERRUPTED_TEST
-from ..model.errors import AirflowBadRequest, AlreadyExists
+from ..model.errors import AirflowBadRequest, AlreadyExists, storable
 from ..model.instants import Micros, maybe_micros
 from ..model.records import RunRow
 from ..model.states import RUN_ENDED, TaskState
 from ..runtime import reads
 from ..runtime.manual_runs import create_run, encode_conf
+from ..store import search
 from .commands import RunRef, command, command_once
-from .repair import RepairCommands
+from .deleting import DeleteCommands
+from .selection import date_range
 from .views import RunInfo
 
+LONGEST_NOTE = 1000
 _LONGEST_BACKLOG = 1 << 16
 
 
-class RunCommands(RepairCommands):
+class RunCommands(DeleteCommands):
     _waiters: dict[int, list[asyncio.Future[RunRow]]]
 
     @command_once
@@ -36,6 +39,35 @@ class RunCommands(RepairCommands):
         run = await create_run(self._runtime.planner, entry, conf, run_id, logical_date)
         await self._runtime.driver.committed()
         return RunInfo.of(run.row)
+
+    @command_once
+    async def trigger_interval(
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: datetime | None,
+        start: datetime,
+        end: datetime,
+    ) -> RunInfo:
+        """A trigger that names its own data interval."""
+        interval = date_range(start, end)
+        run = await create_run(self._runtime.planner, await self._dag(dag_id), conf, run_id, logical_date)
+        run.row.interval_start, run.row.interval_end = interval
+        await self._runtime.driver.committed()
+        return RunInfo.of(run.row)
+
+    @command
+    async def set_note(self, run: RunRef, text: str, task_id: str | None = None, map_index: int = -1) -> None:
+        """Put a note on a run, or on one of its task instances. An empty one removes it."""
+        row = self._run(run)
+        if len(text) > LONGEST_NOTE:
+            raise AirflowBadRequest(
+                f"A note takes up to {LONGEST_NOTE:,} characters, and this has {len(text):,}."
+            )
+        if task_id is not None:
+            self._task(row, task_id, map_index)
+        await self._write(search.save_remark(row.key, task_id or "", map_index, storable(text)))
 
     @command
     async def wait(self, run: RunRef) -> RunInfo:

@@ -1,30 +1,22 @@
 """Commands that search the history of all DAGs, a page at a time."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from ..core.state import Run
 from ..model.assets import EventRow
-from ..model.errors import AirflowBadRequest, storable
 from ..model.query import Query, select
 from ..model.records import BackfillRow, task_key
 from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.specs import TaskSpec
 from ..model.states import FINISHED, RUN_ENDED, TaskState
-from ..runtime.manual_runs import create_run
 from ..store import search
-from .commands import RunRef, command, command_once
-from .runs import RunCommands
-from .selection import date_range
-from .stored import StoreCommands
-from .views import RunInfo
+from .commands import Commands, RunRef, command
 
 T = TypeVar("T")
-LONGEST_NOTE = 1000
 MOST_TRIES = 10_000
 _OF_SPEC: dict[str, Callable[[tuple[str, TaskSpec]], Any]] = {
     "pool": lambda item: item[1].pool,
@@ -43,7 +35,7 @@ class Page(Struct, Generic[T]):
     total: int
 
 
-class SearchCommands(StoreCommands, RunCommands):
+class SearchCommands(Commands):
     @command
     async def require(self, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> None:
         """Raise the error that says which of these does not exist."""
@@ -163,35 +155,6 @@ class SearchCommands(StoreCommands, RunCommands):
         keys = query.only("id") or {None}
         rows = await runtime.shop.threads.run(runtime.driver.history.backfills, dag_id, keys.pop())
         return Page(*select(rows, query, _OF_BACKFILL))
-
-    @command
-    async def set_note(self, run: RunRef, text: str, task_id: str | None = None, map_index: int = -1) -> None:
-        """Put a note on a run, or on one of its task instances. An empty one removes it."""
-        row = self._run(run)
-        if len(text) > LONGEST_NOTE:
-            raise AirflowBadRequest(
-                f"A note takes up to {LONGEST_NOTE:,} characters, and this has {len(text):,}."
-            )
-        if task_id is not None:
-            self._task(row, task_id, map_index)
-        await self._write(search.save_remark(row.key, task_id or "", map_index, storable(text)))
-
-    @command_once
-    async def trigger_interval(
-        self,
-        dag_id: str,
-        conf: Mapping[str, Any] | None,
-        run_id: str | None,
-        logical_date: datetime | None,
-        start: datetime,
-        end: datetime,
-    ) -> RunInfo:
-        """A trigger that names its own data interval."""
-        interval = date_range(start, end)
-        run = await create_run(self._runtime.planner, await self._dag(dag_id), conf, run_id, logical_date)
-        run.row.interval_start, run.row.interval_end = interval
-        await self._runtime.driver.committed()
-        return RunInfo.of(run.row)
 
     def _dag_name(self, dag_id: str) -> str:
         entry = self._runtime.catalog.entries.get(dag_id)

@@ -3,17 +3,12 @@
 import re
 from collections.abc import Collection
 from datetime import datetime
-from typing import Any
 
 from ..authoring.dag import unknown_task
 from ..core.state import Dag
-from ..execution import templates
-from ..execution.context import DATE_FORMATS
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, describe, nearest
-from ..model.instants import Micros, maybe_micros, maybe_pendulum, to_datetime, to_micros
-from ..model.lookup import by_name
-from ..model.records import RunRow, TaskKey, task_key
-from ..model.specs import Marker
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.instants import Micros, maybe_micros, to_datetime
+from ..model.records import TaskKey, task_key
 
 
 def select_tasks(
@@ -81,27 +76,3 @@ def date_range(start: datetime | None, end: datetime | None) -> tuple[Micros | N
             f"The start {to_datetime(first).isoformat()} is after the end {to_datetime(last).isoformat()}. Swap them."
         )
     return first, last
-
-
-def marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
-    """The DAG, task and date that a marker points to. Its templates see the run's dates, and `macros`."""
-    date = run.date
-    moments = {
-        "logical_date": date,
-        "execution_date": date,
-        "data_interval_start": run.interval_start,
-        "data_interval_end": run.interval_end,
-    }
-    names: dict[str, Any] = {name: maybe_pendulum(at) for name, at in moments.items()}
-    names |= {name: form(to_datetime(date)) for name, form in DATE_FORMATS.items()}
-    names["macros"] = by_name("engine.execution.macros")
-    try:
-        dag_id, task_id, text = (
-            templates.environment(None).compile_cached(part).render(names)
-            for part in (marker.dag_id, marker.task_id, marker.date)
-        )
-        return dag_id, task_id, to_micros(datetime.fromisoformat(text))
-    except Exception as error:
-        raise AirflowBadRequest(
-            f"A marker of the DAG {run.dag_id!r} cannot be followed. {describe(error)}"
-        ) from None

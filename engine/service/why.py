@@ -110,7 +110,7 @@ def _gate(runtime: Runtime, entry: Entry) -> str | None:
             if error
             else "it waits for its code, which this engine does not have"
         )
-    if entry.is_paused is not False:
+    if entry.is_paused:
         tripped = 0 < spec.max_consecutive_failures <= entry.dag.failures_in_a_row
         cause = f", after {entry.dag.failures_in_a_row} failed runs in a row" if tripped else ""
         return f"the DAG is paused{cause} (`tideloop dags unpause {spec.dag_id}`)"

@@ -9,18 +9,18 @@ from ..model.assets import EventRow, Listener, Term
 from ..model.instants import Micros
 from .batch import Statement
 from .database import Database
-from .history import convert
+from .rows import EACH, convert
 
 _TERMS = EventRow.__struct_fields__.index("terms")
-_MATCHING = "SELECT event FROM asset_term WHERE term IN (SELECT value FROM json_each(?1)) AND event > ?2"
+_MATCHING = f"SELECT event FROM asset_term WHERE term IN {EACH} AND event > ?2"
 
 
 class AssetEvents:
     def __init__(self, database: Database) -> None:
-        self._read = database.read
+        self._read, self._value = database.read, database.value
 
     def newest(self) -> int:
-        return self._read("SELECT coalesce(max(key), 0) FROM asset_event")[0][0]
+        return self._value("SELECT max(key) FROM asset_event") or 0
 
     def listeners(self) -> dict[str, Listener]:
         rows = self._read("SELECT dag_id, listener FROM asset_listener")
@@ -46,8 +46,8 @@ class AssetEvents:
 
     def count(self, term: Term | None) -> int:
         if term is None:
-            return self._read("SELECT count(*) FROM asset_event")[0][0]
-        return self._read("SELECT count(*) FROM asset_term WHERE term = ?", term)[0][0]
+            return self._value("SELECT count(*) FROM asset_event")
+        return self._value("SELECT count(*) FROM asset_term WHERE term = ?", term)
 
     def page(self, term: Term | None, limit: int, offset: int, newest_first: bool) -> list[EventRow]:
         order = "DESC LIMIT ?1 OFFSET ?2" if newest_first else "LIMIT ?1 OFFSET ?2"

@@ -8,11 +8,11 @@ from .assets import AssetEvents
 from .batch import Statement
 from .database import Database
 from .history import History
+from .rows import EACH, as_json
 
 PAGE = 100
 _ROWS_PER_COMMIT = 5000
 _END_OF_TIME = 2**62
-_LISTED = "IN (SELECT value FROM json_each(?1))"
 _IS_OLD = """
     ended_at < ?2 AND NOT owes_callback AND NOT EXISTS (
         SELECT 1 FROM backfill WHERE backfill.dag_id = run.dag_id AND backfill.ended_at IS NULL
@@ -47,8 +47,8 @@ class OldRuns:
         return keys if rows else None
 
     def still_old(self, keys: list[int]) -> list[int]:
-        sql = f"SELECT key FROM run WHERE key {_LISTED} AND {_IS_OLD}"
-        return [key for (key,) in self._read(sql, json.dumps(keys), self._before)]
+        sql = f"SELECT key FROM run WHERE key IN {EACH} AND {_IS_OLD}"
+        return [key for (key,) in self._read(sql, as_json(keys), self._before)]
 
     def _looked_back_at(self, dag_id: str) -> set[int]:
         """What `depends_on_past` and the `prev_` variables read: for each unfinished run, and for the next."""
@@ -75,19 +75,19 @@ def save_dates(keys: list[int]) -> Statement:
     """Goes before the runs' deletion. A manual run that is dated to the microsecond stands in for nothing."""
     sql = f"""
         INSERT OR IGNORE INTO cleaned_date SELECT dag_id, logical_date FROM run LEFT JOIN dag USING (dag_id)
-        WHERE key {_LISTED} AND logical_date NOT NULL AND coalesce(logical_date > cursor_start, true)
+        WHERE key IN {EACH} AND logical_date NOT NULL AND coalesce(logical_date > cursor_start, true)
             AND (logical_date % {SECOND} = 0 OR run_type IN ('scheduled', 'backfill'))
     """
-    return sql, (json.dumps(keys),)
+    return sql, (as_json(keys),)
 
 
 def runs_with_logs_to_keep(
     database: Database, keys: Iterable[int], before: Micros | None, dag_id: str | None
 ) -> set[int]:
     """With no time, all that exist."""
-    sql = f"SELECT key FROM run WHERE key {_LISTED} AND NOT coalesce("
+    sql = f"SELECT key FROM run WHERE key IN {EACH} AND NOT coalesce("
     sql += "ended_at < ?2 AND NOT owes_callback AND (?3 IS NULL OR dag_id = ?3), false)"
-    return {key for (key,) in database.read(sql, json.dumps(list(keys)), before, dag_id)}
+    return {key for (key,) in database.read(sql, as_json(list(keys)), before, dag_id)}
 
 
 def old_events(
@@ -118,11 +118,11 @@ def old_events(
 
 
 def delete_events(keys: list[int]) -> list[Statement]:
-    listed = (json.dumps(keys),)
-    terms = f"SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key {_LISTED}"
+    listed = (as_json(keys),)
+    terms = f"SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key IN {EACH}"
     return [
         (f"DELETE FROM asset_term WHERE (term, event) IN ({terms})", listed),
-        (f"DELETE FROM asset_event WHERE key {_LISTED}", listed),
+        (f"DELETE FROM asset_event WHERE key IN {EACH}", listed),
     ]
 
 
@@ -143,7 +143,7 @@ def old_audit(database: Database, before: Micros, dag_id: str | None, after: int
 
 
 def delete_rows(table: str, keys: list[int]) -> Statement:
-    return f"DELETE FROM {table} WHERE key {_LISTED}", (json.dumps(keys),)
+    return f"DELETE FROM {table} WHERE key IN {EACH}", (as_json(keys),)
 
 
 def delete_spent(now: Micros) -> list[Statement]:

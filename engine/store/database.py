@@ -93,7 +93,7 @@ class Database:
 
     def shrink(self) -> int:
         """Have the next commits each give some free pages back to the file system. Returns how many it takes."""
-        self._shrinks = math.ceil(self.read("PRAGMA freelist_count")[0][0] / _PAGES_PER_SHRINK)
+        self._shrinks = math.ceil(self.value("PRAGMA freelist_count") / _PAGES_PER_SHRINK)
         return self._shrinks
 
     async def _bound_wal(self) -> None:
@@ -127,6 +127,11 @@ class Database:
                 reader.close()
             if self._closed.is_set():
                 self._close_readers()
+
+    def value(self, sql: str, *parameters: Any) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        rows = self.read(sql, *parameters)
+        return rows[0][0] if rows else None
 
     def _close_readers(self) -> None:
         with suppress(IndexError):

@@ -18,7 +18,7 @@ def current() -> int:
 
 
 def schema() -> str:
-    return "".join(file.read_text() for file in sorted(Path(__file__).parent.glob("*.sql")))
+    return Path(__file__).with_name("schema.sql").read_text()
 
 
 def format_of(path: Path, version: int, application_id: int, objects: int) -> int:

@@ -8,8 +8,8 @@ from ..model.instants import Micros
 from ..model.records import SURPLUS, BackfillRow, RunRow, TaskRow
 from ..model.specs import DagSpec
 from ..model.states import RunState, TaskState
-from .batch import Statement
 from .database import Database
+from .rows import as_json, convert
 
 _EXCLUDED = RunRow.__struct_fields__.index("excluded")
 _SKIPS = TaskRow.__struct_fields__.index("skips")
@@ -28,7 +28,7 @@ class StoredDag(NamedTuple):
 
 class History:
     def __init__(self, database: Database) -> None:
-        self._read = database.read
+        self._read, self._value = database.read, database.value
 
     def dag(self, dag_id: str) -> StoredDag | None:
         sql = (
@@ -48,16 +48,14 @@ class History:
         return dict(self._read("SELECT dag_id, fileloc FROM dag_spec"))
 
     def note(self, name: str) -> str | None:
-        return next((value for (value,) in self._read("SELECT value FROM note WHERE name = ?", name)), None)
+        return self._value("SELECT value FROM note WHERE name = ?", name)
 
     def imported_digest(self, run: int) -> str | None:
-        return next((text for (text,) in self._read("SELECT digest FROM adopted WHERE run = ?", run)), None)
+        return self._value("SELECT digest FROM adopted WHERE run = ?", run)
 
     def last_run_key(self) -> int:
         """No key is used twice, even after a delete: log files are named by them."""
-        return max(
-            self._read("SELECT coalesce(max(key), 0) FROM run")[0][0], int(self.note(LAST_RUN_KEY) or 0)
-        )
+        return max(self._value("SELECT max(key) FROM run") or 0, int(self.note(LAST_RUN_KEY) or 0))
 
     def highest(self, dag_id: str) -> tuple[Micros | None, str | None]:
         """The DAG's latest logical date, and the last of its scheduled run ids in sort order."""
@@ -139,7 +137,7 @@ class History:
 
     def count_backfill_runs(self, backfill: BackfillRow, state: RunState) -> int:
         sql = "SELECT count(*) FROM run WHERE dag_id = ? AND state = ? AND owes_callback = 0 AND backfill = ?"
-        return self._read(sql, backfill.dag_id, state, backfill.key)[0][0]
+        return self._value(sql, backfill.dag_id, state, backfill.key)
 
     def active_runs(self, dag_id: str) -> list[RunRow]:
         return self._runs(
@@ -166,7 +164,7 @@ class History:
         tests = [f"{name} IN (SELECT value FROM json_each(?))" for name in columns]
         bounds = {test: at for test, at in (("logical_date >= ?", start), ("logical_date <= ?", end)) if at}
         where = " AND ".join(["true", *tests, *bounds])
-        choices = [msgspec.json.encode(equal[name]).decode() for name in columns]
+        choices = [as_json(equal[name]) for name in columns]
         order = "ORDER BY logical_date DESC, key DESC LIMIT ?"
         return self._runs(f"{where} {order}", *choices, *bounds.values(), latest or -1)[::-1]
 
@@ -213,58 +211,3 @@ class History:
 
     def _first(self, where: str, *parameters: Any) -> RunRow | None:
         return next(iter(self._runs(where, *parameters)), None)
-
-
-def convert(rows: list[Any], kind: Any, json_column: int) -> Any:
-    def parsed(row: Any) -> Any:
-        return (*row[:json_column], msgspec.json.decode(row[json_column]), *row[json_column + 1 :])
-
-    rows = [row if row[json_column] is None else parsed(row) for row in rows]
-    return msgspec.convert(rows, list[kind], strict=False)
-
-
-def save_note(name: str, value: str) -> Statement:
-    return "INSERT OR REPLACE INTO note VALUES (?, ?)", (name, value)
-
-
-def save_spec(spec: DagSpec) -> Statement:
-    return "INSERT OR REPLACE INTO dag_spec VALUES (?, ?, ?)", (
-        spec.dag_id,
-        spec.fileloc,
-        msgspec.json.encode(spec),
-    )
-
-
-def save_paused(dag_id: str, is_paused: bool) -> Statement:
-    sql = "INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2"
-    return sql, (dag_id, is_paused)
-
-
-def save_sla_check(run: int, sla: Micros) -> Statement:
-    return "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
-
-
-def save_pool(name: str, slots: int, description: str) -> Statement:
-    return "INSERT OR REPLACE INTO pool VALUES (?, ?, ?)", (name, slots, description)
-
-
-def delete_pool(name: str) -> Statement:
-    return "DELETE FROM pool WHERE name = ?", (name,)
-
-
-def delete_runs(keys: list[int]) -> list[Statement]:
-    columns = dict.fromkeys(("task", "past_try", "xcom", "asset_cause", "sla_check", "kept"), "run") | {
-        "run": "key"
-    }
-    listed = (msgspec.json.encode(keys).decode(),)
-    return [
-        (f"DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))", listed)
-        for table, column in columns.items()
-    ]
-
-
-def delete_dag(dag_id: str) -> list[Statement]:
-    return [
-        (f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,))
-        for table in ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
-    ]

@@ -10,11 +10,11 @@ ASSETS = 0
 
 class Kept:
     def __init__(self, database: Database) -> None:
-        self._read = database.read
+        self._value = database.value
 
     def get(self, run: int, owner: str, key: str, now: Micros) -> str | None:
         sql = "SELECT value FROM kept WHERE run = ? AND owner = ? AND key = ? AND coalesce(expires_at > ?, true)"
-        return next((value for (value,) in self._read(sql, run, owner, key, now)), None)
+        return self._value(sql, run, owner, key, now)
 
 
 def keep(run: int, owner: str, key: str | None, value: str | None, expires_at: Micros | None) -> Statement:

@@ -11,6 +11,7 @@ from ..model.results import Deed, FoundRun, FoundTask, FoundXCom
 from ..model.states import FAILURES
 from .batch import Statement
 from .database import Database
+from .rows import as_json
 
 T = TypeVar("T")
 
@@ -65,10 +66,6 @@ _TASK_COLUMNS = (
 _BRIEF = 300
 
 
-def as_json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
-
-
 def gather(database: Database, kind: type[T], columns: str, source: str, *parameters: Any) -> list[T]:
     """The rows come back as one JSON array, since for each row this thread would wait for the GIL."""
     [(text,)] = database.read(f"SELECT json_group_array(json_array({columns})) FROM {source}", *parameters)
@@ -121,7 +118,7 @@ class _Sql:
         counts = " + ".join(
             f"(SELECT count(*) FROM {source.removesuffix(' WHERE true')})" for source in sources
         )
-        return self._database.read(f"SELECT {counts}", *self._used(counts))[0][0]
+        return self._database.value(f"SELECT {counts}", *self._used(counts))
 
     def _used(self, sql: str) -> list[Any]:
         last = max((place for place, name in enumerate(self._values, 1) if name in sql), default=0)

@@ -6,9 +6,9 @@ from ..model.instants import Micros
 from ..model.results import FoundRun
 from ..model.states import RunState
 from .database import Database
-from .search import DATE, RUN_COLUMNS, as_json, gather
+from .rows import EACH, as_json
+from .search import DATE, RUN_COLUMNS, gather
 
-_EACH = "(SELECT value FROM json_each(?1))"
 _NEWEST = f"ORDER BY {DATE} DESC, key DESC"
 QUARTER_HOUR = 900_000_000
 
@@ -22,14 +22,14 @@ def last_runs(
     )
     ended = f"CASE WHEN state IN ('queued', 'running') THEN ({outcome}) ELSE state END"
     columns = f"value, json_array(state, started_at, {ended})"
-    source = f"{_EACH} LEFT JOIN run ON key = (SELECT key FROM run WHERE dag_id = value {_NEWEST} LIMIT 1)"
+    source = f"{EACH} LEFT JOIN run ON key = (SELECT key FROM run WHERE dag_id = value {_NEWEST} LIMIT 1)"
     kind = tuple[str, tuple[str | None, Micros | None, str | None]]
     return dict(gather(database, kind, columns, source, as_json(dag_ids)))
 
 
 def recent_runs(database: Database, dag_ids: Sequence[str], count: int) -> list[FoundRun]:
     """The latest runs of each DAG, oldest first."""
-    source = f"{_EACH} CROSS JOIN run ON key IN (SELECT key FROM run WHERE dag_id = value {_NEWEST} LIMIT ?2)"
+    source = f"{EACH} CROSS JOIN run ON key IN (SELECT key FROM run WHERE dag_id = value {_NEWEST} LIMIT ?2)"
     found = gather(database, FoundRun, RUN_COLUMNS, source, as_json(dag_ids), count)
     return sorted(found, key=lambda run: (run.date, run.key))
 
@@ -40,7 +40,7 @@ def first_failures(database: Database, runs: Sequence[int]) -> dict[int, tuple[s
         "value, json((SELECT json_array(task_id, map_index, substr(reason, 1, 300)) FROM task"
         " WHERE run = value AND +state = 'failed' ORDER BY ended_at LIMIT 1))"
     )
-    found = gather(database, tuple[int, tuple[str, int, str | None] | None], first, _EACH, as_json(runs))
+    found = gather(database, tuple[int, tuple[str, int, str | None] | None], first, EACH, as_json(runs))
     return {run: failure for run, failure in found if failure}
 
 
@@ -50,7 +50,7 @@ def run_counts(database: Database, dag_ids: Sequence[str]) -> dict[str, dict[Run
         for state in RunState
     )
     kind = tuple[str, dict[RunState, int]]
-    return dict(gather(database, kind, f"value, json_object({counts})", _EACH, as_json(dag_ids)))
+    return dict(gather(database, kind, f"value, json_object({counts})", EACH, as_json(dag_ids)))
 
 
 def task_states(
@@ -64,12 +64,12 @@ def task_states(
         f" (SELECT task_id, state, count(*) n FROM {rows} AND map_index >= 0 GROUP BY task_id, state)))"
     )
     kind = tuple[int, dict[str, str], list[tuple[str, str, int]]]
-    return gather(database, kind, columns, _EACH, as_json(runs), *([as_json(task_ids)] if task_ids else []))
+    return gather(database, kind, columns, EACH, as_json(runs), *([as_json(task_ids)] if task_ids else []))
 
 
 def slowest_tasks(database: Database, runs: Sequence[int], count: int) -> list[str]:
     source = (
-        f"(SELECT task_id FROM task WHERE run IN {_EACH} AND ended_at > started_at"
+        f"(SELECT task_id FROM task WHERE run IN {EACH} AND ended_at > started_at"
         " GROUP BY task_id ORDER BY max(ended_at - started_at) DESC LIMIT ?2)"
     )
     return [name for (name,) in gather(database, tuple[str], "task_id", source, as_json(runs), count)]
@@ -81,7 +81,7 @@ def task_durations(
     """The task id, run, duration and whether it failed. A mapped task lasts from its first start to its last end."""
     source = (
         "(SELECT task_id, run, max(ended_at) - min(started_at) took, max(state = 'failed') failed FROM task"
-        f" WHERE run IN {_EACH} AND task_id IN (SELECT value FROM json_each(?2)) AND ended_at > started_at"
+        f" WHERE run IN {EACH} AND task_id IN (SELECT value FROM json_each(?2)) AND ended_at > started_at"
         " GROUP BY run, task_id)"
     )
     kind = tuple[str, int, Micros, int]

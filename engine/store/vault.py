@@ -5,15 +5,12 @@ The file has a key on each line. The first encrypts; there are more only while i
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..model.errors import AirflowBadRequest, HomeError
 from .batch import Statement
 from .database import Database
 from .files import write_durably
-
-if TYPE_CHECKING:
-    pass
 
 Entry = dict[str, Any]
 LARGEST_ENTRY = 32 << 20
@@ -103,7 +100,7 @@ class Vault:
     """A write can be read at once, though it is durable only when its statement is committed."""
 
     def __init__(self, database: Database, key_file: Path) -> None:
-        self._read = database.read
+        self._read, self._value = database.read, database.value
         self._key_file = key_file
         self._cipher: Cipher | None = None
         self._uncommitted: dict[tuple[str, str], bytes | None] = {}
@@ -112,8 +109,7 @@ class Vault:
         try:
             return self._uncommitted[kind, key]
         except KeyError:
-            rows = self._read("SELECT value FROM secret WHERE kind = ? AND key = ?", kind, key)
-            return rows[0][0] if rows else None
+            return self._value("SELECT value FROM secret WHERE kind = ? AND key = ?", kind, key)
 
     def get(self, kind: str, key: str) -> Entry | None:
         return None if (token := self.token(kind, key)) is None else json.loads(self.unseal(token))

@@ -16,7 +16,7 @@ XComRow = tuple[int, str, int, str, str]
 
 class XComs:
     def __init__(self, database: Database) -> None:
-        self._read = database.read
+        self._read, self._value = database.read, database.value
         self._memory: dict[int, dict[TaskKey, dict[str, str]]] = {}
         self._items: dict[int, dict[str, list[Any]]] = {}
         """The results that tasks expand over, taken apart once for all their instances."""
@@ -40,8 +40,7 @@ class XComs:
         if (text := self.peek(run, task, key)) is not None:
             return text
         sql = "SELECT value FROM xcom WHERE run = ? AND task_id = ? AND map_index = ? AND key = ?"
-        rows = self._read(sql, run, *split_key(task), key)
-        return rows[0][0] if rows else None
+        return self._value(sql, run, *split_key(task), key)
 
     def gather(self, run: int, task_id: str, key: str) -> list[str]:
         """The values of a mapped task's instances, in order. One that pushed nothing is left out."""
@@ -72,24 +71,22 @@ class XComs:
         for row in reversed(self._unsent):
             if row[0] == run and task_id in (None, row[1]) and key in (None, row[3]):
                 return row[4]
-        rows = self._read(
+        return self._value(
             "SELECT value FROM xcom WHERE rowid = (SELECT max(rowid) FROM xcom"
             " WHERE run = ?1 AND (?2 IS NULL OR task_id = ?2) AND (?3 IS NULL OR key = ?3))",
             *(run, task_id, key),
         )
-        return rows[0][0] if rows else None
 
     def earlier(
         self, dag_id: str, before: Micros, task_id: str | None, key: str | None, index: int | None
     ) -> str | None:
         """The value from the latest earlier run that has one."""
-        rows = self._read(
+        return self._value(
             "SELECT value FROM run CROSS JOIN xcom ON xcom.run = run.key WHERE dag_id = ?1 AND logical_date < ?2"
             " AND (?3 IS NULL OR task_id = ?3) AND (?4 IS NULL OR xcom.key = ?4) AND (?5 IS NULL OR map_index = ?5)"
             " ORDER BY logical_date DESC, xcom.rowid DESC LIMIT 1",
             *(dag_id, before, task_id, key, index),
         )
-        return rows[0][0] if rows else None
 
     def pending(self, superseded: list[TaskRow]) -> list[XComRow]:
         """What the next commit writes. The values of superseded tries are dropped; the commit deletes the rest."""

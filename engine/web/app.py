@@ -4,7 +4,7 @@ from fastapi import FastAPI, Request, Response
 
 from ..service.engine import Engine
 from . import faults
-from .api import assets, backfills, config, dags, instances, outputs, runs, system
+from .api import assets, backfills, config, dags, files, instances, outputs, runs, system, tasks
 from .api.routing import Api
 from .console import site
 from .encoding import json_reply
@@ -19,7 +19,7 @@ def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> Fast
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.state.has_login = authenticate is None
     # `outputs` comes first, or `xcomEntries` would be read as a map index.
-    parts = dags, runs, outputs, instances, backfills, config, assets, system
+    parts = dags, tasks, files, runs, outputs, instances, backfills, config, assets, system
     app.state.api = api = Api([part.routes for part in parts])
     api.install(app)
     site.install(app)

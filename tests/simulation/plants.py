@@ -110,7 +110,9 @@ PLANTS = {
     "a run's verdict": lambda: returning("core.scheduler._verdict", (RunState.SUCCESS, "success")),
     "an ended run stays ended": lambda: around("runtime.catalog.Catalog.find", _reopen_at_start),
     "the deleted stay deleted": lambda: returning("store.history.History.note", None),
-    "only ended runs are cleaned": lambda: around("service.upkeep.UpkeepCommands._clean_runs", _clean_all),
+    "only ended runs are cleaned": lambda: around(
+        "service.cleaning.CleaningCommands._clean_runs", _clean_all
+    ),
     "secrets stay readable": lambda: returning("store.vault.Vault.use_keys", None),
     "everything ends": lambda: returning("core.slots.Slots._wake", None),
     "nothing is left behind": lambda: returning("store.xcoms.XComs.forget_run", None),

@@ -1,4 +1,4 @@
-"""DAGs, their tasks, their files and their import errors."""
+"""DAGs, with their tags and the counts of their runs."""
 
 import json
 from dataclasses import replace
@@ -6,20 +6,19 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 import fastapi
-from fastapi import Depends, Request, Response
+from fastapi import Depends
 from msgspec import Struct
 
-from ...authoring.dag import unknown_task
 from ...model.assets import Condition
-from ...model.errors import AirflowBadRequest, AirflowNotFoundException, storable
-from ...model.instants import SECOND, Micros, maybe_datetime, to_datetime
+from ...model.errors import storable
+from ...model.instants import maybe_datetime, to_datetime
 from ...model.query import Query, select
-from ...model.specs import DagSpec, TaskSpec
+from ...model.specs import DagSpec
 from ...model.states import RunState
-from ...service.directory import BrokenFile, DagCard, file_token
+from ...service.directory import DagCard, file_token
 from ..caller import Who
 from .listing import Filter, Listing, among, equal, patterns
-from .routing import DAG, Body, Id, Routes, UpdateMask
+from .routing import DAG, Body, Routes, UpdateMask
 
 routes = Routes("DAGs")
 BUNDLE = "dags-folder"
@@ -88,54 +87,6 @@ class Dags(Struct):
     total_entries: int
 
 
-class TimeDelta(Struct, tag=True, tag_field="__type"):
-    days: int
-    seconds: int
-    microseconds: int
-
-
-class Task(Struct, kw_only=True):
-    task_id: str
-    task_display_name: str
-    owner: str
-    start_date: datetime | None
-    end_date: datetime | None
-    trigger_rule: str
-    depends_on_past: bool
-    wait_for_downstream: bool
-    retries: int
-    queue: str
-    pool: str
-    pool_slots: int
-    execution_timeout: TimeDelta | None
-    retry_delay: TimeDelta | None
-    retry_exponential_backoff: float
-    priority_weight: int
-    downstream_task_ids: list[str]
-    doc_md: str | None
-    operator_name: str
-    is_mapped: bool
-    params: dict[str, Any]
-    class_ref: dict[str, str | None]
-    extra_links: tuple[str, ...] = ()
-    weight_rule: None = None
-    ui_color: None = None
-    ui_fgcolor: None = None
-    template_fields: None = None
-
-
-class Tasks(Struct):
-    tasks: list[Task]
-    total_entries: int
-
-
-class Source(Struct):
-    content: str
-    dag_id: str
-    dag_display_name: str
-    version_number: int = 1
-
-
 class StateCount(Struct):
     state: RunState
     count: int
@@ -154,19 +105,6 @@ class DagStats(Struct):
 
 class Tags(Struct):
     tags: list[str]
-    total_entries: int
-
-
-class FileError(Struct):
-    import_error_id: int
-    timestamp: datetime
-    filename: str
-    stack_trace: str
-    bundle_name: str = BUNDLE
-
-
-class FileErrors(Struct):
-    import_errors: list[FileError]
     total_entries: int
 
 
@@ -192,19 +130,6 @@ _DAGS = Listing(
     | patterns("dag_display_name"),
 )
 _TAGS = Listing("name", patterns("tag_name", "name"))
-_ERRORS = Listing(
-    "id=import_error_id import_error_id timestamp filename",
-    patterns("filename") | {"filename": equal("filename")},
-)
-_TASK_ORDER = (
-    "task_id",
-    "task_display_name",
-    "start_date",
-    "end_date",
-    "priority_weight",
-    "retries",
-    "owner",
-)
 
 
 @routes("GET", "/dags")
@@ -255,7 +180,7 @@ async def get_dag_details(who: Who, dag_id: str) -> DagDetails:
         start_date=maybe_datetime(schedule.earliest),
         end_date=maybe_datetime(schedule.latest),
         is_paused_upon_creation=spec.paused_at_creation,
-        params=_params(spec),
+        params=params_of(spec),
         timezone=spec.timezone,
         last_parsed=maybe_datetime(card.loaded_at),
         active_runs_count=card.active_runs,
@@ -263,35 +188,6 @@ async def get_dag_details(who: Who, dag_id: str) -> DagDetails:
         render_template_as_native_obj=spec.renders_natively,
         template_search_path=spec.search_path or None,
     )
-
-
-@routes("GET", DAG + "/tasks")
-async def get_tasks(who: Who, dag_id: str, order_by: str = "task_id") -> Tasks:
-    if order_by.removeprefix("-") not in _TASK_ORDER:
-        raise AirflowBadRequest(f"order_by cannot be {order_by!r:.80}. It can be {', '.join(_TASK_ORDER)}.")
-    tasks = _tasks((await who.engine.dag_card(dag_id, whole=True)).spec)
-    return Tasks(*select(tasks, Query(order=[order_by], limit=len(tasks))))
-
-
-@routes("GET", DAG + "/tasks/{task_id}")
-async def get_task(who: Who, dag_id: str, task_id: str) -> Task:
-    tasks = {task.task_id: task for task in _tasks((await who.engine.dag_card(dag_id, whole=True)).spec)}
-    if task_id not in tasks:
-        raise unknown_task(dag_id, task_id, tasks)
-    return tasks[task_id]
-
-
-@routes("GET", "/dagSources/{dag_id}")
-async def get_dag_source(
-    who: Who, request: Request, dag_id: str, version_number: int = 1
-) -> Source | Response:
-    """The file as it is now. With `Accept: text/plain`, only its text."""
-    if version_number != 1:
-        raise AirflowNotFoundException("Only the current code is kept, and its version_number is 1.")
-    card, text = await who.engine.dag_card(dag_id), await who.engine.dag_source(dag_id)
-    if request.headers.get("accept", "").startswith("text/plain"):
-        return Response(text, media_type="text/plain")
-    return Source(text, dag_id, card.spec.display_name or dag_id)
 
 
 @routes("GET", "/dagStats")
@@ -307,25 +203,6 @@ async def get_dag_stats(who: Who, dag_ids: Annotated[list[str] | None, fastapi.Q
 @routes("GET", "/dagTags")
 async def get_dag_tags(who: Who, query: Annotated[Query, Depends(_TAGS)]) -> Tags:
     return Tags(*select((await who.engine.census()).tags, query, {"name": str}))
-
-
-@routes("GET", "/importErrors")
-async def get_import_errors(who: Who, query: Annotated[Query, Depends(_ERRORS)]) -> FileErrors:
-    return FileErrors(*select(map(_file_error, await who.engine.broken_files()), query))
-
-
-@routes("GET", "/importErrors/{import_error_id}")
-async def get_import_error(who: Who, import_error_id: Id) -> FileError:
-    for error in map(_file_error, await who.engine.broken_files()):
-        if error.import_error_id == import_error_id:
-            return error
-    raise AirflowNotFoundException(f"No file that fails to load has the import_error_id {import_error_id}.")
-
-
-@routes("PUT", "/parseDagFile/{file_token}", 201)
-async def reparse_dag_file(who: Who, file_token: str) -> None:
-    """Load a file again. It has been loaded when this answers."""
-    await who.do(who.engine.reload_file, file_token)
 
 
 def _fields(card: DagCard) -> dict[str, Any]:
@@ -344,8 +221,8 @@ def _fields(card: DagCard) -> dict[str, Any]:
         "file_token": file_token(spec.fileloc),
         "description": spec.description,
         "timetable_summary": None if spec.schedule.summary == "None" else spec.schedule.summary,
-        "timetable_periodic": card.is_periodic,
-        "is_backfillable": card.is_periodic,
+        "timetable_periodic": spec.schedule.is_periodic,
+        "is_backfillable": spec.schedule.is_periodic,
         "tags": [Tag(tag, spec.dag_id, name) for tag in spec.tags],
         "owners": spec.owners,
         "max_active_tasks": spec.max_active_tasks,
@@ -367,53 +244,8 @@ def _expression(condition: Condition | str) -> dict[str, Any]:
     return {"alias": {"name": name}} if kind == "alias" else {"asset": {kind: name}}
 
 
-def _params(spec: DagSpec) -> dict[str, Any]:
+def params_of(spec: DagSpec) -> dict[str, Any]:
     return {
         name: {"value": json.loads(param.default), "description": param.description, "schema": param.schema}
         for name, param in spec.params.items()
     }
-
-
-def _tasks(dag: DagSpec) -> list[Task]:
-    downstream: dict[str, list[str]] = {task.task_id: [] for task in dag.tasks}
-    for task in dag.tasks:
-        for name in task.upstream:
-            downstream[name].append(task.task_id)
-    params = _params(dag)
-    return [_task(dag, task, sorted(downstream[task.task_id]), params) for task in dag.tasks]
-
-
-def _task(dag: DagSpec, task: TaskSpec, downstream: list[str], params: dict[str, Any]) -> Task:
-    start, end = dag.windows.get(task.task_id, (dag.schedule.earliest, dag.schedule.latest))
-    return Task(
-        task_id=task.task_id,
-        task_display_name=task.display_name or task.task_id,
-        owner=task.owner,
-        start_date=maybe_datetime(start),
-        end_date=maybe_datetime(end),
-        trigger_rule=task.trigger_rule,
-        depends_on_past=task.depends_on_past,
-        wait_for_downstream=task.wait_for_downstream,
-        retries=task.retries,
-        queue=task.queue,
-        pool=task.pool,
-        pool_slots=task.pool_slots,
-        execution_timeout=_delta(task.timeout),
-        retry_delay=_delta(task.retry_delay),
-        retry_exponential_backoff=task.backoff,
-        priority_weight=task.priority,
-        downstream_task_ids=downstream,
-        doc_md=task.doc_md,
-        operator_name=task.operator,
-        is_mapped=task.mapped_by is not None,
-        params=params,
-        class_ref={"module_path": None, "class_name": task.operator},
-    )
-
-
-def _delta(length: Micros | None) -> TimeDelta | None:
-    return None if length is None else TimeDelta(*divmod(length // SECOND, 86_400), length % SECOND)
-
-
-def _file_error(file: BrokenFile) -> FileError:
-    return FileError(int(file_token(file.path)[:7], 16), to_datetime(file.at), file.relative_path, file.error)

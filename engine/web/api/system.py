@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request, Response
 from msgspec import Struct
 
+from ...model.dialects import RELEASES
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import to_datetime
 from ...model.query import Query
@@ -21,7 +22,6 @@ from .listing import Listing, Whole, among, compared, equal, patterns
 from .routing import Id, Routes
 
 routes = Routes("System")
-AIRFLOW_VERSION = "3.3.2"
 """The release whose API this follows."""
 _NAMES = ("dag_id", "task_id", "run_id", "owner", "event")
 _DEEDS = Listing(
@@ -102,7 +102,7 @@ async def get_health(who: Who) -> Response:
 @routes("GET", "/version")
 async def get_version() -> Version:
     """It needs no login. `version` is that of the Airflow whose API this follows."""
-    return Version(AIRFLOW_VERSION, f"tideloop {version('tideloop')}")
+    return Version(RELEASES[3], f"tideloop {version('tideloop')}")
 
 
 @routes("GET", "/metrics", prefix="")

@@ -6,14 +6,13 @@ from typing import Annotated, Any, Literal
 import fastapi
 from fastapi import APIRouter, Response
 
-from ...model.errors import AirflowBadRequest, TideloopError
+from ...model.errors import AirflowBadRequest, TideloopError, counted
 from ...model.findings import MOST_COUNTED
 from ...model.records import task_key
 from ...model.states import RunState, TaskState
 from ...service.views import BackfillInfo, TaskRef
 from .params import form_fields, read_conf, read_object
 from .view import Fields, Still, View
-from .wording import counted
 
 router = APIRouter(prefix="/actions")
 Index = Annotated[int, fastapi.Query(ge=-1, le=2**31)]

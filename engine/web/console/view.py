@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 from starlette.datastructures import ImmutableMultiDict
 
+from ...model.errors import counted
 from ...model.query import Query
 from ...model.records import task_name
 from ..caller import caller_of
@@ -144,7 +145,7 @@ _TEMPLATES = jinja2.Environment(
 _FILTERS: dict[str, Any] = {
     "length_of_time": wording.length,
     "state_name": wording.state_name,
-    "counted": wording.counted,
+    "counted": counted,
     "size": wording.size,
     "markdown": _markdown,
     "segment": segment,

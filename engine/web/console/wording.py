@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from markupsafe import Markup
 
-from ...model.errors import AirflowBadRequest
+from ...model.errors import AirflowBadRequest, counted
 from ...model.instants import SECOND, Micros, to_datetime, to_micros
 
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -29,10 +29,6 @@ def length(micros: Micros | float | None) -> str:
 
 def state_name(state: str | None) -> str:
     return "not started" if state in (None, "none") else str(state).replace("_", " ")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def size(count: int) -> str:

@@ -1,0 +1,80 @@
+"""The files of the DAG folder: their source, their import errors, and loading them again."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Depends, Request, Response
+from msgspec import Struct
+
+from ...model.errors import AirflowNotFoundException
+from ...model.instants import to_datetime
+from ...model.query import Query, select
+from ...service.directory import BrokenFile, file_token
+from ..caller import Who
+from .dags import BUNDLE
+from .listing import Listing, equal, patterns
+from .routing import Id, Routes
+
+routes = Routes("DAGs")
+
+
+class Source(Struct):
+    content: str
+    dag_id: str
+    dag_display_name: str
+    version_number: int = 1
+
+
+class FileError(Struct):
+    import_error_id: int
+    timestamp: datetime
+    filename: str
+    stack_trace: str
+    bundle_name: str = BUNDLE
+
+
+class FileErrors(Struct):
+    import_errors: list[FileError]
+    total_entries: int
+
+
+_ERRORS = Listing(
+    "id=import_error_id import_error_id timestamp filename",
+    patterns("filename") | {"filename": equal("filename")},
+)
+
+
+@routes("GET", "/dagSources/{dag_id}")
+async def get_dag_source(
+    who: Who, request: Request, dag_id: str, version_number: int = 1
+) -> Source | Response:
+    """The file as it is now. With `Accept: text/plain`, only its text."""
+    if version_number != 1:
+        raise AirflowNotFoundException("Only the current code is kept, and its version_number is 1.")
+    card, text = await who.engine.dag_card(dag_id), await who.engine.dag_source(dag_id)
+    if request.headers.get("accept", "").startswith("text/plain"):
+        return Response(text, media_type="text/plain")
+    return Source(text, dag_id, card.spec.display_name or dag_id)
+
+
+@routes("GET", "/importErrors")
+async def get_import_errors(who: Who, query: Annotated[Query, Depends(_ERRORS)]) -> FileErrors:
+    return FileErrors(*select(map(_file_error, await who.engine.broken_files()), query))
+
+
+@routes("GET", "/importErrors/{import_error_id}")
+async def get_import_error(who: Who, import_error_id: Id) -> FileError:
+    for error in map(_file_error, await who.engine.broken_files()):
+        if error.import_error_id == import_error_id:
+            return error
+    raise AirflowNotFoundException(f"No file that fails to load has the import_error_id {import_error_id}.")
+
+
+@routes("PUT", "/parseDagFile/{file_token}", 201)
+async def reparse_dag_file(who: Who, file_token: str) -> None:
+    """Load a file again. It has been loaded when this answers."""
+    await who.do(who.engine.reload_file, file_token)
+
+
+def _file_error(file: BrokenFile) -> FileError:
+    return FileError(int(file_token(file.path)[:7], 16), to_datetime(file.at), file.relative_path, file.error)

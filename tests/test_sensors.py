@@ -11,7 +11,17 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from support import eventually, finish, reasons, soon, states, utc
-from tideloop.engine import DAG, AirflowSkipException, Engine, TaskGroup, VirtualClock, now, sleep, task
+from tideloop.engine import (
+    DAG,
+    AirflowSkipException,
+    Engine,
+    TaskGroup,
+    VirtualClock,
+    chain,
+    now,
+    sleep,
+    task,
+)
 from tideloop.engine.model.errors import DefinitionError
 from tideloop.engine.runtime import attempt
 from tideloop.operators import EmptyOperator
@@ -354,3 +364,16 @@ async def test_the_watchdog_names_the_line_that_blocks_the_loop(home, caplog, in
         (f"{__file__}:{first + 1} in blocks has blocked", f"{__file__}:{first + 2} in blocks has blocked")
     )
     assert f"loop_blocked dag=d run={run.run_id} task=work: {__file__}" in caplog.text
+
+
+async def test_short_tasks_in_a_row_share_one_watchdog(home):
+    watchdogs = set()
+
+    async def look():
+        watchdogs.update(each for each in threading.enumerate() if each.name == "tideloop-watchdog")
+
+    with DAG("d") as dag:
+        chain(*[task(look, task_id=f"t{number}")() for number in range(200)])
+    async with Engine(home, [dag]) as engine:
+        await finish(engine, "d")
+    assert 0 < len(watchdogs) < 20

@@ -26,11 +26,12 @@ class Watchdog:
         self._threshold = threshold
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._is_watching = not threshold
-        self._is_closed = False
+        self._is_closed = self._was_used = False
         self._answered = threading.Event()
 
     def watch(self, task: asyncio.Future[Any], blame: Blame) -> None:
         self.suspects[task] = blame
+        self._was_used = True
         if not self._is_watching:
             self._start()
 
@@ -43,7 +44,8 @@ class Watchdog:
         threading.Thread(target=self._run, name="tideloop-watchdog", daemon=True).start()
 
     def _answer(self) -> None:
-        self._is_watching = bool(self.suspects)
+        # It waits for a whole beat without tasks, or a chain of short ones would start a thread for each.
+        self._is_watching, self._was_used = self._was_used or bool(self.suspects), False
         self._answered.set()
         if not self._is_watching:  # the thread may not look before another takes its place
             self._answered = threading.Event()

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import shutil
 import socket
@@ -15,7 +16,7 @@ from urllib.parse import quote
 
 from measure import HERE, cpu_share, sandbox, serve, total_memory_mb
 
-from tideloop.engine.execution.logs import log_path
+from tideloop.engine.execution.logs import log_files, log_path, log_prefix
 
 PASSWORD = "for the benchmark"
 DAY = 86_400_000_000
@@ -65,7 +66,7 @@ def estate(options):
             shutil.copy(HERE / "workloads/estate.py", box.dags / f"estate_{number}.py")
         box.run(*serve(box, "--until-idle"))
         with closing(sqlite3.connect(box.folder / "home/tideloop.db")) as store, store:
-            runs, tasks = _copy_runs(store)
+            runs, tasks = _copy_runs(store, box.folder / "home")
         with daemon(box) as (process, port):
             caller = Caller(port)
             box.wait_for(
@@ -75,12 +76,18 @@ def estate(options):
             yield box, process, caller
 
 
-def _copy_runs(store):
+def _copy_runs(store, home):
     [(count,)] = store.execute("SELECT max(key) FROM run")
+    newest = (RUNS - 1) * count
+    for folder in list(log_files(home)):
+        for run, paths in folder.items():
+            for path in paths:
+                os.renames(path, path.replace(log_prefix(home, run), log_prefix(home, run + newest)))
     days = f"WITH RECURSIVE days(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM days WHERE n < {RUNS - 1})"
     times = "logical_date interval_start interval_end run_after queued_at started_at ended_at"
     for table, key in (("run", "key"), ("task", "run"), ("xcom", "run")):
-        changed = {name: f"{name} - n * {DAY}" for name in times.split()} | {key: f"{key} + n * {count}"}
+        store.execute(f"UPDATE {table} SET {key} = {key} + {newest}")  # keys follow time, as in a real store
+        changed = {name: f"{name} - n * {DAY}" for name in times.split()} | {key: f"{key} - n * {count}"}
         changed["run_id"] = (
             f"strftime('scheduled__%Y-%m-%dT00:00:00+00:00', (logical_date - n * {DAY}) / 1e6, 'unixepoch')"
         )
@@ -88,7 +95,7 @@ def _copy_runs(store):
             changed.get(name, name) for _, name, *_ in store.execute(f"PRAGMA table_info({table})")
         )
         store.execute(
-            f"{days} INSERT INTO {table} SELECT {columns} FROM days CROSS JOIN {table} WHERE {key} <= {count}"
+            f"{days} INSERT INTO {table} SELECT {columns} FROM days CROSS JOIN {table} WHERE {key} > {newest}"
         )
     store.execute("UPDATE run SET state = 'failed' WHERE key % 47 = 0")
     store.execute(

@@ -11,10 +11,11 @@ from contextlib import closing
 import pytest
 from test_upkeep import sql, talker
 
-from support import finish, soon
-from tideloop.engine import DAG, Engine, task
+from support import finish, soon, utc
+from tideloop.engine import DAG, Engine, chain, task
 from tideloop.engine.model import errors
-from tideloop.engine.store import batch, database
+from tideloop.engine.model.query import Query
+from tideloop.engine.store import batch, database, search
 from tideloop.engine.store.batch import Batch
 from tideloop.engine.store.database import Database
 
@@ -144,3 +145,24 @@ async def test_a_host_that_logs_everything_logs_no_conf(home, caplog):
         await finish(engine, "d", {"password": "hunter22"})
     assert "INSERT INTO batch" in caplog.text
     assert "hunter22" not in caplog.text
+
+
+@pytest.mark.parametrize("field", ["start_date", "duration", "task_id", "state", "logical_date"])
+async def test_each_page_of_a_descending_search_is_a_slice_of_the_whole(home, monkeypatch, field):
+    monkeypatch.setattr(search, "_SAMPLE", 12)
+
+    async def step(ti):
+        assert ti.task_id != "t5"
+
+    with DAG(
+        "d", schedule="@daily", start_date=utc(2024, 1, 1), end_date=utc(2024, 1, 5), catchup=True
+    ) as dag:
+        chain(*[task(step, task_id=f"t{number}")() for number in range(8)])
+    async with Engine(home, [dag]) as engine:
+        await engine.wait_until_idle()
+        for where in ([], [("state", "in", ["success"])]):
+            whole = (await engine.search_tasks(Query(where, [f"-{field}"], 100))).items
+            assert len(whole) == (25 if where else 40)
+            for offset in range(0, 40, 3):
+                page = await engine.search_tasks(Query(where, [f"-{field}"], 3, offset))
+                assert (page.items, page.total) == (whole[offset : offset + 3], len(whole))

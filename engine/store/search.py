@@ -63,7 +63,7 @@ _TASK_COLUMNS = (
     " t.tries_forgiven, t.started_at, t.ended_at, t.reason, t.label,"
     " (SELECT text FROM remark WHERE (run, task_id, map_index) = (key, t.task_id, t.map_index))"
 )
-_BRIEF = 300
+_BRIEF, _SAMPLE = 300, 2000
 
 
 def gather(database: Database, kind: type[T], columns: str, source: str, *parameters: Any) -> list[T]:
@@ -106,6 +106,16 @@ class _Sql:
 
     def page(self, tiebreak: str) -> str:
         return f"{self.order(tiebreak)} LIMIT {self._query.limit:d} OFFSET {self._query.offset:d}"
+
+    def high_enough(self, sample: str, where: str) -> str:
+        """For a descending order: a row that is below a whole page of the sample need not be sorted.
+
+        The table is read oldest first, so otherwise nearly every row would displace the one before it.
+        """
+        query, field = self._query, self._fields[self._query.order[0].lstrip("-")]
+        last = max(0, query.offset + query.limit - 1)
+        floor = f"(SELECT {field} FROM {sample} WHERE {where} ORDER BY 1 DESC LIMIT 1 OFFSET {last:d})"
+        return f"({field} >= {floor} OR {floor} IS NULL)"
 
     def gather(self, kind: type[T], columns: str, source: str) -> list[T]:
         return gather(self._database, kind, columns, source, *self._used(source))
@@ -181,6 +191,8 @@ def tasks(
             f"task INDEXED BY failed_task WHERE {where} AND (state = 'failed' OR state = 'upstream_failed')"
         )
     sources, rows = [stored], f"SELECT {_TASK_FIELDS} FROM {stored}"
+    if query.order and query.order[0].startswith("-") and not any(each[0] in _OF_RUN for each in query.where):
+        rows += f" AND {sql.high_enough(f'(SELECT * FROM task ORDER BY run DESC LIMIT {_SAMPLE})', where)}"
     if expected:
         sources.append(
             "(SELECT json_extract(r.value, '$[0]') run, t.value task_id, -1 map_index, NULL state, 0 try_number,"

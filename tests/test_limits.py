@@ -45,7 +45,7 @@ def test_a_vast_value_is_refused_before_it_is_encoded(make):
 
 @pytest.mark.parametrize("value", ["é", [], [0], [[], {}, ""], {"a": {"b": [1, "c"]}}, (1, {2}), [b"ab"]])
 def test_a_value_of_exactly_the_limit_is_held(value):
-    size = len(values.encode(value, 1000))
+    size = len(values.encode(value, 1000).encode())
     assert values.decode(values.encode(value, size)) == value
     with pytest.raises(errors.XComError):
         values.encode(value, size - 1)

@@ -1,3 +1,4 @@
+import json
 import math
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -70,10 +71,15 @@ def test_a_value_keeps_its_type(value):
     assert (result, type(result)) == (value, type(value))
 
 
+@pytest.mark.parametrize("key", [1, True, None, 1.5, 2**80])
+def test_a_key_becomes_text_as_in_json(key):
+    assert decode(encode([{key: [1]}], LIMIT)) == json.loads(json.dumps([{key: [1]}]))
+
+
 def test_the_second_pass_of_a_repeated_hour_and_nan_survive():
     moment = datetime(2024, 11, 3, 1, 30, tzinfo=ZoneInfo("America/New_York"), fold=1)
     assert decode(encode(moment, LIMIT)).isoformat() == "2024-11-03T01:30:00-05:00"
-    assert math.isnan(decode(encode(math.nan, LIMIT)))
+    assert math.isnan(decode(encode([{"a": math.nan}], LIMIT))[0]["a"])
 
 
 def test_what_cannot_be_held_is_refused_with_the_mend():

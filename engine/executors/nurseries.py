@@ -71,15 +71,22 @@ class Nurseries:
             before = known[2] if known else float("-inf")
             self._uses[path] = tuple(sorted({*names, *(known[0] if known else ())})), before, time.monotonic()
 
+    def would_help(self, path: str) -> bool:
+        """Whether the file's attempts keep importing libraries that a server could hold."""
+        if path not in self._uses:
+            return False
+        names, before, _ = self._uses[path]
+        is_impossible = names in self._libraries and self._libraries[names].cost == float("inf")
+        return time.monotonic() - before < _LIBRARIES_LINGER and not is_impossible
+
     async def for_attempts(self, path: str) -> Forks | None:
-        """A server with the libraries that the file's attempts keep importing."""
+        """A server with those libraries."""
         if path not in self._uses:
             return None
-        names, before, _ = self._uses[path]
+        names = self._uses[path][0]
         nursery = self._libraries.setdefault(names, _Nursery(*self._means, _LIBRARIES_LINGER))
         async with nursery.building:
-            is_worth_it = time.monotonic() - before < _LIBRARIES_LINGER and nursery.cost < float("inf")
-            if is_worth_it and nursery.server(renew=False) is None:
+            if self.would_help(path) and nursery.server(renew=False) is None:
                 await nursery.build(names)
         return nursery.server(renew=True)
 

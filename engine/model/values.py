@@ -22,28 +22,28 @@ _TAG = "\0type"
 _TAG_TEXT = json.dumps(_TAG)
 _NESTS = (list, tuple, dict, set, frozenset)
 _SLIGHT = {int, bool, type(None)}
-_encode_slight = msgspec.json.Encoder().encode
-_DEEPEST = 100
+_PLAIN, _NONE = frozenset({*_SLIGHT, str, list, dict}), frozenset[type]()
+"""What the faster encoder writes as the other does. A float may be NaN, which it would turn into null."""
+_encode_plain = msgspec.json.Encoder().encode
+_DEEPEST, _SHORT = 100, 4096
 _values_of = methodcaller("values")
 
 
 def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     """Airflow 2 turns a tuple inside a list or dict into a list; `nested_tuples=False` does the same."""
-    if isinstance(value, (str, bytes)) and len(value) > limit:
-        raise _too_large(len(value), limit)
     item: Any = value
-    if _is_slight(item):
+    size, kinds = (0, _NONE) if _is_slight(item) else measure(item, limit)
+    if size > limit:
+        raise _too_large(size, limit)
+    if kinds <= _PLAIN:
         try:
-            if len(data := _encode_slight(item)) <= limit:
+            if len(data := _encode_plain(item)) <= limit:
                 return data.decode()
         except (TypeError, ValueError):  # such as a lone surrogate, which only the other encoder escapes
             pass
-    if issubclass(item.__class__, _NESTS) and (size := least_size(item, limit)) > limit:
-        raise _too_large(size, limit)
+    has_tuples = any(issubclass(kind, tuple) for kind in kinds) if nested_tuples else isinstance(item, tuple)
     try:
-        text = _dumps(_tag_tuples(item) if isinstance(value, tuple) else item)
-        if nested_tuples and text.find("[", 1) > 0 and len(text) <= limit:
-            text = _dumps(_tag_tuples(item))
+        text = _dumps(_tag_tuples(item) if has_tuples else item)
     except XComError:
         raise
     except (TypeError, ValueError, RecursionError) as error:
@@ -53,36 +53,36 @@ def encode(value: object, limit: int, nested_tuples: bool = True) -> str:
     return text
 
 
-def least_size(value: object, limit: int) -> int:
-    """A lower bound on the length of a value's JSON. Counting stops past `limit`.
+def measure(value: object, limit: int) -> tuple[int, frozenset[type]]:
+    """A lower bound on the length of a value's JSON, and the classes in it. Counting stops past `limit`.
 
     So a value that is far too large is refused in a moment, though its text would fill the memory.
     """
-    size, level = 0, cast("list[Any]", [value])
-    for _ in range(_DEEPEST):  # the encoder names a value that contains itself
-        kinds = set(map(type, level))
+    size, level, seen = 0, cast("list[Any]", [value]), _NONE
+    for _ in range(_DEEPEST):
+        seen |= (kinds := set(map(type, level)))
         size += sum(map(len, _among(level, kinds, (str, bytes))))
         nests = _among(level, kinds, _NESTS)
         size += 2 * sum(map(len, nests))
         if size > limit or not nests:
-            break
+            return size, seen
         dicts = _among(level, kinds, (dict,))
         level = [*chain.from_iterable(nests), *chain.from_iterable(map(_values_of, dicts))]
-    return size
+    return size, seen | {tuple}  # anything may lie deeper; the encoder names a value that contains itself
 
 
 def _is_slight(value: Any) -> bool:
-    """Most results are a few short items, which need no measuring and no tags. A float may be NaN, which does."""
+    """Most results are a few short items, which need no measuring."""
     kind: Any = value.__class__
     if kind is not dict and kind is not list:
-        return kind in _SLIGHT
+        return kind in _SLIGHT or (kind is str and len(value) <= _SHORT)
     if len(value) > 16:
         return False
     for key in value if kind is dict else ():
         if key.__class__ is not str:
             return False
     for item in value.values() if kind is dict else value:
-        if item.__class__ not in _SLIGHT and (item.__class__ is not str or len(item) > 4096):
+        if item.__class__ not in _SLIGHT and (item.__class__ is not str or len(item) > _SHORT):
             return False
     return True
 

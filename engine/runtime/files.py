@@ -193,7 +193,9 @@ class DagFile:
     def note_libraries(self, names: list[str]) -> None:
         """An attempt had to import these for itself."""
         if self.load is not None and not self.load.is_outdated:
-            self._loader.queue.nurseries.note_libraries(self.source.path, names)
+            nurseries = self._loader.queue.nurseries
+            nurseries.note_libraries(self.source.path, names)
+            self.load.is_suspect |= nurseries.would_help(self.source.path)  # the next load will have them
 
     def outdate(self) -> None:
         self.note_libraries([])

@@ -11,7 +11,7 @@ from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros, to_datetime
 from ..model.schemas import check_conf
 from ..model.states import RunType
-from ..model.values import least_size
+from ..model.values import measure
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Span
 from .catalog import Entry
@@ -72,7 +72,7 @@ def encode_conf(entry: Entry, conf: object) -> str:
         raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
     data: dict[Any, Any] = dict(conf or {})  # pyright: ignore[reportUnknownArgumentType]
     try:
-        size = least_size(data, LARGEST_CONF)
+        size, _ = measure(data, LARGEST_CONF)
         text = "" if size > LARGEST_CONF else json.dumps(data, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None

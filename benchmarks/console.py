@@ -161,7 +161,7 @@ def browser(options):
     with estate(options) as (box, _, caller), sync_playwright() as driver:
         with closing(sqlite3.connect(f"file:{box.folder}/home/tideloop.db?mode=ro", uri=True)) as store:
             key, run_id = store.execute(
-                "SELECT key, run_id FROM run WHERE dag_id = 'wide' ORDER BY key"
+                "SELECT key, run_id FROM run WHERE dag_id = 'wide' ORDER BY key DESC"
             ).fetchone()
         megabytes = max(1, round(1000 * options.scale))
         with open(log_path(f"{box.folder}/home", key, "step_0_0", 1), "w") as log:

@@ -9,7 +9,7 @@ import pytest
 
 from support import TIDELOOP, eventually, needs, utc
 from tideloop.engine.cli.exchange import read_file
-from tideloop.engine.cli.options import read_date
+from tideloop.engine.model.dates import read_date
 
 FLOW = """
     with DAG("orders", schedule="@daily", start_date=START, end_date=datetime(2024, 1, 3), params={"word": "hi"}):

@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
+from ..model.dates import read_date
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..service.wire import Client
-from .options import read_date
 from .output import Row
 
 

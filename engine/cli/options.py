@@ -3,51 +3,15 @@
 import json
 import re
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, cast
 
 import click
 
+from ..model.dates import read_date
 from ..model.errors import TideloopError
 from ..model.settings import load_settings
-
-
-def read_date(text: str) -> datetime:
-    """A date as people type it, in UTC unless it has an offset. Raises ValueError with the reason."""
-    text = text.strip()
-    try:
-        moment = datetime.fromisoformat(text.upper())
-    except ValueError:
-        moment = _read_loosely(text)
-    if not 1000 < moment.year < 9000:
-        raise ValueError(f"{text!r} is out of range.")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _read_loosely(text: str) -> datetime:
-    import warnings
-
-    from dateutil import parser
-
-    year_first = bool(re.match(r"\d{4}", text))
-    try:
-        with warnings.catch_warnings(action="error"):  # an unknown zone name would be dropped
-            # Two defaults show whether a part is missing, and two orders whether day and month can swap.
-            readings = {
-                parser.parse(text, default=datetime(year, month, month), dayfirst=dayfirst and not year_first)
-                for year, month in ((2000, 1), (2004, 3))
-                for dayfirst in (False, True)
-            }
-    except (ValueError, OverflowError, Warning):
-        raise ValueError(
-            f"{text!r} is not a date. Write it as 2024-01-31 or 2024-01-31T09:00+01:00."
-        ) from None
-    if len(readings) > 1:
-        raise ValueError(
-            f"{text!r} could be more than one date. Write year, month and day, as in 2024-01-31."
-        )
-    return readings.pop()
 
 
 class _Date(click.ParamType[Any]):

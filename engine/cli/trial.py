@@ -21,6 +21,7 @@ from ..execution.rendering import render_fields
 from ..executors.own import OwnProcessHost
 from ..loading.importer import Importer, load_and_describe
 from ..model.clock import Clock
+from ..model.dates import read_date
 from ..model.errors import (
     AirflowBadRequest,
     AirflowException,
@@ -34,7 +35,6 @@ from ..model.settings import load_settings
 from ..model.states import RunState, RunType, TaskState
 from ..service.wire import Client
 from ..timetables.base import UserTimetable
-from .options import read_date
 
 _STATES = {Ending.SUCCESS: TaskState.SUCCESS, Ending.SKIPPED: TaskState.SKIPPED}
 

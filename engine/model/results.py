@@ -1,10 +1,23 @@
 """The rows that searches of the store return. Their fields are the queries' columns, in order."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from .instants import SECOND, Micros
 from .specs import TaskSpec
 from .states import RunState, RunType, TaskState
+
+
+class Fields:
+    """Lets `dict()` take a struct, as web frameworks do with what an endpoint returns."""
+
+    __slots__ = ()
+
+    def __iter__(self: Any) -> Iterator[tuple[str, Any]]:
+        return iter(asdict(self).items())
 
 
 class FoundRun(Struct, array_like=True, gc=False):

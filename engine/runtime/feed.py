@@ -10,12 +10,13 @@ from msgspec import Struct
 from ..core.changes import Changes
 from ..model.errors import EngineStopped, TideloopError
 from ..model.instants import to_datetime
+from ..model.results import Fields
 from .driver import Driver
 
 LONGEST_BACKLOG = 100_000
 
 
-class Event(Struct, frozen=True, gc=False):
+class Event(Struct, Fields, frozen=True, gc=False):
     """A run, or with a `task_id` one of its tasks, has changed state."""
 
     at: datetime

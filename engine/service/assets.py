@@ -11,11 +11,12 @@ from ..authoring.assets import Asset, as_json
 from ..model.assets import EventRow, Update
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import to_datetime
+from ..model.results import Fields
 from ..runtime.manual_runs import LARGEST_CONF
 from .commands import Commands, command, command_once
 
 
-class AssetEventInfo(Struct, frozen=True):
+class AssetEventInfo(Struct, Fields, frozen=True):
     """An update of an asset. One that was added from outside has no DAG, run or task."""
 
     id: int
@@ -34,7 +35,7 @@ class AssetEventInfo(Struct, frozen=True):
         return cls(row.key, row.uri, row.name, to_datetime(row.at), json.loads(row.extra), *source)
 
 
-class AssetInfo(Struct):
+class AssetInfo(Struct, Fields):
     uri: str
     name: str
     group: str = "asset"

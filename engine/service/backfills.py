@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..model.dates import When
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import to_datetime
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
@@ -15,7 +16,7 @@ from ..runtime.backfills import UNFINISHED, Backfill, to_run_again
 from ..runtime.catalog import Entry
 from ..runtime.manual_runs import encode_conf
 from .commands import Commands, command, command_once
-from .selection import date_range, select_tasks
+from .selection import date_range, member, select_tasks
 from .views import BackfillInfo, Failure
 
 _MOST_FAILURES = 20
@@ -26,8 +27,8 @@ class BackfillCommands(Commands):
     async def backfill(
         self,
         dag_id: str,
-        start: datetime,
-        end: datetime,
+        start: When,
+        end: When,
         *,
         conf: Mapping[str, Any] | None = None,
         task_regex: str | None = None,
@@ -58,8 +59,7 @@ class BackfillCommands(Commands):
             raise AirflowBadRequest(
                 f"The DAG {dag_id!r} has no periodic schedule to backfill. Trigger it with a logical date."
             )
-        if reprocess not in list(Reprocess):
-            raise AirflowBadRequest(f"reprocess must be one of {', '.join(Reprocess)}, not {reprocess!r}.")
+        reprocess = member(Reprocess, reprocess, "reprocess")
         if max_active_runs is not None and max_active_runs < 1:
             raise AirflowBadRequest(f"max_active_runs must be 1 or more, not {max_active_runs}.")
         if pool is not None and pool not in (pools := self._pool_names()):
@@ -78,7 +78,7 @@ class BackfillCommands(Commands):
             end=min(last, now),
             conf=encode_conf(entry, conf),
             task_ids=None if names is None else sorted(names),
-            reprocess=Reprocess(reprocess),
+            reprocess=reprocess,
             backwards=backwards,
             continue_on_failures=continue_on_failures,
             mark_success=mark_success,

@@ -5,15 +5,15 @@ import logging
 import os
 import sqlite3
 from contextlib import suppress
-from datetime import datetime
 from functools import cached_property
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from ..execution.logs import log_files
+from ..model.dates import When
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
+from ..model.results import Fields
 from ..runtime.journal import note
 from ..store import cleaning
 from ..store.batch import Statement
@@ -25,7 +25,7 @@ from .selection import date_range
 _HOUR = 3600 * SECOND
 
 
-class Cleaned(Struct):
+class Cleaned(Struct, Fields):
     """How many of each were deleted."""
 
     runs: int = 0
@@ -38,7 +38,7 @@ class Cleaned(Struct):
 class CleaningCommands(DeleteCommands):
     @command
     async def clean(
-        self, before: datetime, *, dag_id: str | None = None, only_logs: bool = False, preview: bool = False
+        self, before: When, *, dag_id: str | None = None, only_logs: bool = False, preview: bool = False
     ) -> Cleaned:
         """Delete the runs that ended before a time, with their logs, and the other records of that age.
 
@@ -114,7 +114,7 @@ class CleaningCommands(DeleteCommands):
                 try:
                     cleaned = await self.clean(to_datetime(now - round(days * DAY)), only_logs=only_logs)
                     if cleaned != Cleaned():
-                        note(logging.INFO, "cleaned", **asdict(cleaned))
+                        note(logging.INFO, "cleaned", **dict(cleaned))
                 except (HomeError, OSError, sqlite3.Error) as error:
                     note(logging.ERROR, "clean_failed", detail=describe(error))
             alarm.after(_HOUR, start)

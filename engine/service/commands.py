@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args, get_typ
 import msgspec
 
 from ..authoring.dag import unknown_task
-from ..model.errors import AirflowNotFoundException, EngineStopped, NotLeader, nearest
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped, NotLeader, nearest
 from ..model.records import RunRow, TaskRow
 from ..model.settings import Settings
 from ..model.specs import DEFAULT_POOL
@@ -96,6 +96,11 @@ def _reply_type(method: Callable[..., Any]) -> Any:
     return get_args(kind)[0] if inspect.isasyncgenfunction(method) else kind
 
 
+def _require_id(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise AirflowBadRequest(f"{name} must be the id as a string, not the object {value!r}.")
+
+
 class Commands:
     settings: Settings
     is_following = False
@@ -157,6 +162,7 @@ class Commands:
     async def _dag(self, dag_id: str, *, current: bool = True) -> Entry:
         """A DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
         runtime = self._runtime
+        _require_id("dag_id", dag_id)
         folder, entries = runtime.folder, runtime.catalog.entries
         if current or runtime.catalog.find(dag_id) is None:
             await runtime.load_dag(dag_id)
@@ -184,6 +190,10 @@ class Commands:
         return self._runtime.scheduling or self._runtime.folder is not None
 
     def _run(self, run: RunRef) -> RunRow:
+        if isinstance(run, str):
+            raise AirflowBadRequest(
+                f"A run id alone names no run. Give the pair (dag_id, {run!r}), or a RunInfo."
+            )
         dag_id, run_id = (run.dag_id, run.run_id) if isinstance(run, RunInfo) else run
         if (row := self._runtime.driver.history.run(dag_id, run_id)) is None:
             raise AirflowNotFoundException(
@@ -193,6 +203,7 @@ class Commands:
 
     def _require_task(self, run: RunRow, task_id: str) -> None:
         runtime = self._runtime
+        _require_id("task_id", task_id)
         entry = runtime.catalog.find(run.dag_id)
         known = {} if entry is None else entry.dag.nodes
         if task_id not in known and not runtime.driver.history.states(run.key, task_id):

@@ -1,18 +1,18 @@
 """Commands that read what has happened."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ..execution.logs import log_path
 from ..model import values
+from ..model.dates import When, as_datetime
 from ..model.errors import AirflowNotFoundException
-from ..model.instants import to_micros
+from ..model.instants import maybe_micros
 from ..model.records import RETURN_KEY, task_key, task_name
 from ..model.states import RunState
 from ..runtime import reads
 from .commands import Commands, RunRef, command
-from .selection import date_range
+from .selection import date_range, member
 from .views import RunInfo, TaskInfo
 
 
@@ -23,8 +23,8 @@ class HistoryCommands(Commands):
         dag_id: str,
         state: RunState | None = None,
         *,
-        start: datetime | None = None,
-        end: datetime | None = None,
+        start: When | None = None,
+        end: When | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
         """A DAG's runs, newest first. `start` and `end` bound the logical date."""
@@ -32,20 +32,20 @@ class HistoryCommands(Commands):
         runtime, (first, last) = self._runtime, date_range(start, end)
 
         def read() -> list[RunInfo]:
-            rows = runtime.driver.history.runs(dag_id, state, first, last, limit)
+            rows = runtime.driver.history.runs(dag_id, state and member(RunState, state), first, last, limit)
             return [RunInfo.of(row) for row in rows]
 
         return await runtime.shop.threads.run(read)
 
     @command
     async def find_run(
-        self, dag_id: str, run_id: str | None = None, logical_date: datetime | None = None
+        self, dag_id: str, run_id: str | None = None, logical_date: When | None = None
     ) -> RunInfo | None:
         """The run with that id, or else the one with that logical date."""
         await self._dag(dag_id, current=False)
         history = self._runtime.driver.history
         row = (run_id and history.run(dag_id, run_id)) or (
-            logical_date and history.run_at(dag_id, to_micros(logical_date))
+            logical_date and history.run_at(dag_id, maybe_micros(as_datetime(logical_date)))
         )
         return RunInfo.of(row) if row else None
 

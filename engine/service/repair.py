@@ -1,16 +1,16 @@
 """Commands that change the past: clearing and marking."""
 
 from collections.abc import Collection
-from datetime import datetime
 from functools import partial
 
+from ..model.dates import When
 from ..model.errors import AirflowBadRequest
 from ..model.records import TaskKey, TaskRow, split_key, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
 from ..runtime import repairs
 from .commands import Commands, RunRef, command, command_once
 from .recursion import Work, follow_markers, follow_subdags
-from .selection import date_range, select_instances
+from .selection import date_range, member, select_instances
 from .views import RunInfo, TaskRef
 
 _ROWS_PER_COMMIT = 250
@@ -27,8 +27,8 @@ class RepairCommands(Commands):
         *,
         task_regex: str | None = None,
         run_id: str | None = None,
-        start: datetime | None = None,
-        end: datetime | None = None,
+        start: When | None = None,
+        end: When | None = None,
         past: bool = False,
         future: bool = False,
         upstream: bool = False,
@@ -92,9 +92,13 @@ class RepairCommands(Commands):
         As in Airflow, the failed tasks after it are cleared, so that its run goes on.
         A mapped task is marked whole, unless `map_index` is given.
         """
-        if state not in (TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED):
-            raise AirflowBadRequest(f"A task can be marked success, failed or skipped, not {state!r}.")
-        first, state = self._run(run), TaskState(state)
+        if (state := member(TaskState, state)) not in (
+            TaskState.SUCCESS,
+            TaskState.FAILED,
+            TaskState.SKIPPED,
+        ):
+            raise AirflowBadRequest(f"A task can be marked success, failed or skipped, not {state}.")
+        first = self._run(run)
         dag, driver = (await self._dag(first.dag_id)).dag, self._runtime.driver
         if map_index >= 0:
             self._task(first, task_id, map_index)
@@ -133,15 +137,15 @@ class RepairCommands(Commands):
     @command
     async def mark_run(self, run: RunRef, state: RunState) -> RunInfo:
         """End a run, stopping what is running. Success marks all its tasks so; failed skips those not started."""
-        if state not in RUN_ENDED:
+        if (state := member(RunState, state)) not in RUN_ENDED:
             raise AirflowBadRequest(
-                f"A run can be marked success or failed, not {state!r}. To run it again, clear it."
+                f"A run can be marked success or failed, not {state}. To run it again, clear it."
             )
         row, driver = self._run(run), self._runtime.driver
         await self._dag(row.dag_id, current=False)
         await self._reach(row.key)
         if (active := repairs.take_up(driver, row.key, repairs.current_rows(driver, row.key))) is not None:
-            driver.core.mark_run(active, RunState(state), f"marked {state}", driver.clock.wall())
+            driver.core.mark_run(active, state, f"marked {state}", driver.clock.wall())
         await driver.committed()
         return RunInfo.of(self._run(run))
 
@@ -153,8 +157,8 @@ class RepairCommands(Commands):
         self,
         dag_id: str,
         run_id: str | None,
-        start: datetime | None,
-        end: datetime | None,
+        start: When | None,
+        end: When | None,
         past: bool,
         future: bool,
     ) -> list[int]:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..model.errors import HomeError
 from ..model.records import TaskKey, task_key
+from ..model.results import Fields
 from ..store import checks
 from ..store.vault import DEFERRALS, Cipher, new_key, read_keys, write_keys
 from .commands import Commands, command
@@ -14,7 +15,7 @@ from .commands import Commands, command
 _PER_COMMIT = 200
 
 
-class Rotated(Struct):
+class Rotated(Struct, Fields):
     encrypted: int
     """The Variables, connections and deferred tasks that are now under the new key."""
     discarded: list[str]

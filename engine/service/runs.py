@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
-from datetime import datetime
 from typing import Any
 
 from ..core.scheduler import INTERRUPTED_TEST
+from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AlreadyExists, storable
 from ..model.instants import Micros, maybe_micros
 from ..model.records import RunRow
@@ -15,7 +15,7 @@ from ..runtime.manual_runs import create_run, encode_conf
 from ..store import search
 from .commands import RunRef, command, command_once
 from .deleting import DeleteCommands
-from .selection import date_range
+from .selection import date_range, member
 from .views import RunInfo
 
 LONGEST_NOTE = 1000
@@ -32,11 +32,11 @@ class RunCommands(DeleteCommands):
         conf: Mapping[str, Any] | None = None,
         *,
         run_id: str | None = None,
-        logical_date: datetime | None = None,
+        logical_date: When | None = None,
     ) -> RunInfo:
         """Create a manual run. It is durable when this returns."""
         entry = await self._dag(dag_id)
-        run = await create_run(self._runtime.planner, entry, conf, run_id, logical_date)
+        run = await create_run(self._runtime.planner, entry, conf, run_id, as_datetime(logical_date))
         await self._runtime.driver.committed()
         return RunInfo.of(run.row)
 
@@ -46,13 +46,15 @@ class RunCommands(DeleteCommands):
         dag_id: str,
         conf: Mapping[str, Any] | None,
         run_id: str | None,
-        logical_date: datetime | None,
-        start: datetime,
-        end: datetime,
+        logical_date: When | None,
+        start: When,
+        end: When,
     ) -> RunInfo:
         """A trigger that names its own data interval."""
         interval = date_range(start, end)
-        run = await create_run(self._runtime.planner, await self._dag(dag_id), conf, run_id, logical_date)
+        run = await create_run(
+            self._runtime.planner, await self._dag(dag_id), conf, run_id, as_datetime(logical_date)
+        )
         run.row.interval_start, run.row.interval_end = interval
         await self._runtime.driver.committed()
         return RunInfo.of(run.row)
@@ -81,7 +83,7 @@ class RunCommands(DeleteCommands):
     @command
     async def wait_for_task(self, run: RunRef, task_id: str, state: TaskState) -> None:
         """Wait until the task is in that state, or raise once its run has ended without that."""
-        driver, key = self._runtime.driver, self._run(run).key
+        driver, key, state = self._runtime.driver, self._run(run).key, member(TaskState, state)
         self._require_task(self._run(run), task_id)
 
         def has_state() -> bool:
@@ -101,7 +103,7 @@ class RunCommands(DeleteCommands):
 
     @command_once
     async def test(
-        self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: datetime | None = None
+        self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: When | None = None
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
         """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run."""
         runtime, entry = self._runtime, await self._dag(dag_id)
@@ -109,6 +111,7 @@ class RunCommands(DeleteCommands):
         if not entry.dag.loaded:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
         encode_conf(entry, conf)
+        logical_date = as_datetime(logical_date)
         await self._make_way(dag_id, maybe_micros(logical_date))
         run = await create_run(self._runtime.planner, entry, conf, None, logical_date, is_test=True)
         output: asyncio.Queue[tuple[str, str] | None] = asyncio.Queue()

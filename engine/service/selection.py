@@ -1,14 +1,18 @@
-"""Turning what a user asks for into tasks and dates."""
+"""Turning what a user asks for into tasks, states and dates."""
 
 import re
 from collections.abc import Collection
-from datetime import datetime
+from enum import StrEnum
+from typing import TypeVar
 
 from ..authoring.dag import unknown_task
 from ..core.state import Dag
+from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.records import TaskKey, task_key
+
+E = TypeVar("E", bound=StrEnum)
 
 
 def select_tasks(
@@ -69,8 +73,16 @@ def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:
     return found
 
 
-def date_range(start: datetime | None, end: datetime | None) -> tuple[Micros | None, Micros | None]:
-    first, last = maybe_micros(start), maybe_micros(end)
+def member(kind: type[E], value: str, name: str = "state") -> E:
+    """In any letter case."""
+    try:
+        return kind(str(value).strip().lower())
+    except ValueError:
+        raise AirflowBadRequest(f"{name} must be one of {', '.join(kind)}, not {value!r}.") from None
+
+
+def date_range(start: When | None, end: When | None) -> tuple[Micros | None, Micros | None]:
+    first, last = maybe_micros(as_datetime(start)), maybe_micros(as_datetime(end))
     if first is not None and last is not None and first > last:
         raise AirflowBadRequest(
             f"The start {to_datetime(first).isoformat()} is after the end {to_datetime(last).isoformat()}. Swap them."

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from ..model.instants import maybe_datetime, to_datetime
 from ..model.records import BackfillRow, BackfillState, RunRow, TaskRow
+from ..model.results import Fields
 from ..model.states import RunState, RunType, TaskState
 
 
-class DagInfo(Struct, frozen=True):
+class DagInfo(Struct, Fields, frozen=True):
     dag_id: str
     fileloc: str
     is_paused: bool
@@ -31,7 +32,7 @@ class DagInfo(Struct, frozen=True):
     max_consecutive_failed_dag_runs: int
 
 
-class RunInfo(Struct, frozen=True):
+class RunInfo(Struct, Fields, frozen=True):
     dag_id: str
     run_id: str
     run_type: RunType
@@ -68,7 +69,7 @@ class RunInfo(Struct, frozen=True):
         )
 
 
-class TaskInfo(Struct, frozen=True):
+class TaskInfo(Struct, Fields, frozen=True):
     """A task instance, or one of its tries."""
 
     task_id: str
@@ -90,13 +91,13 @@ class TaskInfo(Struct, frozen=True):
         )
 
 
-class Upcoming(Struct, frozen=True):
+class Upcoming(Struct, Fields, frozen=True):
     logical_date: datetime
     data_interval_end: datetime
     run_after: datetime
 
 
-class PoolInfo(Struct, frozen=True):
+class PoolInfo(Struct, Fields, frozen=True):
     name: str
     slots: int
     """-1 for no limit."""
@@ -104,7 +105,7 @@ class PoolInfo(Struct, frozen=True):
     occupied: int = 0
 
 
-class TaskRef(Struct, frozen=True, gc=False):
+class TaskRef(Struct, Fields, frozen=True, gc=False):
     """A task instance that a clear or a mark changes, with the state that it had."""
 
     dag_id: str
@@ -118,13 +119,13 @@ class TaskRef(Struct, frozen=True, gc=False):
         return cls(run.dag_id, run.run_id, task.task_id, task.state, task.map_index)
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, Fields, frozen=True):
     run_id: str
     task_id: str | None
     reason: str | None
 
 
-class BackfillInfo(Struct, frozen=True):
+class BackfillInfo(Struct, Fields, frozen=True):
     id: int
     dag_id: str
     state: BackfillState
@@ -152,7 +153,7 @@ class BackfillInfo(Struct, frozen=True):
         )
 
 
-class GraphInfo(Struct, frozen=True):
+class GraphInfo(Struct, Fields, frozen=True):
     operators: dict[str, str]
     """The kind of each task, by its id."""
     edges: list[tuple[str, str, str | None]]

@@ -1,0 +1,57 @@
+"""Dates as people give them."""
+
+import re
+from datetime import UTC, date, datetime, time
+
+from .errors import AirflowBadRequest
+
+When = datetime | date | str
+"""A day alone is its midnight. Without a zone, the time is in UTC."""
+
+
+def as_datetime(when: When | None) -> datetime | None:
+    if when is None or isinstance(when, datetime):
+        return when
+    if isinstance(when, date):
+        return datetime.combine(when, time(), UTC)
+    try:
+        return read_date(str(when))
+    except ValueError as error:
+        raise AirflowBadRequest(str(error)) from None
+
+
+def read_date(text: str) -> datetime:
+    """A date as people type it, in UTC unless it has an offset. Raises ValueError with the reason."""
+    text = text.strip()
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        moment = _read_loosely(text)
+    if not 1000 < moment.year < 9000:
+        raise ValueError(f"{text!r} is out of range.")
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _read_loosely(text: str) -> datetime:
+    import warnings
+
+    from dateutil import parser
+
+    year_first = bool(re.match(r"\d{4}", text))
+    try:
+        with warnings.catch_warnings(action="error"):  # an unknown zone name would be dropped
+            # Two defaults show whether a part is missing, and two orders whether day and month can swap.
+            readings = {
+                parser.parse(text, default=datetime(year, month, month), dayfirst=dayfirst and not year_first)
+                for year, month in ((2000, 1), (2004, 3))
+                for dayfirst in (False, True)
+            }
+    except (ValueError, OverflowError, Warning):
+        raise ValueError(
+            f"{text!r} is not a date. Write it as 2024-01-31 or 2024-01-31T09:00+01:00."
+        ) from None
+    if len(readings) > 1:
+        raise ValueError(
+            f"{text!r} could be more than one date. Write year, month and day, as in 2024-01-31."
+        )
+    return readings.pop()

@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from support import eventually, finish, needs, reasons, states, utc
+from support import eventually, finish, needs, reasons, soon, states, utc
 from tideloop.engine import DAG, Engine, VirtualClock, task
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
 from tideloop.engine.service.engine import Caretaker
@@ -247,6 +247,28 @@ async def test_11_a_file_that_misbehaves_only_when_the_daemon_imports_it(project
         exits, hangs = (await engine.import_errors()).values()
         assert ("called exit(0)" in exits, "took over 1 s" in hangs) == (True, True)
     project.allow("end")
+
+
+async def test_11_an_import_that_hangs_is_not_tried_again_until_it_ends(project):
+    project.write(
+        f"""
+        if os.getpid() == {os.getpid()}:
+            note("here")
+            wait_for("end")
+        else:
+            note("child")
+        with DAG("hangs", schedule=None):
+            task(asyncio.sleep)(0)
+        """
+    )
+    async with project.engine(load_timeout=0.5, reload_interval=0.05) as engine:
+        run = await engine.trigger("hangs")
+        await soon(engine.import_errors)
+        reloads = project.trace().count("child")
+        await soon(lambda: project.trace().count("child") > reloads + 3)
+        assert project.trace().count("here") == 1
+        project.allow("end")
+        assert (await engine.wait(run)).state == "success"
 
 
 @pytest.mark.parametrize("catchup", [False, True])

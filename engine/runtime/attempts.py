@@ -122,6 +122,7 @@ class Attempts:
         self._launch(attempt)
 
     def _launch(self, attempt: Attempt, load: Load | None = None) -> None:
+        """Choose where it runs. One that must first wait for something comes back here."""
         entry, task, order = self._entries[attempt.run.row.dag_id], attempt.task, attempt.order
         node = task and task.node
         if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
@@ -145,8 +146,7 @@ class Attempts:
                 self._loader.work(self._launch_trigger(attempt, entry, order.deferral))
                 return
         executor = (node and node.spec.executor) or _PROCESS
-        dag, file, shop = entry.given, entry.file, self._loader.shop
-        if order.callbacks_only and dag is not None:
+        if order.callbacks_only and entry.given is not None:
             executor = _LOOP  # a sync callback moves to a thread from there
         elif node is not None and node.spec.inputs:
             order.inputs = self._inputs(attempt, node)
@@ -157,6 +157,11 @@ class Attempts:
         elif executor is _DASK or (order.task is not None and order.task.state is _QUEUED):
             self._loader.spawn(self._launch_queued(attempt, entry))
             return
+        self._start(attempt, entry, executor, load)
+
+    def _start(self, attempt: Attempt, entry: Entry, executor: Executor, load: Load | None) -> None:
+        """On this machine, from a fresh load of its file."""
+        dag, file, shop, order = entry.given, entry.file, self._loader.shop, attempt.order
         if (executor is _PROCESS or dag is None) and file is not None:
             is_local = executor is not _PROCESS
             if load is None or bool(load.dags) is not is_local or (load.parent and not load.parent.is_usable):

@@ -109,7 +109,7 @@ class Load:
         self.is_outdated = False
         """Something that it read has changed."""
         self.is_suspect = False
-        """Something else in the folder has changed."""
+        """Something else in the folder has changed, or a new load would serve attempts better."""
         self.parent: Forks | None = None
         self.dags: dict[str, DAG] = {}
         self.triggers: dict[str, object] = {}
@@ -142,6 +142,8 @@ class DagFile:
         self._encoded_specs = b""
         self._pending: dict[bool, tuple[Load, asyncio.Event]] = {}
         self._checked_in_cycle = -1
+        self._importing: set[Load] = set()
+        """The local loads of the file, as it is now, whose threads have not come back."""
 
     @property
     def is_loading(self) -> bool:
@@ -199,6 +201,7 @@ class DagFile:
 
     def outdate(self) -> None:
         self.note_libraries([])
+        self._importing.clear()
         for load in self.loads():
             load.is_outdated = True
 
@@ -240,16 +243,25 @@ class DagFile:
 
     async def _load_here(self, load: Load) -> None:
         loader, path = self._loader, self.source.path
+
+        def read(importer: Importer) -> list[DAG]:
+            try:
+                return importer.load(path)
+            finally:
+                self._importing.discard(load)
+
         try:
+            if self._importing:  # a thread cannot be stopped, so each new try would leave one more
+                raise Overdue
             async with loader.import_turn():
                 load.begin()
-                dags = await loader.call(
-                    partial(loader.importer(self.source.folders).load, path), load.secrets
-                )
+                self._importing.add(load)
+                dags = await loader.call(partial(read, loader.importer(self.source.folders)), load.secrets)
         except Overdue:
             self._fail(f"{path}: {load_timeout_message(loader.shop.settings)}")
             return
         except (Exception, SystemExit, KeyboardInterrupt) as error:
+            self._importing.discard(load)  # its thread may never have started
             self._fail(explain(error, path))
             return
         load.finish()

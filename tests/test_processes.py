@@ -3,6 +3,8 @@
 import os
 import runpy
 import signal
+import subprocess
+import sys
 from datetime import timedelta
 
 import pytest
@@ -275,12 +277,31 @@ async def test_numpy_is_imported_ahead_unless_the_file_steers_that(project, stee
             draw()
     """)
     async with project.engine() as engine:
-        results = [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(2)]
-        (project.dags / "other.txt").touch()  # the next attempt gets a new load
-        await soon(lambda: not engine._runtime.catalog.entries["d"].file.load.is_fresh)
-        results += [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(3)]
+        results = [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(5)]
     assert [was_there for was_there, _ in results] == [False] * 2 + [not steers] * 3
     assert len({number for _, number in results}) == 5
+
+
+@pytest.mark.parametrize("name", ["requests", "airflow.providers.sqlite.hooks.sqlite"])
+async def test_a_library_that_tasks_keep_importing_is_there_before_them_and_still_fresh(project, name):
+    project.write(f"""
+        with DAG("d", schedule=None):
+            @task
+            def call():
+                was_there = "{name}" in sys.modules
+                import {name} as library
+                was_touched, library.touched = hasattr(library, "touched"), True
+                return was_there, was_touched
+            call()
+    """)
+    async with project.engine() as engine:
+        results = [await engine.xcom(await finish(engine, "d"), "call") for _ in range(4)]
+    assert [tuple(each) for each in results] == [(False, False)] * 2 + [(True, False)] * 2
+
+
+def test_no_listed_library_starts_a_thread_or_opens_a_file_as_it_is_imported():
+    check = "from tideloop.engine.executors import preloading as p; assert p.preload(sorted(p._LIBRARIES))"
+    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 async def test_a_template_file_is_current_though_its_parent_has_compiled_it(project):

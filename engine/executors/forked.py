@@ -24,9 +24,9 @@ from . import family
 from .forkserver import TIDY_EXIT
 from .frames import decode, decode_order, receive, send
 from .own import OwnProcessHost
-from .preloading import heavy_libraries, reseed_numpy
+from .preloading import libraries_among, reseed_numpy, take_imported, unsteered
 
-_MANY_MODULES = 50
+_MANY_MODULES = 10
 
 
 class ProcessHost(OwnProcessHost):
@@ -160,8 +160,13 @@ class ProcessHost(OwnProcessHost):
             if family.has_children():
                 family.kill_descendants()
         if self.folders and len(sys.modules) - _MANY_MODULES > self.modules_at_start:
-            self.ask("imported", heavy_libraries(list(sys.modules)[self.modules_at_start :], self.folders))
+            self._tell_of_imports()
         return error
+
+    def _tell_of_imports(self) -> None:
+        """So that later attempts may find them done."""
+        if libraries := take_imported() + libraries_among(list(sys.modules)[self.modules_at_start :]):
+            self.ask("imported", unsteered(libraries, self.folders))
 
     def finish(self, outcome: Outcome) -> None:
         flush_output()

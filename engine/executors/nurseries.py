@@ -13,6 +13,9 @@ from .process import LoadProcess
 
 _CROWD = 8
 """So many loads must be waiting before providers are imported for them."""
+_NEVER = float("-inf")
+_MOST_NURSERIES = 4
+"""Of libraries, since each is a process."""
 _PROVIDERS_LINGER, _LIBRARIES_LINGER = 2.0, 30.0
 
 
@@ -26,6 +29,10 @@ class _Nursery:
         self.building = asyncio.Lock()
         self.cost = 0.0
         """Seconds that its last server took to start."""
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.building.locked() or (self._server is not None and self._server.is_usable)
 
     def server(self, renew: bool) -> Forks | None:
         if self._server is None or not self._server.is_usable:
@@ -64,20 +71,22 @@ class Nurseries:
         self._common |= dict.fromkeys(common)
         self._wasted += seconds if common else 0
 
-    def note_libraries(self, path: str, names: list[str]) -> None:
-        """With none, the file has changed, or must import them for itself."""
-        known = self._uses.pop(path, None)
+    def note_libraries(self, path: str, names: list[str]) -> bool:
+        """Returns whether a new load would now do better. With no names, the file has changed, or steers them."""
+        known, first, last = self._uses.pop(path, ((), _NEVER, _NEVER))
         if names:
-            before = known[2] if known else float("-inf")
-            self._uses[path] = tuple(sorted({*names, *(known[0] if known else ())})), before, time.monotonic()
+            self._uses[path] = tuple(dict.fromkeys([*known, *names])), last, time.monotonic()
+        return (first == _NEVER or not set(names) <= set(known)) and self._would_help(path)
 
-    def would_help(self, path: str) -> bool:
+    def _would_help(self, path: str) -> bool:
         """Whether the file's attempts keep importing libraries that a server could hold."""
         if path not in self._uses:
             return False
         names, before, _ = self._uses[path]
-        is_impossible = names in self._libraries and self._libraries[names].cost == float("inf")
-        return time.monotonic() - before < _LIBRARIES_LINGER and not is_impossible
+        if names in self._libraries and self._libraries[names].cost == float("inf"):
+            return False
+        others = sum(each.is_in_use for key, each in self._libraries.items() if key != names)
+        return time.monotonic() - before < _LIBRARIES_LINGER and others < _MOST_NURSERIES
 
     async def for_attempts(self, path: str) -> Forks | None:
         """A server with those libraries."""
@@ -86,7 +95,7 @@ class Nurseries:
         names = self._uses[path][0]
         nursery = self._libraries.setdefault(names, _Nursery(*self._means, _LIBRARIES_LINGER))
         async with nursery.building:
-            if self.would_help(path) and nursery.server(renew=False) is None:
+            if self._would_help(path) and nursery.server(renew=False) is None:
                 await nursery.build(names)
         return nursery.server(renew=True)
 

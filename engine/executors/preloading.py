@@ -14,8 +14,17 @@ from ..authoring.describe import describe
 from ..model.lookup import by_name
 from .frames import encode
 
-_LIBRARIES = ("numpy", "pandas")
-_STEERING = re.compile(rb"_THREADS|BLAS|NPY_|NUMPY_|PANDAS_|dotenv|sys\.path|addsitedir")
+_LIBRARIES = frozenset(
+    """
+    numpy pandas scipy requests urllib3 httpx boto3 botocore sqlalchemy psycopg psycopg2 pymysql pydantic yaml
+    bs4 lxml paramiko asyncio email http smtplib ssl urllib xml
+    """.split()  # noqa: SIM905
+)
+"""Their import starts no work, and only the environment, the path or a patch can steer it."""
+_STEERING = re.compile(
+    rb"environ\s*(\[.*\]\s*\+?=(?!=)|\|=|\.\s*(update|setdefault|pop))|putenv|dotenv|monkey|patch_environ|patch\.dict|inject_into"
+    rb"|sys\.path|addsitedir|sys\.modules\[|_THREADS|BLAS|NPY_|NUMPY_|PANDAS_"
+)
 _USUAL_FILE = """
 from datetime import timedelta
 import pendulum
@@ -63,20 +72,31 @@ def take_imported() -> list[str]:
     return names
 
 
-def heavy_libraries(imported: list[str], folders: Sequence[str]) -> list[str]:
-    """Those among these modules that may as well be imported before the user's code has run.
+def unsteered(imported: list[str], folders: Sequence[str]) -> list[str]:
+    """Those among these libraries that may as well be imported before the user's code has run.
 
     None may if that code speaks of anything that would steer their import.
     """
-    paths = (str(getattr(module, "__dict__", {}).get("__file__")) for module in list(sys.modules.values()))
+    own = {
+        name: path
+        for name, module in list(sys.modules.items())
+        if (path := str(getattr(module, "__dict__", {}).get("__file__"))).startswith(tuple(folders))
+    }
     try:
-        if any(
-            _STEERING.search(Path(path).read_bytes()) for path in paths if path.startswith(tuple(folders))
-        ):
+        if any(_STEERING.search(Path(path).read_bytes()) for path in own.values()):
             return []
     except OSError:
         return []
-    return [name for name in _LIBRARIES if name in imported]
+    return [name for name in imported if name.partition(".")[0] not in own]
+
+
+def libraries_among(modules: list[str]) -> list[str]:
+    """The libraries that can be shared by forks, and their main parts."""
+    return [
+        name
+        for name in modules
+        if name.partition(".")[0] in _LIBRARIES and name.count(".") < 2 and "._" not in name
+    ]
 
 
 def is_wanted(link: int) -> bool:

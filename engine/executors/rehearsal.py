@@ -8,12 +8,14 @@ process that forks first runs some throwaway attempts, and every real one inheri
 import os
 import socket
 import sys
+from typing import Any
 
 from msgspec.structs import replace
 
-from ..authoring.dag import DAG
+from ..authoring.dag import Airflow2DAG
 from ..authoring.decorators import task
 from ..execution.context import ENVIRONMENT
+from ..model.instants import DAY, EPOCH
 from ..model.records import RETURN_KEY, Order, RunRow, TaskRow
 from ..model.states import RunType
 from .forked import ProcessHost
@@ -26,29 +28,41 @@ def _step(given: object, text: str = "", ds: str | None = None) -> object:
     return {"given": given}
 
 
-with DAG("rehearsal", auto_register=False) as _dag:
+def _take_all(**_context: object) -> None:
+    pass
+
+
+with Airflow2DAG("rehearsal", schedule="@daily", start_date=EPOCH, auto_register=False) as _dag:
     _first = task(_step, task_id="first")("text")
     task(_step)(_first)
+    task(_take_all)()
     task(_step, task_id="templated")(
         _first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}"
     )
-_ORDER = Order(
-    RunRow(0, "rehearsal", "rehearsal", RunType.MANUAL, 0, 0, 0, 0, 0),
-    None,
-    inputs={("first", RETURN_KEY): '{"rows":1}'},
-)
+_RUN = RunRow(0, "rehearsal", "rehearsal", RunType.SCHEDULED, DAY, DAY, 2 * DAY, 2 * DAY, 2 * DAY)
+_ORDER = Order(_RUN, None, inputs={("first", RETURN_KEY): '{"rows":1}'})
+THOROUGH, BRIEF = ["templated", "_take_all"] * 8 + ["_step"] * 60, ["_step"]
 
 
-def rehearse(host: ProcessHost, times: int, templated: int = 0) -> None:
+def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
     """The attempts take the real way, with this process at both ends of the socket."""
     link, before = host.link, {name: os.environ.get(name) for name in ENVIRONMENT}
     engine, child = socket.socketpair()
+    ask = host.ask
+
+    def ask_for_last_success(*request: Any) -> Any:
+        send(engine.fileno(), (_RUN, None))
+        answer = ask(*request)
+        receive(engine.fileno())
+        return answer
+
     with engine, child:
-        host.link = child.fileno()
-        for task_id in ["templated"] * templated + ["_step"] * times:
+        host.link, host.ask = child.fileno(), ask_for_last_success  # pyright: ignore[reportAttributeAccessIssue]
+        for task_id in task_ids:
             _dag.template_environments.clear()
             send(engine.fileno(), replace(_ORDER, task=TaskRow(0, task_id)))
             host.take_order({_dag.dag_id: _dag}, None)
             receive(engine.fileno())
             host.start_afresh(before)
+    del host.ask
     host.link, host.modules_at_start = link, sys.maxsize

@@ -39,7 +39,7 @@ from .forked import ProcessHost, flush_output
 from .forkserver import TIDY_EXIT, ForkServer
 from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
 from .preloading import is_wanted, preload, rehearse_loading, reseed_numpy, take_imported
-from .rehearsal import rehearse
+from .rehearsal import BRIEF, THOROUGH, rehearse
 from .survey import survey
 
 # Imported once here, so that no load and no attempt pays for them.
@@ -66,7 +66,7 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
-    rehearse(host, 60, templated=8)
+    rehearse(host, THOROUGH)
     rehearse_loading()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
@@ -151,7 +151,7 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     if not (can_fork and is_wanted(host.link)):
         _end_load()
     del specs
-    rehearse(host, 1)
+    rehearse(host, BRIEF)
     forks = count()
 
     def fork() -> int:

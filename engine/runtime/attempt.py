@@ -238,7 +238,7 @@ class Attempt(TaskDesk):
 
     def on_imported(self, libraries: list[str]) -> None:
         entry = self._attempts.catalog.entries.get(self.run.row.dag_id)
-        if libraries and entry and entry.file and self.executor is Executor.PROCESS:
+        if entry and entry.file and self.executor is Executor.PROCESS:
             entry.file.note_libraries(libraries)
 
     def on_unwound(self) -> None:

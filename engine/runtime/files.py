@@ -134,6 +134,8 @@ class DagFile:
         self.source = source
         self.specs: dict[str, DagSpec] = {}
         self.error: str | None = None
+        self.is_stranded = False
+        """No process could be started for its latest load."""
         self.load: Load | None = None
         """The latest load in a child process. The specs come from it."""
         self.local: Load | None = None
@@ -195,9 +197,7 @@ class DagFile:
     def note_libraries(self, names: list[str]) -> None:
         """An attempt had to import these for itself."""
         if self.load is not None and not self.load.is_outdated:
-            nurseries = self._loader.queue.nurseries
-            nurseries.note_libraries(self.source.path, names)
-            self.load.is_suspect |= nurseries.would_help(self.source.path)  # the next load will have them
+            self.load.is_suspect |= self._loader.queue.nurseries.note_libraries(self.source.path, names)
 
     def outdate(self) -> None:
         self.note_libraries([])
@@ -229,9 +229,11 @@ class DagFile:
             desk = LoadDesk(loader.secrets, load.secrets)
             loaded, parent = await loader.queue.load(load, self.source, desk, "load", begin)
         except OSError as error:
+            self.is_stranded = True
             self._fail(f"{path}: No process could be started to load the file. {describe(error)}")
             return
         load.finish()
+        self.is_stranded = False
         load.inputs, load.parent = loaded.inputs | load.inputs, parent
         if load.parent is not None:
             loader.shop.loop.call_later(load.expires - time.monotonic(), load.parent.retire)

@@ -163,7 +163,8 @@ class Folder:
             note(logging.ERROR, "import_error", detail=file.error)
         self._logged_errors[path] = file.error
         self._reclaim(file, set(file.specs))
-        if not file.check_inputs(True):  # it changed again while it was loading
+        # It may have changed again while it was loading. A machine that is out of processes gets until the next scan.
+        if not (file.is_stranded or file.check_inputs(True)):
             self._changed.set()
 
     def _reclaim(self, file: DagFile, dag_ids: set[str]) -> None:

@@ -6,6 +6,7 @@ import platform
 import statistics
 import time
 
+import commands
 import console
 import folders
 import history
@@ -114,6 +115,7 @@ OTHERS = {
         shapes.shapes,
         pressure.latency,
         pressure.slow_disk,
+        commands.commands,
         console.pages,
         console.browser,
         console.consoles,

@@ -5,6 +5,7 @@ deal the first few times that it runs any code: it fills caches and specializes 
 process that forks first runs some throwaway attempts, and every real one inherits the result.
 """
 
+import logging
 import os
 import socket
 import sys
@@ -29,7 +30,7 @@ def _step(given: object, text: str = "", ds: str | None = None) -> object:
 
 
 def _take_all(**_context: object) -> None:
-    pass
+    logging.getLogger(__name__).info("A line of %s", "a log")
 
 
 with Airflow2DAG("rehearsal", schedule="@daily", start_date=EPOCH, auto_register=False) as _dag:

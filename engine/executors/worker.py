@@ -66,11 +66,11 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
-    rehearse(host, THOROUGH)
-    rehearse_loading()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
+    rehearse(host, THOROUGH)
+    rehearse_loading()
     lifeline = family.fork_guardian()
     os.register_at_fork(before=host.before_fork, after_in_child=host.after_fork)
     signal.signal(signal.SIGTERM, host.on_signal)

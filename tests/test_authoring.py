@@ -203,3 +203,13 @@ def test_settings_as_people_save_them(home, monkeypatch):
         file.write_text(text)
         with pytest.raises(AirflowConfigException, match=words):
             load_settings()
+
+
+@pytest.mark.parametrize(
+    ("form", "good"), [("date", "2024-01-31"), ("date-time", "2024-01-31T09:00:00Z"), ("duration", "PT5M")]
+)
+def test_a_params_format_is_checked(form, good):
+    param = Param(good, type="string", format=form)
+    assert param.resolve() == good
+    with pytest.raises(ValueError, match=f"is not a '{form}'"):
+        param.resolve("soon")

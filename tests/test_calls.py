@@ -1,5 +1,6 @@
 """The Engine's methods, called as people write them."""
 
+import asyncio
 from datetime import date
 
 import pytest
@@ -49,3 +50,18 @@ async def test_an_endpoint_can_return_what_the_engine_returns(engine):
     )
     assert reply["run"]["logical_date"] == "2024-01-03T00:00:00+00:00"
     assert (reply["tasks"][0]["state"], reply["dag"]["schedule"]) == ("success", "@daily")
+
+
+async def test_many_can_wait_for_a_task_each_and_a_deleted_run_ends_the_wait(home):
+    async def step(params):
+        await asyncio.sleep(params["seconds"])
+
+    with DAG("d") as dag:
+        task(step)()
+    async with Engine(home, [dag]) as engine:
+        stuck, *runs = [await engine.trigger("d", {"seconds": 600 * (not n)}) for n in range(40)]
+        waiting = asyncio.ensure_future(engine.wait_for_task(stuck, "step", "success"))
+        await asyncio.gather(*(engine.wait_for_task(run, "step", "success") for run in runs))
+        await engine.delete_run(stuck)
+        with pytest.raises(TideloopError, match="has ended"):
+            await waiting

@@ -7,6 +7,7 @@ import asyncio
 import logging
 import sqlite3
 from collections.abc import Callable
+from itertools import chain
 
 from ..core.changes import Changes, Effect
 from ..core.scheduler import Scheduler
@@ -60,7 +61,9 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._statements: list[Statement] = []
         self._commit_waiters: list[asyncio.Future[None]] = []
-        self._conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self._conditions: dict[int | None, dict[asyncio.Future[None], Callable[[], object]]] = {}
+        """By the run that they are about, if any."""
+        self._untried: set[int | None] = set()
         self.is_woken = True
         self._sleep: asyncio.Future[None] | None = None
         self._stopped: BaseException | None = None
@@ -93,13 +96,26 @@ class Driver:
         self._commit_waiters.append(waiter := self._new_waiter())
         return waiter
 
-    async def until(self, condition: Callable[[], object]) -> None:
-        """Wait for a condition, which is tried after each cycle."""
-        self._conditions[waiter := self._new_waiter()] = condition
+    async def until(self, condition: Callable[[], object], run: int | None = None) -> None:
+        """Wait for a condition, which is tried after each cycle; or after those that change the `run`."""
+        waiter = self._new_waiter()
+        self._conditions.setdefault(run, {})[waiter] = condition
+        self._untried.add(run)
         try:
             await waiter
         finally:
-            del self._conditions[waiter]
+            del self._conditions[run][waiter]
+            if not self._conditions[run]:
+                del self._conditions[run]
+
+    def _try_conditions(self, changes: Changes) -> None:
+        due, self._untried = {None, *self._untried}, set()
+        if len(self._conditions) > (None in self._conditions):
+            due.update(changes.runs, (row.run for row in changes.tasks.values()))
+        for run in due:
+            for waiter, condition in self._conditions.get(run, {}).items():
+                if not waiter.done() and condition():
+                    waiter.set_result(None)
 
     def _new_waiter(self) -> asyncio.Future[None]:
         if self._stopped is not None:
@@ -142,9 +158,7 @@ class Driver:
             if core.roomy or core.tripped:
                 self.wake()
             self.is_quiet = not self.is_woken
-            for waiter, condition in self._conditions.items():
-                if not waiter.done() and condition():
-                    waiter.set_result(None)
+            self._try_conditions(changes)
 
     async def _commit(self, changes: Changes, batch: Batch) -> None:
         batch.runs, batch.tasks = list(changes.runs.values()), list(changes.tasks.values())
@@ -192,7 +206,7 @@ class Driver:
 
     def close(self, cause: BaseException | None) -> None:
         self._stopped = EngineStopped("The engine has stopped" + (f": {cause!r}" if cause else "."))
-        for waiter in (*self._commit_waiters, *self._conditions):
+        for waiter in chain(self._commit_waiters, *self._conditions.values()):
             if not waiter.done():
                 waiter.set_exception(self._stopped)
                 waiter.exception()  # a write that nobody awaits is no cause for a warning

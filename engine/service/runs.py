@@ -86,14 +86,16 @@ class RunCommands(DeleteCommands):
         driver, key, state = self._runtime.driver, self._run(run).key, member(TaskState, state)
         self._require_task(self._run(run), task_id)
 
-        def has_state() -> bool:
-            return any(row.state == state for row in reads.task_rows(driver, key, task_id))
+        has_state = False
 
-        seen: list[bool] = []
-        await driver.until(
-            lambda: (has_state() and not seen.append(True)) or self._run(run).state in RUN_ENDED
-        )
-        if not seen:
+        def is_decided() -> bool:
+            nonlocal has_state
+            has_state = any(row.state == state for row in reads.task_rows(driver, key, task_id))
+            return has_state or (row := driver.history.run_by_key(key)) is None or row.state in RUN_ENDED
+
+        # A task comes to wait for a slot without any change to its row.
+        await driver.until(is_decided, None if state is TaskState.SCHEDULED else key)
+        if not has_state:
             raise AirflowBadRequest(f"The run has ended, and its task {task_id!r} is not {state}.")
 
     @command

@@ -19,6 +19,11 @@ PROVIDERS = """\
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.providers.slack.operators.slack_webhook import SlackWebhookOperator
 """
+LIBRARIES = """\
+import pandas, requests
+from airflow.models.param import Param
+Param(1, type="integer").resolve()
+"""
 FILE = """\
 import os, time
 import pendulum
@@ -101,6 +106,12 @@ def providers(options):
     if not all(any(distributions(name=f"apache-airflow-providers-{name}")) for name in ("postgres", "slack")):
         sys.exit("Run `tideloop providers install postgres slack` first.")
     with loaded(max(10, round(1000 * options.scale)), PROVIDERS):
+        pass
+
+
+def libraries(options):
+    print("\nthe same folder, with every file importing pandas and requests, and checking a param")
+    with loaded(max(10, round(1000 * options.scale)), LIBRARIES):
         pass
 
 

@@ -122,6 +122,7 @@ OTHERS = {
         console.web_stack,
         folders.folder,
         folders.providers,
+        folders.libraries,
     )
 }
 

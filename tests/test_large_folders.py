@@ -56,3 +56,21 @@ async def test_an_edit_and_a_task_do_not_wait_for_every_other_file_to_reload(pro
         assert await engine.xcom(await finish(engine, "after"), "t") is True
         assert len(project.trace()) < FILES
         project.allow("go")
+
+
+async def test_a_library_is_imported_once_for_many_files_but_not_for_one_that_steers_it(project):
+    body = """
+        was_there = "requests" in sys.modules
+        {steering}
+        import requests
+        with DAG("d{number}", schedule=None, description=str(was_there)):
+            task(lambda: was_there, task_id="t")()
+    """
+    for number in range(FILES):
+        steering = "os.environ['SOME_SWITCH'] = '1'" if number == FILES - 1 else ""
+        project.write(body.format(number=number, steering=steering), f"{number:03}.py")
+    async with project.engine() as engine:
+        await engine.wait_until_idle()
+        found = [(await engine.dag(f"d{number}")).description for number in (0, FILES - 2, FILES - 1)]
+        assert found == ["False", "True", "False"]
+        assert await engine.xcom(await finish(engine, f"d{FILES - 1}"), "t") is False

@@ -24,7 +24,7 @@ from . import family
 from .forkserver import TIDY_EXIT
 from .frames import decode, decode_order, receive, send
 from .own import OwnProcessHost
-from .preloading import libraries_among, reseed_numpy, take_imported, unsteered
+from .preloading import is_steering, libraries_among, reseed_numpy, take_providers
 
 _MANY_MODULES = 10
 
@@ -165,8 +165,9 @@ class ProcessHost(OwnProcessHost):
 
     def _tell_of_imports(self) -> None:
         """So that later attempts may find them done."""
-        if libraries := take_imported() + libraries_among(list(sys.modules)[self.modules_at_start :]):
-            self.ask("imported", unsteered(libraries, self.folders))
+        modules = list(sys.modules)
+        if libraries := take_providers() + libraries_among(modules[self.modules_at_start :], self.folders):
+            self.ask("imported", [] if is_steering(modules, self.folders) else libraries)
 
     def finish(self, outcome: Outcome) -> None:
         flush_output()

@@ -30,6 +30,8 @@ class Source(msgspec.Struct, array_like=True):
     """The folders are a Dask worker's copies of those that the settings name."""
     modules: list[str] = []
     """What the job "preload" imports, in place of a file."""
+    finds_libraries: bool = False
+    """Its process has libraries that were imported for other files."""
 
 
 class Loaded(msgspec.Struct, array_like=True):
@@ -39,7 +41,10 @@ class Loaded(msgspec.Struct, array_like=True):
     inputs: dict[str, Signature]
     can_fork: bool
     providers: list[str] = []
-    """The provider modules that it had to import."""
+    """The modules that it had to import, and that any file may find imported."""
+    libraries: list[str] = []
+    """Those that a file may find imported unless it `steers`."""
+    steers: bool = False
 
 
 def frame(message: Any) -> bytes:

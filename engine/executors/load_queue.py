@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Callable, Hashable
 
+from msgspec.structs import replace
+
 from ..model.settings import Settings
 from .children import Forks
 from .contract import Desk
@@ -44,9 +46,13 @@ class LoadQueue:
         try:
             await turn
             parent = await self.nurseries.for_attempts(source.path) if key in self._hurried else None
-            parent = parent or await self.nurseries.for_crowd(len(self._urgent) + len(self._others))
+            waiting, given = len(self._urgent) + len(self._others), source
+            if parent is None and job == "load":
+                parent = await self.nurseries.with_libraries(source.path, waiting)
+                given = replace(source, finds_libraries=parent is not None)
+            parent = parent or await self.nurseries.with_providers(waiting)
             begin()
-            began, process = time.monotonic(), LoadProcess(parent, desk, source, self._settings, job)
+            began, process = time.monotonic(), LoadProcess(parent, desk, given, self._settings, job)
             # Many slow loads mean a busy machine, where letting in more would only make them all time out.
             await asyncio.wait([process.loaded], timeout=_PATIENCE * (1 + self._slow) ** 2)
         finally:
@@ -57,8 +63,13 @@ class LoadQueue:
             loaded = await process.loaded
         finally:
             self._slow -= 1
+            was_hurried = key in self._hurried
             self._hurried.discard(key)
-        self.nurseries.note_providers(source.path, loaded.providers, time.monotonic() - began)
+        self.nurseries.note_load(source.path, loaded, time.monotonic() - began)
+        if loaded.steers and given.finds_libraries:
+            if was_hurried:
+                self.hurry(key)
+            return await self.load(key, source, desk, job, begin)
         return loaded, process.parent
 
     def _admit(self) -> None:

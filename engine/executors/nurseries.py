@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from ..model.settings import Settings
 from .children import Forks
 from .contract import Desk
-from .frames import Source
+from .frames import Loaded, Source
 from .launcher import Launcher
 from .process import LoadProcess
 
 _CROWD = 8
-"""So many loads must be waiting before providers are imported for them."""
+"""So many loads must be waiting before anything is imported for them."""
 _NEVER = float("-inf")
 _MOST_NURSERIES = 4
 """Of libraries, since each is a process."""
-_PROVIDERS_LINGER, _LIBRARIES_LINGER = 2.0, 30.0
+_CROWD_LINGER, _LIBRARIES_LINGER = 2.0, 30.0
 
 
 class _Nursery:
@@ -54,22 +54,45 @@ class _Nursery:
         self.cost = time.monotonic() - began if process.parent else float("inf")
 
 
+class _Crowd(_Nursery):
+    """For many loads at once: it has the modules that several files import."""
+
+    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk) -> None:
+        super().__init__(launcher, settings, desk, _CROWD_LINGER)
+        self.first_users: dict[str, str] = {}
+        self._common: dict[str, None] = {}
+        self._wasted = 0.0
+        """Seconds that loads have spent on modules that its server lacks."""
+
+    def note(self, path: str, modules: list[str], seconds: float) -> None:
+        common = [name for name in modules if self.first_users.setdefault(name, path) != path]
+        self._common |= dict.fromkeys(common)
+        self._wasted += seconds if common else 0
+
+    async def serve(self, waiting: int) -> Forks | None:
+        async with self.building:
+            if waiting >= _CROWD and self._wasted > self.cost:
+                await self.build(self._common)
+                self._wasted = 0.0
+        return self.server(renew=waiting > 0)
+
+
 class Nurseries:
     def __init__(self, launcher: Launcher, settings: Settings, desk: Desk) -> None:
         self._means = launcher, settings, desk
-        self._providers = _Nursery(*self._means, _PROVIDERS_LINGER)
-        self._first_users: dict[str, str] = {}
-        self._common: dict[str, None] = {}
-        self._wasted = 0.0
-        """Seconds that loads have spent on providers that its server lacks."""
+        self._providers, self._everything = _Crowd(*self._means), _Crowd(*self._means)
+        """The second also has libraries, and is not for the files that steer their import."""
+        self._steering: set[str] = set()
         self._libraries: dict[tuple[str, ...], _Nursery] = {}
         self._uses: dict[str, tuple[tuple[str, ...], float, float]] = {}
         """By file: the libraries that its attempts import, and when the last two did."""
 
-    def note_providers(self, path: str, modules: list[str], seconds: float) -> None:
-        common = [name for name in modules if self._first_users.setdefault(name, path) != path]
-        self._common |= dict.fromkeys(common)
-        self._wasted += seconds if common else 0
+    def note_load(self, path: str, loaded: Loaded, seconds: float) -> None:
+        self._providers.note(path, loaded.providers, seconds)
+        if loaded.steers:
+            self._steering.add(path)
+        elif loaded.libraries or self._everything.first_users:
+            self._everything.note(path, loaded.providers + loaded.libraries, seconds)
 
     def note_libraries(self, path: str, names: list[str]) -> bool:
         """Returns whether a new load would now do better. With no names, the file has changed, or steers them."""
@@ -99,10 +122,10 @@ class Nurseries:
                 await nursery.build(names)
         return nursery.server(renew=True)
 
-    async def for_crowd(self, waiting: int) -> Forks:
+    async def with_libraries(self, path: str, waiting: int) -> Forks | None:
+        """A server with all that several files import, for a file that is not known to steer that."""
+        return None if path in self._steering else await self._everything.serve(waiting)
+
+    async def with_providers(self, waiting: int) -> Forks:
         """A server with the providers that several files use, or else the launcher."""
-        async with self._providers.building:
-            if waiting >= _CROWD and self._wasted > self._providers.cost:
-                await self._providers.build(self._common)
-                self._wasted = 0.0
-        return self._providers.server(renew=waiting > 0) or await self._means[0].ready()
+        return await self._providers.serve(waiting) or await self._means[0].ready()

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 
 from ..authoring.describe import describe
@@ -61,42 +62,49 @@ def preload(modules: list[str]) -> bool:
     for name in modules:
         with suppress(Exception):  # the file that needs it will say what is wrong
             import_module(name)
-    take_imported()
+    take_providers()
     return (os.listdir("/dev/fd"), threading.active_count()) == before
 
 
-def take_imported() -> list[str]:
+def take_providers() -> list[str]:
     """The provider modules that have been imported since the last call."""
     found: list[str] = by_name("engine.compat:imported")
     names, found[:] = [name for name in found if name in sys.modules], []
     return names
 
 
-def unsteered(imported: list[str], folders: Sequence[str]) -> list[str]:
-    """Those among these libraries that may as well be imported before the user's code has run.
-
-    None may if that code speaks of anything that would steer their import.
-    """
-    own = {
-        name: path
-        for name, module in list(sys.modules.items())
-        if (path := str(getattr(module, "__dict__", {}).get("__file__"))).startswith(tuple(folders))
-    }
-    try:
-        if any(_STEERING.search(Path(path).read_bytes()) for path in own.values()):
-            return []
-    except OSError:
-        return []
-    return [name for name in imported if name.partition(".")[0] not in own]
+def newest_module() -> str:
+    return next(reversed(sys.modules))
 
 
-def libraries_among(modules: list[str]) -> list[str]:
-    """The libraries that can be shared by forks, and their main parts."""
+def modules_after(mark: str) -> list[str]:
+    """In a fork, even looking at the older ones would copy their pages."""
+    return list(takewhile(mark.__ne__, reversed(sys.modules)))[::-1]
+
+
+def libraries_among(modules: list[str], folders: Sequence[str]) -> list[str]:
+    """The libraries that forks can share, and their main parts."""
     return [
         name
         for name in modules
-        if name.partition(".")[0] in _LIBRARIES and name.count(".") < 2 and "._" not in name
+        if (top := name.partition(".")[0]) in _LIBRARIES
+        and name.count(".") < 2
+        and "._" not in name
+        and not _file_of(top).startswith(tuple(folders))
     ]
+
+
+def is_steering(modules: list[str], folders: Sequence[str]) -> bool:
+    """Whether the user's code among these speaks of anything that would change how a library is imported."""
+    files = [file for file in map(_file_of, modules) if file.startswith(tuple(folders))]
+    try:
+        return any(_STEERING.search(Path(file).read_bytes()) for file in files)
+    except OSError:
+        return True
+
+
+def _file_of(name: str) -> str:
+    return str(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"))
 
 
 def is_wanted(link: int) -> bool:

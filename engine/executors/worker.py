@@ -38,7 +38,17 @@ from . import family
 from .forked import ProcessHost, flush_output
 from .forkserver import TIDY_EXIT, ForkServer
 from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
-from .preloading import is_wanted, preload, rehearse_loading, reseed_numpy, take_imported
+from .preloading import (
+    is_steering,
+    is_wanted,
+    libraries_among,
+    modules_after,
+    newest_module,
+    preload,
+    rehearse_loading,
+    reseed_numpy,
+    take_providers,
+)
 from .rehearsal import BRIEF, THOROUGH, rehearse
 from .survey import survey
 
@@ -138,16 +148,30 @@ def _load(host: ProcessHost, source: Source) -> Described:
         flush_output()
 
 
+def _shareable(modules: list[str]) -> list[str]:
+    """What this load has imported that no file can steer: providers, and our own check of params."""
+    return take_providers() + [name for name in modules if name == "jsonschema"]
+
+
 def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     source = msgspec.convert(fields, Source)
-    watch = LoadWatch(source.folders)
+    watch, mark = LoadWatch(source.folders), newest_module()
     dags, specs, error = _load(host, source)
     by_name("engine.compat.warming:warm")(dags.values())
     inputs, can_fork = watch.stop()
     can_fork = can_fork and any(
         spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
     )
-    send(host.link, ("loaded", Loaded(encode(specs), error, inputs, can_fork, take_imported())))
+    libraries = libraries_among(modules := modules_after(mark), source.folders)
+    # Of a file that fails, the code that steers may be gone again.
+    steers = bool(libraries or source.finds_libraries) and (
+        bool(error) or is_steering(modules, source.folders)
+    )
+    can_fork = can_fork and not (steers and source.finds_libraries)  # it is loaded again, without them
+    send(
+        host.link,
+        ("loaded", Loaded(encode(specs), error, inputs, can_fork, _shareable(modules), libraries, steers)),
+    )
     if not (can_fork and is_wanted(host.link)):
         _end_load()
     del specs
@@ -164,8 +188,9 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
 
 def _load_and_survey(host: ProcessHost, fields: Any) -> NoReturn:
     source = msgspec.convert(fields, Source)
+    mark = newest_module()
     host.ask("surveyed", survey(source, _load(host, source)))
-    send(host.link, ("loaded", Loaded(b"", None, {}, False, take_imported())))
+    send(host.link, ("loaded", Loaded(b"", None, {}, False, _shareable(modules_after(mark)))))
     _end_load()
 
 

@@ -266,6 +266,7 @@ def web_stack(options):
             time.sleep(2)
             before, began = total_memory_mb(process), time.monotonic()
             caller = Caller(port)
+            (box.dags / "broken.py").write_text("import airflow.dag(")  # so that the daemon has logged, too
             print(f"  the first request: {time.monotonic() - began:.2f} s")
             for tab in ("", "/graph", "/code", "/details"):
                 caller.open(f"/dags/start{tab}").read()

@@ -38,6 +38,9 @@ RIVALS = {"async": ("dbos", "luigi"), "thread": ("dbos", "luigi"), "process": ("
 
 
 def measure(product, shape, n, options):
+    # What the product before has left to clean up would slow this one's first seconds.
+    os.sync()
+    time.sleep(3)
     if product == "airflow":
         return airflow(options.airflow, options.airflow_db, shape, n)
     if product == "dbos":

@@ -196,8 +196,11 @@ class DagFile:
 
     def note_libraries(self, names: list[str]) -> None:
         """An attempt had to import these for itself."""
-        if self.load is not None and not self.load.is_outdated:
-            self.load.is_suspect |= self._loader.queue.nurseries.note_libraries(self.source.path, names)
+        if self.load is None or self.load.is_outdated:
+            return
+        if self._loader.queue.nurseries.note_libraries(self.source.path, names):
+            for load in self.loads():
+                load.is_suspect = True
 
     def outdate(self) -> None:
         self.note_libraries([])

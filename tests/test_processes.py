@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 
+from hosted import needs_provider
 from support import finish, is_alive, needs, reasons, soon, states
 from tideloop.engine import Engine
 
@@ -282,7 +283,10 @@ async def test_numpy_is_imported_ahead_unless_the_file_steers_that(project, stee
     assert len({number for _, number in results}) == 5
 
 
-@pytest.mark.parametrize("name", ["requests", "airflow.providers.sqlite.hooks.sqlite"])
+@pytest.mark.parametrize(
+    "name",
+    ["requests", pytest.param("airflow.providers.sqlite.hooks.sqlite", marks=needs_provider("sqlite"))],
+)
 async def test_a_library_that_tasks_keep_importing_is_there_before_them_and_still_fresh(project, name):
     project.write(f"""
         with DAG("d", schedule=None):

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, cast
 from ..authoring.arguments import ArgNotSet
 from ..authoring.configuration import import_string
 from ..execution import context, email
+from ..execution.context import restore_environment, save_environment
 from ..model.errors import AirflowException, AirflowTaskTimeout
 from ..model.lookup import by_name
 from ..model.masking import MASK, secrets_in
@@ -156,16 +157,12 @@ def redact(value: Any, name: str | None = None, **_: Any) -> Any:
 
 @contextmanager
 def patch_environ(new_env_variables: Mapping[str, str]) -> Generator[None]:
-    before = {name: os.environ.get(name) for name in new_env_variables}
+    before = save_environment(new_env_variables)
     os.environ.update(new_env_variables)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        restore_environment(before)
 
 
 @contextmanager

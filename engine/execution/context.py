@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping
+import os
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -106,6 +107,18 @@ class TaskContext(MutableMapping[str, Any]):
             name = ENVIRONMENT[-2 if self.run.dag.dialect.airflow == 2 else -1]
             found[name] = to_datetime(run.logical_date).isoformat()
         return found
+
+
+def save_environment(names: Iterable[str] = ENVIRONMENT) -> dict[str, str | None]:
+    return {name: os.environ.get(name) for name in names}
+
+
+def restore_environment(saved: dict[str, str | None]) -> None:
+    for name, value in saved.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def task_environment(context: object) -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from ..authoring.dag import DAG
 from ..authoring.host import drive
 from ..execution.attempt import run_attempt
-from ..execution.context import ENVIRONMENT
+from ..execution.context import restore_environment, save_environment
 from ..execution.traces import runs_no_user_code
 from ..model.errors import AirflowTaskTerminated, AirflowTaskTimeout, unpack_error
 from ..model.instants import Micros
@@ -55,7 +55,7 @@ class ProcessHost(OwnProcessHost):
             return False
         task = None if order.task is None or order.callbacks_only else dag.task_dict.get(order.task.task_id)
         self.is_pristine = task is not None and runs_no_user_code(task)
-        before = {name: os.environ.get(name) for name in ENVIRONMENT} if self.is_pristine else {}
+        before = save_environment() if self.is_pristine else {}
         reseed_numpy()
         drive(run_attempt(dag, order, self))
         if not self.has_finished and os.getpid() == self.pid:
@@ -66,11 +66,7 @@ class ProcessHost(OwnProcessHost):
 
     def start_afresh(self, environment: dict[str, str | None]) -> None:
         self.context, self.has_finished = None, False
-        for name, value in environment.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        restore_environment(environment)
 
     def leave(self) -> NoReturn:
         """Exit. What a successful task left running in the background lives on, until the engine stops."""

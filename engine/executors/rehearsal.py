@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ..authoring.dag import Airflow2DAG
 from ..authoring.decorators import task
-from ..execution.context import ENVIRONMENT
+from ..execution.context import save_environment
 from ..model.instants import DAY, EPOCH
 from ..model.records import RETURN_KEY, Order, RunRow, TaskRow
 from ..model.states import RunType
@@ -47,7 +47,7 @@ THOROUGH, BRIEF = ["templated", "_take_all"] * 8 + ["_step"] * 60, ["_step"]
 
 def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
     """The attempts take the real way, with this process at both ends of the socket."""
-    link, before = host.link, {name: os.environ.get(name) for name in ENVIRONMENT}
+    link, before = host.link, save_environment()
     engine, child = socket.socketpair()
     ask = host.ask
 

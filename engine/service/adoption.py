@@ -90,8 +90,7 @@ class AdoptionCommands(Commands):
                 driver.core.roomy[entry.dag] = None
                 moved.cursors.append((dag.dag_id, *dag.cursor))
         if moved:
-            driver.write(writes.save_batch(moved))
-            await driver.committed()
+            await self._write(writes.save_batch(moved))
 
     @command_once
     async def offer_runs(self, encoded: str, dry_run: bool) -> list[tuple[Verdict, int]]:
@@ -112,12 +111,13 @@ class AdoptionCommands(Commands):
 
     @command_once
     async def stage_rows(self, encoded: str) -> None:
-        driver, rows = self._runtime.driver, msgspec.json.decode(encoded, type=Batch)
+        rows = msgspec.json.decode(encoded, type=Batch)
         self._require_staged(
             {*(row.run for row in (*rows.tasks, *rows.past_tries)), *(row[0] for row in rows.xcoms)}
         )
-        driver.write(writes.save_batch(Batch(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms)))
-        await driver.committed()
+        await self._write(
+            writes.save_batch(Batch(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms))
+        )
 
     @command_once
     async def adopt_runs(self, encoded: str) -> list[Verdict]:

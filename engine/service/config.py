@@ -133,8 +133,7 @@ class ConfigCommands(Commands):
             raise AirflowNotFoundException(f"There is no pool {name!r}.{nearest(name, known)}")
         driver = self._runtime.driver
         driver.core.set_pool(name, 0)
-        driver.write(delete_pool(name))
-        await driver.committed()
+        await self._write(delete_pool(name))
 
 
 def _connection_fields(conn_id: str, fields: Mapping[str, Any]) -> dict[str, Any]:

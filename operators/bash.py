@@ -66,7 +66,7 @@ class BashOperator(BaseOperator):
             self.do_xcom_push = xcom_push
 
     @property
-    def only_runs_command(self) -> bool:
+    def tl_only_runs_command(self) -> bool:
         is_unpatched = all(getattr(getattr(self, step.__name__), "__func__", None) is step for step in _STEPS)
         return is_unpatched and type(self) is BashOperator and not self.output_processor
 
@@ -115,8 +115,8 @@ class DecoratedBashOperator(Decorated, BashOperator):
                     f"The function of {self.task_id!r} must return a command, not {command!r}."
                 )
             self.bash_command = self.render_template(command, context)
-            if self.is_async:
+            if self.tl_is_async:
                 return current_host().call(BashOperator.execute, self, context)
             return BashOperator.execute(self, context)
 
-        return then(self.call_function(context), run)
+        return then(self.tl_call_function(context), run)

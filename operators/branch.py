@@ -66,8 +66,8 @@ class BaseBranchOperator(BaseOperator, SkipMixin):
         raise NotImplementedError(f"{self.task_type} must define choose_branch(self, context).")
 
     @property
-    def is_async(self) -> bool:
-        return iscoroutinefunction(self.choose_branch) or super().is_async
+    def tl_is_async(self) -> bool:
+        return iscoroutinefunction(self.choose_branch) or super().tl_is_async
 
     def execute(self, context: Context) -> Any:
         return then(self.choose_branch(context), lambda choice: self.do_branch(context, choice))
@@ -84,9 +84,9 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
         self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
 
     def execute(self, context: Context) -> Any:
-        return then(super().execute(context), self._decide)
+        return then(super().execute(context), self._tl_decide)
 
-    def _decide(self, condition: Any) -> Any:
+    def _tl_decide(self, condition: Any) -> Any:
         if not condition:
             after = (
                 self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list

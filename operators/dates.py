@@ -91,11 +91,11 @@ class _EitherOr(BaseBranchOperator):
             use_task_logical_date or use_task_execution_date or use_task_execution_day
         )
 
-    def holds_at(self, moment: datetime) -> bool:
+    def tl_holds_at(self, moment: datetime) -> bool:
         raise NotImplementedError
 
     def choose_branch(self, context: Context) -> str | Iterable[str]:
-        holds = self.holds_at(run_date(context) if self.use_task_logical_date else now())
+        holds = self.tl_holds_at(run_date(context) if self.use_task_logical_date else now())
         return self.follow_task_ids_if_true if holds else self.follow_task_ids_if_false
 
 
@@ -110,14 +110,14 @@ class BranchDateTimeOperator(_EitherOr):
             raise ArgumentError(f"The task {self.task_id!r} needs a target_lower, a target_upper or both.")
         self.target_lower, self.target_upper = target_lower, target_upper
 
-    def holds_at(self, moment: datetime) -> bool:
-        lower, upper = (self._on_day(target, moment) for target in (self.target_lower, self.target_upper))
+    def tl_holds_at(self, moment: datetime) -> bool:
+        lower, upper = (self._tl_on_day(target, moment) for target in (self.target_lower, self.target_upper))
         has_time = isinstance(self.target_lower, time) or isinstance(self.target_upper, time)
         if has_time and lower and upper and upper < lower:
             upper += timedelta(days=1)
         return (lower or moment) <= moment <= (upper or moment)
 
-    def _on_day(self, target: datetime | time | None, moment: datetime) -> datetime | None:
+    def _tl_on_day(self, target: datetime | time | None, moment: datetime) -> datetime | None:
         at = datetime.combine(moment.astimezone(UTC), target) if isinstance(target, time) else target
         return at if at is None or at.tzinfo else at.replace(tzinfo=self.dag.timezone)
 
@@ -127,8 +127,8 @@ class BranchDayOfWeekOperator(_EitherOr):
 
     def __init__(self, *, week_day: Days, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.week_day, self._days = week_day, read_days(self, week_day)
+        self.week_day, self._tl_days = week_day, read_days(self, week_day)
 
-    def holds_at(self, moment: datetime) -> bool:
+    def tl_holds_at(self, moment: datetime) -> bool:
         local = moment if self.use_task_logical_date else moment.astimezone(self.dag.timezone)
-        return local.isoweekday() in self._days
+        return local.isoweekday() in self._tl_days

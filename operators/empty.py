@@ -11,7 +11,7 @@ class EmptyOperator(BaseOperator):
         pass
 
     @property
-    def does_nothing(self) -> bool:
+    def tl_does_nothing(self) -> bool:
         return type(self).execute is EmptyOperator.execute and not (
-            self.pre_execute_hook or self.post_execute_hook
+            self.tl_pre_execute_hook or self.tl_post_execute_hook
         )

@@ -181,11 +181,11 @@ class HttpOperator(MakesRequests):
             self.do_xcom_push = xcom_push
 
     @property
-    def is_async(self) -> bool:
-        return super().is_async or not (self.is_overridden("execute") or self.needs_hook)
+    def tl_is_async(self) -> bool:
+        return super().tl_is_async or not (self.tl_is_overridden("execute") or self.needs_hook)
 
     def execute(self, context: Context) -> Any:
-        return self.result_of(self._execute(context))
+        return self.tl_result_of(self._execute(context))
 
     async def _execute(self, context: Context) -> Any:
         if self.deferrable and current_host().is_on_loop:

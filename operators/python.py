@@ -73,10 +73,10 @@ class CallsFunction(BaseOperator):
     """What the Python operators and the Python sensor share."""
 
     template_fields = ("templates_dict", "op_args", "op_kwargs")
-    caller = "execute"
+    tl_caller = "execute"
     """The method that calls the function."""
-    _wanted: Wants | None = None
-    _wanted_by: object = None
+    _tl_wanted: Wants | None = None
+    _tl_wanted_by: object = None
 
     def __init__(
         self,
@@ -99,51 +99,54 @@ class CallsFunction(BaseOperator):
         self.templates_dict = templates_dict
         if templates_exts:
             self.template_ext = tuple(templates_exts)
-        self._wants()  # so that no fork has to
+        self._tl_wants()  # so that no fork has to
 
-    def _wants(self) -> Wants:
+    def _tl_wants(self) -> Wants:
         """A subclass may change the function or its arguments at any time."""
         positional = len(self.op_args) if hasattr(self.op_args, "__len__") else 0
         if (
-            self._wanted is None
-            or self._wanted_by is not self.python_callable
-            or self._wanted.given != positional
+            self._tl_wanted is None
+            or self._tl_wanted_by is not self.python_callable
+            or self._tl_wanted.given != positional
         ):
-            self._wanted, self._wanted_by = Wants.of(self.python_callable, positional), self.python_callable
-        return self._wanted
+            self._tl_wanted, self._tl_wanted_by = (
+                Wants.of(self.python_callable, positional),
+                self.python_callable,
+            )
+        return self._tl_wanted
 
     @property
-    def is_async(self) -> bool:
-        return super().is_async if self.is_overridden("execute") else self.calls_coroutine
+    def tl_is_async(self) -> bool:
+        return super().tl_is_async if self.tl_is_overridden("execute") else self.tl_calls_coroutine
 
     @property
-    def calls_coroutine(self) -> bool:
+    def tl_calls_coroutine(self) -> bool:
         function: Any = self.python_callable
         if type(function) is not FunctionType and inspect.iscoroutinefunction(type(function).__call__):
             return True
         return inspect.iscoroutinefunction(function)
 
-    def keyword_arguments(self, context: Context) -> dict[str, Any]:
-        wants = self._wants()
+    def tl_keyword_arguments(self, context: Context) -> dict[str, Any]:
+        wants = self._tl_wants()
         context["templates_dict"] = self.templates_dict
         if not (wants.names or wants.everything):
             return {}
         # As in Airflow, a key of op_kwargs that the function does not take is left out.
         return wants.pick(context) | wants.pick(self.op_kwargs)
 
-    def call_function(self, context: Context) -> Any:
-        result = self.python_callable(*self.op_args, **self.keyword_arguments(context))
+    def tl_call_function(self, context: Context) -> Any:
+        result = self.python_callable(*self.op_args, **self.tl_keyword_arguments(context))
         if isinstance(result, GeneratorType):
             result = _drain(result, context)
-        is_ours = type(self) is DecoratedPythonOperator or not self.is_overridden(self.caller)
-        return result if is_ours else self.result_of(result)
+        is_ours = type(self) is DecoratedPythonOperator or not self.tl_is_overridden(self.tl_caller)
+        return result if is_ours else self.tl_result_of(result)
 
 
 class PythonOperator(CallsFunction):
     ui_color = "#ffefeb"
 
     def execute(self, context: Context) -> Any:
-        return self.call_function(context)
+        return self.tl_call_function(context)
 
 
 class Decorated(CallsFunction):
@@ -160,40 +163,42 @@ class Decorated(CallsFunction):
         function = kwargs["python_callable"]
         several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
         super().__init__(multiple_outputs=several, **kwargs)
-        wants = self._wants()
+        wants = self._tl_wants()
         signature = wants.signature
         # A context value that this run lacks, such as `ds` with no logical date, arrives as None.
-        self._absent = {
+        self._tl_absent = {
             name: None
             for name in wants.names
             if name in CONTEXT_KEYS and signature.parameters[name].default is inspect.Parameter.empty
         }
-        self._strict = strict
+        self._tl_strict = strict
         if expansion is not None:
-            self.expand_over(expansion)
+            self.tl_expand_over(expansion)
             expansion.refuse_shared(expansion.names, self.op_kwargs if strict else ())
-        self._fit(() if expansion is None else expansion.names, is_complete=not isinstance(expansion, Rows))
+        self._tl_fit(
+            () if expansion is None else expansion.names, is_complete=not isinstance(expansion, Rows)
+        )
 
-    def with_arguments(self, arguments: Arguments) -> BaseOperator:
-        if isinstance(self.expansion, Rows):
-            self.expansion.refuse_shared(arguments, self.op_kwargs if self._strict else ())
-            self._fit(arguments, is_complete=True)
+    def tl_with_arguments(self, arguments: Arguments) -> BaseOperator:
+        if isinstance(self.tl_expansion, Rows):
+            self.tl_expansion.refuse_shared(arguments, self.op_kwargs if self._tl_strict else ())
+            self._tl_fit(arguments, is_complete=True)
         self.op_kwargs = self.op_kwargs | arguments
         return self
 
-    def _fit(self, expanded: Collection[str], is_complete: bool) -> None:
-        signature = self._wants().signature
+    def _tl_fit(self, expanded: Collection[str], is_complete: bool) -> None:
+        signature = self._tl_wants().signature
         try:
             bind = signature.bind if is_complete else signature.bind_partial
-            bind(*self.op_args, **self._absent | self.op_kwargs | dict.fromkeys(expanded))
+            bind(*self.op_args, **self._tl_absent | self.op_kwargs | dict.fromkeys(expanded))
         except TypeError as error:
             raise ArgumentError(
                 f"The call of the task {self.task_id!r} does not fit its function: {error}."
             ) from None
 
-    def keyword_arguments(self, context: Context) -> dict[str, Any]:
-        given = super().keyword_arguments(context)
-        return self._absent | given if self._absent else given
+    def tl_keyword_arguments(self, context: Context) -> dict[str, Any]:
+        given = super().tl_keyword_arguments(context)
+        return self._tl_absent | given if self._tl_absent else given
 
 
 class DecoratedPythonOperator(Decorated, PythonOperator):

@@ -34,7 +34,7 @@ _LONGEST_PAUSE = 0.25
 class _WaitsForRun(BaseOperator):
     deferrable = False
 
-    def wait_for(
+    def tl_wait_for(
         self,
         context: Context,
         dag_id: str,
@@ -43,9 +43,9 @@ class _WaitsForRun(BaseOperator):
         timeout: float | None = None,
     ) -> None:
         """Deferring makes the wait free, but would drop what follows a call of `execute`, and repeat its hooks."""
-        runs_code = self.is_overridden("execute") or self.is_overridden("pre_execute")
+        runs_code = self.tl_is_overridden("execute") or self.tl_is_overridden("pre_execute")
         is_plain = context["ti"].task is self and not (
-            runs_code or self.pre_execute_hook or self.on_execute_callback
+            runs_code or self.tl_pre_execute_hook or self.on_execute_callback
         )
         if is_plain or self.deferrable:
             trigger = by_name("sensors.triggers:DagStateTrigger")(dag_id, list(states), run_ids=[run_id])
@@ -124,16 +124,16 @@ class TriggerDagRunOperator(_WaitsForRun):
             if not order:
                 return
             self.trigger_run_id, self.conf = order.run_id, order.payload
-        run_id = self._trigger(context)
+        run_id = self._tl_trigger(context)
         context["ti"].xcom_push(_RUN_ID, run_id)
         if self.wait_for_completion:
-            self.wait_for(context, self.trigger_dag_id, run_id, self.allowed_states + self.failed_states)
+            self.tl_wait_for(context, self.trigger_dag_id, run_id, self.allowed_states + self.failed_states)
 
     def execute_complete(self, context: Context, event: object = None, *, run_id: str) -> None:
         if (state := _state_of(self.trigger_dag_id, run_id)) in self.failed_states:
             raise AirflowException(f"The run {run_id!r} of the DAG {self.trigger_dag_id!r} ended in {state}.")
 
-    def _trigger(self, context: Context) -> str:
+    def _tl_trigger(self, context: Context) -> str:
         ti, is_second = context["ti"], context["dag"].dialect.airflow == 2
         is_now = self.logical_date is NOTSET or (self.logical_date is None and is_second)
         date = now() if is_now else self.logical_date and read_moment("logical_date", self.logical_date)
@@ -146,7 +146,7 @@ class TriggerDagRunOperator(_WaitsForRun):
                 context["task_state_store"],
                 f"{_RUN_ID}:{self.trigger_dag_id}:{ti.row.tries_forgiven}",
             )
-            if self._can_take_up(earlier := store.get(key), run_id):
+            if self._tl_can_take_up(earlier := store.get(key), run_id):
                 return earlier
             if self.reset_dag_run or _state_of(self.trigger_dag_id, run_id) is None:
                 store.set(key, run_id)
@@ -170,7 +170,7 @@ class TriggerDagRunOperator(_WaitsForRun):
             ti.xcom_push("trigger_logical_date_iso", run.logical_date.isoformat())
         return run.run_id
 
-    def _can_take_up(self, earlier: str | None, run_id: str) -> bool:
+    def _tl_can_take_up(self, earlier: str | None, run_id: str) -> bool:
         if earlier is None or (self.reset_dag_run and earlier == run_id):
             return False
         state = _state_of(self.trigger_dag_id, earlier)
@@ -208,14 +208,14 @@ class SubDagOperator(_WaitsForRun):
         super().__init__(**kwargs)
         if subdag.dag_id != (wanted := f"{self.dag.dag_id}.{self.task_id.rpartition('.')[2]}"):
             raise DefinitionError(f"The SubDAG {subdag.dag_id!r} must have the id {wanted!r}.")
-        self.subdag = self._own = subdag
+        self.subdag = self._tl_own = subdag
         subdag.parent_dag = self.dag
         self.conf, self.propagate_skipped_state, self.soft_fail = conf, propagate_skipped_state, soft_fail
         self.timeout = Checker(f"The task {self.task_id!r}").duration("timeout", timeout).total_seconds()
 
     def execute(self, context: Context) -> None:
-        run = start_run(self._own.dag_id, self.conf, is_subdag=True, is_awaited=True)
-        self.wait_for(context, run.dag_id, run.run_id, RUN_ENDED, self.timeout)
+        run = start_run(self._tl_own.dag_id, self.conf, is_subdag=True, is_awaited=True)
+        self.tl_wait_for(context, run.dag_id, run.run_id, RUN_ENDED, self.timeout)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -226,12 +226,12 @@ class SubDagOperator(_WaitsForRun):
             raise
 
     def execute_complete(self, context: Context, event: object = None, *, run_id: str) -> None:
-        [run] = find_runs(self._own.dag_id, run_id)
+        [run] = find_runs(self._tl_own.dag_id, run_id)
         if run.state != RunState.SUCCESS:
             failed = ", ".join(ti.task_id for ti in run.get_task_instances(TaskState.FAILED))
             raise AirflowException(f"The SubDAG {run.dag_id!r} failed, in {failed or 'none of its tasks'}.")
         if (option := self.propagate_skipped_state) is not None:
-            leaves = {task.task_id for task in self._own.leaves}
+            leaves = {task.task_id for task in self._tl_own.leaves}
             skipped = [
                 ti.state == TaskState.SKIPPED for ti in run.get_task_instances() if ti.task_id in leaves
             ]

@@ -93,7 +93,7 @@ class _InOtherPython(PythonOperator):
         self.env_vars, self.inherit_env = env_vars, inherit_env
 
     @property
-    def calls_coroutine(self) -> bool:
+    def tl_calls_coroutine(self) -> bool:
         return False  # the other Python awaits it
 
     def get_python_source(self) -> str:
@@ -102,7 +102,7 @@ class _InOtherPython(PythonOperator):
     def interpreter(self, scratch: Path) -> Path:
         raise NotImplementedError
 
-    def call_function(self, context: Context) -> Any:
+    def tl_call_function(self, context: Context) -> Any:
         source, pickling = self.get_python_source(), import_module(self.serializer)
         try:
             call = pickling.dumps(self._call(context, source), protocol=4)
@@ -128,7 +128,7 @@ class _InOtherPython(PythonOperator):
             return pickling.loads(data) if result.exists() and (data := result.read_bytes()) else None
 
     def _call(self, context: Context, source: str) -> dict[str, Any]:
-        wants, arguments, dates = self._wants(), self.keyword_arguments(context), list[str]()
+        wants, arguments, dates = self._tl_wants(), self.tl_keyword_arguments(context), list[str]()
         for name in arguments.keys() - self.op_kwargs.keys():
             value = arguments.pop(name)
             if name == "dag_run":

@@ -79,11 +79,11 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def poke(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define poke(self, context).")
 
-    def watch(self, context: Context) -> Watch | None:
+    def tl_watch(self, context: Context) -> Watch | None:
         """What the engine can watch in place of poking at intervals. Asked only of a sensor on the loop."""
         return None
 
-    def next_interval(self, waited: float) -> float:
+    def tl_next_interval(self, waited: float) -> float:
         if not self.exponential_backoff:
             return self.poke_interval
         # Growing with the time waited needs no count of pokes, so it goes on across a restart.
@@ -91,28 +91,28 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         return min(grown, self.max_wait.total_seconds()) if self.max_wait else grown
 
     @property
-    def is_async(self) -> bool:
-        return iscoroutinefunction(self.execute) if self.is_overridden("execute") else self.pokes_async
+    def tl_is_async(self) -> bool:
+        return iscoroutinefunction(self.execute) if self.tl_is_overridden("execute") else self.tl_pokes_async
 
     @property
-    def pokes_async(self) -> bool:
+    def tl_pokes_async(self) -> bool:
         return iscoroutinefunction(self.poke)
 
     @property
-    def is_resumable(self) -> bool:
-        return not self.is_overridden("execute")
+    def tl_is_resumable(self) -> bool:
+        return not self.tl_is_overridden("execute")
 
     @property
     def reschedule(self) -> bool:
         return self.mode == "reschedule"
 
-    def waited(self, context: Context) -> float:
+    def tl_waited(self, context: Context) -> float:
         """Seconds since this try's first poke."""
         return (current_host().now() - context["ti"].row.started_at) / SECOND
 
     def execute(self, context: Context) -> Any:
-        waiting = self._wait(context)
-        return waiting if self.is_async else drive(waiting)
+        waiting = self._tl_wait(context)
+        return waiting if self.tl_is_async else drive(waiting)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -124,7 +124,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
                 AirflowSensorTimeout(str(error)) if isinstance(error, TaskDeferralTimeout) else error
             ) from None
 
-    async def _wait(self, context: Context) -> Any:
+    async def _tl_wait(self, context: Context) -> Any:
         host, watch = current_host(), None
         shown = (
             TaskState.DEFERRED
@@ -134,34 +134,36 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             else TaskState.RUNNING
         )
         if host.is_on_loop:
-            watch = self.watch(context)
+            watch = self.tl_watch(context)
             host.ask(
                 "waiting", TaskState.RUNNING if watch is None else shown
             )  # a poke that awaits is waiting too
             if (
                 watch is not None
                 and watch.is_conclusive
-                and (left := self.timeout - self.waited(context)) > 0
+                and (left := self.timeout - self.tl_waited(context)) > 0
             ):
                 # With nothing to run afterwards, not even this coroutine need stay in memory.
-                is_last = self.is_resumable and not (
-                    self.post_execute_hook or self.is_overridden("post_execute")
+                is_last = self.tl_is_resumable and not (
+                    self.tl_post_execute_hook or self.tl_is_overridden("post_execute")
                 )
                 if await host.ask_async("watch", watch, left, is_last):
                     return None
-        while not (answer := await self._poke_once(context)):
-            if (waited := self.waited(context)) >= self.timeout:
+        while not (answer := await self._tl_poke_once(context)):
+            if (waited := self.tl_waited(context)) >= self.timeout:
                 message = f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s."
                 raise (AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout)(
                     message
                 )
-            if watch is not None and (watch := self.watch(context)) is not None:
+            if watch is not None and (watch := self.tl_watch(context)) is not None:
                 await host.ask_async("watch", watch, self.timeout - waited, False)
             else:
-                await host.ask_async("pause", min(self.next_interval(waited), self.timeout - waited), shown)
+                await host.ask_async(
+                    "pause", min(self.tl_next_interval(waited), self.timeout - waited), shown
+                )
         return answer.xcom_value if isinstance(answer, PokeReturnValue) else None
 
-    async def _poke_once(self, context: Context) -> Any:
+    async def _tl_poke_once(self, context: Context) -> Any:
         try:
             return await current_host().resolve(self.poke(context))
         except (AirflowSkipException, AirflowRescheduleException):
@@ -182,24 +184,24 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 class NativeSensor(BaseSensorOperator):
     """A built-in sensor. It waits on the loop, yet has Airflow's sync `poke` for subclasses to call or replace."""
 
-    async def check(self, context: Context) -> Any:
+    async def tl_check(self, context: Context) -> Any:
         raise NotImplementedError
 
-    def watcher(self, context: Context) -> Watch | None:
+    def tl_watcher(self, context: Context) -> Watch | None:
         return None
 
     def poke(self, context: Context) -> Any:
         host = current_host()
-        if self.is_async and host.context is not None:
-            return self.check(context)
-        return drive(host.resolve(self.check(context)))
+        if self.tl_is_async and host.context is not None:
+            return self.tl_check(context)
+        return drive(host.resolve(self.tl_check(context)))
 
-    def watch(self, context: Context) -> Watch | None:
-        return None if self.is_overridden("poke") else self.watcher(context)
+    def tl_watch(self, context: Context) -> Watch | None:
+        return None if self.tl_is_overridden("poke") else self.tl_watcher(context)
 
     @property
-    def pokes_async(self) -> bool:
-        return super().pokes_async or not self.is_overridden("poke")
+    def tl_pokes_async(self) -> bool:
+        return super().tl_pokes_async or not self.tl_is_overridden("poke")
 
 
 def poke_mode_only(cls: type[BaseSensorOperator]) -> type[BaseSensorOperator]:

@@ -162,15 +162,15 @@ class ExternalTaskSensor(NativeSensor):
             )
         self.execution_delta, self.execution_date_fn = execution_delta, execution_date_fn
         self.check_existence = check_existence
-        self._subject: tuple[list[str] | None, list[Micros]] | None = None
+        self._tl_subject: tuple[list[str] | None, list[Micros]] | None = None
 
-    async def check(self, context: Context) -> bool:
-        must_exist = self.check_existence and self._subject is None
+    async def tl_check(self, context: Context) -> bool:
+        must_exist = self.check_existence and self._tl_subject is None
         task_ids = await tasks_of(
             self.external_dag_id, self.external_task_ids, self.external_task_group_id, must_exist
         )
-        dates = await self._dates(context)
-        self._subject = task_ids, dates
+        dates = await self._tl_dates(context)
+        self._tl_subject = task_ids, dates
         # Nothing is awaited from here until the watch is set, so no change can slip between the two.
         states: list[str | None] = (
             current_host().ask("states", self.external_dag_id, dates, task_ids) if task_ids != [] else [None]
@@ -188,20 +188,20 @@ class ExternalTaskSensor(NativeSensor):
             case "success":
                 return True
             case _:
-                if self.waited(context) >= self.timeout:
+                if self.tl_waited(context) >= self.timeout:
                     when = ", ".join(to_pendulum(date).isoformat() for date in dates)
                     self.log.warning("Waited in vain for %s at %s. The states are %s.", what, when, states)
                 return False
 
-    def watcher(self, context: Context) -> StateWatch:
-        task_ids, dates = self._subject or (None, None)
+    def tl_watcher(self, context: Context) -> StateWatch:
+        task_ids, dates = self._tl_subject or (None, None)
         # A function may give other dates once the other DAG has moved on.
         watch = StateWatch(self.external_dag_id, task_ids, None if self.execution_date_fn else dates)
         if self.execution_date_fn or task_ids == []:
             watch.subjects.add((self.external_dag_id, None, None))
         return watch
 
-    async def _dates(self, context: Context) -> list[Micros]:
+    async def _tl_dates(self, context: Context) -> list[Micros]:
         date = to_pendulum(to_micros(run_date(context)))
         if (function := self.execution_date_fn) is None:
             return [to_micros(date - (self.execution_delta or timedelta()))]
@@ -241,5 +241,5 @@ class ExternalTaskMarker(EmptyOperator):
         )
 
     @property
-    def marker(self) -> Marker:
+    def tl_marker(self) -> Marker:
         return Marker(self.external_dag_id, self.external_task_id, self.execution_date, self.recursion_depth)

@@ -59,7 +59,7 @@ class FileSensor(NativeSensor):
         path = os.path.join(base, self.filepath)
         return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
-    async def check(self, context: Context) -> bool:
+    async def tl_check(self, context: Context) -> bool:
         host, arguments = current_host(), (self.path, self.recursive, bool(self.stable_for))
         first = await host.call(look, *arguments, {})
         if first.problem:
@@ -69,5 +69,5 @@ class FileSensor(NativeSensor):
         await host.sleep(self.stable_for)
         return (await host.call(look, *arguments, {})).files == first.files
 
-    def watcher(self, context: Context) -> FileWatch:
+    def tl_watcher(self, context: Context) -> FileWatch:
         return FileWatch(self.path, self.recursive, self.poke_interval, self.stable_for)

@@ -35,11 +35,11 @@ class HttpSensor(MakesRequests, NativeSensor):
         self.response_error_codes_allowlist = tuple(map(str, codes))
 
     @property
-    def pokes_async(self) -> bool:
-        return super().pokes_async and not self.needs_hook
+    def tl_pokes_async(self) -> bool:
+        return super().tl_pokes_async and not self.needs_hook
 
-    async def check(self, context: Context) -> Any:
-        limit = min(_LONGEST_REQUEST, max(_SHORTEST_REQUEST, self.timeout - self.waited(context)))
+    async def tl_check(self, context: Context) -> Any:
+        limit = min(_LONGEST_REQUEST, max(_SHORTEST_REQUEST, self.timeout - self.tl_waited(context)))
         response, is_checked = await self.request(
             self.method, self.endpoint, self.request_params, self.headers, self.extra_options, limit
         )
@@ -55,10 +55,12 @@ class HttpSensor(MakesRequests, NativeSensor):
             answer = self.response_check is None or await self.ask_function(
                 self.response_check, response, context
             )
-        if not answer and self.waited(context) >= self.timeout:
+        if not answer and self.tl_waited(context) >= self.timeout:
             self.log.warning("The last answer was %s %s.", response.status_code, response.reason)
         return answer
 
-    def next_interval(self, waited: float) -> float:
+    def tl_next_interval(self, waited: float) -> float:
         """Sensors that started together drift apart, and so do not all ask at once."""
-        return max(super().next_interval(waited) * uniform(0.9, 1.1), self._asked_to_wait * uniform(1, 1.1))
+        return max(
+            super().tl_next_interval(waited) * uniform(0.9, 1.1), self._asked_to_wait * uniform(1, 1.1)
+        )

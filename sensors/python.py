@@ -8,18 +8,18 @@ from .base import BaseSensorOperator
 
 
 class PythonSensor(CallsFunction, BaseSensorOperator):
-    caller = "poke"
+    tl_caller = "poke"
 
     @property
-    def is_async(self) -> bool:
-        return BaseSensorOperator.is_async.__get__(self)
+    def tl_is_async(self) -> bool:
+        return BaseSensorOperator.tl_is_async.__get__(self)
 
     @property
-    def pokes_async(self) -> bool:
-        return super().pokes_async if self.is_overridden("poke") else self.calls_coroutine
+    def tl_pokes_async(self) -> bool:
+        return super().tl_pokes_async if self.tl_is_overridden("poke") else self.tl_calls_coroutine
 
     def poke(self, context: Context) -> Any:
-        return self.call_function(context)
+        return self.tl_call_function(context)
 
 
 class DecoratedSensor(Decorated, PythonSensor):

@@ -45,14 +45,14 @@ class _MomentSensor(NativeSensor):
         """The trigger arguments spare Airflow a worker. No worker is used here in any case."""
         super().__init__(**kwargs)
 
-    def moment(self, context: Context) -> Micros:
+    def tl_moment(self, context: Context) -> Micros:
         raise NotImplementedError
 
-    async def check(self, context: Context) -> bool:
-        return current_host().now() >= self.moment(context)
+    async def tl_check(self, context: Context) -> bool:
+        return current_host().now() >= self.tl_moment(context)
 
-    def watcher(self, context: Context) -> Watch:
-        return MomentWatch(self.moment(context))
+    def tl_watcher(self, context: Context) -> Watch:
+        return MomentWatch(self.tl_moment(context))
 
 
 class TimeSensor(_MomentSensor):
@@ -64,7 +64,7 @@ class TimeSensor(_MomentSensor):
             raise Checker(f"The sensor {self.task_id!r}").error("target_time", target_time, "a datetime.time")
         self.target_time = target_time
 
-    def moment(self, context: Context) -> Micros:
+    def tl_moment(self, context: Context) -> Micros:
         zone = self.target_time.tzinfo or self.dag.timezone
         today = to_datetime(context["ti"].row.started_at).astimezone(zone).date()
         return to_micros(datetime.combine(today, self.target_time, zone))
@@ -79,7 +79,7 @@ class TimeDeltaSensor(_MomentSensor):
             raise Checker(f"The sensor {self.task_id!r}").error("delta", delta, "a timedelta")
         self.delta = delta
 
-    def moment(self, context: Context) -> Micros:
+    def tl_moment(self, context: Context) -> Micros:
         run = context["dag_run"].row
         return to_micros(
             to_datetime(run.run_after if run.interval_end is None else run.interval_end) + self.delta
@@ -93,7 +93,7 @@ class DateTimeSensor(_MomentSensor):
         super().__init__(**kwargs)
         self.target_time = target_time
 
-    def moment(self, context: Context) -> Micros:
+    def tl_moment(self, context: Context) -> Micros:
         return to_micros(read_moment("target_time", self.target_time))
 
 
@@ -106,7 +106,7 @@ class WaitSensor(_MomentSensor):
         self.time_to_wait = Checker(f"The sensor {self.task_id!r}").duration("time_to_wait", length)
         self.timeout = self.time_to_wait.total_seconds() + 1  # as in Airflow, it cannot time out
 
-    def moment(self, context: Context) -> Micros:
+    def tl_moment(self, context: Context) -> Micros:
         return context["ti"].row.started_at + span(self.time_to_wait)
 
 
@@ -141,10 +141,10 @@ class DayOfWeekSensor(NativeSensor):
     ) -> None:
         super().__init__(**kwargs)
         self.week_day, self.use_task_logical_date = week_day, use_task_logical_date or use_task_execution_day
-        self._days = read_days(self, week_day)
+        self._tl_days = read_days(self, week_day)
 
-    async def check(self, context: Context) -> bool:
-        return (run_date(context) if self.use_task_logical_date else now()).isoweekday() in self._days
+    async def tl_check(self, context: Context) -> bool:
+        return (run_date(context) if self.use_task_logical_date else now()).isoweekday() in self._tl_days
 
-    def watcher(self, context: Context) -> Watch:
+    def tl_watcher(self, context: Context) -> Watch:
         return MomentWatch((current_host().now() // DAY + 1) * DAY, is_conclusive=False)

@@ -159,7 +159,7 @@ async def test_the_http_provider_serves_its_hook_and_what_only_requests_can_do(p
                 request_kwargs={"cookies": {"k": "v"}})
             HttpOperator(task_id="retries", endpoint="flaky", retry_args={"stop": tenacity.stop_after_attempt(3)})
             HttpSensor(task_id="sensor", endpoint="later", auth_type=Token, poke_interval=0.01)
-            assert ours.is_async and not auth.is_async
+            assert ours.tl_is_async and not auth.tl_is_async
         """,
     )
     assert ran.results["hook"]["path"] == "/a?b=1"

@@ -121,9 +121,9 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(init)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
-        outer: dict[str, Any] | None = self.given_defaults
+        outer: dict[str, Any] | None = self.tl_given_defaults
         own = (outer or {}) | given if (given := kwargs.pop("default_args", None)) else outer or _NO_DEFAULTS
-        self.given_defaults = own
+        self.tl_given_defaults = own
         group = place(kwargs.get("dag"), kwargs.get("task_group"))
         defaults = own if group is None else group.inherited_args() | own if own else group.inherited_args()
         positional = names[: len(args)]
@@ -140,7 +140,7 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
                 )
         init(self, *args, **kwargs)
         if outer is None:
-            self.given_defaults = None
+            self.tl_given_defaults = None
             self.set_xcomargs_dependencies()
 
     return wrapper

@@ -303,8 +303,8 @@ class DAG(LoggingMixin, DagDates):
         group = group or self.task_group
         group.claim(task.task_id, task)
         self.task_dict[task.task_id], task.task_group = task, group
-        if group.mapped_by is not None:
-            task.mapped_by = group.mapped_by
+        if group.tl_mapped_by is not None:
+            task.tl_mapped_by = group.tl_mapped_by
         if self.start_date is not None:
             task.start_date = (
                 self.start_date if task.start_date is None else max(task.start_date, self.start_date)

@@ -165,7 +165,7 @@ class _GroupFactory(_Factory):
                 arguments[name] = GroupArgument(expansion, name, self.shared.get(name, default))
         group = self._group()
         expansion.refuse_nesting(group)
-        group.expansion, group.mapped_by = expansion, group.group_id
+        group.tl_expansion, group.tl_mapped_by = expansion, group.group_id
         result = self._fill(group, (), arguments)
         expansion.link(group.roots)
         return result

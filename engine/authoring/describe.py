@@ -58,7 +58,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
             for up, edges in dag.edge_info.items()
             for down, edge in edges.items()
         ),
-        markers={task.task_id: marker for task in dag.tasks if (marker := task.marker)},
+        markers={task.task_id: marker for task in dag.tasks if (marker := task.tl_marker)},
         assets=tuple(asset.describe() for asset in _assets(dag)),
         parent=dag.parent_dag and dag.parent_dag.dag_id,
         subdags={task.task_id: task.subdag.dag_id for task in dag.tasks if task.subdag is not None},
@@ -81,7 +81,7 @@ def _link_inputs(task: BaseOperator) -> tuple[tuple[str, str], ...]:
     if not (outputs := outputs_in(task)):
         return ()
     for output in outputs:
-        output.operator.add_edge(task)
+        output.operator.tl_add_edge(task)
     return tuple(dict.fromkeys((output.operator.task_id, output.key) for output in outputs))
 
 
@@ -113,15 +113,17 @@ def _task(
                 f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
             )
     callbacks = tuple(
-        state for state, name in TASK_CALLBACKS.items() if getattr(task, name) or task.emails_on(state)
+        state for state, name in TASK_CALLBACKS.items() if getattr(task, name) or task.tl_emails_on(state)
     )
     executor: Executor | None = task.executor and Executor(task.executor)
     if executor is None or executor is Executor.LOOP:
         # Code that blocks never runs on the loop.
-        executor = Executor.LOOP if task.is_async else sync_executor if executor is None else Executor.THREAD
+        executor = (
+            Executor.LOOP if task.tl_is_async else sync_executor if executor is None else Executor.THREAD
+        )
         if executor is Executor.PROCESS:
             executor = Executor(current_host().settings.default_executor)
-    if task.does_nothing and not (callbacks or task.on_execute_callback or task.outlets):
+    if task.tl_does_nothing and not (callbacks or task.on_execute_callback or task.outlets):
         executor = None
     backoff = task.retry_exponential_backoff
     return TaskSpec(
@@ -147,12 +149,12 @@ def _task(
         wait_for_downstream=bool(task.wait_for_downstream),
         ignore_first_past=bool(task.ignore_first_depends_on_past),
         wait_before_skipping=bool(task.wait_for_past_depends_before_skipping),
-        resumable=task.is_resumable,
+        resumable=task.tl_is_resumable,
         is_setup=task.is_setup,
         setups=setups,
         is_teardown=task.is_teardown,
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
-        mapped_by=task.mapped_by,
+        mapped_by=task.tl_mapped_by,
         size=_size(task),
         outlets=tuple(each.describe() for each in task.outlets if isinstance(each, Asset)),
         sla=span(task.sla) if task.sla else None,
@@ -169,9 +171,9 @@ def _assets(dag: DAG) -> list[Asset]:
 
 
 def _size(task: BaseOperator) -> Size | None:
-    if task.mapped_by is None:
+    if task.tl_mapped_by is None:
         return None
-    expansion = task.expansion or task.dag.task_group_dict[task.mapped_by].expansion
+    expansion = task.tl_expansion or task.dag.task_group_dict[task.tl_mapped_by].tl_expansion
     return expansion and expansion.size
 
 

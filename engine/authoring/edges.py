@@ -35,7 +35,7 @@ class Linkable:
         for other in _flatten(task_or_task_list):
             _link(other, self, edge_modifier)
 
-    def linked_from(self, tasks: list[BaseOperator]) -> None:
+    def tl_linked_from(self, tasks: list[BaseOperator]) -> None:
         """Told of the tasks that were just put upstream of this."""
 
     def __rshift__(self, other: T) -> T:
@@ -80,10 +80,10 @@ def _link(up: Linkable, down: Linkable, caption: EdgeModifier | None) -> None:
         down.set_upstream(up.before, up)
     else:
         parents, children = up.leaves, down.roots
-        down.linked_from(parents)
+        down.tl_linked_from(parents)
         for parent in parents:
             for child in children:
-                parent.add_edge(child, caption and caption.label)
+                parent.tl_add_edge(child, caption and caption.label)
 
 
 def _flatten(items: object) -> list[Linkable]:

@@ -86,10 +86,10 @@ class Expansion:
         counted, outputs = set(self.size.sources()), self.outputs()
         for task in tasks:
             for output in outputs:
-                output.operator.add_edge(task)
+                output.operator.tl_add_edge(task)
         for output in outputs:
             if output.operator.task_id in counted:
-                output.operator.is_expanded_over = True
+                output.operator.tl_is_expanded_over = True
 
     def refuse_shared(self, names: Iterable[str], shared: Collection[str]) -> None:
         for name in names:
@@ -99,9 +99,9 @@ class Expansion:
                 )
 
     def refuse_nesting(self, group: TaskGroup | None) -> None:
-        if group is not None and group.mapped_by is not None:
+        if group is not None and group.tl_mapped_by is not None:
             raise DefinitionError(
-                f"{self.owner} is expanded inside the mapped group {group.mapped_by!r}. "
+                f"{self.owner} is expanded inside the mapped group {group.tl_mapped_by!r}. "
                 "Expansions cannot be nested: move it out of the group."
             )
 

@@ -20,7 +20,7 @@ from .scope import place
 _PLACING = ("task_id", "dag", "task_group", "default_args")
 _CARRIED_OVER = {
     *ATTRIBUTES.values(),
-    *("task_id", "task_group", "upstream_task_ids", "downstream_task_ids", "params", "mapped_by"),
+    *("task_id", "task_group", "upstream_task_ids", "downstream_task_ids", "params", "tl_mapped_by"),
     *("is_setup", "is_teardown", "on_failure_fail_dagrun"),
 }
 
@@ -68,12 +68,12 @@ class MappedOperator(BaseOperator):
         }
         unknown = {*given, *expansion.names} - _parameters(operator_class) - ATTRIBUTES.keys()
         Checker(expansion.owner).refuse_unknown(sorted(unknown), operator_class)
-        self.expand_over(expansion)
+        self.tl_expand_over(expansion)
         self._check(expansion.names)
         for output in outputs_in(given):
-            output.operator.add_edge(self)
+            output.operator.tl_add_edge(self)
 
-    def with_arguments(self, arguments: Arguments) -> BaseOperator:
+    def tl_with_arguments(self, arguments: Arguments) -> BaseOperator:
         self._check(arguments)
         options = {
             name: getattr(self, attribute) for name, attribute in ATTRIBUTES.items() if name in self.__dict__
@@ -92,12 +92,12 @@ class MappedOperator(BaseOperator):
         return task
 
     def _check(self, names: Collection[str]) -> None:
-        assert self.expansion is not None
-        self.expansion.refuse_shared(names, self.partial_kwargs if self._strict else ())
+        assert self.tl_expansion is not None
+        self.tl_expansion.refuse_shared(names, self.partial_kwargs if self._strict else ())
         for name in names:
             if name in _PLACING or (name in ATTRIBUTES and name not in PER_INDEX):
                 raise ArgumentError(
-                    f"{self.expansion.owner} expands over {name!r}, which its instances share. Pass it to partial()."
+                    f"{self.tl_expansion.owner} expands over {name!r}, which its instances share. Pass it to partial()."
                 )
 
     def set_xcomargs_dependencies(self) -> None:
@@ -121,12 +121,12 @@ class MappedOperator(BaseOperator):
             return False
 
     @property
-    def is_async(self) -> bool:
-        return self._ask("is_async")
+    def tl_is_async(self) -> bool:
+        return self._ask("tl_is_async")
 
     @property
-    def is_resumable(self) -> bool:
-        return self._ask("is_resumable")
+    def tl_is_resumable(self) -> bool:
+        return self._ask("tl_is_resumable")
 
     @property
     def task_type(self) -> str:

@@ -57,18 +57,18 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     template_ext: Sequence[str] = ()
     ui_color = "#fff"
     ui_fgcolor = "#000"
-    given_defaults: dict[str, Any] | None = None
+    tl_given_defaults: dict[str, Any] | None = None
     """While it is being made: the `default_args` that its constructors have been passed so far."""
     # A task with no edge on a side shares the empty set, which is a third of a small task's memory.
     upstream_task_ids: set[str] = cast("set[str]", frozenset[str]())
     downstream_task_ids: set[str] = upstream_task_ids
     is_setup = is_teardown = on_failure_fail_dagrun = False
-    expansion: Expansion | None = None
-    mapped_by: str | None = None
+    tl_expansion: Expansion | None = None
+    tl_mapped_by: str | None = None
     """Its own id if it has an expansion, or else that of the mapped group which it is in."""
-    is_expanded_over = False
+    tl_is_expanded_over = False
     subdag: DAG | None = None
-    given_data: Mapping[int, object] | None = None
+    tl_given_data: Mapping[int, object] | None = None
     """The `data` of its index's arguments."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -116,26 +116,26 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         raise NotImplementedError(f"{type(self).__name__} must define execute(self, context).")
 
     def pre_execute(self, context: Context) -> Any:
-        return self.pre_execute_hook and self.pre_execute_hook(context)
+        return self.tl_pre_execute_hook and self.tl_pre_execute_hook(context)
 
     def post_execute(self, context: Context, result: Any = None) -> Any:
-        return self.post_execute_hook and self.post_execute_hook(context, result)
+        return self.tl_post_execute_hook and self.tl_post_execute_hook(context, result)
 
     def on_kill(self) -> Any:
         """Called when an attempt times out or is stopped, to end work that it started elsewhere."""
 
     @property
-    def is_async(self) -> bool:
+    def tl_is_async(self) -> bool:
         """Whether `execute` returns something to await, and so may be called on the event loop."""
         return iscoroutinefunction(self.execute)
 
-    def is_overridden(self, method: str) -> bool:
+    def tl_is_overridden(self, method: str) -> bool:
         """Whether a class of the user's defines this method."""
         return not getattr(type(self), method).__module__.startswith(_OURS)
 
-    def result_of(self, value: Any) -> Any:
+    def tl_result_of(self, value: Any) -> Any:
         """What a built-in `execute` returns: an awaitable as it is, or awaited for a subclass whose code is sync."""
-        return value if not isawaitable(value) or self.is_async else drive(current_host().resolve(value))
+        return value if not isawaitable(value) or self.tl_is_async else drive(current_host().resolve(value))
 
     def defer(
         self,
@@ -157,20 +157,20 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         return getattr(self, next_method)(context, **arguments)
 
     @property
-    def does_nothing(self) -> bool:
+    def tl_does_nothing(self) -> bool:
         return False
 
     @property
-    def only_runs_command(self) -> bool:
+    def tl_only_runs_command(self) -> bool:
         """Whether `execute` is sure to run none of the user's Python."""
         return False
 
     @property
-    def marker(self) -> Marker | None:
+    def tl_marker(self) -> Marker | None:
         return None
 
     @property
-    def is_resumable(self) -> bool:
+    def tl_is_resumable(self) -> bool:
         """Whether an attempt that was cut off can simply be started again, as the same try."""
         return False
 
@@ -212,7 +212,7 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     def roots(self) -> list[BaseOperator]:
         return [self]
 
-    def add_edge(self, child: BaseOperator, label: str | None = None) -> None:
+    def tl_add_edge(self, child: BaseOperator, label: str | None = None) -> None:
         dag = self.get_dag() or child.dag
         for task in (self, child):
             if task.task_group is None or task.task_group.dag is not dag:
@@ -228,7 +228,7 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         if not hasattr(self, "task_group"):
             raise DefinitionError(f"{self.task_type}.__init__ must call super().__init__(**kwargs).")
         for output in outputs_in(self):
-            output.operator.add_edge(self)
+            output.operator.tl_add_edge(self)
 
     def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
         return (self.upstream_task_ids if upstream else self.downstream_task_ids) or set()
@@ -298,21 +298,21 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         """The arguments that all instances of a mapped task share. Call `expand` or `expand_kwargs` on the result."""
         return by_name("engine.authoring.mapped:Partial")(cls, kwargs)
 
-    def expand_over(self, expansion: Expansion) -> None:
+    def tl_expand_over(self, expansion: Expansion) -> None:
         expansion.refuse_nesting(self.task_group)
-        self.expansion, self.mapped_by = expansion, self.task_id
+        self.tl_expansion, self.tl_mapped_by = expansion, self.task_id
         expansion.link([self])
 
-    def with_arguments(self, arguments: Arguments) -> BaseOperator:
+    def tl_with_arguments(self, arguments: Arguments) -> BaseOperator:
         """The operator that runs one index of this mapped task."""
         raise NotImplementedError
 
     def __enter__(self) -> Block:
-        self._block = Block([self])
-        return self._block
+        self._tl_block = Block([self])
+        return self._tl_block
 
     def __exit__(self, *_: object) -> None:
-        self.__dict__.pop("_block").__exit__()
+        self.__dict__.pop("_tl_block").__exit__()
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.__dict__.get('task_id')}>"

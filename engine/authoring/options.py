@@ -48,8 +48,8 @@ class TaskOptions:
     on_success_callback: Callbacks = None
     on_retry_callback: Callbacks = None
     on_skipped_callback: Callbacks = None
-    pre_execute_hook: Callback | None = None
-    post_execute_hook: Callback | None = None
+    tl_pre_execute_hook: Callback | None = None
+    tl_post_execute_hook: Callback | None = None
     do_xcom_push: bool = True
     multiple_outputs: bool = False
     render_template_as_native_obj: bool | None = None
@@ -76,7 +76,7 @@ class TaskOptions:
     allow_nested_operators: bool = True
     provide_context: bool = True
 
-    def emails_on(self, state: TaskState | None) -> bool:
+    def tl_emails_on(self, state: TaskState | None) -> bool:
         if not self.email or state is None or state not in _EMAILS:
             return False
         name = _EMAILS[state]
@@ -91,8 +91,8 @@ _EMAILS = {TaskState.FAILED: "email_on_failure", TaskState.UP_FOR_RETRY: "email_
 
 
 _RENAMED = {
-    "pre_execute": "pre_execute_hook",
-    "post_execute": "post_execute_hook",
+    "pre_execute": "tl_pre_execute_hook",
+    "post_execute": "tl_post_execute_hook",
     "task_concurrency": "max_active_tis_per_dag",
 }
 ATTRIBUTES = {name: name for name in TaskOptions.__annotations__ if not name.endswith("_hook")} | _RENAMED

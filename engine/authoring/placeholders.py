@@ -120,12 +120,12 @@ class XComArg(Mappable, Linkable):
     def _fetch(self, context: Context, index: int) -> tuple[int, str | None]:
         source = self.operator
         return context["ti"].dag_run.host.ask(
-            "xcom_item", source.task_id, index, source.mapped_by is not None
+            "xcom_item", source.task_id, index, source.tl_mapped_by is not None
         )
 
     def resolve(self, context: Context) -> Any:
         source, ti = self.operator, context["ti"]
-        if (group := source.mapped_by) is not None and group != ti.task.mapped_by:
+        if (group := source.tl_mapped_by) is not None and group != ti.task.tl_mapped_by:
             return ti.xcom_gather(source.task_id, self.key)
         value = ti.xcom_input(source.task_id, self.key, -1 if group is None else ti.map_index)
         if value is not NOTSET:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 class TaskGroup(Linkable):
-    expansion: Expansion | None = None
-    mapped_by: str | None = None
+    tl_expansion: Expansion | None = None
+    tl_mapped_by: str | None = None
     """The id of the mapped group that it is, or is in."""
 
     def __init__(
@@ -50,7 +50,7 @@ class TaskGroup(Linkable):
             raise DefinitionError(
                 f"The TaskGroup {group_id!r} is outside any DAG. Pass dag=, or use `with DAG(...)`."
             )
-        self.dag, self.parent_group, self.mapped_by = parent.dag, parent, parent.mapped_by
+        self.dag, self.parent_group, self.tl_mapped_by = parent.dag, parent, parent.tl_mapped_by
         name = Checker("A TaskGroup").identifier("group_id", group_id)
         self.group_id = parent.child_id(parent.free_name(name) if add_suffix_on_collision else name)
         parent.claim(self.group_id, self)
@@ -103,7 +103,7 @@ class TaskGroup(Linkable):
         work = {task_id: task for task_id, task in members.items() if not task.is_teardown} or members
         return [task for task in work.values() if task.downstream_task_ids.isdisjoint(work)] or self._upstream
 
-    def linked_from(self, tasks: list[BaseOperator]) -> None:
+    def tl_linked_from(self, tasks: list[BaseOperator]) -> None:
         self._upstream = self._upstream + tasks
 
     def __enter__(self) -> Self:

@@ -125,10 +125,10 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
 def prepare(context: TaskContext) -> BaseOperator:
     """Give the task its index's arguments, and render its templates."""
     task = context.ti.task
-    if task.expansion is not None:
-        arguments = task.expansion.arguments(context)
-        task = context.ti.task = task.with_arguments(arguments)
-        task.given_data = arguments.data
+    if task.tl_expansion is not None:
+        arguments = task.tl_expansion.arguments(context)
+        task = context.ti.task = task.tl_with_arguments(arguments)
+        task.tl_given_data = arguments.data
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
     if type(task).render_template_fields is BaseOperator.render_template_fields:
@@ -141,7 +141,7 @@ def prepare(context: TaskContext) -> BaseOperator:
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
     task = prepare(context)
     kind = type(task)
-    if task.pre_execute_hook or kind.pre_execute is not BaseOperator.pre_execute:
+    if task.tl_pre_execute_hook or kind.pre_execute is not BaseOperator.pre_execute:
         await host.call(task.pre_execute, context)
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
@@ -157,7 +157,7 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
     pushed = result if task.do_xcom_push else None
     length = _length(task, pushed, host)
     xcoms = None if pushed is None else _encode_result(pushed, context.ti)
-    if task.post_execute_hook or kind.post_execute is not BaseOperator.post_execute:
+    if task.tl_post_execute_hook or kind.post_execute is not BaseOperator.post_execute:
         if xcoms:
             await host.ask_async("xcom_put", xcoms)
         await host.call(task.post_execute, context, result)
@@ -168,16 +168,16 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
 
 def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
     """Any result's is recorded, since an edit may have a task expand over it later."""
-    if task.mapped_by is not None:
+    if task.tl_mapped_by is not None:
         return None if result is None else 1
     kind: Any = result.__class__
     length = len(result) if issubclass(kind, (list, tuple, dict)) else None
-    if task.is_expanded_over and length is None:
+    if task.tl_is_expanded_over and length is None:
         raise MappingError(
             f"Another task expands over the result of {task.task_id!r}, which must be a list or a dict, "
             f"not {'None' if result is None else f'a {kind.__name__}'}."
         )
-    if task.is_expanded_over and length and length > (limit := host.settings.max_map_length):
+    if task.tl_is_expanded_over and length and length > (limit := host.settings.max_map_length):
         raise MappingError(
             f"The task {task.task_id!r} returned {length:,} items to expand over, and {too_long(limit)}"
         )
@@ -227,7 +227,7 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
         context["exception"] = error
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
-    if context.ti.task.emails_on(state):
+    if context.ti.task.tl_emails_on(state):
         await by_name("engine.execution.email:alert")(context)
 
 

@@ -29,7 +29,7 @@ class ProviderRenderer(Renderer):
         render_nested = getattr(type(self._task), _NESTED)
         if render_nested is getattr(OperatorInternals, _NESTED) or issubclass(value.__class__, _KNOWN):
             return super().render(value)
-        if template_fields_of(value) or id(value) in (self._task.given_data or ()):
+        if template_fields_of(value) or id(value) in (self._task.tl_given_data or ()):
             return super().render(value)
         render_nested(self._task, twin := copy(value), self._context, self._env, set())
         return twin
@@ -37,7 +37,7 @@ class ProviderRenderer(Renderer):
 
 def read_template_files(task: BaseOperator) -> None:
     def text_of(value: Any) -> Any:
-        if id(value) in (task.given_data or ()):
+        if id(value) in (task.tl_given_data or ()):
             return value
         if value.__class__ is list:
             return [text_of(item) for item in value]

@@ -27,7 +27,7 @@ class Renderer:
     def __init__(self, task: BaseOperator, context: Context, jinja_env: Any = None) -> None:
         self._task, self._context, self._env = task, context, jinja_env
         self._copies: dict[int, Any] = {}
-        self._data = task.given_data
+        self._data = task.tl_given_data
 
     def render_fields(self, owner: Any) -> None:
         for name in owner.template_fields:

@@ -23,10 +23,15 @@ _FUNCTIONS = frozenset(
 
 def runs_no_user_code(task: BaseOperator) -> bool:
     """For an attempt that succeeds. What its templates call is judged as they do, by `is_harmless`."""
-    if not task.only_runs_command:
+    if not task.tl_only_runs_command:
         return False
     dag = task.dag
-    hooks = task.pre_execute_hook, task.post_execute_hook, task.on_execute_callback, task.on_success_callback
+    hooks = (
+        task.tl_pre_execute_hook,
+        task.tl_post_execute_hook,
+        task.on_execute_callback,
+        task.on_success_callback,
+    )
     if any((*hooks, dag.user_defined_filters, dag.jinja_environment_kwargs, dag.template_undefined)):
         return False
     fields = [getattr(task, name) for name in task.template_fields]

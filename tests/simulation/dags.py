@@ -175,7 +175,7 @@ def build(world, recipe):
 def _add_task(world, task, parents, options):
     """Its first and last operator, which differ for a group."""
     kind, variant = task["kind"], task["variant"]
-    sources = [parent for parent in parents if isinstance(parent, Work) or parent.expansion is not None]
+    sources = [parent for parent in parents if isinstance(parent, Work) or parent.tl_expansion is not None]
     items = (
         sources[0].output
         if sources and variant and "." not in sources[0].task_id

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from importlib import import_module
 from inspect import isawaitable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..model.clock import Clock
 from ..model.errors import AirflowException
@@ -15,6 +15,9 @@ from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.masking import secrets_in
 from ..model.records import Command
 from ..model.settings import Settings
+
+if TYPE_CHECKING:
+    from .dag import DAG
 
 Context = MutableMapping[str, Any]
 T = TypeVar("T")
@@ -79,6 +82,15 @@ class Host:
     def run_command(self, command: Command) -> tuple[int, str | None]:
         """Run a script to its end, and return its exit code and last line."""
         raise _no_engine()
+
+    def adopt_dag(self, dag: DAG) -> None:
+        """Told of a DAG object before a request about it, since a test's DAG is in no folder."""
+
+    def run_task(self, ti: Any, **options: Any) -> None:
+        """`ti.run()`."""
+        raise AirflowException(
+            "ti.run() is for tests. To have a task run again from here, clear it with dag.clear()."
+        )
 
 
 def _no_engine() -> AirflowException:

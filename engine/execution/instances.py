@@ -37,6 +37,10 @@ class DagRun:
     def __init__(self, dag: DAG, row: RunRow, host: Host) -> None:
         self.dag, self.row, self.host = dag, row, host
 
+    @classmethod
+    def from_row(cls, dag: DAG, row: RunRow, host: Host) -> DagRun:
+        return cls(dag, row, host)
+
     dag_id = property(lambda self: self.row.dag_id)
     run_id = property(lambda self: self.row.run_id)
     run_type = property(lambda self: self.row.run_type)
@@ -135,6 +139,10 @@ class TaskInstance(LoggingMixin):
 
     def __init__(self, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> None:
         self.task, self.row, self.dag_run = task, row, dag_run
+
+    @classmethod
+    def from_row(cls, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> TaskInstance:
+        return cls(task, row, dag_run)
 
     task_id = property(lambda self: self.row.task_id)
     map_index = property(lambda self: self.row.map_index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +16,7 @@ from ..store import kept
 from ..store.vault import Entry
 from . import child_runs, reads
 from .desks import SecretsDesk
+from .journal import note
 
 if TYPE_CHECKING:
     from .attempts import Attempts
@@ -131,3 +133,15 @@ class TaskDesk(RunDesk):
         self._require_current()
         self._driver.write(kept.keep(*self._keeper(asset), *entry))
         return self._driver.committed()
+
+    def on_email_failed(self, detail: str) -> None:
+        """Say in the engine's log that an alert was not sent, since nobody is sent to read the task's."""
+        row = self.order.task
+        note(
+            logging.ERROR,
+            "email_failed",
+            dag=self.order.run.dag_id,
+            run=self.order.run.run_id,
+            task=row and row.name,
+            detail=self._driver.masker.mask(detail),
+        )

@@ -167,6 +167,15 @@ class Scheduler:
         self._force_end(run, becomes, f"The run was {reason}.", now)
         self._end(run, state, reason, now, call_back=False)
 
+    def end_run(self, run: Run, state: RunState, reason: str | None, now: Micros) -> None:
+        """End a run without callbacks. Its tasks keep their states, except that those under way fail."""
+
+        def becomes(old: TaskState | None) -> TaskState | None:
+            return old if old is None or old in FINISHED else TaskState.FAILED
+
+        self._force_end(run, becomes, f"The run was set to {state}.", now)
+        self._end(run, state, reason, now, call_back=False)
+
     def drop(self, run: Run, now: Micros) -> None:
         """Let go of a run that is about to be deleted."""
         if run.row.state in RUN_ENDED:
@@ -304,7 +313,7 @@ class Scheduler:
                 self.tasks.changes.tasks[task] = task.row
             self._end(run, RunState.FAILED, "all_tasks_deadlocked", now)
 
-    def _end(self, run: Run, state: RunState, reason: str, now: Micros, call_back: bool = True) -> None:
+    def _end(self, run: Run, state: RunState, reason: str | None, now: Micros, call_back: bool = True) -> None:
         row, dag, changes = run.row, run.dag, self.tasks.changes
         row.state, row.reason, row.ended_at = state, reason, now
         changes.runs[row.key] = row

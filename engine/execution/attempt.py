@@ -115,8 +115,10 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
     original = dag.task_dict[row.task_id]
     task = object.__new__(type(original))
     task.__dict__ = original.__dict__.copy()
-    ti = TaskInstance(task, row, DagRun(dag, order.run, host))
-    ti.inputs, ti.width = order.inputs, order.width
+    ti = TaskInstance.from_row(task, row, DagRun.from_row(dag, order.run, host))
+    ti.inputs = order.inputs
+    ti.width = order.width
+    ti.deferral = order.deferral
     context = TaskContext(ti)
     host.begin(context)
     return context
@@ -233,7 +235,7 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
 
 async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
     """A run's callback gets the context of one of its tasks: the one that failed, or else the last to end."""
-    run = DagRun(dag, order.run, host)
+    run = DagRun.from_row(dag, order.run, host)
     rows = [ti.row for ti in run.get_task_instances()]
     context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
     if rows:
@@ -246,7 +248,7 @@ async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
 
 
 async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
-    miss = by_name("engine.execution.slas:Miss")(DagRun(dag, order.run, host), order.late)
+    miss = by_name("engine.execution.slas:Miss")(DagRun.from_row(dag, order.run, host), order.late)
     await call_back(dag.sla_miss_callback, host, *miss.arguments())
     await miss.send_email()
 

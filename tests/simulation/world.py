@@ -220,7 +220,7 @@ class World:
 
     def _some_task(self):
         name = self.rng.choice(sorted(self.dag.task_dict))
-        return name, self.rng.randrange(-2, 2) if self.dag.task_dict[name].mapped_by else -1
+        return name, self.rng.randrange(-2, 2) if self.dag.task_dict[name].tl_mapped_by else -1
 
     async def _clear(self, engine, run):
         rng, tasks = self.rng, self.referee.tasks

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from datetime import datetime, timedelta
 from importlib import import_module
 from inspect import isawaitable
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..model.clock import Clock
 from ..model.errors import AirflowException
 from ..model.instants import SECOND, Micros, span, to_datetime
+from ..model.lookup import by_name
 from ..model.masking import secrets_in
 from ..model.records import Command
 from ..model.settings import Settings
@@ -23,10 +25,12 @@ Context = MutableMapping[str, Any]
 T = TypeVar("T")
 _imported: dict[str, Any] = {}
 _DATA = frozenset({type(None), bool, int, str, list, dict})
+_IS_DRIVEN = ContextVar("tideloop_is_driven", default=False)
+"""The current coroutine is run by `drive`, and so must block instead of suspending."""
 
 
 class Host:
-    """The base class serves code that no engine is running: it finds nothing, and can store nothing."""
+    """The base class serves code that no engine is running: it waits and runs commands, but has no store."""
 
     context: Context | None = None
     settings = Settings()
@@ -40,8 +44,15 @@ class Host:
 
     def ask(self, request: str, *arguments: Any) -> Any:
         """Call the method named `request` on the engine's desk."""
-        if request not in ("secret", "mask", "redact"):
-            raise _no_engine()
+        match request:
+            case "secret" | "mask" | "waiting" | "free_slots":
+                return None
+            case "redact":
+                return arguments[0]
+            case "pause":
+                return time.sleep(arguments[0])
+            case _:
+                raise _no_engine()
 
     async def ask_async(self, request: str, *arguments: Any) -> Any:
         """The same without blocking the loop. A write is durable when this returns."""
@@ -53,7 +64,13 @@ class Host:
 
     async def resolve(self, value: Any) -> Any:
         """Await what user code returned, if it is awaitable."""
-        return await value if is_pending(value) else value
+        if not is_pending(value):
+            return value
+        if not _IS_DRIVEN.get():
+            return await value
+        scope = copy_context()
+        scope.run(_IS_DRIVEN.set, False)
+        return _own_loop().run_to_end(value, scope)
 
     def resources(self) -> Mapping[str, Any] | None:
         """The objects that the embedding program handed to its Engine. None in another process."""
@@ -73,15 +90,18 @@ class Host:
 
     def shared(self, kind: Callable[[Settings], T]) -> T:
         """The one instance of a client that all tasks on this loop use. Its `close` is awaited at the end."""
-        raise _no_engine()
+        return _own_loop().shared(kind, self.settings)
 
     def write(self, text: str) -> None:
         """Add to the attempt's log."""
         print(text, end="")
 
+    def write_bytes(self, data: bytes) -> None:
+        self.write(data.decode(errors="backslashreplace"))
+
     def run_command(self, command: Command) -> tuple[int, str | None]:
         """Run a script to its end, and return its exit code and last line."""
-        raise _no_engine()
+        return by_name("engine.execution.shell:run_command")(command, self.write_bytes)
 
     def adopt_dag(self, dag: DAG) -> None:
         """Told of a DAG object before a request about it, since a test's DAG is in no folder."""
@@ -92,18 +112,51 @@ class Host:
             "ti.run() is for tests. To have a task run again from here, clear it with dag.clear()."
         )
 
+    def __reduce__(self) -> tuple[Callable[[], Host], tuple[()]]:
+        """A copy of a context, or one that is sent to another process, asks whichever host is current there."""
+        return current_host, ()
+
+
+class _Unattached(Host):
+    """The host of a process without an engine. What needs a store opens a throw-away one, as tests expect."""
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        if request in ("secret", "mask", "redact", "waiting", "pause") and process_wide[0] is self:
+            return super().ask(request, *arguments)
+        return _sandbox_host().ask(request, *arguments)
+
+    def adopt_dag(self, dag: DAG) -> None:
+        _sandbox_host().adopt_dag(dag)
+
+    def run_task(self, ti: Any, **options: Any) -> None:
+        _sandbox_host().run_task(ti, **options)
+
+
+def _sandbox_host() -> Host:
+    return by_name("engine.testing.host:sandbox_host")()
+
+
+def _own_loop() -> Any:
+    return by_name("engine.authoring.own_loop")  # it imports asyncio, which most tasks never need
+
 
 def _no_engine() -> AirflowException:
     return AirflowException("This works only inside a task or DAG file that Tideloop is running.")
 
 
 HOST: ContextVar[Host | None] = ContextVar("tideloop_host", default=None)
-process_wide: list[Host] = [Host()]
+process_wide: list[Host] = [_Unattached()]
 """The last one serves threads that a task started, which do not inherit its context variables."""
 
 
 def current_host() -> Host:
     return HOST.get() or process_wide[-1]
+
+
+def configured_host() -> Host:
+    """The current host; or, in a process without an engine, one that has read the project's settings."""
+    host = current_host()
+    return _sandbox_host() if isinstance(host, _Unattached) else host
 
 
 def get_current_context() -> Context:
@@ -133,10 +186,13 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 
     This lets one `async def` serve every executor, without an event loop in each task's process.
     """
+    token = _IS_DRIVEN.set(True)
     try:
         coroutine.send(None)
     except StopIteration as done:
         return done.value
+    finally:
+        _IS_DRIVEN.reset(token)
     coroutine.close()
     raise AirflowException("Synchronous task code was called on the event loop. Make the task `async def`.")
 

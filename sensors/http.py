@@ -1,66 +1,53 @@
-"""A sensor that asks an HTTP server."""
+"""The native HttpSensor, which pokes on the engine's loop."""
 
-from collections.abc import Iterable
 from random import uniform
 from typing import Any
 
-from ..engine.authoring.host import Context
-from ..operators.http import MakesRequests
-from .base import NativeSensor
+from ..engine.authoring.host import Context, current_host
+from ..operators.http import BUSY_STATUSES, check_options, needs_hook, send
+from ..operators.http_airflow import call_with_response
+from ..operators.http_errors import retry_after, status_error
+from ..operators.http_limits import SENSOR_TIMEOUT
+from . import http_airflow
 
-_LONGEST_REQUEST, _SHORTEST_REQUEST = 60, 5
+_SHORTEST_REQUEST = 5
 
 
-class HttpSensor(MakesRequests, NativeSensor):
-    """Done when the server answers without an error and `response_check` passes.
+class HttpSensor(http_airflow.HttpSensor):
+    """Airflow's sensor over the engine's shared async client.
 
-    A 404, or a 429 or 503 with Retry-After, means "not yet". Any other error fails the try.
+    A 429 or 503 with Retry-After also means "not yet", and the next poke waits as long as it asks.
     """
 
-    template_fields = ("endpoint", "request_params", "headers", "http_conn_id")
-    _asked_to_wait = 0.0
+    _tl_asked_to_wait = 0.0
 
-    def __init__(
-        self,
-        *,
-        endpoint: str,
-        method: str = "GET",
-        request_params: Any = None,
-        response_error_codes_allowlist: Iterable[str | int] | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.endpoint, self.method, self.request_params = endpoint, method, request_params
-        codes = ["404"] if response_error_codes_allowlist is None else response_error_codes_allowlist
-        self.response_error_codes_allowlist = tuple(map(str, codes))
-
-    @property
-    def tl_pokes_async(self) -> bool:
-        return super().tl_pokes_async and not self.needs_hook
+        check_options(self, self.extra_options)
 
     async def tl_check(self, context: Context) -> Any:
-        limit = min(_LONGEST_REQUEST, max(_SHORTEST_REQUEST, self.timeout - self.tl_waited(context)))
-        response, is_checked = await self.request(
-            self.method, self.endpoint, self.request_params, self.headers, self.extra_options, limit
-        )
-        delay = response.retry_after()
-        self._asked_to_wait = delay or 0
-        if is_checked and not response.ok:
-            if delay is None and not str(response.status_code).startswith(
-                self.response_error_codes_allowlist
-            ):
-                response.raise_for_status()
+        host = current_host()
+        if needs_hook(self) or not host.is_on_loop:
+            return await super().tl_check(context)
+        left = self.timeout - self.tl_waited(context)
+        limit = min(SENSOR_TIMEOUT, max(_SHORTEST_REQUEST, left))
+        response, is_error = await send(self.http_conn_id, self.method, limit, self.tl_arguments())
+        delay = retry_after(response) if response.status_code in BUSY_STATUSES else None
+        self._tl_asked_to_wait = delay or 0
+        if is_error:
+            is_allowed = str(response.status_code).startswith(self.response_error_codes_allowlist)
+            if delay is None and not is_allowed:
+                raise status_error(response)
             answer = False
+        elif self.response_check is None:
+            answer = True
         else:
-            answer = self.response_check is None or await self.ask_function(
-                self.response_check, response, context
-            )
+            answer = await host.call(call_with_response, self.response_check, response, context)
         if not answer and self.tl_waited(context) >= self.timeout:
             self.log.warning("The last answer was %s %s.", response.status_code, response.reason)
         return answer
 
     def tl_next_interval(self, waited: float) -> float:
         """Sensors that started together drift apart, and so do not all ask at once."""
-        return max(
-            super().tl_next_interval(waited) * uniform(0.9, 1.1), self._asked_to_wait * uniform(1, 1.1)
-        )
+        usual = super().tl_next_interval(waited) * uniform(0.9, 1.1)
+        return max(usual, self._tl_asked_to_wait * uniform(1, 1.1))

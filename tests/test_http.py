@@ -3,7 +3,6 @@
 import asyncio
 import socket
 import ssl
-import sys
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from itertools import pairwise
@@ -245,12 +244,6 @@ async def test_an_airflow_file_and_its_sync_subclasses(project, serve):
         assert (run.state, "/QUIET" in await engine.xcom(run, "shouts")) == ("success", True)
 
 
-def test_what_is_not_supported_is_refused_by_name(monkeypatch):
-    monkeypatch.setitem(sys.modules, "airflow.providers.http.hooks.http", None)  # as without the provider
-    for options, words in [
-        ({"retry_args": {"stop": 1}}, "retry_args"),
-        ({"extra_options": {"timeot": 1}}, "'timeout'"),
-        ({"auth_type": dict}, "auth_type"),
-    ]:
-        with pytest.raises(DefinitionError, match=words):
-            HttpOperator(task_id="t", **options)
+def test_a_misspelt_option_is_refused_by_name():
+    with pytest.raises(DefinitionError, match="'timeout'"):
+        HttpOperator(task_id="t", extra_options={"timeot": 1})

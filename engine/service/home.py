@@ -7,14 +7,10 @@ from collections.abc import Generator
 from contextlib import contextmanager
 
 from ..model.errors import HomeError
+from ..model.mounts import mount_of
 from ..model.settings import Settings
 
 _held: set[int] = set()
-_NETWORK = {
-    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "9p", "vboxsf", "davfs", "webdav", "sshfs"),
-    *("ceph", "ceph-fuse", "glusterfs", "lustre", "gpfs", "beegfs", "juicefs"),
-    *("s3fs", "gcsfuse", "blobfuse", "blobfuse2", "rclone"),
-}
 
 
 def prepare(settings: Settings) -> None:
@@ -32,19 +28,10 @@ def prepare(settings: Settings) -> None:
 
 
 def _refuse_network(home: str) -> None:
-    import psutil
-
-    path = f"{os.path.realpath(home)}/"
-    try:
-        mounts = psutil.disk_partitions(all=True)
-    except OSError:  # no /proc
-        return
-    mounts = [each for each in mounts if path.startswith(f"{each.mountpoint.rstrip('/')}/")]
-    # Of two mounts at one place, the later covers the earlier.
-    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
-    if mount is not None and mount.fstype.removeprefix("fuse.") in _NETWORK:
+    mount = mount_of(home)
+    if mount.is_network:
         raise HomeError(
-            f"The home {home} is on a network file system ({mount.fstype} at {mount.mountpoint}), where SQLite can "
+            f"The home {home} is on a network file system ({mount.kind} at {mount.place}), where SQLite can "
             "lose data. Set TIDELOOP_HOME to a folder on a local disk. If only this machine ever uses it and you "
             "accept the risk, set allow_network_home."
         )

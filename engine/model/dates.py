@@ -1,27 +1,30 @@
 """Dates as people give them."""
 
 import re
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 
 from .errors import AirflowBadRequest
+from .instants import Zone, with_zone
 
 When = datetime | date | str
-"""A day alone is its midnight. Without a zone, the time is in UTC."""
+"""A day alone is its midnight. Without a zone, the time is in that of the setting `default_timezone`."""
 
 
-def as_datetime(when: When | None) -> datetime | None:
-    if when is None or isinstance(when, datetime):
-        return when
+def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
+    if when is None:
+        return None
+    if isinstance(when, datetime):
+        return with_zone(when, zone)
     if isinstance(when, date):
-        return datetime.combine(when, time(), UTC)
+        return with_zone(datetime.combine(when, time()), zone)
     try:
-        return read_date(str(when))
+        return read_date(str(when), zone)
     except ValueError as error:
         raise AirflowBadRequest(str(error)) from None
 
 
-def read_date(text: str) -> datetime:
-    """A date as people type it, in UTC unless it has an offset. Raises ValueError with the reason."""
+def read_date(text: str, zone: Zone = "UTC") -> datetime:
+    """A date as people type it, in `zone` unless it has an offset. Raises ValueError with the reason."""
     text = text.strip()
     try:
         moment = datetime.fromisoformat(text.upper())
@@ -29,7 +32,7 @@ def read_date(text: str) -> datetime:
         moment = _read_loosely(text)
     if not 1000 < moment.year < 9000:
         raise ValueError(f"{text!r} is out of range.")
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return with_zone(moment, zone)
 
 
 def _read_loosely(text: str) -> datetime:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from .errors import DefinitionError
 
@@ -82,3 +82,29 @@ def to_tzinfo(zone: Zone) -> tzinfo:
         return UTC if zone == "UTC" else ZoneInfo(zone)
     except (KeyError, ValueError, OSError):
         raise DefinitionError(f"Unknown time zone {zone!r}. Use a name such as 'Europe/Berlin'.") from None
+
+
+def named_zone(name: Zone) -> Zone:
+    """A zone as people name it in a setting: in any letter case, or `system` for that of this machine."""
+    if isinstance(name, int):
+        return zone_of(to_tzinfo(name))
+    if name.lower() == "system":
+        import pendulum
+
+        return zone_of(pendulum.local_timezone())
+    try:
+        return zone_of(to_tzinfo("UTC" if name.lower() == "utc" else name))
+    except DefinitionError:
+        for known in available_timezones():
+            if known.lower() == name.lower():
+                return known
+        raise
+
+
+def with_zone(moment: datetime, zone: Zone) -> datetime:
+    """A time that has no zone is in `zone`. Around a change of the clocks it is the later reading, as in Airflow."""
+    if moment.utcoffset() is not None:
+        return moment
+    local = datetime.combine(moment.date(), moment.time(), to_tzinfo(zone))
+    later = max(to_micros(local.replace(fold=fold)) for fold in (0, 1))
+    return to_datetime(later).astimezone(local.tzinfo)

@@ -13,28 +13,44 @@ SHORTEST = 4
 """Masking anything shorter would garble every log and hide nothing."""
 REMEMBERED = 500
 
-_SENSITIVE = re.compile(
-    "access_token|api_?key|authorization|passphrase|passwd|password|private_key|secret|token"
-    "|keyfile_dict|service_account",
-    re.IGNORECASE,
-)
+_sensitive_words = {
+    *("access_key", "access_token", "api_key", "apikey", "auth_header", "authorization", "bearer"),
+    *("connection_string", "dsn", "keyfile_dict", "passphrase", "passwd", "password", "private_key"),
+    *("proxies", "proxy", "secret", "service_account", "service_key", "token", "webhook_url"),
+}
+
+
+def add_sensitive_words(words: str) -> None:
+    """From now on, in this process, a name that has one of these comma-separated words is that of a secret."""
+    _sensitive_words.update(filter(None, map(_plain_name, words.split(","))))
+    _is_sensitive.cache_clear()
+
+
+@lru_cache(1024)
+def _is_sensitive(name: str) -> bool:
+    plain = _plain_name(name)
+    return any(word in plain for word in tuple(_sensitive_words))
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"\W+", "_", name.strip().lower())
 
 
 def secrets_in(value: Any, name: str | None = None) -> Iterator[str]:
     """The strings in `value` that stand under a sensitive name. With no name, a bare string is secret."""
     if isinstance(value, Mapping):
         for key, item in cast("Mapping[Any, Any]", value).items():
-            yield from secrets_in(item, name if name and _SENSITIVE.search(name) else str(key))
+            yield from secrets_in(item, name if name and _is_sensitive(name) else str(key))
     elif isinstance(value, list | tuple | set):
         for item in cast("list[Any]", value):
             yield from secrets_in(item, name)
-    elif isinstance(value, str) and (name is None or _SENSITIVE.search(name)):
+    elif isinstance(value, str) and (name is None or _is_sensitive(name)):
         yield value
 
 
 def redact(value: Any, name: str = "") -> Any:
     """A copy of `value` with a mask in place of whatever stands under a sensitive name."""
-    if _SENSITIVE.search(name) and value is not None:
+    if _is_sensitive(name) and value is not None:
         return MASK
     if isinstance(value, Mapping):
         return {key: redact(item, str(key)) for key, item in cast("Mapping[Any, Any]", value).items()}

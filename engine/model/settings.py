@@ -1,23 +1,31 @@
-"""Settings: defaults, then `tideloop.toml` in the home, then `TIDELOOP_<NAME>`, then the caller's."""
+"""Settings: defaults, then Airflow's options, then `tideloop.toml`, then `TIDELOOP_<NAME>`, then the caller's."""
 
 from __future__ import annotations
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from .errors import AirflowConfigException, nearest
+from .airflow_config import COMMAND, SECRET, Given, expand, run_command
+from .airflow_settings import AirflowSettings, Seconds, given_settings
+from .errors import AirflowConfigException, DefinitionError, nearest
+from .instants import Zone, named_zone
+from .lookup import by_name
+from .masking import add_sensitive_words
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
-Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
     home: str = ""
+    airflow_config_file: str = ""
+    airflow: AirflowSettings = AirflowSettings()
+    default_timezone: Zone = "UTC"
     dags_folder: str | None = None
     airflow_version: Literal[2, 3] | None = None
     dag_ignore_file_syntax: Literal["regexp", "glob"] | None = None
@@ -57,6 +65,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def key_file(self) -> Path:
         return self.home / Path(self.secret_key_file).expanduser()
 
+    def resolve(self, given: Given) -> str:
+        """The value that one of Airflow's options stands for, whichever form it was written in."""
+        given = given._replace(text=expand(given.text, self.home))
+        if given.form == COMMAND:
+            return run_command(given)
+        if given.form == SECRET:
+            return by_name("engine.authoring.secret_search:find_option")(given, self)
+        return given.text
+
     def import_folders(self, dags_folder: str) -> list[str]:
         """The folders whose modules a DAG file may import: its own, and the plugins."""
         beside = f"{os.path.dirname(dags_folder)}/plugins"
@@ -66,8 +83,25 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
     root = Path(home or os.environ.get("TIDELOOP_HOME") or "~/.tideloop").expanduser().absolute()
+    own = _own_values(root, given)
+    config_file = own.pop("airflow_config_file", None) or _find_airflow_config(root)
+    settings = Settings(home=str(root), airflow_config_file=config_file, **own)
+    shared: dict[str, Any] = {}
+    airflows: dict[str, Any] = {}
+    for name, value, place in given_settings(config_file, settings.resolve):
+        if name.startswith("airflow."):
+            name = name.removeprefix("airflow.")
+            airflows[name] = _checked(name, value, _types(AirflowSettings)[name], place)
+        elif name not in own:
+            shared[name] = _checked(name, value, _types(Settings)[name], place)
+    settings = msgspec.structs.replace(settings, airflow=AirflowSettings(**airflows), **shared)
+    add_sensitive_words(settings.airflow.sensitive_var_conn_names)
+    return settings
+
+
+def _own_values(root: Path, given: dict[str, Any]) -> dict[str, Any]:
     file = root / "tideloop.toml"
-    types = {field.name: field.type for field in msgspec.structs.fields(Settings) if field.name != "home"}
+    types = {name: kind for name, kind in _types(Settings).items() if name not in ("home", "airflow")}
     environment = {name: os.environ.get(f"TIDELOOP_{name.upper()}") or None for name in types}
     values: dict[str, Any] = {}
     for origin, base, source in (
@@ -80,17 +114,35 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
                 raise AirflowConfigException(f"Unknown setting {name!r} in {origin}.{nearest(name, types)}")
             if value is None:
                 continue
-            if isinstance(value, str) and not name.endswith("_folder"):
+            is_path = name.endswith(("_folder", "_config_file"))
+            if isinstance(value, str) and not is_path:
                 value = _WORDS.get(value.strip().lower(), value.strip())
-            try:
-                values[name] = msgspec.convert(value, types[name], strict=False)
-            except msgspec.ValidationError as error:
-                raise AirflowConfigException(
-                    f"The setting {name} in {origin} is {value!r}. {error}."
-                ) from None
-            if name.endswith("_folder"):
+            values[name] = _checked(name, value, types[name], f"{name} in {origin}")
+            if is_path:
                 values[name] = os.path.abspath(base / Path(values[name]).expanduser())
-    return Settings(home=str(root), **values)
+    return values
+
+
+def _checked(name: str, value: Any, kind: Any, place: str) -> Any:
+    try:
+        checked = msgspec.convert(value, kind, strict=False)
+        return named_zone(checked) if name == "default_timezone" else checked
+    except (msgspec.ValidationError, DefinitionError) as error:
+        raise AirflowConfigException(f"The setting {place} is {value!r}. {str(error).rstrip('.')}.") from None
+
+
+@cache
+def _types(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.name: field.type for field in msgspec.structs.fields(kind)}
+
+
+def _find_airflow_config(root: Path) -> str:
+    """The home's `airflow.cfg`; or, if it has none, the one that Airflow would read."""
+    places = [f"{root}/airflow.cfg", os.environ.get("AIRFLOW_CONFIG", "")]
+    if airflow_home := os.environ.get("AIRFLOW_HOME"):
+        places.append(f"{airflow_home}/airflow.cfg")
+    paths = [os.path.expanduser(place) for place in places]
+    return os.path.abspath(next(filter(os.path.exists, paths), paths[0]))
 
 
 def take_admin_password() -> str | None:

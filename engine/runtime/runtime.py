@@ -13,7 +13,6 @@ from anyio.abc import TaskGroup
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
 from ..authoring.host import HOST
-from ..execution.capture import captured
 from ..executors.frames import Source
 from ..executors.inline import Workshop, guarding_subtasks
 from ..executors.launcher import Launcher
@@ -102,7 +101,7 @@ class Runtime:
         driver, cause = self.driver, None
         driver.clock.sleepers.append(self)
         try:
-            with captured(driver.masker), guarding_subtasks():
+            with guarding_subtasks():
                 async with anyio.create_task_group() as self._services:
                     self._spawn(driver.run(self.attempts.release))
                     if self.scheduling:

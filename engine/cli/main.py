@@ -19,6 +19,7 @@ _GROUPS = (
     "connections",
     "pools",
     "db",
+    "install",
     "providers",
     "users",
     "import-airflow",

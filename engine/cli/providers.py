@@ -1,36 +1,13 @@
 """`tideloop providers`."""
 
 import re
-import subprocess
-import sys
-import sysconfig
-import tempfile
-from importlib import metadata
 
 import click
 
-from ..compat.packages import PACKAGE_PREFIX, package_of, provider_named
-from ..model.errors import TideloopError
+from ..compat.packages import package_of, provider_named
 from . import options
+from .install import dry_run, install_packages, upgrade
 from .output import show
-
-_AIRFLOW = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk", package_of("standard"))
-_BROUGHT_BY_AIRFLOW = (
-    package_of("common.compat"),
-    "asgiref",
-    "attrs",
-    "deprecated",
-    "lazy-object-proxy",
-    "more-itertools",
-    "python-slugify",
-    "requests",
-    "sqlalchemy[asyncio]",
-    "tabulate",
-    "tenacity",
-)
-"""Providers import these without requiring them."""
-_EXTRAS = {"amazon": "aiobotocore"}
-"""Without this, no Amazon task could defer."""
 
 
 @click.group(cls=options.Group)
@@ -53,31 +30,14 @@ def list_providers(output: str) -> None:
 
 @providers.command()
 @click.argument("names", nargs=-1, required=True)
-@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-def install(names: tuple[str, ...], dry_run: bool) -> None:
-    """Install providers beside Tideloop, without Airflow.
+@upgrade
+@dry_run
+def install(names: tuple[str, ...], upgrade: bool, dry_run: bool) -> None:
+    """Install providers beside Tideloop, without Airflow, from where pip would.
 
     NAMES are such as postgres, cncf.kubernetes, amazon==9.39.0 or 'common.sql[pandas]'.
-    The installer is uv, which takes a private index from UV_DEFAULT_INDEX.
     """
-    from uv import find_uv_bin
-
-    wanted = [_requirement(name) for name in names]
-    # uv respects only the needs of what it is asked for, so it is also asked for all that must go on working.
-    kept = [line for line in metadata.requires("tideloop") or () if "extra ==" not in line]
-    here = metadata.distributions(path=[sysconfig.get_path("purelib")])
-    present = {found.name.replace("_", "-") for found in here} - set(_AIRFLOW)
-    kept += [_requirement(name) for name in sorted(present) if name.startswith(PACKAGE_PREFIX)]
-    airflow = [f"{found.name}=={found.version}" for found in metadata.distributions(name=_AIRFLOW[0])]
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as excluded:
-        if not airflow:
-            print(*_AIRFLOW, sep="\n", file=excluded, flush=True)
-        command = [find_uv_bin(), "pip", "install", "--python", sys.executable, "--excludes", excluded.name]
-        failed = subprocess.call(
-            [*command, *["--dry-run"] * dry_run, *wanted, *_BROUGHT_BY_AIRFLOW, *kept, *airflow]
-        )
-    if failed:
-        raise TideloopError(f"Could not install {', '.join(wanted)}. uv's message above says why.")
+    install_packages([_requirement(name) for name in names], upgrade=upgrade, dry_run=dry_run)
 
 
 def _requirement(text: str) -> str:
@@ -90,5 +50,5 @@ def _requirement(text: str) -> str:
         )
     if provider == "standard":
         raise click.BadParameter("Tideloop has the operators of `standard` built in. Leave it out.")
-    extras = ",".join(filter(None, (parts[2], _EXTRAS.get(provider))))
-    return f"{package_of(provider)}{extras and f'[{extras}]'}{parts[3] or ''}"
+    extras = f"[{parts[2]}]" if parts[2] else ""
+    return f"{package_of(provider)}{extras}{parts[3] or ''}"

@@ -1,0 +1,1 @@
+"""Installing Python packages from where pip would."""

@@ -1,0 +1,63 @@
+"""The packages that this Python has, and what they need of each other."""
+
+import sys
+import sysconfig
+from collections.abc import Container
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .requirement_files import applies, parse
+
+
+class Installed:
+    """A snapshot. All names are in their normal form."""
+
+    def __init__(self) -> None:
+        self._packages = _packages_in(sys.path)
+        folders = {sysconfig.get_path("purelib"), sysconfig.get_path("platlib")}
+        self.local = set(_packages_in(list(folders)))
+        """Those in the environment itself, and not in one that it borrows from."""
+
+    def has(self, name: str) -> bool:
+        return name in self._packages
+
+    def version(self, name: str) -> str:
+        return self._packages[name]["Version"]
+
+    def needs(self, name: str) -> list[Requirement]:
+        """What a package requires on this Python, without its extras."""
+        lines: list[str] = self._packages[name].get_all("Requires-Dist", []) if self.has(name) else []
+        return [need for need in map(parse, lines) if need and applies(need)]
+
+    def closure(self, name: str) -> set[str]:
+        """A package, and all that it needs directly or not."""
+        found: set[str] = set()
+        pending = {name}
+        while pending:
+            found |= pending
+            pending = {need.name for each in pending for need in self.needs(each)} - found
+        return found
+
+    def unmet(self, ignored: Container[str]) -> set[str]:
+        """A sentence for each need that an installed version fails."""
+        return {
+            f"{name} needs {need.name}{need.specifier}, and {self.version(need.name)} is now installed."
+            for name in self._packages
+            for need in self.needs(name)
+            if need.name not in ignored
+            and self.has(need.name)
+            and not need.specifier.contains(self.version(need.name), prereleases=True)
+        }
+
+
+def _packages_in(folders: list[str]) -> dict[str, metadata.PackageMetadata]:
+    """By name. Of two copies, the one that an import would find."""
+    metadata.MetadataPathFinder().invalidate_caches()
+    packages: dict[str, metadata.PackageMetadata] = {}
+    for distribution in metadata.distributions(path=folders):
+        facts = distribution.metadata
+        if "Name" in facts:
+            packages.setdefault(canonicalize_name(facts["Name"]), facts)
+    return packages

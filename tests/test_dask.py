@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 import trustme
-from cluster import Cluster
 
+from cluster import Cluster
 from support import TIDELOOP, eventually, finish, is_alive, reasons, soon, states
 from tideloop.engine import Engine
 

@@ -4,6 +4,7 @@ import gc
 import re
 
 import pytest
+
 from simulation.machine import simulated
 from simulation.plants import PLANTS, first_to_catch
 from simulation.world import simulate

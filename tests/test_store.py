@@ -9,9 +9,9 @@ import threading
 from contextlib import closing
 
 import pytest
-from test_upkeep import sql, talker
 
 from support import finish, soon, utc
+from test_upkeep import sql, talker
 from tideloop.engine import DAG, Engine, chain, task
 from tideloop.engine.model import errors
 from tideloop.engine.model.query import Query

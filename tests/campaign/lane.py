@@ -17,8 +17,8 @@ from itertools import count
 from pathlib import Path
 
 import psutil
-from cluster import Cluster
 
+from cluster import Cluster
 from support import TIDELOOP, is_alive
 from tideloop.engine.executors.family import adopt_orphans
 from tideloop.engine.model.errors import TideloopError

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from campaign.run import HELPERS, PRIVATE_MOUNTS, run_lane
 
+from campaign.run import HELPERS, PRIVATE_MOUNTS, run_lane
 from support import finish, needs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux to adopt orphans")

@@ -1,0 +1,63 @@
+"""Secrets within values. They are encrypted with a key that lies among the home's own secrets.
+
+So rotating the home's key rewrites no XCom, and a stored XCom can be shown to anyone.
+"""
+
+import os
+from typing import Any
+
+from ..errors import XComError
+from ..lookup import by_name
+from .tags import Packed, Packer, dumps, previewed
+
+_KIND = "XCom key"
+_NEWEST = "newest"
+
+
+class Secret:
+    """Marks a part of what `serialize` returns, to be stored encrypted. `deserialize` gets the bare value."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+def pack_secret(secret: Secret, pack: Packer) -> Packed:
+    from cryptography.fernet import Fernet
+
+    entry = _ask("secret", _KIND, _NEWEST) or _make_key()
+    token = Fernet(entry["key"]).encrypt(dumps(pack(secret.value)).encode())
+    return previewed("secret", [entry["name"], token.decode()], "***")
+
+
+def _make_key() -> dict[str, str]:
+    """Each key is also kept under a name of its own, since two tasks may make the first at once."""
+    from cryptography.fernet import Fernet
+
+    entry = {"name": os.urandom(8).hex(), "key": Fernet.generate_key().decode()}
+    _ask("put_secret", _KIND, entry["name"], entry)
+    _ask("put_secret", _KIND, _NEWEST, entry)
+    return entry
+
+
+def decrypt(key_name: str, token: str) -> str:
+    from cryptography.fernet import Fernet
+
+    entry = _ask("secret", _KIND, key_name)
+    if entry is None:
+        raise XComError(
+            "This value holds a secret, which only a task of the home that stored it can read. "
+            "Read it in a task, or leave the secret out of the value."
+        )
+    return Fernet(entry["key"]).decrypt(token).decode()
+
+
+def masked(value: Any) -> Any:
+    """The value, which from now on is shown as *** if it is text."""
+    if isinstance(value, str):
+        _ask("mask", [value])
+    return value
+
+
+def _ask(request: str, *arguments: Any) -> Any:
+    """A secret can lie at any depth of any value, so the host is looked up here and not handed down."""
+    return by_name("engine.authoring.host:current_host")().ask(request, *arguments)

@@ -1,0 +1,43 @@
+"""From stored text to plain data for people. No class is imported, and no secret is opened."""
+
+import json
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+from ..instants import SECOND, to_datetime, to_tzinfo
+from .constructed import without_class
+from .models import public_fields
+from .tags import TAG, TAG_TEXT
+
+
+def readable(text: str) -> Any:
+    """An encoded value as JSON data: a date is its ISO text, an object its fields, and a table its preview."""
+    return json.loads(text, object_hook=_show if TAG_TEXT in text else None)
+
+
+_FORMS: dict[str, Callable[[Any], Any]] = {
+    "Timestamp": itemgetter(0),
+    "constructed": lambda parts: without_class(parts[1]),
+    "datetime": lambda parts: to_datetime(parts[0]).astimezone(to_tzinfo(parts[1])).isoformat(),
+    "dict": lambda pairs: {str(key): item for key, item in pairs},
+    "duration": lambda parts: parts[0] / SECOND,
+    "microseconds": lambda count: count / SECOND,
+    "model": public_fields,
+    "moment": itemgetter(0),
+    "numpy": itemgetter(0),
+    "object": itemgetter(2),
+    "object array": itemgetter(0),
+    "pendulum": itemgetter(0),
+    "record": itemgetter(1),
+    "time of day": itemgetter(0),
+}
+
+
+def _show(item: dict[str, Any]) -> Any:
+    if TAG not in item:
+        return item
+    if "preview" in item:
+        return item["preview"]
+    form = _FORMS.get(item[TAG])
+    return item["value"] if form is None else form(item["value"])

@@ -44,10 +44,10 @@ def _regexp(line: str) -> Rule | None:
 
 
 def _glob(line: str, prefix: str) -> Rule | None:
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+    from pathspec import GitIgnoreSpec
 
     try:
-        pattern = GitIgnoreSpecPattern(line)
+        [pattern] = GitIgnoreSpec.from_lines([line]).patterns
     except (ValueError, re.error):
         return None
     is_anchored = "/" in line.rstrip("/")

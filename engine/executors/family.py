@@ -45,6 +45,18 @@ class Forker:
         return pid
 
 
+def keep_fork_as_default() -> None:
+    """Have `multiprocessing` fork on Linux, as it did before Python 3.14.
+
+    A process that is started afresh cannot import a DAG file's functions. `set_start_method` would do,
+    but a task's own call of it would then raise.
+    """
+    if sys.platform == "linux" and sys.version_info >= (3, 14):
+        from multiprocessing import context
+
+        context._default_context._default_context = context.ForkContext()
+
+
 def adopt_orphans() -> None:
     """From now on, a descendant whose parent dies becomes this process's child. Linux only."""
     if _prctl is not None:

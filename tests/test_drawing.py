@@ -86,6 +86,17 @@ def test_without_groups_every_edge_leads_right_and_through_no_task(spec):
             assert not any(overlap(stretch, box) for box in drawing.boxes)
 
 
+def test_a_chain_is_straight_and_a_tangle_is_undone():
+    def drawn(spec):
+        root = outline(spec, ())
+        return layout.draw(root, layout.shown_edges(spec, root))
+
+    assert len({box.y for box in drawn(linked([], [0], [1], [2])).boxes}) == 1
+    zigzag = drawn(linked([], [], [], [], [0, 3], [1, 2], [0, 2]))
+    ends = [[box.middle for box in edge.ends] for edge in zigzag.edges]
+    assert all((a[0] - b[0]) * (a[1] - b[1]) >= 0 for a, b in combinations(ends, 2))
+
+
 def test_a_large_dag_starts_folded_and_can_be_drawn_around_one_task():
     tasks = tuple(TaskSpec(f"g.t{n}", upstream=(f"g.t{n - 1}",) if n else ()) for n in range(1000))
     spec = DagSpec(dag_id="d", tasks=tasks, groups={"g": tuple(task.task_id for task in tasks)})

@@ -1,18 +1,15 @@
 """Where a graph's boxes and edges go, from left to right.
 
-fast-sugiyama ranks, orders and aligns the nodes. It knows neither groups nor sizes, so each open group is laid
-out by itself and then stands as one large node among its siblings, which are moved apart to make room.
+Each open group is laid out by itself, and then stands as one large node among its siblings.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from math import isqrt
 
-from fast_sugiyama import from_edges
-
 from ...model.specs import DagSpec
+from .layers import Layers
 from .outline import Item
 
 HEIGHT = 48
@@ -101,7 +98,7 @@ def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None
 
 
 def is_drawable(root: Item, links: Collection[tuple[Item, Item]]) -> bool:
-    """The library holds the GIL, so it gets nothing that takes long. An edge needs a lane in each column it skips."""
+    """Whether the layout would be quick. An edge needs a lane in each column it skips."""
     place = {item: index for index, item in enumerate(root.walk())}
     if len(place) > _MOST_BOXES or len(links) > _MOST_EDGES:
         return False
@@ -168,7 +165,7 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
 
 
 def _connected(boxes: list[Box], edges: list[Edge]) -> list[tuple[list[Box], list[Edge]]]:
-    """The library can take these together, but then gives a lane of one the number of a node of another."""
+    """The parts that no edge joins, each with its edges."""
     parts = {box: ([box], list[Edge]()) for box in boxes}
     for edge in edges:
         small, large = sorted((parts[box] for box in edge.ends), key=lambda part: len(part[0]))
@@ -183,61 +180,22 @@ def _connected(boxes: list[Box], edges: list[Edge]) -> list[tuple[list[Box], lis
 def _rank(members: list[Box], edges: list[Edge]) -> list[Box]:
     """Put connected boxes into columns. Returns them, followed by the lanes that their edges need."""
     number = {box: index for index, box in enumerate(members)}
-    pairs: dict[tuple[int, int], list[Edge]] = {}
-    for edge in edges:
-        pairs.setdefault((number[edge.ends[0]], number[edge.ends[1]]), []).append(edge)
-    # The default ranking, a network simplex, can loop for ever, and would hold the GIL meanwhile.
-    [(places, _, _, links)] = from_edges(
-        _acyclic(pairs), vertex_spacing=HEIGHT + _APART, dummy_size=0.3, ranking_type="up", check_layout=False
-    )
-    lanes = {int(node): Box(None, height=0) for node, _ in places if int(node) >= len(members)}
-    columns: dict[float, list[tuple[float, Box]]] = {}
-    for node, (across, along) in sorted(places, key=lambda place: (-place[1][1], place[1][0])):
-        columns.setdefault(along, []).append((across, lanes.get(int(node)) or members[int(node)]))
-    x, labelled = _PADDING - _GAP, {edge.ends[1] for edge in edges if edge.label}
-    for column in columns.values():
-        x += _LABELLED_GAP if any(box in labelled for _, box in column) else _GAP
-        _stack(column)
-        width = max(box.width for _, box in column)
-        for _, box in column:
-            box.x, box.column_end = x, width
+    links = {edge: (number[edge.ends[0]], number[edge.ends[1]]) for edge in edges}
+    layers = Layers(len(members), links.values())
+    boxes = members + [Box(None, height=0) for _ in range(len(members), layers.size)]
+    for edge, link in links.items():
+        edge.lanes = [boxes[lane] for lane in layers.lanes.get(link, ())]
+    for box, middle in zip(boxes, layers.middles([box.height for box in boxes], _APART), strict=True):
+        box.y = middle - box.height / 2
+
+    labelled = {edge.ends[1] for edge in edges if edge.label}
+    x = _PADDING - _GAP
+    for nodes in layers.columns:
+        column = [boxes[node] for node in nodes]
+        x += _GAP if labelled.isdisjoint(column) else _LABELLED_GAP
+        width = max(box.width for box in column)
+        for box in column:
+            box.x = x
+            box.column_end = width
         x += width
-    onward = {int(start): int(end) for start, end in links or ()}
-    for start, end in ((int(start), int(end)) for start, end in links or () if start not in lanes):
-        passed: list[Box] = []
-        while end in lanes:
-            passed.append(lanes[end])
-            end = onward[end]
-        for edge in pairs.get((start, end), ()):
-            edge.lanes = passed
-    return [*members, *lanes.values()]
-
-
-def _acyclic(pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Edges can leave a group and come back. One edge of each such cycle has no say in the layout."""
-    before: dict[int, list[int]] = {}
-    for start, end in pairs:
-        before.setdefault(end, []).append(start)
-    while True:
-        try:
-            TopologicalSorter(before).prepare()
-            return [(start, end) for end, starts in before.items() for start in starts]
-        except CycleError as error:
-            start, end = error.args[1][-2:]
-            before[end].remove(start)
-
-
-def _stack(column: list[tuple[float, Box]]) -> None:
-    """Keep each box as near to its wanted middle as its neighbours allow: those that collide move as one block."""
-    blocks: list[tuple[float, list[tuple[float, Box]]]] = []
-    reach = 0.0
-    for wanted, box in column:
-        total, members = wanted - box.height / 2 - reach, [(reach, box)]
-        reach += box.height + _APART
-        while blocks and blocks[-1][0] / len(blocks[-1][1]) > total / len(members):
-            before, earlier = blocks.pop()
-            total, members = total + before, earlier + members
-        blocks.append((total, members))
-    for total, members in blocks:
-        for offset, box in members:
-            box.y = total / len(members) + offset
+    return boxes

@@ -1,44 +1,148 @@
-"""What a task may ask its DAG about other dates and runs."""
+"""What a DAG can be asked about its schedule."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..model.instants import maybe_pendulum, to_micros
-from ..model.lookup import by_name
-from ..timetables import Timetable
+from ..model.errors import AirflowBadRequest
+from ..model.instants import DAY, maybe_pendulum, to_micros, to_pendulum
+from ..timetables import CronTriggerTimetable, DagRunInfo, DataInterval, TimeRestriction, Timetable
 from ..timetables.base import Bounds, builtin_form
+from ..timetables.interval import IntervalTimetable
+from .dag_runs import DagRuns
+from .defaults import in_default_zone
+from .host import current_host, now
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
 
 
-class DagDates:
-    dag_id: str
+def _moment(given: datetime) -> DateTime:
+    return to_pendulum(to_micros(in_default_zone(given)))
+
+
+class DagDates(DagRuns):
     timetable: Timetable
 
     def following_schedule(self, dttm: datetime) -> datetime | None:
-        at, timetable = to_micros(dttm), builtin_form(self.timetable)
+        at = to_micros(in_default_zone(dttm))
+        timetable = builtin_form(self.timetable)
         slot = timetable.next_slot(None, Bounds(at, None, True), at)
         if slot is not None and slot.start <= at:
             slot = timetable.next_slot(slot[:2], Bounds(at, None, True), at)
         return maybe_pendulum(slot and slot.start)
 
     def previous_schedule(self, dttm: datetime) -> datetime | None:
-        return maybe_pendulum(builtin_form(self.timetable).previous_date(to_micros(dttm)))
+        return maybe_pendulum(builtin_form(self.timetable).previous_date(to_micros(in_default_zone(dttm))))
 
-    def get_dagrun(
-        self, execution_date: datetime | None = None, run_id: str | None = None, session: object = None
-    ) -> Any:
-        return self._last(execution_date=execution_date, run_id=run_id)
+    def normalize_schedule(self, dttm: datetime) -> datetime:
+        """The first moment on the schedule that is not before `dttm`."""
+        following = self.following_schedule(dttm)
+        if following is None or self.previous_schedule(following) == _moment(dttm):
+            return dttm
+        return following
 
-    def get_last_dagrun(self, session: object = None, include_externally_triggered: bool = False) -> Any:
-        return self._last(external_trigger=None if include_externally_triggered else False)
+    def is_fixed_time_schedule(self) -> bool:
+        """False for a cron expression that fires at more than one time of day."""
+        expression = self.timetable.serialize().get("expression")
+        if not isinstance(expression, str):
+            return True
+        in_utc = builtin_form(CronTriggerTimetable(expression, timezone="UTC"))
+        at = current_host().now()
+        first = in_utc.next_slot(None, Bounds(at, None, True), at)
+        second = first and in_utc.next_slot(first[:2], Bounds(at, None, True), at)
+        return first is None or second is None or first.start % DAY == second.start % DAY
 
-    def get_latest_execution_date(self, session: object = None) -> datetime | None:
-        return (run := self._last()) and run.logical_date
+    def infer_automated_data_interval(self, logical_date: datetime) -> DataInterval:
+        """The interval of a scheduled run with this logical date."""
+        start = _moment(logical_date)
+        end = self.following_schedule(start) if isinstance(self.timetable, IntervalTimetable) else None
+        return DataInterval(start, _moment(end or start))
 
-    def get_active_runs(self) -> list[datetime]:
-        return [run.logical_date for run in self._find(state="running")]
+    def get_run_data_interval(self, run: Any) -> DataInterval:
+        self._tl_require_own(run)
+        if run.data_interval_start is None:
+            return self.infer_automated_data_interval(run.logical_date)
+        return DataInterval(_moment(run.data_interval_start), _moment(run.data_interval_end))
 
-    def _last(self, **conditions: Any) -> Any:
-        return next(iter(self._find(latest=1, **conditions)), None)
+    def get_next_data_interval(self, dag_model: Any) -> DataInterval | None:
+        self._tl_require_own(dag_model)
+        return dag_model.next_dagrun_data_interval
 
-    def _find(self, **conditions: Any) -> list[Any]:
-        return by_name("engine.execution.other_runs:find_runs")(self.dag_id, **conditions)
+    def _tl_require_own(self, subject: Any) -> None:
+        if subject.dag_id and subject.dag_id != self.dag_id:
+            raise AirflowBadRequest(
+                f"{subject!r} belongs to the DAG {subject.dag_id!r}, not to {self.dag_id!r}."
+            )
+
+    def _tl_restriction(self) -> TimeRestriction:
+        """The dates between which it has tasks to run."""
+        dag = self._tl_dag
+        starts = [owner.start_date for owner in (dag, *dag.tasks) if owner.start_date]
+        ends = [task.end_date for task in dag.tasks if task.end_date]
+        all_end = bool(ends) and len(ends) == len(dag.tasks)
+        latest = dag.end_date or (max(ends) if all_end else None)
+        return TimeRestriction(min(starts, default=None), latest, dag.catchup)
+
+    def next_dagrun_info(
+        self, last_automated_dagrun: DataInterval | datetime | None, *, restricted: bool = True
+    ) -> DagRunInfo | None:
+        if self._tl_dag.is_subdag:
+            return None
+        last = last_automated_dagrun
+        if isinstance(last, datetime):
+            last = self.infer_automated_data_interval(last)
+        restriction = self._tl_restriction() if restricted else TimeRestriction(None, None, True)
+        return self.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)
+
+    def next_dagrun_after_date(self, date_last_automated_dagrun: datetime | None) -> DateTime | None:
+        info = self.next_dagrun_info(date_last_automated_dagrun)
+        return info and info.run_after
+
+    def iter_dagrun_infos_between(
+        self, earliest: datetime | None, latest: datetime, *, align: bool = True
+    ) -> Iterator[DagRunInfo]:
+        """Unless `align`, a start that is off the schedule gets a run of its own, up to the first that is on it."""
+        earliest = earliest or self._tl_restriction().earliest
+        if earliest is None:
+            raise AirflowBadRequest(f"The DAG {self.dag_id!r} has no start_date, so give an earliest date.")
+        start = _moment(earliest)
+        end = _moment(latest)
+        scheduled = self._tl_infos(start, end)
+        first = next(scheduled, None)
+        if not align and (first is None or first.logical_date != start):
+            yield DagRunInfo.interval(start, end if first is None else first.logical_date)
+        if first is not None:
+            yield first
+            yield from scheduled
+
+    def _tl_infos(self, earliest: DateTime, latest: DateTime | None) -> Iterator[DagRunInfo]:
+        restriction = TimeRestriction(earliest, latest, True)
+        last = None
+        while info := self.timetable.next_dagrun_info(
+            last_automated_data_interval=last, restriction=restriction
+        ):
+            yield info
+            last = info.data_interval
+
+    def get_run_dates(self, start_date: datetime, end_date: datetime | None = None) -> list[DateTime]:
+        return [info.logical_date for info in self.iter_dagrun_infos_between(start_date, end_date or now())]
+
+    def date_range(
+        self, start_date: datetime, num: int | None = None, end_date: datetime | None = None
+    ) -> list[datetime]:
+        """With a negative `num`, the dates up to `start_date`."""
+        if num is None:
+            infos = self.iter_dagrun_infos_between(start_date, end_date or now(), align=False)
+            return [info.logical_date for info in infos]
+        if not self.timetable.periodic:
+            return []
+        step = self.following_schedule if num > 0 else self.previous_schedule
+        dates: list[datetime] = []
+        date: datetime | None = _moment(start_date)
+        while date is not None and len(dates) < abs(num):
+            dates.append(date)
+            date = step(date)
+        return sorted(dates)

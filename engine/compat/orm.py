@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
-from datetime import datetime
 from functools import wraps
 from typing import Any, NoReturn, Self
 
-from ..authoring.host import current_host, get_current_context
-from ..authoring.operator import BaseOperator
-from ..execution import instances
-from ..execution.other_runs import find_runs, trigger_dag
-from ..model.errors import AirflowException, AirflowNotFoundException
-from ..model.records import RETURN_KEY, TaskRow
+from ..execution.dag_models import DagModel
+from ..execution.instances import TaskInstance
+from ..execution.marking import clear_task_instances
+from ..execution.other_runs import trigger_dag
+from ..model.errors import AirflowException
+from ..model.signatures import signature_of
+from .xcoms import XCom
+
+__all__ = ["DagModel", "TaskInstance", "XCom", "clear_task_instances"]
 
 _READS = (
     "In a task, use DagRun.find, dag_run.get_task_instances, ti.xcom_pull, Variable or BaseHook.get_connection. "
@@ -22,9 +23,7 @@ _READS = (
 )
 _CLEAN = "To delete old history, use `tideloop db clean`."
 _MENDS = {
-    "DagModel": "Use `tideloop dags list`, `details`, `pause` and `unpause`, or the REST API.",
     "Pool": "Use `tideloop pools`, or the REST API.",
-    "clear_task_instances": "Use `tideloop tasks clear`, or the REST API.",
     **dict.fromkeys(
         ("DatasetModel", "DatasetEvent", "AssetModel", "AssetEvent"), "Use inlet_events in a task."
     ),
@@ -54,102 +53,55 @@ globals().update({name: _Table(name, (), {}) for name in _MENDS})
 
 
 class Session:
-    """It can be opened, handed on and closed, which is all that many DAGs do with one."""
+    """It stores what code assigns to the runs and task instances that it has been given."""
+
+    def __init__(self) -> None:
+        self._tracked: list[Any] = []
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NoDatabase(f"session.{name}")
 
+    def add_all(self, records: Iterable[Any]) -> None:
+        self._tracked += records
+
+    def add(self, record: Any) -> Any:
+        record.store()
+        self._tracked.append(record)
+        return record
+
+    def commit(self) -> None:
+        for record in self._tracked:
+            record.store()
+
+    def close(self, *_: object) -> None:
+        self._tracked.clear()
+
     def __enter__(self) -> Self:
         return self
 
-    def close(self, *_: object) -> None:
-        pass
-
-    __exit__ = commit = rollback = flush = close
+    merge = add
+    flush = commit
+    __exit__ = rollback = close
 
 
 @contextmanager
 def create_session() -> Generator[Session]:
-    yield Session()
+    session = Session()
+    yield session
+    session.commit()
 
 
 def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = inspect.signature(function)
+    signature = signature_of(function)
 
     @wraps(function)
     def with_session(*args: Any, **kwargs: Any) -> Any:
-        if "session" not in signature.bind_partial(*args, **kwargs).arguments:
-            kwargs["session"] = Session()
-        return function(*args, **kwargs)
+        if "session" in signature.bind_partial(*args, **kwargs).arguments:
+            return function(*args, **kwargs)
+        with create_session() as session:
+            return function(*args, **kwargs, session=session)
 
     return with_session
-
-
-class _Ours(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, instances.TaskInstance)
-
-
-class TaskInstance(instances.TaskInstance, metaclass=_Ours):
-    """As DAGs make one, in order to ask about another task or another date."""
-
-    def __init__(
-        self,
-        task: BaseOperator,
-        execution_date: datetime | None = None,
-        run_id: str | None = None,
-        map_index: int = -1,
-    ) -> None:
-        if not (runs := (execution_date or run_id) and find_runs(task.dag_id, run_id, execution_date)):
-            raise AirflowNotFoundException(f"The DAG {task.dag_id!r} has no run {run_id or execution_date}.")
-        stored = runs[0].get_task_instance(task.task_id, map_index=map_index)
-        super().__init__(
-            task, stored.row if stored else TaskRow(runs[0].id, task.task_id, map_index), runs[0]
-        )
-
-
-class XCom(metaclass=_Table):
-    @staticmethod
-    def get_one(
-        execution_date: datetime | None = None,
-        key: str | None = RETURN_KEY,
-        task_id: str | None = None,
-        dag_id: str | None = None,
-        include_prior_dates: bool = False,
-        session: object = None,
-        *,
-        run_id: str | None = None,
-        map_index: int | None = None,
-    ) -> Any:
-        ti = get_current_context()["ti"]
-        if execution_date is not None:
-            end = "execution_end_date" if include_prior_dates else "execution_date"
-            conditions: dict[str, Any] = {end: execution_date, "latest": 1}
-            if not (runs := find_runs(dag_id or ti.dag_id, **conditions)):
-                return None
-            run_id = runs[0].run_id
-        index = -1 if map_index is None else map_index
-        return ti.xcom_pull(task_id, dag_id, key, include_prior_dates, run_id=run_id, map_indexes=index)
-
-    @staticmethod
-    def get_value(*, ti_key: instances.TaskInstanceKey, key: str = RETURN_KEY, session: object = None) -> Any:
-        dag_id, task_id, run_id, _, index = ti_key
-        return XCom.get_one(None, key, task_id, dag_id, run_id=run_id, map_index=index)
-
-    @staticmethod
-    def set(
-        key: str, value: Any, *, dag_id: str, task_id: str, run_id: str, map_index: int = -1, **_: Any
-    ) -> None:
-        context = current_host().context
-        ti = context["ti"] if context is not None else None
-        if ti is None or (ti.dag_id, ti.task_id, ti.run_id, ti.map_index) != (
-            dag_id,
-            task_id,
-            run_id,
-            map_index,
-        ):
-            raise AirflowException(f"Only the task {task_id!r} itself can push its XComs.")
-        ti.xcom_push(key, value)
 
 
 class Client:

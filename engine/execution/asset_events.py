@@ -3,51 +3,90 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
-from typing import Any, cast
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import msgspec
 
-from ..authoring.assets import Asset, AssetAlias, BaseAsset, Metadata, as_json
+from ..authoring.assets import Asset, AssetAlias, AssetRef, BaseAsset, Metadata, as_json
+from ..authoring.defaults import default_zone
 from ..authoring.host import Host
-from ..authoring.operator import BaseOperator
 from ..model.assets import EventRow, Update
+from ..model.dates import When, as_datetime
 from ..model.errors import AirflowException
-from ..model.instants import maybe_pendulum, to_pendulum
+from ..model.instants import Micros, maybe_micros, to_pendulum
+from ..model.records import RunRow, TaskRow
+from ..model.refusals import refuses
+from ..model.states import RunState, RunType
+from .searches import as_run, run_named
 
+if TYPE_CHECKING:
+    from .instances import TaskInstance
+    from .runs import DagRun
+    from .task_record import TaskRecord
+
+Key = BaseAsset | str
 _PAGE = 1000
 
 
+@refuses("AssetEvent")
 class AssetEvent:
+    partition_key = None
+
     def __init__(self, row: EventRow) -> None:
-        self.id, self.uri, self.extra, self.timestamp = (
-            row.key,
-            row.uri,
-            json.loads(row.extra),
-            to_pendulum(row.at),
-        )
+        self.row = row
+        self.id = row.key
+        self.uri = row.uri
+        self.extra = json.loads(row.extra)
+        self.timestamp = to_pendulum(row.at)
         self.asset = self.dataset = Asset(row.name, row.uri)
-        self.source_dag_id, self.source_run_id = row.dag_id, row.run_id
-        self.source_task_id, self.source_map_index = row.task_id, row.map_index
-        self.source_aliases = [AssetAlias(term[6:]) for term in row.terms if term.startswith("alias:")]
-        self.source_dag_run = row.dag_id and SimpleNamespace(
-            dag_id=row.dag_id,
-            run_id=row.run_id,
-            data_interval_start=maybe_pendulum(row.interval_start),
-            data_interval_end=maybe_pendulum(row.interval_end),
-        )
+        self.source_dag_id = row.dag_id
+        self.source_run_id = row.run_id
+        self.source_task_id = row.task_id
+        self.source_map_index = row.map_index
+        aliases = [term for term in row.terms if term.startswith("alias:")]
+        self.source_aliases = [AssetAlias(term.removeprefix("alias:")) for term in aliases]
+
+    @cached_property
+    def source_dag_run(self) -> DagRun | None:
+        """Of a run that has been deleted, the event still knows the id and the interval."""
+        row = self.row
+        if row.dag_id is None or row.run_id is None:
+            return None
+        start, end = row.interval_start, row.interval_end
+        deleted = RunRow(0, row.dag_id, row.run_id, RunType.MANUAL, start, start, end, row.at, row.at)
+        deleted.state = RunState.SUCCESS
+        return run_named(row.dag_id, row.run_id) or as_run(deleted)
+
+    @cached_property
+    def source_task_instance(self) -> TaskInstance | None:
+        run, task_id = self.source_dag_run, self.source_task_id
+        if run is None or task_id is None:
+            return None
+        stored = run.get_task_instance(task_id, map_index=self.source_map_index)
+        return stored or run.instance_of(TaskRow(run.row.key, task_id, self.source_map_index))
 
     def __repr__(self) -> str:
         return f"AssetEvent(uri={self.uri!r}, extra={self.extra!r}, timestamp={self.timestamp.isoformat()!r})"
 
 
-class _ByAsset:
-    """Takes an asset, an alias, a reference or a URI as its key."""
+def as_events(rows: Any) -> list[AssetEvent]:
+    return [AssetEvent(row) for row in msgspec.convert(rows, list[EventRow])]
 
-    def __getitem__(self, key: BaseAsset | str) -> Any:
-        raise NotImplementedError
+
+def _term(key: Key) -> str:
+    return str((Asset(key) if isinstance(key, str) else key).condition())
+
+
+def _terms(subject: BaseAsset) -> set[str]:
+    """Every term that names it."""
+    return set(subject.describe().terms()) if isinstance(subject, Asset) else {_term(subject)}
+
+
+class _ByAsset(Mapping[Any, Any]):
+    """Takes an asset, an alias, a reference or a URI as its key."""
 
     def for_asset(self, *, name: str = "", uri: str = "") -> Any:
         return self[Asset.ref(name=name, uri=uri)]
@@ -56,37 +95,70 @@ class _ByAsset:
         return self[AssetAlias(name)]
 
 
-def _term(key: BaseAsset | str) -> str:
-    return str((Asset(key) if isinstance(key, str) else key).condition())
-
-
+@refuses("triggering_asset_events")
 class Triggers(_ByAsset, dict[Any, list[AssetEvent]]):  # pyright: ignore[reportIncompatibleMethodOverride]
-    """The events that started the run. Airflow 2 lists them by URI, and 3 by asset."""
+    """The events that started the run. Airflow 2 lists them by URI, and 3 by asset and by alias."""
 
-    def __init__(self, rows: Any, by_uri: bool) -> None:
+    def __init__(self, events: list[AssetEvent], airflow: int | None) -> None:
         super().__init__()
-        self._by_term = defaultdict[str, list[AssetEvent]](list)
-        for row in msgspec.convert(rows, list[EventRow]):
-            event = AssetEvent(row)
-            self.setdefault(event.uri if by_uri else event.asset, []).append(event)
-            for term in row.terms:
-                self._by_term[term].append(event)
+        self._events = events
+        for event in events:
+            aliases = event.source_aliases if airflow == 3 else []
+            for key in (event.uri if airflow == 2 else event.asset, *aliases):
+                self.setdefault(key, []).append(event)
 
-    def __getitem__(self, key: BaseAsset | str) -> list[AssetEvent]:
-        return self._by_term[_term(key)]
+    def __getitem__(self, key: Key) -> list[AssetEvent]:
+        term = _term(key)
+        return [event for event in self._events if term in event.row.terms]
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, Key) and bool(self[key])
+
+    def get(self, key: Key, default: Any = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self[key] or default
+
+    __iter__ = dict[Any, Any].__iter__
+    __len__ = dict[Any, Any].__len__
 
 
-class _Past(Sequence[AssetEvent]):
-    """All of an asset's events, oldest first. Only those that are asked for are fetched."""
+@refuses("inlet_events[asset]")
+class PastEvents(Sequence[AssetEvent]):
+    """An asset's events, oldest first. Only those that are asked for are fetched."""
 
     def __init__(self, host: Host, term: str) -> None:
-        self._host, self._term, self._length = host, term, host.ask("asset_event_count", term)
+        self._host = host
+        self._term = term
+        self._count: int = host.ask("asset_event_count", term)
+        self._first = 0
+        self._end = self._count
+        self._is_ascending = True
+        self._most: int | None = None
+
+    def after(self, after: When) -> Self:
+        self._first = bisect_left(range(self._count), _micros(after), key=self._time_of)
+        return self
+
+    def before(self, before: When) -> Self:
+        self._end = bisect_right(range(self._count), _micros(before), key=self._time_of)
+        return self
+
+    def ascending(self, ascending: bool = True) -> Self:
+        self._is_ascending = ascending
+        return self
+
+    def limit(self, limit: int) -> Self:
+        self._most = limit
+        return self
+
+    def _places(self) -> range:
+        places = range(self._first, self._end)
+        return (places if self._is_ascending else places[::-1])[: self._most]
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._places())
 
     def __getitem__(self, index: Any) -> Any:
-        wanted = range(self._length)[cast("int | slice", index)]
+        wanted = self._places()[cast("int | slice", index)]
         if isinstance(wanted, int):
             return self._fetch(wanted, 1)[0]
         first = min(wanted, default=0)
@@ -94,48 +166,108 @@ class _Past(Sequence[AssetEvent]):
         return [found[each - first] for each in wanted]
 
     def __iter__(self) -> Iterator[AssetEvent]:
-        for first in range(0, self._length, _PAGE):
+        for first in range(0, len(self), _PAGE):
             yield from self[first : first + _PAGE]
 
+    def _time_of(self, place: int) -> Micros:
+        return self._fetch(place, 1)[0].row.at
+
     def _fetch(self, first: int, count: int) -> list[AssetEvent]:
-        rows = self._host.ask("asset_events", self._term, count, first)
-        return [AssetEvent(row) for row in msgspec.convert(rows, list[EventRow])]
+        return as_events(self._host.ask("asset_events", self._term, count, first))
+
+
+def _micros(moment: When) -> Micros:
+    return maybe_micros(as_datetime(moment, default_zone())) or 0
 
 
 class Inlets(_ByAsset):
-    def __init__(self, task: BaseOperator, host: Host) -> None:
-        self._task, self._host = task, host
+    def __init__(self, ti: TaskRecord) -> None:
+        self._ti = ti
 
-    def __getitem__(self, key: BaseAsset | str | int) -> _Past:
-        return _Past(self._host, _term(self._task.inlets[key] if isinstance(key, int) else key))
+    def __getitem__(self, key: Key | int) -> PastEvents:
+        subject = self._ti.task.inlets[key] if isinstance(key, int) else key
+        return PastEvents(self._ti.dag_run.host, _term(subject))
+
+    def __contains__(self, key: object) -> bool:
+        inlets = [each for each in self if isinstance(each, BaseAsset)]
+        return isinstance(key, Key) and any(_term(key) in _terms(each) for each in inlets)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._ti.task.inlets)
+
+    def __len__(self) -> int:
+        return len(self._ti.task.inlets)
 
 
-class _Outlet:
-    def __init__(self, subject: BaseAsset) -> None:
-        self.subject, self.extra = subject, dict[str, Any]()
-        self.added: list[tuple[Asset, Any]] = []
+class AliasEvent(NamedTuple):
+    """An asset that a task has added to an alias."""
 
-    def add(self, asset: Asset | str, extra: dict[str, Any] | None = None) -> None:
-        if not isinstance(self.subject, AssetAlias):
+    source_alias_name: str
+    dest_asset_key: Asset
+    extra: dict[str, Any]
+
+    @property
+    def dest_dataset_uri(self) -> str:
+        return self.dest_asset_key.uri
+
+
+@refuses("outlet_events[asset]")
+class Outlet:
+    def __init__(self, key: BaseAsset, host: Host) -> None:
+        self.key = self.raw_key = key
+        self.extra: dict[str, Any] = {}
+        self.asset_alias_events: list[AliasEvent] = []
+        self.dataset_alias_events = self.asset_alias_events
+        self.partition_keys: set[str] = set()
+        self._host = host
+
+    def add(self, asset: Key = "", extra: dict[str, Any] | None = None, *, dataset: Key = "") -> None:
+        """Airflow 2 calls the first argument `dataset`."""
+        if not isinstance(self.key, AssetAlias):
             raise AirflowException(
-                f"Only an alias can be added to. Set the `extra` of {self.subject!r} instead."
+                f"Only an alias among the task's outlets can be added to. Set the `extra` of {self.key!r} instead."
             )
-        self.added.append((Asset(asset) if isinstance(asset, str) else asset, extra or {}))
+        event = AliasEvent(self.key.name, self._as_asset(asset or dataset), extra or {})
+        self.asset_alias_events.append(event)
+
+    def _as_asset(self, given: Key) -> Asset:
+        if not isinstance(given, AssetRef):
+            return given if isinstance(given, Asset) else Asset(cast("str", given))
+        kind, _, text = given.term.partition(":")
+        return Asset(text, self._host.ask("asset_uri", text)) if kind == "name" else Asset(text)
 
 
 class Outlets(_ByAsset):
-    def __init__(self, task: BaseOperator) -> None:
-        self._outlets = [_Outlet(each) for each in task.outlets if isinstance(each, Asset | AssetAlias)]
+    """As in Airflow, it lists the keys that have been asked for, and only the task's outlets make events.
 
-    def __getitem__(self, key: BaseAsset | str) -> _Outlet:
+    The outlets are read at each use, since a task may add to them as it runs.
+    """
+
+    def __init__(self, ti: TaskRecord) -> None:
+        self._ti = ti
+        self._asked: dict[BaseAsset, Outlet] = {}
+
+    def _declared(self) -> list[Asset | AssetAlias]:
+        return [each for each in self._ti.task.outlets if isinstance(each, Asset | AssetAlias)]
+
+    def _subject(self, key: Key) -> BaseAsset:
         terms = {_term(key), f"alias:{key}"}
-        for outlet in self._outlets:
-            subject = outlet.subject
-            if terms.intersection(
-                subject.describe().terms() if isinstance(subject, Asset) else [_term(subject)]
-            ):
-                return outlet
-        return _Outlet(Asset(key) if isinstance(key, str) else key)  # as in Airflow, only outlets make events
+        declared = (each for each in self._declared() if terms & _terms(each))
+        return next(declared, Asset(key) if isinstance(key, str) else key)
+
+    def __getitem__(self, key: Key) -> Outlet:
+        subject = self._subject(key)
+        if subject not in self._asked:
+            self._asked[subject] = Outlet(subject, self._ti.dag_run.host)
+        return self._asked[subject]
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._ti.dag_run.dag.dialect.airflow == 2:
+            return (_term(key).partition(":")[2] for key in list(self._asked))
+        return iter(list(self._asked))
+
+    def __len__(self) -> int:
+        return len(self._asked)
 
     def take(self, metadata: Metadata) -> None:
         if metadata.alias is None:
@@ -146,12 +278,12 @@ class Outlets(_ByAsset):
     def updates(self) -> list[Update]:
         """An asset that is updated in several ways with the same extra has one event."""
         found: dict[tuple[Asset, str], list[str]] = {}
-        for outlet in self._outlets:
-            if isinstance(subject := outlet.subject, Asset):
+        for subject in dict.fromkeys(self._declared()):
+            outlet = self._asked.get(subject) or Outlet(subject, self._ti.dag_run.host)
+            if isinstance(subject, Asset):
                 found.setdefault((subject, as_json(outlet.extra, subject)), [])
-            elif isinstance(subject, AssetAlias):
-                for asset, extra in outlet.added:
-                    found.setdefault((asset, as_json(extra, asset)), []).append(subject.name)
+            for alias, asset, extra in outlet.asset_alias_events:
+                found.setdefault((asset, as_json(extra, asset)), []).append(alias)
         return [
             Update(asset.uri, asset.name, extra, tuple(aliases)) for (asset, extra), aliases in found.items()
         ]

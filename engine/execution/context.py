@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..authoring.arguments import NOTSET
 from ..authoring.configuration import conf
-from ..authoring.connections import Connection
 from ..authoring.params import ParamsDict
-from ..authoring.variables import Variable
-from ..model.errors import AirflowNotFoundException
+from ..model.errors import ParamValidationError
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
-from ..model.lookup import by_name
-from ..model.states import RunState, RunType
+from ..model.states import FINISHED, RunState, TaskState
 from ..timetables.base import builtin_form
+from .accessors import ConnectionAccessor, JsonVariableAccessor, MacrosAccessor, Resources, VariableAccessor
 from .asset_events import Inlets, Outlets, Triggers
-from .instances import DagRun, TaskInstance
 from .kept import AssetStates, StateStore
+from .task_record import TaskRecord
+
+if TYPE_CHECKING:
+    from .instances import TaskInstance
+    from .runs import DagRun
 
 DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
     "ds": lambda at: at.strftime("%Y-%m-%d"),
@@ -29,55 +30,67 @@ DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
     "ts_nodash": lambda at: at.strftime("%Y%m%dT%H%M%S"),
     "ts_nodash_with_tz": lambda at: at.isoformat().replace("-", "").replace(":", ""),
 }
-ENVIRONMENT = tuple(
-    f"AIRFLOW_CTX_{name}"
-    for name in (
-        "DAG_ID",
-        "TASK_ID",
-        "DAG_RUN_ID",
-        "TRY_NUMBER",
-        "DAG_OWNER",
-        "EXECUTION_DATE",
-        "LOGICAL_DATE",
-    )
-)
+_VARIABLES = "DAG_ID TASK_ID DAG_RUN_ID TRY_NUMBER DAG_OWNER DAG_EMAIL EXECUTION_DATE LOGICAL_DATE"
+ENVIRONMENT = tuple(f"AIRFLOW_CTX_{name}" for name in _VARIABLES.split())
+_AFTER_THE_ATTEMPT = FINISHED | {TaskState.UP_FOR_RETRY}
 
 
-class TaskContext(MutableMapping[str, Any]):
+class TaskContext(MutableMapping[str, Any], dict[str, Any]):  # pyright: ignore[reportIncompatibleMethodOverride]
+    """A dict, as in Airflow 3. It holds the values computed so far, and a table says how to compute the rest.
+
+    `MutableMapping` comes first so that `get`, `items` and the like see both. Python's own ways of
+    copying a dict, such as `**context` and `{} | context`, do too, because `__iter__` is overridden.
+    """
+
     def __init__(self, ti: TaskInstance) -> None:
-        self.ti, self.run = ti, ti.dag_run
-        self._values: dict[str, Any] = {"ti": ti}
-        if self.run.dag.dialect.airflow == 2 and self.run.row.logical_date is not None:
-            self._table = _AIRFLOW_2
+        self.ti = self["ti"] = ti
+        self.run = run = ti.dag_run
+        airflow = run.dag.dialect.airflow
+        if run.row.logical_date is None:
+            self._table = _UNDATED
         else:
-            self._table = _UNDATED if self.run.row.logical_date is None else _DATED
+            self._table = _AIRFLOW_2 if airflow == 2 else _DATED
+        # In a file of Airflow's, a function's own parameter of this name must keep its default.
+        if airflow is None or run.host.resources():
+            self["resources"] = Resources(run.host.resources() or {})
 
-    def __getitem__(self, key: str) -> Any:
-        known = self._values
-        if key not in known:
-            known[key] = self._table[key](self)
-        return known[key]
+    __getitem__ = dict[str, Any].__getitem__
+    __setitem__ = dict[str, Any].__setitem__
+
+    def __missing__(self, key: str) -> Any:
+        value = self[key] = self._table[key](self)
+        return value
 
     def __contains__(self, key: object) -> bool:
-        return key in self._values or key in self._table
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._values[key] = value
+        return key in self._table or dict[str, Any].__contains__(self, key)
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        self._values.pop(key, None)
+        dict[str, Any].pop(self, key, None)
         self._table = {name: make for name, make in self._table.items() if name != key}
 
+    def _keys(self) -> dict[str, Any]:
+        return self._table | dict.fromkeys(dict[str, Any].keys(self))
+
     def __iter__(self) -> Iterator[str]:
-        return iter(self._table | self._values)
+        return iter(self._keys())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._keys())
 
     def __len__(self) -> int:
-        return len(self._table | self._values)
+        return len(self._keys())
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def copy(self) -> dict[str, Any]:
         return dict(self)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """A copy or a pickle is a plain dict."""
+        return dict, (), None, None, iter(self.items())
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -88,7 +101,7 @@ class TaskContext(MutableMapping[str, Any]):
 
     @cached_property
     def previous_success(self) -> DagRun | None:
-        return self.run.get_previous_dagrun(RunState.SUCCESS)
+        return self.run.get_previous_dagrun(state=RunState.SUCCESS)
 
     def neighbour(self, direction: int) -> Micros | None:
         """The logical date before or after this one. For a triggered run, Airflow 2 gives the run's own."""
@@ -99,14 +112,38 @@ class TaskContext(MutableMapping[str, Any]):
         return (slot := self.run.following()) and slot.start
 
     def environment(self) -> dict[str, str]:
-        """The AIRFLOW_CTX_* variables."""
-        row, run = self.ti.row, self.run.row
-        facts = run.dag_id, row.task_id, run.run_id, str(row.try_number), str(self.ti.task.owner)
-        found = dict(zip(ENVIRONMENT, facts, strict=False))
-        if run.logical_date is not None:
-            name = ENVIRONMENT[-2 if self.run.dag.dialect.airflow == 2 else -1]
-            found[name] = to_datetime(run.logical_date).isoformat()
-        return found
+        return _environment_of(self.ti)
+
+
+def _environment_of(ti: TaskRecord) -> dict[str, str]:
+    """The AIRFLOW_CTX_* variables. One whose value would be empty is left out."""
+    run = ti.dag_run.row
+    found = {
+        "AIRFLOW_CTX_DAG_ID": run.dag_id,
+        "AIRFLOW_CTX_TASK_ID": ti.row.task_id,
+        "AIRFLOW_CTX_DAG_RUN_ID": run.run_id,
+    }
+    if ti.row.try_number:
+        found["AIRFLOW_CTX_TRY_NUMBER"] = str(ti.row.try_number)
+    if ti.task.owner:
+        found["AIRFLOW_CTX_DAG_OWNER"] = _joined(ti.task.owner)
+    if ti.task.email:
+        found["AIRFLOW_CTX_DAG_EMAIL"] = _joined(ti.task.email)
+    if run.logical_date is not None:
+        name = "EXECUTION_DATE" if ti.dag_run.dag.dialect.airflow == 2 else "LOGICAL_DATE"
+        found[f"AIRFLOW_CTX_{name}"] = to_datetime(run.logical_date).isoformat()
+    return found
+
+
+def _joined(value: Any) -> str:
+    names: Iterable[object] = value
+    return ",".join(map(str, names)) if isinstance(value, list | tuple) else str(value)
+
+
+def task_environment(context: Mapping[str, Any] | None) -> dict[str, str]:
+    """For a task's context or a copy of it. One that a test has made up gives none."""
+    ti = None if context is None else context.get("ti")
+    return _environment_of(ti) if isinstance(ti, TaskRecord) else {}
 
 
 def save_environment(names: Iterable[str] = ENVIRONMENT) -> dict[str, str | None]:
@@ -121,49 +158,30 @@ def restore_environment(saved: dict[str, str | None]) -> None:
             os.environ[name] = value
 
 
-def task_environment(context: object) -> dict[str, str]:
-    return context.environment() if isinstance(context, TaskContext) else {}
-
-
-class _Lookup:
-    """`var.value`, `var.json` and `conn`: read by attribute or item, or by `get` with a default."""
-
-    def __init__(self, read: Callable[[str], Any]) -> None:
-        self._read = read
-
-    def __getattr__(self, key: str) -> Any:
-        if key.startswith("__") or key == "_read":
-            raise AttributeError(key)
-        return self._read(key)
-
-    def get(self, key: str, default: Any = NOTSET) -> Any:
-        try:
-            return self._read(key)
-        except (KeyError, AirflowNotFoundException):
-            if default is NOTSET:
-                raise
-            return default
-
-
-class _Resources(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        raise AirflowNotFoundException(
-            f"There is no resource {name!r}. Pass it as Engine(resources=...); it reaches loop and thread tasks only."
-        )
-
-
 def _params(context: TaskContext) -> dict[str, Any]:
-    declared = context.run.dag.params
+    run = context.run
+    declared = run.dag.params
     if own := context.ti.task.params:
         declared = ParamsDict(declared)
         declared.merge(own)
-    return declared.resolve(context.run.conf)
+    given = run.conf if run.host.settings.airflow.dag_run_conf_overrides_params else {}
+    try:
+        return declared.resolve(given or {})
+    except ParamValidationError:
+        if context.ti.row.state not in _AFTER_THE_ATTEMPT:
+            raise
+        return declared.dump() | given  # the callback that tells of this very failure needs its context
 
 
 def _triggers(context: TaskContext) -> Triggers:
-    run = context.run
-    has_any = run.row.run_type in (RunType.ASSET_TRIGGERED, RunType.DATASET_TRIGGERED)
-    return Triggers(run.host.ask("run_causes", run.row.key) if has_any else [], run.dag.dialect.airflow == 2)
+    return Triggers(context.run.consumed_asset_events, context.run.dag.dialect.airflow)
+
+
+def _reschedules(context: TaskContext) -> int:
+    """The engine is asked only where there may have been any: for a sensor that has been started again."""
+    row = context.ti.row
+    may_have_any = row.due_at not in (None, row.started_at) or getattr(context.ti.task, "reschedule", False)
+    return context.run.host.ask("reschedules") if may_have_any and context.ti.is_own else 0
 
 
 def _key(context: TaskContext) -> str:
@@ -173,8 +191,8 @@ def _key(context: TaskContext) -> str:
 _Make = Callable[[TaskContext], Any]
 
 
-def _of_last_success(name: str) -> _Make:
-    return lambda context: context.previous_success and getattr(context.previous_success, name)
+def _of_last_success(column: str) -> _Make:
+    return lambda c: c.previous_success and maybe_pendulum(getattr(c.previous_success.row, column))
 
 
 def _formatted(form: str, date: Callable[[TaskContext], Micros | None]) -> _Make:
@@ -187,7 +205,7 @@ _OLD_DAYS: dict[str, Callable[[TaskContext], Micros | None]] = {
     "yesterday": lambda c: c.date - DAY,
     "tomorrow": lambda c: c.date + DAY,
 }
-_UNDATED: dict[str, _Make] = {
+_ALWAYS: dict[str, _Make] = {
     "dag": lambda c: c.run.dag,
     "dag_run": lambda c: c.run,
     "task": lambda c: c.ti.task,
@@ -199,34 +217,37 @@ _UNDATED: dict[str, _Make] = {
     "task_instance_key_str": _key,
     "inlets": lambda c: list(c.ti.task.inlets),
     "outlets": lambda c: list(c.ti.task.outlets),
-    "outlet_events": lambda c: Outlets(c.ti.task),
-    "inlet_events": lambda c: Inlets(c.ti.task, c.run.host),
+    "outlet_events": lambda c: Outlets(c.ti),
+    "inlet_events": lambda c: Inlets(c.ti),
     "triggering_asset_events": _triggers,
     "task_state_store": lambda c: StateStore(c.run.host, None),
     "asset_state_store": lambda c: AssetStates(c.ti.task, c.run.host),
-    "macros": lambda c: by_name("engine.execution.macros"),
-    "var": lambda c: {
-        "value": _Lookup(Variable.get),
-        "json": _Lookup(lambda key: Variable.get(key, deserialize_json=True)),
-    },
-    "conn": lambda c: _Lookup(Connection.get),
-    "resources": lambda c: _Resources(c.run.host.resources() or {}),
+    "macros": lambda c: MacrosAccessor(),
+    "var": lambda c: {"value": VariableAccessor(), "json": JsonVariableAccessor()},
+    "conn": lambda c: ConnectionAccessor(),
+    "prev_start_date_success": _of_last_success("started_at"),
+    "prev_end_date_success": _of_last_success("ended_at"),
     "expanded_ti_count": lambda c: c.ti.width,
     "map_index_template": lambda c: c.ti.task.map_index_template,
 }
-_DATED: dict[str, _Make] = {
-    **_UNDATED,
-    "logical_date": lambda c: c.run.logical_date,
-    "data_interval_start": lambda c: c.run.data_interval_start,
-    "data_interval_end": lambda c: c.run.data_interval_end,
+_DATES: dict[str, _Make] = {
+    "logical_date": lambda c: maybe_pendulum(c.run.row.logical_date),
+    "data_interval_start": lambda c: maybe_pendulum(c.run.row.interval_start),
+    "data_interval_end": lambda c: maybe_pendulum(c.run.row.interval_end),
     **{form: _formatted(form, lambda c: c.date) for form in DATE_FORMATS},
-    **{
-        f"prev_{name}_success": _of_last_success(name)
-        for name in ("data_interval_start", "data_interval_end", "start_date", "end_date")
-    },
+    "prev_data_interval_start_success": _of_last_success("interval_start"),
+    "prev_data_interval_end_success": _of_last_success("interval_end"),
 }
+_UNDATED: dict[str, _Make] = {
+    **_ALWAYS,
+    "task_reschedule_count": _reschedules,
+    "partition_key": lambda c: c.run.partition_key,
+    "partition_date": lambda c: c.run.partition_date,
+}
+_DATED = _UNDATED | _DATES
 _AIRFLOW_2: dict[str, _Make] = {
-    **_DATED,
+    **_ALWAYS,
+    **_DATES,
     "execution_date": lambda c: c["logical_date"],
     "prev_execution_date": lambda c: maybe_pendulum(c.neighbour(-1)),
     "next_execution_date": lambda c: maybe_pendulum(c.neighbour(1)),
@@ -240,4 +261,4 @@ _AIRFLOW_2: dict[str, _Make] = {
     "conf": lambda c: conf,
     "test_mode": lambda c: c.run.host.test_mode,
 }
-CONTEXT_KEYS = frozenset({*_AIRFLOW_2, "templates_dict", "exception", "reason"})
+CONTEXT_KEYS = frozenset({*_AIRFLOW_2, *_DATED, "resources", "templates_dict", "exception", "reason"})

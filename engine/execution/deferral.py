@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -24,6 +23,8 @@ from ..model.instants import span
 from ..model.lookup import by_name
 from ..model.records import Deferral, Ending, Order, Outcome
 from .context import TaskContext
+from .runs import DagRun
+from .stand_ins import dag_named
 
 if TYPE_CHECKING:
     from .attempt import AttemptHost
@@ -105,13 +106,8 @@ async def _first_event(
     made.append(trigger := kind(**values.decode(deferral.trigger_arguments)))
     row, limit = order.task, host.settings.max_xcom_bytes
     assert row is not None
-    trigger.task_instance = SimpleNamespace(
-        dag_id=order.run.dag_id,
-        run_id=order.run.run_id,
-        task_id=row.task_id,
-        map_index=row.map_index,
-        try_number=row.try_number,
-    )
+    run = DagRun.from_row(dag_named(order.run.dag_id), order.run, host)
+    trigger.task_instance = run.instance_of(row)
     events: Any = trigger.run()
     try:
         event = await anext(events, None)

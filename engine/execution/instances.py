@@ -1,289 +1,247 @@
-"""`ti` and `dag_run`, as a task's code sees them."""
+"""`ti`, as tasks, callbacks and tests see it."""
 
 from __future__ import annotations
 
-import json
-import os
-from collections.abc import Iterable, Sequence
+from dataclasses import replace as with_fields
 from datetime import datetime
-from functools import cached_property
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any, Self
 
-import msgspec
+from msgspec.structs import replace
 
-from ..authoring.arguments import NOTSET
 from ..authoring.dag import DAG
-from ..authoring.host import Context, Host, now
-from ..authoring.operator import BaseOperator, LoggingMixin
-from ..model import values
-from ..model.errors import AirflowException, XComError, storable
-from ..model.instants import SECOND, maybe_pendulum, to_pendulum
+from ..authoring.host import Context, current_host, drive
+from ..authoring.operator import BaseOperator
+from ..model.errors import AirflowNotFoundException
+from ..model.instants import maybe_micros, maybe_pendulum, to_micros
 from ..model.lookup import by_name
-from ..model.records import RETURN_KEY, RunRow, Slot, TaskRow
-from ..model.states import RunType, TaskState
-from ..timetables.base import Bounds, builtin_form
+from ..model.records import TaskRow
+from ..model.refusals import refuses
+from ..model.states import RunState, TaskState
+from .attributes import Record
+from .context import TaskContext
+from .engine_calls import blocking_host, change
+from .instance_xcoms import InstanceXComs
+from .runs import DagRun
+from .searches import count, find_instances, query_of, runs_with
+from .state_queries import StateQueries
+from .task_record import TaskInstanceKey
+
+__all__ = ["DagRun", "TaskInstance", "TaskInstanceKey"]
 
 
-class TaskInstanceKey(NamedTuple):
-    dag_id: str
-    task_id: str
-    run_id: str
-    try_number: int = 1
-    map_index: int = -1
+@refuses("TaskInstance")
+class TaskInstance(InstanceXComs, StateQueries):
+    """Airflow 2's TaskInstance and Airflow 3's RuntimeTaskInstance in one."""
 
-
-class DagRun:
-    def __init__(self, dag: DAG, row: RunRow, host: Host) -> None:
-        self.dag, self.row, self.host = dag, row, host
-
-    @classmethod
-    def from_row(cls, dag: DAG, row: RunRow, host: Host) -> DagRun:
-        return cls(dag, row, host)
-
-    dag_id = property(lambda self: self.row.dag_id)
-    run_id = property(lambda self: self.row.run_id)
-    run_type = property(lambda self: self.row.run_type)
-    state = property(lambda self: self.row.state)
-    id = property(lambda self: self.row.key)
-    logical_date = property(lambda self: maybe_pendulum(self.row.logical_date))
-    data_interval_start = property(lambda self: maybe_pendulum(self.row.interval_start))
-    data_interval_end = property(lambda self: maybe_pendulum(self.row.interval_end))
-    queued_at = property(lambda self: maybe_pendulum(self.row.queued_at))
-    start_date = property(lambda self: maybe_pendulum(self.row.started_at))
-    end_date = property(lambda self: maybe_pendulum(self.row.ended_at))
-
-    @cached_property
-    def conf(self) -> dict[str, Any]:
-        return json.loads(self.row.conf)
-
-    @property
-    def run_after(self) -> Any:
-        self._absent_in(2, "run_after")
-        return to_pendulum(self.row.run_after)
-
-    @property
-    def execution_date(self) -> Any:
-        self._absent_in(3, "execution_date")
-        return self.logical_date
-
-    @property
-    def external_trigger(self) -> bool:
-        self._absent_in(3, "external_trigger")
-        return self.row.run_type is RunType.MANUAL and not self.row.is_test
-
-    def _absent_in(self, version: int, name: str) -> None:
-        if self.dag.dialect.airflow == version:
-            raise AttributeError(f"Airflow {version}'s dag_run has no {name}.")
-
-    @staticmethod
-    def find(*args: Any, **kwargs: Any) -> list[DagRun]:
-        return by_name("engine.execution.other_runs:find_runs")(*args, **kwargs)
-
-    @staticmethod
-    def generate_run_id(
-        run_type: str,
+    def __init__(
+        self,
+        task: BaseOperator,
         execution_date: datetime | None = None,
-        *,
-        logical_date: datetime | None = None,
-        run_after: datetime | None = None,
-    ) -> str:
-        return f"{run_type}__{(run_after or logical_date or execution_date or now()).isoformat()}"
-
-    def refresh_from_db(self, session: object = None) -> None:
-        [current] = self.find(self.dag_id, self.run_id)
-        self.row = current.row
-
-    def following(self) -> Slot | None:
-        """The scheduled run after this one, whatever the DAG's dates are."""
-        row = self.row
-        covered = row.interval_start or row.date, row.interval_end or row.date
-        return builtin_form(self.dag.timetable).next_slot(covered, Bounds(None, None, True), row.run_after)
-
-    def get_state(self) -> Any:
-        return self.state
-
-    def get_dag(self) -> DAG:
-        return self.dag
-
-    def get_task_instances(
-        self, state: str | Iterable[str | None] | None = None, session: object = None
-    ) -> list[TaskInstance]:
-        wanted = [state] if isinstance(state, str) else state and list(state)
-        return [ti for ti in self._instances(None) if not wanted or ti.state in wanted]
-
-    def get_task_instance(
-        self, task_id: str, session: object = None, *, map_index: int = -1
-    ) -> TaskInstance | None:
-        return next((ti for ti in self._instances(task_id) if ti.map_index == map_index), None)
-
-    def _instances(self, task_id: str | None) -> list[TaskInstance]:
-        rows = msgspec.convert(self.host.ask("task_rows", self.row.key, task_id), list[TaskRow])
-        tasks = self.dag.task_dict
-        return [TaskInstance(tasks[row.task_id], row, self) for row in rows if row.task_id in tasks]
-
-    def get_previous_dagrun(self, state: str | None = None, session: object = None) -> DagRun | None:
-        if self.row.logical_date is None:
-            return None
-        row = self.host.ask("previous_run", self.dag_id, self.row.logical_date, state)
-        return row and DagRun(self.dag, msgspec.convert(row, RunRow), self.host)
-
-    def __repr__(self) -> str:
-        return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}>"
-
-
-class TaskInstance(LoggingMixin):
-    inputs: dict[Any, str] | None = None
-    """XCom values that came with the order."""
-    width: int | None = None
-
-    def __init__(self, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> None:
-        self.task, self.row, self.dag_run = task, row, dag_run
+        run_id: str | None = None,
+        state: str | None = None,
+        map_index: int = -1,
+        dag_version_id: object = None,
+    ) -> None:
+        """As in Airflow, it has what is stored only after `refresh_from_db`."""
+        run = DagRun(task.dag_id, run_id, execution_date=execution_date)
+        run.dag = task.get_dag() or run.dag
+        if run_id is None and execution_date is not None:
+            found = runs_with(task.get_dag(), dag_id=task.dag_id, logical_date=execution_date)
+            if not found:
+                raise AirflowNotFoundException(f"The DAG {task.dag_id!r} has no run at {execution_date}.")
+            run = found[0]
+        self.task = task
+        self.row = TaskRow(run.row.key, task.task_id, map_index, state=TaskState(state) if state else None)
+        self.dag_run = run
 
     @classmethod
-    def from_row(cls, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> TaskInstance:
-        return cls(task, row, dag_run)
+    def from_row(cls, task: BaseOperator, row: TaskRow, dag_run: DagRun) -> Self:
+        ti = cls.__new__(cls)
+        ti.task = task
+        ti.row = row
+        ti.dag_run = dag_run
+        return ti
 
-    task_id = property(lambda self: self.row.task_id)
-    map_index = property(lambda self: self.row.map_index)
-    try_number = property(lambda self: self.row.try_number)
-    max_tries = property(lambda self: self.row.tries_forgiven + self.task.retries)
-    state = property(lambda self: self.row.state)
-    start_date = property(lambda self: maybe_pendulum(self.row.started_at))
-    end_date = property(lambda self: maybe_pendulum(self.row.ended_at))
-    dag_id = property(lambda self: self.dag_run.dag_id)
-    run_id = property(lambda self: self.dag_run.run_id)
-    logical_date = property(lambda self: self.dag_run.logical_date)
-    execution_date = property(lambda self: self.dag_run.execution_date)
-    operator = property(lambda self: self.task.task_type)
-    pool = property(lambda self: self.task.pool)
-    queue = property(lambda self: self.task.queue)
-    hostname = property(lambda self: os.uname().nodename)
-    key = property(
-        lambda self: TaskInstanceKey(self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index)
-    )
-
-    @property
-    def duration(self) -> float | None:
-        start, end = self.row.started_at, self.row.ended_at
-        return None if start is None or end is None else (end - start) / SECOND
-
-    @property
-    def log_url(self) -> str:
-        dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
-        mapped = f"/mapped/{self.map_index}" if self.map_index >= 0 else ""
-        base = self.dag_run.host.settings.base_url.rstrip("/")
-        return f"{base}/dags/{dag}/runs/{run}/tasks/{task}{mapped}?try_number={self.try_number}"
+    @staticmethod
+    def get_task_instance(
+        dag_id: str,
+        run_id: str,
+        task_id: str,
+        map_index: int,
+        lock_for_update: bool = False,
+        session: object = None,
+    ) -> TaskInstance | None:
+        return DagRun.fetch_task_instance(dag_id, run_id, task_id, session, map_index)
 
     def get_dagrun(self, session: object = None) -> DagRun:
+        self.dag_run.look_up()
         return self.dag_run
 
-    def get_template_context(self) -> Context | None:
-        return self.dag_run.host.context
+    # Its context
+
+    def get_template_context(self, session: object = None, ignore_param_exceptions: bool = True) -> Context:
+        own = self.dag_run.host.context
+        if own is not None and own.get("ti") is self:
+            return own
+        run = self.get_dagrun()
+        dag: object = run.dag
+        if not isinstance(dag, DAG):
+            run.dag = self.task.dag
+        return TaskContext(self)
+
+    def render_templates(self, context: Context | None = None, jinja_env: Any = None) -> BaseOperator:
+        """Render the task's templated fields in place, and return the task as it was before any expansion."""
+        original = self.task
+        context = context or self.get_template_context()
+        if original.tl_expansion is not None and original.tl_given_data is None:
+            self.task = object.__new__(type(original))
+            self.task.__dict__ = original.__dict__.copy()
+            by_name("engine.execution.attempt:prepare")(TaskContext(self))
+        else:
+            original.render_template_fields(context, jinja_env)
+        return original
+
+    def get_rendered_template_fields(self, session: object = None) -> None:
+        if self.get_template_context() is not self.dag_run.host.context:  # a running task is rendered already
+            self.render_templates()
+
+    def overwrite_params_with_dag_run_conf(self, params: Context, dag_run: DagRun | None) -> None:
+        params.update(dag_run.conf if dag_run else {})
+
+    def email_alert(self, exception: BaseException | str | None, task: BaseOperator) -> None:
+        context = {**self.get_template_context(), "exception": exception, "task": task}
+        drive(blocking_host().resolve(by_name("engine.execution.email:alert")(context)))
+
+    def get_first_reschedule_date(self, context: Context) -> datetime | None:
+        return self.start_date if context.get("task_reschedule_count") else None
+
+    # Its neighbours
+
+    def get_previous_dagrun(self, state: str | None = None, session: object = None) -> DagRun | None:
+        """Under Airflow 2, a DAG that catches up passes over manual runs, unless a state is asked for."""
+        run = self.get_dagrun()
+        dag: object = run.dag
+        is_by_schedule = isinstance(dag, DAG) and dag.catchup and dag.timetable.can_be_scheduled
+        if state is None and is_by_schedule and run.dag.dialect.airflow == 2:
+            return run.previous_scheduled()
+        return run.get_previous_dagrun(state=state)
+
+    def get_previous_ti(
+        self,
+        state: str | None = None,
+        logical_date: datetime | None = None,
+        map_index: int = -1,
+        session: object = None,
+    ) -> TaskInstance | None:
+        """Under Airflow 3 `state` is that of the task instance, and otherwise that of its run."""
+        if self.dag_run.dag.dialect.airflow != 3:
+            run = self.get_previous_dagrun(state)
+            return run and run.get_task_instance(self.task_id, map_index=self.map_index)
+        query = query_of(dag_id=self.dag_id, task_id=self.task_id, map_index=map_index, state=state)
+        if before := logical_date or self.logical_date:
+            query = query.also("logical_date", "<", to_micros(before))
+        latest = with_fields(query, order=["-logical_date"], limit=1)
+        return next(iter(find_instances(latest, self.dag_run.dag)), None)
+
+    def get_previous_execution_date(
+        self, state: str | None = None, session: object = None
+    ) -> datetime | None:
+        previous = self.get_previous_ti(state)
+        return previous and maybe_pendulum(maybe_micros(previous.logical_date))
+
+    def get_previous_start_date(self, state: str | None = None, session: object = None) -> datetime | None:
+        previous = self.get_previous_ti(state)
+        return previous and maybe_pendulum(previous.row.started_at)
+
+    previous_ti = property(lambda ti: ti.get_previous_ti())
+    previous_ti_success = property(lambda ti: ti.get_previous_ti(RunState.SUCCESS))
+    previous_start_date_success = property(lambda ti: ti.get_previous_start_date(RunState.SUCCESS))
+
+    def are_dependents_done(self, session: object = None) -> bool:
+        rows = [row for name in self.task.downstream_task_ids for row in self.dag_run.task_rows(name)]
+        return all(row.state in (TaskState.SUCCESS, TaskState.SKIPPED) for row in rows)
+
+    def get_num_running_task_instances(self, session: object = None, same_dagrun: bool = False) -> int:
+        run_id = self.run_id if same_dagrun else None
+        query = query_of(dag_id=self.dag_id, task_id=self.task_id, run_id=run_id, state=TaskState.RUNNING)
+        return count("search_tasks", query)
+
+    def get_relevant_upstream_map_indexes(
+        self, upstream: BaseOperator, ti_count: int | None, session: object = None
+    ) -> int | None:
+        """Its own index, for a task of its mapped group; and else None, which stands for all."""
+        group = self.task.tl_mapped_by
+        is_sibling = group is not None and upstream.tl_mapped_by == group
+        return self.map_index if is_sibling and self.map_index >= 0 else None
+
+    # Reading and changing it
 
     def current_state(self, session: object = None) -> TaskState | None:
-        current = self.dag_run.get_task_instance(self.task_id, map_index=self.map_index)
-        return current and current.state
+        row = self.stored_row()
+        return row and row.state
 
-    def is_eligible_to_retry(self) -> bool:
-        return self.try_number <= self.max_tries
+    def refresh_from_db(self, session: object = None, lock_for_update: bool = False) -> None:
+        row = self.stored_row() or replace(self.row, state=None)
+        self._forget_assigned()
+        self.row = row
 
-    def get_previous_ti(self, state: str | None = None, session: object = None) -> TaskInstance | None:
-        run = self.dag_run.get_previous_dagrun(state)
-        return run and run.get_task_instance(self.task_id, map_index=self.map_index)
+    def refresh_from_task(self, task: BaseOperator, pool_override: str | None = None) -> None:
+        self.task = task
+        if pool_override is not None:
+            self.__dict__["pool"] = pool_override
 
-    def encode(self, key: object, value: Any) -> str:
-        if key is not RETURN_KEY and not (
-            isinstance(key, str) and 0 < len(key) <= 512 and storable(key) == key
-        ):
-            raise XComError(
-                f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}."
-            )
+    def set_duration(self) -> None:
+        if self.start_date and self.end_date:
+            self.__dict__["duration"] = (self.end_date - self.start_date).total_seconds()
+
+    def set_state(self, state: str | None, session: object = None) -> bool:
+        """Return whether it had another state. A running task that sets its own gets that when it ends."""
         run = self.dag_run
-        try:
-            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.dialect.airflow != 2)
-        except XComError as error:
-            raise XComError(f"The task {self.task_id!r} cannot push its XCom {key!r}. {error}") from None
-
-    def xcom_push(self, key: str, value: Any) -> None:
-        self.dag_run.host.ask("xcom_put", {key: self._encode_own(key, value)})
-
-    async def axcom_push(self, key: str, value: Any) -> None:
-        await self.dag_run.host.ask_async("xcom_put", {key: self._encode_own(key, value)})
-
-    def _encode_own(self, key: str, value: Any) -> str:
-        context = self.dag_run.host.context
-        if context is None or context["ti"].key != self.key:
-            raise AirflowException(f"Only the task {self.task_id!r} itself can push its XComs.")
-        return self.encode(key, value)
-
-    def xcom_pull(
-        self,
-        task_ids: str | Iterable[str] | None = None,
-        dag_id: str | None = None,
-        key: str | None = RETURN_KEY,
-        include_prior_dates: bool = False,
-        *,
-        map_indexes: int | Iterable[int] | None = NOTSET,
-        default: Any = None,
-        run_id: str | None = None,
-    ) -> Any:
-        """One value for one task; a list for several tasks or indexes, and for a mapped task."""
-        airflow = self.dag_run.dag.dialect.airflow
-        is_one_task = task_ids is None or isinstance(task_ids, str)
-        if task_ids is None and airflow == 3:
-            task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one
-        sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
-        if map_indexes is NOTSET or (map_indexes is None and airflow != 3):
-            indexes, is_single = None, is_one_task
-        elif map_indexes is None or isinstance(map_indexes, int):
-            indexes, is_single = [-1 if map_indexes is None else map_indexes], is_one_task
+        state = state and str(state)
+        had_another = self.state != state
+        if not run.look_up():
+            self.row = replace(self.row, state=TaskState(state) if state else None)
+            self.__dict__.pop("state", None)
+        elif run.host.ask("end_task_as", run.names, self.task_id, self.map_index, state):
+            self.__dict__["state"] = TaskState(state)
         else:
-            indexes, is_single = list(map_indexes), False
-        answers = self._pull(sources, key, indexes, dag_id, run_id, include_prior_dates)
-        texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
-        # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.
-        if is_single and not (isinstance(answers[0], list) and (len(texts) > 1 or airflow != 3)):
-            return default if texts[0] is None else values.decode(texts[0])
-        return [
-            default if text is None else values.decode(text)
-            for text in texts
-            if text is not None or airflow != 2
-        ]
+            blocking_host(run.dag)
+            arguments = {"task_id": self.task_id, "map_index": self.map_index, "state": state}
+            had_another = change("set_task_state", run=run.names, **arguments)
+            self.row = self.stored_row() or self.row
+            self.__dict__.pop("state", None)
+        return had_another
 
-    def xcom_input(self, task_id: str, key: str, map_index: int) -> Any:
-        """One value of this run, or NOTSET."""
-        text = (self.inputs and self.inputs.get((task_id, key))) or self._pull([task_id], key, [map_index])[0]
-        return values.decode(text) if isinstance(text, str) else NOTSET
+    def error(self, session: object = None) -> None:
+        self.set_state(TaskState.FAILED)
 
-    def xcom_gather(self, task_id: str, key: str) -> list[Any]:
-        [texts] = self._pull([task_id], key, None)
-        return values.decode(values.join(texts)) if isinstance(texts, list) else []
-
-    def _pull(
-        self,
-        task_ids: Sequence[str | None],
-        key: str | None,
-        indexes: list[int] | None,
-        dag_id: str | None = None,
-        run_id: str | None = None,
-        prior: bool = False,
-    ) -> list[str | list[str] | None]:
-        place = dag_id or self.dag_id, run_id or self.run_id
-        return self.dag_run.host.ask("xcom_get", *place, task_ids, key, prior, indexes)
-
-    async def axcom_pull(
-        self,
-        task_ids: str | Iterable[str] | None = None,
-        dag_id: str | None = None,
-        key: str | None = RETURN_KEY,
-        include_prior_dates: bool = False,
-        **options: Any,
-    ) -> Any:
-        """`xcom_pull` on a worker thread, so that a large value does not hold up the loop."""
-        return await self.dag_run.host.call(
-            lambda: self.xcom_pull(task_ids, dag_id, key, include_prior_dates, **options)
+    def take_cleared(self) -> None:
+        """Show that it has just been cleared."""
+        self._forget_assigned()
+        self.row = TaskRow(
+            self.row.run, self.task_id, self.map_index, self.try_number, tries_forgiven=self.try_number
         )
 
-    def __repr__(self) -> str:
-        return f"<TaskInstance: {self.dag_id}.{self.row.name} {self.run_id} [{self.state}]>"
+    def store(self) -> None:
+        """Store what code has assigned. A session calls this."""
+        assigned = self._take_assigned(["state", "note"])
+        if "note" in assigned:
+            arguments = {"task_id": self.task_id, "map_index": self.map_index}
+            change("set_note", run=self.dag_run.names, text=assigned["note"] or "", **arguments)
+        if "state" in assigned:
+            self.set_state(assigned["state"])
+
+    @staticmethod
+    def save_to_db(ti: TaskInstance, session: object = None, refresh_dag: bool = True) -> None:
+        ti.store()
+
+    # Running it in a test
+
+    def run(self, verbose: bool = True, **options: Any) -> None:
+        current_host().run_task(self, **options)
+
+    def _run_raw_task(self, **options: Any) -> None:
+        current_host().run_task(self, is_raw=True, **options)
+
+    dict = Record.model_dump
+    json = Record.model_dump_json

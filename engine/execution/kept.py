@@ -28,6 +28,9 @@ class StateStore:
         return self.get(key, default)
 
     async def aset(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        days = self._host.settings.airflow.default_retention_days
+        if retention is None and self._asset is None and days:
+            retention = timedelta(days=days)
         expires_at = None if retention in (None, NEVER_EXPIRE) else self._host.now() + span(retention or 0)
         text = values.encode(value, self._host.settings.max_xcom_bytes)
         await self._host.ask_async("keep", self._asset, key, text, expires_at)

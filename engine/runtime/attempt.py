@@ -25,6 +25,7 @@ from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.records import Ending, Order, Outcome, TaskRow
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
+from ..store import kept
 from .alarms import Alarm
 from .journal import note
 from .requests import TaskDesk
@@ -39,6 +40,7 @@ MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
 _FAILINGS = (Ending.FAILED, Ending.FATAL)
+_RESCHEDULED = Ending.RESCHEDULED
 _WORKING, _CALLING_BACK, _DONE = range(3)
 
 
@@ -110,7 +112,7 @@ class Attempt(TaskDesk):
         self._interruption = error
         if self.job is not None:
             reached = self._phase == _WORKING and (self.job.interrupt(error) or bool(self._waits))
-            self._kill_after(KILL_GRACE if reached else 0)
+            self._kill_after(self._driver.settings.airflow.killed_task_cleanup_time if reached else 0)
         for wait in self._waits:
             wait.end(error)
 
@@ -167,6 +169,8 @@ class Attempt(TaskDesk):
         self._wind_up()
         if task.attempt != self.number:
             return
+        if self._own_state is not None:
+            outcome = self._with_own_state(outcome, self._own_state)
         if outcome.reason is not None:
             outcome = self._explained(outcome, outcome.reason)
         if outcome.label is not None:
@@ -186,7 +190,9 @@ class Attempt(TaskDesk):
             None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
         )
         driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall(), sealed)
-        if outcome.ending in _FAILINGS:
+        if outcome.ending is _RESCHEDULED:
+            driver.write(kept.count_one(task.row.run, kept.reschedules(task.row)))
+        elif outcome.ending in _FAILINGS:
             row, run = task.row, self.run.row
             note(
                 logging.WARNING,
@@ -197,6 +203,8 @@ class Attempt(TaskDesk):
                 attempt=row.try_number,
                 detail=row.reason,
             )
+        if self._own_run_state is not None and not task.row.owes_callback:
+            self._end_own_run(self._own_run_state)
         driver.wake()
 
     def callbacks_cut_off(self) -> None:
@@ -221,6 +229,8 @@ class Attempt(TaskDesk):
                 self._driver.core.run_callbacks_done(self.run)
             else:
                 self._driver.core.tasks.callbacks_done(self.task)
+        if self._own_run_state is not None:
+            self._end_own_run(self._own_run_state)
         self.discard()
 
     def discard(self) -> None:

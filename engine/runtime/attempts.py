@@ -1,11 +1,13 @@
 """Carrying out the core's effects: starting attempts on their executors, and stopping them."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import count
+from typing import Any
 
 import msgspec
 
+from ..authoring.dag import DAG
 from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
 from ..core.state import Node, Run, TaskInstance
 from ..execution.attempt import run_attempt
@@ -30,6 +32,9 @@ _WORTH_SPLITTING = 12
 
 
 class Attempts:
+    serve_command: Callable[[str, str, str | None], Coroutine[Any, Any, Any]]
+    """Set by the Engine. It takes a command's name, its encoded arguments, and the caller to put in the audit log."""
+
     def __init__(
         self,
         loader: Loader,
@@ -49,6 +54,8 @@ class Attempts:
         """Each is told of every run that has ended, once its callbacks are done."""
         self.taps: dict[int, Callable[[str, str], None]] = {}
         """By run: who also wants its logs, as task id and text."""
+        self.start_elsewhere: Callable[[Attempt, DAG], None] | None = None
+        """Runs the thread and loop attempts of DAG objects in their place, as `dag.test()` does in its caller."""
         self._loader, self._entries = loader, catalog.entries
         self._callback_numbers = count(-1, -1)
 
@@ -182,6 +189,9 @@ class Attempts:
                 attempt.job = AttemptProcess(load.parent, attempt, order)
             elif dag is None:
                 attempt.gone("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
+                return
+            elif self.start_elsewhere is not None:
+                self.start_elsewhere(attempt, dag)
                 return
             elif executor is _LOOP:
                 attempt.job = LoopAttempt(shop, attempt, run_attempt, dag, order)

@@ -70,9 +70,8 @@ async def _existing(attempts: Attempts, request: RunRequest, date: int | None) -
 
 def _clear(driver: Driver, row: RunRow, states: Container[TaskState | None], is_test: bool) -> None:
     rows = repairs.current_rows(driver, row.key)
-    if (run := repairs.take_up(driver, row.key, rows, is_test)) is not None:
-        chosen = [task.key for task in rows if task.state in states and not task.is_surplus]
-        driver.core.overrule(run, dict.fromkeys(chosen), None, driver.clock.wall())
+    chosen = [task.key for task in rows if task.state in states and not task.is_surplus]
+    repairs.overrule(driver, row.key, rows, dict.fromkeys(chosen), is_test=is_test)
 
 
 def _add_subdag_run(attempts: Attempts, entry: Entry, parent: RunRow, conf: str) -> RunRow:

@@ -50,6 +50,9 @@ class SecretsDesk:
     def on_secret(self, kind: str, key: str) -> Entry | None:
         return self.secrets.driver.vault.get(kind, key)
 
+    def on_secret_keys(self, kind: str) -> list[str]:
+        return sorted(self.secrets.driver.vault.entries(kind))
+
     def on_now(self) -> Micros:
         return self.secrets.driver.clock.wall()
 

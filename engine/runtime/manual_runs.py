@@ -29,10 +29,12 @@ async def create_run(
     run_id: str | None,
     logical_date: datetime | None,
     is_test: bool = False,
+    run_type: RunType = RunType.MANUAL,
 ) -> Run:
     spec = entry.dag.spec
     text = encode_conf(entry, conf)
-    if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(_RESERVED)):
+    reserved = _RESERVED if run_type is RunType.MANUAL else ()
+    if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(reserved)):
         raise AirflowBadRequest(
             f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
             f"and must not be . or .. or ~ alone, nor start with {' or '.join(_RESERVED[:2])}."
@@ -58,9 +60,11 @@ async def create_run(
             moment = entry.plan.last_trigger = moment + 1
     named_for = logical_date if logical_date is not None and moment == given else to_datetime(moment)
     date = (moment if given is None else given) if has_date else None
-    return planner.trigger(
-        entry, run_id or own_id or _manual_id(named_for), date, covered, moment, text, is_test
-    )
+    run_id = run_id or own_id or _manual_id(named_for)
+    run = planner.trigger(entry, run_id, date, covered, moment, text, is_test)
+    run.row.run_type = run_type
+    planner.claim(entry.plan, run.row)  # again, since the schedule keeps clear of the ids of its own type
+    return run
 
 
 def _manual_id(moment: datetime) -> str:

@@ -7,14 +7,18 @@ import logging
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
+
 from ..core.state import Run, TaskInstance
 from ..model.assets import EventRow, Term
 from ..model.errors import AirflowException, AirflowNotFoundException
 from ..model.instants import Micros
-from ..model.records import Order, RunRow, TaskRow
+from ..model.records import Ending, Order, Outcome, RunRow, TaskRow, task_key
+from ..model.specs import TaskSpec
+from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import kept
 from ..store.vault import Entry
-from . import child_runs, reads
+from . import child_runs, reads, repairs
 from .desks import SecretsDesk
 from .journal import note
 
@@ -22,6 +26,11 @@ if TYPE_CHECKING:
     from .attempts import Attempts
 
 T = TypeVar("T")
+_ENDINGS: dict[str | None, Ending] = {
+    TaskState.SUCCESS: Ending.SUCCESS,
+    TaskState.SKIPPED: Ending.SKIPPED,
+    TaskState.FAILED: Ending.FATAL,
+}
 
 
 class RunDesk(SecretsDesk):
@@ -44,6 +53,43 @@ class RunDesk(SecretsDesk):
     def on_xcom_item(self, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
         self._require_current()  # what this keeps in memory goes when the run ends
         return self._driver.xcoms.item(self.order.run.key, task_id, index, is_mapped)
+
+    def on_read(self, command: str, arguments: str) -> asyncio.Future[Any]:
+        """Any of the Engine's commands that changes nothing. Its arguments are encoded as an XCom value is."""
+        return self._in_background(self._attempts.serve_command(command, arguments, None))
+
+    def on_change(self, command: str, arguments: str) -> asyncio.Future[Any]:
+        """The same for one that changes something."""
+        self._require_current()
+        row = self.order.task
+        caller = self.order.run.dag_id if row is None else f"{self.order.run.dag_id}.{row.name}"
+        return self._in_background(self._attempts.serve_command(command, arguments, caller))
+
+    def on_end_task_as(self, run: list[str], task_id: str, map_index: int, state: str | None) -> bool:
+        """Say whether this is the caller's own running task, which then gets the state as it ends."""
+        return False
+
+    def on_end_run_as(self, run: list[str], state: str) -> bool:
+        """Say whether this is the run of the caller's task, which then gets the state as that task ends."""
+        return False
+
+    def on_run_named(self, dag_id: str, run_id: str) -> RunRow | None:
+        return self._driver.history.run(dag_id, run_id)
+
+    def on_task_spec(self, dag_id: str, task_id: str) -> TaskSpec:
+        entry = self._attempts.catalog.find(dag_id)
+        node = entry and entry.dag.nodes.get(task_id)
+        return node.spec if node else TaskSpec(task_id)
+
+    def on_clears(self, run: int) -> int:
+        return self._driver.kept.count(run, kept.CLEARS)
+
+    def on_reschedules(self) -> int:
+        row = self.order.task
+        return 0 if row is None else self._driver.kept.count(row.run, kept.reschedules(row))
+
+    def on_previous_scheduled_run(self, dag_id: str, before: Micros) -> RunRow | None:
+        return self._driver.history.previous_scheduled_run(dag_id, before)
 
     def on_previous_run(self, dag_id: str, before: Micros, state: str | None) -> RunRow | None:
         return self._driver.history.previous_run(dag_id, before, state)
@@ -118,9 +164,46 @@ class RunDesk(SecretsDesk):
 
 
 class TaskDesk(RunDesk):
+    """The requests of an attempt.
+
+    A state that it sets on its own task or run waits for its end, since that would otherwise stop it midway.
+    """
+
+    _own_state: TaskState | None = None
+    _own_run_state: RunState | None = None
+
     def __init__(self, attempts: Attempts, run: Run, task: TaskInstance | None, order: Order) -> None:
         self._attempts, self._driver, self.secrets = attempts, attempts.driver, attempts.secrets
         self.run, self.task, self.order = run, task, order
+
+    def on_end_task_as(self, run: list[str], task_id: str, map_index: int, state: str | None) -> bool:
+        self._require_current()
+        task = self.task
+        if task is None or task.attempt is None or state not in _ENDINGS:
+            return False
+        if not self._is_own(run) or task.row.key != task_key(task_id, map_index):
+            return False
+        self._own_state = TaskState(state)
+        return True
+
+    def on_end_run_as(self, run: list[str], state: str) -> bool:
+        self._require_current()
+        if self.task is None or not self._is_own(run):
+            return False
+        self._own_run_state = RunState(state) if state in RUN_ENDED else None
+        return True
+
+    def _is_own(self, run: list[str]) -> bool:
+        return list(run) == [self.order.run.dag_id, self.order.run.run_id]
+
+    def _with_own_state(self, outcome: Outcome, state: TaskState) -> Outcome:
+        reason = outcome.reason or f"The task set its own state to {state}."
+        return replace(outcome, ending=_ENDINGS[state], reason=reason, due_at=None, deferral=None)
+
+    def _end_own_run(self, state: RunState) -> None:
+        self._own_run_state = None
+        if (run := repairs.active_run(self._driver, self.order.run.key)) is not None:
+            repairs.end_run(self._driver, run, state)
 
     def on_xcom_put(self, values: dict[str, str]) -> asyncio.Future[None]:
         self._require_current()

@@ -16,7 +16,11 @@ _CHANGING = """
     set_variable delete_variable import_variables add_connection delete_connection import_connections
     set_pool set_pools delete_pool create_user delete_user set_password set_role login_link
 """
-_EVENTS = {name: name for name in _CHANGING.split()} | {"trigger_interval": "trigger"}
+_EVENTS = {name: name for name in _CHANGING.split()} | {
+    "trigger_interval": "trigger",
+    "set_task_state": "mark_task",
+    "set_run_state": "mark_run",
+}
 _HARMLESS = """
     dag_id run_id task_id map_index task_regex state start end logical_date past future upstream downstream
     recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots role asset

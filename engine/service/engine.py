@@ -5,11 +5,13 @@ from __future__ import annotations
 import asyncio
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Generator, Iterable, Mapping
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, Self
 
 from ..authoring.dag import DAG
+from ..authoring.host import Host, process_wide
+from ..execution.capture import captured
 from ..executors.launcher import Launcher, outlast_survivors
 from ..model.clock import Clock
 from ..model.errors import (
@@ -45,6 +47,7 @@ from .repair import RepairCommands
 from .rotation import RotationCommands
 from .runs import RunCommands
 from .search import SearchCommands
+from .steering import SteeringCommands
 from .trial import TrialCommands
 from .upkeep import UpkeepCommands
 from .why import WhyCommands
@@ -57,6 +60,7 @@ class Engine(
     DagCommands,
     RunCommands,
     RepairCommands,
+    SteeringCommands,
     SearchCommands,
     HistoryCommands,
     BackfillCommands,
@@ -237,6 +241,7 @@ class Engine(
                 scheduling=self.scheduling,
                 unpause=self._unpause,
             )
+            runtime.attempts.serve_command = self._serve_task
             runtime.attempts.run_listeners += self._run_listeners
             if self._dags is None:
                 runtime.use_folder(self.settings.dags_folder)
@@ -245,10 +250,8 @@ class Engine(
             )
             if self.scheduling and self.is_embedded:  # or the first warning would hold up the host's requests
                 runtime.shop.threads.start(journal.structured)
-            self._switchboard = Switchboard(self, home, self.scheduling)
-            stack.push_async_callback(self._switchboard.close, 0.1)
+            await self._take_calls(stack)
             stack.callback(self._step_down)
-            await self._switchboard.open()
             self._leading, self.is_following = runtime, False
             self._start_retention()
             if self._admin_password is not None and self.scheduling:
@@ -257,9 +260,28 @@ class Engine(
             if not started.done():
                 started.set_result(None)
             try:
-                await runtime.run(self._stopping, self._hurry)
+                with self._sharing_process(runtime):
+                    await runtime.run(self._stopping, self._hurry)
             except ExceptionGroup as faults:
                 raise faults.exceptions[0] from None
+
+    async def _take_calls(self, stack: AsyncExitStack) -> None:
+        """Open the home's socket, for followers and the CLI."""
+        self._switchboard = Switchboard(self, self.settings.home, self.scheduling)
+        stack.push_async_callback(self._switchboard.close, 0.1)
+        await self._switchboard.open()
+
+    @contextmanager
+    def _sharing_process(self, runtime: Runtime) -> Generator[None]:
+        """Route attempts' output to their logs. A write from outside any attempt fails, since it would be lost."""
+        outside = Host()
+        outside.settings = self.settings
+        process_wide.append(outside)
+        try:
+            with captured(runtime.driver.masker):
+                yield
+        finally:
+            process_wide.remove(outside)
 
     async def _become_leader(self, lock: LockFile, started: asyncio.Future[None]) -> bool:
         """Follow until the home is free. A CLI call that holds it is only waited for. False if stopped first."""

@@ -28,8 +28,8 @@ class _Desk(RunDesk):
         """It is dropped and not refused, because a file may set a Variable as it loads."""
         return self.secrets.driver.committed()
 
-    def on_start_run(self, request: Any) -> NoReturn:
-        raise AirflowBadRequest("A template that is only being looked at cannot start a run.")
+    def _require_current(self) -> NoReturn:
+        raise AirflowBadRequest("A template that is only being looked at cannot start or change a run.")
 
     def write(self, data: bytes | str) -> None:
         """What a macro prints belongs to no try."""

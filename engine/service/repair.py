@@ -57,16 +57,13 @@ class RepairCommands(Commands):
             states = {*(FAILURES if only_failed else ()), *(_UNDER_WAY if only_running else ())}
         driver, cleared, in_commit = self._runtime.driver, list[TaskRef](), 0
         for (_, key), wanted in work.items():
-            await self._reach(key)
+            await repairs.reach(driver, key)
             rows = repairs.current_rows(driver, key)
             chosen = [row for row in rows if row.state in states and _is_among(row, wanted)]
-            run = None if preview or not chosen else repairs.take_up(driver, key, rows)
-            if chosen and (row := driver.history.run_by_key(key) if run is None else run.row):
+            if chosen and (row := driver.history.run_by_key(key)):
                 cleared += [TaskRef.of(row, task) for task in chosen]
-            if run is not None:
-                driver.core.overrule(
-                    run, dict.fromkeys(task.key for task in chosen), None, driver.clock.wall()
-                )
+            if chosen and not preview:
+                repairs.overrule(driver, key, rows, dict.fromkeys(task.key for task in chosen))
             if (in_commit := in_commit + len(rows) + 1) > _ROWS_PER_COMMIT:
                 in_commit = 0
                 await driver.committed()
@@ -107,7 +104,7 @@ class RepairCommands(Commands):
         for count, key in enumerate(
             await self._select_runs(first.dag_id, first.run_id, None, None, past, future), 1
         ):
-            await self._reach(key)
+            await repairs.reach(driver, key)
             rows, row = repairs.current_rows(driver, key), driver.history.run_by_key(key)
             if row is None:
                 continue
@@ -121,14 +118,14 @@ class RepairCommands(Commands):
             changed += [
                 TaskRef.of(row, task) for task in sorted(wanted, key=lambda task: split_key(task.key))
             ]
-            if wanted and not preview and (active := repairs.take_up(driver, key, rows)):
+            if wanted and not preview:
                 states: dict[TaskKey, TaskState | None] = {
                     task.key: None
                     for task in rows
                     if task.state in FAILURES and _is_among(task, after) and state is not TaskState.FAILED
                 }
                 states |= {task.key: state for task in wanted}
-                driver.core.overrule(active, states, f"The task was marked {state}.", driver.clock.wall())
+                repairs.overrule(driver, key, rows, states, f"The task was marked {state}.")
             if count % 32 == 0:
                 await driver.committed()
         await driver.committed()
@@ -143,15 +140,11 @@ class RepairCommands(Commands):
             )
         row, driver = self._run(run), self._runtime.driver
         await self._dag(row.dag_id, current=False)
-        await self._reach(row.key)
+        await repairs.reach(driver, row.key)
         if (active := repairs.take_up(driver, row.key, repairs.current_rows(driver, row.key))) is not None:
             driver.core.mark_run(active, state, f"marked {state}", driver.clock.wall())
         await driver.committed()
         return RunInfo.of(self._run(run))
-
-    async def _reach(self, key: int) -> None:
-        while not repairs.is_in_reach(self._runtime.driver, key):
-            await self._runtime.driver.committed()
 
     async def _select_runs(
         self,

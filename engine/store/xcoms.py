@@ -8,6 +8,7 @@ from typing import Any
 from ..model import values
 from ..model.instants import Micros
 from ..model.records import RETURN_KEY, TaskKey, TaskRow, split_key, task_key
+from .batch import Statement
 from .database import Database
 
 SMALL = 2048
@@ -104,6 +105,22 @@ class XComs:
             if len(text) > SMALL and self.peek(run, task := task_key(task_id, index), key) is text:
                 del self._memory[run][task][key]
 
+    def forget_values(self, run: int, task_id: str, index: int | None, key: str | None) -> None:
+        """Drop from memory what `delete_xcoms` deletes from the store."""
+        self._items.get(run, {}).pop(task_id, None)
+        for task, texts in self._memory.get(run, {}).items():
+            own_id, own_index = split_key(task)
+            if own_id != task_id or index not in (None, own_index):
+                continue
+            for name in list(texts) if key is None else [key]:
+                texts.pop(name, None)
+
     def forget_run(self, run: int) -> None:
         self._memory.pop(run, None)
         self._items.pop(run, None)
+
+
+def delete_xcoms(run: int, task_id: str, index: int | None, key: str | None) -> Statement:
+    """None stands for any index, and any key."""
+    where = "run = ?1 AND task_id = ?2 AND (?3 IS NULL OR map_index = ?3) AND (?4 IS NULL OR key = ?4)"
+    return f"DELETE FROM xcom WHERE {where}", (run, task_id, index, key)

@@ -1,0 +1,208 @@
+"""Airflow's `XCom` class: the values of any task, by its names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any, Self
+
+import msgspec
+
+from ..authoring.host import current_host
+from ..execution.attributes import derived
+from ..execution.engine_calls import change, read
+from ..execution.runs import DagRun
+from ..execution.searches import UNLIMITED, micros_of, query_of, run_named, runs_with
+from ..execution.task_record import TaskInstanceKey
+from ..model import values
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException
+from ..model.instants import maybe_datetime, to_datetime
+from ..model.query import Query
+from ..model.records import RETURN_KEY, TaskRow
+from ..model.refusals import refuses
+from ..model.results import FoundXCom
+
+
+class FoundXComs(list["XCom"]):
+    """What `get_many` found. It has the few methods of a query that code calls on that."""
+
+    def all(self) -> Self:
+        return self
+
+    def first(self) -> XCom | None:
+        return self[0] if self else None
+
+    def count(self) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return len(self)
+
+    def limit(self, most: int) -> FoundXComs:
+        return FoundXComs(self[:most])
+
+    def delete(self, synchronize_session: object = None) -> int:
+        XCom.delete(self)
+        return len(self)
+
+
+@refuses("XCom")
+class XCom:
+    XCOM_RETURN_KEY = RETURN_KEY
+
+    def __init__(self, found: FoundXCom) -> None:
+        self._found = found
+
+    key = derived(lambda xcom: xcom._found.key)
+    value = derived(lambda xcom: values.decode(xcom._found.text))
+    dag_id = derived(lambda xcom: xcom._found.dag_id)
+    run_id = derived(lambda xcom: xcom._found.run_id)
+    task_id = derived(lambda xcom: xcom._found.task_id)
+    map_index = derived(lambda xcom: xcom._found.map_index)
+    timestamp = derived(lambda xcom: to_datetime(xcom._found.at))
+    logical_date = derived(lambda xcom: maybe_datetime(xcom._found.logical_date))
+    execution_date = derived(lambda xcom: xcom.logical_date)
+    dag_run = derived(lambda xcom: run_named(xcom.dag_id, xcom.run_id))
+    dag_run_id = derived(lambda xcom: xcom.dag_run.id)
+
+    @staticmethod
+    def deserialize_value(result: XCom) -> Any:
+        return result.value
+
+    def orm_deserialize_value(self) -> Any:
+        return self.value
+
+    @staticmethod
+    def matching(query: Query) -> FoundXComs:
+        found = read("search_xcoms", query=query, longest=UNLIMITED)["items"]
+        return FoundXComs(map(XCom, msgspec.convert(found, list[FoundXCom])))
+
+    @staticmethod
+    def get_many(
+        execution_date: datetime | None = None,
+        key: str | None = None,
+        task_ids: str | Iterable[str] | None = None,
+        dag_ids: str | Iterable[str] | None = None,
+        map_indexes: int | Iterable[int] | None = None,
+        include_prior_dates: bool = False,
+        limit: int | None = None,
+        session: object = None,
+        *,
+        run_id: str | None = None,
+    ) -> FoundXComs:
+        """Those of the latest run come first."""
+        _require_one(execution_date, run_id)
+        query = query_of(key=key or None, task_id=task_ids, dag_id=dag_ids, map_index=map_indexes)
+        if include_prior_dates and run_id is not None:
+            runs = runs_with(dag_id=dag_ids, run_id=run_id, latest=1)
+            execution_date = runs[0].logical_date if runs else None
+        if execution_date is None:
+            query = query.having(run_id=run_id)
+        elif include_prior_dates:
+            query = query.also("logical_date", "<=", micros_of(execution_date))
+        else:
+            query = query.having(logical_date=micros_of(execution_date))
+        return XCom.matching(replace(query, order=["-logical_date"], limit=limit or UNLIMITED))
+
+    @staticmethod
+    def get_one(
+        execution_date: datetime | None = None,
+        key: str | None = None,
+        task_id: str | None = None,
+        dag_id: str | None = None,
+        include_prior_dates: bool = False,
+        session: object = None,
+        *,
+        run_id: str | None = None,
+        map_index: int | None = None,
+    ) -> Any:
+        """In a task, the DAG and the run are its own unless they are given."""
+        host = current_host()
+        if host.context is not None:
+            dag_id = dag_id or host.context["dag"].dag_id
+            run_id = None if execution_date else run_id or host.context["run_id"]
+        if dag_id is None or run_id is None:
+            many = XCom.get_many(
+                execution_date, key, task_id, dag_id, map_index, include_prior_dates, 1, run_id=run_id
+            )
+            return many[0].value if many else None
+        index = -1 if map_index is None else map_index
+        [text] = host.ask("xcom_get", dag_id, run_id, [task_id], key, include_prior_dates, [index])
+        return None if text is None else values.decode(text)
+
+    @staticmethod
+    def get_value(*, ti_key: TaskInstanceKey, key: str = RETURN_KEY, session: object = None) -> Any:
+        return XCom.get_one(
+            None, key, ti_key.task_id, ti_key.dag_id, run_id=ti_key.run_id, map_index=ti_key.map_index
+        )
+
+    @staticmethod
+    def get_all(
+        *, key: str, dag_id: str, task_id: str, run_id: str, include_prior_dates: bool = False
+    ) -> list[Any] | None:
+        """The values of all of a task's indexes, in order."""
+        found = XCom.get_many(None, key, task_id, dag_id, None, include_prior_dates, run_id=run_id)
+        return [xcom.value for xcom in sorted(found, key=lambda xcom: xcom.map_index)] or None
+
+    @staticmethod
+    def set(
+        key: str,
+        value: Any,
+        task_id: str,
+        dag_id: str,
+        execution_date: datetime | None = None,
+        session: object = None,
+        *,
+        run_id: str | None = None,
+        map_index: int = -1,
+        dag_result: bool = False,
+    ) -> None:
+        run = _run(dag_id, execution_date, run_id)
+        run.instance_of(TaskRow(run.row.key, task_id, map_index)).xcom_push(key, value)
+
+    @staticmethod
+    def clear(
+        execution_date: datetime | None = None,
+        dag_id: str = "",
+        task_id: str = "",
+        session: object = None,
+        *,
+        run_id: str | None = None,
+        map_index: int | None = None,
+    ) -> None:
+        run = _run(dag_id, execution_date, run_id)
+        change("remove_xcoms", run=run.names, task_id=task_id, map_index=map_index)
+
+    @staticmethod
+    def delete(
+        key: str | XCom | Iterable[XCom] = (),
+        task_id: Any = None,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        map_index: int | None = None,
+        *,
+        xcoms: XCom | Iterable[XCom] = (),
+        session: object = None,
+    ) -> None:
+        """Airflow 3 takes the names of one value, and Airflow 2 what `get_many` found."""
+        if isinstance(key, str):
+            index = -1 if map_index is None else map_index
+            change("remove_xcoms", run=(dag_id, run_id), task_id=task_id, map_index=index, key=key)
+            return
+        given = key or xcoms
+        for xcom in [given] if isinstance(given, XCom) else given:
+            XCom.delete(xcom.key, xcom.task_id, xcom.dag_id, xcom.run_id, xcom.map_index)
+
+    def __repr__(self) -> str:
+        return f'<XCom "{self.key}" ({self.task_id} @ {self.run_id})>'
+
+
+def _require_one(date: datetime | None, run_id: str | None) -> None:
+    if (date is None) == (run_id is None):
+        raise AirflowBadRequest("Give either a run_id or an execution_date, and not both.")
+
+
+def _run(dag_id: str, date: datetime | None, run_id: str | None) -> DagRun:
+    _require_one(date, run_id)
+    run = run_named(dag_id, run_id) if run_id else DagRun.find_duplicate(dag_id, "", date)
+    if run is None:
+        raise AirflowNotFoundException(f"The DAG {dag_id!r} has no run {run_id or date}.")
+    return run

@@ -1,0 +1,127 @@
+"""Pushing and pulling XComs through `ti`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Any
+
+from ..authoring.arguments import NOTSET
+from ..model import values
+from ..model.errors import XComError, storable
+from ..model.records import RETURN_KEY
+from .engine_calls import change
+from .task_record import TaskRecord
+
+
+class InstanceXComs(TaskRecord):
+    def encode(self, key: object, value: Any) -> str:
+        if key is not RETURN_KEY and not (
+            isinstance(key, str) and 0 < len(key) <= 512 and storable(key) == key
+        ):
+            raise XComError(
+                f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}."
+            )
+        run = self.dag_run
+        try:
+            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.dialect.airflow)
+        except XComError as error:
+            raise XComError(f"The task {self.task_id!r} cannot push its XCom {key!r}. {error}") from None
+
+    def xcom_push(
+        self, key: str, value: Any, execution_date: datetime | None = None, session: object = None
+    ) -> None:
+        """As in Airflow 2, an `execution_date` does not change which run gets the value."""
+        texts = {key: self.encode(key, value)}
+        if self._is_attempt():
+            self.dag_run.host.ask("xcom_put", texts)
+        else:
+            change(
+                "put_xcoms",
+                run=self.dag_run.names,
+                task_id=self.task_id,
+                map_index=self.map_index,
+                texts=texts,
+            )
+
+    async def axcom_push(self, key: str, value: Any) -> None:
+        if self._is_attempt():
+            await self.dag_run.host.ask_async("xcom_put", {key: self.encode(key, value)})
+        else:
+            await self.dag_run.host.call(self.xcom_push, key, value)
+
+    def _is_attempt(self) -> bool:
+        """A run's callback has the context of one of its tasks, but is no attempt of that."""
+        return self.is_own and not self.dag_run.row.owes_callback
+
+    def clear_xcom_data(self, session: object = None) -> None:
+        change("remove_xcoms", run=self.dag_run.names, task_id=self.task_id, map_index=self.map_index)
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        session: object = None,
+        *,
+        map_indexes: int | Iterable[int] | None = NOTSET,
+        default: Any = None,
+        run_id: str | None = None,
+    ) -> Any:
+        """One value for one task; a list for several tasks or indexes, and for a mapped task."""
+        airflow = self.dag_run.dag.dialect.airflow
+        is_one_task = task_ids is None or isinstance(task_ids, str)
+        if task_ids is None and airflow == 3:
+            task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one
+        sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
+        if map_indexes is NOTSET or (map_indexes is None and airflow != 3):
+            indexes, is_single = None, is_one_task
+        elif map_indexes is None or isinstance(map_indexes, int):
+            indexes, is_single = [-1 if map_indexes is None else map_indexes], is_one_task
+        else:
+            indexes, is_single = list(map_indexes), False
+        answers = self._pull(sources, key, indexes, dag_id, run_id, include_prior_dates)
+        texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
+        # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.
+        if is_single and not (isinstance(answers[0], list) and (len(texts) > 1 or airflow != 3)):
+            return default if texts[0] is None else values.decode(texts[0])
+        return [
+            default if text is None else values.decode(text)
+            for text in texts
+            if text is not None or airflow != 2
+        ]
+
+    def xcom_input(self, task_id: str, key: str, map_index: int) -> Any:
+        """One value of this run, or NOTSET."""
+        text = (self.inputs and self.inputs.get((task_id, key))) or self._pull([task_id], key, [map_index])[0]
+        return values.decode(text) if isinstance(text, str) else NOTSET
+
+    def xcom_gather(self, task_id: str, key: str) -> list[Any]:
+        [texts] = self._pull([task_id], key, None)
+        return values.decode(values.join(texts)) if isinstance(texts, list) else []
+
+    def _pull(
+        self,
+        task_ids: Sequence[str | None],
+        key: str | None,
+        indexes: list[int] | None,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        prior: bool = False,
+    ) -> list[str | list[str] | None]:
+        place = dag_id or self.dag_id, run_id or self.run_id
+        return self.dag_run.host.ask("xcom_get", *place, task_ids, key, prior, indexes)
+
+    async def axcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str | None = RETURN_KEY,
+        include_prior_dates: bool = False,
+        **options: Any,
+    ) -> Any:
+        """`xcom_pull` on a worker thread, so that a large value does not hold up the loop."""
+        return await self.dag_run.host.call(
+            lambda: self.xcom_pull(task_ids, dag_id, key, include_prior_dates, **options)
+        )

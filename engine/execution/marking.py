@@ -1,0 +1,134 @@
+"""Clearing and marking from a task or a callback. The Engine's own commands do the work."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import Any
+
+from ..authoring.dag import DAG
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException
+from ..model.instants import maybe_datetime
+from ..model.records import TaskKey, split_key, task_key
+from ..model.states import RunState, TaskState
+from .engine_calls import blocking_host, change, read
+from .instances import TaskInstance
+from .runs import DagRun
+from .searches import find_instances, micros_of, query_of, run_named, runs_with
+
+
+def clear_task_instances(
+    tis: Iterable[TaskInstance],
+    session: object = None,
+    activate_dag_runs: bool | None = None,
+    dag: object = None,
+    dag_run_state: RunState | bool = RunState.QUEUED,
+) -> None:
+    """Have these run again. With `dag_run_state=False`, a run that has ended is not taken up again."""
+    tis = [ti for ti in tis if ti.state != TaskState.REMOVED and not _is_own_retry(ti)]
+    if dag_run_state is False or activate_dag_runs is False:
+        for ti in sorted(tis, key=lambda ti: ti.is_own):
+            ti.set_state(None)
+        return
+    keys: dict[tuple[str, str], list[TaskKey]] = {}
+    own_run = next((ti.dag_run.names for ti in tis if ti.is_own), None)
+    for ti in tis:
+        blocking_host(ti.dag_run.dag)
+        keys.setdefault(ti.dag_run.names, []).append(task_key(ti.task_id, ti.map_index))
+    # Clearing the caller stops it, so its run comes last.
+    for dag_id, run_id in sorted(keys, key=lambda names: names == own_run):
+        change("clear", dag_id=dag_id, run_id=run_id, task_ids=keys[dag_id, run_id])
+    for ti in tis:
+        ti.take_cleared()
+
+
+def _is_own_retry(ti: TaskInstance) -> bool:
+    """A retry callback that clears its own task leaves it as it is, or its retries would never run out."""
+    return ti.is_own and ti.state == TaskState.UP_FOR_RETRY
+
+
+def instances_to_clear(
+    dag: DAG,
+    task_ids: Collection[TaskKey] | None,
+    run_id: str | None,
+    start: datetime | None,
+    end: datetime | None,
+    **options: bool,
+) -> list[TaskInstance]:
+    """What the Engine's `clear` would take with these options; and, as in Airflow, those that have no state yet."""
+    blocking_host(dag)
+    if task_ids is not None:
+        task_ids = [key for key in task_ids if split_key(key)[0] in dag.task_dict]
+    arguments = {
+        "task_ids": task_ids,
+        "run_id": run_id,
+        "start": _plain(start),
+        "end": _plain(end),
+        **options,
+    }
+    found = _instances(read("clear", dag_id=dag.dag_id, preview=True, **arguments), dag)
+    if options.get("only_failed") or options.get("only_running"):
+        return found
+    unstarted = query_of(start, end, dag_id=dag.dag_id, run_id=run_id, state=[None, TaskState.SCHEDULED])
+    known = {ti.key.primary for ti in found}
+    return found + [
+        ti
+        for ti in find_instances(unstarted, dag)
+        if ti.key.primary not in known
+        and (task_ids is None or ti.task_id in task_ids or ti.row.key in task_ids)
+    ]
+
+
+def mark_tasks(
+    dag: DAG,
+    keys: Iterable[TaskKey],
+    *,
+    state: str,
+    run_id: str | None = None,
+    execution_date: datetime | None = None,
+    commit: bool = True,
+    session: object = None,
+    **options: bool,
+) -> list[TaskInstance]:
+    """Mark as the console does, which also clears the failed tasks downstream. Returns what changes.
+
+    The options are `upstream`, `downstream`, `past` and `future`.
+    """
+    run = chosen_run(dag, run_id, execution_date)
+    changed: dict[tuple[Any, ...], dict[str, Any]] = {}
+    for key in keys:
+        task_id, map_index = split_key(key)
+        arguments = {
+            "run": run.names,
+            "task_id": task_id,
+            "map_index": map_index,
+            "state": str(state),
+            **options,
+        }
+        named = change("mark_task", **arguments) if commit else read("mark_task", preview=True, **arguments)
+        changed |= {(each["run_id"], each["task_id"], each["map_index"]): each for each in named}
+    return _instances(changed.values(), dag)
+
+
+def chosen_run(dag: DAG, run_id: str | None, date: datetime | None) -> DagRun:
+    if (run_id is None) == (date is None):
+        raise AirflowBadRequest("Give either a run_id or an execution_date, and not both.")
+    found = runs_with(dag, dag_id=dag.dag_id, run_id=run_id, logical_date=date)
+    if not found:
+        raise AirflowNotFoundException(f"The DAG {dag.dag_id!r} has no run {run_id or date}.")
+    return found[0]
+
+
+def _instances(named: Iterable[dict[str, Any]], dag: DAG) -> list[TaskInstance]:
+    """The task instances that a command's result names, as they now stand."""
+    keys: dict[tuple[str, str], set[TaskKey]] = {}
+    for each in named:
+        keys.setdefault((each["dag_id"], each["run_id"]), set()).add(
+            task_key(each["task_id"], each["map_index"])
+        )
+    runs = [run for names in keys if (run := run_named(*names, dag))]
+    return [ti for run in runs for ti in run.get_task_instances() if ti.row.key in keys[run.names]]
+
+
+def _plain(moment: datetime | None) -> datetime | None:
+    return maybe_datetime(micros_of(moment))

@@ -16,14 +16,14 @@ def cfg(home):
     return home / "airflow.cfg"
 
 
-def test_the_environment_then_the_file_then_our_settings_then_the_defaults(cfg, monkeypatch):
+def test_our_settings_then_the_environment_then_the_file_then_the_defaults(cfg, monkeypatch):
     assert conf.get("webserver", "base_url") == "http://localhost:8080"
-    monkeypatch.setenv("TIDELOOP_BASE_URL", "https://ours")
-    assert conf.get("webserver", "base_url") == conf.get("api", "BASE_URL") == "https://ours"
     cfg.write_text("[webserver]\nbase_url = https://file")
     assert conf.get("webserver", "base_url", fallback="unused") == "https://file"
     monkeypatch.setenv("AIRFLOW__WEBSERVER__BASE_URL", "https://variable")
     assert conf.get("webserver", "base_url") == "https://variable"
+    monkeypatch.setenv("TIDELOOP_BASE_URL", "https://ours")
+    assert conf.get("webserver", "base_url") == conf.get("api", "BASE_URL") == "https://ours"
     assert (conf.get("core", "dags_folder"), conf.getint("smtp", "smtp_port")) == (f"{cfg.parent}/dags", 25)
 
 

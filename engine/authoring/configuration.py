@@ -1,61 +1,30 @@
-"""Airflow's `conf`: AIRFLOW__SECTION__KEY, then `airflow.cfg` in the home, then our settings, then defaults.
-
-It answers DAG files and providers, and says how to send email. It does not configure the engine.
-"""
+"""Airflow's `conf`. An option that the engine goes by reads as the value in force."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from datetime import timedelta
+from enum import Enum
 from importlib import import_module
 from typing import Any
 
+from ..model.airflow_config import COMMAND, SECRET, Sections, expand, find_given, read_sections, read_truth
+from ..model.airflow_options import Effect, Key, Option, options, options_by_key
+from ..model.airflow_settings import refuse_unsupported
 from ..model.errors import AirflowConfigException
 from ..model.lookup import by_name
+from ..model.refusals import refuses
 from ..model.settings import Settings, load_settings
 from .arguments import NOTSET
 from .host import current_host, mask_secret
+from .secret_search import verify_backends
 
-Sections = dict[str, dict[str, str]]
-
-DEFAULTS: Sections = {
-    "core": {
-        "dag_run_conf_overrides_params": "True",
-        "dags_are_paused_at_creation": "True",
-        "default_task_retries": "0",
-        "default_task_retry_delay": "300",
-        "default_timezone": "utc",
-        "enable_xcom_pickling": "False",
-        "executor": "LocalExecutor",
-        "hide_sensitive_var_conn_fields": "True",
-        "load_examples": "False",
-        "unit_test_mode": "False",
-    },
-    "email": {
-        "default_email_on_failure": "True",
-        "default_email_on_retry": "True",
-        "email_backend": "airflow.utils.email.send_email_smtp",
-        "email_conn_id": "smtp_default",
-        "ssl_context": "default",
-    },
-    "logging": {"logging_level": "INFO", "remote_base_log_folder": "", "remote_logging": "False"},
-    "operators": {"default_deferrable": "False", "default_owner": "airflow", "default_queue": "default"},
-    "sensors": {"default_timeout": "604800"},
-    "smtp": {
-        "smtp_host": "localhost",
-        "smtp_mail_from": "airflow@example.com",
-        "smtp_port": "25",
-        "smtp_retry_limit": "5",
-        "smtp_ssl": "False",
-        "smtp_starttls": "True",
-        "smtp_timeout": "30",
-    },
-    "webserver": {"default_ui_timezone": "UTC"},
-}
-_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_HIDDEN = "< hidden >"
+_overrides: Sections = {}
+"""What `conf.set` was given, which counts in this process only."""
 
 
 def import_string(dotted_path: str) -> Any:
@@ -68,56 +37,96 @@ def import_string(dotted_path: str) -> Any:
         raise ImportError(f"The module {module} has no {name}.") from error
 
 
+def verify_settings(settings: Settings) -> None:
+    """Raise by name if tasks cannot run here as Airflow's options ask. Call it before any does."""
+    refuse_unsupported(settings.airflow_config_file, settings.resolve)
+    verify_backends(settings)
+
+
+@refuses("AirflowConfigParser")
 class Configuration:
     """Each getter takes `fallback`. Its other options, such as `suppress_warnings`, have nothing to act on."""
 
-    def __init__(self) -> None:
-        self._set: Sections = {}
+    def __init__(self, airflow: int = 2) -> None:
+        """`airflow` is the version whose defaults it gives, unless the setting `airflow_version` says."""
+        self._airflow = airflow
 
     def given(self, section: str, key: str) -> str | None:
-        """The value that the user has set, if any."""
-        section, key = section.lower(), key.lower()
-        value = os.environ.get(_variable(section, key))
-        if value is None:
-            value = self._written(section).get(key)
-        if value is not None:
-            value = os.path.expanduser(os.path.expandvars(value))
-            mask_secret(value, key)
+        """The value that the user has set in Airflow's way, if any."""
+        settings, name = _settings(), _key(section, key)
+        given = find_given(name, settings.airflow_config_file, _overrides)
+        if given is None:
+            return None
+        value = settings.resolve(given)
+        is_secret = given.form == SECRET or name in self.sensitive_config_values
+        mask_secret(value, None if is_secret else name.name)
         return value
 
     def get(self, section: str, key: str, fallback: Any = NOTSET, **_: Any) -> Any:
-        if (value := self.given(section, key)) is None:
-            value = _defaults(section.lower()).get(key.lower(), fallback)
+        name = _key(section, key)
+        value = _in_force(name, _settings())
+        if value is None:
+            value = self.given(section, key)
+        if value is None:
+            value = self.get_default_value(section, key, fallback)
         if value is NOTSET:
             raise AirflowConfigException(
                 f"section/key [{section}/{key}] not found in config. "
-                f"Set {_variable(section, key)}, or add it to {_path()}."
+                f"Set {name.variable}, or add it to {_settings().airflow_config_file}."
             )
         return value
+
+    def get_default_value(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
+        settings, name = _settings(), _key(section, key)
+        if name == ("core", "airflow_home"):
+            return settings.home
+        if name == ("core", "executor"):
+            return "LocalExecutor"
+        if option := options_by_key().get(name):
+            default = option.default(settings.airflow_version or self._airflow)
+        else:
+            default = _provider_defaults(name.section).get(name.name)
+        return fallback if default is None else expand(default, settings.home)
 
     def get_mandatory_value(self, section: str, key: str, **options: Any) -> Any:
         return self.get(section, key) if (value := self.get(section, key, **options)) is None else value
 
+    def get_mandatory_list_value(self, section: str, key: str, **options: Any) -> list[str]:
+        return self.getlist(section, key, fallback=self.get_mandatory_value(section, key, **options))
+
     def getint(self, section: str, key: str, **options: Any) -> int:
-        return self._convert(section, key, options, int, "a whole number")
+        return self._convert(section, key, options, _whole, "a whole number")
 
     def getfloat(self, section: str, key: str, **options: Any) -> float:
         return self._convert(section, key, options, float, "a number")
 
     def getboolean(self, section: str, key: str, **options: Any) -> bool:
-        def truth(value: object) -> bool:
-            return _TRUTH[str(value).partition("#")[0].strip().lower()]
-
-        return self._convert(section, key, options, truth, "True or False")
+        return self._convert(section, key, options, _truth, "True or False")
 
     def getlist(self, section: str, key: str, delimiter: str = ",", **options: Any) -> Any:
         value = self.get(section, key, **options)
         return [item.strip() for item in value.split(delimiter)] if isinstance(value, str) else value
 
     def getjson(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
-        return (
-            self._convert(section, key, {}, json.loads, "JSON") if self.get(section, key, None) else fallback
-        )
+        if not self.get(section, key, None):
+            return fallback
+        return self._convert(section, key, {}, json.loads, "JSON")
+
+    def gettimedelta(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
+        if not self.get(section, key, fallback):
+            return fallback
+        return timedelta(seconds=self.getint(section, key, fallback=fallback))
+
+    def getenum(self, section: str, key: str, enum_class: type[Enum], **options: Any) -> Enum:
+        wanted = f"one of {', '.join(enum_class.__members__)}"
+        return self._convert(section, key, options, enum_class.__getitem__, wanted)
+
+    def getenumlist(
+        self, section: str, key: str, enum_class: type[Enum], delimiter: str = ",", **options: Any
+    ) -> list[Enum]:
+        """As in Airflow, a name that the enum lacks is left out."""
+        names: list[str] = self.getlist(section, key, delimiter, **{"fallback": []} | options)
+        return [enum_class[name] for name in names if name in enum_class.__members__]
 
     def getimport(self, section: str, key: str, **options: Any) -> Any:
         if not self.get(section, key, **options):
@@ -133,43 +142,93 @@ class Configuration:
         except (ValueError, TypeError, KeyError, ImportError) as error:
             raise AirflowConfigException(
                 f"[{section}] {key} is {value!r}, which must be {wanted}. "
-                f"Correct {_variable(section, key)} or {_path()}."
+                f"Correct {_key(section, key).variable} or {_settings().airflow_config_file}."
             ) from error
+
+    @property
+    def sensitive_config_values(self) -> set[Key]:
+        return {key for option in options() if option.is_secret for key in option.keys}
 
     def has_option(self, section: str, option: str, **_: Any) -> bool:
         return self.get(section, option, None) is not None
 
     def has_section(self, section: str) -> bool:
-        return bool(self.items(section))
+        return section.lower() in _overrides or bool(self.options(section))
+
+    def sections(self) -> list[str]:
+        written = read_sections(_settings().airflow_config_file)
+        variables = (name.lower().split("__") for name in os.environ if name.startswith("AIRFLOW__"))
+        named = {*written, *_overrides, *(key.section for key in options_by_key())}
+        by_variable = {name.replace(".", "_"): name for name in named}
+        named.update(by_variable.get(parts[1], parts[1]) for parts in variables if len(parts) > 2)
+        return sorted(filter(self.has_section, named))
+
+    def options(self, section: str) -> list[str]:
+        section = section.lower()
+        prefix = Key(section, "").variable
+        names = {
+            *(name.removeprefix(prefix).lower() for name in os.environ if name.startswith(prefix)),
+            *read_sections(_settings().airflow_config_file).get(section, {}),
+            *_overrides.get(section, {}),
+        }
+        listed = {key.name: option for key, option in options_by_key().items() if key.section == section}
+        for name, option in listed.items():
+            has_default = option.keys[0].section == section and option.default(self._airflow) is not None
+            if has_default or name + COMMAND in names or name + SECRET in names:
+                names.add(name)
+        return sorted({*names, *([] if listed else _provider_defaults(section))})
+
+    get_sections_including_defaults = sections
+    get_options_including_defaults = options
 
     def items(self, section: str) -> list[tuple[str, str]]:
-        prefix, section = _variable(section, ""), section.lower()
-        from_environment = (
-            name.removeprefix(prefix).lower() for name in os.environ if name.startswith(prefix)
-        )
-        keys = {*_defaults(section), *self._written(section), *from_environment}
-        return [(key, self.get(section, key)) for key in sorted(keys)]
+        return [(key, self.get(section, key)) for key in self.options(section)]
 
-    def getsection(self, section: str) -> dict[str, Any] | None:
+    def getsection(self, section: str, **_: Any) -> dict[str, Any] | None:
         return {key: _typed(value) for key, value in self.items(section)} or None
+
+    def as_dict(
+        self, display_source: bool = False, display_sensitive: bool = False, **_: Any
+    ) -> dict[str, dict[str, Any]]:
+        hidden = set[Key]() if display_sensitive else self.sensitive_config_values
+
+        def shown(key: Key) -> Any:
+            value = _HIDDEN if key in hidden else self.get(*key)
+            return (value, _source(key)) if display_source else value
+
+        return {
+            section: {name: shown(Key(section, name)) for name in self.options(section)}
+            for section in self.sections()
+        }
 
     def __getitem__(self, section: str) -> dict[str, str]:
         return dict(self.items(section))
 
+    def __contains__(self, section: str) -> bool:
+        return self.has_section(section)
+
+    def add_section(self, section: str) -> None:
+        _overrides.setdefault(section.lower(), {})
+
     def set(self, section: str, option: str, value: str) -> None:
-        """For this process only."""
-        self._set.setdefault(section.lower(), {})[option.lower()] = value
+        """For `conf` in this process only."""
+        _overrides.setdefault(section.lower(), {})[option.lower()] = str(value)
 
-    def _written(self, section: str) -> dict[str, str]:
-        written: Sections = {}
-        with suppress(FileNotFoundError):
-            status = os.stat(path := _path())
-            written = _read(path, status.st_mtime_ns, status.st_size)
-        return written.get(section, {}) | self._set.get(section, {})
+    def read_dict(self, dictionary: Mapping[str, Mapping[str, Any]], source: str = "") -> None:
+        for section, values in dictionary.items():
+            for option, value in values.items():
+                self.set(section, option, value)
+
+    def remove_option(self, section: str, option: str, remove_default: bool = True) -> None:
+        """Undo `set`."""
+        _overrides.get(section.lower(), {}).pop(option.lower(), None)
+
+    def load_test_config(self) -> None:
+        """Airflow's own turns to a scratch database, which a test has here anyway."""
 
 
-def _variable(section: str, key: str) -> str:
-    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
+def _key(section: str, key: str) -> Key:
+    return Key(section.lower(), key.lower())
 
 
 def _settings() -> Settings:
@@ -177,64 +236,62 @@ def _settings() -> Settings:
     return settings if settings.home else load_settings()
 
 
-def _path() -> str:
-    return f"{_settings().home}/airflow.cfg"
+def _in_force(key: Key, settings: Settings) -> str | None:
+    """The value of an option that a setting of ours stands for, unless `conf.set` has changed it."""
+    option = options_by_key().get(key)
+    if option is None or option.effect is not Effect.SETTING or key.name in _overrides.get(key.section, {}):
+        return None
+    match option.keys[0].name:
+        case "dags_folder":
+            return settings.default_dags_folder
+        case "plugins_folder":
+            return settings.import_folders(settings.default_dags_folder)[1]
+        case name:
+            value = getattr(settings, name, getattr(settings, option.detail, None))
+            return None if value is None else _as_airflow_writes(value, option)
 
 
-@lru_cache(4)
-def _read(path: str, *_version: int) -> Sections:
-    import configparser
-
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            parser.read_file(file)
-    except configparser.ParsingError as error:  # its own message quotes the line, which may hold a password
-        line = getattr(error, "lineno", None) or error.errors[0][0]
-        raise AirflowConfigException(
-            f"Cannot read line {line} of {path}. Write `key = value` under a `[section]`."
-        ) from None
-    except (OSError, UnicodeError) as error:
-        raise AirflowConfigException(f"Cannot read {path}, which must be text in UTF-8: {error}") from None
-    return {
-        name.lower(): {key: value.replace("%%", "%") for key, value in parser.items(name)}
-        for name in parser.sections()
-    }
+def _as_airflow_writes(value: object, option: Option) -> str:
+    default = option.default(2) or ""
+    if _typed(default.upper()) == value and not isinstance(value, bool):
+        return default
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _defaults(section: str) -> dict[str, str]:
-    settings = _settings()
-    dags_folder = settings.dags_folder or f"{settings.home}/dags"
-    ours: dict[str, dict[str, object]] = {
-        "api": {"base_url": settings.base_url},
-        "webserver": {"base_url": settings.base_url},
-        "logging": {"base_log_folder": f"{settings.home}/logs"},
-        "scheduler": {
-            "catchup_by_default": settings.airflow_version != 3
-            if settings.catchup_by_default is None
-            else settings.catchup_by_default
-        },
-        "core": {
-            "airflow_home": settings.home,
-            "dagbag_import_timeout": settings.load_timeout,
-            "dags_folder": dags_folder,
-            "max_active_runs_per_dag": settings.max_active_runs_per_dag,
-            "max_active_tasks_per_dag": settings.max_active_tasks_per_dag,
-            "max_map_length": settings.max_map_length,
-            "parallelism": settings.parallelism,
-            "plugins_folder": settings.import_folders(dags_folder)[1] if section == "core" else None,
-        },
-    }
-    if section not in ours and section not in DEFAULTS:
-        return by_name("engine.compat.registry:config_defaults")(section)
-    return DEFAULTS.get(section, {}) | {key: str(value) for key, value in ours.get(section, {}).items()}
+def _source(key: Key) -> str:
+    given = find_given(key, _settings().airflow_config_file, _overrides)
+    if given is None:
+        return "default"
+    return given.form.lstrip("_") or ("env var" if given.place in os.environ else "airflow.cfg")
+
+
+def _provider_defaults(section: str) -> dict[str, str]:
+    return by_name("engine.compat.registry:config_defaults")(section)
+
+
+def _whole(value: Any) -> int:
+    return int(value.removesuffix(".0") if isinstance(value, str) else value)
+
+
+def _truth(value: object) -> bool:
+    if (truth := read_truth(value)) is None:
+        raise ValueError(value)
+    return truth
 
 
 def _typed(text: str) -> object:
     for kind in (int, float):
         with suppress(ValueError):
             return kind(text)
-    return _TRUTH.get(text.lower(), text)
+    truth = None if "#" in text else read_truth(text)
+    return text if truth is None else truth
 
 
 conf = Configuration()
+sdk_conf = Configuration(3)
+DEFAULTS = {
+    section: {
+        key.name: option.default(2) for key, option in options_by_key().items() if key.section == section
+    }
+    for section in ("email", "smtp")
+}

@@ -1,14 +1,15 @@
-"""Variables: from the environment first, as in Airflow, and then from the store."""
+"""Variables: from a secrets backend, else the environment, else the store."""
 
 import json
-import os
 from typing import Any
 
-from ..model.errors import VariableNotFound
+from ..model.errors import AirflowBadRequest, VariableNotFound
+from ..model.refusals import refusal, refuses
 from .arguments import NOTSET
 from .host import current_host, mask_secret
-
-VARIABLE = "variable"
+from .operator import LoggingMixin
+from .secret_backends import VARIABLE as VARIABLE
+from .secret_search import find_variable, is_outside_store, off_loop
 
 
 def variable_entry(value: Any, description: str | None, serialize_json: bool) -> dict[str, Any]:
@@ -24,38 +25,93 @@ def missing_variable(key: str) -> VariableNotFound:
     )
 
 
-class Variable:
-    @classmethod
-    def get(
-        cls, key: str, default_var: Any = NOTSET, deserialize_json: bool = False, *, default: Any = NOTSET
-    ) -> Any:
-        """Airflow 2 calls the fallback `default_var`, and 3 calls it `default`."""
-        text = os.environ.get(f"AIRFLOW_VAR_{key.upper()}")
-        if text is None and (entry := current_host().ask("secret", VARIABLE, key)):
-            text = entry["value"]
-        if text is None:
-            if (fallback := default if default_var is NOTSET else default_var) is NOTSET:
-                raise missing_variable(key)
-            return fallback
-        try:
-            parsed = json.loads(text) if deserialize_json or text.startswith("{") else None
-        except ValueError as error:
-            if deserialize_json:
-                error.add_note(f"The Variable {key} is not JSON.")
-                raise
-            parsed = None
-        mask_secret([text, parsed], key)
-        return parsed if deserialize_json else text
+@refuses("Variable")
+class Variable(LoggingMixin):
+    """Airflow's `session` arguments are accepted: each write is committed by itself."""
+
+    def __init__(
+        self,
+        key: str | None = None,
+        val: Any = None,
+        description: str | None = None,
+        team_name: str | None = None,
+        *,
+        value: Any = None,
+    ) -> None:
+        """Airflow 2 calls the value `val`, and 3 calls it `value`."""
+        _refuse_team(team_name)
+        self.key = key
+        self.val = value if val is None else val
+        self.description = description
+
+    def get_val(self) -> Any:
+        return self.val
+
+    def set_val(self, value: Any) -> None:
+        self.val = value
+
+    value = property(get_val, set_val)
 
     @classmethod
-    def set(cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False) -> None:
+    def get(
+        cls,
+        key: str,
+        default_var: Any = NOTSET,
+        deserialize_json: bool = False,
+        team_name: str | None = None,
+        *,
+        default: Any = NOTSET,
+    ) -> Any:
+        """Airflow 2 calls the fallback `default_var`, and 3 calls it `default`."""
+        _refuse_team(team_name)
+        found = cls.get_variable_from_secrets(key=key)
+        if found is None:
+            fallback = default if default_var is NOTSET else default_var
+            if fallback is NOTSET:
+                raise missing_variable(key)
+            return fallback
+        parsed = _parse(key, found, deserialize_json)
+        mask_secret([found, parsed], key)
+        return parsed if deserialize_json else found
+
+    @staticmethod
+    def get_variable_from_secrets(key: str, team_name: str | None = None) -> Any:
+        _refuse_team(team_name)
+        return find_variable(key)
+
+    @classmethod
+    def keys(cls, prefix: str | None = None) -> list[str]:
+        """Those in the store."""
+        stored: list[str] = current_host().ask("secret_keys", VARIABLE) or []
+        return [key for key in stored if key.startswith(prefix or "")]
+
+    @classmethod
+    def set(
+        cls,
+        key: str,
+        value: Any,
+        description: str | None = None,
+        serialize_json: bool = False,
+        session: object = None,
+        team_name: str | None = None,
+    ) -> None:
+        _refuse_team(team_name)
+        if not current_host().is_on_loop:
+            cls.check_for_write_conflict(key)
         current_host().ask("put_secret", VARIABLE, key, variable_entry(value, description, serialize_json))
 
     @classmethod
-    def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
+    def update(
+        cls,
+        key: str,
+        value: Any,
+        serialize_json: bool = False,
+        session: object = None,
+        team_name: str | None = None,
+    ) -> None:
         if (entry := current_host().ask("secret", VARIABLE, key)) is None:
             raise missing_variable(key)
-        cls.set(key, value, entry["description"], serialize_json)
+        cls.set(key, value, entry["description"], serialize_json, team_name=team_name)
 
     @classmethod
     def setdefault(
@@ -64,16 +120,35 @@ class Variable:
         try:
             return cls.get(key, deserialize_json=deserialize_json)
         except VariableNotFound:
-            cls.set(key, default, description, deserialize_json)
-            return default
+            if default is None:
+                raise AirflowBadRequest(
+                    f"The Variable {key} cannot be set to None. Give a default."
+                ) from None
+        cls.set(key, default, description, deserialize_json)
+        return default
 
     @classmethod
-    def delete(cls, key: str) -> None:
-        current_host().ask("put_secret", VARIABLE, key, None)
+    def delete(cls, key: str, session: object = None, team_name: str | None = None) -> int:
+        """Return how many were deleted."""
+        _refuse_team(team_name)
+        host = current_host()
+        was_stored = host.ask("secret", VARIABLE, key) is not None
+        host.ask("put_secret", VARIABLE, key, None)
+        return int(was_stored)
+
+    @staticmethod
+    def check_for_write_conflict(key: str, team_name: str | None = None) -> None:
+        """Say in the log if a place that is searched before the store has this Variable."""
+        _refuse_team(team_name)
+        if is_outside_store(VARIABLE, key):
+            LoggingMixin().log.warning(
+                "The Variable %s is also in the environment or a secrets backend, whose value is the one read.",
+                key,
+            )
 
     @classmethod
     async def aget(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
-        return cls.get(key, default, deserialize_json)
+        return await off_loop(cls.get, key, default, deserialize_json)
 
     @classmethod
     async def aset(
@@ -82,3 +157,24 @@ class Variable:
         await current_host().ask_async(
             "put_secret", VARIABLE, key, variable_entry(value, description, serialize_json)
         )
+
+    def __repr__(self) -> str:
+        return f"<Variable: {self.key}>"
+
+
+def _parse(key: str, found: Any, must_parse: bool) -> Any:
+    """JSON is parsed even if it is not asked for, so that the secrets inside it are masked."""
+    if not isinstance(found, str):  # a backend's own file has parsed it
+        return found
+    try:
+        return json.loads(found) if must_parse or found.startswith("{") else None
+    except ValueError as error:
+        if must_parse:
+            error.add_note(f"The Variable {key} is not JSON.")
+            raise
+        return None
+
+
+def _refuse_team(team_name: str | None) -> None:
+    if team_name is not None:
+        raise refusal("Variable", "team_name")

@@ -1,19 +1,16 @@
 """`tideloop connections`."""
 
 import json
-import os
 from typing import Any
 
 import click
 
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, counted, nearest
+from ..model.errors import counted
 from ..model.masking import MASK
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
 from .output import Row, show, tell, warn
-
-_DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
 
 
 @click.group(cls=options.Group)
@@ -48,16 +45,12 @@ def list_connections(conn_id: str | None, output: str) -> None:
 @options.output
 def get_connection(conn_id: str, output: str) -> None:
     """Print a connection, with its secrets."""
-    if f"AIRFLOW_CONN_{conn_id.upper()}" in os.environ:
-        from ..authoring.connections import Connection
+    from ..authoring.connections import Connection
+    from .secret_reads import searching_home
 
-        stored = {conn_id: Connection.get(conn_id).fields()}
-    else:
-        with leader() as client:
-            stored = client.call("connections")
-    if conn_id not in stored:
-        raise AirflowNotFoundException(f"There is no connection {conn_id!r}.{nearest(conn_id, stored)}")
-    show([_connection_row(conn_id, stored[conn_id])], output)
+    with searching_home():
+        connection = Connection.get(conn_id)
+    show([_connection_row(conn_id, connection.fields())], output)
 
 
 @connections.command("add")
@@ -113,7 +106,9 @@ def _connection_row(conn_id: str, fields: Row) -> Row:
 @options.output
 def import_connections(file: str, overwrite: bool, output: str) -> None:
     """Import connections from a JSON, YAML or .env file. All are stored, or none."""
-    entries = {conn_id: _imported(conn_id, value) for conn_id, value in read_file(file).items()}
+    from ..authoring.secret_files import connection_from_entry
+
+    entries = {name: connection_from_entry(name, entry).fields() for name, entry in read_file(file).items()}
     with leader() as client:
         stored = client.call(
             "import_connections", entries=entries, on_existing="overwrite" if overwrite else "skip"
@@ -155,21 +150,3 @@ def export_connections(file: str, form: str | None, serialization_format: str, o
     else:
         text = json.dumps(stored, indent=2) if form == "json" else yaml.safe_dump(stored)
     write_file(file, text, len(stored), "connection", output)
-
-
-def _imported(conn_id: str, value: Any) -> Row:
-    from ..authoring.connections import Connection
-
-    if isinstance(value, str):
-        return (
-            Connection.from_json(value, conn_id).fields()
-            if value.lstrip().startswith("{")
-            else {"uri": value}
-        )
-    if not hasattr(value, "items"):
-        raise AirflowBadRequest(f"The connection {conn_id!r} must be a URI or an object of fields.")
-    # `connections get -o json` adds derived fields, and YAML reads a password such as 1234 as a number.
-    fields = {
-        key.replace("extra_dejson", "extra"): item for key, item in value.items() if key not in _DERIVED
-    }
-    return {key: str(item) if isinstance(item, int | float) else item for key, item in fields.items()}

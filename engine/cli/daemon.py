@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 from ..authoring.host import HOST
 from ..execution.capture import AttemptHandler, mask_all_output, masked
 from ..model.errors import EngineStopped, HomeError, TideloopError
-from ..model.settings import Settings, load_settings
+from ..model.settings import Settings, export_environment, load_settings
 from ..service.accounts import ADMIN
 from ..service.engine import Engine
 from ..web.port import Port
@@ -20,7 +20,9 @@ from .report import Report
 
 
 def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle: bool) -> int:
-    base_url = load_settings().base_url
+    settings = load_settings()
+    export_environment(settings)
+    base_url = settings.base_url
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from ..model.dates import read_date
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
+from ..model.settings import load_settings
 from ..service.wire import Client
 from .output import Row
 
@@ -32,7 +33,7 @@ def find_run(client: Client, dag_id: str, run: str | None) -> Row:
         )
     date: datetime | None = None
     with suppress(ValueError):
-        date = read_date(run)
+        date = read_date(run, load_settings().default_timezone)
     if (found := client.call("find_run", dag_id=dag_id, run_id=run, logical_date=date)) is None:
         raise AirflowNotFoundException(
             f"The DAG {dag_id!r} has no run with the id or date {run!r}. See `tideloop dags list-runs {dag_id}`."

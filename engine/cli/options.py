@@ -19,7 +19,7 @@ class _Date(click.ParamType[Any]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
         try:
-            return read_date(value)
+            return read_date(value, load_settings().default_timezone)
         except ValueError as error:
             self.fail(str(error), param, ctx)
 

@@ -1,7 +1,6 @@
 """`tideloop variables`."""
 
 import json
-import os
 from typing import Any
 
 import click
@@ -33,15 +32,19 @@ def list_variables(output: str) -> None:
 @options.output
 def get_variable(key: str, default: str | None, as_json: bool, output: str) -> None:
     """Print a Variable."""
-    if (value := os.environ.get(f"AIRFLOW_VAR_{key.upper()}")) is None:
-        with leader() as client:
-            value = client.call("variable", key=key)
+    from ..authoring.secret_search import find_variable
+    from .secret_reads import searching_home
+
+    with searching_home():
+        value = find_variable(key)
     if value is None and default is None:
         raise VariableNotFound(f"Variable {key} does not exist.")
     try:
-        found = default if value is None else json.loads(value) if as_json else value
+        found = json.loads(value) if as_json and isinstance(value, str) else value
     except ValueError as error:
         raise AirflowBadRequest(f"The Variable {key} is not JSON: {error}.") from None
+    if value is None:
+        found = default
     if output in FOR_PROGRAMS:
         show([{"key": key, "val": found}], output)
     else:

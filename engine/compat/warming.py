@@ -6,11 +6,15 @@ from contextlib import suppress
 
 from ..authoring.connections import Connection
 from ..authoring.dag import DAG
+from ..authoring.host import current_host
+from ..authoring.secret_search import has_backend
 
 
 def warm(dags: Iterable[DAG]) -> None:
     """A generic SQL task finds its hook, and with it a database driver, by the type of its connection."""
     if "airflow.providers.common.sql.hooks.sql" not in sys.modules:
+        return
+    if has_backend(current_host().settings):  # a process that has asked one is not forked
         return
     conn_ids = {
         value

@@ -62,10 +62,11 @@ def masked(text: str) -> str:
 
 
 @contextmanager
-def captured(masker: Masker) -> Generator[None]:
+def captured(masker: Masker, level: str = "INFO") -> Generator[None]:
     """Capture output in a process that attempts share. The root logger is not touched."""
     logger = logging.getLogger(TASK_LOGGER)
-    logger.setLevel(logger.level or logging.INFO)
+    level_before = logger.level
+    logger.setLevel(level_before or level)
     logger.addHandler(_handler)
     logger.propagate = False
     for name in ("stdout", "stderr"):
@@ -79,6 +80,7 @@ def captured(masker: Masker) -> Generator[None]:
         if not _maskers:
             logger.removeHandler(_handler)
             logger.propagate = True
+            logger.setLevel(level_before)
             for name in ("stdout", "stderr"):
                 if isinstance(stream := getattr(sys, name), _Stream):
                     setattr(sys, name, stream.stream)

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from ..authoring.connections import CONNECTION
@@ -11,6 +12,7 @@ from ..authoring.dag import DAG
 from ..authoring.mapped import MappedOperator
 from ..authoring.operator import BaseOperator
 from ..authoring.placeholders import Placeholder
+from ..authoring.secret_search import is_outside_store
 from ..authoring.variables import VARIABLE
 from ..execution.templates import Renderer, environment
 from ..loading.importer import Described
@@ -26,12 +28,12 @@ POOL = "pool"
 _COUNTING_SECONDS = 2.0
 """For all the DAGs of a file. A timetable of the user's can be slow."""
 _COMMANDS = {VARIABLE: "variables set", CONNECTION: "connections add", POOL: "pools set"}
-_PREFIXES = {VARIABLE: "AIRFLOW_VAR_", CONNECTION: "AIRFLOW_CONN_"}
 _IN_TEMPLATES = {
     VARIABLE: re.compile(r"\{[{%][^}]*?\bvar\.(?:value|json)\.(?!get\b)(\w+)"),
     CONNECTION: re.compile(r"\{[{%][^}]*?(?<![\w.])conn\.(?!get\b)(\w+)"),
 }
 _BUILT_IN = {(POOL, DEFAULT_POOL), (CONNECTION, "fs_default")}
+_is_elsewhere = cache(is_outside_store)  # many tasks name one connection
 _MISSING = re.compile(": (ImportError|ModuleNotFoundError|VariableNotFound): ")
 
 
@@ -71,13 +73,18 @@ def load_faults(path: str, error: str) -> list[Finding]:
 
 
 def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
-    """Nothing, if the environment or the engine itself has it."""
-    in_environment = kind in _PREFIXES and f"{_PREFIXES[kind]}{name.upper()}" in os.environ
-    if not in_environment and (kind, name) not in _BUILT_IN:
+    """Nothing, if the engine itself has it."""
+    if (kind, name) not in _BUILT_IN:
         message = (
             f"It uses the {kind} {name}. See to that with `tideloop {_COMMANDS[kind]}` or `import-airflow`."
         )
         yield Finding(Level.NEED, kind, name, message, where)
+
+
+def _need_in_store(kind: str, name: str, where: str) -> Iterator[Finding]:
+    """Nothing, if the environment or a secrets backend has it."""
+    if not _is_elsewhere(kind, name):
+        yield from need(kind, name, where)
 
 
 def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> tuple[int, bool]:
@@ -113,7 +120,7 @@ class _TaskReader(Renderer):
             fields, self._kind = task.partial_kwargs, task.operator_class
         for name, value in fields.items():
             if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
-                self._found += need(CONNECTION, value, self._where)
+                self._found += _need_in_store(CONNECTION, value, self._where)
         for name in self._kind.template_fields:
             self.render(getattr(task, name, None))
         return self._found
@@ -140,7 +147,7 @@ class _TaskReader(Renderer):
         else:
             for kind, pattern in _IN_TEMPLATES.items():
                 for name in pattern.findall(source):
-                    self._found += need(kind, name, self._where)
+                    self._found += _need_in_store(kind, name, self._where)
             return text
         self._found.append(Finding(Level.FAULT, "template", text[:200], message, self._where))
         return text

@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from ..authoring.host import process_wide
+from ..authoring.secret_search import has_used_backend
 from ..execution.capture import AttemptHandler
 from ..execution.rendering import render_fields
 from ..execution.templates import compile_templates
@@ -31,8 +32,9 @@ from ..model.errors import (
     pack_error,
 )
 from ..model.lookup import by_name
+from ..model.masking import add_sensitive_words
 from ..model.records import Command, Order
-from ..model.settings import Settings
+from ..model.settings import Settings, export_environment
 from ..model.states import FORKED
 from . import family
 from .forked import ProcessHost, flush_output
@@ -72,13 +74,16 @@ _BUSY_AFTER, _COMPILING_TIME = 2, 0.05
 def main(link: int, settings_json: str, clock: str) -> NoReturn:
     settings = msgspec.json.decode(settings_json, type=Settings)
     host = ProcessHost(link, settings)
+    add_sensitive_words(settings.airflow.sensitive_var_conn_names)
+    export_environment(settings)
     host.has_virtual_clock = clock == "virtual"
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
-    logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
+    logging.basicConfig(level=settings.airflow.logging_level, handlers=[AttemptHandler()])
+    family.keep_fork_as_default()
     rehearse(host, THOROUGH)
     rehearse_loading()
     lifeline = family.fork_guardian()
@@ -132,6 +137,8 @@ def _load(host: ProcessHost, source: Source) -> Described:
     if source.is_copy:
         folders = dict(zip(("dags_folder", "plugins_folder"), source.folders, strict=False))
         host.settings = msgspec.structs.replace(host.settings, **folders)
+    elif host.settings.dags_folder is None:  # the home remembers it
+        host.settings = msgspec.structs.replace(host.settings, dags_folder=source.folders[0])
     importer, host.folders = Importer(source.folders), source.folders
     reseed_numpy()
     _kept.enter_context(importer.installed())
@@ -159,6 +166,7 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     dags, specs, error = _load(host, source)
     by_name("engine.compat.warming:warm")(dags.values())
     inputs, can_fork = watch.stop()
+    can_fork = can_fork and not has_used_backend()  # no watch can tell when a backend's value changes
     can_fork = can_fork and any(
         spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
     )

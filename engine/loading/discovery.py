@@ -6,7 +6,6 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..model.errors import AirflowConfigException
 from ..model.settings import Settings
 from .ignoring import Rule, Syntax, is_ignored, read_rules
 
@@ -15,8 +14,11 @@ Signature = tuple[int, int, int] | None
 _Rules = dict[Syntax, list[Rule]]
 """The rules so far, in each syntax under which the walk has come this far."""
 _LOCAL_SETTINGS = "airflow_local_settings.py"
-_POLICY = re.compile(rb"^[^#\n]*\b((dag_|task_)?policy|(pod|task_instance)_mutation_hook)\b", re.MULTILINE)
-_AIRFLOWS_NAME = "AIRFLOW__CORE__DAG_IGNORE_FILE_SYNTAX"
+_POLICY = re.compile(
+    rb"^[^#\n]*\b((dag_|task_)?policy|(pod|task_instance)_mutation_hook|get_airflow_context_vars"
+    rb"|get_dagbag_import_timeout)\b",
+    re.MULTILINE,
+)
 
 
 def signature(path: str) -> Signature:
@@ -38,7 +40,9 @@ def sets_policies(path: str) -> bool:
 
 class Finder:
     def __init__(self, folder: str, settings: Settings, safe_mode: bool = True) -> None:
-        self._folder, self._home, self._safe_mode = folder, settings.home, safe_mode
+        self._folder = folder
+        self._home = settings.home
+        self._safe_mode = safe_mode and settings.airflow.dag_discovery_safe_mode
         self._plugins = settings.import_folders(folder)[1]
         self._syntax: Syntax | None = _chosen_syntax(settings)
         self._verdicts: dict[str, tuple[Signature, Syntax | None]] = {}
@@ -121,15 +125,8 @@ class Finder:
 
 
 def _chosen_syntax(settings: Settings) -> Syntax | None:
-    match settings.dag_ignore_file_syntax or os.environ.get(_AIRFLOWS_NAME, "").strip().lower():
-        case "regexp":
-            return "regexp"
-        case "glob":
-            return "glob"
-        case "":
-            return settings.airflow_version and ("glob" if settings.airflow_version == 3 else "regexp")
-        case other:
-            raise AirflowConfigException(f"{_AIRFLOWS_NAME} must be regexp or glob, not {other!r}.")
+    by_version: dict[int | None, Syntax] = {2: "regexp", 3: "glob"}
+    return settings.dag_ignore_file_syntax or by_version.get(settings.airflow_version)
 
 
 def _read(path: str) -> bytes | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from .airflow_options import Key, options_by_key
+from .airflow_options import Effect, Key, options_by_key
 from .errors import AirflowConfigException
 
 Sections = dict[str, dict[str, str]]
@@ -113,6 +113,20 @@ def read_sections(path: str) -> Sections:
     """The file as it is now, with its names in lower case."""
     version = file_version(path)
     return {} if version is None else _parse(path, version)
+
+
+def text_for_workers(path: str) -> str:
+    """The file without the secrets that only Airflow's own services use, such as its database's password."""
+    import configparser
+    import io
+
+    parser = configparser.RawConfigParser()
+    parser.read_dict(read_sections(path))
+    for key, option in options_by_key().items():
+        if option.is_secret and option.effect is Effect.HARMLESS and parser.has_section(key.section):
+            parser.remove_option(key.section, key.name)
+    parser.write(text := io.StringIO())
+    return text.getvalue()
 
 
 @lru_cache(4)

@@ -48,6 +48,8 @@ class AirflowSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     check_slas: bool = True
     default_retention_days: Whole = 0
     sensitive_var_conn_names: str = ""
+    backend: str = ""
+    secrets_backend: str = ""
     security: str = ""
     logging_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = "INFO"
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from .airflow_config import COMMAND, SECRET, Given, expand, run_command
+from .airflow_config import COMMAND, SECRET, Given, expand, find_given, run_command
+from .airflow_options import Key, options_by_key
 from .airflow_settings import AirflowSettings, Seconds, given_settings
 from .errors import AirflowConfigException, DefinitionError, nearest
 from .instants import Zone, named_zone
@@ -73,6 +74,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if given.form == SECRET:
             return by_name("engine.authoring.secret_search:find_option")(given, self)
         return given.text
+
+    @property
+    def default_dags_folder(self) -> str:
+        """The DAG folder, as far as the settings alone can say."""
+        return self.dags_folder or self.airflow.dags_folder or f"{self.home}/dags"
 
     def import_folders(self, dags_folder: str) -> list[str]:
         """The folders whose modules a DAG file may import: its own, and the plugins."""
@@ -143,6 +149,18 @@ def _find_airflow_config(root: Path) -> str:
         places.append(f"{airflow_home}/airflow.cfg")
     paths = [os.path.expanduser(place) for place in places]
     return os.path.abspath(next(filter(os.path.exists, paths), paths[0]))
+
+
+def export_environment(settings: Settings) -> None:
+    """Give DAG code the environment that it has under Airflow. Only for a process that serves one home."""
+    os.environ.setdefault("AIRFLOW_HOME", settings.home)
+    if settings.airflow.security == "kerberos":
+        for variable, name in (("KRB5CCNAME", "ccache"), ("KRB5_KTNAME", "keytab")):
+            key = Key("kerberos", name)
+            given = find_given(key, settings.airflow_config_file)
+            os.environ[variable] = (
+                settings.resolve(given) if given else options_by_key()[key].default(2) or ""
+            )
 
 
 def take_admin_password() -> str | None:

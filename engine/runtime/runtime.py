@@ -20,6 +20,7 @@ from ..model.clock import Clock
 from ..model.errors import AirflowTaskTerminated, DefinitionError
 from ..model.instants import Micros
 from ..model.settings import Settings
+from ..model.specs import DEFAULT_POOL
 from ..model.states import FORKED, Executor
 from ..store.database import Database
 from ..store.writes import save_note
@@ -57,10 +58,12 @@ class Runtime:
         self.secrets = Secrets(self.driver)
         self.secrets.on_change = self._secret_changed
         self.loader = Loader(self.shop, self.secrets, self._spawn)
-        self.catalog = Catalog(self.driver, scheduling, unpause)
+        self.catalog = Catalog(
+            self.driver, scheduling, unpause or not settings.airflow.dags_are_paused_at_creation
+        )
         self.planner = Planner(self.loader, self.catalog)
         self.attempts = Attempts(self.loader, self.catalog, self.planner, self._find_dag)
-        if scheduling:
+        if scheduling and settings.airflow.check_slas:
             self.catalog.on_published = Slas(self.attempts).follow
         self.past, self.feed = PastKeeper(self.driver), Feed(self.driver)
         self.backfills = Backfills(self.loader, self.catalog, self.planner)
@@ -69,15 +72,16 @@ class Runtime:
         self.folder: Folder | None = None
         self._own_files: dict[str, DagFile] = {}
         self._services: TaskGroup | None = None
+        self.driver.core.set_pool(DEFAULT_POOL, settings.airflow.default_pool_task_slot_count)
         for name, slots, _ in self.driver.history.pools():
             self.driver.core.set_pool(name, slots)
 
     def use_folder(self, path: str | None) -> None:
-        """With no path, the folder that was last served from this home, or else the home's own `dags`."""
-        history, home = self.driver.history, self.driver.settings.home
+        """With no path, the folder that was last served from this home, or else the default one."""
+        history = self.driver.history
         if path is not None and self.scheduling:
             self.driver.write(save_note(_FOLDER_NOTE, path))
-        path = path or history.note(_FOLDER_NOTE) or f"{home}/dags"
+        path = path or history.note(_FOLDER_NOTE) or self.driver.settings.default_dags_folder
         if os.path.exists(path):
             self.folder = Folder(path, self.loader, self.catalog, self.scheduling)
 

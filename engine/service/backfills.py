@@ -50,7 +50,7 @@ class BackfillCommands(Commands):
         """
         runtime, entry = self._runtime, await self._dag(dag_id)
         dag, history, now = entry.dag, runtime.driver.history, runtime.driver.clock.wall()
-        first, last = date_range(start, end)
+        first, last = date_range(start, end, self.settings.default_timezone)
         if first is None or last is None or first > now:
             raise AirflowBadRequest(
                 "A backfill needs a start and an end, and its start must not be in the future."

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from ..authoring.configuration import verify_settings
 from ..executors.frames import Source
 from ..executors.launcher import Launcher
 from ..executors.load_queue import LoadQueue
@@ -37,6 +38,8 @@ class _Desk:
                 return self._stored.get((kind, key))
             case "put_secret", kind, key, entry:
                 self._stored[kind, key] = entry
+            case "secret_keys", kind:
+                return [key for (its_kind, key), entry in self._stored.items() if entry and its_kind == kind]
             case "mask", secrets:
                 self.masker.add(secrets)
             case "surveyed", report:
@@ -50,6 +53,7 @@ class _Desk:
 
 
 async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
+    verify_settings(settings)
     folders = settings.import_folders(os.path.dirname(path) if os.path.isfile(path) else path)
 
     async def check(file: str) -> FileReport:

@@ -46,7 +46,8 @@ class CleaningCommands(DeleteCommands):
         """
         if dag_id is not None:
             await self._dag(dag_id, current=False)
-        moment = min(date_range(before, None)[0] or 0, self._runtime.driver.clock.wall())
+        asked, _ = date_range(before, None, self.settings.default_timezone)
+        moment = min(asked or 0, self._runtime.driver.clock.wall())
         cleaned, gone = Cleaned(), set[int]()
         async with self._cleaning_turn:
             if not only_logs:

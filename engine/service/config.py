@@ -16,7 +16,7 @@ from .views import PoolInfo
 
 
 class ConfigCommands(Commands):
-    """These see the store only. A task sees AIRFLOW_VAR_* and AIRFLOW_CONN_* first."""
+    """These see the store only. A task sees a secrets backend and the environment first."""
 
     @command
     async def variables(self) -> dict[str, str]:
@@ -101,7 +101,7 @@ class ConfigCommands(Commands):
     @command
     async def pools(self) -> list[PoolInfo]:
         driver = self._runtime.driver
-        stored = {DEFAULT_POOL: (-1, "Default pool")} | {
+        stored = {DEFAULT_POOL: (self.settings.airflow.default_pool_task_slot_count, "Default pool")} | {
             name: (slots, text) for name, slots, text in driver.history.pools()
         }
         return [PoolInfo(name, *fields, driver.core.tasks.pool(name).used) for name, fields in stored.items()]

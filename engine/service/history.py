@@ -29,7 +29,8 @@ class HistoryCommands(Commands):
     ) -> list[RunInfo]:
         """A DAG's runs, newest first. `start` and `end` bound the logical date."""
         await self._dag(dag_id, current=False)
-        runtime, (first, last) = self._runtime, date_range(start, end)
+        runtime = self._runtime
+        first, last = date_range(start, end, self.settings.default_timezone)
 
         def read() -> list[RunInfo]:
             rows = runtime.driver.history.runs(dag_id, state and member(RunState, state), first, last, limit)
@@ -44,9 +45,8 @@ class HistoryCommands(Commands):
         """The run with that id, or else the one with that logical date."""
         await self._dag(dag_id, current=False)
         history = self._runtime.driver.history
-        row = (run_id and history.run(dag_id, run_id)) or (
-            logical_date and history.run_at(dag_id, maybe_micros(as_datetime(logical_date)))
-        )
+        date = maybe_micros(as_datetime(logical_date, self.settings.default_timezone))
+        row = (run_id and history.run(dag_id, run_id)) or (logical_date and history.run_at(dag_id, date))
         return RunInfo.of(row) if row else None
 
     @command

@@ -9,7 +9,7 @@ from ..authoring.dag import unknown_task
 from ..core.state import Dag
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
-from ..model.instants import Micros, maybe_micros, to_datetime
+from ..model.instants import Micros, Zone, maybe_micros, to_datetime
 from ..model.records import TaskKey, task_key
 
 E = TypeVar("E", bound=StrEnum)
@@ -81,8 +81,11 @@ def member(kind: type[E], value: str, name: str = "state") -> E:
         raise AirflowBadRequest(f"{name} must be one of {', '.join(kind)}, not {value!r}.") from None
 
 
-def date_range(start: When | None, end: When | None) -> tuple[Micros | None, Micros | None]:
-    first, last = maybe_micros(as_datetime(start)), maybe_micros(as_datetime(end))
+def date_range(
+    start: When | None, end: When | None, zone: Zone = "UTC"
+) -> tuple[Micros | None, Micros | None]:
+    first = maybe_micros(as_datetime(start, zone))
+    last = maybe_micros(as_datetime(end, zone))
     if first is not None and last is not None and first > last:
         raise AirflowBadRequest(
             f"The start {to_datetime(first).isoformat()} is after the end {to_datetime(last).isoformat()}. Swap them."

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
+from ...model.airflow_config import text_for_workers
 from ...model.errors import AirflowException, describe
 from ..frames import encode
 from ..inline import Workshop
@@ -220,7 +221,10 @@ class Cluster:
         patterns = (*_ALWAYS_SENT, *shop.settings.dask_environment.replace(",", " ").split())
         names = {name for name in os.environ for pattern in patterns if fnmatchcase(name, pattern)}
         environment = {os.fsencode(name): os.fsencode(os.environ[name]) for name in names}
-        opening = Opening(self._name, lease.session, shop.settings, environment, shop.clock.is_virtual)
+        config = text_for_workers(shop.settings.airflow_config_file)
+        opening = Opening(
+            self._name, lease.session, shop.settings, environment, shop.clock.is_virtual, config
+        )
         await shop.threads.run(lease.record)
         security = dask.Security().get_connection_args("client")
         async with asyncio.timeout(2 * _CONNECT_SECONDS):  # Dask's own limit leaves out the handshake

@@ -22,6 +22,8 @@ class Opening(msgspec.Struct):
     settings: Settings
     environment: dict[bytes, bytes]
     has_virtual_clock: bool
+    airflow_config: str
+    """The text of the `airflow.cfg` that its tasks read."""
 
 
 @cache

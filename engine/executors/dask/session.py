@@ -8,7 +8,10 @@ import shutil
 import tempfile
 import time
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import cast
+
+import msgspec
 
 from ...model.clock import Clock, VirtualClock
 from ...model.errors import describe
@@ -153,7 +156,10 @@ class Session:
         # Leases do the work of the launcher's lock here. The file keeps the emptied copy from being pruned.
         stack.callback(os.close, no_lock := os.open(f"{self._root}/.keep", os.O_WRONLY | os.O_CREAT, 0o600))
         clock = VirtualClock() if opening.has_virtual_clock else Clock()
-        launcher = Launcher(opening.settings, no_lock, clock, dict(os.environb) | opening.environment)
+        config = Path(self._root, ".airflow.cfg")
+        config.write_text(opening.airflow_config, encoding="utf-8")
+        settings = msgspec.structs.replace(opening.settings, airflow_config_file=str(config))
+        launcher = Launcher(settings, no_lock, clock, dict(os.environb) | opening.environment)
         stack.push_async_callback(launcher.close)
         stack.callback(self._begin_ending, "it was shut down")
         self._parents[0] = parent = await launcher.ready()

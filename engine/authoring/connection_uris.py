@@ -1,0 +1,64 @@
+"""A connection's fields as a URI, and back."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+WHOLE_EXTRA = "__extra__"
+
+
+def normal_type(conn_type: str | None) -> str | None:
+    """A URI's scheme has dashes where a connection's type has underscores."""
+    return "postgres" if conn_type == "postgresql" else conn_type and conn_type.replace("-", "_")
+
+
+def parse_uri(uri: str) -> dict[str, Any]:
+    """Raises ValueError, whose message may quote a password."""
+    scheme, found, rest = uri.partition("://")
+    if not (found or uri.startswith("//")):
+        raise ValueError("It has no type.")
+    if not found:
+        scheme, rest = "", uri.removeprefix("//")
+    protocol, nested, remainder = rest.partition("://")  # as in spark://k8s://cluster:443
+    if not nested or any(mark in protocol for mark in "@:/?"):
+        protocol, remainder = "", rest
+    parts = urlsplit(f"//{remainder}")
+    host = unquote(parts.hostname or "")
+    if "/" in host:  # the path of a socket or a file, whose letter case counts
+        host = unquote(parts.netloc.rpartition("@")[2].partition(":")[0])
+    query = dict(parse_qsl(parts.query, keep_blank_values=True))
+    return {
+        "conn_type": normal_type(scheme.lower()),
+        "host": f"{protocol.lower()}://{host}" if protocol and host else host,
+        "login": parts.username and unquote(parts.username),
+        "password": parts.password and unquote(parts.password),
+        "schema": unquote(parts.path[1:]),
+        "port": parts.port,
+        "extra": query.get(WHOLE_EXTRA, json.dumps(query)) if parts.query else None,
+    }
+
+
+def build_uri(fields: Mapping[str, Any], extra: Mapping[str, Any], airflow: int) -> str:
+    """`extra` is the parsed form of that field."""
+    conn_type, host = fields["conn_type"], fields["host"] or ""
+    uri = f"{conn_type.lower().replace('_', '-')}://" if conn_type else "//"
+    protocol, nested, bare_host = host.partition("://")
+    if nested and not (airflow == 3 and protocol == conn_type):  # there Airflow 3 quotes it with the host
+        uri += f"{protocol}://" if protocol else ""
+        host = bare_host
+    user = quote(fields["login"] or "", safe="")
+    if fields["password"]:
+        user += f":{quote(fields['password'], safe='')}"
+    if user or (fields["port"] and not host):
+        uri += f"{user}@"
+    uri += quote(host, safe="")
+    if fields["port"]:
+        uri += f":{fields['port']}"
+    if fields["schema"]:
+        uri += f"/{quote(fields['schema'], safe='')}"
+    if not fields["extra"]:
+        return uri
+    is_flat = extra and all(isinstance(value, str) for value in extra.values())
+    query = urlencode(extra if is_flat else {WHOLE_EXTRA: fields["extra"]})
+    return f"{uri}?{query}" if fields["schema"] else f"{uri}/?{query}"

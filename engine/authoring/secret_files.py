@@ -1,0 +1,64 @@
+"""The secrets backend that reads local files: JSON, YAML or .env."""
+
+from typing import Any, cast
+
+from ..model.errors import AirflowBadRequest
+from ..model.named_values import read_named_values
+from .connections import Connection
+from .operator import LoggingMixin
+from .secret_backends import BaseSecretsBackend
+
+_DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
+
+
+class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
+    """Each read opens its file again, so an edit counts at once."""
+
+    def __init__(
+        self,
+        variables_file_path: str | None = None,
+        connections_file_path: str | None = None,
+        configs_file_path: str | None = None,
+    ) -> None:
+        self.variables_file = variables_file_path
+        self.connections_file = connections_file_path
+        self.configs_file = configs_file_path
+
+    def get_variable(self, key: str, team_name: str | None = None) -> Any:
+        return load_variables(self.variables_file).get(key) if self.variables_file else None
+
+    def get_connection(self, conn_id: str, team_name: str | None = None) -> Connection | None:
+        entry = load_variables(self.connections_file).get(conn_id) if self.connections_file else None
+        return None if entry is None else connection_from_entry(conn_id, entry)
+
+    def get_config(self, key: str) -> str | None:
+        return load_variables(self.configs_file).get(key) if self.configs_file else None
+
+
+def load_variables(file_path: str) -> dict[str, Any]:
+    return read_named_values(str(file_path), verbatim=True)
+
+
+def load_connections_dict(file_path: str) -> dict[str, Connection]:
+    return {name: connection_from_entry(name, entry) for name, entry in load_variables(file_path).items()}
+
+
+def connection_from_entry(conn_id: str, entry: Any) -> Connection:
+    """An entry of a file is a URI, JSON or the fields; or, as in Airflow 1.10, a list of one of them."""
+    match entry:
+        case str():
+            return Connection.tl_from_text(conn_id, entry)
+        case dict():
+            # `connections get -o json` adds derived fields, and YAML reads a password such as 1234 as a number.
+            fields = {
+                name.replace("extra_dejson", "extra"): str(value) if isinstance(value, int | float) else value
+                for name, value in cast("dict[str, Any]", entry).items()
+                if name not in _DERIVED
+            }
+            return Connection.from_fields(conn_id, fields)
+        case [only]:  # pyright: ignore[reportUnknownVariableType]
+            return connection_from_entry(conn_id, only)
+        case _:
+            raise AirflowBadRequest(
+                f"The connection {conn_id!r} must be one URI, or one object of its fields."
+            )

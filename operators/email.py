@@ -1,14 +1,18 @@
 """A task that sends an email."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+from ..engine.authoring.configuration import conf
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
 
+_MESSAGE_OPTIONS = ("files", "cc", "bcc", "mime_subtype", "mime_charset", "custom_headers")
+
 
 class EmailOperator(BaseOperator):
-    template_fields = ("to", "subject", "html_content", "files", "cc", "bcc")
+    template_fields = ("to", "from_email", "subject", "html_content", "files", "cc", "bcc")
+    template_fields_renderers: ClassVar[Mapping[str, str]] = {"html_content": "html"}
     template_ext = (".html",)
     ui_color = "#e6faf9"
 
@@ -18,6 +22,7 @@ class EmailOperator(BaseOperator):
         to: str | Iterable[str],
         subject: str,
         html_content: str,
+        from_email: str | None = None,
         files: Iterable[str] | None = None,
         cc: str | Iterable[str] | None = None,
         bcc: str | Iterable[str] | None = None,
@@ -28,23 +33,26 @@ class EmailOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.to, self.cc, self.bcc = to, cc, bcc
-        self.subject, self.html_content, self.files = subject, html_content, files or []
-        self.mime_subtype, self.mime_charset = mime_subtype, mime_charset
-        self.conn_id, self.custom_headers = conn_id, custom_headers
+        self.to = to
+        self.subject = subject
+        self.html_content = html_content
+        self.from_email = from_email
+        self.files = files or []
+        self.cc = cc
+        self.bcc = bcc
+        self.mime_subtype = mime_subtype
+        self.mime_charset = mime_charset
+        self.conn_id = conn_id
+        self.custom_headers = custom_headers
 
     def execute(self, context: Context) -> None:
-        from ..engine.execution.smtp import send_email
+        from ..engine.execution import smtp
 
-        send_email(
-            self.to,
-            self.subject,
-            self.html_content,
-            files=self.files,
-            cc=self.cc,
-            bcc=self.bcc,
-            mime_subtype=self.mime_subtype,
-            mime_charset=self.mime_charset,
-            conn_id=self.conn_id,
-            custom_headers=self.custom_headers,
-        )
+        content = self.to, self.subject, self.html_content
+        options: dict[str, Any] = {name: getattr(self, name) for name in _MESSAGE_OPTIONS}
+        conn_id = self.conn_id or conf.get("email", "email_conn_id")
+        if self.from_email is None:
+            smtp.send_email(*content, conn_id=conn_id, **options)
+        else:  # Airflow 3's argument. It wins over the settings, and always goes by SMTP.
+            message, recipients = smtp.build_mime_message(self.from_email, *content, **options)
+            smtp.send_mime_email(self.from_email, recipients, message, conn_id)

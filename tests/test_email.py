@@ -14,10 +14,12 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from hosted import closed_port, needs_provider, run_file  # noqa: F401
+from real_airflow import needs_airflow, run_on_airflow
 from support import finish, soon, utc
 from tideloop.engine import DAG, AirflowException, Engine, mask_secret, task
 from tideloop.engine.authoring.host import sleep
 from tideloop.engine.execution.smtp import send_email
+from tideloop.operators import EmailOperator
 
 # aiosmtpd warns of its own attribute, and of a login that it does not know to be under TLS.
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
@@ -57,7 +59,9 @@ async def smtp(monkeypatch, tmp_path):
 
     def check(server, session, envelope, mechanism, given):
         return AuthResult(
-            success=given.password == b"hunter22", handled=False, auth_data=given.login.decode()
+            success=given.password.decode() in ("hunter22", "größe€"),
+            handled=False,
+            auth_data=given.login.decode(),
         )
 
     class Session(SMTP):
@@ -155,7 +159,9 @@ async def test_tls_is_required_and_verified_unless_switched_off(smtp, monkeypatc
         await send()
     inbox = await smtp()
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(AirflowException, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(
+        AirflowException, match=r"CERTIFICATE_VERIFY_FAILED.*set \[email\] ssl_context to none"
+    ):
         await send()
     assert not plain and not inbox
     monkeypatch.setenv("AIRFLOW__EMAIL__SSL_CONTEXT", "none")
@@ -194,7 +200,6 @@ async def test_what_cannot_be_sent_says_why(smtp, monkeypatch, closed_port):
         ({"to": " , "}, "no recipient"),
         ({"to": "nobody@example.com"}, "No such user"),
         ({"custom_headers": {"X\nY": 1}}, "not the name of a header"),
-        ({"conn_id": "absent"}, "`absent` isn't defined"),
     ]:
         with pytest.raises(AirflowException, match=words):
             await send(**options)
@@ -206,6 +211,130 @@ async def test_what_cannot_be_sent_says_why(smtp, monkeypatch, closed_port):
     with pytest.raises(AirflowException, match=f"through 127.0.0.1:{closed_port}"):
         await send()
     assert not inbox
+
+
+@pytest.mark.parametrize(
+    "malformed",
+    ["two words", "a@", "@", "a@b@c", "zoë@example.com", "a@ex..com", "a@x.com\nBcc: x@x.com", "<"],
+)
+async def test_a_malformed_recipient_keeps_the_mail_from_nobody_else(smtp, caplog, malformed):
+    inbox = await smtp()
+    await send(
+        ["a@example.com", malformed, "b@example.com"], cc=[malformed], bcc=[malformed, "c@example.com"]
+    )
+    (mail,) = inbox
+    assert mail.to == ["a@example.com", "b@example.com", "c@example.com"]
+    assert (mail.message["To"], mail.message["CC"]) == ("a@example.com, b@example.com", None)
+    assert f"{malformed!r} is not an email address" in caplog.text
+
+
+async def test_a_password_need_not_be_ascii(smtp, monkeypatch):
+    inbox = await smtp()
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_USER", "zoë")
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_PASSWORD", "größe€")
+    await send()
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_PASSWORD", "größer")
+    with pytest.raises(AirflowException, match="535"):
+        await send()
+    assert [mail.login for mail in inbox] == ["zoë"]
+
+
+async def test_the_password_can_come_from_a_command(smtp, monkeypatch):
+    inbox = await smtp()
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_USER", "me")
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_PASSWORD_CMD", "echo hunter22")
+    await send()
+    assert inbox[0].login == "me"
+
+
+async def test_the_operator_sends_from_a_test_a_task_and_a_callback(home, smtp):
+    inbox = await smtp()
+
+    def mail(subject, **options):
+        return EmailOperator(
+            task_id="m", to="a@example.com", subject=subject, html_content="h", **options
+        ).execute
+
+    await asyncio.to_thread(mail("test", from_email="own@example.com"), {})
+    with DAG("d") as dag:
+
+        @task(on_failure_callback=lambda context: mail("callback")(context))
+        def fails(**context):
+            mail("task")(context)
+            raise ValueError
+
+        fails()
+    async with Engine(home, [dag]) as engine:
+        await finish(engine, "d")
+        await engine.wait_until_idle()
+    assert [(each.message["Subject"], each.sender) for each in inbox] == [
+        ("test", "own@example.com"),
+        ("task", "airflow@example.com"),
+        ("callback", "airflow@example.com"),
+    ]
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+async def test_an_alert_that_is_not_sent_shows_in_the_daemons_log(
+    project, smtp, monkeypatch, caplog, executor
+):
+    await smtp()
+    monkeypatch.delenv("SSL_CERT_FILE")
+    project.write(f"""
+        with DAG("d", schedule=None):
+            task(lambda: 1 / 0, task_id="t", email="ops@example.com", executor="{executor}")()
+    """)
+    async with project.engine() as engine:
+        await finish(engine, "d")
+        await engine.wait_until_idle()
+    (record,) = [each for each in caplog.records if getattr(each, "event", None) == "email_failed"]
+    assert (record.name, record.levelname, record.fields["task"]) == ("tideloop", "ERROR", "t")
+    assert "ops@example.com was not sent" in record.message
+    assert "[email] ssl_context" in record.message
+
+
+MAILS = [
+    {"to": "a@example.com; b@example.com , c@example.com", "cc": "d@example.com", "bcc": ["e@example.com"]},
+    {"to": ["Ann <a@example.com>", "nobody@example.com", "root"], "subject": "Größe € " * 20},
+    {"html_content": ".\n.one\r\ntwo é\n" + "x" * 3000},
+    {"html_content": "café", "mime_charset": "iso-8859-1", "mime_subtype": "alternative"},
+    {"html_content": "plain\nFrom here", "mime_charset": "us-ascii"},
+    {"files": [__file__], "custom_headers": {"Reply-To": "r@example.com", "X-Priority": "1"}},
+    {"conn_id": "absent"},
+    {"conn_id": "relay"},
+    {"dryrun": True},
+]
+
+
+def as_received(mail):
+    headers = {name.lower(): str(value).strip(", ") for name, value in mail.message.items()}
+    return {
+        "envelope": (mail.sender, mail.to, mail.login, mail.is_encrypted),
+        "headers": {name: headers[name] for name in headers.keys() - {"date", "message-id", "content-type"}},
+        "type": mail.message.get_content_type(),
+        "parts": [
+            (part.get_content_type(), part.get_filename(), part["Content-ID"], part.get_content())
+            for part in mail.message.iter_parts()
+        ],
+    }
+
+
+@needs_airflow(2)
+async def test_mail_arrives_as_from_airflow_2(smtp, monkeypatch, tmp_path):
+    inbox = await smtp()
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_MAIL_FROM", "Bot <bot@example.com>")
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_USER", "me")
+    monkeypatch.setenv("AIRFLOW__SMTP__SMTP_PASSWORD", "hunter22")
+    monkeypatch.setenv("AIRFLOW_CONN_RELAY", "smtp://other:hunter22@")
+    mails = [{"to": "a@example.com", "subject": "s", "html_content": "h"} | mail for mail in MAILS]
+    script = f"from airflow.utils.email import send_email\nfor mail in {mails!r}: send_email(**mail)"
+    await asyncio.to_thread(run_on_airflow, 2, tmp_path, "-c", script)
+    theirs = list(map(as_received, inbox))
+    inbox.clear()
+    for mail in mails:
+        await asyncio.to_thread(send_email, **mail)
+    assert len(theirs) == len(MAILS) - 1
+    assert list(map(as_received, inbox)) == theirs
 
 
 SENT = []

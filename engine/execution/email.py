@@ -1,4 +1,4 @@
-"""The emails that say a task has failed, will be retried or is late. One that cannot be sent is only logged."""
+"""The emails that say a task has failed, will be retried or is late. One that cannot be sent changes no state."""
 
 from __future__ import annotations
 
@@ -41,7 +41,9 @@ async def _send(addresses: str | Iterable[str], compose: Callable[[], tuple[str,
     try:
         await host.call(lambda: by_name("engine.execution.smtp:send_email")(addresses, *compose()))
     except Exception as error:
-        host.write(f"The email to {addresses} was not sent. {describe(error)}\n")
+        detail = f"The email to {addresses} was not sent. {describe(error)}"
+        host.write(f"{detail}\n")
+        host.ask("email_failed", detail)
 
 
 def _compose(context: Context) -> tuple[str, str]:

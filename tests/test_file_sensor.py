@@ -11,6 +11,7 @@ import pytest
 from support import reasons, soon, states
 from tideloop.engine import DAG, Engine
 from tideloop.sensors import FileSensor, file_hub
+from tideloop.sensors.file_events import WatchfilesEvents
 
 MINUTE = timedelta(minutes=1)
 
@@ -20,6 +21,13 @@ def inbox(tmp_path, monkeypatch):
     (tmp_path / "inbox").mkdir()
     monkeypatch.chdir(tmp_path / "inbox")
     return tmp_path / "inbox"
+
+
+@pytest.fixture(params=["this system's", "watchfiles"])
+def any_events(request, monkeypatch):
+    """Run a test with this system's events, and with those that macOS gets."""
+    if request.param == "watchfiles":
+        monkeypatch.setattr(file_hub, "events_for", lambda hub, lent: WatchfilesEvents(hub, lent.threads))
 
 
 @pytest.fixture
@@ -40,7 +48,7 @@ async def quiet(engine, clock):
     """Until the watcher is listening and has had its last look."""
     await clock.advance(0)
     if hub := engine._runtime.shop.services.get(file_hub.FileHub):
-        await soon(lambda: not (hub._is_renewing or hub._is_looking))
+        await soon(lambda: not (getattr(hub._events, "_is_renewing", False) or hub._is_looking))
 
 
 def create(path, text=""):
@@ -58,10 +66,14 @@ def create(path, text=""):
         ("day=*/part-[0-9]", "day=1/part-x", "day=1/part-0"),
         ("**/*.csv", "a/b/c.txt", "a/b/c/d.csv"),
         ("folder/", "other/file", "folder/deep/file"),
+        ("*.csv", ".a.csv", "a.csv"),
+        ("a//b", "a/c", "a/b"),
+        ("deep/**", "shallow", "deep/a/b"),
+        ("part*/", "part-file", "part-1/a"),
         ("../inbox/./dotted", "other", "dotted"),
     ],
 )
-async def test_a_file_wakes_its_sensor_at_once(waiting, inbox, clock, pattern, other, match):
+async def test_a_file_wakes_its_sensor_at_once(any_events, waiting, inbox, clock, pattern, other, match):
     async with waiting(filepath=pattern, recursive=True) as (engine, run):
         create(inbox / other)
         await quiet(engine, clock)
@@ -72,7 +84,7 @@ async def test_a_file_wakes_its_sensor_at_once(waiting, inbox, clock, pattern, o
 
 
 @pytest.mark.parametrize("replace", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("old"))])
-async def test_a_folder_that_is_made_again_is_still_heard(waiting, inbox, clock, replace):
+async def test_a_folder_that_is_made_again_is_still_heard(any_events, waiting, inbox, clock, replace):
     (inbox / "drop").mkdir()
     async with waiting(filepath="drop/file") as (engine, run):
         replace(inbox / "drop")

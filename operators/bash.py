@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container
-from typing import Any
+import shlex
+from collections.abc import Callable, Container, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 from ..engine.authoring.arguments import NOTSET
+from ..engine.authoring.connections import BaseHook
 from ..engine.authoring.host import Context, current_host, then
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import task_environment
 from ..engine.model.errors import AirflowException, AirflowSkipException
 from ..engine.model.records import Command
+from ..engine.model.refusals import refuses
 from .python import Decorated
+
+_BASH = ["bash", "-c"]
 
 
 def run_script(
@@ -36,7 +42,40 @@ def run_script(
     return host.run_command(Command(script, env, os.path.abspath(cwd) if cwd else None, encoding, longest))
 
 
+class SubprocessResult(NamedTuple):
+    exit_code: int
+    output: str
+
+
+class SubprocessHook(BaseHook):
+    sub_process = None
+
+    def run_command(
+        self,
+        command: Sequence[str],
+        env: dict[str, Any] | None = None,
+        output_encoding: str = "utf-8",
+        cwd: str | os.PathLike[str] | None = None,
+    ) -> SubprocessResult:
+        """Run a command to its end. The output is its last line."""
+        is_script = len(command) == 3 and list(command[:2]) == _BASH
+        script = command[2] if is_script else f"exec {shlex.join(command)}"
+        code, last_line = run_script(script, env, cwd, output_encoding)
+        if last_line is None:
+            self.log.warning("The last line of output is too long for XCom, so nothing is pushed.")
+        return SubprocessResult(code, last_line)  # pyright: ignore[reportArgumentType]
+
+    def send_sigterm(self) -> None:
+        """A command is stopped with its attempt, before `on_kill` could ask for that."""
+
+
+def _unchanged(result: str) -> str:
+    return result
+
+
+@refuses("BashOperator")
 class BashOperator(BaseOperator):
+    template_fields_renderers: ClassVar = {"bash_command": "bash", "env": "json"}
     template_fields = ("bash_command", "env", "cwd")
     template_ext = (".sh", ".bash")
     ui_color = "#f0ede4"
@@ -56,22 +95,31 @@ class BashOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.bash_command, self.env, self.append_env = bash_command, env, append_env
-        self.output_encoding, self.cwd, self.output_processor = output_encoding, cwd, output_processor
+        self.bash_command = bash_command
+        self.env = env
+        self.append_env = append_env
+        self.output_encoding = output_encoding
+        self.cwd = cwd
+        self.output_processor = output_processor or _unchanged
         codes = skip_on_exit_code if skip_exit_code is None else skip_exit_code
-        self.skip_on_exit_code: Container[int] = (
-            [] if codes is None else [codes] if isinstance(codes, int) else codes
-        )
+        self.skip_on_exit_code: Container[int] = [codes] if isinstance(codes, int) else codes or []
         if xcom_push is not None:  # Airflow 1.10's name
             self.do_xcom_push = xcom_push
 
     @property
     def tl_only_runs_command(self) -> bool:
         is_unpatched = all(getattr(getattr(self, step.__name__), "__func__", None) is step for step in _STEPS)
-        return is_unpatched and type(self) is BashOperator and not self.output_processor
+        has_own_hook = "subprocess_hook" in self.__dict__ or SubprocessHook.run_command is not _RUN_COMMAND
+        is_plain = type(self) is BashOperator and self.output_processor is _unchanged
+        return is_plain and is_unpatched and not has_own_hook
+
+    @cached_property
+    def subprocess_hook(self) -> SubprocessHook:
+        return SubprocessHook()
 
     def get_env(self, context: Context) -> dict[str, str]:
-        return dict(os.environ) | (self.env or {}) if self.env is None or self.append_env else self.env
+        inherited = os.environ if self.env is None or self.append_env else {}
+        return {**inherited, **(self.env or {}), **task_environment(context)}
 
     def execute(self, context: Context) -> Any:
         if not isinstance(self.bash_command, str):
@@ -80,18 +128,20 @@ class BashOperator(BaseOperator):
             )
         inherits = self.env is None and type(self).get_env is BashOperator.get_env
         env = None if inherits else self.get_env(context)
-        code, last_line = run_script(self.bash_command, env, self.cwd, self.output_encoding)
+        result = self.subprocess_hook.run_command(
+            command=[*_BASH, self.bash_command], env=env, output_encoding=self.output_encoding, cwd=self.cwd
+        )
+        code = result.exit_code
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"The command exited with code {code}, which skips the task.")
         if code:
             how = f"was killed by signal {-code}" if code < 0 else f"returned a non-zero exit code {code}"
             raise AirflowException(f"Bash command failed. The command {how}.")
-        if last_line is None:
-            self.log.warning("The last line of output is too long for XCom, so nothing is pushed.")
-            return None
-        return self.output_processor(last_line) if self.output_processor else last_line
+        last_line: str | None = result.output
+        return None if last_line is None else self.output_processor(last_line)  # pyright: ignore[reportUnnecessaryComparison]
 
 
+_RUN_COMMAND = SubprocessHook.run_command
 _STEPS = [
     getattr(BashOperator, name)
     for name in ("render_template_fields", "pre_execute", "execute", "get_env", "post_execute")
@@ -102,11 +152,16 @@ class DecoratedBashOperator(Decorated, BashOperator):
     """`@task.bash`: the function returns the command."""
 
     custom_operator_name = "@task.bash"
+    tl_airflow_class = "_BashDecoratedOperator"
     template_fields = (*Decorated.template_fields, *BashOperator.template_fields)
 
     def __init__(self, **kwargs: Any) -> None:
         kwargs.setdefault("multiple_outputs", False)  # its function's return type is that of the command
         super().__init__(bash_command=NOTSET, **kwargs)
+
+    @property
+    def tl_is_async(self) -> bool:
+        return self.tl_calls_coroutine
 
     def execute(self, context: Context) -> Any:
         def run(command: Any) -> Any:
@@ -119,4 +174,4 @@ class DecoratedBashOperator(Decorated, BashOperator):
                 return current_host().call(BashOperator.execute, self, context)
             return BashOperator.execute(self, context)
 
-        return then(self.tl_call_function(context), run)
+        return self.tl_result_of(then(self.tl_call_function(context), run))

@@ -8,10 +8,11 @@ from enum import IntEnum
 from typing import Any, cast
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.defaults import in_default_zone
 from ..engine.authoring.host import Context, current_host, now
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import AirflowFailException, ArgumentError
-from ..engine.model.instants import to_datetime
+from ..engine.model.instants import to_datetime, to_micros
 from ..engine.model.states import RunType
 from .branch import BaseBranchOperator
 
@@ -45,16 +46,18 @@ def read_moment(name: str, value: object) -> datetime:
     import pendulum
 
     try:
-        parsed = value if isinstance(value, datetime) else pendulum.parse(str(value).strip())
+        parsed = value if isinstance(value, datetime) else pendulum.parse(str(value).strip(), tz=None)
     except ValueError:
         parsed = None
     if not isinstance(parsed, datetime):
         raise AirflowFailException(f"The {name} {value!r} is no time. Write it as 2024-01-31T09:00+01:00.")
-    return parsed
+    return in_default_zone(parsed)
 
 
 def run_date(context: Context) -> datetime:
-    return to_datetime(context["dag_run"].row.date)
+    """The logical date, or for a run that has none, the time for which it was triggered."""
+    given = context.get("logical_date") or context.get("execution_date") or context["dag_run"].run_after
+    return to_datetime(to_micros(given))
 
 
 class LatestOnlyOperator(BaseBranchOperator):

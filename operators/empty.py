@@ -6,6 +6,7 @@ from ..engine.authoring.operator import BaseOperator
 
 class EmptyOperator(BaseOperator):
     ui_color = "#e8f7e4"
+    inherits_from_empty_operator = True
 
     def execute(self, context: Context) -> None:
         pass

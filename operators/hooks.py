@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-from collections.abc import Sequence
-from typing import Any, NamedTuple
-
 from ..engine.authoring.connections import BaseHook
-from .bash import run_script
+from .bash import SubprocessHook as SubprocessHook
+from .bash import SubprocessResult as SubprocessResult
 
 
 class FSHook(BaseHook):
@@ -21,24 +17,3 @@ class FSHook(BaseHook):
 
     def get_path(self) -> str:
         return self.basepath
-
-
-class SubprocessResult(NamedTuple):
-    exit_code: int
-    output: str
-
-
-class SubprocessHook(BaseHook):
-    def run_command(
-        self,
-        command: Sequence[str],
-        env: dict[str, Any] | None = None,
-        output_encoding: str = "utf-8",
-        cwd: str | os.PathLike[str] | None = None,
-    ) -> SubprocessResult:
-        """The output is the last line."""
-        code, last_line = run_script(f"exec {shlex.join(command)}", env, cwd, output_encoding)
-        return SubprocessResult(code, last_line or "")
-
-    def send_sigterm(self) -> None:
-        """A command is stopped with its attempt, before `on_kill` could ask for that."""

@@ -14,7 +14,7 @@ from ..engine.authoring.operator import BaseOperator
 from ..engine.authoring.scope import place
 from ..engine.authoring.task_group import TaskGroup
 from .python import Decorated
-from .scripts import SCRIPT, function_source
+from .scripts import SCRIPT
 
 
 class DecoratedOperator(Decorated):
@@ -22,16 +22,16 @@ class DecoratedOperator(Decorated):
 
     template_fields = ("op_args", "op_kwargs")
 
-    def __init__(self, *, kwargs_to_upstream: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, **(kwargs_to_upstream or {})})
-
-    def get_python_source(self) -> str:
-        return function_source(self.python_callable)
-
 
 class BaseAsyncOperator(BaseOperator):
-    async def execute(self, context: Context) -> Any:
-        return await self.aexecute(context)
+    is_async = True  # pyright: ignore[reportAssignmentType]
+
+    @property
+    def tl_is_async(self) -> bool:
+        return not self.tl_is_overridden("execute") or super().tl_is_async
+
+    def execute(self, context: Context) -> Any:
+        return self.tl_result_of(self.aexecute(context))
 
     async def aexecute(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define `async def aexecute(self, context)`.")
@@ -46,7 +46,7 @@ def task_decorator_factory(
 
 def get_unique_task_id(task_id: str, dag: DAG | None = None, task_group: TaskGroup | None = None) -> str:
     group = place(dag, task_group)
-    return task_id if group is None else group.free_name(task_id)
+    return task_id if group is None else group.tl_free_name(task_id)
 
 
 def write_python_script(jinja_context: Mapping[str, Any], filename: str, **_: Any) -> None:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Callable, Collection, Mapping
 from types import FunctionType, GeneratorType
-from typing import Any, NamedTuple, get_origin, get_type_hints, is_typeddict
+from typing import Any, ClassVar, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from ..engine.authoring.arguments import Checker
-from ..engine.authoring.assets import Metadata
+from ..engine.authoring.assets import Asset, Metadata
+from ..engine.authoring.computed import computed
+from ..engine.authoring.decorators import returns_mapping
 from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import CONTEXT_KEYS
 from ..engine.model.errors import AirflowException, ArgumentError
+from ..engine.model.refusals import refuses
+from ..engine.model.signatures import signature_of
+from .scripts import function_source
 
 Function = Callable[..., Any]
 
@@ -60,7 +64,7 @@ _inspected: WeakKeyDictionary[Function, dict[int, Wants]] = WeakKeyDictionary()
 
 def _signature(function: Function) -> inspect.Signature:
     try:
-        return inspect.signature(function)
+        return signature_of(function)
     except ValueError:  # a built-in that does not say what it takes
         return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
 
@@ -73,8 +77,6 @@ class CallsFunction(BaseOperator):
     """What the Python operators and the Python sensor share."""
 
     template_fields = ("templates_dict", "op_args", "op_kwargs")
-    tl_caller = "execute"
-    """The method that calls the function."""
     _tl_wanted: Wants | None = None
     _tl_wanted_by: object = None
 
@@ -97,6 +99,7 @@ class CallsFunction(BaseOperator):
         self.op_args: Any = op_args or ()
         self.op_kwargs: Any = op_kwargs or {}
         self.templates_dict = templates_dict
+        self.show_return_value_in_logs = show_return_value_in_logs
         if templates_exts:
             self.template_ext = tuple(templates_exts)
         self._tl_wants()  # so that no fork has to
@@ -115,9 +118,9 @@ class CallsFunction(BaseOperator):
             )
         return self._tl_wanted
 
-    @property
-    def tl_is_async(self) -> bool:
-        return super().tl_is_async if self.tl_is_overridden("execute") else self.tl_calls_coroutine
+    @computed
+    def is_async(self) -> bool:
+        return self.tl_calls_coroutine
 
     @property
     def tl_calls_coroutine(self) -> bool:
@@ -126,27 +129,62 @@ class CallsFunction(BaseOperator):
             return True
         return inspect.iscoroutinefunction(function)
 
+    def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        """What the function is called with. By now the context has the `op_kwargs` too."""
+        return self._tl_wants().pick(context)
+
     def tl_keyword_arguments(self, context: Context) -> dict[str, Any]:
-        wants = self._tl_wants()
-        context["templates_dict"] = self.templates_dict
-        if not (wants.names or wants.everything):
-            return {}
         # As in Airflow, a key of op_kwargs that the function does not take is left out.
-        return wants.pick(context) | wants.pick(self.op_kwargs)
+        if self.op_kwargs:
+            context.update(self.op_kwargs)
+        context["templates_dict"] = self.templates_dict
+        return self.determine_kwargs(context)
 
     def tl_call_function(self, context: Context) -> Any:
-        result = self.python_callable(*self.op_args, **self.tl_keyword_arguments(context))
-        if isinstance(result, GeneratorType):
-            result = _drain(result, context)
-        is_ours = type(self) is DecoratedPythonOperator or not self.tl_is_overridden(self.tl_caller)
-        return result if is_ours else self.tl_result_of(result)
+        return self.python_callable(*self.op_args, **self.tl_keyword_arguments(context))
 
 
+@refuses("PythonOperator")
 class PythonOperator(CallsFunction):
-    ui_color = "#ffefeb"
+    BLUE = "#ffefeb"
+    ui_color = BLUE
+    template_fields_renderers: ClassVar = {"templates_dict": "json", "op_args": "py", "op_kwargs": "py"}
+    shallow_copy_attrs = ("python_callable", "op_kwargs")
+    _tl_context: Context | None = None
+
+    @property
+    def tl_is_async(self) -> bool:
+        if self.tl_is_overridden("execute"):
+            return super().tl_is_async
+        return self.tl_calls_coroutine and not self.tl_is_overridden("execute_callable")
 
     def execute(self, context: Context) -> Any:
         return self.tl_call_function(context)
+
+    def tl_call_function(self, context: Context) -> Any:
+        if type(self).aexecute is not PythonOperator.aexecute and self.tl_calls_coroutine:
+            return self.tl_result_of(self.aexecute(context))
+        self._tl_take_context(context)
+        if type(self).aexecute_callable is not PythonOperator.aexecute_callable and self.tl_calls_coroutine:
+            return self.tl_result_of(self.aexecute_callable())
+        return self.execute_callable()
+
+    def _tl_take_context(self, context: Context) -> None:
+        self.op_kwargs = self.tl_keyword_arguments(context)
+        self._tl_context = context
+
+    def execute_callable(self) -> Any:
+        result = self.python_callable(*self.op_args, **self.op_kwargs)
+        if isinstance(result, GeneratorType):
+            return drain(result, self._tl_context or {})
+        return self.tl_result_of(result)
+
+    async def aexecute(self, context: Context) -> Any:
+        self._tl_take_context(context)
+        return await self.aexecute_callable()
+
+    async def aexecute_callable(self) -> Any:
+        return await self.python_callable(*self.op_args, **self.op_kwargs)
 
 
 class Decorated(CallsFunction):
@@ -158,13 +196,19 @@ class Decorated(CallsFunction):
         multiple_outputs: bool | None = None,
         expansion: Expansion | None = None,
         strict: bool = True,
+        kwargs_to_upstream: Mapping[str, Any] | None = None,
+        default_args: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        function = kwargs["python_callable"]
-        several = _returns_mapping(function) if multiple_outputs is None else multiple_outputs
+        kwargs.update(kwargs_to_upstream or {})
+        several = returns_mapping(kwargs["python_callable"]) if multiple_outputs is None else multiple_outputs
         super().__init__(multiple_outputs=several, **kwargs)
         wants = self._tl_wants()
         signature = wants.signature
+        if default_args and self.has_dag() and self.dag.dialect.airflow:
+            expanded = () if expansion is None else expansion.names
+            names = [name for name in wants.names if name in default_args and name not in expanded]
+            self.op_kwargs = {name: default_args[name] for name in names} | self.op_kwargs
         # A context value that this run lacks, such as `ds` with no logical date, arrives as None.
         self._tl_absent = {
             name: None
@@ -178,6 +222,21 @@ class Decorated(CallsFunction):
         self._tl_fit(
             () if expansion is None else expansion.names, is_complete=not isinstance(expansion, Rows)
         )
+
+    @computed
+    def task_type(self) -> str:
+        return vars(type(self)).get("tl_airflow_class", type(self).__name__)
+
+    @computed
+    def partial_kwargs(self) -> dict[str, Any]:
+        return {"op_args": self.op_args, "op_kwargs": self.op_kwargs}
+
+    @computed
+    def op_kwargs_expand_input(self) -> Expansion | None:
+        return self.tl_expansion
+
+    def get_python_source(self) -> str:
+        return function_source(self.python_callable)
 
     def tl_with_arguments(self, arguments: Arguments) -> BaseOperator:
         if isinstance(self.tl_expansion, Rows):
@@ -196,16 +255,26 @@ class Decorated(CallsFunction):
                 f"The call of the task {self.task_id!r} does not fit its function: {error}."
             ) from None
 
-    def tl_keyword_arguments(self, context: Context) -> dict[str, Any]:
-        given = super().tl_keyword_arguments(context)
+    def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        given = super().determine_kwargs(context)
         return self._tl_absent | given if self._tl_absent else given
 
 
 class DecoratedPythonOperator(Decorated, PythonOperator):
     custom_operator_name = "@task"
+    tl_airflow_class = "_PythonDecoratedOperator"
+
+    def execute(self, context: Context) -> Any:
+        result = self.tl_call_function(context)
+        # As in Airflow, an asset that the function returns is one that it has updated.
+        if result.__class__ is list:
+            self.add_outlets(item for item in cast("list[object]", result) if isinstance(item, Asset))
+        elif isinstance(result, Asset):
+            self.add_outlets([result])
+        return result
 
 
-def _drain(steps: Any, context: Context) -> Any:
+def drain(steps: Any, context: Context) -> Any:
     """A function may yield Metadata about its outlets before it returns."""
     while True:
         try:
@@ -217,14 +286,3 @@ def _drain(steps: Any, context: Context) -> Any:
                 f"A task's function can yield only Metadata, not {step!r:.80}. Return a list instead."
             )
         context["outlet_events"].take(step)
-
-
-def _returns_mapping(function: Function) -> bool:
-    annotation = getattr(function, "__annotations__", {}).get("return")
-    if isinstance(annotation, str):
-        try:
-            annotation = get_type_hints(function)["return"]
-        except Exception:  # it names something that exists only for type checkers
-            return bool(re.fullmatch(r"(typing\.)?(dict|Dict|Mapping)(\[.*\])?", annotation))
-    kind = get_origin(annotation) or annotation
-    return is_typeddict(kind) or (isinstance(kind, type) and issubclass(kind, Mapping))

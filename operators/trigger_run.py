@@ -6,10 +6,11 @@ import time
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar
 
 from ..engine.authoring.arguments import NOTSET, Checker
 from ..engine.authoring.dag import DAG
+from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, now
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.other_runs import find_runs, start_run
@@ -23,6 +24,7 @@ from ..engine.model.errors import (
 )
 from ..engine.model.instants import maybe_micros, to_datetime
 from ..engine.model.lookup import by_name
+from ..engine.model.refusals import refuses
 from ..engine.model.states import RUN_ENDED, RunState, TaskState
 from .branch import skip_tasks
 from .dates import read_moment
@@ -49,17 +51,20 @@ class _WaitsForRun(BaseOperator):
         )
         if is_plain or self.deferrable:
             trigger = by_name("sensors.triggers:DagStateTrigger")(dag_id, list(states), run_ids=[run_id])
-            self.defer(
-                trigger=trigger, method_name="execute_complete", kwargs={"run_id": run_id}, timeout=timeout
-            )
+            self.defer(trigger=trigger, method_name="execute_complete", timeout=timeout)
         began = time.monotonic()
         while _state_of(dag_id, run_id) not in states:
             if timeout is not None and time.monotonic() - began > timeout:
                 raise TaskDeferralTimeout(f"The run {run_id!r} of the DAG {dag_id!r} did not end in time.")
             time.sleep(_LONGEST_PAUSE)
-        self.execute_complete(context, run_id=run_id)
+        self.tl_judge(run_id)
 
-    def execute_complete(self, context: Context, event: object = None, *, run_id: str) -> None:
+    def execute_complete(self, context: Context, event: Any = None, session: object = None, **_: Any) -> None:
+        arguments = event[1]
+        self.tl_judge(arguments["run_ids"][0])
+
+    def tl_judge(self, run_id: str) -> None:
+        """Raise if the run has not ended as it should."""
         raise NotImplementedError
 
 
@@ -67,7 +72,12 @@ def _state_of(dag_id: str, run_id: str) -> str | None:
     return current_host().ask("states", dag_id, [run_id], None)[0]
 
 
+@refuses("TriggerDagRunOperator")
 class TriggerDagRunOperator(_WaitsForRun):
+    external_id_key = _RUN_ID
+    deferrable: bool = configured("default_deferrable")
+    run_after = NOTSET
+    template_fields_renderers: ClassVar = {"conf": "py"}
     template_fields = (
         "trigger_dag_id",
         "trigger_run_id",
@@ -93,7 +103,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         failed_states: Iterable[str] | None = None,
         skip_when_already_exists: bool = False,
         fail_when_dag_is_paused: bool = False,
-        deferrable: bool = False,
+        deferrable: bool | None = None,
         durable: bool | None = None,
         python_callable: Any = None,
         run_after: object = None,
@@ -108,8 +118,13 @@ class TriggerDagRunOperator(_WaitsForRun):
         self.trigger_dag_id, self.trigger_run_id, self.conf = trigger_dag_id, trigger_run_id, conf
         self.logical_date, self.note = execution_date or logical_date, note
         self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
-        self.wait_for_completion, self.deferrable, self.durable = wait_for_completion, deferrable, durable
+        self.wait_for_completion = wait_for_completion
+        self.durable = durable
+        if deferrable is not None:
+            self.deferrable = deferrable
         self.fail_when_dag_is_paused, self.python_callable = fail_when_dag_is_paused, python_callable
+        self.poke_interval = poke_interval
+        self.openlineage_inject_parent_info = openlineage_inject_parent_info
         self.allowed_states = [
             check.choice("allowed_states", s, RunState) for s in allowed_states or ["success"]
         ]
@@ -124,12 +139,12 @@ class TriggerDagRunOperator(_WaitsForRun):
             if not order:
                 return
             self.trigger_run_id, self.conf = order.run_id, order.payload
-        run_id = self._tl_trigger(context)
+        self.trigger_run_id = run_id = self._tl_trigger(context)
         context["ti"].xcom_push(_RUN_ID, run_id)
         if self.wait_for_completion:
             self.tl_wait_for(context, self.trigger_dag_id, run_id, self.allowed_states + self.failed_states)
 
-    def execute_complete(self, context: Context, event: object = None, *, run_id: str) -> None:
+    def tl_judge(self, run_id: str) -> None:
         if (state := _state_of(self.trigger_dag_id, run_id)) in self.failed_states:
             raise AirflowException(f"The run {run_id!r} of the DAG {self.trigger_dag_id!r} ended in {state}.")
 
@@ -225,7 +240,7 @@ class SubDagOperator(_WaitsForRun):
                 raise AirflowSkipException("The SubDAG did not end within the timeout.") from None
             raise
 
-    def execute_complete(self, context: Context, event: object = None, *, run_id: str) -> None:
+    def tl_judge(self, run_id: str) -> None:
         [run] = find_runs(self._tl_own.dag_id, run_id)
         if run.state != RunState.SUCCESS:
             failed = ", ".join(ti.task_id for ti in run.get_task_instances(TaskState.FAILED))

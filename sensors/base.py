@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from random import random
 from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.awaiting import is_loop_running
+from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, drive
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import (
+    AirflowException,
     AirflowFailException,
     AirflowRescheduleException,
     AirflowSensorTimeout,
     AirflowSkipException,
     AirflowTaskTimeout,
-    TaskDeferralError,
     TaskDeferralTimeout,
     describe,
 )
-from ..engine.model.instants import SECOND
+from ..engine.model.instants import SECOND, Micros, to_datetime
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
 
@@ -40,11 +43,14 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     """Subclass this and write `poke(self, context)`, as `async def` or as `def`."""
 
     ui_color = "#e6f1f2"
+    valid_modes = ("poke", "reschedule")
     poke_interval: float = 60
-    timeout: float = 7 * 24 * 3600
+    timeout: float = configured("default_timeout")
     mode = "poke"
     max_wait: timedelta | None = None
     deferrable = exponential_backoff = soft_fail = silent_fail = never_fail = False
+    _tl_began: Micros | None = None
+    _tl_pokes = 0
 
     def __init__(
         self,
@@ -52,7 +58,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         poke_interval: timedelta | float | None = None,
         timeout: timedelta | float | None = None,
         mode: str = "poke",
-        deferrable: bool = False,
+        deferrable: bool | None = None,
         exponential_backoff: bool = False,
         max_wait: timedelta | float | None = None,
         soft_fail: bool = False,
@@ -62,7 +68,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     ) -> None:
         super().__init__(**kwargs)
         check = Checker(f"The sensor {self.task_id!r}")
-        if mode not in ("poke", "reschedule"):
+        if mode not in self.valid_modes:
             raise check.error("mode", mode, "'poke' or 'reschedule'")
         if soft_fail and never_fail:
             raise check.error("never_fail", never_fail, "False when soft_fail is set")
@@ -72,8 +78,8 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             self.timeout = check.duration("timeout", timeout).total_seconds()
         self.max_wait = check.maybe_duration("max_wait", max_wait)
         self.mode, self.exponential_backoff = mode, exponential_backoff
-        if deferrable:  # a provider's sensor takes this argument itself, and may have set it already
-            self.deferrable = True
+        if deferrable is not None:  # a provider's sensor takes this argument itself, and may have set it
+            self.deferrable = deferrable
         self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
 
     def poke(self, context: Context) -> Any:
@@ -83,11 +89,21 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         """What the engine can watch in place of poking at intervals. Asked only of a sensor on the loop."""
         return None
 
+    async def tl_before_waiting(self) -> None:
+        """Look up what the watch needs, without blocking the loop."""
+
     def tl_next_interval(self, waited: float) -> float:
+        began = to_datetime(current_host().now() - round(waited * SECOND))
+        return self._get_next_poke_interval(began, lambda: waited, self._tl_pokes)
+
+    def _get_next_poke_interval(
+        self, started_at: object, run_duration: Callable[[], float], poke_count: int
+    ) -> float:
+        """Airflow's name for it, which subclasses override."""
         if not self.exponential_backoff:
             return self.poke_interval
         # Growing with the time waited needs no count of pokes, so it goes on across a restart.
-        grown = (self.poke_interval + waited) * (1 + random()) / 2
+        grown = (self.poke_interval + run_duration()) * (1 + random()) / 2
         return min(grown, self.max_wait.total_seconds()) if self.max_wait else grown
 
     @property
@@ -106,61 +122,85 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def reschedule(self) -> bool:
         return self.mode == "reschedule"
 
+    def tl_is_running_task(self) -> bool:
+        """Whether this is the sensor that the engine runs, and not one that a task or a test calls."""
+        context = current_host().context
+        return context is not None and getattr(context.get("ti"), "task", None) is self
+
+    def tl_began(self, context: Context) -> Micros:
+        """When the wait began. That is the start of the try, which outlasts a restart, unless other code ran first."""
+        if self._tl_began is None:
+            return context["ti"].row.started_at if self.tl_is_running_task() else current_host().now()
+        return self._tl_began
+
     def tl_waited(self, context: Context) -> float:
-        """Seconds since this try's first poke."""
-        return (current_host().now() - context["ti"].row.started_at) / SECOND
+        return (current_host().now() - self.tl_began(context)) / SECOND
 
     def execute(self, context: Context) -> Any:
         waiting = self._tl_wait(context)
-        return waiting if self.tl_is_async else drive(waiting)
+        return waiting if self.tl_is_async and is_loop_running() else drive(waiting)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
             return super().resume_execution(next_method, next_kwargs, context)
-        except TaskDeferralError as error:
+        except AirflowException as error:
             if self.soft_fail or self.never_fail:
                 raise AirflowSkipException(str(error)) from error
-            raise (
-                AirflowSensorTimeout(str(error)) if isinstance(error, TaskDeferralTimeout) else error
-            ) from None
+            if isinstance(error, TaskDeferralTimeout):
+                raise AirflowSensorTimeout(str(error)) from None
+            raise
 
     async def _tl_wait(self, context: Context) -> Any:
-        host, watch = current_host(), None
-        shown = (
-            TaskState.DEFERRED
-            if self.deferrable
-            else TaskState.UP_FOR_RESCHEDULE
-            if self.reschedule
-            else TaskState.RUNNING
-        )
-        if host.is_on_loop:
+        host = current_host()
+        is_running_task = self.tl_is_running_task()
+        if not is_running_task:
+            self._tl_began = host.now()
+        watch = None
+        if is_running_task and host.is_on_loop:
+            await self.tl_before_waiting()
             watch = self.tl_watch(context)
-            host.ask(
-                "waiting", TaskState.RUNNING if watch is None else shown
-            )  # a poke that awaits is waiting too
-            if (
-                watch is not None
-                and watch.is_conclusive
-                and (left := self.timeout - self.tl_waited(context)) > 0
-            ):
+            # A poke that awaits is waiting too.
+            host.ask("waiting", TaskState.RUNNING if watch is None else self._tl_waiting_state())
+            left = self.timeout - self.tl_waited(context)
+            if watch is not None and watch.is_conclusive and left > 0:
                 # With nothing to run afterwards, not even this coroutine need stay in memory.
-                is_last = self.tl_is_resumable and not (
-                    self.tl_post_execute_hook or self.tl_is_overridden("post_execute")
-                )
-                if await host.ask_async("watch", watch, left, is_last):
-                    return None
+                if await host.ask_async("watch", watch, left, not self._tl_has_code_after()):
+                    return await self._tl_finish(context, True)
         while not (answer := await self._tl_poke_once(context)):
-            if (waited := self.tl_waited(context)) >= self.timeout:
-                message = f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s."
-                raise (AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout)(
-                    message
-                )
-            if watch is not None and (watch := self.tl_watch(context)) is not None:
-                await host.ask_async("watch", watch, self.timeout - waited, False)
-            else:
+            self._tl_pokes += 1
+            waited = self.tl_waited(context)
+            left = self.timeout - waited
+            if left <= 0:
+                kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
+                raise kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
+            watch = watch and self.tl_watch(context)
+            if watch is not None:
+                await host.ask_async("watch", watch, left, False)
+            elif is_running_task:
                 await host.ask_async(
-                    "pause", min(self.tl_next_interval(waited), self.timeout - waited), shown
+                    "pause", min(self.tl_next_interval(waited), left), self._tl_waiting_state()
                 )
+            else:  # A pause may end the attempt and start it again, which would repeat the caller's work.
+                await host.resolve(host.sleep(min(self.tl_next_interval(waited), left)))
+        return await self._tl_finish(context, answer)
+
+    def _tl_waiting_state(self) -> TaskState:
+        if self.deferrable:
+            return TaskState.DEFERRED
+        return TaskState.UP_FOR_RESCHEDULE if self.reschedule else TaskState.RUNNING
+
+    def _tl_has_code_after(self) -> bool:
+        has_post_execute = self.tl_post_execute_hook or self.tl_is_overridden("post_execute")
+        return bool(has_post_execute) or not self.tl_is_resumable or self.tl_completes()
+
+    def tl_completes(self) -> bool:
+        """Whether the wait stands for a deferral that would go on at the user's `execute_complete`."""
+        return False
+
+    async def _tl_finish(self, context: Context, answer: object) -> Any:
+        if self.tl_completes():
+            sensor: Any = self
+            return await current_host().call(sensor.execute_complete, context, sensor.tl_event(context))
         return answer.xcom_value if isinstance(answer, PokeReturnValue) else None
 
     async def _tl_poke_once(self, context: Context) -> Any:
@@ -184,17 +224,26 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 class NativeSensor(BaseSensorOperator):
     """A built-in sensor. It waits on the loop, yet has Airflow's sync `poke` for subclasses to call or replace."""
 
+    deferrable: bool = configured("default_deferrable")
+
     async def tl_check(self, context: Context) -> Any:
         raise NotImplementedError
 
     def tl_watcher(self, context: Context) -> Watch | None:
         return None
 
+    def tl_event(self, context: Context) -> Any:
+        """What the trigger that Airflow defers to would give."""
+        return True
+
     def poke(self, context: Context) -> Any:
-        host = current_host()
-        if self.tl_is_async and host.context is not None:
-            return self.tl_check(context)
-        return drive(host.resolve(self.tl_check(context)))
+        return self.tl_result_of(self.tl_check(context))
+
+    def execute_complete(self, context: Context, event: Any = None) -> Any:
+        """Called when the wait of a deferrable sensor has ended."""
+
+    def tl_completes(self) -> bool:
+        return self.deferrable and self.tl_is_overridden("execute_complete")
 
     def tl_watch(self, context: Context) -> Watch | None:
         return None if self.tl_is_overridden("poke") else self.tl_watcher(context)

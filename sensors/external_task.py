@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.computed import computed
+from ..engine.authoring.defaults import in_default_zone
 from ..engine.authoring.host import Context, current_host
+from ..engine.compat.orm import Session
 from ..engine.model.errors import (
     AirflowException,
     AirflowSkipException,
@@ -18,6 +22,7 @@ from ..engine.model.errors import (
     nearest,
 )
 from ..engine.model.instants import Micros, to_micros, to_pendulum
+from ..engine.model.refusals import refuses
 from ..engine.model.specs import Marker
 from ..engine.model.states import RunState, TaskState
 from ..operators.dates import run_date
@@ -117,6 +122,7 @@ async def tasks_of(
 class ExternalTaskSensor(NativeSensor):
     template_fields = ("external_dag_id", "external_task_id", "external_task_ids", "external_task_group_id")
     ui_color = "#4db7db"
+    external_dates_filter: str | None = None
 
     def __init__(
         self,
@@ -164,6 +170,36 @@ class ExternalTaskSensor(NativeSensor):
         self.check_existence = check_existence
         self._tl_subject: tuple[list[str] | None, list[Micros]] | None = None
 
+    @computed
+    def poll_interval(self) -> float:
+        return self.poke_interval
+
+    def poke(self, context: Context, session: object = None) -> Any:
+        return super().poke(context)
+
+    def tl_event(self, context: Context) -> dict[str, str]:
+        return {"status": "success"}
+
+    def get_count(self, dttm_filter: Iterable[datetime], session: object, states: Collection[str]) -> float:
+        """For how many of these dates the tasks are in one of these states. Some of a date's tasks count as a part."""
+        task_ids = self._tl_subject[0] if self._tl_subject else self.external_task_ids
+        dates = [to_micros(date) for date in dttm_filter]
+        found = current_host().ask("states", self.external_dag_id, dates, task_ids and list(task_ids))
+        return len(dates) * sum(state in states for state in found) / max(len(found), 1)
+
+    def get_external_task_group_task_ids(self, session: object, dttm_filter: object) -> list[tuple[str, int]]:
+        _, groups = current_host().ask("outline", self.external_dag_id) or _NO_OUTLINE
+        return [(task_id, -1) for task_id in groups.get(self.external_task_group_id or "", ())]
+
+    def _tl_verdict_by_count(self, dates: list[Micros]) -> str | None:
+        """The verdict of a subclass that counts for itself."""
+        count = partial(self.get_count, [to_pendulum(date) for date in dates], Session())
+        if self.failed_states and count(self.failed_states) > 0:
+            return "failed"
+        if self.skipped_states and count(self.skipped_states) > 0:
+            return "skipped"
+        return "success" if count(self.allowed_states) == len(dates) else None
+
     async def tl_check(self, context: Context) -> bool:
         must_exist = self.check_existence and self._tl_subject is None
         task_ids = await tasks_of(
@@ -171,12 +207,17 @@ class ExternalTaskSensor(NativeSensor):
         )
         dates = await self._tl_dates(context)
         self._tl_subject = task_ids, dates
+        self.external_dates_filter = ",".join(to_pendulum(date).isoformat() for date in dates)
         # Nothing is awaited from here until the watch is set, so no change can slip between the two.
         states: list[str | None] = (
             current_host().ask("states", self.external_dag_id, dates, task_ids) if task_ids != [] else [None]
         )
         what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
-        match verdict(states, self.allowed_states, self.skipped_states, self.failed_states):
+        if self.tl_is_overridden("get_count"):
+            outcome = await current_host().call(self._tl_verdict_by_count, dates)
+        else:
+            outcome = verdict(states, self.allowed_states, self.skipped_states, self.failed_states)
+        match outcome:
             case "failed":
                 kind = ExternalTaskFailedError if task_ids else ExternalDagFailedError
                 kind = ExternalTaskGroupFailedError if self.external_task_group_id else kind
@@ -189,38 +230,60 @@ class ExternalTaskSensor(NativeSensor):
                 return True
             case _:
                 if self.tl_waited(context) >= self.timeout:
-                    when = ", ".join(to_pendulum(date).isoformat() for date in dates)
-                    self.log.warning("Waited in vain for %s at %s. The states are %s.", what, when, states)
+                    when = self.external_dates_filter
+                    self.log.warning("Gave up waiting for %s at %s. The states are %s.", what, when, states)
                 return False
 
-    def tl_watcher(self, context: Context) -> StateWatch:
+    def tl_watcher(self, context: Context) -> StateWatch | None:
+        if self.tl_is_overridden("get_count"):  # which may look at anything
+            return None
         task_ids, dates = self._tl_subject or (None, None)
-        # A function may give other dates once the other DAG has moved on.
-        watch = StateWatch(self.external_dag_id, task_ids, None if self.execution_date_fn else dates)
-        if self.execution_date_fn or task_ids == []:
+        # The user's code may give other dates once the other DAG has moved on.
+        any_date = self._tl_user_chooses_dates()
+        watch = StateWatch(self.external_dag_id, task_ids, None if any_date else dates)
+        if any_date or task_ids == []:
             watch.subjects.add((self.external_dag_id, None, None))
         return watch
 
-    async def _tl_dates(self, context: Context) -> list[Micros]:
-        date = to_pendulum(to_micros(run_date(context)))
-        if (function := self.execution_date_fn) is None:
-            return [to_micros(date - (self.execution_delta or timedelta()))]
+    def _tl_user_chooses_dates(self) -> bool:
+        return self.execution_date_fn is not None or self.tl_is_overridden("_get_dttm_filter")
+
+    def _get_dttm_filter(self, context: Context) -> list[Any]:
+        """The logical dates to look at. This is Airflow's name for it, which subclasses override."""
+        if self.execution_date_fn is None:
+            return [_logical_date(context) - (self.execution_delta or timedelta())]
+        found = self._handle_execution_date_fn(context)
+        return list(found) if isinstance(found, list | tuple) else [found]  # pyright: ignore[reportUnknownArgumentType]
+
+    def _handle_execution_date_fn(self, context: Context) -> Any:
+        function: Any = self.execution_date_fn
+        date = _logical_date(context)
         others = {name: context[name] for name in context if name not in ("logical_date", "execution_date")}
-        found = await current_host().call(
-            lambda: function(date, **determine_kwargs(function, [date], others))
-        )
-        dates: list[Any] = list(found) if isinstance(found, list | tuple) else [found]  # pyright: ignore[reportUnknownArgumentType]
+        keywords = determine_kwargs(function, [date], others | {"context": context})
+        return self.tl_result_of(function(date, **keywords))
+
+    async def _tl_dates(self, context: Context) -> list[Micros]:
+        if self._tl_user_chooses_dates():
+            dates = await current_host().call(self._get_dttm_filter, context)
+        else:
+            dates = self._get_dttm_filter(context)
         if not all(each is None or isinstance(each, datetime) for each in dates):
             raise AirflowException(
-                f"The execution_date_fn must return a datetime or a list of them, not {found!r}."
+                f"The execution_date_fn must return a datetime or a list of them, not {dates!r}."
             )
-        return [-1 if each is None else to_micros(each) for each in dates]
+        return [-1 if each is None else to_micros(in_default_zone(each)) for each in dates]
 
 
+def _logical_date(context: Context) -> datetime:
+    return to_pendulum(to_micros(run_date(context)))
+
+
+@refuses("ExternalTaskMarker")
 class ExternalTaskMarker(EmptyOperator):
     """Says that a task of another DAG depends on this one, so that a recursive clear reaches it."""
 
-    template_fields = ("external_dag_id", "external_task_id", "execution_date")
+    template_fields = ("external_dag_id", "external_task_id", "execution_date", "logical_date")
+    ui_color = "#4db7db"
 
     def __init__(
         self,

@@ -8,19 +8,14 @@ from .base import BaseSensorOperator
 
 
 class PythonSensor(CallsFunction, BaseSensorOperator):
-    tl_caller = "poke"
-
-    @property
-    def tl_is_async(self) -> bool:
-        return BaseSensorOperator.tl_is_async.__get__(self)
-
     @property
     def tl_pokes_async(self) -> bool:
         return super().tl_pokes_async if self.tl_is_overridden("poke") else self.tl_calls_coroutine
 
     def poke(self, context: Context) -> Any:
-        return self.tl_call_function(context)
+        return self.tl_result_of(self.tl_call_function(context))
 
 
 class DecoratedSensor(Decorated, PythonSensor):
     custom_operator_name = "@task.sensor"
+    tl_airflow_class = "DecoratedSensorOperator"

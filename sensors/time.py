@@ -6,8 +6,9 @@ from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
+from ..engine.authoring.computed import computed
 from ..engine.authoring.host import Context, current_host, now
-from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros
+from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros, to_pendulum
 from ..operators.dates import Days, read_days, read_moment, run_date
 from .base import NativeSensor
 
@@ -44,6 +45,10 @@ class _MomentSensor(NativeSensor):
     ) -> None:
         """The trigger arguments spare Airflow a worker. No worker is used here in any case."""
         super().__init__(**kwargs)
+        self.end_from_trigger = end_from_trigger
+
+    def tl_event(self, context: Context) -> datetime:
+        return to_pendulum(self.tl_moment(context))
 
     def tl_moment(self, context: Context) -> Micros:
         raise NotImplementedError
@@ -64,26 +69,40 @@ class TimeSensor(_MomentSensor):
             raise Checker(f"The sensor {self.task_id!r}").error("target_time", target_time, "a datetime.time")
         self.target_time = target_time
 
+    @computed
+    def target_datetime(self) -> datetime:
+        return to_pendulum(self.tl_moment(current_host().context or {}))
+
     def tl_moment(self, context: Context) -> Micros:
         zone = self.target_time.tzinfo or self.dag.timezone
-        today = to_datetime(context["ti"].row.started_at).astimezone(zone).date()
+        today = to_datetime(self.tl_began(context)).astimezone(zone).date()
         return to_micros(datetime.combine(today, self.target_time, zone))
 
 
 class TimeDeltaSensor(_MomentSensor):
     """Waits until `delta` after the end of the run's data interval."""
 
-    def __init__(self, *, delta: timedelta, **kwargs: Any) -> None:
+    template_fields = ("delta",)
+
+    def __init__(self, *, delta: timedelta | float | str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if not (isinstance(delta, timedelta) or hasattr(delta, "leapdays")):  # pyright: ignore[reportUnnecessaryIsInstance]
-            raise Checker(f"The sensor {self.task_id!r}").error("delta", delta, "a timedelta")
         self.delta = delta
 
     def tl_moment(self, context: Context) -> Micros:
-        run = context["dag_run"].row
-        return to_micros(
-            to_datetime(run.run_after if run.interval_end is None else run.interval_end) + self.delta
-        )
+        end = context.get("data_interval_end") or to_datetime(context["dag_run"].row.run_after)
+        return to_micros(to_datetime(to_micros(end)) + _length(self, "delta"))
+
+
+def _length(sensor: NativeSensor, name: str) -> timedelta:
+    """A templated argument that is a length of time. A number is minutes."""
+    value = getattr(sensor, name)
+    if isinstance(value, timedelta) or hasattr(value, "leapdays"):
+        return value
+    try:
+        return timedelta(minutes=float(value))
+    except (TypeError, ValueError):
+        wanted = "a timedelta or a number of minutes"
+        raise Checker(f"The sensor {sensor.task_id!r}").error(name, value, wanted) from None
 
 
 class DateTimeSensor(_MomentSensor):
@@ -100,14 +119,18 @@ class DateTimeSensor(_MomentSensor):
 class WaitSensor(_MomentSensor):
     """Waits for a length of time from its start. A number is minutes."""
 
-    def __init__(self, time_to_wait: timedelta | float, **kwargs: Any) -> None:
+    template_fields = ("time_to_wait",)
+
+    def __init__(self, time_to_wait: timedelta | float | str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        length = time_to_wait * 60 if isinstance(time_to_wait, int | float) else time_to_wait
-        self.time_to_wait = Checker(f"The sensor {self.task_id!r}").duration("time_to_wait", length)
-        self.timeout = self.time_to_wait.total_seconds() + 1  # as in Airflow, it cannot time out
+        self.time_to_wait = time_to_wait
+
+    def execute(self, context: Context) -> Any:
+        self.timeout = _length(self, "time_to_wait").total_seconds() + 1  # as in Airflow, it cannot time out
+        return super().execute(context)
 
     def tl_moment(self, context: Context) -> Micros:
-        return context["ti"].row.started_at + span(self.time_to_wait)
+        return self.tl_began(context) + span(_length(self, "time_to_wait"))
 
 
 class _Deferring(NativeSensor):

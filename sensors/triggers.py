@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import AsyncIterator, Callable, Collection
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -11,9 +10,10 @@ from ..engine.authoring.host import current_host
 from ..engine.authoring.triggers import BaseTrigger, TaskSuccessEvent, TriggerEvent
 from ..engine.model.errors import ArgumentError
 from ..engine.model.instants import SECOND, span, to_micros, to_pendulum
+from ..engine.model.refusals import refuses
+from ..operators.dates import read_moment
 from .external_task import StateWatch, tasks_of, verdict
-from .file_hub import FileWatch
-from .sighting import look
+from .file import absolute, wait_for_file
 from .time import MomentWatch
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class _Standard(BaseTrigger):
     """Serializes as the arguments that it keeps under their own names."""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {name: value for name, value in vars(self).items() if name != "task_instance"}
+        arguments = {name: value for name, value in vars(self).items() if name not in vars(BaseTrigger)}
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
 
@@ -34,7 +34,16 @@ async def _wake_on(watch: Callable[[], Watch], or_after: float) -> None:
 
 
 class DateTimeTrigger(_Standard):
-    def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
+    def __init__(
+        self,
+        moment: datetime | None = None,
+        *,
+        target_time: datetime | str | None = None,
+        end_from_trigger: bool = False,
+    ) -> None:
+        self.target_time = target_time
+        if target_time is not None:
+            moment = read_moment("target_time", target_time)
         if not isinstance(moment, datetime) or moment.tzinfo is None:  # pyright: ignore[reportUnnecessaryIsInstance]
             raise ArgumentError(f"A DateTimeTrigger needs a datetime with a time zone, not {moment!r}.")
         self.moment, self.end_from_trigger = to_pendulum(to_micros(moment)), end_from_trigger
@@ -58,18 +67,20 @@ class TimeDeltaTrigger(DateTimeTrigger):
 
 
 class FileTrigger(_Standard):
-    def __init__(self, filepath: str, recursive: bool = False, poke_interval: float = 5.0) -> None:
-        self.filepath, self.recursive, self.poke_interval = (
-            os.path.abspath(filepath),
-            recursive,
-            poke_interval,
-        )
+    def __init__(
+        self,
+        filepath: str,
+        recursive: bool = False,
+        poke_interval: float = 5.0,
+        poll_interval: float | None = None,
+    ) -> None:
+        """`poll_interval` is the earlier name of `poke_interval`."""
+        self.filepath = absolute(filepath)
+        self.recursive = recursive
+        self.poke_interval = poke_interval if poll_interval is None else poll_interval
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        while not (await current_host().call(look, self.filepath, self.recursive, False, {})).files:
-            await _wake_on(
-                lambda: FileWatch(self.filepath, self.recursive, self.poke_interval), self.poke_interval
-            )
+        await wait_for_file(self.filepath, self.recursive, self.poke_interval)
         yield TriggerEvent(True)
 
 
@@ -91,7 +102,9 @@ class WorkflowTrigger(_Standard):
     ) -> None:
         self.external_dag_id, self.external_task_ids = external_dag_id, external_task_ids
         self.external_task_group_id = external_task_group_id
-        self.execution_dates, self.run_ids = logical_dates or execution_dates, run_ids
+        self.execution_dates = execution_dates
+        self.logical_dates = logical_dates
+        self.run_ids = run_ids
         self.allowed_states, self.skipped_states, self.failed_states = (
             allowed_states,
             skipped_states,
@@ -100,7 +113,8 @@ class WorkflowTrigger(_Standard):
         self.poke_interval, self.soft_fail = poke_interval, soft_fail
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        dag_id, dates = self.external_dag_id, [to_micros(date) for date in self.execution_dates or ()]
+        dag_id = self.external_dag_id
+        dates = [to_micros(date) for date in self.logical_dates or self.execution_dates or ()]
         runs: list[Any] = self.run_ids or dates
         task_ids = await tasks_of(
             dag_id, self.external_task_ids, self.external_task_group_id, bool(self.external_task_group_id)
@@ -113,6 +127,7 @@ class WorkflowTrigger(_Standard):
         yield TriggerEvent({"status": status})
 
 
+@refuses("DagStateTrigger")
 class DagStateTrigger(_Standard):
     def __init__(
         self,

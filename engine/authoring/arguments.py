@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import inspect
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
-from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..model.errors import ArgumentError, nearest
-from ..model.instants import maybe_micros, maybe_pendulum
-from .scope import place
+from ..model.signatures import signature_of
+from .defaults import utc_date
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 E = TypeVar("E", bound=StrEnum)
 Callback = Callable[..., Any]
 Callbacks = Callback | list[Callback] | None
-_NO_DEFAULTS: dict[str, Any] = {}
 _ID = re.compile(r"[\w.-]{1,250}")
 
 
@@ -79,7 +77,7 @@ class Checker:
             raise self.error(name, value, "a datetime, or a date such as '2024-01-31'") from None
 
     def utc_moment(self, name: str, value: object) -> DateTime | None:
-        return maybe_pendulum(maybe_micros(self.moment(name, value)))
+        return utc_date(self.moment(name, value))
 
     def choice(self, name: str, value: object, kind: type[E]) -> E:
         try:
@@ -99,7 +97,7 @@ class Checker:
 
     def refuse_unknown(self, unknown: Iterable[str], kind: type, also: Iterable[str] = ()) -> None:
         for name in unknown:
-            known = [key for base in kind.__mro__ for key in inspect.signature(base.__init__).parameters]
+            known = [key for base in kind.__mro__ for key in signature_of(base.__init__).parameters]
             hint = nearest(name, [*known, *also]) or " Remove it."
             raise ArgumentError(
                 f"{self.owner} has the argument {name!r}, which {kind.__name__} does not take.{hint}"
@@ -111,39 +109,12 @@ def listed(callbacks: Callbacks) -> list[Callback]:
     return list(several) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
 
 
-def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
-    """Wrap an operator's `__init__`, so that `default_args` fill the parameters that it names."""
-    parameters = list(inspect.signature(init).parameters.values())[1:]
-    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-    names = [p.name for p in named]
-    required = [p.name for p in named if p.default is p.empty]
-    fillable = frozenset(names) - {"params"}
-
-    @wraps(init)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> None:
-        outer: dict[str, Any] | None = self.tl_given_defaults
-        own = (outer or {}) | given if (given := kwargs.pop("default_args", None)) else outer or _NO_DEFAULTS
-        self.tl_given_defaults = own
-        group = place(kwargs.get("dag"), kwargs.get("task_group"))
-        defaults = own if group is None else group.inherited_args() | own if own else group.inherited_args()
-        positional = names[: len(args)]
-        if defaults:
-            for name in fillable.intersection(defaults).difference(positional):
-                kwargs.setdefault(name, defaults[name])
-            if "default_args" in fillable:
-                kwargs["default_args"] = defaults
-        for name in required:
-            if name not in kwargs and name not in positional:
-                task = f" {kwargs['task_id']!r}" if "task_id" in kwargs else ""
-                raise ArgumentError(
-                    f"The {type(self).__name__}{task} lacks the argument {name!r}. Pass it by name."
-                )
-        init(self, *args, **kwargs)
-        if outer is None:
-            self.tl_given_defaults = None
-            self.set_xcomargs_dependencies()
-
-    return wrapper
+def read_doc(doc_md: str | None) -> str | None:
+    """A `doc_md` that names a Markdown file stands for that file's text."""
+    if isinstance(doc_md, str) and doc_md.endswith(".md") and os.path.isfile(doc_md):
+        with open(doc_md, encoding="utf-8-sig") as file:
+            return file.read()
+    return doc_md
 
 
 def apply_defaults(init: Callback) -> Callback:

@@ -6,11 +6,12 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Self, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from ..model.assets import Condition, Term, Update
 from ..model.errors import ArgumentError, DefinitionError, storable
+from ..model.refusals import refuses
 from ..timetables import Timetable
 from .arguments import Checker
 
@@ -20,12 +21,23 @@ _REFUSED = {
 }
 
 
+@refuses("Asset")
 class BaseAsset:
     def condition(self) -> Term | Condition:
         raise NotImplementedError
 
     def assets(self) -> Iterator[Asset]:
         yield from ()
+
+    def iter_datasets(self) -> Iterator[tuple[str, Asset]]:
+        return iter({asset.uri: asset for asset in self.assets()}.items())
+
+    def evaluate(self, statuses: Mapping[str, bool]) -> bool:
+        """Whether updates to the URIs that are true here would satisfy it."""
+        return any(statuses.get(asset.uri, False) for asset in self.assets())
+
+    def as_expression(self) -> Any:
+        return str(self.condition())
 
     def __and__(self, other: BaseAsset) -> BaseAsset:
         return AssetAll(self, other)
@@ -46,11 +58,15 @@ class Asset(BaseAsset, os.PathLike[str]):
         *,
         group: str | None = None,
         extra: Mapping[str, Any] | None = None,
+        watchers: Iterable[object] | None = None,
+        access_control: object = None,
         **others: Any,
     ) -> None:
         check = Checker(f"The asset {name or uri!r}")
-        check.refuse(others, _REFUSED)
-        check.refuse_unknown(others.keys() - _REFUSED.keys(), Asset)
+        check.refuse({"watchers": watchers, "access_control": access_control}, _REFUSED)
+        check.refuse_unknown(others, Asset)
+        self.watchers: list[object] = []
+        self.access_control = access_control
         self.uri = _normal(_checked("uri", name if uri is None else uri))
         self.name = self.uri if name is None else _checked("name", name)
         self.group, self.extra = group or self.asset_type, dict(extra or {})
@@ -64,6 +80,21 @@ class Asset(BaseAsset, os.PathLike[str]):
 
     def assets(self) -> Iterator[Asset]:
         yield self
+
+    def as_expression(self) -> Any:
+        return self.uri
+
+    @property
+    def normalized_uri(self) -> str:
+        return self.uri
+
+    def serialize(self) -> dict[str, Any]:
+        """With `deserialize`, this lets a task return an asset."""
+        return {"name": self.name, "uri": self.uri, "group": self.group, "extra": self.extra}
+
+    @classmethod
+    def deserialize(cls, data: dict[str, Any], version: int) -> Self:
+        return cls(**data)
 
     def describe(self) -> Update:
         return Update(self.uri, self.name, as_json(self.extra, self), group=str(self.group))
@@ -131,6 +162,12 @@ class AssetAll(BaseAsset):
     def assets(self) -> Iterator[Asset]:
         for each in self.objects:
             yield from each.assets()
+
+    def evaluate(self, statuses: Mapping[str, bool]) -> bool:
+        return (all if self.needs_all else any)(each.evaluate(statuses) for each in self.objects)
+
+    def as_expression(self) -> Any:
+        return {"all" if self.needs_all else "any": [each.as_expression() for each in self.objects]}
 
 
 class AssetAny(AssetAll):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, ClassVar, NoReturn, Self
@@ -17,8 +18,9 @@ from ..model.errors import (
     DefinitionError,
     nearest,
 )
-from ..model.instants import Zone, maybe_micros, maybe_pendulum, to_tzinfo, zone_of
+from ..model.instants import Zone, zone_of
 from ..model.lookup import by_name
+from ..model.refusals import refuses
 from ..model.settings import Settings
 from ..model.specs import MOST_TASKS
 from ..timetables import (
@@ -31,25 +33,33 @@ from ..timetables import (
     OnceTimetable,
     Timetable,
 )
-from .arguments import NOTSET, Callbacks, Checker
+from . import jinja, subset
+from .arguments import NOTSET, Callbacks, Checker, read_doc
 from .assets import AssetAll, AssetOrTimeSchedule, BaseAsset, combined
+from .computed import computed
 from .dag_dates import DagDates
+from .dag_facts import DagFacts
+from .defaults import cron_means_intervals, default_catchup, delta_means_intervals, move_naive_dates, utc_date
 from .host import current_host
-from .operator import BaseOperator, LoggingMixin
+from .logs import LoggingMixin
+from .operator import BaseOperator
 from .params import ParamsDict
-from .placeholders import DagParam
-from .scope import DECLARED
+from .placeholders import DagParam, XComArg
+from .scope import DECLARED, place
 from .task_group import TaskGroup
 
 _REFUSED = {
     "deadline": "Give its tasks an sla, and the DAG an sla_miss_callback.",
-    "access_control": "Remove it: whoever can use the home can use every DAG.",
     "allowed_run_types": "Remove it.",
 }
 _SPECIAL: dict[str, Callable[[], Timetable]] = {"@once": OnceTimetable, "@continuous": ContinuousTimetable}
 
 
-class DAG(LoggingMixin, DagDates):
+_UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "dialect")
+
+
+@refuses("DAG")
+class DAG(LoggingMixin, DagDates, DagFacts):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
     declared_dialect: ClassVar[Dialect] = NATIVE
@@ -60,18 +70,18 @@ class DAG(LoggingMixin, DagDates):
         dag_id: str,
         description: str | None = None,
         schedule: Any = NOTSET,
-        *,
         schedule_interval: Any = NOTSET,
         timetable: Timetable | None = None,
         start_date: datetime | str | None = None,
         end_date: datetime | str | None = None,
+        *,
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
         max_active_runs: int | None = None,
         max_active_tasks: int | None = None,
         concurrency: int | None = None,
-        max_consecutive_failed_dag_runs: int = 0,
+        max_consecutive_failed_dag_runs: int | None = None,
         dagrun_timeout: timedelta | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
@@ -86,7 +96,9 @@ class DAG(LoggingMixin, DagDates):
         jinja_environment_kwargs: Mapping[str, Any] | None = None,
         render_template_as_native_obj: bool = False,
         auto_register: bool = True,
+        task_group: TaskGroup | None = None,
         # The rest only describe a DAG.
+        access_control: Mapping[str, Any] | None = None,
         tags: Iterable[str] | None = None,
         doc_md: str | None = None,
         dag_display_name: str | None = None,
@@ -96,43 +108,49 @@ class DAG(LoggingMixin, DagDates):
         full_filepath: str | None = None,
         disable_bundle_versioning: bool = False,
         rerun_with_latest_version: bool | None = None,
+        deadline: object = None,
+        allowed_run_types: object = None,
         **others: Any,
     ) -> None:
         check = Checker(f"The DAG {dag_id!r}")
-        check.refuse(others, _REFUSED)
-        check.refuse_unknown((name for name in others if name not in _REFUSED), type(self))
+        check.refuse({"deadline": deadline, "allowed_run_types": allowed_run_types}, _REFUSED)
+        check.refuse({"task_group": task_group}, {"task_group": "A DAG makes its own root group."})
+        check.refuse_unknown(others, type(self))
         self.dag_id = check.identifier("dag_id", dag_id)
-        self.description, self.doc_md, self.tags = description, doc_md, list(tags or ())
+        self.description = description
+        self.doc_md = self.get_doc_md(doc_md)
         self.dag_display_name = dag_display_name or dag_id
+        self.owner_links = dict(owner_links or {})
+        self.access_control = access_control
+        self.default_view = default_view or "grid"
+        self.orientation = orientation or "LR"
+        self.disable_bundle_versioning = disable_bundle_versioning
+        self.rerun_with_latest_version = rerun_with_latest_version
         self.default_args = dict(default_args or {})
         self.params = ParamsDict(params)
         self.params.merge(self.default_args.pop("params", None))
-        start, end = check.moment("start_date", start_date), check.moment("end_date", end_date)
-        first = start or check.moment("start_date", self.default_args.get("start_date"))
-        self._zone: Zone = zone_of(first and first.tzinfo)
-        self._has_start = first is not None
-        if (last := check.moment("end_date", self.default_args.get("end_date"))) and last.tzinfo is None:
-            self.default_args["end_date"] = last.replace(tzinfo=to_tzinfo(self._zone))
-        self.start_date, self.end_date = (
-            maybe_pendulum(maybe_micros(start)),
-            maybe_pendulum(maybe_micros(end)),
-        )
+        self._tl_read_dates(check, start_date, end_date)
+
         given = [value for value in (schedule, schedule_interval, timetable or NOTSET) if value is not NOTSET]
         if len(given) > 1:
             raise DefinitionError(
                 f"{check.owner} has more than one of schedule, schedule_interval and timetable."
             )
-        self._schedule = given[0] if given else NOTSET
+        self._tl_schedule = given[0] if given else NOTSET
+        self.schedule: Any = given[0] if given else None
         self.asset_condition: AssetAll | None = None
-        if isinstance(self._schedule, AssetOrTimeSchedule):
-            self.asset_condition, self._schedule = self._schedule.asset_condition, self._schedule.timetable
-        elif isinstance(self._schedule, BaseAsset | list | tuple | set):
-            self.asset_condition, self._schedule = combined(given[0]), None
-        self._catchup = catchup
-        self._max_active_runs = check.limit("max_active_runs", max_active_runs)
-        self._max_active_tasks = check.limit("max_active_tasks", concurrency or max_active_tasks)
-        self.max_consecutive_failed_dag_runs = check.count(
-            "max_consecutive_failed_dag_runs", max_consecutive_failed_dag_runs or 0
+        if isinstance(self._tl_schedule, AssetOrTimeSchedule):
+            self.asset_condition, self._tl_schedule = (
+                self._tl_schedule.asset_condition,
+                self._tl_schedule.timetable,
+            )
+        elif isinstance(self._tl_schedule, BaseAsset | list | tuple | set):
+            self.asset_condition, self._tl_schedule = combined(given[0]), None
+        self._tl_catchup = catchup
+        self._tl_max_active_runs = check.limit("max_active_runs", max_active_runs)
+        self._tl_max_active_tasks = check.limit("max_active_tasks", concurrency or max_active_tasks)
+        self._tl_most_failures = check.limit(
+            "max_consecutive_failed_dag_runs", max_consecutive_failed_dag_runs
         )
         self.dagrun_timeout = check.maybe_duration("dagrun_timeout", dagrun_timeout)
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
@@ -152,22 +170,42 @@ class DAG(LoggingMixin, DagDates):
         self.render_template_as_native_obj = render_template_as_native_obj
         self.auto_register = auto_register
         self.fileloc = _calling_file()
+        self.tl_is_from_library = _is_made_by_library()
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
-        self.last_suffixes: dict[str, int] = {}
+        self.tl_last_suffixes: dict[str, int] = {}
         self.edge_info: dict[str, dict[str, dict[str, str]]] = {}
         self.template_environments: dict[bool, Any] = {}
         self.task_group = TaskGroup(None, dag=self)
         self.configure(current_host().settings)
+        self.tags: Any = set(tags or ()) if self.dialect is AIRFLOW_3 else list(tags or ())
+
+    def _tl_read_dates(self, check: Checker, start_date: object, end_date: object) -> None:
+        """The zone of the start date is the DAG's, and the dates themselves are kept in UTC."""
+        start = check.moment("start_date", start_date)
+        tasks_start = check.moment("start_date", self.default_args.get("start_date"))
+        first = start or tasks_start
+        if start and not start.tzinfo and self.declared_dialect is AIRFLOW_2:
+            first = tasks_start or start
+        self._tl_has_start = first is not None
+        self._tl_own_zone = zone_of(first.tzinfo) if first and first.tzinfo else None
+        self.start_date = utc_date(start)
+        self.end_date = check.utc_moment("end_date", end_date)
+        for name in self.default_args.keys() & {"start_date", "end_date"}:
+            given = self.default_args[name]
+            zone = self._tl_own_zone if name == "end_date" and isinstance(given, str) else None
+            self.default_args[name] = utc_date(check.moment(name, given), zone)
 
     def configure(self, settings: Settings) -> None:
         """Settle what depends on the settings of the engine that runs this DAG."""
         self.dialect = dialect = {2: AIRFLOW_2, 3: AIRFLOW_3, None: self.declared_dialect}[
             settings.airflow_version
         ]
-        self._settings = settings
+        self.tl_settings = settings
+        self._tl_zone: Zone = settings.default_timezone if self._tl_own_zone is None else self._tl_own_zone
+        move_naive_dates([self, *self.tasks], settings.default_timezone)
         try:
-            self.timetable = self._build_timetable(dialect).in_dialect(dialect)
+            self.timetable = self._tl_build_timetable(dialect).in_dialect(dialect)
             self.timetable.validate()
         except AirflowTimetableInvalid as error:
             raise AirflowTimetableInvalid(f"The DAG {self.dag_id!r} cannot be scheduled. {error}") from None
@@ -176,14 +214,14 @@ class DAG(LoggingMixin, DagDates):
             raise DefinitionError(
                 f"The DAG {self.dag_id!r} runs {self.timetable.summary}. Set max_active_runs={limit}."
             )
-        scheduled = self._schedule is not NOTSET and self.timetable.can_be_scheduled
-        if scheduled and not self._has_start and (self.catchup or dialect is AIRFLOW_2):
+        scheduled = self._tl_schedule is not NOTSET and self.timetable.can_be_scheduled
+        if scheduled and not self._tl_has_start and (self.catchup or dialect is AIRFLOW_2):
             raise DefinitionError(
                 f"The DAG {self.dag_id!r} has a schedule and no start_date. Give it a fixed one."
             )
 
-    def _build_timetable(self, dialect: Dialect) -> Timetable:
-        schedule: Any = self._schedule
+    def _tl_build_timetable(self, dialect: Dialect) -> Timetable:
+        schedule: Any = self._tl_schedule
         if schedule is NOTSET:
             schedule = timedelta(days=1) if dialect is AIRFLOW_2 else None
         if schedule is None:
@@ -191,11 +229,13 @@ class DAG(LoggingMixin, DagDates):
         if isinstance(schedule, str):
             if special := _SPECIAL.get(schedule.strip().lower()):
                 return special()
-            kind = CronDataIntervalTimetable if dialect.intervals else CronTriggerTimetable
-            return kind(schedule, timezone=self._zone)
+            has_intervals = cron_means_intervals(dialect, self.tl_settings)
+            kind = CronDataIntervalTimetable if has_intervals else CronTriggerTimetable
+            return kind(schedule, timezone=self._tl_zone)
         if isinstance(schedule, timedelta) or hasattr(schedule, "leapdays"):
             delta: Any = schedule
-            return (DeltaDataIntervalTimetable if dialect.intervals else DeltaTriggerTimetable)(delta)
+            has_intervals = delta_means_intervals(dialect, self.tl_settings)
+            return (DeltaDataIntervalTimetable if has_intervals else DeltaTriggerTimetable)(delta)
         if not isinstance(schedule, Timetable):
             raise AirflowTimetableInvalid(
                 f"The schedule {schedule!r} is not None, a cron string, a timedelta, a Timetable or assets."
@@ -204,48 +244,63 @@ class DAG(LoggingMixin, DagDates):
 
     @property
     def catchup(self) -> bool:
-        choices = (self._catchup, self._settings.catchup_by_default, self.dialect.catchup)
-        return bool(next(choice for choice in choices if choice is not None))
+        if self._tl_catchup is None:
+            return default_catchup(self.dialect, self.tl_settings)
+        return bool(self._tl_catchup)
 
     @catchup.setter
     def catchup(self, value: bool) -> None:
-        self._catchup = value
+        self._tl_catchup = value
 
     @property
     def max_active_runs(self) -> int:
         return (
-            self._settings.max_active_runs_per_dag if self._max_active_runs is None else self._max_active_runs
+            self.tl_settings.max_active_runs_per_dag
+            if self._tl_max_active_runs is None
+            else self._tl_max_active_runs
         )
 
     @max_active_runs.setter
     def max_active_runs(self, value: int) -> None:
-        self._max_active_runs = value
+        self._tl_max_active_runs = value
 
     @property
     def max_active_tasks(self) -> int:
         return (
-            self._settings.max_active_tasks_per_dag
-            if self._max_active_tasks is None
-            else self._max_active_tasks
+            self.tl_settings.max_active_tasks_per_dag
+            if self._tl_max_active_tasks is None
+            else self._tl_max_active_tasks
         )
 
     @max_active_tasks.setter
     def max_active_tasks(self, value: int) -> None:
-        self._max_active_tasks = value
+        self._tl_max_active_tasks = value
 
     concurrency = max_active_tasks
 
-    @property
-    def schedule(self) -> Any:
-        return None if self._schedule is NOTSET else self._schedule
+    @computed
+    def max_consecutive_failed_dag_runs(self) -> int:
+        """In Airflow 2, zero stands for the default too."""
+        given = self._tl_most_failures
+        if given is None or (given == 0 and self.dialect is AIRFLOW_2):
+            return self.tl_settings.airflow.max_consecutive_failed_dag_runs_per_dag
+        return given
 
-    schedule_interval = schedule
+    @computed
+    def schedule_interval(self) -> Any:
+        if self.asset_condition is not None and not self.timetable.can_be_scheduled:
+            return "Dataset"
+        if isinstance(self._tl_schedule, Timetable):
+            return self._tl_schedule.summary
+        if self._tl_schedule is NOTSET:
+            return timedelta(days=1) if self.dialect is AIRFLOW_2 else None
+        return self._tl_schedule
 
-    @property
+    @computed
     def timezone(self) -> Any:
         import pendulum
 
-        return pendulum.timezone(self._zone)
+        return pendulum.timezone(self._tl_zone)
 
     @property
     def folder(self) -> str:
@@ -283,10 +338,17 @@ class DAG(LoggingMixin, DagDates):
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
 
-    def get_task(self, task_id: str) -> BaseOperator:
-        if task_id not in self.task_dict:
-            raise unknown_task(self.dag_id, task_id, self.task_dict)
-        return self.task_dict[task_id]
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
+    def get_task(self, task_id: str, include_subdags: bool = False) -> BaseOperator:
+        for dag in (self, *self.subdags) if include_subdags else (self,):
+            if task_id in dag.task_dict:
+                return dag.task_dict[task_id]
+        raise unknown_task(self.dag_id, task_id, self.task_dict)
+
+    def __getitem__(self, node_id: str) -> BaseOperator | TaskGroup:
+        return self.task_group_dict.get(node_id) or self.get_task(node_id)
 
     def add_task(self, task: BaseOperator, group: TaskGroup | None = None) -> None:
         if task.has_dag():
@@ -300,9 +362,10 @@ class DAG(LoggingMixin, DagDates):
                 f"The DAG {self.dag_id!r} has more tasks than the limit of {MOST_TASKS:,}. "
                 "Split it, or map a task over the data with expand()."
             )
-        group = group or self.task_group
-        group.claim(task.task_id, task)
-        self.task_dict[task.task_id], task.task_group = task, group
+        group = group or place(self, None) or self.task_group
+        group.tl_claim(task.task_id, task)
+        self.task_dict[task.task_id] = task
+        task.task_group = group
         if group.tl_mapped_by is not None:
             task.tl_mapped_by = group.tl_mapped_by
         if self.start_date is not None:
@@ -322,7 +385,35 @@ class DAG(LoggingMixin, DagDates):
     def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
         return self.edge_info.get(upstream_task_id, {}).get(downstream_task_id, {})
 
-    def topological_sort(self) -> list[BaseOperator]:
+    def set_edge_info(self, upstream_task_id: str, downstream_task_id: str, info: dict[str, str]) -> None:
+        self.edge_info.setdefault(upstream_task_id, {})[downstream_task_id] = info
+
+    def add_result(self, xcom_arg: XComArg) -> XComArg:
+        xcom_arg.operator.returns_dag_result = True
+        return xcom_arg
+
+    def partial_subset(
+        self,
+        task_ids: subset.TaskIds = (),
+        include_downstream: bool = False,
+        include_upstream: bool = True,
+        include_direct_upstream: bool = False,
+        depth: int | None = None,
+        task_ids_or_regex: subset.TaskIds = (),
+    ) -> Self:
+        """A copy that has only these tasks and their relatives."""
+        named = subset.matching(self, task_ids or task_ids_or_regex)
+        tasks = subset.with_relatives(named, include_downstream, include_upstream, depth)
+        kept = {task.task_id for task in tasks}
+        if include_direct_upstream:
+            kept = kept.union(*(task.upstream_task_ids for task in tasks))
+        return subset.copy_with_only(self, kept)
+
+    sub_dag = partial_subset
+
+    def topological_sort(self, include_subdag_tasks: bool = False) -> list[BaseOperator]:
+        if include_subdag_tasks:
+            return [task for dag in (self, *self.subdags) for task in dag.topological_sort()]
         tasks = self.task_dict
         pending = {
             task_id: len(task.upstream_task_ids) for task_id, task in tasks.items() if task.upstream_task_ids
@@ -346,6 +437,14 @@ class DAG(LoggingMixin, DagDates):
     def validate(self) -> None:
         by_name("engine.authoring.describe:describe")(self)
 
+    validate_executor_field = validate_schedule_and_params = validate_setup_teardown = validate
+
+    def check_cycle(self) -> None:
+        self.topological_sort()
+
+    def get_doc_md(self, doc_md: str | None) -> str | None:
+        return read_doc(doc_md)
+
     def cli(self) -> NoReturn:
         raise SystemExit(f"Use the `tideloop` command, as in `tideloop dags test {self.dag_id}`.")
 
@@ -359,17 +458,20 @@ class DAG(LoggingMixin, DagDates):
         """`@dag.task`: like `@task`, for this DAG."""
         return by_name("engine.authoring.decorators:TaskDecorators")(dag=self)
 
-    def get_template_env(self) -> Any:
-        return by_name("engine.execution.templates:environment")(self)
+    def get_template_env(self, *, force_sandboxed: bool = False) -> Any:
+        return jinja.environment(self, False if force_sandboxed else None)
 
-    def test(
-        self,
-        logical_date: datetime | None = None,
-        run_conf: Mapping[str, Any] | None = None,
-        execution_date: datetime | None = None,
-    ) -> Any:
-        """Run this DAG once in a throwaway home, print its logs, and return the finished run."""
-        return by_name("engine.service.trial:try_dag")(self, logical_date or execution_date, run_conf)
+    def resolve_template_files(self) -> None:
+        for task in self.tasks:
+            task.resolve_template_files()
+
+    def test(self, *args: Any, **kwargs: Any) -> Any:
+        """Run this DAG once, in this process and on a throw-away store, and return the finished run."""
+        return by_name("engine.testing.runs:try_dag")(self, *args, **kwargs)
+
+    def run(self, *args: Any, **kwargs: Any) -> None:
+        """Run this DAG for some dates, as a test does."""
+        by_name("engine.testing.runs:backfill_dag")(self, *args, **kwargs)
 
     def __enter__(self) -> Self:
         self.task_group.__enter__()
@@ -379,6 +481,18 @@ class DAG(LoggingMixin, DagDates):
         self.task_group.__exit__()
         if self.auto_register and (declared := DECLARED.get()) is not None:
             declared.append(self)
+
+    def __lt__(self, other: DAG) -> bool:
+        return self.dag_id < other.dag_id
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"template_environments": {}}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        for name, value in self.__getstate__().items():
+            twin.__dict__[name] = value if name in _UNCOPIED else deepcopy(value, memo)
+        return twin
 
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"
@@ -402,6 +516,14 @@ def unknown_task(dag_id: str, task_id: str, known: Iterable[str]) -> AirflowNotF
 
 def check_cycle(dag: DAG) -> None:
     dag.topological_sort()
+
+
+def _is_made_by_library() -> bool:
+    """Whether an installed package, and not the DAG file, chose this DAG's class."""
+    frame = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return "site-packages" in frame.f_code.co_filename.split(os.sep)
 
 
 def _calling_file() -> str:

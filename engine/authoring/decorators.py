@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import partial, update_wrapper, wraps
-from typing import Any, Self, overload
+from typing import Any, Self, get_origin, get_type_hints, is_typeddict, overload
 
 from ..model.errors import AirflowSkipException, ArgumentError, DefinitionError
 from ..model.lookup import by_name
+from ..model.signatures import signature_of
 from .arguments import NOTSET
 from .dag import DAG, Airflow2DAG, Airflow3DAG
 from .expansions import Expansion, GroupArgument, Product, Rows
+from .operator import BaseOperator
 from .placeholders import XComArg
 from .scope import place
-from .task_group import TaskGroup
+from .task_group import MappedTaskGroup, TaskGroup
 
 Function = Callable[..., Any]
 
@@ -40,7 +43,8 @@ class _Factory:
                 f"A decorator was given {function!r}. Pass its arguments by name: task_id=..."
             )
         update_wrapper(self, function, updated=())
-        self.function, self.options = function, options
+        self.function = function
+        self.kwargs = options
         self.name: str = getattr(function, "__name__", type(function).__name__)
         self.shared: dict[str, Any] = {}
         """The arguments given to `partial`."""
@@ -50,7 +54,7 @@ class _Factory:
 
     def override(self, **options: Any) -> Self:
         twin = object.__new__(type(self))
-        twin.__dict__.update(self.__dict__, options=self.options | options)
+        twin.__dict__.update(self.__dict__, kwargs=self.kwargs | options)
         return twin
 
     def partial(self, **arguments: Any) -> Self:
@@ -73,27 +77,65 @@ class _Factory:
 
 
 class TaskFactory(_Factory):
+    decorator_name = "task"
+    is_setup = False
+    is_teardown = False
+    on_failure_fail_dagrun = False
+    returns_dag_result = False
+
     def __init__(self, function: Function, options: dict[str, Any], kind: str | type) -> None:
         super().__init__(function, options)
-        self.kind = kind
-        self.finish: Callable[[XComArg], XComArg] = lambda output: output
+        self.kwargs = {"task_id": self.name} | options
+        self._kind = kind
+
+    @property
+    def operator_class(self) -> Any:
+        return by_name(_OPERATORS[self._kind]) if isinstance(self._kind, str) else self._kind
+
+    @property
+    def function_signature(self) -> inspect.Signature:
+        return signature_of(self.function)
+
+    @property
+    def multiple_outputs(self) -> bool:
+        given = self.kwargs.get("multiple_outputs")
+        return returns_mapping(self.function) if given is None else given
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> XComArg:
         return self._make(op_args=args, op_kwargs=self.shared | kwargs)
 
     @property
     def _owner(self) -> str:
-        return f"The task {self.options.get('task_id', self.name)!r}"
+        return f"The task {self.kwargs['task_id']!r}"
 
     def _expand(self, expansion: Expansion, strict: bool) -> XComArg:
         return self._make(op_kwargs=self.shared, expansion=expansion, strict=strict)
 
     def _make(self, **arguments: Any) -> XComArg:
-        options: dict[str, Any] = {"task_id": self.name, "doc_md": self.function.__doc__} | self.options
+        options: dict[str, Any] = {"doc_md": self.function.__doc__} | self.kwargs
+        fails_run = options.pop("on_failure_fail_dagrun", self.on_failure_fail_dagrun)
         if group := place(options.get("dag"), options.get("task_group")):
-            options["task_id"] = group.free_name(options["task_id"])
-        operator = by_name(_OPERATORS[self.kind]) if isinstance(self.kind, str) else self.kind
-        return self.finish(operator(python_callable=self.function, **arguments, **options).output)
+            options["task_id"] = group.tl_free_name(options["task_id"])
+        task: BaseOperator = self.operator_class(python_callable=self.function, **arguments, **options)
+        if self.is_setup:
+            task.as_setup()
+        if self.is_teardown:
+            task.as_teardown(on_failure_fail_dagrun=fails_run)
+        if self.returns_dag_result:
+            task.returns_dag_result = True
+        return task.output
+
+
+def returns_mapping(function: Function) -> bool:
+    """Whether a function's annotation says that it returns a dict, which means several outputs."""
+    annotation = signature_of(function).return_annotation if inspect.isfunction(function) else None
+    if isinstance(annotation, str):
+        try:
+            annotation = get_type_hints(function)["return"]
+        except Exception:  # it names something that exists only for type checkers
+            return bool(re.fullmatch(r"(typing\.)?(dict|Dict|Mapping)(\[.*\])?", annotation))
+    kind = get_origin(annotation) or annotation
+    return is_typeddict(kind) or (isinstance(kind, type) and issubclass(kind, Mapping))
 
 
 class TaskDecorators:
@@ -132,7 +174,7 @@ class TaskDecorators:
 def _guarded(condition: Function, skip_when: bool, message: str | None, factory: TaskFactory) -> TaskFactory:
     if not isinstance(factory, TaskFactory):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise DefinitionError("@task.run_if and @task.skip_if must stand above a @task decorator.")
-    earlier = factory.options.get("pre_execute")
+    earlier = factory.kwargs.get("pre_execute")
 
     def guard(context: Any) -> Any:
         if bool(condition(context)) is skip_when:
@@ -147,41 +189,41 @@ task = TaskDecorators()
 
 class _GroupFactory(_Factory):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._fill(self._group(), args, kwargs)
+        return self._fill(self._group(TaskGroup), args, kwargs)
 
     @property
     def _owner(self) -> str:
-        return f"The group {self.options.get('group_id', self.name)!r}"
+        return f"The group {self.kwargs.get('group_id', self.name)!r}"
 
     def _expand(self, expansion: Expansion, strict: bool) -> Any:
         expansion.refuse_shared(expansion.names, self.shared if strict else ())
         parameters = {
-            p.name: p for p in inspect.signature(self.function).parameters.values() if p.kind not in _VARIADIC
+            p.name: p for p in signature_of(self.function).parameters.values() if p.kind not in _VARIADIC
         }
         arguments = {name: GroupArgument(expansion, name) for name in expansion.names}
         for name, parameter in parameters.items() if isinstance(expansion, Rows) else ():
             if not (strict and name in self.shared):
                 default = NOTSET if parameter.default is parameter.empty else parameter.default
                 arguments[name] = GroupArgument(expansion, name, self.shared.get(name, default))
-        group = self._group()
+        group = self._group(MappedTaskGroup)
         expansion.refuse_nesting(group)
         group.tl_expansion, group.tl_mapped_by = expansion, group.group_id
-        result = self._fill(group, (), arguments)
+        returned = self._fill(group, (), arguments)
         expansion.link(group.roots)
-        return result
+        return returned
 
-    def _group(self) -> TaskGroup:
+    def _group(self, kind: type[TaskGroup]) -> TaskGroup:
         defaults = {
             "group_id": self.name,
             "tooltip": self.function.__doc__ or "",
             "add_suffix_on_collision": True,
         }
-        return TaskGroup(**defaults | self.options)  # pyright: ignore[reportArgumentType]
+        return kind(**defaults | self.kwargs)  # pyright: ignore[reportArgumentType]
 
     def _fill(self, group: TaskGroup, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with group:
-            result = self.function(*args, **self.shared | kwargs)
-        return group if result is None else result
+            returned = self.function(*args, **self.shared | kwargs)
+        return group if returned is None else returned
 
 
 def task_group(group_id: str | Function | None = None, **options: Any) -> Any:
@@ -190,21 +232,26 @@ def task_group(group_id: str | Function | None = None, **options: Any) -> Any:
     return partial(_GroupFactory, options=options | ({"group_id": group_id} if group_id else {}))
 
 
-def _marked(function: Function, mark: Callable[[XComArg], XComArg]) -> TaskFactory:
+def _marked(function: Function, **marks: bool) -> TaskFactory:
     if isinstance(function, _GroupFactory):
-        raise DefinitionError(f"The group {function.name!r} cannot be a setup or teardown. Mark its tasks.")
+        raise DefinitionError(f"The group {function.name!r} cannot be marked in this way. Mark its tasks.")
     factory: TaskFactory = function.override() if isinstance(function, TaskFactory) else task(function)
-    factory.finish = mark
+    vars(factory).update(marks)
     return factory
 
 
-def setup(function: Function) -> TaskFactory:
-    return _marked(function, XComArg.as_setup)
+def setup(func: Function) -> TaskFactory:
+    return _marked(func, is_setup=True)
 
 
 def teardown(function: Function | None = None, *, on_failure_fail_dagrun: bool = False) -> Any:
-    mark = partial(XComArg.as_teardown, on_failure_fail_dagrun=on_failure_fail_dagrun)
-    return partial(_marked, mark=mark) if function is None else _marked(function, mark)
+    mark = partial(_marked, is_teardown=True, on_failure_fail_dagrun=on_failure_fail_dagrun)
+    return mark if function is None else mark(function)
+
+
+def result(function: Function) -> TaskFactory:
+    """Mark the task whose return value is that of its DAG."""
+    return _marked(function, returns_dag_result=True)
 
 
 def _dag_decorator(kind: type[DAG]) -> Function:
@@ -216,7 +263,7 @@ def _dag_decorator(kind: type[DAG]) -> Function:
         def decorate(function: Function) -> Callable[..., DAG]:
             @wraps(function)
             def build(*args: Any, **kwargs: Any) -> DAG:
-                bound = inspect.signature(function).bind(*args, **kwargs)
+                bound = signature_of(function).bind(*args, **kwargs)
                 bound.apply_defaults()
                 with kind(
                     dag_id or function.__name__, *more, **{"doc_md": function.__doc__} | options
@@ -224,7 +271,9 @@ def _dag_decorator(kind: type[DAG]) -> Function:
                     for name, value in bound.arguments.items():
                         if bound.signature.parameters[name].kind not in _VARIADIC:
                             bound.arguments[name] = made.param(name, value)
-                    function(*bound.args, **bound.kwargs)
+                    returned = function(*bound.args, **bound.kwargs)
+                    if isinstance(returned, XComArg):
+                        made.add_result(returned)
                 return made
 
             return build

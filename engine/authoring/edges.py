@@ -7,8 +7,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from ..model.errors import DefinitionError
+from ..model.refusals import refuses
 
 if TYPE_CHECKING:
+    from .dag import DAG
     from .operator import BaseOperator
 
 T = TypeVar("T")
@@ -27,16 +29,23 @@ class Linkable:
         """The tasks that an edge out of this leaves from."""
         return self.roots
 
+    def tl_tails(self) -> list[BaseOperator]:
+        """The tasks that `set_downstream` links from."""
+        return self.leaves
+
     def set_downstream(self, task_or_task_list: Linkables, edge_modifier: EdgeModifier | None = None) -> None:
+        tails = self.tl_tails()
         for other in _flatten(task_or_task_list):
-            _link(self, other, edge_modifier)
+            _link(self, tails, other, edge_modifier)
 
     def set_upstream(self, task_or_task_list: Linkables, edge_modifier: EdgeModifier | None = None) -> None:
         for other in _flatten(task_or_task_list):
-            _link(other, self, edge_modifier)
+            _link(other, other.leaves, self, edge_modifier)
 
-    def tl_linked_from(self, tasks: list[BaseOperator]) -> None:
-        """Told of the tasks that were just put upstream of this."""
+    def update_relative(
+        self, other: Linkable, upstream: bool = True, edge_modifier: EdgeModifier | None = None
+    ) -> None:
+        """Told of what is being linked to this, on one side or the other."""
 
     def __rshift__(self, other: T) -> T:
         self.set_downstream(cast("Any", other))
@@ -58,38 +67,61 @@ class Linkable:
 Linkables = Linkable | Sequence[Linkable]
 
 
+@refuses("Label")
 class EdgeModifier(Linkable):
     """A caption on the edges between what stands on its two sides."""
 
     def __init__(self, label: str | None = None) -> None:
         self.label = label
-        self.before: list[Linkable] = []
-        self.after: list[Linkable] = []
+        self.tl_before: list[Linkable] = []
+        self.tl_after: list[Linkable] = []
+
+    @property
+    def roots(self) -> list[BaseOperator]:
+        return [task for each in self.tl_after for task in each.roots]
+
+    @property
+    def leaves(self) -> list[BaseOperator]:
+        return [task for each in self.tl_before for task in each.leaves]
+
+    def set_downstream(self, other: Linkables, edge_modifier: EdgeModifier | None = None) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        super().set_downstream(other)
+
+    def set_upstream(self, other: Linkables, edge_modifier: EdgeModifier | None = None) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        super().set_upstream(other)
+
+    def add_edge_info(self, dag: DAG, upstream_id: str, downstream_id: str) -> None:
+        dag.set_edge_info(upstream_id, downstream_id, {"label": self.label or ""})
 
 
 def Label(label: str) -> EdgeModifier:
     return EdgeModifier(label)
 
 
-def _link(up: Linkable, down: Linkable, caption: EdgeModifier | None) -> None:
+def _link(up: Linkable, parents: list[BaseOperator], down: Linkable, caption: EdgeModifier | None) -> None:
+    """Link `parents`, which stand for `up`, to `down`."""
     if isinstance(down, EdgeModifier):
-        down.before.append(up)
-        up.set_downstream(down.after, down)
+        down.tl_before.append(up)
+        up.set_downstream(down.tl_after, down)
     elif isinstance(up, EdgeModifier):
-        up.after.append(down)
-        down.set_upstream(up.before, up)
+        up.tl_after.append(down)
+        for before in up.tl_before:
+            before.set_downstream(down, up)
     else:
-        parents, children = up.leaves, down.roots
-        down.tl_linked_from(parents)
+        children = down.roots
+        up.update_relative(down, False, caption)
+        down.update_relative(up, True, caption)
         for parent in parents:
             for child in children:
-                parent.tl_add_edge(child, caption and caption.label)
+                parent.tl_add_edge(child)
+                if caption is not None:
+                    caption.add_edge_info(parent.dag, parent.task_id, child.task_id)
 
 
 def _flatten(items: object) -> list[Linkable]:
     if isinstance(items, Linkable):
         return [items]
-    if isinstance(items, list | tuple | set):
+    if isinstance(items, Sequence | set) and not isinstance(items, str):
         return [found for item in cast("list[object]", items) for found in _flatten(item)]
     hint = " Call it first: `first() >> second()`." if callable(items) else ""
     raise DefinitionError(f"Only tasks, groups and labels can be linked, not {items!r}.{hint}")
@@ -98,8 +130,11 @@ def _flatten(items: object) -> list[Linkable]:
 def chain(*tasks: Linkables) -> None:
     """Link each to the next. Two lists side by side are linked pair by pair."""
     for up, down in pairwise(tasks):
-        if isinstance(up, Linkable) or isinstance(down, Linkable):
-            cross_downstream(up, down)
+        if isinstance(up, Linkable):
+            up.set_downstream(down)
+            continue
+        if isinstance(down, Linkable):
+            down.set_upstream(up)
             continue
         ups, downs = _flatten(up), _flatten(down)
         if len(ups) != len(downs):

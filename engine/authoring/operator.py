@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Collection, Mapping, Sequence
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy, deepcopy
 from datetime import timedelta
 from functools import cached_property
-from inspect import isawaitable, iscoroutinefunction
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, cast
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ..model.errors import (
     AirflowException,
@@ -18,68 +19,67 @@ from ..model.errors import (
 )
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
+from ..model.refusals import refuses
 from ..model.specs import Marker
 from ..model.states import TriggerRule
-from .arguments import Checker, with_default_args
+from . import jinja
+from .arguments import Checker, listed
+from .awaiting import is_loop_running, wait_for
+from .computed import computed
+from .configuration import import_string
+from .dag_runs import OperatorRuns
+from .default_args import OUR_PACKAGES, with_default_args
 from .edges import Linkable, Linkables
 from .fixtures import Block
-from .host import Context, current_host, drive
-from .internals import OperatorInternals
+from .host import Context, is_pending
+from .logs import TASK_LOGGER as TASK_LOGGER
+from .logs import LoggingMixin as LoggingMixin
+from .nodes import DAGNode
+from .operator_facts import OperatorFacts
 from .options import ATTRIBUTES, TaskOptions, apply_options
 from .params import ParamsDict
 from .placeholders import XComArg, outputs_in
 from .scope import place
+from .templater import Templater
 
 if TYPE_CHECKING:
     from .dag import DAG
     from .expansions import Arguments, Expansion
     from .task_group import TaskGroup
 
-TASK_LOGGER = "airflow.task"
 FAILED_TRIGGER = "__fail__"
-_OURS = ("tideloop.engine.", "tideloop.operators.", "tideloop.sensors.")
+_CALLBACKS = tuple(name for name in ATTRIBUTES if name.endswith("_callback"))
 
 
-class LoggingMixin:
-    def __init__(self, context: object = None) -> None:
-        pass
+@refuses("BaseOperator")
+class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns):
+    """Subclass this and write `execute(self, context)`, as `def` or as `async def`.
 
-    @property
-    def log(self) -> logging.Logger:
-        return logging.getLogger(TASK_LOGGER)
+    Its names are Airflow's, or else start with `tl_`, so that a subclass is free to use any other.
+    """
 
+    is_setup = False
+    is_teardown = False
+    on_failure_fail_dagrun = False
+    subdag: DAG | None = None
+    shallow_copy_attrs: Sequence[str] = ()
+    start_from_trigger = False
+    start_trigger_args: Any = None
 
-class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
-    """Subclass this and write `execute(self, context)`, as `def` or as `async def`."""
-
-    template_fields: ClassVar[Collection[str]] = ()
-    template_fields_renderers: ClassVar[Mapping[str, str]] = {}
-    template_ext: Sequence[str] = ()
-    ui_color = "#fff"
-    ui_fgcolor = "#000"
     tl_given_defaults: dict[str, Any] | None = None
     """While it is being made: the `default_args` that its constructors have been passed so far."""
-    # A task with no edge on a side shares the empty set, which is a third of a small task's memory.
-    upstream_task_ids: set[str] = cast("set[str]", frozenset[str]())
-    downstream_task_ids: set[str] = upstream_task_ids
-    is_setup = is_teardown = on_failure_fail_dagrun = False
     tl_expansion: Expansion | None = None
     tl_mapped_by: str | None = None
     """Its own id if it has an expansion, or else that of the mapped group which it is in."""
     tl_is_expanded_over = False
-    subdag: DAG | None = None
-    tl_given_data: Mapping[int, object] | None = None
-    """The `data` of its index's arguments."""
+    tl_stands_for: BaseOperator | None = None
+    """The mapped task that it runs one index of. It takes that task's place in the DAG, and none of its own."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if isinstance(cls.template_fields, str):  # ("sql") for ("sql",): Airflow forgives it too
-            cls.template_fields = (cls.template_fields,)
-        for base in cls.__mro__:
-            if (init := base.__dict__.get("__init__")) is not None:
-                if base is cls or not issubclass(base, BaseOperator):
-                    cls.__init__ = with_default_args(init)
-                break
+        base = next(base for base in cls.__mro__ if "__init__" in vars(base))
+        if base is cls or not issubclass(base, BaseOperator):
+            cls.__init__ = with_default_args(vars(base)["__init__"])
 
     @with_default_args
     def __init__(
@@ -98,22 +98,74 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         label = check.identifier("task_id", task_id)
         self.task_id = label if group is None else group.child_id(label)
         self.task_group: TaskGroup | None = None
+        self.upstream_task_ids = set()
+        self.downstream_task_ids = set()
+        self.inlets = []
+        self.outlets = []
         if default_args:
             options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | options
         if options:
             apply_options(self, options, check)
-        for given in (params, default_args and default_args.get("params")):
-            if given:
-                self.params.merge(given)
-        if group is not None:
+        if group is not None and group.dag.dialect.airflow == 3:
+            self._tl_follow_airflow_3(options)
+        self._tl_gather_params(
+            group and group.dag.params, params, default_args and default_args.get("params")
+        )
+        if not self.allow_nested_operators:
+            self.execute = self._tl_refuse_nesting
+        if self.tl_stands_for is not None:
+            self._tl_take_place_of(self.tl_stands_for)
+        elif group is not None:
             group.dag.add_task(self, group)
+
+    def _tl_follow_airflow_3(self, options: Mapping[str, Any]) -> None:
+        self.ignore_first_depends_on_past = bool(options.get("ignore_first_depends_on_past"))
+        for name in _CALLBACKS:
+            setattr(self, name, listed(getattr(self, name)))
+
+    def _tl_gather_params(self, *sources: Mapping[str, Any] | None) -> None:
+        """As in Airflow, this replaces whatever a subclass has put there before calling us."""
+        if any(sources) or "params" in self.__dict__:
+            self.params = ParamsDict()
+            for source in sources:
+                self.params.merge(source)
+
+    def _tl_take_place_of(self, task: BaseOperator) -> None:
+        self.task_id = task.task_id
+        self.task_group = task.task_group
+        self.upstream_task_ids = task.upstream_task_ids
+        self.downstream_task_ids = task.downstream_task_ids
+        self.tl_mapped_by = task.tl_mapped_by
+
+    def tl_finish_construction(self) -> None:
+        """Called when the outermost constructor has returned."""
+        if not hasattr(self, "upstream_task_ids"):
+            raise DefinitionError(f"{self.task_type}.__init__ must call super().__init__(**kwargs).")
+        if self.tl_stands_for is None:
+            self.set_xcomargs_dependencies()
 
     @cached_property
     def params(self) -> ParamsDict:
         return ParamsDict()
 
+    def prepare_for_execution(self) -> Self:
+        """The copy that one attempt gets, which rendering and `execute` are free to change."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        twin.inlets = list(self.inlets)
+        twin.outlets = list(self.outlets)
+        if not self.allow_nested_operators:
+            twin.__dict__.pop("execute", None)
+        return twin
+
     def execute(self, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define execute(self, context).")
+
+    def _tl_refuse_nesting(self, context: Context) -> NoReturn:
+        raise AirflowException(
+            f"The execute method of {self.task_id!r} was called by other code, and it has "
+            "allow_nested_operators=False. Make it a task of its own."
+        )
 
     def pre_execute(self, context: Context) -> Any:
         return self.tl_pre_execute_hook and self.tl_pre_execute_hook(context)
@@ -124,18 +176,30 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     def on_kill(self) -> Any:
         """Called when an attempt times out or is stopped, to end work that it started elsewhere."""
 
+    def run(self, *args: Any, **kwargs: Any) -> None:
+        """Run this task alone for some dates, as a test does."""
+        by_name("engine.testing.runs:try_task")(self, *args, **kwargs)
+
+    def dry_run(self) -> None:
+        """Log the templated fields."""
+        for name in self.template_fields:
+            self.log.info("The field %s is %s", name, getattr(self, name))
+
     @property
     def tl_is_async(self) -> bool:
-        """Whether `execute` returns something to await, and so may be called on the event loop."""
-        return iscoroutinefunction(self.execute)
+        """Whether `execute` blocks nowhere, and so may be called on the event loop."""
+        return iscoroutinefunction(self.execute if self.allow_nested_operators else type(self).execute)
 
     def tl_is_overridden(self, method: str) -> bool:
         """Whether a class of the user's defines this method."""
-        return not getattr(type(self), method).__module__.startswith(_OURS)
+        home = getattr(getattr(type(self), method), "__module__", None) or ""
+        return not home.startswith(OUR_PACKAGES)
 
     def tl_result_of(self, value: Any) -> Any:
-        """What a built-in `execute` returns: an awaitable as it is, or awaited for a subclass whose code is sync."""
-        return value if not isawaitable(value) or self.tl_is_async else drive(current_host().resolve(value))
+        """What a built-in method returns: something to await for async code, and the result itself for sync code."""
+        if not is_pending(value) or (is_loop_running() and self.tl_is_async):
+            return value
+        return wait_for(value)
 
     def defer(
         self,
@@ -148,12 +212,30 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         """Give up the task's slot until the trigger fires, and then go on in a new attempt at that method."""
         raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
+    def expand_start_from_trigger(self, *, context: Context, session: object = None) -> bool:
+        return self.start_from_trigger
+
+    def expand_start_trigger_args(self, *, context: Context, session: object = None) -> Any:
+        return self.start_trigger_args
+
+    def tl_start_from_trigger(self, context: Context) -> None:
+        """Defer before `execute`, which a task with `start_from_trigger` need not have."""
+        start = self.expand_start_trigger_args(context=context)
+        if start is not None:
+            arguments = self.render_template(start.trigger_kwargs or {}, context)
+            trigger = import_string(start.trigger_cls)(**arguments)
+            self.defer(
+                trigger=trigger,
+                method_name=start.next_method,
+                kwargs=start.next_kwargs,
+                timeout=start.timeout,
+            )
+
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         arguments = next_kwargs or {}
         if next_method == FAILED_TRIGGER:
-            raise (TaskDeferralTimeout if arguments.get("timed_out") else TaskDeferralError)(
-                arguments["error"]
-            )
+            kind = TaskDeferralTimeout if arguments.get("timed_out") else TaskDeferralError
+            raise kind(arguments["error"])
         return getattr(self, next_method)(context, **arguments)
 
     @property
@@ -183,28 +265,28 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
         return self.task_group.dag
 
     @dag.setter
-    def dag(self, dag: DAG) -> None:
-        dag.add_task(self)
-
-    def has_dag(self) -> bool:
-        return self.task_group is not None
+    def dag(self, dag: DAG | None) -> None:
+        # A subclass may assign it before calling our constructor, which is given the DAG too.
+        if dag is not None and hasattr(self, "upstream_task_ids"):
+            dag.add_task(self)
 
     def get_dag(self) -> DAG | None:
-        return self.dag if self.has_dag() else None
+        group = self.__dict__.get("task_group")
+        return None if group is None else group.dag
 
     @property
     def dag_id(self) -> str:
         return self.dag.dag_id if self.has_dag() else f"adhoc_{self.owner}"
 
-    @property
+    @computed
     def task_type(self) -> str:
         return type(self).__name__
 
-    @property
+    @computed
     def operator_name(self) -> str:
         return getattr(self, "custom_operator_name", None) or self.task_type
 
-    @property
+    @computed
     def output(self) -> XComArg:
         return XComArg(self)
 
@@ -212,86 +294,85 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     def roots(self) -> list[BaseOperator]:
         return [self]
 
-    def tl_add_edge(self, child: BaseOperator, label: str | None = None) -> None:
+    def tl_add_edge(self, child: BaseOperator) -> None:
         dag = self.get_dag() or child.dag
         for task in (self, child):
             if task.task_group is None or task.task_group.dag is not dag:
                 dag.add_task(task)
-        self.downstream_task_ids = self.downstream_task_ids or set()
         self.downstream_task_ids.add(child.task_id)
-        child.upstream_task_ids = child.upstream_task_ids or set()
         child.upstream_task_ids.add(self.task_id)
-        if label is not None:
-            dag.edge_info.setdefault(self.task_id, {})[child.task_id] = {"label": label}
 
     def set_xcomargs_dependencies(self) -> None:
-        if not hasattr(self, "task_group"):
-            raise DefinitionError(f"{self.task_type}.__init__ must call super().__init__(**kwargs).")
         for output in outputs_in(self):
             output.operator.tl_add_edge(self)
 
-    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
-        return (self.upstream_task_ids if upstream else self.downstream_task_ids) or set()
+    def add_inlets(self, inlets: Iterable[Any]) -> None:
+        self.inlets.extend(inlets)
 
-    def get_direct_relatives(self, upstream: bool = False) -> list[BaseOperator]:
-        return [self.dag.task_dict[task_id] for task_id in sorted(self.get_direct_relative_ids(upstream))]
+    def add_outlets(self, outlets: Iterable[Any]) -> None:
+        self.outlets.extend(outlets)
 
-    def get_flat_relative_ids(self, *, upstream: bool = False) -> set[str]:
-        found: set[str] = set()
-        todo: list[BaseOperator] = [self]
-        while todo:
-            new = todo.pop().get_direct_relative_ids(upstream) - found
-            found |= new
-            todo += [self.dag.task_dict[task_id] for task_id in new]
-        return found
+    def __gt__(self, outlets: Any) -> Self:
+        self.add_outlets(listed(outlets))
+        return self
 
-    def get_flat_relatives(self, upstream: bool = False) -> list[BaseOperator]:
-        return [
-            self.dag.task_dict[task_id] for task_id in sorted(self.get_flat_relative_ids(upstream=upstream))
-        ]
+    def __lt__(self, inlets: Any) -> Self:
+        self.add_inlets(listed(inlets))
+        return self
 
-    @property
-    def upstream_list(self) -> list[BaseOperator]:
-        return self.get_direct_relatives(upstream=True)
-
-    @property
-    def downstream_list(self) -> list[BaseOperator]:
-        return self.get_direct_relatives(upstream=False)
+    def __or__(self, task: BaseOperator) -> Self:
+        task.add_inlets(self.outlets)
+        self.set_downstream(task)
+        return self
 
     def as_setup(self) -> Self:
         self.is_setup = True
         return self
 
-    def as_teardown(self, *, setups: Linkables = (), on_failure_fail_dagrun: bool = False) -> Self:
-        self.is_teardown, self.on_failure_fail_dagrun = True, on_failure_fail_dagrun
+    def as_teardown(
+        self, *, setups: Linkables | None = None, on_failure_fail_dagrun: bool | None = None
+    ) -> Self:
+        self.is_teardown = True
         self.trigger_rule = TriggerRule.ALL_DONE_SETUP_SUCCESS
-        self.set_upstream(setups)
-        for setup in [setups] if isinstance(setups, Linkable) else setups:
+        if on_failure_fail_dagrun is not None:
+            self.on_failure_fail_dagrun = on_failure_fail_dagrun
+        for setup in [setups] if isinstance(setups, Linkable) else setups or ():
+            setup.set_downstream(self)
             for task in setup.roots:
                 task.as_setup()
         return self
 
-    def render_template(self, content: Any, context: Context, jinja_env: Any = None) -> Any:
-        return by_name("engine.execution.templates:Renderer")(self, context, jinja_env).render(content)
-
-    def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
-        by_name("engine.execution.templates:Renderer")(self, context, jinja_env).render_fields(self)
-
     def get_template_env(self, dag: DAG | None = None) -> Any:
-        return by_name("engine.execution.templates:environment")(dag or self.get_dag())
+        return jinja.environment(dag or self.get_dag(), self.render_template_as_native_obj)
 
-    def xcom_push(self, context: Context, key: str, value: Any) -> None:
-        context["ti"].xcom_push(key, value)
+    def tl_keeps_plain_text(self) -> bool:
+        dag = self.get_dag()
+        is_native = self.render_template_as_native_obj
+        if is_native is None:
+            is_native = dag is not None and dag.render_template_as_native_obj
+        return not is_native and (dag is None or not dag.jinja_environment_kwargs)
 
+    @staticmethod
+    def xcom_push(context: Context, key: str, value: Any, **options: Any) -> None:
+        context["ti"].xcom_push(key=key, value=value, **options)
+
+    @staticmethod
     def xcom_pull(
-        self,
         context: Context,
         task_ids: Any = None,
         dag_id: str | None = None,
         key: str = RETURN_KEY,
+        include_prior_dates: bool | None = None,
+        session: object = None,
         **options: Any,
     ) -> Any:
-        return context["ti"].xcom_pull(task_ids, dag_id, key, **options)
+        return context["ti"].xcom_pull(
+            task_ids=task_ids,
+            dag_id=dag_id,
+            key=key,
+            include_prior_dates=bool(include_prior_dates),
+            **options,
+        )
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -300,12 +381,19 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
 
     def tl_expand_over(self, expansion: Expansion) -> None:
         expansion.refuse_nesting(self.task_group)
-        self.tl_expansion, self.tl_mapped_by = expansion, self.task_id
+        self.tl_expansion = expansion
+        self.tl_mapped_by = self.task_id
         expansion.link([self])
 
     def tl_with_arguments(self, arguments: Arguments) -> BaseOperator:
         """The operator that runs one index of this mapped task."""
         raise NotImplementedError
+
+    def unmap(self, resolve: Any) -> BaseOperator:
+        """Of a mapped task: the operator for these values of its expanded arguments."""
+        if self.tl_expansion is None:
+            return self
+        return self.prepare_for_execution().tl_with_arguments(resolve or {})
 
     def __enter__(self) -> Block:
         self._tl_block = Block([self])
@@ -314,5 +402,34 @@ class BaseOperator(TaskOptions, Linkable, LoggingMixin, OperatorInternals):
     def __exit__(self, *_: object) -> None:
         self.__dict__.pop("_tl_block").__exit__()
 
+    def __eq__(self, other: object) -> bool:
+        """An attempt's copy equals the task in the DAG."""
+        if not isinstance(other, BaseOperator) or type(other) is not type(self):
+            return False
+        return self.task_id == other.task_id and self.dag_id == other.dag_id
+
+    def __hash__(self) -> int:
+        return hash(self.__dict__.get("task_id"))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self)] = twin = object.__new__(type(self))
+        for name, value in self.__dict__.items():
+            is_shallow = name in self.shallow_copy_attrs or name == "params"
+            twin.__dict__[name] = copy(value) if is_shallow else deepcopy(value, memo)
+        return twin
+
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {self.__dict__.get('task_id')}>"
+
+
+def _name_the_options(init: Any) -> None:
+    """Libraries that build tasks pass on only the arguments which they find in the signature."""
+    *named, others = inspect.signature(init).parameters.values()
+    options = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(TaskOptions, attribute))
+        for name, attribute in ATTRIBUTES.items()
+    ]
+    init.__signature__ = inspect.Signature([*named, *options, others.replace(name="kwargs")])
+
+
+_name_the_options(BaseOperator.__init__)

@@ -2,32 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
+from ..model.errors import ParamValidationError
+from ..model.refusals import refuses
 from ..model.schemas import check_param, missing_param
 from .arguments import NOTSET
 
 
 class Param:
-    def __init__(self, default: Any = NOTSET, description: str | None = None, **schema: Any) -> None:
+    __version__: ClassVar[int] = 1
+    CLASS_IDENTIFIER = "__class"
+
+    def __init__(
+        self, default: Any = NOTSET, description: str | None = None, source: str | None = None, **schema: Any
+    ) -> None:
         self.value = default
         self.description = description
+        self.source = source
         self.schema: dict[str, Any] = schema.get("schema", schema)
 
     @property
     def has_value(self) -> bool:
         return self.value is not NOTSET and self.value is not None
 
-    def resolve(self, value: Any = NOTSET, name: str = "") -> Any:
+    def resolve(self, value: Any = NOTSET, suppress_exception: bool = False, *, name: str = "") -> Any:
         """The given value, or else a copy of the default, once it has been checked."""
-        if value is NOTSET:
-            if self.value is NOTSET:
-                raise missing_param(name)
-            value = self.value if isinstance(self.value, str | int | float) else _copied(self.value)
-        check_param(name, value, self.schema)
+        try:
+            if value is NOTSET:
+                if self.value is NOTSET:
+                    raise missing_param(name)
+                value = self.value if isinstance(self.value, str | int | float) else _copied(self.value)
+            check_param(name, value, self.schema)
+        except ParamValidationError:
+            if suppress_exception:
+                return None
+            raise
         return value
+
+    def serialize(self) -> dict[str, Any]:
+        value = {} if self.value is NOTSET else {"value": self.value}
+        return {**value, "description": self.description, "schema": self.schema}
+
+    def dump(self) -> dict[str, Any]:
+        path = f"{self.__module__}.{type(self).__name__}"
+        return {self.CLASS_IDENTIFIER: path, "value": None, **self.serialize()}
+
+    @staticmethod
+    def deserialize(data: Mapping[str, Any], version: int) -> Param:
+        return Param(data.get("value", NOTSET), data["description"], schema=data["schema"])
 
 
 def _copied(value: Any) -> Any:
@@ -37,34 +62,67 @@ def _copied(value: Any) -> Any:
         return value
 
 
+@refuses("ParamsDict")
 class ParamsDict(MutableMapping[str, Any]):
-    """Holds `Param`s, and reads as their default values."""
+    """Holds `Param`s, and reads as their default values. As in Airflow, `items` and `values` give the `Param`s."""
 
-    def __init__(self, params: Mapping[str, Any] | None = None) -> None:
+    __version__: ClassVar[int] = 1
+
+    def __init__(self, dict_obj: Mapping[str, Any] | None = None, suppress_exception: bool = False) -> None:
         self.declared: dict[str, Param] = {}
-        self.merge(params)
+        self.suppress_exception = suppress_exception
+        self.merge(dict_obj)
 
     def merge(self, params: Mapping[str, Any] | None) -> None:
-        if params:
-            for name, value in (params.declared if isinstance(params, ParamsDict) else params).items():
-                self[name] = value
+        """Take in other params, each in the place of one of its name."""
+        for name, value in (params or {}).items():
+            self.declared[name] = value if isinstance(value, Param) else Param(value)
+
+    def update(self, other: Any = (), /, **more: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        super().update(other.declared if isinstance(other, ParamsDict) else other, **more)
 
     def get_param(self, key: str) -> Param:
         return self.declared[key]
 
+    def items(self) -> ItemsView[str, Any]:
+        return self.declared.items()
+
+    def values(self) -> ValuesView[Any]:
+        return self.declared.values()
+
     def resolve(self, conf: Mapping[str, Any]) -> dict[str, Any]:
         """What a task sees as `params`. Conf overrides every default, and its other keys come along."""
-        known = {name: param.resolve(conf.get(name, NOTSET), name) for name, param in self.declared.items()}
+        known = {name: param.resolve(conf.get(name, NOTSET), name=name) for name, param in self.items()}
         return {**known, **conf}
 
+    def validate(self) -> dict[str, Any]:
+        return {name: self[name] for name in self}
+
     def dump(self) -> dict[str, Any]:
-        return {name: param.value if param.has_value else None for name, param in self.declared.items()}
+        return {name: param.value if param.has_value else None for name, param in self.items()}
+
+    serialize = dump
+
+    @staticmethod
+    def deserialize(data: Mapping[str, Any], version: int) -> ParamsDict:
+        return ParamsDict(data)
 
     def __getitem__(self, key: str) -> Any:
-        return self.declared[key].resolve(name=key)
+        return self.declared[key].resolve(suppress_exception=self.suppress_exception, name=key)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.declared[key] = value if isinstance(value, Param) else Param(value)
+        """A plain value keeps the schema and description of the `Param` that it replaces."""
+        if not isinstance(value, Param):
+            old = self.declared.get(key) or Param()
+            old.resolve(value, self.suppress_exception, name=key)
+            value = Param(value, old.description, schema=old.schema)
+        self.declared[key] = value
+
+    def __eq__(self, other: object) -> bool:
+        return self.dump() == (other.dump() if isinstance(other, ParamsDict) else other)
+
+    def __copy__(self) -> ParamsDict:
+        return ParamsDict(self, self.suppress_exception)
 
     def __delitem__(self, key: str) -> None:
         del self.declared[key]

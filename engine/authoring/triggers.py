@@ -6,9 +6,13 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 from ..model.records import Ending
-from .operator import LoggingMixin
+from ..model.refusals import refuses
+from .computed import computed
+from .logs import LoggingMixin
+from .templater import Templater
 
 
+@refuses("TriggerEvent")
 class TriggerEvent:
     ending: ClassVar[Ending] = Ending.RESUMED
 
@@ -43,13 +47,24 @@ class TaskSkippedEvent(_EndingEvent):
     ending = Ending.SKIPPED
 
 
-class BaseTrigger(LoggingMixin):
+class BaseTrigger(LoggingMixin, Templater):
     """Subclass this in a module that can be imported, and write `serialize` and `async def run`."""
 
     task_instance: Any = None
+    task: Any = None
+    trigger_id: int | None = None
+    supports_triggerer_queue = True
 
     def __init__(self, **_: Any) -> None:
         pass
+
+    @computed
+    def task_id(self) -> str | None:
+        return self.task_instance and self.task_instance.task_id
+
+    @staticmethod
+    def repr(classpath: str, kwargs: dict[str, Any]) -> str:
+        return f"<{classpath} {', '.join(f'{name}={value}' for name, value in kwargs.items())}>"
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         """The dotted path of the class, and the arguments that make this trigger again."""
@@ -73,7 +88,7 @@ class BaseEventTrigger(BaseTrigger):
 
 @dataclass
 class StartTriggerArgs:
-    """With these Airflow may skip `execute` and start at the trigger. Here `execute` always runs, and defers."""
+    """The trigger at which a task with `start_from_trigger` begins, in place of `execute`."""
 
     trigger_cls: str
     next_method: str

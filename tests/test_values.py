@@ -23,6 +23,7 @@ from multidict import MultiDict
 
 from tideloop.engine.model.errors import XComError
 from tideloop.engine.model.values import decode, encode, encode_item, readable, split
+from tideloop.engine.service.airflow_values import read_xcom
 from value_samples import (
     CONVERTED,
     EQUAL,
@@ -276,6 +277,13 @@ def test_what_the_last_release_stored_is_still_read(stored, shown, value):
     text = f'{{"\\u0000type":{stored}}}'
     assert readable(text) == shown
     assert decode(text) == value if value else decode(text).isoformat() == shown
+
+
+def test_a_time_that_airflow_stored_keeps_its_class():
+    data = {"timestamp": 0, "tz": ["Asia/Seoul", "pendulum.tz.timezone.Timezone", 1, True]}
+    stored = {"__classname__": "pendulum.datetime.DateTime", "__version__": 2, "__data__": data}
+    _, text = read_xcom(json.dumps(stored), LIMIT)
+    assert decode(text).to_iso8601_string() == "1970-01-01T09:00:00+09:00"
 
 
 def test_a_value_is_shown_without_its_classes():

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, NoReturn
 from uuid import UUID
 
+import pendulum
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from ..model import values
@@ -64,9 +65,9 @@ _CLASSES: dict[str, Callable[[Any], object]] = {
     "builtins.set": set,
     "builtins.frozenset": frozenset,
     "datetime.datetime": _moment,
-    "pendulum.datetime.DateTime": _moment,
+    "pendulum.datetime.DateTime": lambda fields: pendulum.instance(_moment(fields), tz=None),
     "datetime.date": date.fromisoformat,
-    "pendulum.date.Date": date.fromisoformat,
+    "pendulum.date.Date": pendulum.Date.fromisoformat,
     "datetime.timedelta": lambda seconds: timedelta(seconds=seconds),
     "decimal.Decimal": lambda number: Decimal(str(number)),
     "uuid.UUID": UUID,
@@ -74,8 +75,6 @@ _CLASSES: dict[str, Callable[[Any], object]] = {
 
 
 def _revive(item: dict[str, Any]) -> object:
-    if "\0type" in item:
-        raise ValueError("our own encoding would take this for a tagged value")
     if "__classname__" not in item or "__version__" not in item:
         return item
     name, data = item["__classname__"], item["__data__"]

@@ -67,7 +67,7 @@ def _is_equal(value: Any, copy: Any) -> bool:
 
 
 def _item_parts(items: Any) -> dict[Any, Any]:
-    return dict(enumerate(items))
+    return dict(enumerate[Any](items))
 
 
 def _moment_parts(moment: datetime) -> dict[Any, Any]:
@@ -128,7 +128,7 @@ def _member_parts(member: Enum) -> dict[Any, Any]:
 
 
 @lru_cache(256)
-def _parts_function(kind: type) -> Parts | None:
+def _parts_function(kind: type[object]) -> Parts | None:
     if issubclass(kind, Enum):
         return _member_parts
     if models.is_model(kind):

@@ -34,7 +34,8 @@ def _pack_frame(frame: Any, pack: Packer) -> Packed:
 
 def _read_frame(parts: list[Any]) -> Any:
     columns, index, labels, attrs = parts
-    frame = _pandas().DataFrame(dict(enumerate(columns)), index=range(len(index)))
+    by_position = dict(enumerate[Any](columns))
+    frame = _pandas().DataFrame(by_position, index=range(len(index)))
     frame.index = index
     frame.columns = labels
     frame.attrs = attrs
@@ -158,8 +159,8 @@ def _read_timestamp(parts: list[Any]) -> Any:
 PACKERS: dict[str, Callable[[Any, Packer], Packed]] = {
     "pandas.DataFrame": _pack_frame,
     "pandas.Index": _pack_index,
-    "pandas.NAType": lambda *_: tagged("NA", None),
-    "pandas.NaTType": lambda *_: tagged("NaT", None),
+    "pandas.NAType": lambda _value, _pack: tagged("NA", None),
+    "pandas.NaTType": lambda _value, _pack: tagged("NaT", None),
     "pandas.Series": _pack_series,
     "pandas.Timestamp": _pack_timestamp,
 }

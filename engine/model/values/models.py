@@ -14,12 +14,16 @@ def is_model(kind: type) -> bool:
 
 
 def compared_fields(model: Any) -> dict[str, Any]:
-    return {**_fields(model), **(model.__pydantic_extra__ or {}), **(model.__pydantic_private__ or {})}
+    return {**_fields(model), **(model.__pydantic_extra__ or {}), **_private(model)}
 
 
 def _fields(model: Any) -> dict[str, Any]:
     declared = model.__class__.model_fields
-    return {name: value for name, value in vars(model).items() if name in declared}
+    return {name: value for name, value in model.__dict__.items() if name in declared}
+
+
+def _private(model: Any) -> dict[str, Any]:
+    return model.__pydantic_private__ or {}
 
 
 def pack_model(model: Any, pack: Packer) -> Packed:
@@ -34,7 +38,7 @@ def pack_model(model: Any, pack: Packer) -> Packed:
             part = "dumped"
             packed = pack(_dump_field(model, name, error))
         content.setdefault(part, {})[name] = packed
-    for name, value in (model.__pydantic_private__ or {}).items():
+    for name, value in _private(model).items():
         with suppress(XComError):  # such as a lock, which the model makes again
             packed = pack(value)
             content.setdefault("private", {})[name] = packed
@@ -67,7 +71,7 @@ def read_model(content: dict[str, Any]) -> Any:
     fields = {**content.get("fields", {}), **content.get("excluded", {}), **dumped}
     given = {*fields, *extra}.difference(content.get("unset", ()))
     model = kind.model_construct(_fields_set=given, **fields)
-    vars(model).update(fields)  # a field's name may be another's alias
+    model.__dict__.update(fields)  # a field's name may be another's alias
     if model.__pydantic_extra__ is not None:
         object.__setattr__(model, "__pydantic_extra__", extra)
     for name, value in content.get("private", {}).items():

@@ -16,7 +16,6 @@ from .sizes import IntegerKeys, Irregular
 from .tags import SCALARS, SEPARATORS, TAG, Packed, Packer, dumps, tagged
 
 Form = Callable[[Any, Packer], Packed]
-_JSON = (str, int, float, list, tuple, dict)
 
 
 def pack_exactly(value: Any) -> Packed:
@@ -92,11 +91,17 @@ _FORMS: dict[str, Form] = {
 }
 
 
+def _is_json(kind: type) -> bool:
+    return issubclass(kind, str | int | float | list | tuple | dict)
+
+
 @lru_cache(256)
-def _form_of(kind: type) -> Form:
+def _form_of(kind: type[object]) -> Form:
     if issubclass(kind, Enum):
         return constructed.pack_constructed
-    if not issubclass(kind, _JSON):
+    if table_form := entry_for(kind, lakes.PACKERS):  # a DeltaTable is also a dataclass, with no fields
+        return table_form
+    if not _is_json(kind):
         if models.is_model(kind):
             return models.pack_model
         if objects.serializes_itself(kind):
@@ -147,7 +152,7 @@ class ValuePacker:
         form = _form_of(kind)
         if form is arrays.pack_scalar and self._is_plain_number(value):
             return value.item()
-        if issubclass(kind, _JSON) and form is not arrays.pack_scalar:
+        if _is_json(kind) and form is not arrays.pack_scalar:
             return value
         if form is _pack_mapping:
             return form(value, self.pack)

@@ -98,7 +98,7 @@ def _pack_length(length: timedelta, _: Packer) -> Packed:
     return tagged("microseconds", _microseconds(length))
 
 
-def _pendulum_zone(zone: Zone) -> tzinfo:
+def _pendulum_zone(zone: Zone) -> Any:
     return import_module("pendulum").timezone(zone)
 
 

@@ -3,79 +3,35 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from datetime import datetime
-from typing import Any, ClassVar, Generic, TypeVar, overload
+from typing import Any, ClassVar, TypeVar, overload
 
+from ..authoring.computed import computed
 from ..model.dialects import NATIVE, Dialect
 from ..model.instants import Micros, maybe_datetime, maybe_pendulum
-from ..model.query import Condition
 from ..model.refusals import Refused
+from .columns import Column
 
 T = TypeVar("T")
 
 
-class Column:
-    """An attribute that is read from its class, as in `TaskInstance.dag_id == "etl"`. Comparing gives a condition."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __eq__(self, value: object) -> Condition:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self.in_([value])
-
-    def __ne__(self, value: object) -> Condition:  # pyright: ignore[reportIncompatibleMethodOverride]
-        return self.not_in([value])
-
-    def __lt__(self, value: object) -> Condition:
-        return self.name, "<", value
-
-    def __le__(self, value: object) -> Condition:
-        return self.name, "<=", value
-
-    def __gt__(self, value: object) -> Condition:
-        return self.name, ">", value
-
-    def __ge__(self, value: object) -> Condition:
-        return self.name, ">=", value
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def in_(self, values: Iterable[object]) -> Condition:
-        return self.name, "in", list(values)
-
-    def not_in(self, values: Iterable[object]) -> Condition:
-        return self.name, "not in", list(values)
-
-    notin_ = not_in
-
-    def asc(self) -> str:
-        return self.name
-
-    def desc(self) -> str:
-        return f"-{self.name}"
-
-
-class derived(Generic[T]):
-    """Like `property`, except that it can be assigned, as the attributes of Airflow's objects can."""
+class derived(computed[T]):
+    """An attribute that code may assign over, and that is a `Column` when it is read from its class."""
 
     name: str
-
-    def __init__(self, read: Callable[[Any], T]) -> None:
-        self._read = read
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     @overload
-    def __get__(self, instance: None, owner: type) -> Column: ...
+    def __get__(self, instance: None, kind: type | None = None) -> Column: ...
 
     @overload
-    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: object, kind: type | None = None) -> T: ...
 
-    def __get__(self, instance: object, owner: type) -> T | Column:
-        return Column(self.name) if instance is None else self._read(instance)
+    def __get__(self, instance: object, kind: type | None = None) -> T | Column:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return Column(self.name, kind) if instance is None else self._compute(instance)
 
 
 def always(value: T) -> derived[T]:

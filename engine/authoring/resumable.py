@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from .arguments import with_default_args
+from .default_args import with_default_args
 from .host import Context, current_host
 
 

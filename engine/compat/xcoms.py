@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -157,6 +158,22 @@ class XCom:
     ) -> None:
         run = _run(dag_id, execution_date, run_id)
         run.instance_of(TaskRow(run.row.key, task_id, map_index)).xcom_push(key, value)
+
+    @staticmethod
+    async def aget_one(**names: Any) -> Any:
+        return await current_host().call(partial(XCom.get_one, **names))
+
+    @staticmethod
+    async def aget_value(**names: Any) -> Any:
+        return await current_host().call(partial(XCom.get_value, **names))
+
+    @staticmethod
+    async def aget_all(**names: Any) -> Any:
+        return await current_host().call(partial(XCom.get_all, **names))
+
+    @staticmethod
+    async def aset(key: str, value: Any, **names: Any) -> None:
+        await current_host().call(partial(XCom.set, key, value, **names))
 
     @staticmethod
     def clear(

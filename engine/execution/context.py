@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..authoring.arguments import NOTSET
 from ..authoring.configuration import conf
+from ..authoring.jinja import DATE_FORMATS
 from ..authoring.params import ParamsDict
 from ..model.errors import ParamValidationError
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
@@ -23,23 +24,16 @@ if TYPE_CHECKING:
     from .instances import TaskInstance
     from .runs import DagRun
 
-DATE_FORMATS: dict[str, Callable[[datetime], str]] = {
-    "ds": lambda at: at.strftime("%Y-%m-%d"),
-    "ds_nodash": lambda at: at.strftime("%Y%m%d"),
-    "ts": lambda at: at.isoformat(),
-    "ts_nodash": lambda at: at.strftime("%Y%m%dT%H%M%S"),
-    "ts_nodash_with_tz": lambda at: at.isoformat().replace("-", "").replace(":", ""),
-}
 _VARIABLES = "DAG_ID TASK_ID DAG_RUN_ID TRY_NUMBER DAG_OWNER DAG_EMAIL EXECUTION_DATE LOGICAL_DATE"
 ENVIRONMENT = tuple(f"AIRFLOW_CTX_{name}" for name in _VARIABLES.split())
 _AFTER_THE_ATTEMPT = FINISHED | {TaskState.UP_FOR_RETRY}
 
 
-class TaskContext(MutableMapping[str, Any], dict[str, Any]):  # pyright: ignore[reportIncompatibleMethodOverride]
+class TaskContext(dict[str, Any]):
     """A dict, as in Airflow 3. It holds the values computed so far, and a table says how to compute the rest.
 
-    `MutableMapping` comes first so that `get`, `items` and the like see both. Python's own ways of
-    copying a dict, such as `**context` and `{} | context`, do too, because `__iter__` is overridden.
+    Python's own ways of copying a dict, such as `**context` and `{} | context`, see both,
+    because they go through `keys` for a dict whose `__iter__` is overridden.
     """
 
     def __init__(self, ti: TaskInstance) -> None:
@@ -54,24 +48,38 @@ class TaskContext(MutableMapping[str, Any], dict[str, Any]):  # pyright: ignore[
         if airflow is None or run.host.resources():
             self["resources"] = Resources(run.host.resources() or {})
 
-    __getitem__ = dict[str, Any].__getitem__
-    __setitem__ = dict[str, Any].__setitem__
+    if not TYPE_CHECKING:  # a dict's own methods would see only what has been computed
+        get = MutableMapping.get
+        keys = MutableMapping.keys
+        items = MutableMapping.items
+        values = MutableMapping.values
+        popitem = MutableMapping.popitem
+        setdefault = MutableMapping.setdefault
+        clear = MutableMapping.clear
+        __eq__ = MutableMapping.__eq__
+
+        def pop(self, key, default=NOTSET):
+            if key not in self and default is not NOTSET:
+                return default
+            value = self[key]
+            del self[key]
+            return value
 
     def __missing__(self, key: str) -> Any:
         value = self[key] = self._table[key](self)
         return value
 
     def __contains__(self, key: object) -> bool:
-        return key in self._table or dict[str, Any].__contains__(self, key)
+        return key in self._table or super().__contains__(key)
 
     def __delitem__(self, key: str) -> None:
         if key not in self:
             raise KeyError(key)
-        dict[str, Any].pop(self, key, None)
+        super().pop(key, None)
         self._table = {name: make for name, make in self._table.items() if name != key}
 
     def _keys(self) -> dict[str, Any]:
-        return self._table | dict.fromkeys(dict[str, Any].keys(self))
+        return self._table | dict.fromkeys(super().keys())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._keys())
@@ -164,7 +172,7 @@ def _params(context: TaskContext) -> dict[str, Any]:
     if own := context.ti.task.params:
         declared = ParamsDict(declared)
         declared.merge(own)
-    given = run.conf if run.host.settings.airflow.dag_run_conf_overrides_params else {}
+    given: dict[str, Any] = run.conf if run.host.settings.airflow.dag_run_conf_overrides_params else {}
     try:
         return declared.resolve(given or {})
     except ParamValidationError:

@@ -16,7 +16,7 @@ from ..model.states import RunType
 from ..timetables import DataInterval
 from .attributes import Record, always, derived
 from .engine_calls import change, read
-from .searches import runs_with
+from .searches import runs_with, tracked
 
 
 class Tag(str):
@@ -84,9 +84,7 @@ class DagModel(Record):
             model._facts  # noqa: B018 - it raises for a DAG that is not there
         except AirflowNotFoundException:
             return None
-        if session is not None:
-            session.add(model)
-        return model
+        return tracked(session, [model])[0]
 
     get_current = get_dagmodel
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from ..authoring.arguments import NOTSET
 from ..model import values
@@ -12,6 +14,26 @@ from ..model.errors import XComError, storable
 from ..model.records import RETURN_KEY
 from .engine_calls import change
 from .task_record import TaskRecord
+
+Place = tuple[str, str]
+"""A DAG id and a run id."""
+
+
+class Name(NamedTuple):
+    """Names one value within its run."""
+
+    task_id: str
+    map_index: int
+    key: str
+
+
+def _indexes(map_indexes: int | Iterable[int] | None, airflow: int | None) -> list[int] | None:
+    """None stands for all. Only Airflow 3 takes an explicit None for "not mapped"."""
+    if map_indexes is NOTSET:
+        return None
+    if map_indexes is None:
+        return [-1] if airflow == 3 else None
+    return [map_indexes] if isinstance(map_indexes, int) else list(map_indexes)
 
 
 class InstanceXComs(TaskRecord):
@@ -71,17 +93,20 @@ class InstanceXComs(TaskRecord):
     ) -> Any:
         """One value for one task; a list for several tasks or indexes, and for a mapped task."""
         airflow = self.dag_run.dag.dialect.airflow
-        is_one_task = task_ids is None or isinstance(task_ids, str)
+        place = dag_id or self.dag_id, run_id or self.run_id
         if task_ids is None and airflow == 3:
             task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one
+        is_one_task = task_ids is None or isinstance(task_ids, str)
         sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
-        if map_indexes is NOTSET or (map_indexes is None and airflow != 3):
-            indexes, is_single = None, is_one_task
-        elif map_indexes is None or isinstance(map_indexes, int):
-            indexes, is_single = [-1 if map_indexes is None else map_indexes], is_one_task
-        else:
-            indexes, is_single = list(map_indexes), False
-        answers = self._pull(sources, key, indexes, dag_id, run_id, include_prior_dates)
+        indexes = _indexes(map_indexes, airflow)
+        is_single = is_one_task and not isinstance(map_indexes, Iterable)
+        if (
+            airflow == 2
+            and (task_ids is None or not key)
+            and (names := self._names(place, sources, key, indexes))
+        ):
+            return self._pull_named(place, names, sources, indexes, is_single)
+        answers = self._pull(place, sources, key, indexes, include_prior_dates)
         texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
         # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.
         if is_single and not (isinstance(answers[0], list) and (len(texts) > 1 or airflow != 3)):
@@ -92,25 +117,56 @@ class InstanceXComs(TaskRecord):
             if text is not None or airflow != 2
         ]
 
+    def _names(
+        self, place: Place, task_ids: Sequence[str | None], key: str | None, indexes: list[int] | None
+    ) -> list[Name]:
+        """The values that fit, oldest first. None stands for any task, key or index."""
+        names = msgspec.convert(self.dag_run.host.ask("xcom_names", *place, key or None), list[Name])
+        names = [name for name in names if None in task_ids or name.task_id in task_ids]
+        return [name for name in names if indexes is None or name.map_index in indexes]
+
+    def _pull_named(
+        self,
+        place: Place,
+        names: list[Name],
+        task_ids: Sequence[str | None],
+        indexes: list[int] | None,
+        is_single: bool,
+    ) -> Any:
+        """Airflow 2's answer when no task or no key is named: the newest value, unless that is a mapped task's."""
+
+        def value(name: Name) -> Any:
+            [text] = self._pull(place, [name.task_id], name.key, [name.map_index])
+            return values.decode(text) if isinstance(text, str) else None
+
+        def order(name: Name) -> tuple[str | int, int]:
+            index = name.map_index if indexes is None else indexes.index(name.map_index)
+            if is_single:
+                return 0, index
+            return name.task_id if None in task_ids else task_ids.index(name.task_id), index
+
+        if is_single and (indexes is not None or names[-1].map_index < 0):
+            return value(names[-1])
+        return [value(name) for name in sorted(names, key=order)]
+
     def xcom_input(self, task_id: str, key: str, map_index: int) -> Any:
         """One value of this run, or NOTSET."""
-        text = (self.inputs and self.inputs.get((task_id, key))) or self._pull([task_id], key, [map_index])[0]
+        sent_along = self.inputs and self.inputs.get((task_id, key))
+        text = sent_along or self._pull(self.dag_run.names, [task_id], key, [map_index])[0]
         return values.decode(text) if isinstance(text, str) else NOTSET
 
     def xcom_gather(self, task_id: str, key: str) -> list[Any]:
-        [texts] = self._pull([task_id], key, None)
+        [texts] = self._pull(self.dag_run.names, [task_id], key, None)
         return values.decode(values.join(texts)) if isinstance(texts, list) else []
 
     def _pull(
         self,
+        place: Place,
         task_ids: Sequence[str | None],
         key: str | None,
         indexes: list[int] | None,
-        dag_id: str | None = None,
-        run_id: str | None = None,
         prior: bool = False,
     ) -> list[str | list[str] | None]:
-        place = dag_id or self.dag_id, run_id or self.run_id
         return self.dag_run.host.ask("xcom_get", *place, task_ids, key, prior, indexes)
 
     async def axcom_pull(

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from ..authoring.dag import DAG
 from ..authoring.host import Context, current_host, drive
 from ..authoring.operator import BaseOperator
 from ..model.errors import AirflowNotFoundException
@@ -84,8 +83,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         if own is not None and own.get("ti") is self:
             return own
         run = self.get_dagrun()
-        dag: object = run.dag
-        if not isinstance(dag, DAG):
+        if not run.has_code:
             run.dag = self.task.dag
         return TaskContext(self)
 
@@ -94,8 +92,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         original = self.task
         context = context or self.get_template_context()
         if original.tl_expansion is not None and original.tl_given_data is None:
-            self.task = object.__new__(type(original))
-            self.task.__dict__ = original.__dict__.copy()
+            self.task = original.prepare_for_execution()
             by_name("engine.execution.attempt:prepare")(TaskContext(self))
         else:
             original.render_template_fields(context, jinja_env)
@@ -120,8 +117,7 @@ class TaskInstance(InstanceXComs, StateQueries):
     def get_previous_dagrun(self, state: str | None = None, session: object = None) -> DagRun | None:
         """Under Airflow 2, a DAG that catches up passes over manual runs, unless a state is asked for."""
         run = self.get_dagrun()
-        dag: object = run.dag
-        is_by_schedule = isinstance(dag, DAG) and dag.catchup and dag.timetable.can_be_scheduled
+        is_by_schedule = run.has_code and run.dag.catchup and run.dag.timetable.can_be_scheduled
         if state is None and is_by_schedule and run.dag.dialect.airflow == 2:
             return run.previous_scheduled()
         return run.get_previous_dagrun(state=state)

@@ -11,7 +11,7 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..authoring.host import Host, current_host
-from ..authoring.operator import LoggingMixin
+from ..authoring.logs import LoggingMixin
 from ..model.instants import Micros
 from ..model.records import RunRow
 from ..model.results import FoundRun
@@ -20,6 +20,7 @@ from .asset_events import AssetEvent, as_events
 from .attributes import Record, always, as_date, derived
 from .dag_models import DagModel
 from .engine_calls import read
+from .stand_ins import OtherDag
 
 UNSAVED = 0
 """The key of a run that code has made, and that is not in the store."""
@@ -40,9 +41,17 @@ class RunRecord(Record, LoggingMixin):
     def host(self) -> Host:
         return self._host or current_host()
 
+    def use_host(self, host: Host) -> None:
+        self._host = host
+
     @property
     def is_saved(self) -> bool:
         return self.row.key != UNSAVED
+
+    @property
+    def has_code(self) -> bool:
+        """False if its `dag` only stands in for one whose file is not loaded here."""
+        return not isinstance(self.dag, OtherDag)
 
     @property
     def names(self) -> tuple[str, str]:
@@ -58,6 +67,7 @@ class RunRecord(Record, LoggingMixin):
     logical_date = derived(lambda run: run.date_at(run.row.logical_date))
     data_interval_start = derived(lambda run: run.date_at(run.row.interval_start))
     data_interval_end = derived(lambda run: run.date_at(run.row.interval_end))
+    run_after = derived(lambda run: run.date_at(run.row.run_after))
     queued_at = derived(lambda run: run.date_at(run.row.queued_at))
     start_date = derived(lambda run: run.date_at(run.row.started_at))
     end_date = derived(lambda run: run.date_at(run.row.ended_at))
@@ -79,18 +89,13 @@ class RunRecord(Record, LoggingMixin):
         return json.loads(self.row.conf)
 
     @derived
-    def run_after(self) -> datetime | None:
-        self._absent_in(2, "run_after")
-        return self.date_at(self.row.run_after)
-
-    @derived
     def execution_date(self) -> datetime | None:
-        self._absent_in(3, "execution_date")
+        self._refuse_in_airflow_3("execution_date", "logical_date")
         return self.logical_date
 
     @derived
     def external_trigger(self) -> bool:
-        self._absent_in(3, "external_trigger")
+        self._refuse_in_airflow_3("external_trigger", "run_type")
         return self.row.run_type is RunType.MANUAL and not self.row.is_test
 
     @derived
@@ -114,11 +119,9 @@ class RunRecord(Record, LoggingMixin):
     def _found(self) -> FoundRun:
         return msgspec.convert(read("run_record", run=self.names), FoundRun)
 
-    def _absent_in(self, version: int, name: str) -> None:
-        if self.dag.dialect.airflow == version:
-            raise AttributeError(
-                f"Airflow {version}'s dag_run has no {name}. Use its logical_date or run_type."
-            )
+    def _refuse_in_airflow_3(self, name: str, successor: str) -> None:
+        if self.dag.dialect.airflow == 3:
+            raise AttributeError(f"Airflow 3 has no dag_run.{name}. Use dag_run.{successor}.")
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}>"

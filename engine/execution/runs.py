@@ -118,8 +118,7 @@ class DagRun(RunRecord):
         if not self.look_up():
             return []
         rows = msgspec.convert(self.host.ask("task_rows", self.row.key, task_id), list[TaskRow])
-        dag: object = self.dag
-        rows = [row for row in rows if not isinstance(dag, DAG) or row.task_id in dag.task_dict]
+        rows = [row for row in rows if not self.has_code or row.task_id in self.dag.task_dict]
         return sorted(rows, key=lambda row: (row.task_id, row.map_index))
 
     @staticmethod
@@ -248,9 +247,10 @@ class DagRun(RunRecord):
         self._become(row)
 
     def update_state(self, session: object = None, execute_callbacks: bool = True) -> tuple[list[Any], None]:
-        """The engine judges a run whenever one of its tasks ends, so this only reads the verdict."""
+        """An engine judges a run whenever a task ends, so only a test's run has tasks that wait for this."""
+        ready = self.host.judge_run(self.row.key, execute_callbacks) if self.look_up() else []
         self.refresh_from_db()
-        return [], None
+        return [self.instance_of(row) for row in ready], None
 
     def set_state(self, state: str) -> None:
         """A task's own run gets the state when that task ends, as in Airflow."""

@@ -101,5 +101,5 @@ def _as_row(found: FoundTask) -> TaskRow:
 def tracked(session: Any, found: list[T]) -> list[T]:
     """Have a session store what code goes on to assign to these objects, as Airflow's does."""
     if session is not None:
-        session.add_all(found)
+        session.track(found)
     return found

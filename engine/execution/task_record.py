@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from datetime import datetime
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,9 +11,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from ..authoring.operator import BaseOperator, LoggingMixin
+from ..authoring.logs import LoggingMixin
+from ..authoring.operator import BaseOperator
 from ..model import values
-from ..model.instants import SECOND
+from ..model.instants import SECOND, span
 from ..model.records import Deferral, TaskRow
 from ..model.results import FoundTask
 from ..model.specs import TaskSpec
@@ -72,7 +74,6 @@ class TaskRecord(Record, LoggingMixin):
     prev_attempted_tries = derived(lambda ti: ti.try_number)
     next_try_number = derived(lambda ti: ti.try_number + 1)
     max_tries = derived(lambda ti: ti.row.tries_forgiven + ti.task.retries)
-    rendered_map_index = derived(lambda ti: ti.row.label)
     start_date = derived(lambda ti: ti.dag_run.date_at(ti.row.started_at))
     end_date = derived(lambda ti: ti.dag_run.date_at(ti.row.ended_at))
     queued_dttm = derived(lambda ti: ti.start_date)
@@ -123,6 +124,17 @@ class TaskRecord(Record, LoggingMixin):
         return uuid.uuid5(uuid.NAMESPACE_OID, f"{tuple(self.key)} {self.dag_run.row.queued_at}")
 
     @derived
+    def rendered_map_index(self) -> str | None:
+        """Airflow 3 has it from the start of the attempt, if its template needs nothing that the task sets."""
+        context = self.dag_run.host.context
+        if self.row.label is not None or self.dag_run.dag.dialect.airflow != 3:
+            return self.row.label
+        if context is not None and self.is_own and self.map_index >= 0 and self.task.map_index_template:
+            with suppress(Exception):
+                return str(self.task.render_template(context["map_index_template"], context))
+        return None
+
+    @derived
     def duration(self) -> float | None:
         if self.row.started_at is None or self.row.ended_at is None:
             return None
@@ -169,7 +181,8 @@ class TaskRecord(Record, LoggingMixin):
         row = self.stored_row() or self.row
         if row.state is TaskState.UP_FOR_RETRY and row.due_at is not None:
             return self.dag_run.date_at(row.due_at)
-        return (self.end_date or self.dag_run.date_at(self.dag_run.host.now())) + self.task.retry_delay
+        ended_at = row.ended_at or self.dag_run.host.now()
+        return self.dag_run.date_at(ended_at + span(self.task.retry_delay))
 
     def ready_for_retry(self) -> bool:
         row = self.stored_row() or self.row

@@ -50,6 +50,10 @@ class RunDesk(SecretsDesk):
     def on_xcom_get(self, *question: Any) -> list[reads.Found]:
         return reads.xcoms(self._driver, self.order.run, *question)
 
+    def on_xcom_names(self, dag_id: str, run_id: str, key: str | None) -> list[tuple[str, int, str]]:
+        run = self._driver.history.run(dag_id, run_id)
+        return [] if run is None else self._driver.xcoms.names(run.key, key)
+
     def on_xcom_item(self, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
         self._require_current()  # what this keeps in memory goes when the run ends
         return self._driver.xcoms.item(self.order.run.key, task_id, index, is_mapped)

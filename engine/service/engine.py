@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, Self
 
+from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
 from ..authoring.host import Host, process_wide
 from ..execution.capture import captured
@@ -125,6 +126,8 @@ class Engine(
         folder = self.settings.dags_folder
         if self.scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
             raise HomeError(f"The DAG folder {folder} does not exist.")
+        if self.scheduling:
+            await asyncio.to_thread(verify_settings, self.settings)
         self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
@@ -278,7 +281,7 @@ class Engine(
         outside.settings = self.settings
         process_wide.append(outside)
         try:
-            with captured(runtime.driver.masker):
+            with captured(runtime.driver.masker, self.settings.airflow.logging_level):
                 yield
         finally:
             process_wide.remove(outside)

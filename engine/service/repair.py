@@ -156,7 +156,7 @@ class RepairCommands(Commands):
         future: bool,
     ) -> list[int]:
         runtime = self._runtime
-        first, last = date_range(start, end)
+        first, last = date_range(start, end, self.settings.default_timezone)
         if run_id is not None:
             if start or end:
                 raise AirflowBadRequest("Give either a run or a range of dates, not both.")

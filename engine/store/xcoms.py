@@ -78,6 +78,13 @@ class XComs:
             *(run, task_id, key),
         )
 
+    def names(self, run: int, key: str | None) -> list[tuple[str, int, str]]:
+        """The task id, index and key of each value of a run, in the order in which they were last put."""
+        sql = "SELECT task_id, map_index, key FROM xcom WHERE run = ?1 AND (?2 IS NULL OR key = ?2) ORDER BY rowid"
+        unsent = [row[1:4] for row in self._unsent if row[0] == run and key in (None, row[3])]
+        newest_first = dict.fromkeys(reversed([*self._read(sql, run, key), *unsent]))
+        return list(reversed(newest_first))
+
     def earlier(
         self, dag_id: str, before: Micros, task_id: str | None, key: str | None, index: int | None
     ) -> str | None:

@@ -16,7 +16,7 @@ import pytest
 
 from hosted import needs_provider, run_file
 from support import ROOT, soon
-from tideloop.engine.compat import helpers
+from tideloop.engine.compat import contexts, helpers
 
 INFO = 'def info(): return {"name": "Acme", "config": {"acme": {"options": {"size": {"default": "3"}}}}}'
 ACME = {
@@ -270,8 +270,8 @@ def test_the_small_helpers():
     assert list(helpers.chunks([1, 2, 3], 2)) == [[1, 2], [3]]
     assert [helpers.exactly_one(*given) for given in ((0, "a"), (1, "a"), ())] == [True, False, False]
     assert helpers.convert_camel_to_snake("LocalTaskJob") == "local_task_job"
-    assert (helpers.qualname(Path), helpers.qualname(1)) == (f"{Path.__module__}.Path", "int")
-    assert helpers.KeywordParameters.determine(lambda a, b: 0, [1], {"b": 2, "c": 3}).unpacking() == {"b": 2}
+    assert (helpers.qualname(Path), helpers.qualname(1)) == (f"{Path.__module__}.Path", "builtins.int")
+    assert contexts.KeywordParameters.determine(lambda a, b: 0, [1], {"b": 2, "c": 3}).unpacking() == {"b": 2}
     with helpers.patch_environ({"TIDELOOP_HOME": "x", "TIDELOOP_NEW": "y"}):
         assert os.environ["TIDELOOP_HOME"] == "x"
     assert os.environ["TIDELOOP_HOME"] != "x" and "TIDELOOP_NEW" not in os.environ

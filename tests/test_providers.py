@@ -8,11 +8,11 @@ import sys
 
 import pytest
 from aiohttp import web
-from test_http import echo, serve  # noqa: F401
 
 from hosted import needs_provider, run_file
 from servers import free_port
 from support import eventually, soon
+from test_http import echo, serve  # noqa: F401
 
 pytestmark = needs_provider("amazon")
 
@@ -131,7 +131,7 @@ async def test_slack_by_webhook_and_by_api_as_written_today_and_before(project, 
     assert not any(secret in log for secret in ("s3cret", "t0ken", "xoxb") for log in ran.logs.values())
 
 
-async def test_the_http_provider_serves_its_hook_and_what_only_requests_can_do(project, serve):
+async def test_the_http_hook_and_the_arguments_that_are_those_of_requests(project, serve):
     statuses = {"/flaky": [500, 500], "/later": [404]}
 
     async def handle(request):
@@ -154,16 +154,15 @@ async def test_the_http_provider_serves_its_hook_and_what_only_requests_can_do(p
                 return request
         with DAG("d", schedule=None, default_args={"response_filter": lambda response: response.json()}):
             task(lambda: HttpHook("GET").run("a", {"b": 1}).json(), task_id="hook")()
-            ours = SimpleHttpOperator(task_id="ours", endpoint="x")
-            auth = HttpOperator(task_id="auth", endpoint="{{ dag.dag_id }}", auth_type=Token,
+            SimpleHttpOperator(task_id="ours", endpoint="x")
+            HttpOperator(task_id="auth", endpoint="{{ dag.dag_id }}", auth_type=Token,
                 request_kwargs={"cookies": {"k": "v"}})
             HttpOperator(task_id="retries", endpoint="flaky", retry_args={"stop": tenacity.stop_after_attempt(3)})
             HttpSensor(task_id="sensor", endpoint="later", auth_type=Token, poke_interval=0.01)
-            assert ours.tl_is_async and not auth.tl_is_async
         """,
     )
     assert ran.results["hook"]["path"] == "/a?b=1"
-    assert "aiohttp" in ran.results["ours"]["user-agent"]
+    assert "python-requests" in ran.results["ours"]["user-agent"]
     assert [ran.results["auth"][key] for key in ("path", "authorization", "cookie")] == [
         "/d",
         "Token me",

@@ -1,77 +1,74 @@
 """Airflow's import names. No `airflow` package is installed: an import hook serves them from tables.
 
-Provider packages are the real ones. The hook finds them in `airflow/providers`, wherever that is on the path.
+A name that Tideloop has is in `names`, and any other that Airflow has is left to `fallback`.
+Provider packages are the real ones.
 """
 
-import os
 import sys
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from ..model.dialects import RELEASES
 from ..model.errors import TideloopError
 from ..model.lookup import by_name
-from .names import AMENDED, MODULES, MOVED
-from .packages import FAMILIES, PROVIDERS, how_to_install, provider_of
+from . import fallback
+from .names import MODULES, MOVED
+from .packages import FAMILIES, PROVIDERS
+from .provider_modules import folders_of, follow, from_original, imported, is_provider_module, provider_spec
 
-__all__ = ["install", "installed"]
+__all__ = ["imported", "install", "installed"]
 
-_STANDARD = f"{PROVIDERS}.standard"
 _NAMESPACES = {PROVIDERS, *(f"{PROVIDERS}.{family}" for family in FAMILIES)}
 _PLUGGABLE = {f"airflow.{kind}": kind for kind in ("macros", "operators", "sensors", "hooks")}
+_NOR_AIRFLOW = "Nor does Airflow 2.11 or 3.3."
 _VERSIONS = {("airflow", "__version__"), ("airflow.version", "version")}
 
 
 class _AirflowModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         path = self.__name__
-        names, moved = MODULES.get(path, {}), MOVED.get(path, {})
         if name == "__all__":
-            return list(names or moved)
+            return list(MODULES.get(path) or MOVED.get(path, ()))
         if (path, name) in _VERSIONS:
             asker = sys._getframe(1).f_globals.get("__name__", "")  # pyright: ignore[reportPrivateUsage]
             # Under an older version, providers would reach for Airflow's database.
-            return RELEASES[3] if asker.startswith(PROVIDERS) else by_name(names[name])
-        if name in names:
-            value = by_name(names[name])
-        elif name in moved:
-            value = _follow(*moved[name])
-        elif f"{path}.{name}" in MODULES or f"{path}.{name}" in MOVED:
+            return RELEASES[3] if asker.startswith(PROVIDERS) else by_name(MODULES[path][name])
+        if name in MODULES.get(path, ()):
+            value = by_name(MODULES[path][name])
+        elif name in MOVED.get(path, ()):
+            value = follow(*MOVED[path][name])
+        elif name.startswith("__"):
+            raise _no_such_name(path, name)
+        elif _is_module(f"{path}.{name}"):
             value = import_module(f"{path}.{name}")
+        elif is_provider_module(path):
+            value = from_original(self, name)
+        elif fallback.has_name(path, name):
+            value = fallback.look_up(path, name)
         elif path in _PLUGGABLE and not name.startswith("_"):
             return by_name("engine.compat.plugins:offered")(_PLUGGABLE[path], name)
         else:
-            raise AttributeError(f"Tideloop does not have Airflow's {path}.{name}.", name=name)
+            raise _no_such_name(path, name)
         setattr(self, name, value)
         return value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `decorators.task_group` must not replace the function of that name.
+        if not (isinstance(value, _AirflowModule) and name in MODULES.get(self.__name__, ())):
+            super().__setattr__(name, value)
 
-def _follow(module: str, name: str) -> Any:
-    return getattr(import_module(module), name)
+
+def _no_such_name(module: str, name: str) -> AttributeError:
+    return AttributeError(f"Tideloop does not have Airflow's {module}.{name}. {_NOR_AIRFLOW}", name=name)
 
 
-class _AmendingLoader(SourceFileLoader):
-    """Loads a provider's own module, and gives it back the names and arguments that it once had."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        if self.name in AMENDED:
-            by_name(AMENDED[self.name])(module)
-        moved, own = MOVED.get(self.name, {}), vars(module).get("__getattr__")
-
-        def look_up(name: str) -> Any:
-            if name in moved:
-                return _follow(*moved[name])
-            if own is None:
-                raise AttributeError(f"module {self.name!r} has no attribute {name!r}", name=name)
-            return own(name)
-
-        vars(module)["__getattr__"] = look_up
+def _is_module(path: str) -> bool:
+    return path in MODULES or path in MOVED or fallback.has_module(path)
 
 
 class _Finder(MetaPathFinder, Loader):
@@ -82,15 +79,15 @@ class _Finder(MetaPathFinder, Loader):
             return None
         spec = ModuleSpec(fullname, self, origin="Tideloop", is_package=True)
         if fullname in _NAMESPACES:
-            spec.submodule_search_locations = _folders(fullname)
-        elif fullname.startswith(f"{PROVIDERS}.") and not f"{fullname}.".startswith(f"{_STANDARD}."):
-            return spec if MODULES.get(fullname) else _provider_spec(fullname, path) or spec
-        elif fullname not in MODULES and fullname not in MOVED:
+            spec.submodule_search_locations = folders_of(fullname)
+        elif is_provider_module(fullname):
+            return spec if MODULES.get(fullname) else provider_spec(fullname, path) or spec
+        elif not _is_module(fullname):
             parent, _, name = fullname.rpartition(".")
             spec.loader_state = getattr(sys.modules[parent], name, None) if parent in _PLUGGABLE else None
             if not isinstance(spec.loader_state, ModuleType):
                 raise ModuleNotFoundError(
-                    f"Tideloop does not have Airflow's module {fullname}.", name=fullname
+                    f"Tideloop does not have Airflow's module {fullname}. {_NOR_AIRFLOW}", name=fullname
                 )
         return spec
 
@@ -100,36 +97,15 @@ class _Finder(MetaPathFinder, Loader):
     def exec_module(self, module: ModuleType) -> None:
         pass
 
+    def find_distributions(self, context: Any) -> list[Any]:
+        """`importlib.metadata` calls this. Airflow is found by its name, but is in no list of what is installed."""
+        if "airflow" not in (context.name or "").lower():
+            return []
+        from .distributions import built_in
 
-def _folders(package: str) -> list[str]:
-    places = (os.path.join(os.path.abspath(entry), *package.split(".")) for entry in sys.path)
-    return [place for place in places if os.path.isdir(place)]
-
-
-def _provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    """None if the provider has no such module, but the tables do."""
-    provider = provider_of(name)
-    if name == f"{PROVIDERS}.{provider}":  # it may have been installed since this process first looked
-        path = _folders(name.rpartition(".")[0])
-    spec = PathFinder.find_spec(name, path or [])
-    if spec is not None and spec.origin is not None:
-        imported.append(name)
-        if name in AMENDED or MOVED.get(name):
-            spec.loader = _AmendingLoader(name, spec.origin)
-        return spec
-    if name in MODULES:
-        return None
-    if not any(os.path.exists(f"{folder}/__init__.py") for folder in _folders(f"{PROVIDERS}.{provider}")):
-        raise ModuleNotFoundError(
-            f"The provider {provider} is not installed. {how_to_install(provider)}", name=name
-        )
-    if spec is None and name not in MOVED:
-        raise ModuleNotFoundError(f"This version of the provider {provider} has no module {name}.", name=name)
-    return spec
+        return built_in(context.name)
 
 
-imported: list[str] = []
-"""The provider modules that have been found, in order."""
 _finder = _Finder()
 _users: list[object] = []
 _put_away: dict[str, ModuleType] = {}

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import os
 import pkgutil
+import random
 import re
 import signal
+import string
 import sys
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
+from itertools import filterfalse, tee
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from ..authoring.arguments import ArgNotSet
 from ..authoring.configuration import import_string
-from ..execution import context, email
+from ..execution import email
 from ..execution.context import restore_environment, save_environment
 from ..model.errors import AirflowException, AirflowTaskTimeout
-from ..model.lookup import by_name
 from ..model.masking import MASK, secrets_in
 
 SET_DURING_EXECUTION = ArgNotSet()
@@ -40,7 +42,29 @@ def as_flattened_list(iterable: Iterable[Iterable[Any]]) -> list[Any]:
     return [item for inner in iterable for item in inner]
 
 
+def reduce_in_chunks(
+    fn: Callable[[Any, Sequence[Any]], Any], iterable: Sequence[Any], initializer: Any, chunk_size: int = 0
+) -> Any:
+    return reduce(fn, chunks(iterable, chunk_size or len(iterable) or 1), initializer)
+
+
+def partition(pred: Callable[[Any], object], iterable: Iterable[Any]) -> tuple[Iterable[Any], Iterable[Any]]:
+    """The items that fail the test, and those that pass it."""
+    failing, passing = tee(iterable)
+    return filterfalse(pred, failing), filter(pred, passing)
+
+
+def is_container(obj: object) -> bool:
+    return isinstance(obj, Iterable) and not isinstance(obj, str)
+
+
+def as_tuple(obj: Any) -> tuple[Any, ...]:
+    return tuple(obj) if is_container(obj) else (obj,)
+
+
 def exactly_one(*values: object) -> bool:
+    if len(values) == 1 and is_container(values[0]):
+        raise ValueError("exactly_one was given one collection. Unpack it with a star.")
     return sum(map(bool, values)) == 1
 
 
@@ -71,10 +95,18 @@ def prune_dict(val: Any, mode: str = "strict") -> Any:
 
 
 def validate_key(k: object, max_length: int = 250) -> None:
-    if not (isinstance(k, str) and len(k) <= max_length and re.fullmatch(r"[\w.-]+", k)):
+    if not isinstance(k, str):
+        raise TypeError(f"The key {k!r} must be a string.")
+    if len(k) > max_length or not re.fullmatch(r"[\w.-]+", k):
         raise AirflowException(
             f"The key {k!r} must be up to {max_length} letters, digits, dashes, dots and underscores."
         )
+
+
+def validate_group_key(k: str, max_length: int = 200) -> None:
+    validate_key(k, max_length)
+    if "." in k:
+        raise AirflowException(f"The key {k!r} of a group must have no dots.")
 
 
 def convert_camel_to_snake(camel_str: str) -> str:
@@ -85,11 +117,23 @@ def to_boolean(astring: str | None) -> bool:
     return (astring or "").strip().lower() in ("true", "t", "yes", "y", "on", "1")
 
 
-def qualname(o: Any) -> str:
-    named = o if hasattr(o, "__qualname__") else o.__class__
-    return (
-        named.__qualname__ if named.__module__ == "builtins" else f"{named.__module__}.{named.__qualname__}"
-    )
+def get_random_string(length: int = 8, choices: str = string.ascii_letters + string.digits) -> str:
+    return "".join(random.choices(choices, k=length))
+
+
+def qualname(o: Any, use_qualname: bool = False, exclude_module: bool = False) -> str:
+    """The dotted path of a function or class, or of an object's class."""
+    if callable(o) and hasattr(o, "__name__"):
+        module = o.__module__
+        name = o.__qualname__ if use_qualname or exclude_module else o.__name__
+    else:
+        module = o.__class__.__module__
+        name = o.__class__.__qualname__
+    return name if exclude_module else f"{module}.{name}"
+
+
+def is_valid_dotpath(path: object) -> bool:
+    return isinstance(path, str) and all(part.isidentifier() for part in path.split("."))
 
 
 def iter_namespace(ns: ModuleType) -> Iterator[pkgutil.ModuleInfo]:
@@ -109,49 +153,20 @@ def add_deprecated_classes(module_imports: Mapping[str, Mapping[str, str]], pack
         vars(module).setdefault("__getattr__", partial(look_up, homes))
 
 
-def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
-    context.update(*args, **kwargs)
+def should_hide_value_for_key(name: object) -> bool:
+    return isinstance(name, str) and any(secrets_in("any value", name))
 
 
-def context_to_airflow_vars(given: Mapping[str, Any], in_env_var_format: bool = False) -> dict[str, str]:
-    found = context.TaskContext(given["ti"]).environment()
-    if in_env_var_format:
-        return found
-    return {name.lower().replace("_", ".", 2): value for name, value in found.items()}
-
-
-DEFAULT_FORMAT_PREFIX = "airflow.ctx."
-AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
-    f"AIRFLOW_CONTEXT_{name}": {
-        "default": f"airflow.ctx.{name.lower()}",
-        "env_var_format": f"AIRFLOW_CTX_{name}",
-    }
-    for name in ("DAG_ID", "TASK_ID", "LOGICAL_DATE", "TRY_NUMBER", "DAG_RUN_ID", "DAG_OWNER", "DAG_EMAIL")
-}
-
-
-class KeywordParameters(NamedTuple):
-    """The part of a context that a function takes."""
-
-    kwargs: dict[str, Any]
-
-    @classmethod
-    def determine(cls, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KeywordParameters:
-        return cls(by_name("operators.python:determine_kwargs")(func, args, kwargs))
-
-    def unpacking(self) -> dict[str, Any]:
-        return self.kwargs
-
-    serializing = unpacking
-
-
-def redact(value: Any, name: str | None = None, **_: Any) -> Any:
+def redact(value: Any, name: str | None = None, max_depth: int | None = None, replacement: str = MASK) -> Any:
+    """A copy without its secrets, however deep they lie."""
     if isinstance(value, str):
-        return MASK if name and any(secrets_in(value, name)) else email.redact(value)
+        is_secret = should_hide_value_for_key(name)
+        return replacement if is_secret else email.redact(value).replace(MASK, replacement)
+    deeper = partial(redact, replacement=replacement)
     if isinstance(value, dict):
-        return {key: redact(item, f"{name or ''} {key}") for key, item in cast("Any", value).items()}
+        return {key: deeper(item, f"{name or ''} {key}") for key, item in cast("Any", value).items()}
     if isinstance(value, list | tuple):
-        return [redact(item, name) for item in cast("Any", value)]
+        return [deeper(item, name) for item in cast("Any", value)]
     return value
 
 

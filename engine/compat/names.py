@@ -6,7 +6,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def _rows(table: str) -> list[list[str]]:
+def read_table(table: str) -> list[list[str]]:
     with open(f"{os.path.dirname(__file__)}/{table}.tsv", encoding="utf-8") as file:
         return [line.split("\t") for line in file.read().splitlines()[1:]]
 
@@ -26,7 +26,7 @@ def _module(modules: dict[str, dict[str, T]], place: str) -> dict[str, T]:
 
 def _own() -> dict[str, dict[str, str]]:
     modules: dict[str, dict[str, str]] = {}
-    for home, names, places in _rows("names"):
+    for home, names, places in read_table("names"):
         for place in places.split():
             _module(modules, place).update((theirs, f"{home}:{ours}") for theirs, ours in _pairs(names))
     return modules
@@ -34,7 +34,7 @@ def _own() -> dict[str, dict[str, str]]:
 
 def _moved() -> dict[str, dict[str, tuple[str, str]]]:
     modules: dict[str, dict[str, tuple[str, str]]] = {}
-    for place, home, names in _rows("moved"):
+    for place, home, names in read_table("moved"):
         home = f"airflow.providers{home}" if home[0] == "." else home
         _module(modules, place).update((was, (home, now)) for was, now in _pairs(names))
     return modules

@@ -1,41 +1,30 @@
 """Small Airflow objects that have no counterpart in the native API."""
 
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..authoring.configuration import conf
 from ..authoring.host import current_host
 from ..model.dialects import RELEASES
-from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, TaskState
 
 VERSION = RELEASES[current_host().settings.airflow_version or 3]
 
-_MEMBERS: dict[str, Any] = {
-    **TaskState.__members__,
-    "NONE": None,
-    "task_states": (None, *TaskState),
-    "dag_states": tuple(RunState),
-    "finished": FINISHED,
-    "unfinished": frozenset({None, *TaskState}) - FINISHED,
-    "finished_dr_states": RUN_ENDED,
-    "failed_states": FAILURES,
-    "success_states": frozenset({TaskState.SUCCESS, TaskState.SKIPPED}),
-}
-State = type("State", (), _MEMBERS)
+
+def __getattr__(name: str) -> str | None:
+    """The folders are known only once a file is being loaded, which may be after this module is imported."""
+    if name == "AIRFLOW_HOME":
+        return get_airflow_home()
+    if name in ("DAGS_FOLDER", "PLUGINS_FOLDER"):
+        return conf.get("core", name.lower(), None)
+    raise AttributeError(name)
 
 
-AIRFLOW_HOME = os.environ.get("AIRFLOW_HOME") or conf.get(
-    "core", "airflow_home", current_host().settings.home
-)
-DAGS_FOLDER, PLUGINS_FOLDER = (conf.get("core", name, None) for name in ("dags_folder", "plugins_folder"))
+def get_airflow_home() -> str:
+    return os.environ.get("AIRFLOW_HOME") or conf.get("core", "airflow_home", current_host().settings.home)
 
 
-class RemovedInAirflow3Warning(DeprecationWarning):
-    """DAG files import this to silence it."""
-
-
-def get_hostname() -> str:
-    return os.uname().nodename
+def get_base_airflow_version_tuple() -> tuple[int, ...]:
+    return tuple(map(int, RELEASES[3].split(".")))
 
 
 class ParsingContext(NamedTuple):
@@ -49,4 +38,5 @@ class AssetWatcher:
     """An asset refuses its `watchers` by name, and says what to do instead."""
 
     def __init__(self, name: str, trigger: object) -> None:
-        self.name, self.trigger = name, trigger
+        self.name = name
+        self.trigger = trigger

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..authoring.configuration import import_string
 from ..model.errors import AirflowException
+from ..model.lookup import by_name
 from . import installed
 from .packages import how_to_install, provider_named
 
@@ -71,6 +72,8 @@ class ProvidersManager:
 
 
 def hook_class(conn_id: str | None, conn_type: str | None) -> Any:
+    if conn_type in ("http", "https"):
+        return by_name("operators.http_hook:HttpHook")
     if conn_type not in ProvidersManager().hooks:
         providers.cache_clear()  # it may have been installed since
     if (hook := ProvidersManager().hooks.get(conn_type or "")) is None:

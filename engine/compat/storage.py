@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
 from typing import Any, ClassVar, Self
@@ -101,6 +102,10 @@ class ObjectStoragePath(_Base):
         target = self.copy(path, recursive)
         self.fs.rm(self.path, recursive=recursive)
         return target
+
+    def tl_with_path(self, render: Callable[[str], str]) -> Self:
+        """A copy whose path has been rendered as a template."""
+        return type(self)(render(str(self.__wrapped__)), conn_id=self.conn_id, **self.storage_options)
 
     def serialize(self) -> dict[str, Any]:
         return {"path": str(self.__wrapped__), "conn_id": self.conn_id, "kwargs": dict(self.storage_options)}

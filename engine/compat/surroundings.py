@@ -4,8 +4,9 @@ Airflow gathers lineage and StatsD metrics only once it is told where to send th
 setting, so these do what Airflow's do by default: nothing.
 """
 
+from collections.abc import Callable
 from contextlib import ContextDecorator
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, Self
 
 from ..model.errors import AirflowException
 
@@ -18,17 +19,19 @@ class AirflowProviderDeprecationWarning(DeprecationWarning):
     deprecated_provider_since: str | None = None
 
 
-def _no_kerberos(*_: Any, **__: Any) -> NoReturn:
-    raise AirflowException("Tideloop does not manage Kerberos tickets. Renew them with kinit or k5start.")
-
-
-renew_from_kt = get_kerberos_principal = get_components = replace_hostname_pattern = _no_kerberos
-
-
 class BaseOperatorLink:
     """A link from a task to another system's page. The console does not show these."""
 
     operators: ClassVar[list[type]] = []
+
+    @property
+    def xcom_key(self) -> str:
+        return f"_link_{type(self).__name__}"
+
+
+def hookimpl(function: Callable[..., Any] | None = None, **_: Any) -> Any:
+    """Marks a listener or a policy. That does nothing until a plugin registers it, and such a plugin is refused."""
+    return hookimpl if function is None else function
 
 
 def _ignore(*_: Any, **__: Any) -> None:

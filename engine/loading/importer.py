@@ -178,7 +178,7 @@ def explain(error: BaseException, path: str) -> str:
         cause += " Save the file as UTF-8."
     elif isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "airflow":
         if missing := re.match(r"cannot import name '(\w+)'", str(error)):
-            cause = f"ImportError: Tideloop does not have Airflow's {error.name}.{missing[1]}."
+            cause = f"ImportError: {why_missing(str(error.name), missing[1])}"
         elif lines and (
             whole := re.search(r"airflow[\w.]+( import \w+)?", linecache.getline(path, lines[-1]))
         ):
@@ -186,3 +186,12 @@ def explain(error: BaseException, path: str) -> str:
     if not lines:
         return f"{path}: {cause}"
     return f"{path}:{lines[-1]}: {cause}\n{format_error(error)}".rstrip()
+
+
+def why_missing(module: str, name: str) -> str:
+    """What the module says of a name that it lacks. `from module import name` drops those words."""
+    try:
+        getattr(sys.modules.get(module), name)
+    except AttributeError as error:
+        return str(error)
+    return f"{module} did not have {name} when it was asked for."

@@ -1,7 +1,6 @@
 """Reading a file's source for all that it lacks, where running it would stop at the first."""
 
 import ast
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -12,9 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from ..authoring.secret_search import is_outside_store
 from ..authoring.variables import VARIABLE, missing_variable
 from ..model.errors import describe
 from ..model.findings import Finding, Level
+from ..model.unsupported import Unsupported
+from .importer import why_missing
+from .refused_uses import RefusedUses
 
 _ELSEWHERE = re.compile("virtualenv|external_?python|docker|kubernetes|pyspark", re.IGNORECASE)
 """A function that is handed to one of these runs on another interpreter, with other packages."""
@@ -40,6 +43,7 @@ class SourceReader:
         """This follows the file's imports into the modules beside it."""
         if (path, start) in self._seen:
             return
+        is_own = not self._seen
         self._seen.add((path, start))
         try:
             source = Path(path).read_bytes()
@@ -47,12 +51,13 @@ class SourceReader:
         except (OSError, SyntaxError, ValueError, RecursionError):
             return  # loading it says what is wrong
         self._extends_path |= b"sys.path" in source
+        refused = RefusedUses(tree)
         for node, place in _walk(tree, start, _foreign_functions(tree, source)):
             where = f"{path}:{node.lineno}"
-            if isinstance(node, ast.Call):
-                if not (self._has_loaded or any(place)) and (key := _required_variable(node)):
-                    yield Finding(Level.FAULT, VARIABLE, key, str(missing_variable(key)), where)
-                continue
+            for used in refused.within(node):
+                yield _refused(used, is_own and place == _Place(is_deferred=True), where)
+            if not (self._has_loaded or any(place)) and (key := _required_variable(node)):
+                yield Finding(Level.FAULT, VARIABLE, key, str(missing_variable(key)), where)
             for module, name in _imported(node):
                 if module.partition(".")[0] == "airflow":
                     yield from self._airflow(module, name, place, where)
@@ -72,11 +77,12 @@ class SourceReader:
             if name and not hasattr(found, name):
                 import_module(whole)
         except Exception as error:
-            is_provider = "tideloop providers install" in (message := str(error))
-            if not is_provider and getattr(error, "name", None) == whole and name:
-                message = f"Tideloop does not have Airflow's {whole}. Use another name, or do without it."
+            message = str(error)
+            if name and getattr(error, "name", None) == whole:
+                message = why_missing(module, name)
             elif not isinstance(error, ImportError):
                 message = f"{whole} cannot be imported. {describe(error)}"
+            is_provider = "tideloop providers install" in message or "tideloop install" in message
             level = Level.WARNING if place.is_conditional else Level.FAULT
             yield Finding(level, "provider" if is_provider else "airflow", whole, message, where)
 
@@ -98,17 +104,21 @@ class SourceReader:
             yield Finding(Level.WARNING if any(place) else Level.FAULT, "module", missing, message, where)
 
 
-def _walk(
-    node: ast.AST, place: _Place, foreign: set[str]
-) -> Iterator[tuple[ast.Import | ast.ImportFrom | ast.Call, _Place]]:
-    """The imports and calls whose failure the file is not prepared for, in the order of the source."""
+def _refused(used: Unsupported, is_certain: bool, where: str) -> Finding:
+    """A function of the DAG file itself is sure to be called. One in a shared module may serve other files."""
+    level = Level.FAULT if is_certain else Level.WARNING
+    return Finding(level, "airflow", f"{used.__module__}.{used.__name__}", str(used.__doc__), where)
+
+
+def _walk(node: ast.AST, place: _Place, foreign: set[str]) -> Iterator[tuple[ast.stmt | ast.expr, _Place]]:
+    """The statements and expressions whose failure the file is not prepared for, in the order of the source."""
     pending = [(node, place)]
     while pending:
         node, place = pending.pop()
         children = list(ast.iter_child_nodes(node))
-        if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+        if isinstance(node, ast.stmt | ast.expr):
             yield node, place
-        elif isinstance(node, _Function | ast.Lambda):
+        if isinstance(node, _Function | ast.Lambda):
             if not isinstance(node, ast.Lambda) and node.name in foreign:
                 continue
             place = place._replace(is_deferred=True)
@@ -133,22 +143,24 @@ def _foreign_functions(tree: ast.AST, source: bytes) -> set[str]:
     return names
 
 
-def _imported(node: ast.Import | ast.ImportFrom) -> list[tuple[str, str | None]]:
+def _imported(node: ast.AST) -> list[tuple[str, str | None]]:
     if isinstance(node, ast.Import):
         return [(alias.name, None) for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
     module = "." * node.level + (node.module or "")
     return [(module, None if alias.name == "*" else alias.name) for alias in node.names]
 
 
-def _required_variable(call: ast.Call) -> str | None:
-    """The key in `Variable.get("key")`, if the call has no default and the environment no value."""
+def _required_variable(call: ast.AST) -> str | None:
+    """The key in `Variable.get("key")`, if the call has no default and neither the environment nor a backend has it."""
     match call:
         case ast.Call(
             ast.Attribute(ast.Name("Variable") | ast.Attribute(attr="Variable"), "get"),
             [ast.Constant(str(key))],
         ):
             has_default = any(given.arg != "deserialize_json" for given in call.keywords)
-            return None if has_default or f"AIRFLOW_VAR_{key.upper()}" in os.environ else key
+            return None if has_default or is_outside_store(VARIABLE, key) else key
         case _:
             return None
 

@@ -155,7 +155,7 @@ class DagRuns:
         dag_ids: Collection[str] | None = None,
     ) -> None:
         for run in searches.runs_with(self._tl_dag, start_date, end_date, dag_id=dag_ids or self.dag_id):
-            run.set_state(state)
+            run.store_state(state)
 
     # Task instances
 

@@ -66,7 +66,7 @@ def _set_run_state(
     run = chosen_run(dag, run_id, execution_date)
     if state not in RUN_ENDED:
         if commit:
-            run.set_state(state)
+            run.store_state(state)
         return []
     settled = {TaskState.SUCCESS} if state is RunState.SUCCESS else FINISHED
     changed = [ti for ti in run.get_task_instances() if ti.state not in settled]

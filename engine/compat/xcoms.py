@@ -11,6 +11,7 @@ from typing import Any, Self
 import msgspec
 
 from ..authoring.host import current_host
+from ..authoring.logs import LoggingMixin
 from ..execution.attributes import derived
 from ..execution.engine_calls import change, read
 from ..execution.runs import DagRun
@@ -46,7 +47,7 @@ class FoundXComs(list["XCom"]):
 
 
 @refuses("XCom")
-class XCom:
+class XCom(LoggingMixin):
     XCOM_RETURN_KEY = RETURN_KEY
 
     def __init__(self, found: FoundXCom) -> None:

@@ -62,6 +62,11 @@ class DagModel(Record):
     next_dagrun_create_after = derived(lambda model: model._next_run.get("run_after"))
     next_dagrun_data_interval_start = derived(lambda model: model._next_run.get("logical_date"))
     next_dagrun_data_interval_end = derived(lambda model: model._next_run.get("data_interval_end"))
+    schedule_interval = derived(
+        lambda model: None if model.timetable_summary == "None" else model.timetable_summary
+    )
+    timetable_summary = derived(lambda model: model._facts["schedule"])
+    has_import_errors = derived(lambda model: not model._facts["is_loaded"])
     bundle_name = always("dags-folder")
     bundle_version = always(None)
 

@@ -27,6 +27,12 @@ from .task_record import TaskInstanceKey
 
 __all__ = ["DagRun", "TaskInstance", "TaskInstanceKey"]
 
+_RUN_OPTIONS = (
+    *("verbose", "ignore_all_deps", "ignore_depends_on_past", "wait_for_past_depends_before_skipping"),
+    *("ignore_task_deps", "ignore_ti_state", "mark_success", "test_mode", "job_id", "pool", "session"),
+    "raise_on_defer",
+)
+
 
 @refuses("TaskInstance")
 class TaskInstance(InstanceXComs, StateQueries):
@@ -233,7 +239,9 @@ class TaskInstance(InstanceXComs, StateQueries):
 
     # Running it in a test
 
-    def run(self, verbose: bool = True, **options: Any) -> None:
+    def run(self, *in_order: Any, **options: Any) -> None:
+        options.update(zip(_RUN_OPTIONS, in_order, strict=False))
+        options.pop("verbose", None)
         current_host().run_task(self, **options)
 
     def _run_raw_task(self, **options: Any) -> None:

@@ -23,9 +23,16 @@ def clear_task_instances(
     activate_dag_runs: bool | None = None,
     dag: object = None,
     dag_run_state: RunState | bool = RunState.QUEUED,
+    run_on_latest_version: bool = False,
+    prevent_running_task: bool | None = None,
 ) -> None:
     """Have these run again. With `dag_run_state=False`, a run that has ended is not taken up again."""
     tis = [ti for ti in tis if ti.state != TaskState.REMOVED and not _is_own_retry(ti)]
+    running = [ti for ti in tis if ti.state == TaskState.RUNNING] if prevent_running_task else []
+    if running:
+        raise AirflowBadRequest(
+            f"{running[0]!r} is running, and prevent_running_task is set. Nothing was cleared."
+        )
     if dag_run_state is False or activate_dag_runs is False:
         for ti in sorted(tis, key=lambda ti: ti.is_own):
             ti.set_state(None)

@@ -253,13 +253,21 @@ class DagRun(RunRecord):
         return [self.instance_of(row) for row in ready], None
 
     def set_state(self, state: str) -> None:
-        """A task's own run gets the state when that task ends, as in Airflow."""
+        """As in Airflow, this changes the object alone, and the run only when a session stores that."""
         if state not in list(RunState):
             raise AirflowBadRequest(f"A run's state must be one of {', '.join(RunState)}, not {state!r}.")
-        if self.is_saved and not self.host.ask("end_run_as", self.names, state):
+        self.__dict__["state"] = RunState(state)
+        if self.host.context is not None:
+            self.host.write(
+                f"As in Airflow, the run {self.run_id} becomes {state} only when a session stores it: "
+                "session.merge(dag_run).\n"
+            )
+
+    def store_state(self, state: str) -> None:
+        """A task's own run gets the state when that task ends, so that the task is not cut off."""
+        if not self.host.ask("end_run_as", self.names, str(state)):
             change("set_run_state", run=self.names, state=str(state))
             self._become(self.host.ask("run_named", *self.names))
-        self.__dict__.pop("state", None)
         self.row = replace(self.row, state=RunState(state))
 
     def store(self) -> None:
@@ -274,7 +282,7 @@ class DagRun(RunRecord):
         if "note" in assigned:
             change("set_note", run=self.names, text=assigned["note"] or "")
         if "state" in assigned:
-            self.set_state(assigned["state"])
+            self.store_state(assigned["state"])
 
     def _add(self) -> None:
         wanted = replace(self.row, conf=conf_as_json(self.dag_id, self.conf))

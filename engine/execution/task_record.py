@@ -103,10 +103,11 @@ class TaskRecord(Record, LoggingMixin):
 
     hostname = derived(lambda ti: os.uname().nodename if ti.try_number else "")
     pid = derived(lambda ti: os.getpid() if ti.is_own else None)
+    raw = derived(lambda ti: ti.is_own)
+    job_id = derived(lambda ti: ti.id.int % 2**31 if ti.try_number else None)
     unixname = derived(lambda _: import_module("getpass").getuser())
     mark_success_url = derived(lambda ti: ti.log_url)
 
-    job_id = always(None)
     queued_by_job_id = always(None)
     external_executor_id = always(None)
     trigger_id = always(None)
@@ -114,7 +115,6 @@ class TaskRecord(Record, LoggingMixin):
     run_as_user = always(None)
     context_carrier = always(None)
     is_trigger_log_context = always(False)
-    raw = always(False)
     sentry_integration = always("")
 
     @derived

@@ -351,6 +351,10 @@ class Attempt(TaskDesk):
         self.write(f"{describe(self._interruption) if self._interruption else reason}\n")
         self.finish(Outcome(Ending.FAILED, reason))
 
+    def _stop_for_own_state(self) -> None:
+        if self._phase == _WORKING:
+            self.stop(AirflowTaskTerminated(f"The task set its own state to {self._own_state}."))
+
     def _time_out(self) -> None:
         if self._phase == _CALLING_BACK:
             self.write("The callback ran past the setting callback_timeout, and was stopped.\n")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..core.state import Run, TaskInstance
 from ..model.assets import EventRow, Term
 from ..model.errors import AirflowException, AirflowNotFoundException
-from ..model.instants import Micros
+from ..model.instants import SECOND, Micros
 from ..model.records import Ending, Order, Outcome, RunRow, TaskRow, task_key
 from ..model.specs import TaskSpec
 from ..model.states import RUN_ENDED, RunState, TaskState
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from .attempts import Attempts
 
 T = TypeVar("T")
+_OWN_STATE_GRACE = 5 * SECOND
+"""How long a task goes on after it has set its own state. Airflow stops it at its next heartbeat."""
 _ENDINGS: dict[str | None, Ending] = {
     TaskState.SUCCESS: Ending.SUCCESS,
     TaskState.SKIPPED: Ending.SKIPPED,
@@ -188,7 +190,11 @@ class TaskDesk(RunDesk):
         if not self._is_own(run) or task.row.key != task_key(task_id, map_index):
             return False
         self._own_state = TaskState(state)
+        self._driver.steady.after(_OWN_STATE_GRACE, self._stop_for_own_state)
         return True
+
+    def _stop_for_own_state(self) -> None:
+        raise NotImplementedError
 
     def on_end_run_as(self, run: list[str], state: str) -> bool:
         self._require_current()

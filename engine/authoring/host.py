@@ -15,8 +15,8 @@ from ..model.errors import AirflowException
 from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.lookup import by_name
 from ..model.masking import secrets_in
-from ..model.records import Command
-from ..model.settings import Settings
+from ..model.records import Command, TaskRow
+from ..model.settings import Settings, ambient_settings
 
 if TYPE_CHECKING:
     from .dag import DAG
@@ -25,6 +25,8 @@ Context = MutableMapping[str, Any]
 T = TypeVar("T")
 _imported: dict[str, Any] = {}
 _DATA = frozenset({type(None), bool, int, str, list, dict})
+NEEDS_NO_STORE = frozenset({"secret", "secret_keys", "mask", "redact", "waiting", "free_slots", "pause"})
+"""The requests that can be answered while nothing has been stored."""
 _IS_DRIVEN = ContextVar("tideloop_is_driven", default=False)
 """The current coroutine is run by `drive`, and so must block instead of suspending."""
 
@@ -41,18 +43,17 @@ class Host:
     """The tasks that this one has ruled out."""
     is_pristine = False
     """Nothing of the user's has run in this process since it was forked."""
+    is_throwaway = False
+    """Its store is a test's, and may be emptied."""
+    callers_loop: object = None
+    """The loop of a notebook or an async test, which stands still while the task runs on its thread."""
 
     def ask(self, request: str, *arguments: Any) -> Any:
         """Call the method named `request` on the engine's desk."""
-        match request:
-            case "secret" | "mask" | "waiting" | "free_slots":
-                return None
-            case "redact":
-                return arguments[0]
-            case "pause":
-                return time.sleep(arguments[0])
-            case _:
-                raise _no_engine()
+        if request not in NEEDS_NO_STORE:
+            raise _no_engine()
+        if request == "pause":
+            time.sleep(arguments[0])
 
     async def ask_async(self, request: str, *arguments: Any) -> Any:
         """The same without blocking the loop. A write is durable when this returns."""
@@ -112,6 +113,10 @@ class Host:
             "ti.run() is for tests. To have a task run again from here, clear it with dag.clear()."
         )
 
+    def judge_run(self, run: int, calls_back: bool) -> list[TaskRow]:
+        """`dag_run.update_state()`: the tasks that could start now. An engine starts those by itself."""
+        return []
+
     def __reduce__(self) -> tuple[Callable[[], Host], tuple[()]]:
         """A copy of a context, or one that is sent to another process, asks whichever host is current there."""
         return current_host, ()
@@ -120,8 +125,12 @@ class Host:
 class _Unattached(Host):
     """The host of a process without an engine. What needs a store opens a throw-away one, as tests expect."""
 
+    @property
+    def settings(self) -> Settings:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return ambient_settings()
+
     def ask(self, request: str, *arguments: Any) -> Any:
-        if request in ("secret", "mask", "redact", "waiting", "pause") and process_wide[0] is self:
+        if request in NEEDS_NO_STORE and process_wide[0] is self:
             return super().ask(request, *arguments)
         return _sandbox_host().ask(request, *arguments)
 
@@ -130,6 +139,9 @@ class _Unattached(Host):
 
     def run_task(self, ti: Any, **options: Any) -> None:
         _sandbox_host().run_task(ti, **options)
+
+    def judge_run(self, run: int, calls_back: bool) -> list[TaskRow]:
+        return _sandbox_host().judge_run(run, calls_back)
 
 
 def _sandbox_host() -> Host:

@@ -1,21 +1,23 @@
-"""Airflow's database objects. The common reads work; the rest say at use what to call instead."""
+"""Airflow's `Client`, and the functions with which a project sets up its database."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable
-from contextlib import contextmanager
-from functools import wraps
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
+from ..authoring.connections import Connection
+from ..authoring.host import configured_host
 from ..execution.dag_models import DagModel
 from ..execution.instances import TaskInstance
 from ..execution.marking import clear_task_instances
 from ..execution.other_runs import trigger_dag
 from ..model.errors import AirflowException
-from ..model.signatures import signature_of
+from ..model.lookup import by_name
+from ..model.refusals import Refused, refusal
+from .session import Session, create_session
 from .xcoms import XCom
 
-__all__ = ["DagModel", "TaskInstance", "XCom", "clear_task_instances"]
+__all__ = ["DagModel", "Session", "TaskInstance", "XCom", "clear_task_instances"]
+
 
 _READS = (
     "In a task, use DagRun.find, dag_run.get_task_instances, ti.xcom_pull, Variable or BaseHook.get_connection. "
@@ -52,56 +54,22 @@ class _Table(type):
 globals().update({name: _Table(name, (), {}) for name in _MENDS})
 
 
-class Session:
-    """It stores what code assigns to the runs and task instances that it has been given."""
-
-    def __init__(self) -> None:
-        self._tracked: list[Any] = []
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise NoDatabase(f"session.{name}")
-
-    def add_all(self, records: Iterable[Any]) -> None:
-        self._tracked += records
-
-    def add(self, record: Any) -> Any:
-        record.store()
-        self._tracked.append(record)
-        return record
-
-    def commit(self) -> None:
-        for record in self._tracked:
-            record.store()
-
-    def close(self, *_: object) -> None:
-        self._tracked.clear()
-
-    def __enter__(self) -> Self:
-        return self
-
-    merge = add
-    flush = commit
-    __exit__ = rollback = close
+def initdb(*_: object, **__: object) -> None:
+    """The store makes and upgrades itself when it is opened. So there is nothing to do ahead of that."""
 
 
-@contextmanager
-def create_session() -> Generator[Session]:
-    session = Session()
-    yield session
-    session.commit()
+def resetdb(*_: object, **__: object) -> None:
+    """Empty a test's store."""
+    if not configured_host().is_throwaway:
+        raise refusal("airflow.utils.db", "resetdb")
+    by_name("engine.testing.host:sandbox_host")().reset()
 
 
-def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
-    signature = signature_of(function)
-
-    @wraps(function)
-    def with_session(*args: Any, **kwargs: Any) -> Any:
-        if "session" in signature.bind_partial(*args, **kwargs).arguments:
-            return function(*args, **kwargs)
-        with create_session() as session:
-            return function(*args, **kwargs, session=session)
-
-    return with_session
+def merge_conn(conn: Connection, session: object = None) -> None:
+    """Store a connection, unless one with its id is there."""
+    with create_session() as own:
+        if not own.query(Connection).filter_by(conn_id=conn.conn_id).count():
+            own.add(conn)
 
 
 class Client:
@@ -124,4 +92,4 @@ class Client:
         return {"dag_run_id": run.run_id} | {name: getattr(run, name) for name in facts}
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise NoDatabase(f"Client.{name}")
+        raise Refused(f"Tideloop does not support Client.{name}. Use the `tideloop` command or the REST API.")

@@ -1,8 +1,20 @@
 """What the attributes of Airflow's models are when they are read from the class, for queries."""
 
+import re
 from collections.abc import Iterable
 
 from ..model.query import Condition
+
+
+class _Like:
+    """The texts that fit a pattern of SQL's LIKE."""
+
+    def __init__(self, pattern: str, flags: re.RegexFlag = re.NOFLAG) -> None:
+        expression = re.escape(pattern).replace("%", ".*").replace("_", ".")
+        self._expression = re.compile(expression, flags | re.DOTALL)
+
+    def __contains__(self, text: str | None) -> bool:
+        return text is not None and self._expression.fullmatch(text) is not None
 
 
 class Column:
@@ -39,7 +51,28 @@ class Column:
     def not_in(self, values: Iterable[object]) -> Condition:
         return self.name, "not in", list(values)
 
+    def like(self, pattern: str) -> Condition:
+        return self.name, "in", _Like(pattern)
+
+    def ilike(self, pattern: str) -> Condition:
+        return self.name, "in", _Like(pattern, re.IGNORECASE)
+
+    def not_like(self, pattern: str) -> Condition:
+        return self.name, "not in", _Like(pattern)
+
+    def contains(self, text: str) -> Condition:
+        return self.like(f"%{text}%")
+
+    def startswith(self, text: str) -> Condition:
+        return self.like(f"{text}%")
+
+    def endswith(self, text: str) -> Condition:
+        return self.like(f"%{text}")
+
+    is_ = __eq__
+    is_not = isnot = __ne__
     notin_ = not_in
+    notlike = not_like
 
     def asc(self) -> str:
         return self.name

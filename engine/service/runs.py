@@ -2,9 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from datetime import datetime
 from typing import Any
 
+from ..authoring.configuration import verify_settings
 from ..core.scheduler import INTERRUPTED_TEST
+from ..core.state import Run
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AlreadyExists, storable
 from ..model.instants import Micros, maybe_micros
@@ -36,7 +40,7 @@ class RunCommands(DeleteCommands):
     ) -> RunInfo:
         """Create a manual run. It is durable when this returns."""
         entry = await self._dag(dag_id)
-        run = await create_run(self._runtime.planner, entry, conf, run_id, as_datetime(logical_date))
+        run = await create_run(self._runtime.planner, entry, conf, run_id, self._moment(logical_date))
         await self._runtime.driver.committed()
         return RunInfo.of(run.row)
 
@@ -51,9 +55,9 @@ class RunCommands(DeleteCommands):
         end: When,
     ) -> RunInfo:
         """A trigger that names its own data interval."""
-        interval = date_range(start, end)
+        interval = date_range(start, end, self.settings.default_timezone)
         run = await create_run(
-            self._runtime.planner, await self._dag(dag_id), conf, run_id, as_datetime(logical_date)
+            self._runtime.planner, await self._dag(dag_id), conf, run_id, self._moment(logical_date)
         )
         run.row.interval_start, run.row.interval_end = interval
         await self._runtime.driver.committed()
@@ -108,14 +112,21 @@ class RunCommands(DeleteCommands):
         self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: When | None = None
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
         """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run."""
-        runtime, entry = self._runtime, await self._dag(dag_id)
-        driver = runtime.driver
+        entry = await self._dag(dag_id)
         if not entry.dag.loaded:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
+        verify_settings(self.settings)
         encode_conf(entry, conf)
-        logical_date = as_datetime(logical_date)
+        logical_date = self._moment(logical_date)
         await self._make_way(dag_id, maybe_micros(logical_date))
         run = await create_run(self._runtime.planner, entry, conf, None, logical_date, is_test=True)
+        async with aclosing(self._follow_test(run)) as items:
+            async for item in items:
+                yield item
+
+    async def _follow_test(self, run: Run) -> AsyncGenerator[tuple[str, str] | RunInfo]:
+        runtime = self._runtime
+        driver = runtime.driver
         output: asyncio.Queue[tuple[str, str] | None] = asyncio.Queue()
         ended = self._ending(run.row.key)
         ended.add_done_callback(lambda _: output.put_nowait(None))
@@ -135,6 +146,9 @@ class RunCommands(DeleteCommands):
             # A test that nobody watches any more must not be taken up by the daemon later.
             driver.core.abort(run, INTERRUPTED_TEST, TaskState.FAILED, driver.clock.wall())
             driver.wake()
+
+    def _moment(self, when: When | None) -> datetime | None:
+        return as_datetime(when, self.settings.default_timezone)
 
     async def _make_way(self, dag_id: str, date: Micros | None) -> None:
         """As in Airflow, a test replaces the run that has its logical date."""

@@ -1,25 +1,19 @@
-"""Trying out a DAG or a task without a daemon's involvement."""
+"""The leader's part in trying out one task."""
 
 from __future__ import annotations
 
-import asyncio
 import inspect
-import tempfile
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from ..authoring.dag import DAG
 from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros
-from ..model.lookup import by_name
 from ..model.records import Order, RunRow
 from ..runtime.desks import LoadDesk
 from ..runtime.requests import RunDesk
 from .commands import Commands, command
-from .views import RunInfo
 
 
 class TrialCommands(Commands):
@@ -50,20 +44,3 @@ class TrialCommands(Commands):
         )
         answer = desk.answer(request, arguments)
         return await answer if inspect.isawaitable(answer) else answer
-
-
-def try_dag(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> RunInfo:
-    """`dag.test()`."""
-
-    async def run(home: str) -> RunInfo:
-        async with by_name("engine.service.engine:Caretaker")(home, [dag]) as engine:
-            results: list[RunInfo] = []
-            async for item in engine.test(dag.dag_id, conf, logical_date):
-                if isinstance(item, RunInfo):
-                    results.append(item)
-                else:
-                    print(item[1], end="")
-            return results[0]
-
-    with tempfile.TemporaryDirectory(prefix="tideloop") as home:
-        return asyncio.run(run(home))

@@ -1,0 +1,198 @@
+"""Airflow's tables that have a counterpart in the store: how to list, write and delete their records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..authoring.connections import CONNECTION, FIELDS, Connection
+from ..authoring.host import configured_host, current_host, mask_secret
+from ..authoring.variables import VARIABLE, Variable, variable_entry
+from ..execution.columns import Column
+from ..execution.dag_models import DagModel
+from ..execution.engine_calls import change, read
+from ..execution.instances import TaskInstance
+from ..execution.runs import DagRun
+from ..execution.searches import find_instances, query_of, runs_with
+from ..model.refusals import refusal
+from ..model.specs import DEFAULT_POOL
+from .xcoms import XCom
+
+Known = dict[str, list[Any]]
+"""The values that a query allows for some of the id columns, so that the store need not list everything."""
+NARROWING = ("dag_id", "run_id", "task_id")
+
+
+class Pool:
+    DEFAULT_POOL_NAME = DEFAULT_POOL
+
+    def __init__(
+        self, pool: str = "", slots: int = 0, description: str | None = None, include_deferred: bool = False
+    ) -> None:
+        if include_deferred:
+            raise refusal("Pool", "include_deferred")
+        self.pool = pool
+        self.slots = slots
+        self.description = description
+        self.include_deferred = False
+
+    @staticmethod
+    def get_pools(session: object = None) -> list[Pool]:
+        return [Pool(each["name"], each["slots"], each["description"]) for each in read("pools")]
+
+    @staticmethod
+    def get_pool(pool_name: str, session: object = None) -> Pool | None:
+        return next((each for each in Pool.get_pools() if each.pool == pool_name), None)
+
+    @staticmethod
+    def get_default_pool(session: object = None) -> Pool | None:
+        return Pool.get_pool(DEFAULT_POOL)
+
+    @staticmethod
+    def create_or_update_pool(
+        name: str, slots: int, description: str = "", include_deferred: bool = False, session: object = None
+    ) -> Pool:
+        pool = Pool(name, slots, description, include_deferred)
+        _write_pool(pool)
+        return pool
+
+    @staticmethod
+    def delete_pool(name: str, session: object = None) -> Pool | None:
+        pool = Pool.get_pool(name)
+        change("delete_pool", name=name)
+        return pool
+
+    def occupied_slots(self, session: object = None) -> int:
+        return sum(each["used"] for each in read("pools") if each["name"] == self.pool)
+
+    def open_slots(self, session: object = None) -> float:
+        return float("inf") if self.slots == -1 else self.slots - self.occupied_slots()
+
+    def __repr__(self) -> str:
+        return self.pool
+
+
+class RenderedTaskInstanceFields:
+    """Fields are rendered when they are shown. A library that replaces the stored ones has nothing to replace."""
+
+    def __init__(
+        self, ti: TaskInstance, render_templates: bool = True, rendered_fields: object = None
+    ) -> None:
+        self.dag_id = ti.dag_id
+        self.run_id = ti.run_id
+        self.task_id = ti.task_id
+        self.map_index = ti.map_index
+
+    def write(self, session: object = None) -> None:
+        pass
+
+
+class Table(NamedTuple):
+    find: Callable[[Known], list[Any]]
+    write: Callable[[Any], object]
+    delete: Callable[[Any], object]
+    key: str | None = None
+    """The column that names a record, for the tables whose records are plain and are written whole."""
+
+
+def _entries(kind: str, keys: list[str] | None) -> dict[str, dict[str, Any]]:
+    host = current_host()
+    if keys is None:
+        keys = host.ask("secret_keys", kind) or list[str]()
+    return {key: entry for key in keys if (entry := host.ask("secret", kind, key))}
+
+
+def _find_connections(known: Known) -> list[Connection]:
+    entries = _entries(CONNECTION, known.get("conn_id"))
+    found = [Connection.from_fields(conn_id, entry) for conn_id, entry in entries.items()]
+    for connection in found:
+        mask_secret({"password": connection.password, "extra": connection.extra_dejson})
+    return found
+
+
+def _find_variables(known: Known) -> list[Variable]:
+    entries = _entries(VARIABLE, known.get("key"))
+    found = [Variable(key, entry["value"], entry["description"]) for key, entry in entries.items()]
+    for variable in found:
+        mask_secret(variable.val, variable.key)
+    return found
+
+
+def _put(kind: str, key: str, entry: dict[str, Any] | None) -> None:
+    current_host().ask("put_secret", kind, key, entry)
+
+
+def _write_pool(pool: Pool) -> None:
+    change("set_pool", name=pool.pool, slots=pool.slots, description=pool.description or "")
+
+
+def _delete_pool(pool: Pool) -> None:
+    if pool.pool != DEFAULT_POOL:
+        change("delete_pool", name=pool.pool)
+
+
+def _find_runs(known: Known) -> list[DagRun]:
+    return runs_with(dag_id=known.get("dag_id"), run_id=known.get("run_id"))
+
+
+def _find_dags(_: Known) -> list[DagModel]:
+    return [DagModel(dag["dag_id"]) for dag in read("dags")]
+
+
+def _forget_instance(ti: TaskInstance) -> None:
+    """A run always has its task instances. Outside a test, one that lost its state would run again."""
+    if not configured_host().is_throwaway:
+        raise refusal("Session", "delete(TaskInstance)")
+    ti.set_state(None)
+    ti.clear_xcom_data()
+
+
+def _forget_dag(model: DagModel) -> None:
+    if not configured_host().is_throwaway:
+        raise refusal("Session", "delete(DagModel)")
+    for run in runs_with(dag_id=model.dag_id):
+        change("delete_run", run=run.names)
+
+
+def _store(record: Any) -> None:
+    record.store()
+
+
+def _nothing(_: object) -> None:
+    pass
+
+
+TABLES: dict[type, Table] = {
+    Connection: Table(
+        _find_connections,
+        lambda connection: _put(CONNECTION, connection.conn_id, connection.fields()),
+        lambda connection: _put(CONNECTION, connection.conn_id, None),
+        key="conn_id",
+    ),
+    Variable: Table(
+        _find_variables,
+        lambda variable: _put(
+            VARIABLE, variable.key, variable_entry(variable.val, variable.description, False)
+        ),
+        lambda variable: _put(VARIABLE, variable.key, None),
+        key="key",
+    ),
+    Pool: Table(lambda _: Pool.get_pools(), _write_pool, _delete_pool, key="pool"),
+    DagRun: Table(_find_runs, _store, lambda run: change("delete_run", run=run.names)),
+    TaskInstance: Table(
+        lambda known: find_instances(query_of(None, None, **known)), _store, _forget_instance
+    ),
+    XCom: Table(lambda known: XCom.matching(query_of(None, None, **known)), _nothing, XCom.delete),
+    DagModel: Table(_find_dags, _store, _forget_dag),
+    RenderedTaskInstanceFields: Table(lambda _: [], _nothing, _nothing),
+}
+
+_PLAIN_COLUMNS: dict[type, tuple[str, ...]] = {
+    Connection: ("conn_id", *FIELDS),
+    Variable: ("key", "val", "description"),
+    Pool: ("pool", "slots", "description"),
+    RenderedTaskInstanceFields: (*NARROWING, "map_index"),
+}
+for _kind, _names in _PLAIN_COLUMNS.items():
+    for _name in _names:
+        setattr(_kind, _name, Column(_name, _kind))  # a record's own value stands over it

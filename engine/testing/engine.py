@@ -1,0 +1,142 @@
+"""The engine behind the throw-away store. It schedules nothing, and runs only what a test asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import AsyncExitStack, aclosing, contextmanager
+from typing import Any
+
+from msgspec import convert
+from msgspec.structs import replace
+
+from ..authoring.dag import DAG
+from ..core.rules import Tally
+from ..core.state import Run, TaskInstance
+from ..executors.frames import Source
+from ..model import values
+from ..model.records import RunRow, TaskRow
+from ..model.settings import Settings
+from ..model.specs import DEFAULT_POOL, DagSpec
+from ..model.states import FAILURES, Executor, RunState
+from ..runtime import repairs
+from ..runtime.files import DagFile
+from ..runtime.manual_runs import encode_conf
+from ..runtime.runtime import Runtime
+from ..service.engine import Caretaker
+from ..store.batch import Batch
+from ..store.writes import save_batch
+
+Log = Callable[[str], None]
+
+
+class SandboxEngine(Caretaker):
+    def __init__(self, home: str, settings: Settings) -> None:
+        """`settings` are the project's. Tasks take turns, since they share the test's thread."""
+        super().__init__(home, dags=[])
+        self.settings = replace(
+            settings,
+            home=home,
+            secret_key_file=Settings().secret_key_file,
+            parallelism=1,
+            shutdown_grace=0,
+            allow_network_home=True,
+            loop_block_warning=0,
+        )
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._runtime
+
+    async def _take_calls(self, stack: AsyncExitStack) -> None:
+        """Nobody else knows this home, and a suite may have forbidden sockets."""
+
+    @contextmanager
+    def _sharing_process(self, runtime: Runtime) -> Generator[None]:
+        """The streams and the loggers are the test runner's."""
+        yield
+
+    async def publish(self, dag: DAG, spec: DagSpec, folders: list[str] | None) -> None:
+        """With `folders` to import from, its tasks run from its file on their executors, and else in the caller."""
+        runtime = self._runtime
+        tasks = [replace(task, pool=DEFAULT_POOL) for task in spec.tasks]  # a test has not made its pools
+        file = None
+        if folders is None:
+            tasks = [replace(task, executor=Executor.THREAD) for task in tasks]
+        else:
+            file = DagFile(runtime.loader, Source(dag.fileloc, folders), lambda _: None)
+        # A run may rest at a breakpoint for as long as it likes.
+        runtime.catalog.publish(replace(spec, tasks=tuple(tasks), timeout=None), file, dag)
+        await runtime.driver.committed()
+
+    async def run_anew(self, wanted: RunRow, conf: object, log: Log) -> RunRow:
+        """Execute a run with the id, type and dates of `wanted`, in place of any that has its logical date."""
+        runtime = self._runtime
+        entry = runtime.catalog.entries[wanted.dag_id]
+        text = encode_conf(entry, conf)
+        await self._make_way(wanted.dag_id, wanted.logical_date)
+        row = replace(wanted, key=runtime.planner.take_key(), conf=text, is_test=True)
+        run = runtime.planner.add(entry.plan, row)
+        return await self._see_through(run, log)
+
+    async def run_to_end(self, wanted: RunRow, conf: object, reruns_failed: bool, log: Log) -> RunRow:
+        """The same, except that a run which has the date already only does what it has left to do."""
+        driver = self._runtime.driver
+        stored = driver.history.run_at(wanted.dag_id, wanted.logical_date)
+        if stored is None:
+            return await self.run_anew(wanted, conf, log)
+        await repairs.reach(driver, stored.key)
+        rows = repairs.current_rows(driver, stored.key)
+        run = repairs.take_up(driver, stored.key, rows)
+        assert run is not None
+        self._let_go_ahead(run, True)
+        failed = [row.key for row in rows if reruns_failed and row.state in FAILURES]
+        driver.core.overrule(run, dict.fromkeys(failed), None, driver.clock.wall())
+        return await self._see_through(run, log)
+
+    async def _see_through(self, run: Run, log: Log) -> RunRow:
+        self._runtime.driver.wake()
+        async with aclosing(self._follow_test(run)) as items:
+            async for item in items:
+                if isinstance(item, tuple):
+                    log(item[1])
+        return run.row
+
+    async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
+        """A run that is created as running is so at once, though none of its tasks starts."""
+        result = await super()._serve_task(name, encoded, None)
+        if name == "add_run":
+            wanted = convert(values.decode(encoded)["fields"], RunRow)
+            if wanted.state is RunState.RUNNING:
+                await self.judge(convert(result, RunRow).key, calls_back=False)
+        return result
+
+    async def judge(self, key: int, calls_back: bool) -> list[TaskRow]:
+        """Draw the conclusions from a run's task states, and return the tasks that could start, without starting them."""
+        driver = self._runtime.driver
+        await repairs.reach(driver, key)
+        if (run := repairs.active_run(driver, key)) is None:
+            return []
+        self._let_go_ahead(run, True)
+        driver.core.settle(driver.clock.wall())
+        ready = [task.row.__copy__() for task in run.tasks.values() if task.active and task.row.state is None]
+        self._let_go_ahead(run, run.row.owes_callback and calls_back)
+        await driver.until(lambda: driver.is_quiet and not run.row.owes_callback)
+        return ready
+
+    def _let_go_ahead(self, run: Run, may_go: bool) -> None:
+        """Only a test's own run goes ahead in an engine that schedules nothing."""
+        run.row.is_test = may_go
+        self._runtime.driver.core.set_backfill(run, None)  # which has the core look at the run afresh
+
+    async def record(self, row: TaskRow) -> None:
+        """Store the row of a task that ran alone. Nothing follows from it until its run is looked at again."""
+        driver = self._runtime.driver
+        await repairs.reach(driver, row.run)
+        if (run := repairs.active_run(driver, row.run)) is not None:
+            run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0))).row = row
+        await self._write(save_batch(Batch(tasks=[row])))
+
+    async def settle(self) -> None:
+        """Wait until all that has happened is stored, and whatever it allows has been started."""
+        driver = self._runtime.driver
+        await driver.until(lambda: driver.is_quiet)

@@ -1,0 +1,3 @@
+"""An airflow DAG that .airflowignore keeps out."""
+
+raise RuntimeError("unfinished")

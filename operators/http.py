@@ -25,7 +25,7 @@ _MOST_RETRY_AFTERS = 3
 
 
 class HttpOperator(http_airflow.HttpOperator):
-    """Airflow's operator over the engine's shared async client. From sync code it is Airflow's own."""
+    """Airflow's operator over the engine's shared async client. What that cannot serve goes through HttpHook."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -33,10 +33,18 @@ class HttpOperator(http_airflow.HttpOperator):
 
     @property
     def tl_is_async(self) -> bool:
-        return super().tl_is_async or not (self.tl_has_own_steps or needs_hook(self))
+        return super().tl_is_async or not (self.tl_is_overridden("execute") or self._tl_needs_hook())
+
+    def _tl_needs_hook(self) -> bool:
+        return self.tl_has_own_steps or needs_hook(self)
+
+    def execute(self, context: Context) -> Any:
+        if self._tl_needs_hook():
+            return super().execute(context)
+        return self.tl_result_of(self.tl_execute_awaiting(context))
 
     async def tl_fetch(self, context: Context) -> Any:
-        if needs_hook(self):
+        if self._tl_needs_hook():
             return await super().tl_fetch(context)
         host = current_host()
         pages = [await self._tl_fetch_page({})]
@@ -45,10 +53,7 @@ class HttpOperator(http_airflow.HttpOperator):
             if not changes:
                 break
             pages.append(await self._tl_fetch_page(changes))
-        answer = pages if self.pagination_function else pages[0]
-        if self.response_check or self.response_filter:
-            return await host.call(self.process_response, context, answer)
-        return self.process_response(context, answer)
+        return await self.tl_process(context, pages if self.pagination_function else pages[0], host.call)
 
     async def _tl_fetch_page(self, changes: Mapping[str, Any]) -> Response:
         """Fetch one page. A request that is safe to repeat waits for a server that says it is busy."""
@@ -81,7 +86,6 @@ def needs_hook(task: Any) -> bool:
         or task.adapter
         or (task.auth_type and task.auth_type.__name__ not in ("HTTPBasicAuth", "BasicAuth"))
         or task.request_kwargs.keys() - {"json", "params"}
-        or getattr(type(task), "hook", None) not in (None, http_airflow.HttpOperator.hook)
     )
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..engine.authoring.configuration import conf
+from ..engine.authoring.computed import computed
+from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, drive
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import AirflowException
@@ -29,7 +31,6 @@ _HOOK_ARGUMENTS = (
 )
 _STEPS = (
     "hook",
-    "execute",
     "execute_sync",
     "execute_async",
     "execute_complete",
@@ -37,7 +38,7 @@ _STEPS = (
     "paginate_async",
     "process_response",
 )
-"""What a subclass may replace with code of its own."""
+"""The parts of `execute` that a subclass may replace with code of its own."""
 
 
 class HttpOperator(BaseOperator):
@@ -47,6 +48,7 @@ class HttpOperator(BaseOperator):
     template_fields = ("endpoint", "data", "headers", "http_conn_id")
     template_fields_renderers: ClassVar[Mapping[str, str]] = {"headers": "json", "data": "py"}
     ui_color = "#f4a460"
+    deferrable: bool = configured("default_deferrable")
 
     def __init__(
         self,
@@ -92,16 +94,15 @@ class HttpOperator(BaseOperator):
         self.tcp_keep_alive_idle = tcp_keep_alive_idle
         self.tcp_keep_alive_count = tcp_keep_alive_count
         self.tcp_keep_alive_interval = tcp_keep_alive_interval
-        self.deferrable = (
-            conf.getboolean("operators", "default_deferrable") if deferrable is None else deferrable
-        )
+        if deferrable is not None:
+            self.deferrable = deferrable
         self.warn_on_non_idempotent = warn_on_non_idempotent
         self.retry_args = retry_args
         self.adapter = adapter
         if xcom_push is not None:  # Airflow 1.10's name
             self.do_xcom_push = xcom_push
 
-    @property
+    @computed
     def hook(self) -> HttpHook:
         """The hook of the connection's type if that is an HTTP hook, and else a plain one."""
         from .http_hook import HttpHook
@@ -117,21 +118,26 @@ class HttpOperator(BaseOperator):
     @property
     def tl_is_async(self) -> bool:
         """A deferrable task waits for its answer from the loop, with neither a slot nor a process."""
-        return super().tl_is_async or (self.deferrable and not self.tl_has_own_steps)
+        return super().tl_is_async or (self.deferrable and not self.tl_has_own_code)
+
+    @property
+    def tl_has_own_code(self) -> bool:
+        return self.tl_is_overridden("execute") or self.tl_has_own_steps
 
     @property
     def tl_has_own_steps(self) -> bool:
         owners = (kind for kind in type(self).__mro__ if vars(kind).keys() & _STEPS)
-        return not next(owners).__module__.startswith("tideloop.")
+        return "hook" in vars(self) or not next(owners).__module__.startswith("tideloop.")
 
     def execute(self, context: Context) -> Any:
-        if self.tl_is_async and current_host().is_on_loop:
-            return self.tl_result_of(self.tl_execute_on_loop(context))
+        if self.tl_is_async and current_host().is_on_loop and self._tl_is_running_task():
+            return self.tl_result_of(self.tl_execute_awaiting(context))
         return self._tl_execute(context)
 
-    async def tl_execute_on_loop(self, context: Context) -> Any:
-        if self.deferrable and self._tl_is_running_task():
-            current_host().ask("free_slots")
+    async def tl_execute_awaiting(self, context: Context) -> Any:
+        host = current_host()
+        if self.deferrable and host.is_on_loop and self._tl_is_running_task():
+            host.ask("free_slots")
         return await self.tl_fetch(context)
 
     async def tl_fetch(self, context: Context) -> Any:
@@ -154,7 +160,7 @@ class HttpOperator(BaseOperator):
         if not self.pagination_function:
             return response
         pages = [response]
-        while changes := _result(self.pagination_function(pages[-1])):
+        while changes := drive(_call_here(self.pagination_function, pages[-1])):
             pages.append(self._tl_send(changes))
         return pages
 
@@ -163,7 +169,7 @@ class HttpOperator(BaseOperator):
         from .http_event import KnownEvent, event_of
 
         event = event_of(lambda: self._tl_send({}))
-        if self.tl_has_own_steps and self._tl_is_running_task():
+        if self.tl_has_own_code and self._tl_is_running_task():
             # A subclass counts on its code ending here, and on `execute_complete` giving the task's result.
             self.defer(trigger=KnownEvent(event), method_name="execute_complete")
         return self.execute_complete(context=context, event=event)
@@ -187,12 +193,16 @@ class HttpOperator(BaseOperator):
 
     def process_response(self, context: Context, response: Response | list[Response]) -> Any:
         """Check the response, or with pagination the list of them, and make the task's result."""
+        return drive(self.tl_process(context, response, _call_here))
+
+    async def tl_process(self, context: Context, response: Response | list[Response], call: Function) -> Any:
+        """The work of `process_response`. `call` is how the user's functions are called."""
         if self.log_response:
             self.log.info("%s", _text_of(response))
-        if self.response_check and not _result(call_with_response(self.response_check, response, context)):
+        if self.response_check and not await call(with_response(self.response_check, response, context)):
             raise AirflowException("Response check returned False.")
         if self.response_filter:
-            return _result(call_with_response(self.response_filter, response, context))
+            return await call(with_response(self.response_filter, response, context))
         return _text_of(response)
 
     def _tl_send(self, changes: Mapping[str, Any]) -> Response:
@@ -226,14 +236,14 @@ def make_hook(task: Any, kind: type[HttpHook], conn_id: str) -> HttpHook:
     return kind(**{kind.conn_name_attr: conn_id}, **arguments)
 
 
-def call_with_response(function: Function, response: object, context: Context) -> Any:
-    """Call a `response_check` or `response_filter`, with whatever else it wants from the context."""
-    return function(response, **determine_kwargs(function, [response], context))
+def with_response(function: Function, response: object, context: Context) -> Function:
+    """Give a `response_check` or `response_filter` the response, and what it wants from the context."""
+    return partial(function, response, **determine_kwargs(function, [response], context))
 
 
-def _result(value: Any) -> Any:
-    """Wait for the result of a user's function, if that is `async def`."""
-    return drive(current_host().resolve(value))
+async def _call_here(function: Function, *arguments: Any) -> Any:
+    """Call a user's function on this thread, and wait for its result if it is `async def`."""
+    return await current_host().resolve(function(*arguments))
 
 
 def _text_of(response: Response | list[Response]) -> str | list[str]:

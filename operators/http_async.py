@@ -6,7 +6,7 @@ import asyncio
 import os
 import ssl
 import time
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import cache
@@ -26,7 +26,7 @@ from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import HOST, current_host, mask_secret
 from ..engine.model.errors import AirflowException
 from ..engine.model.settings import Settings
-from .http_connection import as_headers, base_url_of, headers_of, join_url, options_in, placed
+from .http_connection import as_headers, base_url_of, headers_in, join_url, options_in, placed
 from .http_errors import shown, too_large
 from .http_limits import Turns
 from .http_session import Session
@@ -34,6 +34,7 @@ from .http_session import Session
 _HARMLESS_HEADERS = frozenset(
     {"accept", "accept-encoding", "accept-language", "content-length", "content-type", "user-agent"}
 )
+_BYTE_ORDER_MARKS = {BOM_UTF8: "utf-8-sig", BOM_UTF16_BE: "utf-16", BOM_UTF16_LE: "utf-16"}
 _LONGEST_HEADER = 1 << 16
 """As in `requests`. aiohttp's own 8 KB is too little for some cookies and security policies."""
 
@@ -79,19 +80,17 @@ class Client:
     ) -> Reply:
         """Send a request that is given as to HttpHook's `run`. `timeout` is for one that names none."""
         connection = await Connection.async_get(conn_id)
-        options = {"timeout": timeout} | options_in(connection.extra_dejson, extra_options)
+        extra = connection.extra_dejson
+        options: dict[str, Any] = {"timeout": timeout} | options_in(extra, extra_options)
         base_url = base_url_of(connection)
         if endpoint and base_url.endswith("/"):
             endpoint = endpoint.lstrip("/")
+        address = join_url(base_url, endpoint)
         # The wait for a turn does not count against the timeout, and holds no prepared request in memory.
-        async with self._turns.at(_origin(join_url(base_url, endpoint))):
-            given = as_headers(headers_of(connection) | dict(headers))
-            request = requests.PreparedRequest()
-            request.prepare(
-                method,
-                join_url(base_url, endpoint),
-                {name: value for name, value in given.items() if value is not None},
-                **{"auth": _login(connection)} | request_kwargs | placed(method.upper(), data),
+        async with self._turns.at(_origin(address)):
+            content = request_kwargs | placed(method.upper(), data)
+            request = _prepare(
+                method, address, headers_in(extra) | dict(headers), _login(connection), **content
             )
             mask_secret(dict(request.headers))
             response = await self._follow(request, options)
@@ -102,6 +101,7 @@ class Client:
         response = await self._exchange(request, options)
         if not (response.is_redirect and options.get("allow_redirects", True)):
             return response
+        request.prepare_cookies({})
         history: list[requests.Response] = []
         most = options.get("max_redirects", DEFAULT_REDIRECT_LIMIT)
         session = Session()
@@ -184,6 +184,25 @@ class Client:
         return await current_host().call(self._tls_context, verify, options.get("cert"))
 
 
+def _prepare(
+    method: str,
+    address: str,
+    headers: Mapping[str, Any],
+    login: Any,
+    params: Any = None,
+    data: Any = None,
+    json: Any = None,
+) -> requests.PreparedRequest:
+    """Take the steps of `prepare` but for the cookie jar, which costs the most and only a redirect needs."""
+    request = requests.PreparedRequest()
+    request.prepare_method(method)
+    request.prepare_url(address, params)
+    request.prepare_headers({name: value for name, value in as_headers(headers).items() if value is not None})
+    request.prepare_body(data, None, json)
+    request.prepare_auth(login)
+    return request
+
+
 async def _only_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
@@ -221,9 +240,10 @@ def _response(
 
 
 def _encoding(response: requests.Response) -> str | None:
-    """Take the charset that the server names. With none it is UTF-8 if it can be, and else Latin-1."""
-    if response.content.startswith(BOM_UTF8):
-        return "utf-8-sig"
+    """Take the charset that the body or the server names. With none it is UTF-8 if it can be, and else Latin-1."""
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if response.content.startswith(mark):
+            return encoding
     if "charset" in response.headers.get("Content-Type", "").lower():
         return get_encoding_from_headers(response.headers)
     try:
@@ -243,7 +263,8 @@ def _origin(address: str) -> str:
     return f"{scheme}://{server}"
 
 
-def _login(connection: Connection) -> tuple[bytes, bytes] | None:
+def _login(connection: Connection) -> Any:
+    """Give the login as UTF-8. From text, `requests` makes Latin-1 and refuses what that lacks."""
     return (connection.login.encode(), (connection.password or "").encode()) if connection.login else None
 
 

@@ -50,9 +50,8 @@ def join_url(base_url: str, endpoint: str | None) -> str:
     return base_url + endpoint
 
 
-def headers_of(connection: Connection) -> dict[str, Any]:
-    """Whatever in the connection's extra is no option is a header."""
-    extra = connection.extra_dejson
+def headers_in(extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Whatever in a connection's extra is no option is a header."""
     if _typed(_SRV_LOOKUP, extra.get(_SRV_LOOKUP)):
         raise refusal("HttpHook", _SRV_LOOKUP)
     return {name: value for name, value in extra.items() if name not in OPTIONS and name != _SRV_LOOKUP}

@@ -13,7 +13,7 @@ from requests.auth import HTTPBasicAuth
 from ..engine.authoring.connections import BaseHook, Connection
 from ..engine.authoring.host import mask_secret
 from ..engine.model.masking import secrets_in
-from .http_connection import as_headers, base_url_of, headers_of, join_url, options_in, placed
+from .http_connection import as_headers, base_url_of, headers_in, join_url, options_in, placed
 from .http_errors import status_error
 from .http_limits import LIMITS
 from .http_session import KeepAliveAdapter, Session, read_at_most
@@ -74,7 +74,7 @@ class HttpHook(BaseHook):
         for name in self.merged_extra.keys() & _SESSION_OPTIONS:
             setattr(session, name, self.merged_extra[name])
 
-        stored = as_headers(headers_of(connection))
+        stored = as_headers(headers_in(connection.extra_dejson))
         given = as_headers({**self.default_headers, **(headers or {})})
         session.headers.update(stored)
         session.headers.update(given)

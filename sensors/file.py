@@ -25,9 +25,8 @@ class FileSensor(NativeSensor):
     With `stable_for`, it also waits until what matches has not changed for that long.
     """
 
-    template_fields = ("filepath",)
+    template_fields = ("filepath", "fs_conn_id")
     ui_color = "#91818a"
-    start_from_trigger = False
 
     def __init__(
         self,

@@ -164,10 +164,10 @@ class FileHub:
             batch = self._next_batch()
             findings = await self._facilities.threads.run(_look_at, batch, self.now() / SECOND)
             for (watch, look), finding in zip(batch, findings, strict=True):
-                if self._is_live(watch):
+                if finding is not None and self._is_live(watch):
                     watch.judge(finding, bool(look.events))
-                if self._is_live(watch) and finding.places is not None:
-                    self._follow(watch, finding.places)
+                if self._is_live(watch):
+                    self._follow(watch, finding and finding.places)
         self._is_looking = False
 
     def _next_batch(self) -> list[tuple[FileWatch, _Look]]:
@@ -175,12 +175,12 @@ class FileHub:
             return [self._urgent.popitem() for _ in range(min(_BATCH, len(self._urgent)))]
         return [(self._routine.pop(), _Look(is_full=True)) for _ in range(min(_BATCH, len(self._routine)))]
 
-    def _follow(self, watch: FileWatch, places: tuple[Place, ...]) -> None:
-        """Hear of changes in these places from now on."""
-        if places != watch.places:
+    def _follow(self, watch: FileWatch, places: tuple[Place, ...] | None) -> None:
+        """Hear of changes in these places from now on, or with None in those that it had."""
+        if places is not None and places != watch.places:
             self._move(watch, places)
             self._look_fully(watch)  # a change just before would have gone unnoticed
-        for place in places:
+        for place in watch.places:
             self._events.listen(place.folder)
 
     def _move(self, watch: FileWatch, places: tuple[Place, ...]) -> None:
@@ -211,14 +211,10 @@ def events_for(hub: FileHub, facilities: Facilities) -> Events:
     return WatchfilesEvents(hub, facilities.threads)
 
 
-def _look_at(batch: list[tuple[FileWatch, _Look]], now: float) -> list[Finding]:
+def _look_at(batch: list[tuple[FileWatch, _Look]], now: float) -> list[Finding | None]:
+    """None means that there is nothing new."""
     disk = Disk(now)
-    return [watch.search.look(disk, look.events, look.is_full) for watch, look in batch]
-
-
-def __getattr__(name: str) -> object:  # INTERIM: until triggers.py calls wait_for_file
-    if name != "FileWatch":
-        raise AttributeError(name)
-    from .file_watch import FileWatch
-
-    return FileWatch
+    return [
+        None if watch.search.is_still_absent(disk) else watch.search.look(disk, look.events, look.is_full)
+        for watch, look in batch
+    ]

@@ -1,9 +1,11 @@
 """One sensor's search for a finished file, from look to look. A look blocks, so it is made off the loop."""
 
+import glob
 import os
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from .file_arrival import Arrival, Change
@@ -42,12 +44,12 @@ class Disk:
     def __init__(self, now: float) -> None:
         self.now = now
         """Seconds on a steady clock."""
-        self.is_folder: dict[str, bool] = {}
+        self.is_folder = cache(os.path.isdir)
         self.writers = Writers()
 
 
 class Search:
-    __slots__ = ("_arrivals", "_started", "pattern", "recursive", "wants_versions")
+    __slots__ = ("_arrivals", "_empty_place", "_started", "pattern", "recursive", "wants_versions")
 
     def __init__(self, pattern: str, recursive: bool, wants_versions: bool) -> None:
         self.pattern = pattern
@@ -56,6 +58,18 @@ class Search:
         self._started = time.time()
         self._arrivals: Sequence[Arrival] = ()
         """The unfinished files of the last look, and one that was finished."""
+        self._empty_place: Place | None = None
+        """For a plain path at which the last look found nothing: its folder and name."""
+
+    def is_still_absent(self, disk: Disk) -> bool:
+        """Tell with one system call that nothing has changed. That is most of the looks of most sensors."""
+        if self._empty_place is None or not disk.is_folder(self._empty_place.folder):
+            return False
+        try:
+            os.stat(self.pattern)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+        return False
 
     def look(self, disk: Disk, events: Sequence[Event], is_full: bool) -> Finding:
         """Judge the files that events name or that are known. A full look searches the folders too."""
@@ -82,12 +96,16 @@ class Search:
                 break
         # What was heard of a finished file is kept, since without it the next look could not tell.
         self._arrivals = (*unfinished, *(finished if self.wants_versions else finished[:1]))
+        places = sighting.places() if is_full else None
+        self._empty_place = None
+        if places and not (versions or sighting.problem or glob.has_magic(self.pattern)):
+            self._empty_place = places[0] if len(places) == 1 and places[0].takes_files else None
         return Finding(
             has_finished_file=bool(finished),
             unfinished=unfinished[0].path if unfinished else None,
             wait=min(waits, default=None),
             versions=frozenset(versions) if self.wants_versions else None,
-            places=sighting.places() if is_full else None,
+            places=places,
             problem=sighting.problem,
         )
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..engine.authoring.host import Context, current_host
 from ..operators.http import BUSY_STATUSES, check_options, needs_hook, send
-from ..operators.http_airflow import call_with_response
+from ..operators.http_airflow import with_response
 from ..operators.http_errors import retry_after, status_error
 from ..operators.http_limits import SENSOR_TIMEOUT
 from . import http_airflow
@@ -26,8 +26,7 @@ class HttpSensor(http_airflow.HttpSensor):
         check_options(self, self.extra_options)
 
     async def tl_check(self, context: Context) -> Any:
-        host = current_host()
-        if needs_hook(self) or not host.is_on_loop:
+        if needs_hook(self) or hasattr(type(self), "hook"):
             return await super().tl_check(context)
         left = self.timeout - self.tl_waited(context)
         limit = min(SENSOR_TIMEOUT, max(_SHORTEST_REQUEST, left))
@@ -42,7 +41,7 @@ class HttpSensor(http_airflow.HttpSensor):
         elif self.response_check is None:
             answer = True
         else:
-            answer = await host.call(call_with_response, self.response_check, response, context)
+            answer = await current_host().call(with_response(self.response_check, response, context))
         if not answer and self.tl_waited(context) >= self.timeout:
             self.log.warning("The last answer was %s %s.", response.status_code, response.reason)
         return answer

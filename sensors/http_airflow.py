@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.host import Context
 from ..engine.model.errors import AirflowException
-from ..operators.http_airflow import Function, call_with_response, make_hook
+from ..operators.http_airflow import Function, make_hook, with_response
 from ..operators.http_limits import SENSOR_TIMEOUT, call_with_limits
 from .base import NativeSensor
 
@@ -70,7 +70,7 @@ class HttpSensor(NativeSensor):
         self.log.info("Poking: %s", self.endpoint)
         try:
             response = self._tl_send()
-            return call_with_response(self.response_check, response, context) if self.response_check else True
+            return with_response(self.response_check, response, context)() if self.response_check else True
         except AirflowException as error:
             if str(error).startswith(self.response_error_codes_allowlist):
                 return False
@@ -100,5 +100,6 @@ class HttpSensor(NativeSensor):
 
         return getattr(self, "hook", None) or make_hook(self, HttpHook, self.http_conn_id)
 
-    def execute_complete(self, context: Context, event: Any = None) -> None:
-        self.log.info("%s completed successfully.", self.task_id)
+    def tl_completes(self) -> bool:
+        """Airflow does not defer with an argument that its trigger cannot take."""
+        return super().tl_completes() and not (self.response_check or self.auth_type)

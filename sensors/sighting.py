@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -34,8 +34,8 @@ class Place(NamedTuple):
 class Sighting:
     """One search. As in Airflow, a folder that matches stands for the files below it."""
 
-    def __init__(self, pattern: str, recursive: bool, is_folder: dict[str, bool]) -> None:
-        """`is_folder` remembers which folders exist, for the searches that are made together."""
+    def __init__(self, pattern: str, recursive: bool, is_folder: Callable[[str], bool]) -> None:
+        """The searches that are made together share an `is_folder` that remembers its answers."""
         self.problem: str | None = None
         """The first thing that kept it from looking."""
         self._pattern = re.sub("//+", "/", pattern) if "//" in pattern else pattern
@@ -83,9 +83,7 @@ class Sighting:
         """Find the deepest folder on the way to `path` that exists, and the next name on that way."""
         while True:
             folder, name = os.path.split(_without_slash(path))
-            if folder not in self._is_folder:
-                self._is_folder[folder] = os.path.isdir(folder)
-            if self._is_folder[folder] or not name:
+            if self._is_folder(folder) or not name:
                 return Place(folder, name, os.path.join(folder, name) == self._pattern)
             path = folder
 
@@ -112,9 +110,3 @@ class Sighting:
 
 def _without_slash(folder: str) -> str:
     return folder.rstrip("/") or "/"
-
-
-def look(pattern: str, recursive: bool, *_: object):  # INTERIM: until triggers.py calls wait_for_file
-    from types import SimpleNamespace
-
-    return SimpleNamespace(files=any(Sighting(pattern, recursive, {}).files()))

@@ -10,10 +10,10 @@ import threading
 import pytest
 import trustme
 from aiohttp import web
-from test_file_sensor import create, inbox, quiet, waiting  # noqa: F401
-from test_http import as_json, echo, serve  # noqa: F401
 
 from support import finish, reasons, soon, states
+from test_file_sensor import any_events, create, inbox, quiet, waiting  # noqa: F401
+from test_http import as_json, echo, serve  # noqa: F401
 from tideloop.engine import DAG, Engine
 from tideloop.engine.runtime import watching
 from tideloop.operators import HttpOperator
@@ -140,8 +140,8 @@ async def test_stopping_one_task_does_not_end_a_lookup_that_another_shares(home,
 
 
 async def test_stopping_one_sensor_does_not_end_the_look_that_others_share(home, clock, inbox, monkeypatch):
-    looking, go, look = threading.Event(), threading.Event(), file_hub.look
-    monkeypatch.setattr(file_hub, "look", lambda *what: (looking.set(), go.wait(30), look(*what))[2])
+    looking, go, look = threading.Event(), threading.Event(), file_hub._look_at
+    monkeypatch.setattr(file_hub, "_look_at", lambda *what: (looking.set(), go.wait(30), look(*what))[2])
     with DAG("d") as dag:
         FileSensor(task_id="t", filepath="file", post_execute=lambda *_: None)
     async with Engine(home, [dag], clock=clock) as engine:
@@ -154,13 +154,13 @@ async def test_stopping_one_sensor_does_not_end_the_look_that_others_share(home,
         assert (await asyncio.wait_for(finish(engine, "d"), 20)).state == "success"
 
 
-async def test_a_name_that_is_not_utf_8_does_not_deafen_file_sensors(waiting, inbox, clock):
+async def test_a_name_that_is_not_utf_8_does_not_deafen_file_sensors(any_events, waiting, inbox, clock):
     os.mkdir(os.fsencode(inbox) + b"/\xfe")
     async with waiting(filepath="**/file", recursive=True) as (engine, run):
-        hub = engine._runtime.shop.services[file_hub.FileHub]
-        [before] = hub._listeners
+        events = engine._runtime.shop.services[file_hub.FileHub]._events
+        before = list(getattr(events, "_listeners", ()))
         create(inbox / "\udcff")
-        await soon(lambda: before not in hub._listeners)
+        await soon(lambda: not any(listener in events._listeners for listener in before))
         await quiet(engine, clock)
         create(inbox / "file")
         assert (await asyncio.wait_for(engine.wait(run), 20)).state == "success"

@@ -9,9 +9,9 @@ from typing import Any
 
 from ..authoring.configuration import conf
 from ..authoring.host import Context, current_host
+from ..authoring.jinja import environment
 from ..model.errors import describe
 from ..model.lookup import by_name
-from .templates import environment
 
 _TEMPLATES = {
     "subject_template": "Airflow alert: {{ ti }}",  # people's mail filters match Airflow's subject

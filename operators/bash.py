@@ -118,7 +118,7 @@ class BashOperator(BaseOperator):
         return SubprocessHook()
 
     def get_env(self, context: Context) -> dict[str, str]:
-        inherited = os.environ if self.env is None or self.append_env else {}
+        inherited = dict(os.environ) if self.env is None or self.append_env else {}
         return {**inherited, **(self.env or {}), **task_environment(context)}
 
     def execute(self, context: Context) -> Any:

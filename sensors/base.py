@@ -162,10 +162,10 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             # A poke that awaits is waiting too.
             host.ask("waiting", TaskState.RUNNING if watch is None else self._tl_waiting_state())
             left = self.timeout - self.tl_waited(context)
-            if watch is not None and watch.is_conclusive and left > 0:
-                # With nothing to run afterwards, not even this coroutine need stay in memory.
-                if await host.ask_async("watch", watch, left, not self._tl_has_code_after()):
-                    return await self._tl_finish(context, True)
+            is_conclusive = watch is not None and watch.is_conclusive and left > 0
+            # With nothing to run afterwards, not even this coroutine need stay in memory.
+            if is_conclusive and await host.ask_async("watch", watch, left, not self._tl_has_code_after()):
+                return await self._tl_finish(context, True)
         while not (answer := await self._tl_poke_once(context)):
             self._tl_pokes += 1
             waited = self.tl_waited(context)
@@ -176,7 +176,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             watch = watch and self.tl_watch(context)
             if watch is not None:
                 await host.ask_async("watch", watch, left, False)
-            elif is_running_task:
+            elif is_running_task or host.context is None:
                 await host.ask_async(
                     "pause", min(self.tl_next_interval(waited), left), self._tl_waiting_state()
                 )
@@ -197,10 +197,14 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         """Whether the wait stands for a deferral that would go on at the user's `execute_complete`."""
         return False
 
+    def tl_event(self, context: Context) -> Any:
+        """What the trigger that Airflow defers to would give."""
+        return True
+
     async def _tl_finish(self, context: Context, answer: object) -> Any:
         if self.tl_completes():
-            sensor: Any = self
-            return await current_host().call(sensor.execute_complete, context, sensor.tl_event(context))
+            arguments = {"event": self.tl_event(context)}
+            return await current_host().call(self.resume_execution, "execute_complete", arguments, context)
         return answer.xcom_value if isinstance(answer, PokeReturnValue) else None
 
     async def _tl_poke_once(self, context: Context) -> Any:
@@ -232,10 +236,6 @@ class NativeSensor(BaseSensorOperator):
     def tl_watcher(self, context: Context) -> Watch | None:
         return None
 
-    def tl_event(self, context: Context) -> Any:
-        """What the trigger that Airflow defers to would give."""
-        return True
-
     def poke(self, context: Context) -> Any:
         return self.tl_result_of(self.tl_check(context))
 
@@ -243,7 +243,7 @@ class NativeSensor(BaseSensorOperator):
         """Called when the wait of a deferrable sensor has ended."""
 
     def tl_completes(self) -> bool:
-        return self.deferrable and self.tl_is_overridden("execute_complete")
+        return self.deferrable and any(map(self.tl_is_overridden, ("execute_complete", "resume_execution")))
 
     def tl_watch(self, context: Context) -> Watch | None:
         return None if self.tl_is_overridden("poke") else self.tl_watcher(context)

@@ -11,14 +11,17 @@ from ..engine.authoring.arguments import Checker
 from ..engine.authoring.computed import computed
 from ..engine.authoring.defaults import in_default_zone
 from ..engine.authoring.host import Context, current_host
-from ..engine.compat.orm import Session
 from ..engine.model.errors import (
     AirflowException,
     AirflowSkipException,
     ArgumentError,
+    DuplicateStateError,
     ExternalDagFailedError,
+    ExternalDagNotFoundError,
     ExternalTaskFailedError,
     ExternalTaskGroupFailedError,
+    ExternalTaskGroupNotFoundError,
+    ExternalTaskNotFoundError,
     nearest,
 )
 from ..engine.model.instants import Micros, to_micros, to_pendulum
@@ -109,11 +112,11 @@ async def tasks_of(
         return list(task_ids) if task_ids else None
     outline: Outline | None = await current_host().ask_async("outline", dag_id)
     if outline is None and must_exist:
-        raise AirflowException(f"The external DAG {dag_id!r} does not exist.")
+        raise ExternalDagNotFoundError(f"The external DAG {dag_id!r} does not exist.")
     tasks, groups = outline or _NO_OUTLINE
     for name, known in [(group_id, groups)] if group_id else [(task_id, tasks) for task_id in task_ids or ()]:
         if must_exist and name not in known:
-            raise AirflowException(
+            raise (ExternalTaskGroupNotFoundError if group_id else ExternalTaskNotFoundError)(
                 f"The external DAG {dag_id!r} has no task or group {name!r}.{nearest(name, known)}"
             )
     return list(groups.get(group_id, ())) if group_id else list(task_ids) if task_ids else None
@@ -163,7 +166,7 @@ class ExternalTaskSensor(NativeSensor):
         ]
         self.allowed_states, self.skipped_states, self.failed_states = lists
         if len({state for states in lists for state in states}) < sum(map(len, lists)):
-            raise ArgumentError(
+            raise DuplicateStateError(
                 f"{check.owner} has one state in more than one of allowed_states, skipped_states and failed_states."
             )
         self.execution_delta, self.execution_date_fn = execution_delta, execution_date_fn
@@ -193,6 +196,8 @@ class ExternalTaskSensor(NativeSensor):
 
     def _tl_verdict_by_count(self, dates: list[Micros]) -> str | None:
         """The verdict of a subclass that counts for itself."""
+        from ..engine.compat.session import Session  # few sensors need it, and it brings the ORM's tables
+
         count = partial(self.get_count, [to_pendulum(date) for date in dates], Session())
         if self.failed_states and count(self.failed_states) > 0:
             return "failed"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from ..model.lookup import by_name
+from ..model.signatures import signature_of
 from .assets import Asset, AssetAll, BaseAsset
 from .dag import DAG, Airflow3DAG
 from .decorators import TaskFactory
@@ -62,7 +62,7 @@ class AssetDecorator:
         options: dict[str, Any],
     ) -> None:
         factory = given if isinstance(given, TaskFactory) else TaskFactory(given, {}, "python")
-        parameters = inspect.signature(factory.function).parameters.values()
+        parameters = signature_of(factory.function).parameters.values()
         wanted = [
             p.name
             for p in parameters

@@ -10,8 +10,9 @@ from .host import current_host, drive
 def is_loop_running() -> bool:
     """Whether the caller is async code of a task. Most processes never import asyncio."""
     asyncio: Any = sys.modules.get("asyncio")
-    has_loop = asyncio is not None and asyncio._get_running_loop() is not None
-    return has_loop and current_host().context is not None
+    loop = asyncio and asyncio._get_running_loop()
+    host = current_host()
+    return loop not in (None, host.callers_loop) and host.context is not None
 
 
 def wait_for(pending: Awaitable[Any]) -> Any:

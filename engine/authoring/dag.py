@@ -459,7 +459,11 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return by_name("engine.authoring.decorators:TaskDecorators")(dag=self)
 
     def get_template_env(self, *, force_sandboxed: bool = False) -> Any:
-        return jinja.environment(self, False if force_sandboxed else None)
+        return jinja.new_environment(self, False if force_sandboxed else None)
+
+    @property
+    def tl_makes_own_env(self) -> bool:
+        return type(self).get_template_env is not DAG.get_template_env
 
     def resolve_template_files(self) -> None:
         for task in self.tasks:

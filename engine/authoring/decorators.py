@@ -85,7 +85,7 @@ class TaskFactory(_Factory):
 
     def __init__(self, function: Function, options: dict[str, Any], kind: str | type) -> None:
         super().__init__(function, options)
-        self.kwargs = {"task_id": self.name} | options
+        self.kwargs = dict[str, Any](task_id=self.name) | options
         self._kind = kind
 
     @property
@@ -99,7 +99,7 @@ class TaskFactory(_Factory):
     @property
     def multiple_outputs(self) -> bool:
         given = self.kwargs.get("multiple_outputs")
-        return returns_mapping(self.function) if given is None else given
+        return returns_mapping(self.function) if given is None else bool(given)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> XComArg:
         return self._make(op_args=args, op_kwargs=self.shared | kwargs)
@@ -174,7 +174,7 @@ class TaskDecorators:
 def _guarded(condition: Function, skip_when: bool, message: str | None, factory: TaskFactory) -> TaskFactory:
     if not isinstance(factory, TaskFactory):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise DefinitionError("@task.run_if and @task.skip_if must stand above a @task decorator.")
-    earlier = factory.kwargs.get("pre_execute")
+    earlier: Any = factory.kwargs.get("pre_execute")
 
     def guard(context: Any) -> Any:
         if bool(condition(context)) is skip_when:

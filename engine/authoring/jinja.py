@@ -38,18 +38,19 @@ _PURE_FUNCTIONS = frozenset(
 
 
 def environment(dag: DAG | None, native: bool | None = None) -> Any:
-    """The DAG's environment. `native` overrides its `render_template_as_native_obj`."""
+    """The environment that a DAG's tasks share, which remembers what it has compiled."""
     if dag is None:
-        return _build(None, bool(native))
+        return new_environment(None, native)
     if native is None:
         native = dag.render_template_as_native_obj
     if native not in dag.template_environments:
-        dag.template_environments[native] = _build(dag, native)
+        env = dag.template_environments[native] = new_environment(dag, native)
+        env.compile_cached = lru_cache(4096)(env.from_string)
     return dag.template_environments[native]
 
 
 def compile_text(env: Any, text: str) -> Any:
-    """An environment of the user's own has no cache."""
+    """Only a shared environment has a cache."""
     return getattr(env, "compile_cached", env.from_string)(text)
 
 
@@ -112,7 +113,10 @@ class _CompiledFiles:
         self._buckets[bucket.name] = bucket
 
 
-def _build(dag: DAG | None, native: bool) -> Any:
+def new_environment(dag: DAG | None, native: bool | None = None) -> Any:
+    """One that the caller is free to change. `native` overrides the DAG's `render_template_as_native_obj`."""
+    if native is None:
+        native = dag is not None and dag.render_template_as_native_obj
     jinja2 = _jinja()
     options: dict[str, Any] = {
         "undefined": jinja2.StrictUndefined,
@@ -126,7 +130,6 @@ def _build(dag: DAG | None, native: bool) -> Any:
         options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
         options.update(dag.jinja_environment_kwargs or {})
     env = _environment_class(native)(**options)
-    env.compile_cached = lru_cache(4096)(env.from_string)
     for name, form in DATE_FORMATS.items():
         env.filters[name] = partial(_format_date, form)
     if dag is not None:

@@ -54,4 +54,4 @@ class BaseNotifier(LoggingMixin, Templater):
 
     def get_template_env(self, dag: DAG | None = None) -> Any:
         """The templates are the DAG's, but its native rendering does not apply."""
-        return jinja.environment(dag, False)
+        return jinja.new_environment(dag, False)

@@ -52,7 +52,7 @@ _CALLBACKS = tuple(name for name in ATTRIBUTES if name.endswith("_callback"))
 
 
 @refuses("BaseOperator")
-class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns):
+class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns):  # pyright: ignore[reportIncompatibleVariableOverride]
     """Subclass this and write `execute(self, context)`, as `def` or as `async def`.
 
     Its names are Airflow's, or else start with `tl_`, so that a subclass is free to use any other.
@@ -343,14 +343,25 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return self
 
     def get_template_env(self, dag: DAG | None = None) -> Any:
-        return jinja.environment(dag or self.get_dag(), self.render_template_as_native_obj)
+        dag = dag or self.get_dag()
+        if dag is None or self.render_template_as_native_obj is not None:
+            return jinja.new_environment(dag, self.render_template_as_native_obj)
+        return dag.get_template_env(force_sandboxed=False)
+
+    def tl_usual_env(self) -> Any:
+        dag = self.get_dag()
+        if dag is None or dag.tl_makes_own_env or self.tl_overrides_rendering:
+            return self.get_template_env()
+        return jinja.environment(dag, self.render_template_as_native_obj)
 
     def tl_keeps_plain_text(self) -> bool:
         dag = self.get_dag()
         is_native = self.render_template_as_native_obj
+        if dag is None:
+            return not is_native
         if is_native is None:
-            is_native = dag is not None and dag.render_template_as_native_obj
-        return not is_native and (dag is None or not dag.jinja_environment_kwargs)
+            is_native = dag.render_template_as_native_obj
+        return not (is_native or dag.jinja_environment_kwargs or dag.tl_makes_own_env)
 
     @staticmethod
     def xcom_push(context: Context, key: str, value: Any, **options: Any) -> None:
@@ -393,7 +404,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         """Of a mapped task: the operator for these values of its expanded arguments."""
         if self.tl_expansion is None:
             return self
-        return self.prepare_for_execution().tl_with_arguments(resolve or {})
+        return self.prepare_for_execution().tl_with_arguments(resolve)
 
     def __enter__(self) -> Block:
         self._tl_block = Block([self])

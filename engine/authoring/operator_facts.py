@@ -126,5 +126,5 @@ class OperatorFacts:
         """The tasks and groups that are expanded over its result."""
         dag = self._tl_task.dag
         for node in (*dag.tasks, *dag.task_group_dict.values()):
-            if self in node.iter_mapped_dependencies():
+            if self._tl_task in node.iter_mapped_dependencies():
                 yield node

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from . import jinja
@@ -31,9 +32,9 @@ _STEPS = (
 class _Seen(set[int]):
     """Airflow's `seen_oids`, which also remembers the rendered copy of each object."""
 
-    def __init__(self, seen: Iterable[int] = ()) -> None:
-        super().__init__(seen)
-        self.copies: dict[int, Any] = {}
+    @cached_property
+    def copies(self) -> dict[int, Any]:
+        return {}
 
 
 class Templater:
@@ -75,7 +76,11 @@ class Templater:
         return bool(endings) and text.endswith(endings if isinstance(endings, str) else tuple(endings))
 
     def get_template_env(self, dag: DAG | None = None) -> Any:
-        return jinja.environment(dag)
+        return jinja.new_environment(dag)
+
+    def tl_usual_env(self) -> Any:
+        """What `get_template_env` would give, but shared if nothing of the user's can change it."""
+        return self.get_template_env()
 
     def prepare_template(self) -> None:
         """Called when template files have been read into their fields, and before those are rendered."""
@@ -105,7 +110,7 @@ class Templater:
     def render_template_fields(self, context: Context, jinja_env: Any = None) -> None:
         if jinja_env is None and self.tl_overrides_rendering:
             jinja_env = self.get_template_env()
-        self._do_render_template_fields(self, self.template_fields, context, jinja_env, set())
+        self._do_render_template_fields(self, self.template_fields, context, jinja_env, _Seen())
 
     def _do_render_template_fields(
         self,
@@ -149,7 +154,7 @@ class Templater:
             return {key: render(item, context, jinja_env, seen_oids) for key, item in content.items()}
         if not issubclass(kind, list | tuple | set):
             return self._tl_render_object(content, context, jinja_env, seen_oids)
-        items = [render(item, context, jinja_env, seen_oids) for item in content]
+        items: list[Any] = [render(item, context, jinja_env, seen_oids) for item in content]
         if issubclass(kind, list):
             return items
         if issubclass(kind, set):
@@ -159,17 +164,21 @@ class Templater:
     def _tl_render_text(self, text: str, context: Context, jinja_env: Any) -> Any:
         is_file = self.tl_names_file(text)
         has_marks = "{{" in text or "{%" in text or "{#" in text or "\r" in text
-        if not (is_file or has_marks or jinja_env or self.tl_overrides_rendering):
-            if self.tl_keeps_plain_text():
-                return text.removesuffix("\n")  # all that Jinja would do to it
-        env = jinja_env or self.get_template_env()
+        needs_jinja = is_file or has_marks or jinja_env or self.tl_overrides_rendering
+        if not needs_jinja and self.tl_keeps_plain_text():
+            return text.removesuffix("\n")  # all that Jinja would do to it
+        env = jinja_env or self.tl_usual_env()
         template = jinja.compile_file(env, text) if is_file else jinja.compile_text(env, text)
         return jinja.render(template, context)
 
     def _tl_render_object(self, value: Any, context: Context, jinja_env: Any, seen: set[int] | None) -> Any:
         if hasattr(value.__class__, "tl_with_path"):  # an ObjectStoragePath
-            env = jinja_env or self.get_template_env()
-            return value.tl_with_path(lambda path: jinja.render(jinja.compile_text(env, path), context))
+            env = jinja_env or self.tl_usual_env()
+
+            def render_path(path: str) -> str:
+                return jinja.render(jinja.compile_text(env, path), context)
+
+            return value.tl_with_path(render_path)
         looks_inside = (
             type(self)._render_nested_template_fields is not Templater._render_nested_template_fields
         )

@@ -110,16 +110,36 @@ class AirflowSensorTimeout(AirflowException):
     """A sensor waited past its `timeout`. It is not retried."""
 
 
-class ExternalDagFailedError(AirflowException):
+class AirflowExternalTaskSensorException(AirflowException):
+    """The root of the errors of a sensor that waits for another DAG."""
+
+
+class ExternalDagFailedError(AirflowExternalTaskSensorException):
     """The run that a sensor waits for has failed."""
 
 
-class ExternalTaskFailedError(AirflowException):
+class ExternalTaskFailedError(AirflowExternalTaskSensorException):
     """The task that a sensor waits for has failed."""
 
 
-class ExternalTaskGroupFailedError(AirflowException):
+class ExternalTaskGroupFailedError(AirflowExternalTaskSensorException):
     """A task of the group that a sensor waits for has failed."""
+
+
+class ExternalDagNotFoundError(AirflowExternalTaskSensorException):
+    """The DAG that a sensor waits for does not exist."""
+
+
+class ExternalTaskNotFoundError(AirflowExternalTaskSensorException):
+    """The task that a sensor waits for does not exist."""
+
+
+class ExternalTaskGroupNotFoundError(AirflowExternalTaskSensorException):
+    """The group that a sensor waits for does not exist."""
+
+
+class DuplicateStateError(AirflowExternalTaskSensorException, ArgumentError):
+    """A sensor is told that one state means two things."""
 
 
 class AirflowRescheduleException(AirflowException):

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 from typing import Any
 
-from ..execution import templates
-from ..execution.context import DATE_FORMATS
+from ..authoring import jinja
+from ..authoring.jinja import DATE_FORMATS
 from ..model.errors import AirflowBadRequest, describe
 from ..model.instants import Micros, maybe_pendulum, to_datetime, to_micros
 from ..model.lookup import by_name
@@ -88,7 +88,7 @@ def _marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
     names["macros"] = by_name("engine.execution.macros")
     try:
         dag_id, task_id, text = (
-            templates.environment(None).compile_cached(part).render(names)
+            jinja.environment(None).compile_cached(part).render(names)
             for part in (marker.dag_id, marker.task_id, marker.date)
         )
         return dag_id, task_id, to_micros(datetime.fromisoformat(text))

@@ -277,10 +277,9 @@ def an_override_of_render_template_sees_each_part(a):
 @case
 def an_override_of_get_template_env_is_used(a):
     def get_template_env(self, dag=None):
-        env = a.BaseOperator.get_template_env(self, dag).overlay(
+        return a.BaseOperator.get_template_env(self, dag).overlay(
             variable_start_string="<<", variable_end_string=">>"
         )
-        return env
 
     with a.new_dag():
         return rendered(

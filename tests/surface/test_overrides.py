@@ -5,7 +5,7 @@ import json
 import pytest
 from overrides import DATE, HERE, calls_of
 
-from support import finish, reasons
+from support import finish, reasons, states
 
 # Airflow's scheduler asks these of a serialized copy, so an override has no effect outside of `dags test`.
 OF_THE_SCHEDULER = {
@@ -35,8 +35,6 @@ async def test_each_method_is_called_when_it_alone_is_overridden(project, monkey
     async with project.engine() as engine:
         run = await finish(engine, "sample", logical_date=DATE)
         assert run.state == "success"
-        assert not [task for task in await engine.task_instances(run) if task.state == "failed"], (
-            await reasons(engine, run)
-        )
+        assert "failed" not in (await states(engine, run)).values(), await reasons(engine, run)
     called = calls_of(project.trace())
     assert " ".join(task_id for task_id in overridden if task_id not in called) == ""

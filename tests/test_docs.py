@@ -72,7 +72,7 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 def test_every_setting_is_listed():
     listed = set(re.findall(r"^\| `(\w+)`", section("running.md", "Settings"), re.MULTILINE))
-    assert listed == {field.name for field in msgspec.structs.fields(Settings)} - {"home"}
+    assert listed == {field.name for field in msgspec.structs.fields(Settings)} - {"home", "airflow"}
 
 
 def test_the_listed_methods_exist():

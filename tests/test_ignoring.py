@@ -3,7 +3,7 @@
 import pytest
 
 from tideloop.engine.loading.discovery import Finder
-from tideloop.engine.model.settings import Settings
+from tideloop.engine.model.settings import load_settings
 
 FILES = {"a.py", "old_1.py", "old/c.py", "team/a.py", "team/sub/b.py", "lib/team/d.py"}
 
@@ -14,7 +14,7 @@ def ignored(folder, top, in_team="", source="from airflow import DAG", **setting
     ).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
-    found = Finder(str(folder), Settings(**settings)).find()
+    found = Finder(str(folder), load_settings(**settings)).find()
     return " ".join(sorted(FILES - {path.removeprefix(f"{folder}/") for path in found}))
 
 

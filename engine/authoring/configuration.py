@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from enum import Enum
 from importlib import import_module
 from typing import Any
 
 from ..model.airflow_config import COMMAND, SECRET, Sections, expand, find_given, read_sections, read_truth
-from ..model.airflow_options import Effect, Key, Option, options, options_by_key
+from ..model.airflow_options import Effect, Key, Option, options_by_key, secret_keys
 from ..model.airflow_settings import refuse_unsupported
 from ..model.errors import AirflowConfigException
 from ..model.lookup import by_name
 from ..model.refusals import refuses
-from ..model.settings import Settings, load_settings
+from ..model.settings import Settings, ambient_settings
 from .arguments import NOTSET
 from .host import current_host, mask_secret
 from .secret_search import verify_backends
@@ -146,8 +146,8 @@ class Configuration:
             ) from error
 
     @property
-    def sensitive_config_values(self) -> set[Key]:
-        return {key for option in options() if option.is_secret for key in option.keys}
+    def sensitive_config_values(self) -> frozenset[Key]:
+        return secret_keys()
 
     def has_option(self, section: str, option: str, **_: Any) -> bool:
         return self.get(section, option, None) is not None
@@ -190,7 +190,7 @@ class Configuration:
     def as_dict(
         self, display_source: bool = False, display_sensitive: bool = False, **_: Any
     ) -> dict[str, dict[str, Any]]:
-        hidden = set[Key]() if display_sensitive else self.sensitive_config_values
+        hidden = () if display_sensitive else self.sensitive_config_values
 
         def shown(key: Key) -> Any:
             value = _HIDDEN if key in hidden else self.get(*key)
@@ -200,6 +200,8 @@ class Configuration:
             section: {name: shown(Key(section, name)) for name in self.options(section)}
             for section in self.sections()
         }
+
+    keys = sections
 
     def __getitem__(self, section: str) -> dict[str, str]:
         return dict(self.items(section))
@@ -223,6 +225,13 @@ class Configuration:
         """Undo `set`."""
         _overrides.get(section.lower(), {}).pop(option.lower(), None)
 
+    def is_sensitive_option(self, section: str, key: str) -> bool:
+        return _key(section, key) in self.sensitive_config_values
+
+    def suppress_future_warnings(self) -> AbstractContextManager[None]:
+        """There are none: an option's former name is read without a word."""
+        return nullcontext()
+
     def load_test_config(self) -> None:
         """Airflow's own turns to a scratch database, which a test has here anyway."""
 
@@ -233,7 +242,7 @@ def _key(section: str, key: str) -> Key:
 
 def _settings() -> Settings:
     settings = current_host().settings
-    return settings if settings.home else load_settings()
+    return settings if settings.home else ambient_settings()
 
 
 def _in_force(key: Key, settings: Settings) -> str | None:
@@ -289,9 +298,3 @@ def _typed(text: str) -> object:
 
 conf = Configuration()
 sdk_conf = Configuration(3)
-DEFAULTS = {
-    section: {
-        key.name: option.default(2) for key, option in options_by_key().items() if key.section == section
-    }
-    for section in ("email", "smtp")
-}

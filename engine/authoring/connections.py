@@ -15,7 +15,7 @@ from ..model.refusals import refusal, refuses
 from ..model.values import Secret
 from .connection_uris import WHOLE_EXTRA, build_uri, normal_type, parse_uri
 from .host import current_host, mask_secret
-from .operator import LoggingMixin
+from .logs import LoggingMixin
 from .secret_backends import CONNECTION as CONNECTION
 from .secret_search import find_connection, off_loop
 

@@ -29,10 +29,15 @@ class _Configured:
         self._convert = convert
 
     def __get__(self, task: object, kind: type | None = None) -> Any:
-        group = getattr(task, "task_group", None)
-        settings = current_host().settings if group is None else group.dag.tl_settings
-        value = getattr(settings.airflow, self._name)
+        value = getattr(_settings_of(task).airflow, self._name)
         return value if value is None or self._convert is None else self._convert(value)
+
+
+def _settings_of(task: object) -> Settings:
+    if task is None:  # the class itself is being looked at
+        return Settings()
+    group = getattr(task, "task_group", None)
+    return current_host().settings if group is None else group.dag.tl_settings
 
 
 def configured(name: str, convert: Callable[[Any], Any] | None = None) -> Any:

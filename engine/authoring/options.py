@@ -9,39 +9,54 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from functools import partial
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ..model.specs import DEFAULT_POOL
 from ..model.states import Executor, TaskState, TriggerRule, WeightRule
 from .arguments import Callback, Callbacks, Checker, listed
 from .configuration import conf
+from .defaults import configured
+from .host import current_host
 from .policies import PriorityWeightStrategy, weight_rule
 
 if TYPE_CHECKING:
     from pendulum import DateTime
 
 
+def _seconds(count: float) -> timedelta:
+    return timedelta(seconds=count)
+
+
+class _OwnDict:
+    """An empty dict for each task, made when it is first read."""
+
+    def __set_name__(self, _kind: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, task: object, _kind: type | None = None) -> Any:
+        return None if task is None else vars(task).setdefault(self._name, {})
+
+
 class TaskOptions:
-    owner: str = "airflow"
+    owner: str = configured("default_owner")
     start_date: DateTime | None = None
     end_date: DateTime | None = None
     trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
-    retries: int = 0
-    retry_delay: timedelta = timedelta(minutes=5)
+    retries: int = configured("default_task_retries")
+    retry_delay: timedelta = configured("default_task_retry_delay", _seconds)
     retry_exponential_backoff: bool | float = False
     max_retry_delay: timedelta | None = None
-    execution_timeout: timedelta | None = None
+    execution_timeout: timedelta | None = configured("default_task_execution_timeout", _seconds)
     executor: Executor | None = None
     priority_weight: int = 1
-    weight_rule: WeightRule | PriorityWeightStrategy = WeightRule.DOWNSTREAM
+    weight_rule: WeightRule | PriorityWeightStrategy = configured("default_task_weight_rule")
     pool: str = DEFAULT_POOL
     pool_slots: int = 1
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
     depends_on_past: bool = False
     wait_for_downstream: bool = False
-    ignore_first_depends_on_past: bool = True
+    ignore_first_depends_on_past: bool = configured("ignore_first_depends_on_past_by_default")
     wait_for_past_depends_before_skipping: bool = False
     on_execute_callback: Callbacks = None
     on_failure_callback: Callbacks = None
@@ -62,8 +77,8 @@ class TaskOptions:
     run_as_user: str | None = None
     retry_policy: Any = None
     # The rest describe a task, or speak to executors that spread tasks over machines.
-    queue: str = "default"
-    executor_config: Mapping[str, Any] = MappingProxyType({})
+    queue: str = configured("default_queue")
+    executor_config: Any = _OwnDict()
     resources: Mapping[str, Any] | None = None
     doc: str | None = None
     doc_md: str | None = None
@@ -104,7 +119,12 @@ PER_INDEX = frozenset(
 )
 """The options that scheduling does not read, and so may differ between the instances of a mapped task."""
 
-_EXECUTORS = {"LocalExecutor": "process", "SequentialExecutor": "process", "DaskExecutor": "dask"}
+_EXECUTORS = {
+    **dict.fromkeys(("LocalExecutor", "SequentialExecutor", "CeleryExecutor"), "process"),
+    "DaskExecutor": "dask",
+}
+_NONE_MEANS = {"execution_timeout": None, "retries": 0}
+"""For these, None turns off a default from the settings."""
 _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "retries": Checker.count,
     "priority_weight": partial(Checker.count, least=-(2**31)),
@@ -127,10 +147,15 @@ _REFUSED = {
 
 def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -> None:
     """None leaves an option at its default."""
-    check.refuse_unknown(given.keys() - ATTRIBUTES.keys(), type(task), ATTRIBUTES)
+    if unknown := given.keys() - ATTRIBUTES.keys():
+        if not current_host().settings.airflow.allow_illegal_arguments:
+            check.refuse_unknown(unknown, type(task), ATTRIBUTES)
+        given = {name: value for name, value in given.items() if name not in unknown}
     check.refuse(given, _REFUSED)
     for name, value in given.items():
         if value is not None:
             setattr(task, ATTRIBUTES[name], _CHECKS[name](check, name, value) if name in _CHECKS else value)
+        elif name in _NONE_MEANS:
+            setattr(task, name, _NONE_MEANS[name])
     if task.wait_for_downstream:
         task.depends_on_past = True

@@ -1,11 +1,12 @@
 """The secrets backend that reads local files: JSON, YAML or .env."""
 
+import os
 from typing import Any, cast
 
 from ..model.errors import AirflowBadRequest
 from ..model.named_values import read_named_values
 from .connections import Connection
-from .operator import LoggingMixin
+from .logs import LoggingMixin
 from .secret_backends import BaseSecretsBackend
 
 _DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
@@ -36,7 +37,13 @@ class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
 
 
 def load_variables(file_path: str) -> dict[str, Any]:
-    return read_named_values(str(file_path), verbatim=True)
+    path = str(file_path)
+    values = read_named_values(path, verbatim=True)
+    if not values and not path.endswith(".env") and not os.path.getsize(path):
+        raise AirflowBadRequest(
+            f"{path} is empty, as a failed copy leaves it. Write {{}} if it is meant to be."
+        )
+    return values
 
 
 def load_connections_dict(file_path: str) -> dict[str, Connection]:

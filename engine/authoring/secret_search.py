@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..model.airflow_config import SECRET, Given, find_given
@@ -252,17 +253,21 @@ def _make(
 def _import_class(name: str, options: _Options, settings: Settings) -> Any:
     """As in Airflow, a module of the user's can be in the DAG folder, among the plugins, or in `config`."""
     module, _, attribute = name.rpartition(".")
-    if not module.startswith("airflow."):
-        folders = [*settings.import_folders(settings.default_dags_folder), f"{settings.home}/config"]
-        folders.append(f"{os.path.dirname(folders[1])}/config")
-        sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     try:
+        if find_spec(module.partition(".")[0]) is None:
+            sys.path += _users_folders(settings)
         return getattr(import_module(module), attribute)
     except Exception as error:
         raise SecretsBackendError(
             f"{options.backend} is {name!r}, which cannot be imported. Install it, or put its module in "
             f"{settings.home}/config or the plugins folder. {describe(error)}"
         ) from None
+
+
+def _users_folders(settings: Settings) -> list[str]:
+    dags, plugins = settings.import_folders(settings.default_dags_folder)
+    folders = [dags, plugins, f"{settings.home}/config", f"{os.path.dirname(plugins)}/config"]
+    return [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
 
 
 def _arguments(given: Given | None, settings: Settings) -> dict[str, Any]:

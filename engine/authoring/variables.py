@@ -7,7 +7,7 @@ from ..model.errors import AirflowBadRequest, VariableNotFound
 from ..model.refusals import refusal, refuses
 from .arguments import NOTSET
 from .host import current_host, mask_secret
-from .operator import LoggingMixin
+from .logs import LoggingMixin
 from .secret_backends import VARIABLE as VARIABLE
 from .secret_search import find_variable, is_outside_store, off_loop
 
@@ -141,7 +141,7 @@ class Variable(LoggingMixin):
         """Say in the log if a place that is searched before the store has this Variable."""
         _refuse_team(team_name)
         if is_outside_store(VARIABLE, key):
-            LoggingMixin().log.warning(
+            LoggingMixin.logger().warning(
                 "The Variable %s is also in the environment or a secrets backend, whose value is the one read.",
                 key,
             )

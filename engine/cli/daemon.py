@@ -7,10 +7,11 @@ import socket
 import sys
 from contextlib import aclosing, suppress
 
+from ..authoring.configuration import conf
 from ..authoring.host import HOST
 from ..execution.capture import AttemptHandler, mask_all_output, masked
 from ..model.errors import EngineStopped, HomeError, TideloopError
-from ..model.settings import Settings, export_environment, load_settings
+from ..model.settings import Settings, load_settings
 from ..service.accounts import ADMIN
 from ..service.engine import Engine
 from ..web.port import Port
@@ -20,9 +21,7 @@ from .report import Report
 
 
 def run_daemon(dags: str | None, unpause: bool, host: str, port: int, until_idle: bool) -> int:
-    settings = load_settings()
-    export_environment(settings)
-    base_url = settings.base_url
+    base_url = load_settings().base_url
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -66,7 +65,7 @@ async def _serve(engine: Engine, listener: socket.socket, until_idle: bool) -> i
             report.say(
                 f"Another process is already running the home {engine.settings.home}. Standing by to take over."
             )
-        await _say_how_to_log_in(engine, report)
+        await _say_how_to_log_in(engine, report, _console_address(engine.settings, listener))
         report.say(f"Health check: {_address(listener)}/api/v2/monitor/health")
         ends = [engine.stopped(), *([engine.wait_until_idle()] if until_idle else [])]
         waits = [asyncio.ensure_future(work) for work in (*ends, report.follow())]
@@ -89,8 +88,13 @@ def _address(listener: socket.socket, for_people: bool = False) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def _say_how_to_log_in(engine: Engine, report: Report) -> None:
-    base_url = engine.settings.base_url
+def _console_address(settings: Settings, listener: socket.socket) -> str:
+    """A `base_url` from a copied airflow.cfg may still lead to Airflow, which must not be sent a login link."""
+    is_airflows = settings.base_url == conf.given("api", "base_url")
+    return _address(listener, for_people=True) if is_airflows else settings.base_url
+
+
+async def _say_how_to_log_in(engine: Engine, report: Report, base_url: str) -> None:
     report.say(f"Console: {base_url}")
     with suppress(EngineStopped):
         if password := await engine.first_admin():

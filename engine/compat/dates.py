@@ -29,7 +29,7 @@ def utc_epoch() -> dt.datetime:
 
 def from_timestamp(timestamp: float, tz: Any = utc) -> pendulum.DateTime:
     is_local = isinstance(tz, str) and tz.lower() == "local"
-    return pendulum.from_timestamp(timestamp, local_timezone() if is_local else tz)
+    return pendulum.from_timestamp(timestamp).in_timezone(local_timezone() if is_local else tz)
 
 
 def utcnow() -> dt.datetime:

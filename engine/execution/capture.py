@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 from ..authoring.host import HOST, current_host
-from ..authoring.operator import TASK_LOGGER
+from ..authoring.logs import TASK_LOGGER
 from ..model.masking import Masker
 
 

@@ -5,16 +5,15 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 from ..authoring.connections import CONNECTION
 from ..authoring.dag import DAG
+from ..authoring.jinja import environment
 from ..authoring.mapped import MappedOperator
 from ..authoring.operator import BaseOperator
-from ..authoring.placeholders import Placeholder
 from ..authoring.secret_search import is_outside_store
+from ..authoring.templater import texts_in
 from ..authoring.variables import VARIABLE
-from ..execution.templates import Renderer, environment
 from ..loading.importer import Described
 from ..loading.requirements import SourceReader
 from ..model.clock import Clock
@@ -60,7 +59,7 @@ def survey(source: Source, loaded: Described) -> FileReport:
         )
         report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
         for task in dag.tasks:
-            report.findings += _TaskReader(task, dag).read()
+            report.findings += _read_task(task, dag)
         for task in spec.tasks:
             report.findings += need(POOL, task.pool, f"{spec.dag_id}.{task.task_id}")
     return report
@@ -105,49 +104,36 @@ def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> tuple[int, bool]:
     return (MOST_COUNTED, True) if timetable.periodic else (1, False)
 
 
-class _TaskReader(Renderer):
-    """Visits all that an attempt would render, and only parses it."""
+def _read_task(task: BaseOperator, dag: DAG) -> Iterator[Finding]:
+    """Visit all that an attempt would render, and only parse it."""
+    where = f"{dag.dag_id}.{task.task_id}"
+    # A mapped task has only the arguments that its instances share.
+    arguments = task.tl_shared_arguments if type(task) is MappedOperator else vars(task)
+    for name, value in arguments.items():
+        if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
+            yield from _need_in_store(CONNECTION, value, where)
+    for name in task.template_fields:
+        for text in texts_in(getattr(task, name, None)):
+            is_file = task.tl_names_file(text)
+            if is_file or "{" in text:
+                yield from _read_template(text, is_file, dag, where)
 
-    def __init__(self, task: BaseOperator, dag: DAG) -> None:
-        super().__init__(task, {})
-        self._dag, self._where = dag, f"{dag.dag_id}.{task.task_id}"
-        self._kind: BaseOperator | type[BaseOperator] = task
-        self._found: list[Finding] = []
 
-    def read(self) -> list[Finding]:
-        task, fields = self._task, vars(self._task)
-        if isinstance(task, MappedOperator):  # it has only the arguments that its instances share
-            fields, self._kind = task.partial_kwargs, task.operator_class
-        for name, value in fields.items():
-            if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
-                self._found += _need_in_store(CONNECTION, value, self._where)
-        for name in self._kind.template_fields:
-            self.render(getattr(task, name, None))
-        return self._found
-
-    def render(self, value: Any) -> Any:
-        return value if isinstance(value, Placeholder) else super().render(value)
-
-    def _render_text(self, text: str) -> str:
-        extensions = self._kind.template_ext or ()
-        is_file = text.endswith(extensions if isinstance(extensions, str) else tuple(extensions))
-        if not is_file and "{" not in text:
-            return text
-        env = environment(self._dag)
-        try:
-            source = env.loader.get_source(env, text)[0] if is_file else text
-            env.parse(source)
-        except LookupError:
-            message = (
-                f"There is no template file {text!r} beside the DAG file or in template_searchpath. "
-                "Add its folder there; or, to use the text as it is, end it with a space."
-            )
-        except Exception as error:
-            message = f"The template {text!r:.80} cannot be read. {describe(error)}"
-        else:
-            for kind, pattern in _IN_TEMPLATES.items():
-                for name in pattern.findall(source):
-                    self._found += _need_in_store(kind, name, self._where)
-            return text
-        self._found.append(Finding(Level.FAULT, "template", text[:200], message, self._where))
-        return text
+def _read_template(text: str, is_file: bool, dag: DAG, where: str) -> Iterator[Finding]:
+    env = environment(dag)
+    try:
+        source = env.loader.get_source(env, text)[0] if is_file else text
+        env.parse(source)
+    except LookupError:
+        message = (
+            f"There is no template file {text!r} beside the DAG file or in template_searchpath. "
+            "Add its folder there; or, to use the text as it is, end it with a space."
+        )
+    except Exception as error:
+        message = f"The template {text!r:.80} cannot be read. {describe(error)}"
+    else:
+        for kind, pattern in _IN_TEMPLATES.items():
+            for name in pattern.findall(source):
+                yield from _need_in_store(kind, name, where)
+        return
+    yield Finding(Level.FAULT, "template", text[:200], message, where)

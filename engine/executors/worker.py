@@ -21,9 +21,9 @@ import msgspec
 
 from ..authoring.host import process_wide
 from ..authoring.secret_search import has_used_backend
+from ..authoring.templater import compile_templates
 from ..execution.capture import AttemptHandler
 from ..execution.rendering import render_fields
-from ..execution.templates import compile_templates
 from ..loading.importer import Described, Importer, load_and_describe
 from ..loading.inputs import LoadWatch
 from ..model.errors import (

@@ -72,3 +72,8 @@ def _option(
 @cache
 def options_by_key() -> dict[Key, Option]:
     return {key: option for option in options() for key in option.keys}
+
+
+@cache
+def secret_keys() -> frozenset[Key]:
+    return frozenset(key for key, option in options_by_key().items() if option.is_secret)

@@ -31,7 +31,7 @@ def parse_named_values(name: str, data: bytes, verbatim: bool = False) -> dict[s
     except AirflowBadRequest:
         raise
     except (ValueError, RecursionError) as error:
-        raise AirflowBadRequest(f"Cannot import {name}: {error}.") from None
+        raise AirflowBadRequest(f"Cannot read {name}: {error}.") from None
     if not isinstance(content, dict):
         raise AirflowBadRequest(
             f"{name} must hold one object, with a name for each entry, not a {type(content).__name__}."

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 
-from .airflow_config import COMMAND, SECRET, Given, expand, find_given, run_command
+from .airflow_config import COMMAND, SECRET, Given, expand, file_version, find_given, run_command
 from .airflow_options import Key, options_by_key
 from .airflow_settings import AirflowSettings, Seconds, given_settings
 from .errors import AirflowConfigException, DefinitionError, nearest
@@ -105,6 +105,21 @@ def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> S
     return settings
 
 
+def ambient_settings(home: str | None = None) -> Settings:
+    """`load_settings(home)` for code that no engine is running. It is worked out again only after a change."""
+    environment = tuple(
+        (name, os.environ[name]) for name in os.environ if name.startswith(("AIRFLOW", "TIDELOOP_"))
+    )
+    settings = _ambient(home, environment, None)
+    files = (f"{settings.home}/tideloop.toml", f"{settings.home}/airflow.cfg", settings.airflow_config_file)
+    return _ambient(home, environment, tuple(map(file_version, files)))
+
+
+@lru_cache(8)
+def _ambient(home: str | None, *_version: object) -> Settings:
+    return load_settings(home)
+
+
 def _own_values(root: Path, given: dict[str, Any]) -> dict[str, Any]:
     file = root / "tideloop.toml"
     types = {name: kind for name, kind in _types(Settings).items() if name not in ("home", "airflow")}
@@ -145,22 +160,28 @@ def _types(kind: type[msgspec.Struct]) -> dict[str, Any]:
 def _find_airflow_config(root: Path) -> str:
     """The home's `airflow.cfg`; or, if it has none, the one that Airflow would read."""
     places = [f"{root}/airflow.cfg", os.environ.get("AIRFLOW_CONFIG", "")]
-    if airflow_home := os.environ.get("AIRFLOW_HOME"):
+    airflow_home = os.environ.get("AIRFLOW_HOME")
+    # An engine that runs this process has exported its own home, whose settings are not for another.
+    if airflow_home and not os.path.exists(f"{airflow_home}/leader.lock"):
         places.append(f"{airflow_home}/airflow.cfg")
     paths = [os.path.expanduser(place) for place in places]
     return os.path.abspath(next(filter(os.path.exists, paths), paths[0]))
 
 
-def export_environment(settings: Settings) -> None:
-    """Give DAG code the environment that it has under Airflow. Only for a process that serves one home."""
-    os.environ.setdefault("AIRFLOW_HOME", settings.home)
+def export_environment(settings: Settings) -> list[str]:
+    """Give DAG code the variables that it has under Airflow, unless they are set. Return the names added."""
+    wanted = {"AIRFLOW_HOME": settings.home}
     if settings.airflow.security == "kerberos":
-        for variable, name in (("KRB5CCNAME", "ccache"), ("KRB5_KTNAME", "keytab")):
-            key = Key("kerberos", name)
-            given = find_given(key, settings.airflow_config_file)
-            os.environ[variable] = (
-                settings.resolve(given) if given else options_by_key()[key].default(2) or ""
-            )
+        wanted["KRB5CCNAME"] = _option(Key("kerberos", "ccache"), settings)
+        wanted["KRB5_KTNAME"] = _option(Key("kerberos", "keytab"), settings)
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    return list(added)
+
+
+def _option(key: Key, settings: Settings) -> str:
+    given = find_given(key, settings.airflow_config_file)
+    return settings.resolve(given) if given else options_by_key()[key].default(2) or ""
 
 
 def take_admin_password() -> str | None:

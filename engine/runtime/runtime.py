@@ -19,7 +19,7 @@ from ..executors.launcher import Launcher
 from ..model.clock import Clock
 from ..model.errors import AirflowTaskTerminated, DefinitionError
 from ..model.instants import Micros
-from ..model.settings import Settings
+from ..model.settings import Settings, export_environment
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FORKED, Executor
 from ..store.database import Database
@@ -104,6 +104,8 @@ class Runtime:
         """Run until asked to stop. A fault in any part stops them all; the store then holds what was committed."""
         driver, cause = self.driver, None
         driver.clock.sleepers.append(self)
+        # A file with loop or thread tasks is imported in this process too.
+        exported = [] if self.folder is None else export_environment(driver.settings)
         try:
             with guarding_subtasks():
                 async with anyio.create_task_group() as self._services:
@@ -119,6 +121,8 @@ class Runtime:
             cause = error
             raise
         finally:
+            for name in exported:
+                os.environ.pop(name, None)
             driver.clock.sleepers.remove(self)
             driver.close(cause)
             self.feed.close()

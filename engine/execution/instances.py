@@ -244,6 +244,16 @@ class TaskInstance(InstanceXComs, StateQueries):
         options.pop("verbose", None)
         current_host().run_task(self, **options)
 
+    def are_dependencies_met(
+        self, dep_context: object = None, session: object = None, verbose: bool = False
+    ) -> bool:
+        return current_host().may_run(self)
+
+    def dry_run(self) -> None:
+        self.task = self.task.prepare_for_execution()
+        self.render_templates()
+        self.task.dry_run()
+
     def _run_raw_task(self, **options: Any) -> None:
         current_host().run_task(self, is_raw=True, **options)
 

@@ -145,6 +145,18 @@ class RunDesk(SecretsDesk):
             return event.uri
         raise AirflowNotFoundException(f"No DAG declares an asset named {name!r}.")
 
+    def on_email_failed(self, detail: str) -> None:
+        """Say in the engine's log that an alert was not sent, since nobody is sent to read the task's."""
+        row = self.order.task
+        note(
+            logging.ERROR,
+            "email_failed",
+            dag=self.order.run.dag_id,
+            run=self.order.run.run_id,
+            task=row and row.name,
+            detail=self._driver.masker.mask(detail),
+        )
+
     def on_kept(self, asset: str | None, key: str) -> str | None:
         return self._driver.kept.get(*self._keeper(asset), key, self._driver.clock.wall())
 
@@ -226,15 +238,3 @@ class TaskDesk(RunDesk):
         self._require_current()
         self._driver.write(kept.keep(*self._keeper(asset), *entry))
         return self._driver.committed()
-
-    def on_email_failed(self, detail: str) -> None:
-        """Say in the engine's log that an alert was not sent, since nobody is sent to read the task's."""
-        row = self.order.task
-        note(
-            logging.ERROR,
-            "email_failed",
-            dag=self.order.run.dag_id,
-            run=self.order.run.run_id,
-            task=row and row.name,
-            detail=self._driver.masker.mask(detail),
-        )

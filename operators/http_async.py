@@ -199,7 +199,8 @@ def _prepare(
     request.prepare_url(address, params)
     request.prepare_headers({name: value for name, value in as_headers(headers).items() if value is not None})
     request.prepare_body(data, None, json)
-    request.prepare_auth(login)
+    if login or "@" in address:
+        request.prepare_auth(login)
     return request
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.host import current_host
+from ..engine.model.errors import AirflowTaskTerminated
 from ..engine.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -16,10 +18,32 @@ SENSOR_TIMEOUT = 60
 OPERATOR_TIMEOUT = 3600
 
 
-class Limits(NamedTuple):
-    timeout: float
-    """For a request that names none."""
-    body_bytes: int
+class Limits:
+    """What the requests of one call on a thread keep to, and the means to end them."""
+
+    def __init__(self, timeout: float, body_bytes: int) -> None:
+        self.timeout = timeout
+        """For a request that names none."""
+        self.body_bytes = body_bytes
+        self._connections: list[Any] = []
+        self._is_stopped = False
+
+    def connect(self, kind: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Make a connection of urllib3's, and remember it."""
+        if self._is_stopped:
+            raise AirflowTaskTerminated("The task was told to stop.")
+        self._connections.append(kind(*args, **kwargs))
+        return self._connections[-1]
+
+    def stop(self) -> None:
+        """Wake the thread from a server that does not answer. A thread cannot be killed, and would hold up a retry."""
+        import socket
+
+        self._is_stopped = True
+        for connection in self._connections:
+            if (link := connection.sock) is not None:
+                with suppress(OSError):  # it has just been closed
+                    socket.socket.shutdown(link, socket.SHUT_RDWR)  # beneath TLS, which the thread is using
 
 
 LIMITS: ContextVar[Limits | None] = ContextVar("tideloop_http_limits", default=None)
@@ -51,9 +75,11 @@ async def call_with_limits(
     host = current_host()
     if not host.is_on_loop:
         return await host.call(function, *arguments)
-    previous = LIMITS.set(Limits(timeout, host.settings.max_http_body_bytes))
+    limits = Limits(timeout, host.settings.max_http_body_bytes)
+    previous = LIMITS.set(limits)
     try:
         async with host.shared(Turns).at(conn_id):
             return await host.call(function, *arguments)
     finally:
+        limits.stop()
         LIMITS.reset(previous)

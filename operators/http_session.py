@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 
 from .http_errors import too_large
+from .http_limits import LIMITS
 
 _CHUNK_BYTES = 1 << 16
 
@@ -44,6 +46,12 @@ class KeepAliveAdapter(HTTPAdapter):
 
     def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
         super().init_poolmanager(*args, socket_options=self.socket_options, **kwargs)
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        if limits := LIMITS.get():
+            pool.ConnectionCls = partial(limits.connect, pool.__class__.ConnectionCls)
+        return pool
 
 
 def read_at_most(limit: int, response: requests.Response, **_: Any) -> None:

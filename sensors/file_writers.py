@@ -28,8 +28,11 @@ class Writers:
             return None
         if sys.platform != "linux":
             return by_lsof(path)
+        try:
+            is_written_here = self._own_files.get((status.st_dev, status.st_ino))
+        except OSError:  # out of descriptors
+            return None
         # Opening and closing a file drops this process's locks on it, which would corrupt a SQLite database.
-        is_written_here = self._own_files.get((status.st_dev, status.st_ino))
         if is_written_here is not None:
             return is_written_here or None
         return by_lease(path)

@@ -137,6 +137,28 @@ async def test_sensors_in_the_daemon_keep_to_its_limits(home, serve):
         assert "max_http_body_bytes" in (await reasons(engine, run))["large"]
 
 
+@pytest.mark.parametrize("kind", [HttpOperator, HttpSensor])
+async def test_a_server_that_never_answers_does_not_hold_up_the_retry(home, serve, clock, kind):
+    asked = []
+
+    async def hangs_once(request):
+        asked.append(request)
+        if len(asked) == 1:
+            await asyncio.Event().wait()
+        return web.Response()
+
+    await serve(hangs_once)
+    with DAG(
+        "d", default_args={"retries": 1, "retry_delay": 0, "execution_timeout": timedelta(hours=1)}
+    ) as dag:
+        kind(task_id="t", endpoint="", deferrable=True, extra_options={"timeout": 3600})
+    async with Engine(home, [dag], clock=clock) as engine:
+        run = await engine.trigger("d")
+        await soon(lambda: asked)
+        clock.jump(timedelta(hours=2))
+        assert (await asyncio.wait_for(engine.wait(run), 30)).state == "success"
+
+
 async def test_a_sensor_waits_through_404_and_takes_the_checks_value(home, serve, clock):
     statuses = [200, 404, 404]
 

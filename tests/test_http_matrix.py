@@ -68,14 +68,17 @@ def answers(tmp_path_factory):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
 
     @cache
-    def answers_of(subject):
+    def run(subject):
         # The machine's own proxies and certificates must play no part.
         with mock.patch.dict(os.environ, {"PATH": os.environ["PATH"], "HOME": str(folder)}, clear=True):
             if subject == "airflow":
                 run_on_airflow(2, folder, RUN, subject, folder)
             else:
                 subprocess.run([sys.executable, RUN, subject, folder], check=True)
-        return json.loads((folder / f"{subject}.json").read_text())
+
+    def answers_of(subject, part=""):
+        run(subject)
+        return json.loads((folder / f"{subject}{part}.json").read_text())
 
     return answers_of
 
@@ -96,6 +99,15 @@ def methods(answer):
 @needs_airflow(2)
 def test_airflows_names_give_airflows_answers(answers):
     assert differing(answers("airflow"), answers("tideloop")) == AIRFLOWS_BUGS
+
+
+@needs_airflow(2)
+def test_the_classes_have_the_providers_names_and_defaults(answers):
+    for theirs, ours in zip(answers("airflow", " surface"), answers("tideloop", " surface"), strict=True):
+        assert set(theirs["names"]) - set(ours["names"]) == set()
+        shared = theirs["defaults"].keys() & ours["defaults"].keys()
+        assert theirs["defaults"].keys() - shared <= {"deferrable"}  # it comes from the settings, when read
+        assert {name for name in shared if theirs["defaults"][name] != ours["defaults"][name]} == set()
 
 
 @needs_airflow(2)

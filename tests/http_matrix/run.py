@@ -4,6 +4,7 @@ Usage: python run.py airflow|tideloop|native FOLDER. The folder has server.pem a
 """
 
 import asyncio
+import inspect
 import json
 import logging
 import os
@@ -20,6 +21,7 @@ if SUBJECT != "airflow":
     install()
 
 from airflow.exceptions import TaskDeferred  # noqa: E402
+from airflow.providers.http.hooks.http import HttpHook  # noqa: E402
 
 if SUBJECT == "native":
     from tideloop.operators import HttpOperator
@@ -66,6 +68,18 @@ def outcome_of(case):
         return {"error": type(error).__name__, "message": str(error) if is_ours else None}
 
 
+def surface_of(instance):
+    """List the names and arguments that the provider's class adds to its base, or all that ours has."""
+    kind = type(instance)
+    arguments = inspect.signature(kind.__init__).parameters
+    defaults = {name: repr(getattr(instance, name)) for name in arguments if name in vars(instance)}
+    if SUBJECT == "airflow":
+        names = [name for name in (*vars(kind), *arguments) if not name.startswith("_")]
+    else:
+        names = [*dir(instance), *arguments]
+    return {"names": names, "defaults": defaults}
+
+
 def main():
     logging.disable(logging.CRITICAL)
     seen = []
@@ -86,6 +100,9 @@ def main():
         text = text.replace(f":{server.port}", f":{name}")
     with open(f"{FOLDER}/{SUBJECT}.json", "w") as file:
         file.write(text)
+    samples = HttpOperator(task_id="t"), HttpSensor(task_id="t", endpoint="x"), HttpHook()
+    with open(f"{FOLDER}/{SUBJECT} surface.json", "w") as file:
+        json.dump([surface_of(sample) for sample in samples], file)
 
 
 main()

@@ -1,6 +1,7 @@
 """From a DAG object to its spec, with the checks that need the whole DAG."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from ..model.clock import Clock
@@ -13,7 +14,9 @@ from ..timetables.cron import BEFORE_ALL
 from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
+from .fixtures import far_setups, teardown_scope
 from .host import current_host
+from .mapped import MappedOperator
 from .operator import BaseOperator
 from .params import Param
 from .placeholders import outputs_in
@@ -33,7 +36,8 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     # An output may have been assigned to a templated field after the task was made.
     inputs = {task.task_id: _link_inputs(task) for task in dag.tasks}
     ordered = dag.topological_sort()
-    priorities, setups = total_weights(ordered), _far_setups(ordered)
+    priorities = total_weights(ordered)
+    setups = far_setups(ordered)
     schedule, windows = _schedule(dag)
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
     return DagSpec(
@@ -69,8 +73,8 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         display_name=_text(dag.dag_display_name),
         doc_md=_text(dag.doc_md),
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
-        tags=tuple(map(str, dag.tags)),
-        warnings=_warnings(dag, schedule, moving),
+        tags=_tags(dag),
+        warnings=tuple(_warnings(dag, schedule, moving)),
         timezone=str(dag.timezone),
         renders_natively=bool(dag.render_template_as_native_obj),
         search_path=tuple(map(str, dag.template_searchpath or ())),
@@ -107,7 +111,8 @@ def _task(
         raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
     if dag.fail_fast and rule not in (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS):
         raise check.error("trigger_rule", rule.value, "all_success in a DAG that has fail_fast")
-    for name in task.template_fields:
+    # The operator of each index has its fields, and the mapped task itself has none.
+    for name in () if type(task) is MappedOperator else task.template_fields:
         if not hasattr(task, name):
             raise DefinitionError(
                 f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
@@ -123,7 +128,7 @@ def _task(
         )
         if executor is Executor.PROCESS:
             executor = Executor(current_host().settings.default_executor)
-    if task.tl_does_nothing and not (callbacks or task.on_execute_callback or task.outlets):
+    if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
         executor = None
     backoff = task.retry_exponential_backoff
     return TaskSpec(
@@ -136,6 +141,7 @@ def _task(
         retry_delay=span(task.retry_delay),
         backoff=2.0 if backoff is True else float(backoff or 0),
         max_retry_delay=span(task.max_retry_delay) if task.max_retry_delay else None,
+        longest_backoff=span(dag.tl_settings.airflow.max_task_retry_delay),
         timeout=span(task.execution_timeout) if task.execution_timeout else None,
         priority=priority,
         priorities=weights(task),
@@ -153,6 +159,7 @@ def _task(
         is_setup=task.is_setup,
         setups=setups,
         is_teardown=task.is_teardown,
+        scope=teardown_scope(task) if task.is_teardown else (),
         decides_run=not task.is_teardown or task.on_failure_fail_dagrun,
         mapped_by=task.tl_mapped_by,
         size=_size(task),
@@ -160,7 +167,7 @@ def _task(
         sla=span(task.sla) if task.sla else None,
         owner=str(task.owner),
         queue=str(task.queue),
-        display_name=_text(task.task_display_name),
+        display_name=_text(vars(task).get("task_display_name")),
         doc_md=_text(task.doc_md),
     )
 
@@ -177,23 +184,14 @@ def _size(task: BaseOperator) -> Size | None:
     return expansion and expansion.size
 
 
+def _tags(dag: DAG) -> tuple[str, ...]:
+    """In the order given. Airflow 3 keeps them in a set, which has none."""
+    tags = tuple(map(str, dag.tags))
+    return tuple(sorted(tags)) if isinstance(dag.tags, set) else tags
+
+
 def _text(value: object) -> str | None:
     return storable(str(value)) if value else None
-
-
-def _far_setups(ordered: list[BaseOperator]) -> dict[str, tuple[str, ...]]:
-    """For each task, the setups beyond its direct upstream whose scope it lies in."""
-    found: dict[str, tuple[str, ...]] = {}
-    for setup in ordered:
-        if not setup.is_setup:
-            continue
-        scope = setup.get_flat_relative_ids() - setup.downstream_task_ids
-        if teardowns := [task for task in setup.downstream_list if task.is_teardown]:
-            scope &= set[str]().union(*(task.get_flat_relative_ids(upstream=True) for task in teardowns))
-        for task in map(setup.dag.get_task, scope):
-            if not task.is_teardown and task.trigger_rule != TriggerRule.ALWAYS:
-                found[task.task_id] = (*found.get(task.task_id, ()), setup.task_id)
-    return found
 
 
 def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
@@ -259,16 +257,21 @@ def _as_json(param: Param) -> str:
         return "null"
 
 
-def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> tuple[str, ...]:
+def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> Iterator[str]:
     if not dag.timetable.can_be_scheduled:
-        return ()
+        return
     if moving and dag.timetable.periodic:
-        return (
+        yield (
             f'The start_date of the DAG {dag.dag_id!r} looks like "now". It moves on each time the file is '
-            "loaded, so a scheduled run may never come due. Give it a fixed date.",
+            "loaded, so a scheduled run may never come due. Give it a fixed date."
         )
-    if schedule.earliest is not None and schedule.latest is not None and schedule.latest < schedule.earliest:
-        return (
-            f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them.",
+    elif (
+        schedule.earliest is not None and schedule.latest is not None and schedule.latest < schedule.earliest
+    ):
+        yield f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them."
+    is_guessed = dag.tl_is_from_library and dag.tl_settings.airflow_version is None
+    if is_guessed and dag.dialect.airflow and dag.timetable.periodic:
+        yield (
+            f"A library made the DAG {dag.dag_id!r}, so its file does not say which Airflow it is for. "
+            f"It is scheduled as Airflow {dag.dialect.airflow} would. Set airflow_version to 2 or 3."
         )
-    return ()

@@ -53,6 +53,8 @@ class Arguments(dict[str, Any]):
 class Expansion:
     def __init__(self, owner: str, sources: dict[str, Any]) -> None:
         self.owner = owner
+        self.value: Any = sources
+        """What `expand` or `expand_kwargs` was given."""
         self.sources = {name: self._mappable(name, value) for name, value in sources.items()}
         self.size = Size("product", tuple(source.size() for source in self.sources.values()))
         count, limit = self.size.count(lambda _: None), current_host().settings.max_map_length
@@ -135,6 +137,7 @@ class Rows(Expansion):
 
     def __init__(self, owner: str, rows: Any) -> None:
         super().__init__(owner, {"kwargs": rows})
+        self.value = rows
         self._source = source = self.sources["kwargs"]
         self._names = {
             name

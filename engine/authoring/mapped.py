@@ -58,6 +58,7 @@ def _of_its_class(name: str) -> Any:
 class MappedOperator(BaseOperator, metaclass=_AnyMappedTask):
     operator_extra_links = _of_its_class("operator_extra_links")
     template_ext = _of_its_class("template_ext")
+    template_fields = _of_its_class("template_fields")
     template_fields_renderers = _of_its_class("template_fields_renderers")
     ui_color = _of_its_class("ui_color")
     ui_fgcolor = _of_its_class("ui_fgcolor")

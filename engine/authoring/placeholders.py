@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 from ..model import values
@@ -14,9 +14,10 @@ from ..model.errors import (
 )
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
+from ..model.refusals import refuses
 from ..model.specs import Size
 from .arguments import NOTSET
-from .edges import Linkable
+from .edges import Linkable, Linkables
 from .host import Context
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ class Placeholder:
     def outputs(self) -> list[XComArg]:
         """The results of other tasks that it is made from."""
         return []
+
+    def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
+        return ((output.operator, output.key) for output in self.outputs())
 
 
 class LiteralValue(Placeholder):
@@ -83,8 +87,20 @@ class Mappable(Placeholder):
         return by_name("engine.authoring.sequences:Joined")([self, *others])
 
 
+def _of_its_task(name: str) -> Any:
+    return property(
+        lambda output: getattr(output.operator, name),
+        lambda output, value: setattr(output.operator, name, value),
+    )
+
+
+@refuses("XComArg")
 class XComArg(Mappable, Linkable):
     """What a task returns, or pushes under `key`. Passing it to another task also links the two."""
+
+    is_setup = _of_its_task("is_setup")
+    is_teardown = _of_its_task("is_teardown")
+    on_failure_fail_dagrun = _of_its_task("on_failure_fail_dagrun")
 
     def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
         self.operator = operator
@@ -96,6 +112,15 @@ class XComArg(Mappable, Linkable):
 
     def outputs(self) -> list[XComArg]:
         return [self]
+
+    @staticmethod
+    def iter_xcom_references(arg: Any) -> Iterator[tuple[BaseOperator, str]]:
+        return ((output.operator, output.key) for output in outputs_in([arg]))
+
+    @staticmethod
+    def apply_upstream_relationship(op: BaseOperator, arg: Any) -> None:
+        for output in outputs_in([arg]):
+            output.operator.tl_add_edge(op)
 
     def size(self) -> str | Size:
         if self.key != RETURN_KEY:
@@ -123,11 +148,9 @@ class XComArg(Mappable, Linkable):
             "xcom_item", source.task_id, index, source.tl_mapped_by is not None
         )
 
-    def resolve(self, context: Context) -> Any:
-        source, ti = self.operator, context["ti"]
-        if (group := source.tl_mapped_by) is not None and group != ti.task.tl_mapped_by:
-            return ti.xcom_gather(source.task_id, self.key)
-        value = ti.xcom_input(source.task_id, self.key, -1 if group is None else ti.map_index)
+    def resolve(self, context: Context, session: object = None, *, include_xcom: bool = True) -> Any:
+        source = self.operator
+        value = self._pull(context["ti"])
         if value is not NOTSET:
             return value
         if self.key == RETURN_KEY or source.multiple_outputs:
@@ -137,12 +160,27 @@ class XComArg(Mappable, Linkable):
             "To take one key of a dict that it returns, give it multiple_outputs=True."
         )
 
+    def _pull(self, ti: Any) -> Any:
+        """The value, or NOTSET. A task outside the source's expansion gets a list of all its instances' values."""
+        source = self.operator
+        if source.tl_mapped_by is None:
+            return ti.xcom_input(source.task_id, self.key, -1)
+        if source.tl_mapped_by == ti.task.tl_mapped_by:
+            return ti.xcom_input(source.task_id, self.key, ti.map_index)
+        gathered = ti.xcom_gather(source.task_id, self.key)
+        # Where no instance gave a value, Airflow has no list, except Airflow 3 for a task that is mapped itself.
+        airflow = source.dag.dialect.airflow
+        is_always_list = airflow is None or (airflow == 3 and source.tl_expansion is not None)
+        return gathered if gathered or is_always_list else NOTSET
+
     def as_setup(self) -> Self:
         self.operator.as_setup()
         return self
 
-    def as_teardown(self, **options: Any) -> Self:
-        self.operator.as_teardown(**options)
+    def as_teardown(
+        self, *, setups: Linkables | None = None, on_failure_fail_dagrun: bool | None = None
+    ) -> Self:
+        self.operator.as_teardown(setups=setups, on_failure_fail_dagrun=on_failure_fail_dagrun)
         return self
 
     def __enter__(self) -> Any:
@@ -163,6 +201,12 @@ class XComArg(Mappable, Linkable):
             f"The output of {self.operator.task_id!r} cannot be looped over or unpacked here: it has no value "
             "until the task runs. Pass it to another task, and loop there."
         )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, XComArg) and other.operator is self.operator and other.key == self.key
+
+    def __hash__(self) -> int:
+        return hash((id(self.operator), self.key))
 
     def __str__(self) -> str:
         return f"{{{{ task_instance.xcom_pull(task_ids={self.operator.task_id!r}, key={self.key!r}) }}}}"

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from ..model.records import SURPLUS, TaskRow
-from ..model.states import FINISHED, TaskState
+from ..model.states import FAILURES, FINISHED, TaskState
 from .changes import Changes
-from .rules import Decision, Tally
+from .rules import DOOM, RUN, SKIP, Decision, Tally
 from .state import Fan, Node, Run, TaskInstance
 
 
@@ -30,7 +30,7 @@ def lay_out(run: Run, changes: Changes) -> None:
             instances = [_instance(run, node, -1)]
         else:
             continue
-        outside = Tally(len(node.spec.upstream), node.setups, len(node.spec.setups))
+        outside = node.blank_tally()
         for sibling, is_far in node.siblings:
             outside.expect(-1, run.dag.nodes[sibling].spec.is_setup, is_far)
         run.fans[name] = Fan(node, instances, outside, len(instances))
@@ -63,19 +63,21 @@ def widen(run: Run, fan: Fan) -> None:
             follower.outside.expect(more, node.spec.is_setup, is_far)
 
 
-def tell(run: Run, node: Node, index: int, state: TaskState | None, undecided: deque[TaskInstance]) -> None:
+def tell(
+    run: Run, node: Node, index: int, state: TaskState | None, by: int, undecided: deque[TaskInstance]
+) -> None:
     """An instance has finished: count it for the mapped tasks that wait for it."""
     for name, is_far in node.followers:
         if (fan := run.fans.get(name)) is None:
             continue
         if not _are_siblings(node, fan.node):
             before = fan.outside.outlook()
-            _count(fan.outside, node, state, is_far)
+            _count(fan.outside, node, state, is_far, by)
             if fan.outside.outlook() != before:
                 undecided += fan.instances
         elif index < 0 or fan.is_expanded:
             for task in fan.instances if index < 0 else [fan.instances[index]]:
-                _count(task.tally, node, state, is_far)
+                _count(task.tally, node, state, is_far, by)
                 undecided.append(task)
     if node.feeds and _has_ended(run, node.spec.task_id):
         for fan in filter(None, map(run.fans.get, node.feeds)):
@@ -85,10 +87,31 @@ def tell(run: Run, node: Node, index: int, state: TaskState | None, undecided: d
 
 def decide(fan: Fan, task: TaskInstance) -> Decision:
     tally = fan.outside + task.tally if fan.node.siblings else fan.outside
-    return tally.far_setup_verdict if tally.far_setups_pending else fan.node.decide(tally)
+    return fan.node.decide(tally)
 
 
-def follows_expanded(run: Run, node: Node) -> bool:
+def decide_whole(run: Run, fan: Fan, task: TaskInstance) -> Decision:
+    """Decide for a task that is not expanded. RUN means that it is to expand, once its size is known.
+
+    As in Airflow, a source that failed or was skipped passes that on, whatever the trigger rule. A task that its
+    rule rules out is not expanded, unless its size is a given.
+    """
+    node = fan.node
+    if _follows_expanded(run, node) or _literal_size(node):
+        return RUN
+    decision = decide(fan, task)
+    sources = node.spec.size.sources() if node.spec.size else ()
+    ended = {source.row.state for source in map(run.tasks.get, sources) if source and is_done(source)}
+    if decision is DOOM or ended & FAILURES:
+        return DOOM
+    return SKIP if SKIP in ended else decision
+
+
+def _literal_size(node: Node) -> int | None:
+    return node.spec.size and node.spec.size.count(lambda _: None)
+
+
+def _follows_expanded(run: Run, node: Node) -> bool:
     return any(name in run.fans and run.fans[name].is_expanded for name, _ in node.siblings)
 
 
@@ -114,27 +137,29 @@ def measure(run: Run, node: Node) -> int | None:
     return node.spec.size and node.spec.size.count(length_of)
 
 
-def skipped_by(task: TaskInstance, node: Node) -> list[TaskInstance]:
+def skipped_by(task: TaskInstance) -> list[TaskInstance]:
     """The instances that a branch has ruled out. A mapped one speaks only for its own index, in its own group."""
-    names, others = task.row.skips or (), task.run.fans
+    names = task.row.skips or ()
     if task.row.map_index >= 0:
-        names = [
-            name
-            for name in names
-            if name in others and others[name].is_expanded and _are_siblings(node, others[name].node)
-        ]
+        names = [name for name in names if _is_paired(task, name)]
     return [child for name in names for child in relevant(task, name)]
 
 
 def relevant(task: TaskInstance, name: str) -> list[TaskInstance]:
     """The instances of another task that bear on this one: within its mapped group, only that of its own index."""
-    run, index = task.run, task.row.map_index
-    if (fan := run.fans.get(name)) is None:
+    run = task.run
+    fan = run.fans.get(name)
+    if fan is None:
         return [run.tasks[name]] if name in run.tasks else []
-    is_paired = (
-        index >= 0 and fan.is_expanded and task.node is not None and _are_siblings(task.node, fan.node)
-    )
-    return [fan.instances[index]] if is_paired else fan.instances
+    return [fan.instances[task.row.map_index]] if _is_paired(task, name) else fan.instances
+
+
+def _is_paired(task: TaskInstance, name: str) -> bool:
+    """Whether the other task has an instance for this one's index, in the same mapped group."""
+    fan = task.run.fans.get(name)
+    if fan is None or task.node is None or task.row.map_index < 0:
+        return False
+    return fan.is_expanded and _are_siblings(task.node, fan.node)
 
 
 def is_done(task: TaskInstance) -> bool:
@@ -153,11 +178,11 @@ def _are_siblings(parent: Node, child: Node) -> bool:
     return parent.spec.mapped_by == child.spec.mapped_by
 
 
-def _count(tally: Tally, parent: Node, state: TaskState | None, is_far: bool) -> None:
+def _count(tally: Tally, parent: Node, state: TaskState | None, is_far: bool, by: int) -> None:
     if is_far:
-        tally.count_far_setup(state)
+        tally.count_far(state, by)
     else:
-        tally.count(state, parent.spec.is_setup)
+        tally.count(state, parent.spec.is_setup, by)
 
 
 def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstance]:
@@ -167,7 +192,8 @@ def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstan
         whole.node = whole.ticket = None
         run.held.pop(whole, None)
         if whole.row.try_number:  # it ran before an edit mapped it, and its tries stay on record
-            whole.row.state, whole.row.reason = TaskState.REMOVED, SURPLUS
+            whole.row.state = TaskState.REMOVED
+            whole.row.reason = SURPLUS
             changes.tasks[whole] = whole.row
         else:
             del run.tasks[name]

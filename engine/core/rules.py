@@ -21,61 +21,75 @@ _FAILED = TaskState.FAILED
 
 
 class Tally(Struct, gc=False):
-    """How the instances directly upstream of a task stand. Counting makes a fan-in of N cost N."""
+    """How the instances that a task waits for stand. Counting makes a fan-in of N cost N.
+
+    The far ones lie beyond its direct upstream: the setups whose scope it is in, or for a teardown the tasks in its scope.
+    """
 
     pending: int
     setups: int = 0
-    far_setups_pending: int = 0
+    far_pending: int = 0
     succeeded: int = 0
     failed: int = 0
     doomed: int = 0
     skipped: int = 0
     setups_succeeded: int = 0
     setups_skipped: int = 0
-    far_setup_verdict: Decision = None
+    far_failed: int = 0
+    far_skipped: int = 0
 
-    def count(self, state: TaskState | None, is_setup: bool) -> None:
-        self.pending -= 1
+    def count(self, state: TaskState | None, is_setup: bool, by: int = 1) -> None:
+        """Count an instance that has finished, or with `by=-1` take that back."""
+        self.pending -= by
         if state is _SUCCESS:
-            self.succeeded += 1
-            self.setups_succeeded += is_setup
+            self.succeeded += by
+            self.setups_succeeded += is_setup * by
         elif state is _FAILED:
-            self.failed += 1
+            self.failed += by
         elif state is DOOM:
-            self.doomed += 1
+            self.doomed += by
         else:
-            self.skipped += 1
-            self.setups_skipped += is_setup
+            self.skipped += by
+            self.setups_skipped += is_setup * by
 
-    def count_far_setup(self, state: TaskState | None) -> None:
-        if state is _SUCCESS:
-            self.far_setups_pending -= 1
-        elif self.far_setup_verdict is not DOOM:
-            self.far_setup_verdict = SKIP if state is SKIP else DOOM
+    def count_far(self, state: TaskState | None, by: int = 1) -> None:
+        self.far_pending -= by
+        if state is SKIP:
+            self.far_skipped += by
+        elif state is not _SUCCESS:
+            self.far_failed += by
 
     def expect(self, more: int, is_setup: bool, is_far: bool) -> None:
         if is_far:
-            self.far_setups_pending += more
+            self.far_pending += more
         else:
             self.pending += more
             self.setups += more * is_setup
 
-    def outlook(self) -> tuple[object, ...]:
+    def outlook(self) -> tuple[bool, ...]:
         """All that a rule can tell apart. It changes only a few times, however many instances are counted."""
-        counts = (
-            self.pending,
-            self.far_setups_pending,
-            self.succeeded,
-            self.failed,
-            self.doomed,
-            self.skipped,
-        )
-        return self.far_setup_verdict, *map(bool, counts)
+        return tuple(map(bool, astuple(self)))
 
     def __add__(self, other: Tally) -> Tally:
-        counts = map(add, astuple(self)[:-1], astuple(other)[:-1])
-        verdicts = self.far_setup_verdict, other.far_setup_verdict
-        return Tally(*counts, far_setup_verdict=DOOM if DOOM in verdicts else verdicts[0] or verdicts[1])
+        return Tally(*map(add, astuple(self), astuple(other)))
+
+
+Rule = Callable[[Tally], Decision]
+
+
+def after_setups(rule: Rule, t: Tally) -> Decision:
+    """Decide for a task that has far setups. They must all succeed, whatever its rule says."""
+    if t.far_failed:
+        return DOOM
+    if t.far_skipped:
+        return SKIP
+    return after_scope(rule, t)
+
+
+def after_scope(rule: Rule, t: Tally) -> Decision:
+    """Decide for a teardown. It runs only once all in its scope have finished, in whatever state."""
+    decision = rule(t)
+    return None if decision is RUN and t.far_pending else decision
 
 
 def _all_success(t: Tally) -> Decision:
@@ -134,7 +148,7 @@ def always(t: Tally) -> Decision:
     return RUN
 
 
-RULES: dict[TriggerRule, Callable[[Tally], Decision]] = {
+RULES: dict[TriggerRule, Rule] = {
     TriggerRule.ALL_SUCCESS: _all_success,
     TriggerRule.ALL_FAILED: _all_failed,
     TriggerRule.ALL_DONE: _all_done,

@@ -313,7 +313,9 @@ class Scheduler:
                 self.tasks.changes.tasks[task] = task.row
             self._end(run, RunState.FAILED, "all_tasks_deadlocked", now)
 
-    def _end(self, run: Run, state: RunState, reason: str | None, now: Micros, call_back: bool = True) -> None:
+    def _end(
+        self, run: Run, state: RunState, reason: str | None, now: Micros, call_back: bool = True
+    ) -> None:
         row, dag, changes = run.row, run.dag, self.tasks.changes
         row.state, row.reason, row.ended_at = state, reason, now
         changes.runs[row.key] = row

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 
 from msgspec import Struct
 
@@ -12,7 +13,7 @@ from ..model.records import BackfillSpec, RunRow, TaskKey, TaskRow
 from ..model.specs import DagSpec, TaskSpec
 from ..model.states import RunState
 from ..model.timers import Timer
-from .rules import RULES, Decision, Tally, always
+from .rules import RULES, Rule, Tally, after_scope, after_setups, always
 from .slots import Limit, Needs, Ticket
 
 _RUNNING = RunState.RUNNING
@@ -28,21 +29,25 @@ class Node(Struct, eq=False):
     """A task's place in its DAG, shared by all runs."""
 
     spec: TaskSpec
-    decide: Callable[[Tally], Decision]
+    decide: Rule
     needs: Needs
     setups: int = 0
     downstream: list[str] = []
     children: list[str] = []
     """Those of its downstream that are not mapped."""
     guarded: list[str] = []
-    """The unmapped tasks that have this one among their far setups."""
+    """The unmapped tasks that wait for this one from afar."""
     followers: list[tuple[str, bool]] = []
-    """The mapped tasks that wait for it, and whether that is as a far setup."""
+    """The mapped tasks that wait for it, and whether that is from afar."""
     siblings: list[tuple[str, bool]] = []
     """The same the other way, within its mapped group: the tasks whose instance of the same index it waits for."""
     feeds: list[str] = []
     """The mapped tasks whose size depends on its result."""
     decides_run: bool = False
+
+    def blank_tally(self) -> Tally:
+        """Its tally while nothing has finished or expanded."""
+        return Tally(len(self.spec.upstream), self.setups, len(self.spec.far))
 
 
 class TaskInstance(Struct, eq=False):
@@ -160,7 +165,7 @@ class Dag:
 
 
 def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs]) -> dict[str, Node]:
-    nodes = {t.task_id: Node(t, RULES[t.trigger_rule] if t.upstream else always, needs(t)) for t in tasks}
+    nodes = {task.task_id: Node(task, _rule_of(task), needs(task)) for task in tasks}
     for node in nodes.values():
         for parent in node.spec.upstream:
             nodes[parent].downstream.append(node.spec.task_id)
@@ -176,10 +181,21 @@ def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs])
     return nodes
 
 
+def _rule_of(task: TaskSpec) -> Rule:
+    if not task.upstream:
+        return always
+    rule = RULES[task.trigger_rule]
+    if task.setups:
+        return partial(after_setups, rule)
+    if task.scope:
+        return partial(after_scope, rule)
+    return rule
+
+
 def _follow(nodes: dict[str, Node], node: Node) -> None:
     """Have the tasks that this one waits for tell it when they finish."""
     spec = node.spec
-    for names, is_far in ((spec.upstream, False), (spec.setups, True)):
+    for names, is_far in ((spec.upstream, False), (spec.far, True)):
         for name in names:
             parent = nodes[name]
             if spec.mapped_by is None:

@@ -13,7 +13,7 @@ from ..model.timers import Timers
 from . import fans
 from .changes import CallBack, Changes, Start, Stop
 from .retries import retry_delay
-from .rules import DOOM, RUN, Decision, Tally
+from .rules import DOOM, RUN, Decision
 from .slots import UNLIMITED, Limit, Needs, Slots
 from .state import Fan, Node, Past, Run, TaskInstance
 
@@ -22,6 +22,8 @@ FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVE
 UP_FOR_RETRY, UP_FOR_RESCHEDULE = TaskState.UP_FOR_RETRY, TaskState.UP_FOR_RESCHEDULE
 _DASK = Executor.DASK
 DEFERRED = TaskState.DEFERRED
+_UNDECIDED = (None, UP_FOR_RETRY)
+"""The states in which a task needs the leave of its trigger rule."""
 _STATE_AFTER = {
     Ending.SUCCESS: SUCCESS,
     Ending.SKIPPED: SKIPPED,
@@ -71,7 +73,7 @@ class Tasks:
         for task_id, node in nodes.items():
             if node.spec.mapped_by is not None:
                 continue
-            tally = Tally(len(node.spec.upstream), node.setups, len(node.spec.setups))
+            tally = node.blank_tally()
             if (task := tasks.get(task_id)) is not None:
                 task.node, task.tally = node, tally
             elif task_id in excluded:
@@ -107,7 +109,7 @@ class Tasks:
         elif row.state is REMOVED:
             row.reason = None
             self._write(task, None)
-        task.active = row.owes_callback or not (row.state is None or row.state in FINISHED)
+        task.active = row.owes_callback or not (row.state in _UNDECIDED or row.state in FINISHED)
         task.run.active += task.active
 
     def decide(self, now: Micros) -> None:
@@ -115,13 +117,17 @@ class Tasks:
         undecided = self._undecided
         while undecided:
             task = undecided.popleft()
-            node, row, tally = task.node, task.row, task.tally
-            if row.state is not None or node is None or not task.run.may_start_tasks:
+            node = task.node
+            row = task.row
+            if row.state not in _UNDECIDED or node is None or not task.run.may_start_tasks:
+                continue
+            if row.state is UP_FOR_RETRY:
+                self._decide_retry(task, node, now)
                 continue
             if node.spec.mapped_by is not None:
                 decision = self._decide_mapped(task, task.run.fans[row.task_id], now)
             else:
-                decision = tally.far_setup_verdict if tally.far_setups_pending else node.decide(tally)
+                decision = node.decide(task.tally)
             if decision is None or task.active:
                 continue
             if node.spec.depends_on_past and self._awaits_past(task, node, decision):
@@ -132,10 +138,23 @@ class Tasks:
                 self._begin_try(row, now)
                 self._conclude(task, SUCCESS, now)
             else:
-                task.active = True
-                task.run.active += 1
-                if task.occupant is None:
-                    self._enqueue(task)
+                self._activate(task)
+
+    def _decide_retry(self, task: TaskInstance, node: Node, now: Micros) -> None:
+        """A retry needs the leave of its trigger rule again, since its upstream may have been cleared."""
+        if task.active:
+            return
+        fan = task.run.fans.get(task.row.task_id)
+        if fan is None:
+            decision = node.decide(task.tally)
+        elif fan.is_expanded:
+            decision = fans.decide(fan, task)
+        else:  # it began before an edit mapped it
+            decision = RUN
+        if decision is RUN:
+            self._activate(task)
+        elif decision is not None:
+            self._conclude(task, decision, now)
 
     def _decide_mapped(self, task: TaskInstance, fan: Fan, now: Micros) -> Decision:
         run, node = task.run, fan.node
@@ -146,9 +165,8 @@ class Tasks:
                     self._resize(run, node, size, now)
                     return None
             return fans.decide(fan, task)
-        # As in Airflow, a task that its trigger rule rules out is not expanded, unless its size is a given.
-        is_given = fans.follows_expanded(run, node) or not (node.spec.size and any(node.spec.size.sources()))
-        if not is_given and (decision := fans.decide(fan, task)) is not RUN:
+        decision = fans.decide_whole(run, fan, task)
+        if decision is not RUN:
             return decision
         if (size := fans.group_size(run, node)) is None:
             if not fans.sources_have_ended(run, node):
@@ -351,11 +369,52 @@ class Tasks:
         self.slots.release(task)
         if task.row.state in FINISHED:
             self._pass_on(task)
+            if task.row.skips:
+                self._skip_late(task)
+        elif task.row.state is UP_FOR_RETRY:
+            self._deactivate(task)
+            self._undecided.append(task)
         else:
             self._arm(task)
 
+    def _skip_late(self, branch: TaskInstance) -> None:
+        """Skip the tasks that a branch rules out, though a failure reached them first or they await a retry."""
+        for child in fans.skipped_by(branch):
+            row = child.row
+            if row.state is UP_FOR_RETRY and not row.owes_callback:
+                self._dequeue(child)
+                self._conclude(child, SKIPPED, None)
+            elif row.state is DOOM and child.node is not None:
+                self._skip_doomed(child, child.node)
+
+    def _skip_doomed(self, task: TaskInstance, node: Node) -> None:
+        """Count the task as skipped instead. Those after it that were only waiting to start are decided again."""
+        self._write(task, SKIPPED)
+        self._tell_downstream(task.run, node, task.row.map_index, DOOM, by=-1)
+        self._tell_downstream(task.run, node, task.row.map_index, SKIPPED)
+        for name in node.downstream:
+            for child in fans.relevant(task, name):
+                if child.active and child.row.state in _UNDECIDED and not child.row.owes_callback:
+                    self._dequeue(child)
+                    self._deactivate(child)
+                    self._undecided.append(child)
+
+    def _activate(self, task: TaskInstance) -> None:
+        task.active = True
+        task.run.active += 1
+        self._arm(task)
+
+    def _deactivate(self, task: TaskInstance) -> None:
+        run = task.run
+        run.active -= task.active
+        task.active = False
+        if not run.active:
+            self.stirred[run] = None
+
     def _conclude(self, task: TaskInstance, state: TaskState, now: Micros | None) -> None:
-        task.row.started_at = task.row.ended_at = now
+        if task.row.state is not UP_FOR_RETRY:  # or else its last try keeps its times
+            task.row.started_at = task.row.ended_at = now
+        task.row.due_at = None
         if task in task.run.held:
             del task.run.held[task]
             if (fan := task.run.fans.get(task.row.task_id)) is not None:  # another must ask in its place
@@ -368,31 +427,30 @@ class Tasks:
         """Tell the run and the tasks downstream that this one has finished."""
         run, node, row = task.run, task.node, task.row
         run.unfinished -= 1
-        run.active -= task.active
-        task.active = False
-        if not run.active:
-            self.stirred[run] = None
+        self._deactivate(task)
         if node is None:
             return
         if node.spec.mapped_by is not None:
             run.fans[row.task_id].unfinished -= 1
         self._tell_downstream(run, node, row.map_index, row.state)
-        for child in fans.skipped_by(task, node) if row.skips else ():
+        for child in fans.skipped_by(task) if row.skips else ():
             if child.row.state is None:
                 self._dequeue(child)
                 self._conclude(child, SKIPPED, row.ended_at)
 
-    def _tell_downstream(self, run: Run, node: Node, index: int, state: TaskState | None) -> None:
+    def _tell_downstream(
+        self, run: Run, node: Node, index: int, state: TaskState | None, by: int = 1
+    ) -> None:
         tasks = run.tasks
         if node.followers or node.feeds:
-            fans.tell(run, node, index, state, self._undecided)
+            fans.tell(run, node, index, state, by, self._undecided)
         for task_id in node.children:
             if (child := tasks.get(task_id)) is not None:
-                child.tally.count(state, node.spec.is_setup)
+                child.tally.count(state, node.spec.is_setup, by)
                 self._undecided.append(child)
         for task_id in node.guarded:
             if (child := tasks.get(task_id)) is not None:
-                child.tally.count_far_setup(state)
+                child.tally.count_far(state, by)
                 self._undecided.append(child)
 
     def _arm(self, task: TaskInstance) -> None:

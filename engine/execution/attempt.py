@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import GeneratorType
 from typing import Any, cast
 
 import msgspec
@@ -12,6 +13,8 @@ from ..authoring.dag import DAG
 from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
 from ..authoring.host import Host
 from ..authoring.operator import BaseOperator
+from ..authoring.policies import RetryPolicy, apply_retry_policy
+from ..authoring.secret_search import may_block_on_secrets
 from ..model.errors import (
     AirflowException,
     AirflowFailException,
@@ -32,13 +35,14 @@ from ..model.errors import (
 from ..model.instants import to_micros
 from ..model.lookup import by_name
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
-from ..model.states import FAILURES, TaskState
+from ..model.states import FAILURES, RunState, TaskState
 from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
-from .templates import Renderer
+from .yields import drain
 
 _SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
+_HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}
 
 
 class AttemptHost(Host):
@@ -80,13 +84,12 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
-    error, task = host.conclude(error), ti.task
+    error = host.conclude(error)
+    task = ti.task
     if error is not None:
         outcome = _outcome_of(error, host)
-        if task.retry_policy is not None and outcome.ending is Ending.FAILED:
-            await call_back(
-                by_name("engine.authoring.policies:apply_retry_policy"), host, context, error, outcome
-            )
+        if outcome.ending is Ending.FAILED and isinstance(task.retry_policy, RetryPolicy):
+            await call_back(apply_retry_policy, host, context, error, outcome)
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
             await host.ask_async("unwound")
             await call_back(task.on_kill, host)
@@ -112,9 +115,7 @@ def _has_on_kill(task: BaseOperator) -> bool:
 
 def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> TaskContext:
     """Give the attempt its own copy of the operator, which rendering and `execute` are free to change."""
-    original = dag.task_dict[row.task_id]
-    task = object.__new__(type(original))
-    task.__dict__ = original.__dict__.copy()
+    task = dag.task_dict[row.task_id].prepare_for_execution()
     ti = TaskInstance.from_row(task, row, DagRun.from_row(dag, order.run, host))
     ti.inputs = order.inputs
     ti.width = order.width
@@ -133,39 +134,66 @@ def prepare(context: TaskContext) -> BaseOperator:
         task.tl_given_data = arguments.data
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
-    if type(task).render_template_fields is BaseOperator.render_template_fields:
-        Renderer(task, context).render_fields(task)
-    else:
-        task.render_template_fields(context)
+    if task.dag.dialect.airflow == 2:
+        task.params = context["params"]
+    task.tl_render(context)
     return task
 
 
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
-    task = prepare(context)
-    kind = type(task)
-    if task.tl_pre_execute_hook or kind.pre_execute is not BaseOperator.pre_execute:
-        await host.call(task.pre_execute, context)
+    if host.is_on_loop and may_block_on_secrets(context.ti.task):
+        task = await host.call(prepare, context)
+    else:
+        task = prepare(context)
+    for hook in _hooks(task, "pre_execute"):
+        await _drained(await host.call(hook, context), context, host)
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
-    try:
-        if order.deferral is None:
-            result = await host.resolve(task.execute(context))
-        else:
-            result = await host.call(resume, task, order.deferral, context)
-    except SystemExit as request:
-        if request.code not in (None, 0):
-            raise
-        result = None
+    result = await _result(task, order, context, host)
     pushed = result if task.do_xcom_push else None
     length = _length(task, pushed, host)
     xcoms = None if pushed is None else _encode_result(pushed, context.ti)
-    if task.tl_post_execute_hook or kind.post_execute is not BaseOperator.post_execute:
-        if xcoms:
+    for hook in _hooks(task, "post_execute"):
+        if xcoms and task.dag.dialect.airflow != 3:  # Airflow 3 pushes the result only afterwards
             await host.ask_async("xcom_put", xcoms)
-        await host.call(task.post_execute, context, result)
-        xcoms = None
+            xcoms = None
+        await _drained(await host.call(hook, context, result), context, host)
     updates = context["outlet_events"].updates() if task.outlets else None
     return Outcome(_SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
+
+
+async def _result(task: BaseOperator, order: Order, context: TaskContext, host: AttemptHost) -> Any:
+    """Do the task's own work, or go on with it after a deferral."""
+    try:
+        if order.deferral is not None:
+            result = await host.call(resume, task, order.deferral, context)
+        else:
+            if task.start_from_trigger:
+                task.tl_start_from_trigger(context)
+            result = await host.resolve(task.execute(context))
+        return await _drained(result, context, host)
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            raise
+        return None
+
+
+async def _drained(result: Any, context: TaskContext, host: Host) -> Any:
+    return await host.call(drain, result, context) if result.__class__ is GeneratorType else result
+
+
+def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:
+    """What is to be called as `pre_execute` or `post_execute`.
+
+    The argument of that name is called by the base method. Airflow 3 calls it itself, even if that is overridden.
+    """
+    argument = getattr(task, _HOOK_ARGUMENTS[name])
+    if getattr(type(task), name) is getattr(BaseOperator, name) and name not in task.__dict__:
+        return [argument] if argument else []
+    if argument and task.dag.dialect.airflow == 3:
+        setattr(task, _HOOK_ARGUMENTS[name], None)
+        return [argument, getattr(task, name)]
+    return [getattr(task, name)]
 
 
 def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
@@ -227,6 +255,8 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     state = context.ti.row.state
     if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
         context["exception"] = error
+    elif context["dag"].dialect.airflow == 3:
+        context["exception"] = None
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
     if context.ti.task.tl_emails_on(state):
@@ -234,17 +264,21 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
 
 
 async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
-    """A run's callback gets the context of one of its tasks: the one that failed, or else the last to end."""
+    """A run's callback gets the context of one of its tasks."""
     run = DagRun.from_row(dag, order.run, host)
     rows = [ti.row for ti in run.get_task_instances()]
     context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
     if rows:
-        row = max(
-            rows, key=lambda row: (row.state is TaskState.FAILED, row.state in FAILURES, row.ended_at or 0)
-        )
+        row = _telling_task(rows, order.run.state)
         context = open_context(dag, order, row, host)
     context["reason"] = order.run.reason
     await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
+
+
+def _telling_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
+    """The last task to end as its run did, or else the last to end at all."""
+    alike = TaskState.FAILED if outcome is RunState.FAILED else TaskState.SUCCESS
+    return max(rows, key=lambda row: (row.state is alike, row.state in FAILURES, row.ended_at or 0))
 
 
 async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:

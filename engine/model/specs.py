@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from .assets import Condition, Update
 from .dialects import NATIVE, Dialect
-from .instants import SECOND, Micros
+from .instants import DAY, SECOND, Micros
 from .states import Executor, TaskState, TriggerRule
 
 DEFAULT_POOL = "default_pool"
@@ -61,6 +61,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     backoff: float = 0
     """What the delay is multiplied by after each try; 0 keeps it constant."""
     max_retry_delay: Micros | None = None
+    longest_backoff: Micros = DAY
+    """The longest delay that backoff reaches."""
     timeout: Micros | None = None
     priority: int = 1
     priorities: tuple[int, ...] = ()
@@ -83,6 +85,8 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     setups: tuple[str, ...] = ()
     """The setups further upstream that must succeed, whatever the trigger rule says."""
     is_teardown: bool = False
+    scope: tuple[str, ...] = ()
+    """For a teardown, the tasks further upstream that lie between it and its setups. It waits for them all."""
     decides_run: bool = True
     """False for a teardown whose failure leaves the run successful."""
     mapped_by: str | None = None
@@ -95,6 +99,11 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     queue: str = "default"
     display_name: str | None = None
     doc_md: str | None = None
+
+    @property
+    def far(self) -> tuple[str, ...]:
+        """The tasks beyond its direct upstream that it waits for."""
+        return self.setups or self.scope
 
 
 class ScheduleSpec(Struct, frozen=True):

@@ -137,7 +137,7 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
         return f"it is running, since {_time(row.started_at)}"
     if row.owes_callback and run.is_allowed:
         return "it waits for its callbacks to end"
-    if row.state is None and (waits := _upstream(task)):
+    if row.state in (None, TaskState.UP_FOR_RETRY) and (waits := _upstream(task)):
         return waits
     if row.state is TaskState.UP_FOR_RETRY and row.due_at and row.due_at > runtime.driver.clock.wall():
         return f"it waits for its retry at {_time(row.due_at)}: try {row.try_number} failed ({_reason(row)})"
@@ -164,11 +164,11 @@ def _upstream(task: TaskInstance) -> str | None:
     if (fan := run.fans.get(node.spec.task_id)) is not None:
         if fan.is_expanded and fans.decide(fan, task) is not None:
             return None
-    elif node.decide(task.tally) is not None and not task.tally.far_setups_pending:
+    elif node.decide(task.tally) is not None:
         return None
     names = [
         parent.row
-        for name in (*node.spec.upstream, *node.spec.setups)
+        for name in (*node.spec.upstream, *node.spec.far)
         for parent in fans.relevant(task, name)
         if not fans.is_done(parent)
     ]

@@ -92,21 +92,32 @@ class Cron:
         return best
 
     def ceil(self, at: Micros) -> Micros:
-        """The first tick at or after a start date. By the wall clock, a tick moved out of the gap is earlier."""
+        """The first tick at or after a start date.
+
+        Airflow compares the two by the wall clock. So a tick that runs late, on the second pass of the fold or
+        moved out of the gap, does not count if its own time has passed.
+        """
+        start = self._local(at)
+        second_pass = to_micros(start.replace(fold=1))
+        if second_pass > at and not self._every_hour:
+            return self.after(second_pass)
         tick = self.after(at - 1)
-        start, local = (to_datetime(moment).astimezone(self._tz) for moment in (at, tick))
+        if not at < tick < NEVER:
+            return tick
+        local = self._local(tick)
         was_moved = ((local.hour * 60 + local.minute) * 60 + local.second) * SECOND not in self._times
-        return (
-            self.after(tick)
-            if was_moved and at < tick < NEVER and start.utcoffset() == local.utcoffset()
-            else tick
-        )
+        if was_moved and start.utcoffset() == local.utcoffset():
+            return self.after(tick)
+        return tick
 
     def floor(self, at: Micros) -> Micros:
         return at if at == self._last_found else self.before(at + 1)  # a catchup asks about the last tick
 
+    def _local(self, at: Micros) -> datetime:
+        return to_datetime(at).astimezone(self._tz)
+
     def _local_day(self, at: Micros) -> date:
-        return to_datetime(at).astimezone(self._tz).date()
+        return self._local(at).date()
 
     def _find_day(self, start: date, direction: int) -> date | None:
         """The nearest matching day in that direction, `start` included."""

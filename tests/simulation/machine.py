@@ -127,6 +127,10 @@ class SimulatedEngine(Engine):
         self._life.cancel()
 
 
+async def _in_this_thread(function, *arguments):
+    return function(*arguments)
+
+
 @contextmanager
 def simulated():
     """Leave out what only costs time: log files, fsync, tracebacks, the journal, and yielding the GIL."""
@@ -138,6 +142,7 @@ def simulated():
             "execution.attempt.format_error": repr,
             "store.files._sync": lambda _: None,
             "service.engine.load_settings": cache(load_settings),
+            "service.engine.asyncio.to_thread": _in_this_thread,
             "runtime.journal._logger.disabled": True,
         }.items():
             stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))

@@ -186,7 +186,9 @@ class Referee:
             self._results.pop(name, None)
         if is_free or task is None or new.is_surplus or new.state is REMOVED:
             return
-        if was in FINISHED and was is not REMOVED:
+        rows = (row for rows in self.tasks[new.run].values() for row in rows.values())
+        is_branch = new.state is SKIPPED and any(new.task_id in (row.skips or ()) for row in rows)
+        if was in FINISHED and was is not REMOVED and not (is_branch and was is TaskState.UPSTREAM_FAILED):
             require((new.state, new.try_number) == (was, tries), "no finished task runs again", old, new)
         is_current = self.is_undisturbed(new.run)
         if old and old.owes_callback and not new.owes_callback and is_current and run.reason != "timed_out":
@@ -194,9 +196,8 @@ class Referee:
         if new.try_number > tries:
             self._task_started(old, new, task, spec, run)
         elif was is None and new.state in (SKIPPED, TaskState.UPSTREAM_FAILED) and new.reason is None:
-            rows = (row for rows in self.tasks[new.run].values() for row in rows.values())
-            is_branch = new.state is SKIPPED and any(new.task_id in (row.skips or ()) for row in rows)
-            require(is_branch or not self._may_start(new, task, spec), "trigger rules", new)
+            is_unfed = new.map_index < 0 and self._lacks_a_source(new.run, task, spec)
+            require(is_branch or is_unfed or not self._may_start(new, task, spec), "trigger rules", new)
         elif was not in (None, new.state) and new.state in (SUCCESS, FAILED, UP_FOR_RETRY):
             self._task_ended(new, task, batch, is_current)
 
@@ -206,8 +207,7 @@ class Referee:
         if old and old.state is UP_FOR_RETRY:
             is_due = new.started_at >= old.ended_at + task.retry_delay
             require(is_due or self.world.has_gone_back or None in self.disturbed, "retry delay", old, new)
-        elif new.try_number == new.tries_forgiven + 1:
-            require(self._may_start(new, task, spec), "trigger rules", new)
+        require(self._may_start(new, task, spec), "trigger rules", new)
         is_chained = (
             task.depends_on_past and spec.schedule.catchup
         )  # without it, a manual run may come between
@@ -263,6 +263,12 @@ class Referee:
         }
         return found or {None}
 
+    def _lacks_a_source(self, run, task, spec):
+        """Whether a task that this one is to expand over has ended without success."""
+        names = set(task.size.sources()) if task.size else ()
+        sources = [other for other in spec.tasks if other.task_id in names]
+        return any(self._states(run, source, None) & (FAILURES | {SKIPPED}) for source in sources)
+
     def _may_start(self, row, task, spec):
         tasks = {task.task_id: task for task in spec.tasks}
 
@@ -277,6 +283,7 @@ class Referee:
         return not task.upstream or (
             ALLOWS[task.trigger_rule](states(task.upstream))
             and states(task.setups) <= {SUCCESS}
+            and states(task.scope) <= FINISHED
             and (not task.is_teardown or SUCCESS in setups)
         )
 

@@ -9,14 +9,15 @@ from typing import Any, ClassVar, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from ..engine.authoring.arguments import Checker
-from ..engine.authoring.assets import Asset, Metadata
+from ..engine.authoring.assets import Asset
 from ..engine.authoring.computed import computed
 from ..engine.authoring.decorators import returns_mapping
 from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import CONTEXT_KEYS
-from ..engine.model.errors import AirflowException, ArgumentError
+from ..engine.execution.yields import drain
+from ..engine.model.errors import ArgumentError
 from ..engine.model.refusals import refuses
 from ..engine.model.signatures import signature_of
 from .scripts import function_source
@@ -272,17 +273,3 @@ class DecoratedPythonOperator(Decorated, PythonOperator):
         elif isinstance(result, Asset):
             self.add_outlets([result])
         return result
-
-
-def drain(steps: Any, context: Context) -> Any:
-    """A function may yield Metadata about its outlets before it returns."""
-    while True:
-        try:
-            step = next(steps)
-        except StopIteration as end:
-            return end.value
-        if not isinstance(step, Metadata):
-            raise AirflowException(
-                f"A task's function can yield only Metadata, not {step!r:.80}. Return a list instead."
-            )
-        context["outlet_events"].take(step)

@@ -473,6 +473,19 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         """Run this DAG once, in this process and on a throw-away store, and return the finished run."""
         return by_name("engine.testing.runs:try_dag")(self, *args, **kwargs)
 
+    def sync_to_db(self, processor_subdir: object = None, session: object = None) -> None:
+        """Have a test's store know this DAG. The daemon knows those in its folder by itself."""
+        current_host().adopt_dag(self)
+
+    @classmethod
+    def bulk_write_to_db(
+        cls, dags: Iterable[DAG], processor_subdir: object = None, session: object = None
+    ) -> None:
+        for dag in dags:
+            dag.sync_to_db()
+
+    bulk_sync_to_db = bulk_write_to_db
+
     def run(self, *args: Any, **kwargs: Any) -> None:
         """Run this DAG for some dates, as a test does."""
         by_name("engine.testing.runs:backfill_dag")(self, *args, **kwargs)

@@ -156,8 +156,8 @@ def test_beside_real_airflow_each_keeps_its_own_and_providers_always_see_version
     write(tmp_path, package("apache-airflow-providers-acme", "1", ACME | real, entry_points=points))
     code = """
         from tideloop.engine import compat
-        from tideloop.engine.authoring.host import Host, Settings
-        Host.settings = Settings(airflow_version=2)
+        import os
+        os.environ["TIDELOOP_AIRFLOW_VERSION"] = "2"
         with compat.installed():
             from airflow import __version__
             from airflow.configuration import conf

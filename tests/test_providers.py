@@ -335,8 +335,10 @@ async def test_googles_common_operators_load_and_render(project):
             BigQueryOperator(task_id="old", sql=["job.sql", "select 2"], use_legacy_sql=False, labels={"a": "b"},
                 destination_dataset_table="s.{{ dag.dag_id }}$20240101", write_disposition="WRITE_TRUNCATE")
             GCSObjectExistenceSensor(task_id="sensor", bucket="b", object="{{ dag.dag_id }}.csv", pre_execute=stop)
-            GoogleCloudStorageToBigQueryOperator(task_id="load", bucket="b", source_objects=["{{ dag.dag_id }}.csv"],
-                destination_project_dataset_table="s.t", pre_execute=stop)
+            load = GoogleCloudStorageToBigQueryOperator(
+                task_id="load", bucket="b", source_objects=["{{ dag.dag_id }}.csv"],
+                destination_project_dataset_table="s.t", pre_execute=stop, bigquery_conn_id="g", delegate_to=None)
+        assert load.gcp_conn_id == "g"
         """,
     )
     assert ran.results["job"] == {"query": {"query": "select 'd'"}}

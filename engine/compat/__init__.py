@@ -19,6 +19,7 @@ from ..model.lookup import by_name
 from . import fallback
 from .names import MODULES, MOVED
 from .packages import FAMILIES, PROVIDERS
+from .patches import follow_patch, follow_removal
 from .provider_modules import folders_of, follow, from_original, imported, is_provider_module, provider_spec
 
 __all__ = ["imported", "install", "installed"]
@@ -33,7 +34,7 @@ class _AirflowModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
         path = self.__name__
         if name == "__all__":
-            return list(MODULES.get(path) or MOVED.get(path, ()))
+            return sorted({*(MODULES.get(path) or MOVED.get(path, ())), *fallback.starred(path)})
         if (path, name) in _VERSIONS:
             asker = sys._getframe(1).f_globals.get("__name__", "")  # pyright: ignore[reportPrivateUsage]
             # Under an older version, providers would reach for Airflow's database.
@@ -54,13 +55,19 @@ class _AirflowModule(ModuleType):
             return by_name("engine.compat.plugins:offered")(_PLUGGABLE[path], name)
         else:
             raise _no_such_name(path, name)
-        setattr(self, name, value)
+        vars(self)[name] = value
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing the module `decorators.task_group` must not replace the function of that name.
-        if not (isinstance(value, _AirflowModule) and name in MODULES.get(self.__name__, ())):
-            super().__setattr__(name, value)
+        if isinstance(value, _AirflowModule) and name in MODULES.get(self.__name__, ()):
+            return
+        super().__setattr__(name, value)
+        follow_patch(self.__name__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        follow_removal(self.__name__, name)
 
 
 def _no_such_name(module: str, name: str) -> AttributeError:

@@ -1,5 +1,7 @@
 """What stands behind a name that Airflow has, at a place where Tideloop's own tables do not offer it."""
 
+import builtins
+import logging
 import pkgutil
 from functools import cache
 from importlib import import_module
@@ -17,16 +19,27 @@ EVERYTHING_ELSE = "*"
 
 
 def has_module(module: str) -> bool:
-    return module in recorded.modules()
+    return module in recorded.modules() or module in refusals()
 
 
 def has_name(module: str, name: str) -> bool:
-    return not name.startswith("__") and name in recorded.names_in(module)
+    """The list also has names that only older releases had."""
+    return name in recorded.names_in(module) or name in refusals().get(module, ())
+
+
+def starred(module: str) -> list[str]:
+    """The public names that Airflow defines in a module or below it."""
+    return [
+        name
+        for name, origin in recorded.names_in(module).items()
+        if f"{origin.module}.".startswith(f"{module}.")
+        and not (name.startswith("_") or hasattr(builtins, name) or is_provider_module(origin.module))
+    ]
 
 
 def look_up(module: str, name: str) -> Any:
     """The same thing from another place, if Tideloop or a library has it. Otherwise its stand-in."""
-    origin = recorded.names_in(module)[name]
+    origin = recorded.names_in(module).get(name, Origin(module, name))
     if has_module(origin.path):
         return import_module(origin.path)
     if not origin.module.startswith("airflow") or is_provider_module(origin.module):
@@ -37,6 +50,8 @@ def look_up(module: str, name: str) -> Any:
         same_release = [found for found in places if _is_airflow_3(found[0]) == _is_airflow_3(module)]
         place, known_as = (same_release or places)[0]
         return getattr(import_module(place), known_as)
+    if origin.name in ("log", "logger"):
+        return logging.getLogger(origin.module)
     if recorded.exception_bases(origin):
         return _exception(origin)
     return Unsupported(f"{module}.{name}", advice(origin))

@@ -40,10 +40,21 @@ def _moved() -> dict[str, dict[str, tuple[str, str]]]:
     return modules
 
 
+def _renamed() -> dict[str, dict[str, str]]:
+    modules: dict[str, dict[str, str]] = {}
+    for arguments, places in read_table("renamed"):
+        for place in places.split():
+            pairs = (argument.split("=") for argument in arguments.split())
+            modules.setdefault(f"airflow.providers.{place}", {}).update(pairs)
+    return modules
+
+
 MODULES = _own()
 """Module, then name, then where ours is. It may stand in for a provider's module that imports Airflow's server."""
 MOVED = _moved()
 """For old paths that lead into a provider or another library: module, then name, then today's module and name."""
+RENAMED = _renamed()
+"""For a provider's module: each argument that its operators once took, and what it is called now."""
 AMENDED = {
     f"airflow.providers.{module}": f"engine.compat.amendments:{function}"
     for module, function in {

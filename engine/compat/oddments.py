@@ -8,6 +8,8 @@ from ..authoring.host import current_host
 from ..model.dialects import RELEASES
 
 VERSION = RELEASES[current_host().settings.airflow_version or 3]
+Context = dict
+"""Tests make a context by calling this."""
 
 
 def __getattr__(name: str) -> str | None:

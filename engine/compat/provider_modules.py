@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from ..model.lookup import by_name
-from .names import AMENDED, MODULES, MOVED
+from .names import AMENDED, MODULES, MOVED, RENAMED
 from .packages import PROVIDERS, how_to_install, provider_of
+from .renamed import accept_old_arguments
 
 STANDARD = f"{PROVIDERS}.standard"
 imported: list[str] = []
@@ -41,7 +42,7 @@ def provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
     spec = PathFinder.find_spec(name, path or [])
     if spec is not None and spec.origin is not None:
         imported.append(name)
-        if name in AMENDED or MOVED.get(name):
+        if name in AMENDED or name in RENAMED or MOVED.get(name):
             spec.loader = _AmendingLoader(name, spec.origin)
         return spec
     if name in MODULES:
@@ -97,6 +98,8 @@ class _AmendingLoader(SourceFileLoader):
         super().exec_module(module)
         if self.name in AMENDED:
             by_name(AMENDED[self.name])(module)
+        if self.name in RENAMED:
+            accept_old_arguments(module, RENAMED[self.name])
         moved = MOVED.get(self.name, {})
         own = vars(module).get("__getattr__")
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..authoring.configuration import import_string
 from ..model.errors import AirflowException
 from ..model.lookup import by_name
+from ..model.refusals import refuses
 from . import installed
 from .packages import how_to_install, provider_named
 
@@ -51,7 +52,18 @@ def _declared(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((package, entry) for package, info in providers().items() for entry in info.data.get(kind, ()))
 
 
+@refuses("ProvidersManager")
 class ProvidersManager:
+    def initialize_providers_list(self) -> None:
+        """Each list is read when it is asked for."""
+
+    initialize_providers_hooks = initialize_providers_queues = initialize_providers_list
+    initialize_providers_configuration = initialize_providers_list
+
+    @property
+    def queue_class_names(self) -> list[str]:
+        return sorted(name for provider in providers().values() for name in provider.data.get("queues", ()))
+
     @property
     def providers(self) -> Mapping[str, ProviderInfo]:
         return providers()

@@ -65,7 +65,8 @@ def test_the_list_holds_only_what_airflow_has_and_tideloop_lacks():
     listed = {owner: found for owner, found in refusals().items() if owner.startswith("airflow")}
     for owner, found in listed.items():
         module = import_module(owner)
-        for name in found.keys() - {fallback.EVERYTHING_ELSE}:
+        # `resetdb` works on a test's store, and is refused on a real one.
+        for name in found.keys() - {fallback.EVERYTHING_ELSE, "resetdb"}:
             with pytest.raises(Refused, match=re.escape(found[name])):
                 getattr(module, name)()
 

@@ -1,9 +1,14 @@
-"""Turning a task's function into a script that another Python can run."""
+"""Turning a task's function into a script that another Python can run, and running it."""
 
 import ast
 import inspect
-from collections.abc import Callable
+import os
+import shlex
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from ..engine.authoring.host import current_host
+from ..engine.model.records import Command
 
 SCRIPT = """\
 from __future__ import annotations
@@ -15,7 +20,7 @@ with open(sys.argv[1], "rb") as _file:
     _call = _pickling.load(_file) if _file.peek() else {{"args": (), "kwargs": {{}}}}
 if sys.argv[3] != "none":  # as Docker's provider says that it has no such file
     with open(sys.argv[3], encoding="utf-8") as _file:
-        virtualenv_string_args = _file.read().splitlines()
+        virtualenv_string_args = [_line.strip() for _line in _file]
 exec(_call.get("prelude", ""))
 _result = {python_callable}(*_call["args"], **_call["kwargs"])
 if hasattr(_result, "__await__"):
@@ -35,3 +40,9 @@ def function_source(function: Callable[..., Any]) -> str:
     definition = tree.body[0].body[0] if source[0].isspace() else tree.body[0]
     definition.decorator_list = []
     return ast.unparse(definition)
+
+
+def run(arguments: Iterable[object], environment: dict[str, str] | None = None) -> tuple[int, str | None]:
+    """Run a program with its output going to the task's log. Returns its exit code and last line."""
+    script = f"exec {shlex.join(map(str, arguments))}"
+    return current_host().run_command(Command(script, environment, os.getcwd(), "utf-8", 4000))

@@ -8,6 +8,8 @@ import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import pytest
+
 
 def build_wheel(folder, name, version, *requires, origin=""):
     """Its module says which version it is, and where it came from."""
@@ -64,6 +66,19 @@ class Index:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    started = []
+
+    def start(name, **options):
+        started.append(Index(tmp_path / name, **options))
+        return started[-1]
+
+    yield start
+    for index in started:
+        index.close()
 
 
 def serving_tls(authority, wants_client=False):

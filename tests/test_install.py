@@ -12,7 +12,7 @@ import venv
 import pytest
 import trustme
 
-from indexes import Index, build_wheel, forget_pip_settings, serving_tls
+from indexes import build_wheel, forget_pip_settings, serve, serving_tls  # noqa: F401
 from support import needs
 from tideloop.engine.compat.airflow_packages import BROUGHT_BY_CORE, PREINSTALLED
 from tideloop.engine.installing.pip_settings import PipSettings
@@ -45,19 +45,6 @@ class Site:
 def site(tmp_path, monkeypatch):
     forget_pip_settings(monkeypatch, tmp_path)
     return Site(tmp_path / "venv")
-
-
-@pytest.fixture
-def serve(tmp_path):
-    started = []
-
-    def start(name, **options):
-        started.append(Index(tmp_path / name, **options))
-        return started[-1]
-
-    yield start
-    for index in started:
-        index.close()
 
 
 @pytest.fixture

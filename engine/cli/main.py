@@ -22,6 +22,7 @@ _GROUPS = (
     "install",
     "providers",
     "users",
+    "python",
     "import-airflow",
     "completion",
 )

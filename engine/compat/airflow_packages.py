@@ -2,16 +2,12 @@
 
 from packaging.requirements import Requirement
 
-from ..model.dialects import RELEASES
+from ..installing.installed import description
 from ..model.errors import TideloopError
+from .distributions import VERSIONS
 from .packages import package_of, provider_named
 
-AIRFLOW = ("apache-airflow", "apache-airflow-core", "apache-airflow-task-sdk", package_of("standard"))
-STAND_INS = [
-    dict(zip(AIRFLOW, (release, RELEASES[3], "1.3.2", "1.99"), strict=True))
-    for release in (RELEASES[3], RELEASES[2])
-]
-"""The versions to claim in turn, before an installer that cannot leave a package out."""
+AIRFLOW = tuple(VERSIONS)
 BROUGHT_BY_CORE = (
     package_of("common.compat"),
     "asgiref",
@@ -84,6 +80,15 @@ _OLD_EXTRAS = {
     "webhdfs": "apache.hdfs",
     "winrm": "microsoft.winrm",
 }
+
+
+def versions_at(release: str) -> dict[str, str]:
+    return {**VERSIONS, "apache-airflow": release}
+
+
+def stand_ins(release: str) -> dict[str, str]:
+    """Descriptions of Airflow's packages, for an installer that cannot leave a package out."""
+    return {name: description(name, version) for name, version in versions_at(release).items()}
 
 
 def meant_by_extras(airflow: Requirement) -> list[str]:

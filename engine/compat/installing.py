@@ -3,16 +3,26 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from ..installing.commands import Invocation, pip_install, uv_install
-from ..installing.installed import Installed
+from ..installing.commands import SELF_SIGNED, Invocation, pip_install, uv_install
+from ..installing.installed import Installed, assuming
 from ..installing.requirement_files import Wanted, applies, parse
+from ..model.dialects import RELEASES
 from ..model.errors import TideloopError
-from .airflow_packages import AIRFLOW, BROUGHT_BY_CORE, COMPANIONS, PREINSTALLED, STAND_INS, meant_by_extras
+from .airflow_packages import (
+    AIRFLOW,
+    BROUGHT_BY_CORE,
+    COMPANIONS,
+    PREINSTALLED,
+    meant_by_extras,
+    stand_ins,
+    versions_at,
+)
 
 
 def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool = False) -> None:
@@ -88,7 +98,7 @@ def _add_what_airflow_brings(wanted: Wanted, names_airflow: bool) -> None:
     """An index may lack these, and what was asked for may not need them, so a failure is only reported."""
     installed = Installed()
     required = [need for name in installed.local for need in installed.needs(name) if need.name in AIRFLOW]
-    if not (required or names_airflow) or AIRFLOW[0] in installed.local:
+    if not (required or names_airflow) or "apache-airflow" in installed.local:
         return
     packages = [*BROUGHT_BY_CORE, *(PREINSTALLED if names_airflow else ())]
     packages += [package for need in required for package in meant_by_extras(need)]
@@ -104,7 +114,7 @@ def _add_what_airflow_brings(wanted: Wanted, names_airflow: bool) -> None:
 def _run(wanted: Wanted, upgraded: list[str], *options: str, dry_run: bool = False) -> bool:
     if dry_run:
         options = (*options, "--dry-run")
-    has_airflow = AIRFLOW[0] in Installed().local  # a real one that is here already is kept whole
+    has_airflow = "apache-airflow" in Installed().local  # a real one that is here already is kept whole
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         excluded = scratch / "excluded.txt"
@@ -116,12 +126,21 @@ def _run(wanted: Wanted, upgraded: list[str], *options: str, dry_run: bool = Fal
         except _SelfSigned:
             _say("uv does not accept a server's self-signed certificate, so pip takes over.")
         for_pip = [*options, "--upgrade"] if upgraded else options
-        releases = [{}] if has_airflow else STAND_INS
-        return any(_succeeds(pip_install(wanted, for_pip, scratch, assumed)) for assumed in releases)
+        if has_airflow:
+            return _succeeds(pip_install(wanted, for_pip, scratch))
+        return any(_run_pip(wanted, for_pip, scratch, RELEASES[major]) for major in (3, 2))
+
+
+def _run_pip(wanted: Wanted, options: Sequence[str], scratch: Path, release: str) -> bool:
+    """pip cannot leave a package out, so it is told that this release of Airflow is installed and must stay."""
+    pins = [f"{name}=={version}" for name, version in versions_at(release).items()]
+    wanted = replace(wanted, constraints=[*wanted.constraints, *pins])
+    with assuming(stand_ins(release), scratch):
+        return _succeeds(pip_install(wanted, options, scratch))
 
 
 class _SelfSigned(Exception):
-    """An index's certificate is its own authority, as `openssl req -x509` makes them."""
+    """uv has refused a server's certificate that pip may accept."""
 
 
 def _succeeds(command: Invocation) -> bool:
@@ -131,7 +150,7 @@ def _succeeds(command: Invocation) -> bool:
         is_self_signed = False
         for line in process.stderr or ():
             _say(line.rstrip())
-            is_self_signed |= "CaUsedAsEndEntity" in line
+            is_self_signed |= SELF_SIGNED in line
     if is_self_signed:
         raise _SelfSigned
     return process.returncode == 0
@@ -145,7 +164,7 @@ def _protecting(wanted: Wanted, installed: Installed) -> Wanted:
     replaceable = installed.local - {"tideloop"}
     kept = [str(need) for need in installed.needs("tideloop") if need.name in replaceable]
     for name in sorted(replaceable):
-        if name == AIRFLOW[0]:
+        if name == "apache-airflow":
             kept.append(f"{name}=={installed.version(name)}")
         elif name not in AIRFLOW and any(need.name in AIRFLOW for need in installed.needs(name)):
             kept.append(name)

@@ -4,8 +4,7 @@ import math
 import os
 import ssl
 import sys
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,39 +14,39 @@ from uv import find_uv_bin
 from .pip_settings import PipSettings
 from .requirement_files import Wanted, local_path
 
+SELF_SIGNED = "CaUsedAsEndEntity"
+"""uv's complaint of a server whose certificate is its own authority, as `openssl req -x509` makes them."""
+
 
 class Invocation(NamedTuple):
     arguments: list[str]
     environment: dict[str, str]
 
 
-def uv_install(wanted: Wanted, python: str, options: Sequence[str], scratch: Path) -> list[Invocation]:
+def uv_install(
+    wanted: Wanted, python: str, options: Sequence[str], scratch: Path, in_order: bool = False
+) -> list[Invocation]:
     """The commands to try in turn, until one succeeds.
 
+    As with pip, the newest version on any index wins, unless they are to be searched `in_order`.
     Addresses go into files in `scratch`, since a command line would show their passwords to every user.
     """
     settings = wanted.settings
     files = _file_options([*_source_lines(settings), *wanted.requirements], wanted.constraints, scratch)
     command = [find_uv_bin(), "pip", "install", "--python", python, *files, *_flags(settings), *options]
     environment = _environment(settings, scratch)
+    if settings.extra_index_url:
+        environment.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match" if in_order else "unsafe-best-match")
     # uv cannot prefer wheels, but it can insist on them.
     attempts = [[*command, "--only-binary", ":all:"], command] if settings.prefer_binary else [command]
     return [Invocation(arguments, environment) for arguments in attempts]
 
 
-def pip_install(
-    wanted: Wanted, options: Sequence[str], scratch: Path, assumed: Mapping[str, str]
-) -> Invocation:
-    """The command for this Python. pip takes the `assumed` packages to be installed, at those versions."""
-    stand_ins = Path(tempfile.mkdtemp(dir=scratch))
-    for name, version in assumed.items():
-        folder = stand_ins / f"{name.replace('-', '_')}-{version}.dist-info"
-        folder.mkdir()
-        (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-    pins = [f"{name}=={version}" for name, version in assumed.items()]
-    files = _file_options(wanted.requirements, [*wanted.constraints, *pins], scratch)
+def pip_install(wanted: Wanted, options: Sequence[str], scratch: Path) -> Invocation:
+    """The command for this Python. pip counts the packages in `scratch` as installed."""
+    files = _file_options(wanted.requirements, wanted.constraints, scratch)
     environment = os.environ | wanted.settings.variables()
-    environment["PYTHONPATH"] = str(stand_ins)
+    environment["PYTHONPATH"] = str(scratch)
     environment["PIP_CONSTRAINT"] = os.devnull  # they have been read, and some may have been left out
     return Invocation([sys.executable, "-m", "pip", "install", *files, *options], environment)
 
@@ -101,8 +100,6 @@ def _environment(settings: PipSettings, scratch: Path) -> dict[str, str]:
     environment = dict(os.environ)
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):  # the settings have taken these in
         environment.pop(name, None)
-    if settings.extra_index_url:
-        environment.setdefault("UV_INDEX_STRATEGY", "unsafe-best-match")
     if settings.timeout:
         environment.setdefault("UV_HTTP_TIMEOUT", str(math.ceil(float(settings.timeout))))
     if settings.retries:

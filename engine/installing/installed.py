@@ -1,9 +1,13 @@
 """The packages that this Python has, and what they need of each other."""
 
+import email
+import shutil
 import sys
 import sysconfig
-from collections.abc import Container
+from collections.abc import Container, Generator, Iterable, Mapping
+from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -31,6 +35,18 @@ class Installed:
         lines: list[str] = self._packages[name].get_all("Requires-Dist", []) if self.has(name) else []
         return [need for need in map(parse, lines) if need and applies(need)]
 
+    def descriptions(self) -> dict[str, str]:
+        """For each package, the part of its metadata that an installer reads."""
+        return {
+            name: description(
+                name,
+                facts["Version"],
+                facts.get_all("Requires-Dist", []),
+                facts.get_all("Provides-Extra", []),
+            )
+            for name, facts in self._packages.items()
+        }
+
     def closure(self, name: str) -> set[str]:
         """A package, and all that it needs directly or not."""
         found: set[str] = set()
@@ -50,6 +66,33 @@ class Installed:
             and self.has(need.name)
             and not need.specifier.contains(self.version(need.name), prereleases=True)
         }
+
+
+def description(name: str, version: str, needs: Iterable[str] = (), extras: Iterable[str] = ()) -> str:
+    """The text of a METADATA file."""
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    lines += [f"Requires-Dist: {need}" for need in needs]
+    lines += [f"Provides-Extra: {extra}" for extra in extras]
+    return "\n".join([*lines, ""])
+
+
+@contextmanager
+def assuming(packages: Mapping[str, str], folder: Path) -> Generator[None]:
+    """While the block runs, an installer finds these packages in `folder`, unless it has them already."""
+    made: list[Path] = []
+    for name in packages.keys() - _packages_in([str(folder)]).keys():
+        version = email.message_from_string(packages[name])["Version"]
+        record = folder / f"{name.replace('-', '_')}-{version}.dist-info"
+        record.mkdir(parents=True)
+        made.append(record)
+        (record / "METADATA").write_text(packages[name], "utf-8")
+        (record / "RECORD").write_text(f"{record.name}/METADATA,,\n{record.name}/RECORD,,\n")
+    try:
+        yield
+    finally:
+        for record in made:
+            if not (record / "INSTALLER").exists():  # or else the real one has taken its place
+                shutil.rmtree(record, ignore_errors=True)
 
 
 def _packages_in(folders: list[str]) -> dict[str, metadata.PackageMetadata]:

@@ -87,6 +87,11 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("***@", text)
 
 
+def passwords_in(text: str) -> list[str]:
+    """Those in its addresses. A login with no password is a token."""
+    return [found.removesuffix("@").rpartition(":")[2] for found in _CREDENTIALS.findall(text)]
+
+
 def local_path(place: str) -> Path | None:
     """The file or folder that a path or a `file:` address names. None for any other address."""
     address = urlsplit(place)

@@ -37,6 +37,16 @@ class _CaretakerThread(threading.Thread):
         self.failure: BaseException | None = None
 
     def run(self) -> None:
+        try:
+            self._hold_home()
+        except HomeTaken:
+            pass  # another got there first, and will answer
+        except Exception as error:
+            self.failure = error
+        finally:
+            self.ready.set()
+
+    def _hold_home(self) -> None:
         import asyncio
         import logging
 
@@ -51,11 +61,4 @@ class _CaretakerThread(threading.Thread):
                 await asyncio.to_thread(self.finished.wait)
                 await engine.hand_over()
 
-        try:
-            run_loop(hold())
-        except HomeTaken:
-            pass  # another got there first, and will answer
-        except Exception as error:
-            self.failure = error
-        finally:
-            self.ready.set()
+        run_loop(hold())

@@ -4,6 +4,7 @@ import random
 from datetime import date
 from decimal import Decimal
 
+import dateutil.tz
 import numpy as np
 import pandas as pd
 import pendulum
@@ -38,10 +39,12 @@ COLUMNS = {
     "mixed": pd.Series([Decimal("1.10"), date(2024, 1, 2), (1, np.int8(2))]),
     "nullable": pd.Series([2**62 + 1, None, 3], dtype="Int64"),
     "nullable booleans": pd.Series([True, None, False], dtype="boolean"),
-    "seconds": pd.Series(["2024-01-02", None, "9999-01-01"], dtype="datetime64[s]"),
+    "seconds": pd.Series(np.array(["2024-01-02", "NaT", "9999-01-01"], dtype="datetime64[s]")),
     "nanoseconds": pd.Series([1, 2, 3], dtype="datetime64[ns]"),
     "zoned": pd.Series(DAYS),
     "zoned by dateutil": pd.Series(DAYS.tz_convert("dateutil/Asia/Seoul")),
+    "zoned as boto3 does": pd.Series(DAYS.tz_convert(dateutil.tz.tzutc())),
+    "zoned by an offset": pd.Series(DAYS.tz_convert(dateutil.tz.tzoffset(None, 3600))),
     "zoned by pendulum": pd.Series([pendulum.datetime(2024, 1, day) for day in (1, 2, 3)]),
     "lengths": pd.Series(pd.to_timedelta([1, None, 3], unit="h")),
     "periods": pd.Series(pd.PeriodIndex(["2024Q1", None, "2024Q3"], freq="Q")),
@@ -104,7 +107,7 @@ SCALARS = [
     pd.NaT,
     pd.NA,
     pd.Timestamp("2024-01-02 03:04:05.123456789"),
-    DAYS[1],
+    DAYS[0],
     pd.Timedelta(1),
     pd.Period("2024-01-02", "W"),
     pd.Interval(0.5, 2.0, "left"),

@@ -177,6 +177,7 @@ def test_keys_and_tuples_are_converted_as_real_airflow_converts_them(airflow, tm
 
 def test_nan_survives_at_any_depth():
     plain, inside = passed([{"a": math.nan}, Point(Holder(value=math.nan))])
+    assert math.isnan(passed({math.nan}).pop())
     assert math.isnan(plain["a"])
     assert math.isnan(inside.x.value)
 

@@ -131,6 +131,16 @@ class Patterns(pydantic.RootModel[list[re.Pattern]]):
     pass
 
 
+class Rules(BaseModel):
+    keep: re.Pattern = Field(alias="Keep", frozen=True)
+    drop: re.Pattern
+
+    @pydantic.model_validator(mode="after")
+    def differ(self):
+        assert self.keep.pattern != self.drop.pattern
+        return self
+
+
 class Child(Holder):
     more: int
 
@@ -199,6 +209,7 @@ EQUAL = {
     "a model with UUID keys": Site(link="https://example.invalid", owners={UUID(int=1): Stage.LIVE}),
     "a model with a pattern": Site(link="https://example.invalid", pattern=re.compile("a+")),
     "a model with more than fields": seen(Doubling(count=2, left_out=3, other=(4,))),
+    "a model that checks its patterns": Rules(Keep="a", drop="b"),
     "a root model": Patterns(["a+"]),
     "a model with a subclass in a field": Parent(child=Child(more=1)),
     "a pydantic dataclass": Checked("2024-01-02T03:04:05"),

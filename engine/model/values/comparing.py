@@ -70,6 +70,11 @@ def _item_parts(items: Any) -> dict[Any, Any]:
     return dict(enumerate[Any](items))
 
 
+def _set_parts(members: Any) -> dict[Any, Any]:
+    without_nan = {member: None for member in members if member == member}
+    return {"size": len(members), "members": without_nan.keys()}
+
+
 def _moment_parts(moment: datetime) -> dict[Any, Any]:
     """In a repeated hour, times of two zones are never equal to Python."""
     return {"time": moment.isoformat()}
@@ -93,8 +98,7 @@ def _array_parts(array: Any) -> dict[Any, Any]:
 
 
 def _column_parts(column: Any) -> dict[Any, Any]:
-    values = column.tolist() if str(column.dtype) == "object" else _Values(column.array)
-    return {"dtype": str(column.dtype), "values": values}
+    return {"cells": column.tolist()} if str(column.dtype) == "object" else {"values": _Values(column.array)}
 
 
 def _series_parts(series: Any) -> dict[Any, Any]:
@@ -112,7 +116,9 @@ def _frame_parts(frame: Any) -> dict[Any, Any]:
 
 _PARTS: dict[str, Parts] = {
     "builtins.dict": dict,
+    "builtins.frozenset": _set_parts,
     "builtins.list": _item_parts,
+    "builtins.set": _set_parts,
     "builtins.tuple": _item_parts,
     "collections.deque": _item_parts,
     "datetime.datetime": _moment_parts,

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ..errors import XComError
+from ..instants import zone_of
 from . import arrays
 from .tags import Packed, Packer, dumps, previewed, tagged
 
@@ -110,10 +111,11 @@ def _pack_column(column: Any, pack: Packer) -> Packed:
 
 
 def _pack_zone(zone: Any, pack: Packer) -> Packed:
-    """pandas takes the zones of pytz and dateutil by name."""
+    """Any other zone of pytz or dateutil goes by the name under which pandas finds it."""
     with suppress(XComError):
         return pack(zone)
-    return import_module("pandas._libs.tslibs.timezones").get_timezone(zone)
+    prefix = "dateutil/" if type(zone).__module__.startswith("dateutil") else ""
+    return f"{prefix}{zone_of(zone)}"
 
 
 def _read_column(parts: list[Any]) -> Any:

@@ -64,11 +64,10 @@ def read_model(content: dict[str, Any]) -> Any:
         return public_fields(content)
     if not is_model(kind):
         raise no_longer_held(content["class"])
-    dumped = content.get("dumped", {})
-    if dumped and kind.__pydantic_root_model__:
-        return kind.model_validate(dumped["root"], strict=False)
+    fields = {**content.get("fields", {}), **content.get("excluded", {})}
     extra = content.get("extra", {})
-    fields = {**content.get("fields", {}), **content.get("excluded", {}), **dumped}
+    if "dumped" in content:
+        fields = _validated(kind, {**extra, **fields, **content["dumped"]}) | fields
     given = {*fields, *extra}.difference(content.get("unset", ()))
     model = kind.model_construct(_fields_set=given, **fields)
     model.__dict__.update(fields)  # a field's name may be another's alias
@@ -76,9 +75,12 @@ def read_model(content: dict[str, Any]) -> Any:
         object.__setattr__(model, "__pydantic_extra__", extra)
     for name, value in content.get("private", {}).items():
         setattr(model, name, value)
-    for name, value in dumped.items():
-        kind.__pydantic_validator__.validate_assignment(model, name, value, strict=False)
     return model
+
+
+def _validated(kind: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    data = fields["root"] if kind.__pydantic_root_model__ else fields
+    return _fields(kind.model_validate(data, strict=False, by_alias=False, by_name=True))
 
 
 def public_fields(content: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _ZONES: dict[str, Callable[[Any], tuple[str, Any]]] = {
     "datetime.timezone": lambda zone: ("offset", zone.utcoffset(None).total_seconds()),
     "pendulum.FixedTimezone": lambda zone: ("pendulum zone", zone.offset),
     "pendulum.Timezone": lambda zone: ("pendulum zone", zone.key),
+    "pytz._FixedOffset": lambda zone: ("pytz offset", zone.utcoffset(None) // timedelta(minutes=1)),
     "zoneinfo.ZoneInfo": lambda zone: ("zone", zone.key),
 }
 
@@ -123,6 +124,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "pendulum": _read_pendulum,
     "pendulum date": lambda text: import_module("pendulum").Date.fromisoformat(text),
     "pendulum zone": _pendulum_zone,
+    "pytz offset": lambda minutes: import_module("pytz").FixedOffset(minutes),
     "time of day": _read_time,
     "zone": ZoneInfo,
     # Stores of release 0.1 hold these.

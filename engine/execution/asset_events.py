@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
@@ -16,11 +17,13 @@ from ..authoring.host import Host
 from ..model.assets import EventRow, Update
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowException
-from ..model.instants import Micros, maybe_micros, to_pendulum
+from ..model.instants import Micros, maybe_micros
 from ..model.records import RunRow, TaskRow
 from ..model.refusals import refuses
 from ..model.states import RunState, RunType
+from .attributes import as_date
 from .searches import as_run, run_named
+from .stand_ins import current_dialect
 
 if TYPE_CHECKING:
     from .instances import TaskInstance
@@ -40,7 +43,7 @@ class AssetEvent:
         self.id = row.key
         self.uri = row.uri
         self.extra = json.loads(row.extra)
-        self.timestamp = to_pendulum(row.at)
+        self.timestamp = cast("datetime", as_date(row.at, current_dialect()))
         self.asset = self.dataset = Asset(row.name, row.uri)
         self.source_dag_id = row.dag_id
         self.source_run_id = row.run_id

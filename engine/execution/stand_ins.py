@@ -7,12 +7,18 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..authoring.host import current_host
-from ..model.dialects import NATIVE
+from ..model.dialects import NATIVE, Dialect
 from ..model.refusals import Refused
 from ..model.specs import TaskSpec
 from .attributes import always, derived
 
 _UNKNOWN = msgspec.structs.replace(NATIVE, name="unknown")
+
+
+def current_dialect() -> Dialect:
+    """That of the running task's DAG. Outside a task, neither Airflow's peculiarities apply."""
+    context = current_host().context
+    return _UNKNOWN if context is None else context["dag"].dialect
 
 
 class OtherTask:
@@ -44,9 +50,8 @@ class OtherTask:
 
 class OtherDag:
     def __init__(self, dag_id: str) -> None:
-        context = current_host().context
         self.dag_id = dag_id
-        self.dialect = _UNKNOWN if context is None else context["dag"].dialect
+        self.dialect = current_dialect()
 
     def __getattr__(self, name: str) -> Any:
         raise _not_loaded(self, name)

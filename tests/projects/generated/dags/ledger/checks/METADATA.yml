@@ -1,0 +1,3 @@
+tooltip: Checks the total
+prefix_group_id: true
+dependencies: [total]

@@ -1,0 +1,3 @@
+operator: airflow.operators.empty.EmptyOperator
+external_dependencies:
+  - stock: close

@@ -1,0 +1,2 @@
+operator: airflow.operators.empty.EmptyOperator
+trigger_rule: all_done

@@ -1,0 +1,8 @@
+# ---
+# python_callable: main
+# dependencies: [opening]
+# ---
+
+
+def main():
+    return 42

@@ -130,13 +130,13 @@ class HttpOperator(BaseOperator):
         return "hook" in vars(self) or not next(owners).__module__.startswith("tideloop.")
 
     def execute(self, context: Context) -> Any:
-        if self.tl_is_async and current_host().is_on_loop and self._tl_is_running_task():
+        if self.tl_is_async and current_host().is_on_loop and self.tl_is_running_task():
             return self.tl_result_of(self.tl_execute_awaiting(context))
         return self._tl_execute(context)
 
     async def tl_execute_awaiting(self, context: Context) -> Any:
         host = current_host()
-        if self.deferrable and host.is_on_loop and self._tl_is_running_task():
+        if self.deferrable and host.is_on_loop and self.tl_is_running_task():
             host.ask("free_slots")
         return await self.tl_fetch(context)
 
@@ -145,11 +145,6 @@ class HttpOperator(BaseOperator):
 
     def _tl_execute(self, context: Context) -> Any:
         return self.execute_async(context=context) if self.deferrable else self.execute_sync(context=context)
-
-    def _tl_is_running_task(self) -> bool:
-        """False for an operator that other code has made, only to call its `execute`."""
-        running = current_host().context
-        return running is not None and running.get("task") is self
 
     def execute_sync(self, context: Context) -> Any:
         self.log.info("Calling HTTP method")
@@ -169,7 +164,7 @@ class HttpOperator(BaseOperator):
         from .http_event import KnownEvent, event_of
 
         event = event_of(lambda: self._tl_send({}))
-        if self.tl_has_own_code and self._tl_is_running_task():
+        if self.tl_has_own_code and self.tl_is_running_task():
             # A subclass counts on its code ending here, and on `execute_complete` giving the task's result.
             self.defer(trigger=KnownEvent(event), method_name="execute_complete")
         return self.execute_complete(context=context, event=event)

@@ -122,11 +122,6 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def reschedule(self) -> bool:
         return self.mode == "reschedule"
 
-    def tl_is_running_task(self) -> bool:
-        """Whether this is the sensor that the engine runs, and not one that a task or a test calls."""
-        context = current_host().context
-        return context is not None and getattr(context.get("ti"), "task", None) is self
-
     def tl_began(self, context: Context) -> Micros:
         """When the wait began. That is the start of the try, which outlasts a restart, unless other code ran first."""
         if self._tl_began is None:

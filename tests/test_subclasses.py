@@ -196,6 +196,17 @@ async def test_a_task_that_forbids_nested_calls_still_runs(home):
         assert await engine.xcom(run, "t") == "ran", await reasons(engine, run)
 
 
+async def test_what_is_assigned_after_construction_takes_effect(home, clock):
+    with DAG("d", start_date=utc(2024, 5, 30), catchup=True) as dag:
+        sensor = DateTimeSensor(task_id="t", target_time=utc(2030, 1, 1))
+    dag.schedule_interval = "@daily"
+    dag.params = {"stage": "prod"}
+    sensor.poke = lambda context: context["params"]["stage"] == "prod"
+    async with Engine(home, [dag], clock=clock) as engine:
+        await engine.wait_until_idle()
+        assert [run.state for run in await engine.runs("d")] == ["success", "success"]
+
+
 def test_the_log_takes_structlogs_keywords(caplog):
     log = EmptyOperator(task_id="t").log
     log.bind(job=7).warning("%d%% done", 50, share="1%")

@@ -4,42 +4,30 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, NoReturn, Self
 
-from ..model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE, Dialect
+from ..model.dialects import AIRFLOW_2, AIRFLOW_3
 from ..model.errors import (
     AirflowDagCycleException,
     AirflowNotFoundException,
-    AirflowTimetableInvalid,
     DefinitionError,
     nearest,
 )
-from ..model.instants import Zone, zone_of
 from ..model.lookup import by_name
 from ..model.refusals import refuses
-from ..model.settings import Settings
 from ..model.specs import MOST_TASKS
 from ..timetables import (
-    ContinuousTimetable,
-    CronDataIntervalTimetable,
-    CronTriggerTimetable,
-    DeltaDataIntervalTimetable,
-    DeltaTriggerTimetable,
-    NullTimetable,
-    OnceTimetable,
     Timetable,
 )
 from . import jinja, subset
 from .arguments import NOTSET, Callbacks, Checker, read_doc
-from .assets import AssetAll, AssetOrTimeSchedule, BaseAsset, combined
-from .computed import computed
 from .dag_dates import DagDates
 from .dag_facts import DagFacts
-from .defaults import cron_means_intervals, default_catchup, delta_means_intervals, move_naive_dates, utc_date
+from .dag_schedule import DagSchedule
 from .host import current_host
 from .logs import LoggingMixin
 from .operator import BaseOperator
@@ -52,17 +40,13 @@ _REFUSED = {
     "deadline": "Give its tasks an sla, and the DAG an sla_miss_callback.",
     "allowed_run_types": "Remove it.",
 }
-_SPECIAL: dict[str, Callable[[], Timetable]] = {"@once": OnceTimetable, "@continuous": ContinuousTimetable}
-
-
-_UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "dialect")
+_UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "tl_dialect")
 
 
 @refuses("DAG")
-class DAG(LoggingMixin, DagDates, DagFacts):
+class DAG(LoggingMixin, DagSchedule, DagDates, DagFacts):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
-    declared_dialect: ClassVar[Dialect] = NATIVE
     parent_dag: DAG | None = None
 
     def __init__(
@@ -127,7 +111,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.disable_bundle_versioning = disable_bundle_versioning
         self.rerun_with_latest_version = rerun_with_latest_version
         self.default_args = dict(default_args or {})
-        self.params = ParamsDict(params)
+        self.params = params
         self.params.merge(self.default_args.pop("params", None))
         self._tl_read_dates(check, start_date, end_date)
 
@@ -136,16 +120,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
             raise DefinitionError(
                 f"{check.owner} has more than one of schedule, schedule_interval and timetable."
             )
-        self._tl_schedule = given[0] if given else NOTSET
-        self.schedule: Any = given[0] if given else None
-        self.asset_condition: AssetAll | None = None
-        if isinstance(self._tl_schedule, AssetOrTimeSchedule):
-            self.asset_condition, self._tl_schedule = (
-                self._tl_schedule.asset_condition,
-                self._tl_schedule.timetable,
-            )
-        elif isinstance(self._tl_schedule, BaseAsset | list | tuple | set):
-            self.asset_condition, self._tl_schedule = combined(given[0]), None
+        self._tl_read_schedule(given[0] if given else NOTSET)
         self._tl_catchup = catchup
         self._tl_max_active_runs = check.limit("max_active_runs", max_active_runs)
         self._tl_max_active_tasks = check.limit("max_active_tasks", concurrency or max_active_tasks)
@@ -156,7 +131,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
         self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)
         self.sla_miss_callback = check.callbacks("sla_miss_callback", sla_miss_callback)
-        self.fail_fast = self.fail_stop = fail_fast or fail_stop
+        self.fail_fast = fail_fast or fail_stop
         self.is_paused_upon_creation = is_paused_upon_creation
         paths = (
             [template_searchpath]
@@ -165,7 +140,8 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         )
         self.template_searchpath = paths and [os.fspath(path) for path in paths]
         self.template_undefined = template_undefined
-        self.user_defined_macros, self.user_defined_filters = user_defined_macros, user_defined_filters
+        self.user_defined_macros = user_defined_macros
+        self.user_defined_filters = user_defined_filters
         self.jinja_environment_kwargs = jinja_environment_kwargs
         self.render_template_as_native_obj = render_template_as_native_obj
         self.auto_register = auto_register
@@ -177,130 +153,30 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.edge_info: dict[str, dict[str, dict[str, str]]] = {}
         self.template_environments: dict[bool, Any] = {}
         self.task_group = TaskGroup(None, dag=self)
-        self.configure(current_host().settings)
+        self.tl_configure(current_host().settings)
         self.tags: Any = set(tags or ()) if self.dialect is AIRFLOW_3 else list(tags or ())
 
-    def _tl_read_dates(self, check: Checker, start_date: object, end_date: object) -> None:
-        """The zone of the start date is the DAG's, and the dates themselves are kept in UTC."""
-        start = check.moment("start_date", start_date)
-        tasks_start = check.moment("start_date", self.default_args.get("start_date"))
-        first = start or tasks_start
-        if start and not start.tzinfo and self.declared_dialect is AIRFLOW_2:
-            first = tasks_start or start
-        self._tl_has_start = first is not None
-        self._tl_own_zone = zone_of(first.tzinfo) if first and first.tzinfo else None
-        self.start_date = utc_date(start)
-        self.end_date = check.utc_moment("end_date", end_date)
-        for name in self.default_args.keys() & {"start_date", "end_date"}:
-            given = self.default_args[name]
-            zone = self._tl_own_zone if name == "end_date" and isinstance(given, str) else None
-            self.default_args[name] = utc_date(check.moment(name, given), zone)
+    @property
+    def params(self) -> ParamsDict:
+        return self._tl_params
 
-    def configure(self, settings: Settings) -> None:
-        """Settle what depends on the settings of the engine that runs this DAG."""
-        self.dialect = dialect = {2: AIRFLOW_2, 3: AIRFLOW_3, None: self.declared_dialect}[
-            settings.airflow_version
-        ]
-        self.tl_settings = settings
-        self._tl_zone: Zone = settings.default_timezone if self._tl_own_zone is None else self._tl_own_zone
-        move_naive_dates([self, *self.tasks], settings.default_timezone)
-        try:
-            self.timetable = self._tl_build_timetable(dialect).in_dialect(dialect)
-            self.timetable.validate()
-        except AirflowTimetableInvalid as error:
-            raise AirflowTimetableInvalid(f"The DAG {self.dag_id!r} cannot be scheduled. {error}") from None
-        limit = self.timetable.active_runs_limit
-        if limit is not None and self.max_active_runs > limit:
-            raise DefinitionError(
-                f"The DAG {self.dag_id!r} runs {self.timetable.summary}. Set max_active_runs={limit}."
-            )
-        scheduled = self._tl_schedule is not NOTSET and self.timetable.can_be_scheduled
-        if scheduled and not self._tl_has_start and (self.catchup or dialect is AIRFLOW_2):
-            raise DefinitionError(
-                f"The DAG {self.dag_id!r} has a schedule and no start_date. Give it a fixed one."
-            )
-
-    def _tl_build_timetable(self, dialect: Dialect) -> Timetable:
-        schedule: Any = self._tl_schedule
-        if schedule is NOTSET:
-            schedule = timedelta(days=1) if dialect is AIRFLOW_2 else None
-        if schedule is None:
-            return NullTimetable()
-        if isinstance(schedule, str):
-            if special := _SPECIAL.get(schedule.strip().lower()):
-                return special()
-            has_intervals = cron_means_intervals(dialect, self.tl_settings)
-            kind = CronDataIntervalTimetable if has_intervals else CronTriggerTimetable
-            return kind(schedule, timezone=self._tl_zone)
-        if isinstance(schedule, timedelta) or hasattr(schedule, "leapdays"):
-            delta: Any = schedule
-            has_intervals = delta_means_intervals(dialect, self.tl_settings)
-            return (DeltaDataIntervalTimetable if has_intervals else DeltaTriggerTimetable)(delta)
-        if not isinstance(schedule, Timetable):
-            raise AirflowTimetableInvalid(
-                f"The schedule {schedule!r} is not None, a cron string, a timedelta, a Timetable or assets."
-            )
-        return schedule
+    @params.setter
+    def params(self, value: Mapping[str, Any] | None) -> None:
+        self._tl_params = ParamsDict(value)
 
     @property
-    def catchup(self) -> bool:
-        if self._tl_catchup is None:
-            return default_catchup(self.dialect, self.tl_settings)
-        return bool(self._tl_catchup)
+    def fail_stop(self) -> bool:
+        """Airflow 2's name for `fail_fast`."""
+        return self.fail_fast
 
-    @catchup.setter
-    def catchup(self, value: bool) -> None:
-        self._tl_catchup = value
+    @fail_stop.setter
+    def fail_stop(self, value: bool) -> None:
+        self.fail_fast = value
 
-    @property
-    def max_active_runs(self) -> int:
-        return (
-            self.tl_settings.max_active_runs_per_dag
-            if self._tl_max_active_runs is None
-            else self._tl_max_active_runs
-        )
-
-    @max_active_runs.setter
-    def max_active_runs(self, value: int) -> None:
-        self._tl_max_active_runs = value
-
-    @property
-    def max_active_tasks(self) -> int:
-        return (
-            self.tl_settings.max_active_tasks_per_dag
-            if self._tl_max_active_tasks is None
-            else self._tl_max_active_tasks
-        )
-
-    @max_active_tasks.setter
-    def max_active_tasks(self, value: int) -> None:
-        self._tl_max_active_tasks = value
-
-    concurrency = max_active_tasks
-
-    @computed
-    def max_consecutive_failed_dag_runs(self) -> int:
-        """In Airflow 2, zero stands for the default too."""
-        given = self._tl_most_failures
-        if given is None or (given == 0 and self.dialect is AIRFLOW_2):
-            return self.tl_settings.airflow.max_consecutive_failed_dag_runs_per_dag
-        return given
-
-    @computed
-    def schedule_interval(self) -> Any:
-        if self.asset_condition is not None and not self.timetable.can_be_scheduled:
-            return "Dataset"
-        if isinstance(self._tl_schedule, Timetable):
-            return self._tl_schedule.summary
-        if self._tl_schedule is NOTSET:
-            return timedelta(days=1) if self.dialect is AIRFLOW_2 else None
-        return self._tl_schedule
-
-    @computed
-    def timezone(self) -> Any:
-        import pendulum
-
-        return pendulum.timezone(self._tl_zone)
+    dialect = property(lambda self: self.tl_dialect)  # TEMPORARY
+    asset_condition = property(lambda self: self.tl_asset_condition)  # TEMPORARY
+    declared_dialect = property(lambda self: self.tl_declared_dialect)  # TEMPORARY
+    configure = DagSchedule.tl_configure  # TEMPORARY
 
     @property
     def folder(self) -> str:
@@ -518,13 +394,13 @@ class DAG(LoggingMixin, DagDates, DagFacts):
 class Airflow2DAG(DAG):
     """`airflow.DAG`."""
 
-    declared_dialect = AIRFLOW_2
+    tl_declared_dialect = AIRFLOW_2
 
 
 class Airflow3DAG(DAG):
     """`airflow.sdk.DAG`."""
 
-    declared_dialect = AIRFLOW_3
+    tl_declared_dialect = AIRFLOW_3
 
 
 def unknown_task(dag_id: str, task_id: str, known: Iterable[str]) -> AirflowNotFoundException:

@@ -31,7 +31,7 @@ from .dag_runs import OperatorRuns
 from .default_args import OUR_PACKAGES, with_default_args
 from .edges import Linkable, Linkables
 from .fixtures import Block
-from .host import Context, is_pending
+from .host import Context, current_host, is_pending
 from .logs import TASK_LOGGER as TASK_LOGGER
 from .logs import LoggingMixin as LoggingMixin
 from .nodes import DAGNode
@@ -191,9 +191,16 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return iscoroutinefunction(self.execute if self.allow_nested_operators else type(self).execute)
 
     def tl_is_overridden(self, method: str) -> bool:
-        """Whether a class of the user's defines this method."""
+        """Whether the user has given this method to the task's class, or to the task itself."""
+        if method in self.__dict__:
+            return True
         home = getattr(getattr(type(self), method), "__module__", None) or ""
         return not home.startswith(OUR_PACKAGES)
+
+    def tl_is_running_task(self) -> bool:
+        """Whether this is the operator that the engine runs, and not one that a task or a test calls."""
+        context = current_host().context
+        return context is not None and getattr(context.get("ti"), "task", None) is self
 
     def tl_result_of(self, value: Any) -> Any:
         """What a built-in method returns: something to await for async code, and the result itself for sync code."""

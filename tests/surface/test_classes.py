@@ -63,6 +63,7 @@ ALSO_AIRFLOWS = {
     *("_iter_serializable_context_keys", "_read_result", "_requirements_list", "_write_args"),
     "_write_string_args",
 }
+OUR_ARGUMENTS = {"stable_for"}
 
 
 @cache
@@ -144,4 +145,4 @@ def test_a_subclass_is_free_to_use_every_name_that_is_not_airflows(name):
     sample = built(3)[name]
     ours = {each for each in dir(sample) if not each.startswith(("__", "tl_", "_tl_"))}
     theirs = {each for kind in (name, "BaseOperator", "BaseSensorOperator") for each in airflows_names(kind)}
-    assert " ".join(sorted(ours - theirs - ALSO_AIRFLOWS)) == ""
+    assert " ".join(sorted(ours - theirs - ALSO_AIRFLOWS - OUR_ARGUMENTS)) == ""

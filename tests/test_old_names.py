@@ -106,7 +106,7 @@ def test_check_names_the_refused_names_that_are_used_and_not_those_only_imported
     assert found["cleans.py"] == [("fault", "airflow.utils.db_cleanup.run_cleanup")]
     assert "`tideloop db clean`" in rows["cleans.py"]["findings"][0]["message"]
     assert "does not support airflow.sdk.DeadlineAlert. Use" in rows["stops.py"]["findings"][0]["message"]
-    assert [file for file, row in rows.items() if not row["ok"]] == ["cleans.py", "stops.py"]
+    assert [file for file, row in rows.items() if not row["ok"]] == ["cleans.py", "shared.py", "stops.py"]
 
 
 @needs_provider("amazon")

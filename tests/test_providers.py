@@ -325,6 +325,7 @@ async def test_googles_common_operators_load_and_render(project):
         from airflow.contrib.operators.gcs_to_bq import GoogleCloudStorageToBigQueryOperator
         from airflow.exceptions import AirflowSkipException
         from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
+        from airflow.providers.google.cloud.operators import spanner  # it imports openlineage's, if that is there
         from airflow.providers.google.cloud.sensors.gcs import GCSObjectExistenceSensor
         def stop(context):
             task = context["task"]

@@ -1,8 +1,9 @@
 """The date arithmetic of `airflow.utils.dates` and `airflow.utils.timezone`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import count, islice, takewhile
+from typing import cast
 
 from croniter import croniter
 from dateutil.relativedelta import relativedelta
@@ -33,8 +34,8 @@ def date_range(
     return list(takewhile(lambda date: date <= end, _steps(start, delta, is_backwards=False)))
 
 
-def _aware(date: datetime) -> datetime:
-    return make_aware(date) if is_naive(date) else date
+def _aware(date: datetime, zone: tzinfo | None = None) -> datetime:
+    return cast("datetime", make_aware(date, zone)) if is_naive(date) else date
 
 
 def _steps(date: datetime, delta: Delta, is_backwards: bool) -> Iterator[datetime]:
@@ -43,7 +44,7 @@ def _steps(date: datetime, delta: Delta, is_backwards: bool) -> Iterator[datetim
         if isinstance(delta, str):
             cron = croniter(PRESETS.get(delta, delta), make_naive(date, date.tzinfo))
             tick = cron.get_prev(datetime) if is_backwards else cron.get_next(datetime)
-            date = make_aware(tick, date.tzinfo)
+            date = _aware(tick, date.tzinfo)
         elif is_backwards:
             date -= abs(delta)
         else:

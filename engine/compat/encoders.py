@@ -21,8 +21,8 @@ class WebEncoder(json.JSONEncoder):
             return int(o) if o == o.to_integral_value() else float(o)
         if isinstance(o, bytes):
             return o.decode(errors="backslashreplace")
-        if is_dataclass(o) and not isinstance(o, type):
-            return asdict(o)
         if hasattr(o, "tolist"):  # NumPy's numbers and arrays
             return o.tolist()
+        if is_dataclass(o) and not isinstance(o, type):
+            return asdict(o)
         return repr(o)

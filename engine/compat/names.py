@@ -44,8 +44,10 @@ def _renamed() -> dict[str, dict[str, str]]:
     modules: dict[str, dict[str, str]] = {}
     for arguments, places in read_table("renamed"):
         for place in places.split():
-            pairs = (argument.split("=") for argument in arguments.split())
-            modules.setdefault(f"airflow.providers.{place}", {}).update(pairs)
+            renamed = modules.setdefault(f"airflow.providers.{place}", {})
+            for argument in arguments.split():
+                old, _, new = argument.partition("=")
+                renamed[old] = new
     return modules
 
 

@@ -66,7 +66,7 @@ class Unsupported:
         def accept(kind: type, *_: object, **__: object) -> type:
             return kind
 
-        members = {
+        members: dict[str, Any] = {
             "__module__": self.__module__,
             "__doc__": self.__doc__,
             "__new__": self._refuse,

@@ -102,9 +102,10 @@ def find_option(given: Given, settings: Settings) -> str:
         )
 
     def ask() -> Any:
-        host = Host()
-        host.settings = settings
-        HOST.set(host)
+        if current_host().context is None:  # a backend reads `conf`, which must not load the settings again
+            host = Host()
+            host.settings = settings
+            HOST.set(host)
         backend = _backend(settings.resolve(named).strip(), _SECRETS, settings)
         return _ask(backend, f"the option {given.text}", option_in, given.text)
 

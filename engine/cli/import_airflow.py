@@ -18,9 +18,7 @@ from .output import show, warn
 @click.argument("url")
 @click.option(
     "--fernet-key",
-    envvar="AIRFLOW__CORE__FERNET_KEY",
-    show_envvar=True,
-    help="The key that encrypts Airflow's Variables and connections.",
+    help="The key that encrypts Airflow's Variables and connections. By default, [core] fernet_key.",
 )
 @options.flag("--no-secrets", help="Leave Variables and connections out.")
 @options.flag("--paused", help="Bring every DAG over as paused, as you should while Airflow still runs.")
@@ -46,12 +44,14 @@ def import_airflow(
         raise click.ClickException(
             "This needs the database drivers. Install the extra `tideloop[airflow-db]`."
         )
+    from ..authoring.configuration import conf
     from ..service.airflow_import import Import
     from ..service.airflow_link import connect
     from ..service.airflow_tables import AirflowTables
     from ..service.airflow_values import Keys
 
-    settings, keys = load_settings(), None if no_secrets else Keys(fernet_key)
+    settings = load_settings()
+    keys = None if no_secrets else Keys(fernet_key or conf.given("core", "fernet_key"))
     with ExitStack() as stack:
         source = AirflowTables(stack.enter_context(connect(url)))
         work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused)

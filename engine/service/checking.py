@@ -38,6 +38,9 @@ class _Desk:
                 return self._stored.get((kind, key))
             case "put_secret", kind, key, entry:
                 self._stored[kind, key] = entry
+                self.asked = [
+                    each for each in self.asked if each != (kind, key)
+                ]  # the file sees to it itself
             case "secret_keys", kind:
                 return [key for (its_kind, key), entry in self._stored.items() if entry and its_kind == kind]
             case "mask", secrets:

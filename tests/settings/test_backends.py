@@ -27,7 +27,7 @@ READER = """
         def read():
             found = [Variable.get("stage", "fallback"), BaseHook.get_connection("db").password]
             found.append(conf.get("smtp", "smtp_password"))
-            print(*found)
+            print(" ".join(found))
             note(*found, Variable.get("absent", "fallback"))
         read()
 """
@@ -55,8 +55,8 @@ def reader(project, monkeypatch):
         ran = project.cli("dags", "test", "d", ok=not fails_with)
         said = ran.stdout + ran.stderr
         assert project.trace() == ([] if fails_with else ["production hunter22 postbox fallback"])
-        assert (fails_with or "*** *** ***") in said
-        return said
+        assert (fails_with or "***") in said
+        assert not any(secret in said for secret in ("production", "hunter22", "postbox", "s.right"))
 
     return read
 

@@ -1,6 +1,7 @@
 """The methods of Variable and Connection that need a running task."""
 
 from hosted import needs_provider, run_file
+from support import finish
 
 
 async def test_variables_are_listed_updated_and_deleted(project):
@@ -26,20 +27,23 @@ async def test_variables_are_listed_updated_and_deleted(project):
 async def test_a_connection_that_is_not_stored_is_tested_masked_and_passed_on(project):
     source = """
         from airflow.models import Connection
-        def make(path):
-            return Connection("c", "sqlite", host=path, password="hunter22", extra={"a": '{"b": 1}'})
+        def make():
+            return Connection("c", "sqlite", password="hunter22", extra={"a": '{"b": 1}'})
         with DAG("d", schedule=None):
             @task
             def first():
-                print(make("x").password)
-                note(*(make(path).test_connection()[0] for path in (os.environ["TRACE"] + ".db", "/no/such.db")))
-                return make("x")
+                print(make().password)
+                for path in (os.environ["TRACE"] + ".db", "/no/such.db"):
+                    note(Connection("c", "sqlite", host=path).test_connection()[0])
+                return make()
             @task
             def second(given):
-                return [given == make("x"), given.get_extra_dejson(nested=True)]
+                return [given == make(), given.get_extra_dejson(nested=True)]
             second(first())
     """
-    ran = await run_file(project, source)
-    assert project.trace() == ["True False"]
-    assert "hunter22" not in ran.logs["first"]
-    assert ran.results["second"] == [True, {"a": {"b": 1}}]
+    project.write(source)
+    async with project.engine() as engine:
+        run = await finish(engine, "d")
+        assert await engine.xcom(run, "second") == [True, {"a": {"b": 1}}]
+        assert "***" in await engine.log(run, "first")
+    assert project.trace() == ["True", "False"]

@@ -39,6 +39,8 @@ class AssetDecorator:
             return partial(self, **options)
         own: dict[str, Any] = {"name": function.__name__}
         own |= {name: options.pop(name) for name in _OF_THE_ASSET if name in options}
+        if own.get("uri") is not None:
+            own["uri"] = str(own["uri"])
         made = Asset(**own)
         self._declare(function, made.name, made, [made], options)
         return made

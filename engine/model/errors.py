@@ -64,7 +64,11 @@ class DagNotFound(AirflowNotFoundException):
     """A task triggered a DAG that is not there."""
 
 
-class VariableNotFound(AirflowException, KeyError):
+class AirflowRuntimeError(TideloopError):
+    """What Airflow 3 raises for a Variable that is not there."""
+
+
+class VariableNotFound(AirflowException, AirflowRuntimeError, KeyError):
     """There is no such Variable."""
 
     __str__ = Exception.__str__  # KeyError would wrap the sentence in quotes

@@ -3,10 +3,12 @@
 import sqlite3
 from contextlib import closing
 
+import pydantic
 import pytest
 
 from serving import Site
 from support import finish, reasons
+from tideloop.engine import DAG, Engine, task
 from tideloop.engine.model.errors import XComError
 
 VALUES = """
@@ -45,6 +47,10 @@ def values():
         return tables
 
     @task
+    def large():
+        return pandas.DataFrame({"number": range(100_000)})
+
+    @task
     def secret():
         return login()
 
@@ -70,6 +76,7 @@ def values():
         assert (things["param"].resolve(), things["param"].schema) == (3, {"type": "integer"})
         assert things["connection"].password == "open-barley"
 
+    large()
     read(gather(sales.expand(shop=shops())), secret(), airflow_s())
 
 values()
@@ -90,6 +97,8 @@ def test_values_reach_tasks_whole_and_people_without_their_secrets_or_code(proje
     assert shown("shops") == [{"city": "Busan"}, {"city": "Lyon"}]
     assert shown("secret") == {"user": "shop", "password": "***"}
     assert shown("gather")[0].split() == ["city", "sales", "0", "Busan", "[3,", "4]"]
+    page = site.call("GET", "/dags/values/runs/first/tasks/large/xcom").text
+    assert "[100000 rows x 1 columns]</pre>" in page
     assert project.trace() == made
     assert f"made in {daemon.pid}" not in made
 
@@ -143,3 +152,20 @@ async def test_a_value_that_would_not_come_back_fails_its_writer_and_not_its_rea
     assert "The task 'write' cannot push its XCom 'return_value'" in why["write"]
     assert "reading it back fails with TypeError" in why["write"]
     assert "XCom" not in why.get("read", "")
+
+
+async def test_a_task_on_the_loop_passes_a_secret(home):
+    with DAG("loop") as dag:
+
+        @task
+        async def write():
+            return pydantic.Secret[int](42)
+
+        @task
+        async def read(secret):
+            return secret.get_secret_value() + 1
+
+        read(write())
+
+    async with Engine(home, [dag]) as engine:
+        assert await engine.xcom(await finish(engine, "loop"), "read") == 43

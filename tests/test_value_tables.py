@@ -13,7 +13,7 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from tideloop.engine.model.errors import XComError
-from tideloop.engine.model.values import decode, encode, readable
+from tideloop.engine.model.values import decode, encode, preview, readable
 from value_samples import Point
 
 LIMIT = 32 << 20
@@ -159,3 +159,4 @@ def test_a_large_table_is_compressed_and_shown_in_short():
     assert "Busan" in shown
     assert shown.endswith("[100000 rows x 2 columns]")
     assert len(shown) < 1000
+    assert preview(text[:2000]) == shown

@@ -11,12 +11,22 @@ from ..errors import XComError, describe
 from .comparing import require_equal
 from .packing import ValuePacker
 from .secrets import Secret
-from .showing import readable
+from .showing import preview, readable
 from .sizes import IntegerKeys, is_slight, measure
 from .tags import TAG, dumps, scan, tagged
 from .unpacking import decode
 
-__all__ = ["Secret", "decode", "encode", "encode_item", "join", "measure", "readable", "split"]
+__all__ = [
+    "Secret",
+    "decode",
+    "encode",
+    "encode_item",
+    "join",
+    "measure",
+    "preview",
+    "readable",
+    "split",
+]
 
 _PLAIN = frozenset[type]({int, bool, type(None), str, list, dict})
 """What the faster encoder writes as the other does. A float may be NaN, which it would turn into null."""

@@ -1,6 +1,7 @@
 """From stored text to plain data for people. No class is imported, and no secret is opened."""
 
 import json
+import re
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
@@ -10,10 +11,18 @@ from .constructed import without_class
 from .models import public_fields
 from .tags import TAG, TAG_TEXT
 
+_PREVIEW = re.compile(rf'\{{{re.escape(TAG_TEXT)}:"[^"]+","preview":("(?:[^"\\]|\\.)*")')
+
 
 def readable(text: str) -> Any:
     """An encoded value as JSON data: a date is its ISO text, an object its fields, and a table its preview."""
     return json.loads(text, object_hook=_show if TAG_TEXT in text else None)
+
+
+def preview(start: str) -> str | None:
+    """What `readable` gives for a table or an array, from only the start of its text. None for other values."""
+    found = _PREVIEW.match(start)
+    return None if found is None else json.loads(found[1])
 
 
 _FORMS: dict[str, Callable[[Any], Any]] = {

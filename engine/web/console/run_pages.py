@@ -214,6 +214,8 @@ def _in_state(query: Query, state: str) -> Query:
 
 
 def _pretty(text: str, whole_length: int) -> str:
+    if (preview := values.preview(text)) is not None:
+        return preview
     if whole_length > _SHOWN_VALUE:
         return (
             f"{text[:_SHOWN_VALUE]}\n… cut short, from {whole_length:,} characters. The API gives all of it."

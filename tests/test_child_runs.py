@@ -128,7 +128,7 @@ def test_a_subdag_must_be_named_for_its_task():
 async def test_airflows_database_calls_work_or_say_what_to_do(project):
     project.write("""
         from airflow.api.common.trigger_dag import trigger_dag
-        from airflow.models import DagModel, DagRun, TaskInstance, XCom
+        from airflow.models import DagRun, Log, TaskInstance, XCom
         from airflow.operators.dagrun_operator import TriggerDagRunOperator
         from airflow.utils.session import provide_session
 
@@ -157,17 +157,17 @@ async def test_airflows_database_calls_work_or_say_what_to_do(project):
             @task
             @provide_session
             def query(session=None):
-                session.query(DagRun).all()
+                return session.query(DagRun).filter(DagRun.dag_id == "d").count()
 
             read() >> TriggerDagRunOperator(task_id="old", trigger_dag_id="other", python_callable=order)
             query()
-            PythonOperator(task_id="table", python_callable=lambda: DagModel.get_dagmodel("d"))
+            PythonOperator(task_id="table", python_callable=lambda: Log("event"))
     """)
     async with project.engine() as engine:
         await engine.wait_until_idle()
         run = await finish(engine, "d")
         found = await reasons(engine, run)
-        assert found.keys() == {"query", "table"}
+        assert found.keys() == {"table"}
         assert await engine.xcom(run, "read") == [
             [1, 2],
             [["value", "success"]],
@@ -178,5 +178,5 @@ async def test_airflows_database_calls_work_or_say_what_to_do(project):
             {"n": 1},
         ]
         assert (await engine.runs("other"))[0].conf == {"old": True}
-    assert "session.query needs Airflow's database" in found["query"]
-    assert "Use `tideloop dags list`" in found["table"]
+        assert await engine.xcom(run, "query") == 1
+    assert "`tideloop db clean`" in found["table"]

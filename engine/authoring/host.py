@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, MutableMapping
 from contextvars import ContextVar, copy_context
 from datetime import datetime, timedelta
 from importlib import import_module
@@ -107,6 +108,16 @@ class Host:
     def adopt_dag(self, dag: DAG) -> None:
         """Told of a DAG object before a request about it, since a test's DAG is in no folder."""
 
+    def skip(self, task_ids: Iterable[str], run: Any) -> None:
+        """Skip tasks of `run`, in the same commit as the running task's success."""
+        self.skips = sorted({*(self.skips or ()), *task_ids}) or None
+
+    def may_run(self, ti: Any) -> bool:
+        """`ti.are_dependencies_met()`."""
+        raise AirflowException(
+            "ti.are_dependencies_met() is for tests. To see what a task waits for, use `tideloop tasks why`."
+        )
+
     def run_task(self, ti: Any, **options: Any) -> None:
         """`ti.run()`."""
         raise AirflowException(
@@ -132,10 +143,19 @@ class _Unattached(Host):
     def ask(self, request: str, *arguments: Any) -> Any:
         if request in NEEDS_NO_STORE and process_wide[0] is self:
             return super().ask(request, *arguments)
+        is_a_test = process_wide[0] is not self or "airflow" in sys.modules or "pytest" in sys.modules
+        if not is_a_test:  # a program that embeds an Engine means that one's store
+            raise _no_engine()
         return _sandbox_host().ask(request, *arguments)
 
     def adopt_dag(self, dag: DAG) -> None:
         _sandbox_host().adopt_dag(dag)
+
+    def skip(self, task_ids: Iterable[str], run: Any) -> None:
+        _sandbox_host().skip(task_ids, run)
+
+    def may_run(self, ti: Any) -> bool:
+        return _sandbox_host().may_run(ti)
 
     def run_task(self, ti: Any, **options: Any) -> None:
         _sandbox_host().run_task(ti, **options)

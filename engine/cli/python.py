@@ -7,6 +7,7 @@ import sys
 
 import click
 
+from ..testing.output import FORMAT
 from ..testing.plugin import await_airflow
 
 
@@ -23,7 +24,7 @@ def python(arguments: tuple[str, ...]) -> None:
         raise click.UsageError(f"Give a script that exists, or -m and a module, not {' '.join(arguments)!r}.")
     sys.argv = program
     sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.abspath(program[0]))
-    logging.basicConfig(stream=sys.stdout, format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(stream=sys.stdout, format=FORMAT)
     await_airflow(os.getcwd())
     if is_module:
         runpy.run_module(program[0], run_name="__main__", alter_sys=True)

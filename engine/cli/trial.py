@@ -14,18 +14,21 @@ from ..authoring.dag import DAG
 from ..execution.capture import AttemptHandler
 from ..execution.rendering import render_fields
 from ..loading.importer import Importer, load_and_describe
+from ..model import values
 from ..model.clock import Clock
 from ..model.dates import read_date
 from ..model.errors import AirflowBadRequest, AirflowException, AirflowNotFoundException
 from ..model.instants import maybe_micros, to_datetime
 from ..model.masking import Masker
-from ..model.records import Order, RunRow, TaskRow
+from ..model.records import Ending, Order, RunRow, TaskRow
 from ..model.settings import export_environment, load_settings
 from ..model.states import RunState, RunType, TaskState
 from ..service.wire import Client
 from ..testing.caller import LoneHost
 from ..testing.output import masked_stdout
 from ..timetables.base import UserTimetable
+
+_STATES = {Ending.SUCCESS: TaskState.SUCCESS, Ending.SKIPPED: TaskState.SKIPPED}
 
 
 class Trial(LoneHost):
@@ -74,9 +77,8 @@ class Trial(LoneHost):
         dag, order = self._prepare()
         self.run_through_deferrals(dag, order)
         for key, text in (self._pushed | (self.outcome.xcoms or {})).items():
-            self.write(f"XCom {key}: {text:.2000}\n")
-        state = order.task and order.task.state
-        return state if state in (TaskState.SUCCESS, TaskState.SKIPPED) else TaskState.FAILED
+            self.write(f"XCom {key}: {values.preview(text) or text:.2000}\n")
+        return _STATES.get(self.outcome.ending, TaskState.FAILED)
 
     def render(self) -> dict[str, str]:
         dag, order = self._prepare()

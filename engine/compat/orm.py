@@ -10,48 +10,12 @@ from ..execution.dag_models import DagModel
 from ..execution.instances import TaskInstance
 from ..execution.marking import clear_task_instances
 from ..execution.other_runs import trigger_dag
-from ..model.errors import AirflowException
 from ..model.lookup import by_name
 from ..model.refusals import Refused, refusal
-from .session import Session, create_session
+from .session import create_session
 from .xcoms import XCom
 
-__all__ = ["DagModel", "Session", "TaskInstance", "XCom", "clear_task_instances"]
-
-
-_READS = (
-    "In a task, use DagRun.find, dag_run.get_task_instances, ti.xcom_pull, Variable or BaseHook.get_connection. "
-    "For the rest, use the `tideloop` command or the REST API."
-)
-_CLEAN = "To delete old history, use `tideloop db clean`."
-_MENDS = {
-    "Pool": "Use `tideloop pools`, or the REST API.",
-    **dict.fromkeys(
-        ("DatasetModel", "DatasetEvent", "AssetModel", "AssetEvent"), "Use inlet_events in a task."
-    ),
-    **dict.fromkeys(("DagTag", "DagCode", "SerializedDagModel", "Trigger", "engine"), _READS),
-    **dict.fromkeys(("BaseJob", "Job", "Log", "ImportError", "ParseImportError", "SlaMiss"), _CLEAN),
-    **dict.fromkeys(("TaskFail", "TaskReschedule", "RenderedTaskInstanceFields"), _CLEAN),
-}
-NEW_SESSION = None
-
-
-class NoDatabase(AirflowException, AttributeError):
-    """It is an AttributeError too, for code that only probes."""
-
-    def __init__(self, what: str, mend: str = _READS) -> None:
-        super().__init__(f"{what} needs Airflow's database, which Tideloop does not have. {mend}")
-
-
-class _Table(type):
-    def __getattr__(cls, name: str) -> NoReturn:
-        raise NoDatabase(f"{cls.__name__}.{name}", _MENDS.get(cls.__name__, _READS))
-
-    def __call__(cls, *_: Any, **__: Any) -> NoReturn:
-        raise NoDatabase(cls.__name__, _MENDS.get(cls.__name__, _READS))
-
-
-globals().update({name: _Table(name, (), {}) for name in _MENDS})
+__all__ = ["DagModel", "TaskInstance", "XCom", "clear_task_instances"]
 
 
 def initdb(*_: object, **__: object) -> None:

@@ -6,7 +6,7 @@ The engine keeps DAGs in another form. What comes back has the structure and the
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import Context as Scope
 from enum import Enum
 from typing import Any, NoReturn, cast
@@ -14,6 +14,7 @@ from typing import Any, NoReturn, cast
 from ..authoring.arguments import NOTSET
 from ..authoring.configuration import import_string
 from ..authoring.dag import DAG, Airflow2DAG, Airflow3DAG
+from ..authoring.host import configured_host
 from ..authoring.operator import BaseOperator
 from ..authoring.params import Param
 from ..authoring.task_group import TaskGroup
@@ -67,16 +68,6 @@ def _decode(data: Any) -> Any:
 class SerializedBaseOperator(BaseOperator):
     """A task that has been read back."""
 
-    tl_names: tuple[str, str] = ("", "")
-
-    @property
-    def task_type(self) -> str:
-        return self.tl_names[0]
-
-    @property
-    def operator_name(self) -> str:
-        return self.tl_names[1]
-
     def execute(self, context: object) -> NoReturn:
         raise AirflowException(f"The task {self.task_id!r} was read from JSON, and so has no code to run.")
 
@@ -100,7 +91,8 @@ class SerializedBaseOperator(BaseOperator):
         """It is in no DAG, whichever is open."""
         task = Scope().run(SerializedBaseOperator, task_id="unnamed")
         task.task_id = encoded_op["task_id"]
-        task.tl_names = encoded_op["task_type"], encoded_op["operator_name"]
+        vars(task)["task_type"] = encoded_op["task_type"]
+        vars(task)["operator_name"] = encoded_op["operator_name"]
         task.trigger_rule = TriggerRule(encoded_op["trigger_rule"])
         fields = encoded_op["template_fields"]
         vars(task)["template_fields"] = fields
@@ -166,6 +158,12 @@ class SerializedDAG:
     @staticmethod
     def from_json(serialized_obj: str) -> DAG:
         return SerializedDAG.from_dict(json.loads(serialized_obj))
+
+    @staticmethod
+    def bulk_write_to_db(bundle_name: str, bundle_version: object, dags: Iterable[Any], **_: object) -> None:
+        """Have a test's store know these DAGs."""
+        for dag in dags:
+            configured_host().adopt_dag(dag if isinstance(dag, DAG) else dag.dag)
 
     @staticmethod
     def validate_schema(serialized_obj: str | Data) -> None:

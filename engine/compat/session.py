@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from copy import copy
 from functools import partial, wraps
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
 from ..model.errors import AlreadyExists
 from ..model.signatures import signature_of
@@ -23,7 +23,7 @@ class Session:
     """
 
     def __init__(self) -> None:
-        self._tracked: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self._tracked: dict[int, tuple[object, dict[str, Any]]] = {}
         """Each record that it has been given or has found, with its attributes as they were last written."""
         self._undoing: list[Callable[[], object]] = []
 
@@ -33,7 +33,7 @@ class Session:
     def query(self, *entities: Any) -> SessionQuery:
         return SessionQuery(self, entities)
 
-    def add(self, record: Any) -> None:
+    def add(self, record: object) -> None:
         table = table_of(type(record))
         if table.key and id(record) not in self._tracked and _stored(table, vars(record)) is not None:
             raise AlreadyExists(
@@ -42,34 +42,34 @@ class Session:
             )
         self.merge(record)
 
-    def add_all(self, records: Iterable[Any]) -> None:
+    def add_all(self, records: Iterable[object]) -> None:
         for record in records:
             self.add(record)
 
-    def merge(self, record: Any, load: bool = True) -> Any:
+    def merge(self, record: object, load: bool = True) -> Any:
         self._write(record)
         return record
 
-    def delete(self, record: Any) -> None:
+    def delete(self, record: object) -> None:
         table = table_of(type(record))
         self._remember(table, record)
         self._tracked.pop(id(record), None)
         table.delete(record)
 
-    def track(self, records: Iterable[Any]) -> None:
+    def track(self, records: Iterable[object]) -> None:
         """Write, when the time comes, what is assigned to these records."""
         for record in records:
             self._tracked[id(record)] = record, dict(vars(record))
 
-    def refresh(self, record: Any) -> None:
+    def refresh(self, record: object) -> None:
         table = table_of(type(record))
         if table.key is None:
-            record.refresh_from_db()
+            cast("Any", record).refresh_from_db()
         elif (stored := _stored(table, vars(record))) is not None:
             vars(record).update(vars(stored))
         self.track([record])
 
-    def expunge(self, record: Any) -> None:
+    def expunge(self, record: object) -> None:
         self._tracked.pop(id(record), None)
 
     def expunge_all(self) -> None:
@@ -99,19 +99,23 @@ class Session:
 
     close = rollback
 
+    @staticmethod
+    def remove() -> None:
+        """SQLAlchemy's forgets the thread's shared session. Here each call of `Session()` gives a new one."""
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _write(self, record: Any) -> None:
+    def _write(self, record: object) -> None:
         table = table_of(type(record))
         self._remember(table, record)
         table.write(record)
         self.track([record])
 
-    def _remember(self, table: Table, record: Any) -> None:
+    def _remember(self, table: Table, record: object) -> None:
         if table.key is None:
             return
         before = _stored(table, vars(record))
@@ -119,7 +123,7 @@ class Session:
         self._undoing.append(undo)
 
 
-def _stored(table: Table, attributes: dict[str, Any]) -> Any:
+def _stored(table: Table, attributes: dict[str, Any]) -> object:
     """The stored record that has the same name."""
     key = table.key or ""
     name = attributes[key]

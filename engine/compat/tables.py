@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ..authoring.connections import CONNECTION, FIELDS, Connection
 from ..authoring.host import configured_host, current_host, mask_secret
@@ -14,8 +15,10 @@ from ..execution.engine_calls import change, read
 from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, query_of, runs_with
+from ..model.lookup import by_name
 from ..model.refusals import refusal
 from ..model.specs import DEFAULT_POOL
+from .registering import DagBundleModel
 from .xcoms import XCom
 
 Known = dict[str, list[Any]]
@@ -87,7 +90,8 @@ class RenderedTaskInstanceFields:
         pass
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
     find: Callable[[Known], list[Any]]
     write: Callable[[Any], object]
     delete: Callable[[Any], object]
@@ -97,9 +101,8 @@ class Table(NamedTuple):
 
 def _entries(kind: str, keys: list[str] | None) -> dict[str, dict[str, Any]]:
     host = current_host()
-    if keys is None:
-        keys = host.ask("secret_keys", kind) or list[str]()
-    return {key: entry for key in keys if (entry := host.ask("secret", kind, key))}
+    wanted: list[str] = (host.ask("secret_keys", kind) or []) if keys is None else keys
+    return {key: entry for key in wanted if (entry := host.ask("secret", kind, key))}
 
 
 def _find_connections(known: Known) -> list[Connection]:
@@ -118,8 +121,25 @@ def _find_variables(known: Known) -> list[Variable]:
     return found
 
 
-def _put(kind: str, key: str, entry: dict[str, Any] | None) -> None:
-    current_host().ask("put_secret", kind, key, entry)
+def _write_connection(connection: Connection) -> None:
+    current_host().ask("put_secret", CONNECTION, connection.conn_id, connection.fields())
+
+
+def _delete_connection(connection: Connection) -> None:
+    current_host().ask("put_secret", CONNECTION, connection.conn_id, None)
+
+
+def _write_variable(variable: Variable) -> None:
+    entry = variable_entry(variable.val, variable.description, serialize_json=False)
+    current_host().ask("put_secret", VARIABLE, variable.key, entry)
+
+
+def _delete_variable(variable: Variable) -> None:
+    current_host().ask("put_secret", VARIABLE, variable.key, None)
+
+
+def _find_pools(_: Known) -> list[Pool]:
+    return Pool.get_pools()
 
 
 def _write_pool(pool: Pool) -> None:
@@ -135,8 +155,32 @@ def _find_runs(known: Known) -> list[DagRun]:
     return runs_with(dag_id=known.get("dag_id"), run_id=known.get("run_id"))
 
 
+def _delete_run(run: DagRun) -> None:
+    change("delete_run", run=run.names)
+
+
+def _find_instances(known: Known) -> list[TaskInstance]:
+    return find_instances(query_of(None, None, **known))
+
+
+def _find_xcoms(known: Known) -> list[XCom]:
+    return XCom.matching(query_of(None, None, **known))
+
+
+def _write_xcom(xcom: XCom) -> None:
+    XCom.set(xcom.key, xcom.value, xcom.task_id, xcom.dag_id, run_id=xcom.run_id, map_index=xcom.map_index)
+
+
 def _find_dags(_: Known) -> list[DagModel]:
     return [DagModel(dag["dag_id"]) for dag in read("dags")]
+
+
+def _write_instance(ti: TaskInstance) -> None:
+    host = configured_host()
+    if host.is_throwaway and host.context is None:
+        by_name("engine.testing.instances:store_instance")(ti)
+    else:
+        ti.store()
 
 
 def _forget_instance(ti: TaskInstance) -> None:
@@ -151,40 +195,27 @@ def _forget_dag(model: DagModel) -> None:
     if not configured_host().is_throwaway:
         raise refusal("Session", "delete(DagModel)")
     for run in runs_with(dag_id=model.dag_id):
-        change("delete_run", run=run.names)
-
-
-def _store(record: Any) -> None:
-    record.store()
+        _delete_run(run)
 
 
 def _nothing(_: object) -> None:
     pass
 
 
+def _none(_: Known) -> list[Any]:
+    return []
+
+
 TABLES: dict[type, Table] = {
-    Connection: Table(
-        _find_connections,
-        lambda connection: _put(CONNECTION, connection.conn_id, connection.fields()),
-        lambda connection: _put(CONNECTION, connection.conn_id, None),
-        key="conn_id",
-    ),
-    Variable: Table(
-        _find_variables,
-        lambda variable: _put(
-            VARIABLE, variable.key, variable_entry(variable.val, variable.description, False)
-        ),
-        lambda variable: _put(VARIABLE, variable.key, None),
-        key="key",
-    ),
-    Pool: Table(lambda _: Pool.get_pools(), _write_pool, _delete_pool, key="pool"),
-    DagRun: Table(_find_runs, _store, lambda run: change("delete_run", run=run.names)),
-    TaskInstance: Table(
-        lambda known: find_instances(query_of(None, None, **known)), _store, _forget_instance
-    ),
-    XCom: Table(lambda known: XCom.matching(query_of(None, None, **known)), _nothing, XCom.delete),
-    DagModel: Table(_find_dags, _store, _forget_dag),
-    RenderedTaskInstanceFields: Table(lambda _: [], _nothing, _nothing),
+    Connection: Table(_find_connections, _write_connection, _delete_connection, key="conn_id"),
+    Variable: Table(_find_variables, _write_variable, _delete_variable, key="key"),
+    Pool: Table(_find_pools, _write_pool, _delete_pool, key="pool"),
+    DagRun: Table(_find_runs, DagRun.store, _delete_run),
+    TaskInstance: Table(_find_instances, _write_instance, _forget_instance),
+    XCom: Table(_find_xcoms, _write_xcom, XCom.delete),
+    DagModel: Table(_find_dags, DagModel.store, _forget_dag),
+    RenderedTaskInstanceFields: Table(_none, _nothing, _nothing),
+    DagBundleModel: Table(_none, _nothing, _nothing),
 }
 
 _PLAIN_COLUMNS: dict[type, tuple[str, ...]] = {
@@ -192,6 +223,7 @@ _PLAIN_COLUMNS: dict[type, tuple[str, ...]] = {
     Variable: ("key", "val", "description"),
     Pool: ("pool", "slots", "description"),
     RenderedTaskInstanceFields: (*NARROWING, "map_index"),
+    DagBundleModel: ("name",),
 }
 for _kind, _names in _PLAIN_COLUMNS.items():
     for _name in _names:

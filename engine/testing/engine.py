@@ -6,10 +6,11 @@ from collections.abc import Callable, Generator
 from contextlib import AsyncExitStack, aclosing, contextmanager
 from typing import Any
 
-from msgspec import convert
+from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
-from ..authoring.dag import DAG
+from ..authoring.dag import DAG, Airflow2DAG
+from ..authoring.describe import describe
 from ..core.rules import Tally
 from ..core.state import Run, TaskInstance
 from ..executors.frames import Source
@@ -17,12 +18,14 @@ from ..model import values
 from ..model.records import RunRow, TaskRow
 from ..model.settings import Settings
 from ..model.specs import DEFAULT_POOL, DagSpec
-from ..model.states import FAILURES, Executor, RunState
+from ..model.states import FAILURES, FINISHED, Executor, RunState, TaskState
 from ..runtime import repairs
 from ..runtime.files import DagFile
 from ..runtime.manual_runs import encode_conf
 from ..runtime.runtime import Runtime
+from ..service.commands import RunRef
 from ..service.engine import Caretaker
+from ..service.selection import member
 from ..store.batch import Batch
 from ..store.writes import save_batch
 
@@ -102,16 +105,42 @@ class SandboxEngine(Caretaker):
         return run.row
 
     async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
-        """A run that is created as running is so at once, though none of its tasks starts."""
-        result = await super()._serve_task(name, encoded, None)
+        """A test sets up whatever state it likes, where a real engine would only allow what can come about."""
         if name == "add_run":
-            wanted = convert(values.decode(encoded)["fields"], RunRow)
-            if wanted.state is RunState.RUNNING:
-                await self.judge(convert(result, RunRow).key, calls_back=False)
-        return result
+            return await self._add_as_given(convert(values.decode(encoded)["fields"], RunRow))
+        if name == "set_task_state":
+            arguments = values.decode(encoded)
+            if not self._run(arguments["run"]).is_test:
+                return await self._set_as_given(**arguments)
+        return await super()._serve_task(name, encoded, None)
+
+    async def _add_as_given(self, wanted: RunRow) -> RunRow:
+        """A run that is created as running is so at once, though none of its tasks starts."""
+        runtime = self._runtime
+        if wanted.dag_id not in runtime.catalog.entries:
+            unseen = Airflow2DAG(wanted.dag_id, schedule=None)
+            await self.publish(unseen, describe(unseen), None)
+        if not runtime.catalog.entries[wanted.dag_id].dag.nodes:  # the core would end such a run at once
+            row = replace(wanted, key=runtime.planner.take_key())
+            await self._write(save_batch(Batch(runs=[row])))
+            return row
+        row = await self.add_run(to_builtins(wanted))
+        if wanted.state is RunState.RUNNING:
+            await self.judge(row.key, calls_back=False)
+        return replace(row)
+
+    async def _set_as_given(self, run: RunRef, task_id: str, state: str | None, map_index: int) -> bool:
+        row = self._task(self._run(run), task_id, map_index)
+        had_another = row.state != state
+        now = self.clock.wall()
+        row.state = member(TaskState, state) if state else None
+        row.started_at = row.started_at or now
+        row.ended_at = now if row.state in FINISHED else None
+        await self.save_row(row)
+        return had_another
 
     async def judge(self, key: int, calls_back: bool) -> list[TaskRow]:
-        """Draw the conclusions from a run's task states, and return the tasks that could start, without starting them."""
+        """Draw the conclusions from a run's task states. The tasks that could start are returned, and not started."""
         driver = self._runtime.driver
         await repairs.reach(driver, key)
         if (run := repairs.active_run(driver, key)) is None:
@@ -128,7 +157,7 @@ class SandboxEngine(Caretaker):
         run.row.is_test = may_go
         self._runtime.driver.core.set_backfill(run, None)  # which has the core look at the run afresh
 
-    async def record(self, row: TaskRow) -> None:
+    async def save_row(self, row: TaskRow) -> None:
         """Store the row of a task that ran alone. Nothing follows from it until its run is looked at again."""
         driver = self._runtime.driver
         await repairs.reach(driver, row.run)

@@ -5,17 +5,17 @@ from __future__ import annotations
 import atexit
 import os
 import threading
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..authoring.dag import DAG
 from ..authoring.host import NEEDS_NO_STORE, Host, process_wide
-from ..model.airflow_config import file_version
-from ..model.errors import AirflowException
+from ..execution.runs import DagRun
 from ..model.masking import Masker
 from ..model.records import TaskRow
-from ..model.settings import Settings, load_settings
+from ..model.settings import Settings, ambient_settings
 from . import output
 
 if TYPE_CHECKING:
@@ -26,32 +26,16 @@ class SandboxHost(Host):
     is_throwaway = True
 
     def __init__(self) -> None:
-        self.project_root: str | None = None
+        self.project_home: str | None = None
+        """The folder with the project's `airflow.cfg`, `dags` and `plugins`. It is only ever read."""
         self.masker = Masker()
         self._sandbox: Sandbox | None = None
         self._opening = threading.Lock()
-        self._settings = Settings()
-        self._settings_source: object = None
 
     @property
     def settings(self) -> Settings:  # pyright: ignore[reportIncompatibleVariableOverride]
         """The project's, under the environment as it is now, since tests patch that."""
-        names = [name for name in os.environ if name.startswith(("AIRFLOW", "TIDELOOP"))]
-        environment = {name: os.environ[name] for name in names}
-        source = self.project_root, environment, file_version(self._settings.airflow_config_file)
-        if source != self._settings_source:
-            self._settings = load_settings(self._project_home())
-            self._settings_source = source
-        return self._settings
-
-    def _project_home(self) -> str | None:
-        """The folder with the project's `airflow.cfg`, `dags` and `plugins`. It is only ever read."""
-        if named := os.environ.get("AIRFLOW_HOME") or os.environ.get("TIDELOOP_HOME"):
-            return named
-        root = self.project_root
-        if root and any(os.path.exists(f"{root}/{name}") for name in ("dags", "airflow.cfg")):
-            return root
-        return None
+        return ambient_settings(self.project_home or named_home())
 
     @property
     def sandbox(self) -> Sandbox:
@@ -59,12 +43,7 @@ class SandboxHost(Host):
         with self._opening:
             if self._sandbox is None:
                 self._sandbox = import_module(".sandbox", __package__).Sandbox(self.settings)
-        sandbox: Any = self._sandbox
-        if sandbox.pid != os.getpid():
-            raise AirflowException(
-                "A process that a test forks cannot reach the test's store. Read the value before the fork."
-            )
-        return sandbox
+            return cast("Sandbox", self._sandbox)
 
     def reset(self) -> None:
         """Throw the store away."""
@@ -83,16 +62,33 @@ class SandboxHost(Host):
         return self.sandbox.ask(None, request, *arguments)
 
     def write(self, text: str) -> None:
-        output.log(self.masker.mask(text))
+        output.log(text)
 
     def adopt_dag(self, dag: DAG) -> None:
         self.sandbox.adopt(dag)
 
+    def skip(self, task_ids: Iterable[str], run: Any) -> None:
+        """An operator that a test executes itself has no success to wait for. A mock of a run has no tasks."""
+        if type(run) is DagRun:
+            _instances().skip_in(run, task_ids)
+
+    def may_run(self, ti: Any) -> bool:
+        return _instances().may_run(ti)
+
     def run_task(self, ti: Any, **options: Any) -> None:
-        import_module(".instances", __package__).run_instance(ti, **options)
+        _instances().run_instance(ti, **options)
 
     def judge_run(self, run: int, calls_back: bool) -> list[TaskRow]:
         return self.sandbox.call(self.sandbox.engine.judge(run, calls_back))
+
+
+def named_home() -> str | None:
+    """A suite that sets AIRFLOW_HOME means that, whichever home its developer's daemon has."""
+    return os.environ.get("AIRFLOW_HOME") or os.environ.get("TIDELOOP_HOME")
+
+
+def _instances() -> Any:
+    return import_module(".instances", __package__)  # it imports this module
 
 
 @cache
@@ -100,6 +96,6 @@ def sandbox_host() -> SandboxHost:
     """The process's one. From the first call on, it serves whatever no engine does."""
     host = SandboxHost()
     process_wide[0] = host
-    output.set_up_task_logger(host.masker)
+    output.log_from_info()
     atexit.register(host.reset)
     return host

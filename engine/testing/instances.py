@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,8 @@ from ..authoring.operator import BaseOperator
 from ..core.rules import RULES, RUN, Tally
 from ..execution.context import TaskContext
 from ..execution.engine_calls import change
-from ..execution.instances import TaskInstance
+from ..execution.instances import DagRun, TaskInstance
+from ..execution.searches import micros_of
 from ..model import values
 from ..model.errors import AirflowException, AirflowRescheduleException, TaskDeferred
 from ..model.instants import span, to_datetime, to_micros
@@ -66,19 +67,58 @@ def run_instance(
         raise host.error
 
 
+def may_run(ti: TaskInstance) -> bool:
+    ti.dag_run.dag = ti.task.dag
+    return _obstacle_in_tasks(ti, False) is None
+
+
+def store_instance(ti: TaskInstance) -> None:
+    """`session.merge(ti)`. A test may give it any state, try and dates."""
+    ti.row = replace(
+        ti.row,
+        run=_stored_run(ti).row.key,
+        state=ti.state and TaskState(ti.state),
+        try_number=ti.try_number,
+        started_at=micros_of(ti.start_date),
+        ended_at=micros_of(ti.end_date),
+    )
+    _record(ti.row)
+    ti.refresh_from_db()
+
+
+def skip_in(run: DagRun, task_ids: Iterable[str]) -> None:
+    """Those that have no state yet are skipped."""
+    for task_id in task_ids:
+        for row in run.task_rows(task_id):
+            if row.state is None:
+                _record(replace(row, state=TaskState.SKIPPED, ended_at=run.host.now()))
+
+
+def _record(row: TaskRow) -> None:
+    sandbox = sandbox_host().sandbox
+    sandbox.wait_for(sandbox.engine.save_row(row.__copy__()))
+
+
 def _as_request(deferral: Deferral) -> TaskDeferred:
     trigger = trigger_class(deferral)(**values.decode(deferral.trigger_arguments))
     arguments = values.decode(deferral.method_arguments)
     return TaskDeferred(trigger=trigger, method_name=deferral.method, kwargs=arguments)
 
 
-def _load(ti: TaskInstance) -> None:
-    """Store its run if that is new, and take up what is stored of it."""
+def _stored_run(ti: TaskInstance) -> DagRun:
+    """Its run, which is stored first if it is new."""
     run = ti.dag_run
-    run.dag = ti.task.dag
-    sandbox_host().adopt_dag(run.dag)
+    if (dag := ti.task.get_dag()) is not None:
+        run.dag = dag
+        sandbox_host().adopt_dag(dag)
     if not run.look_up():
         run.store()
+    return run
+
+
+def _load(ti: TaskInstance) -> None:
+    """Take up what is stored of it."""
+    run = _stored_run(ti)
     try_number = ti.try_number
     ti.refresh_from_db()
     ti.row = replace(ti.row, run=run.row.key, try_number=max(try_number, ti.row.try_number))
@@ -189,10 +229,7 @@ class _InstanceHost(LoneHost):
         if outcome.xcoms:
             self._put_xcoms(outcome.xcoms)
         self._record(row)
-        for task_id in outcome.skips or ():
-            for other in ti.dag_run.task_rows(task_id):
-                if other.state is None:
-                    self._record(replace(other, state=TaskState.SKIPPED, ended_at=row.ended_at))
+        skip_in(ti.dag_run, outcome.skips or ())
 
     def _put_xcoms(self, texts: dict[str, str]) -> None:
         ti = self._ti
@@ -200,7 +237,7 @@ class _InstanceHost(LoneHost):
 
     def _record(self, row: TaskRow) -> None:
         if not self.test_mode:
-            self._sandbox.wait_for(self._sandbox.engine.record(row.__copy__()))
+            _record(row)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from ..authoring.host import HOST
 from ..authoring.logs import TASK_LOGGER
 from ..model.masking import Masker
 
+FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _logger = logging.getLogger(TASK_LOGGER)
 _IS_LOGGING = ContextVar("tideloop_is_logging", default=False)
 
@@ -57,32 +58,36 @@ def masked_stdout(stream: TextIO, masker: Masker) -> Generator[TextIO]:
         masked.flush()
 
 
-def set_up_task_logger(masker: Masker) -> None:
-    """As in Airflow, tasks log from INFO up, and no handler sees a secret."""
+@contextmanager
+def shown(masker: Masker) -> Generator[None]:
+    """Mask what tasks print and log, and print their logs if the program has not set up logging."""
 
     def mask(record: logging.LogRecord) -> bool:
-        message = record.getMessage()
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):  # a faulty log call is reported by its handler, and fails no task
+            return True
         if (masked := masker.mask(message)) != message:
             record.msg = masked
             record.args = ()
         return True
 
-    _logger.setLevel(_logger.level or logging.INFO)
-    _logger.addFilter(mask)
-
-
-@contextmanager
-def shown(masker: Masker) -> Generator[None]:
-    """Mask what is printed, and print tasks' logs too if the program has not set up logging."""
     with masked_stdout(sys.stdout, masker) as stream:
         handler = logging.StreamHandler(stream)
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        handler.setFormatter(logging.Formatter(FORMAT))
         if not _logger.hasHandlers():
             _logger.addHandler(handler)
+        _logger.addFilter(mask)
         try:
             yield
         finally:
+            _logger.removeFilter(mask)
             _logger.removeHandler(handler)
+
+
+def log_from_info() -> None:
+    """Tasks log from INFO up, as in Airflow, unless the program has chosen a level."""
+    _logger.setLevel(_logger.level or logging.INFO)
 
 
 def log(text: str) -> None:

@@ -7,15 +7,17 @@ import sys
 from .. import compat
 from ..loading.dagbag import default_folder
 from ..loading.importer import plugin_folders
-from ..model.settings import export_environment
-from .host import sandbox_host
+from ..model.settings import ambient_settings, export_environment
+from .host import named_home, sandbox_host
 
 
 def enter(root: str) -> None:
     """Provide Airflow's names, read the project's settings, and put its folders on the path."""
     compat.install()
     host = sandbox_host()
-    host.project_root = root
+    is_project = any(os.path.exists(f"{root}/{name}") for name in ("dags", "airflow.cfg"))
+    # As in Airflow, the home is settled now, whatever a test does to the environment later.
+    host.project_home = ambient_settings(named_home() or (root if is_project else None)).home
     settings = host.settings
     export_environment(settings)
     dags, plugins = settings.import_folders(default_folder(settings))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,7 @@ from ..authoring.arguments import NOTSET
 from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
 from ..authoring.defaults import in_default_zone
-from ..authoring.host import HOST, now
+from ..authoring.host import HOST, current_host, now
 from ..authoring.operator import BaseOperator
 from ..authoring.secret_files import LocalFilesystemBackend
 from ..authoring.secret_search import searched_first
@@ -29,8 +28,7 @@ from . import output
 from .host import sandbox_host
 from .instances import run_instance
 from .sandbox import Sandbox
-
-PathLike = str | os.PathLike[str]
+from .scheduled import ScheduledHost
 
 
 class BackfillUnfinished(AirflowException):
@@ -49,8 +47,8 @@ def _try_dag(
     run_after: datetime | None = None,
     logical_date: datetime | None = NOTSET,
     run_conf: Mapping[str, Any] | None = None,
-    conn_file_path: PathLike | None = None,
-    variable_file_path: PathLike | None = None,
+    conn_file_path: str | None = None,
+    variable_file_path: str | None = None,
     use_executor: bool = False,
     mark_success_pattern: re.Pattern[str] | str | None = None,
     session: object = None,
@@ -66,6 +64,9 @@ def _try_dag(
             stack.enter_context(searched_first(files))
         row = sandbox.call(sandbox.engine.run_anew(wanted, run_conf, partial(_relay, sandbox)))
     return DagRun.from_row(dag, row, sandbox_host())
+
+
+_try_dag.__qualname__ = "DAG.test"  # for Python's own error about an unknown argument
 
 
 def _manual_run(dag: DAG, logical_date: datetime | None, run_after: datetime | None) -> RunRow:
@@ -163,6 +164,8 @@ def _testing(
     host = sandbox_host()
     verify_settings(host.settings)
     sandbox = host.sandbox
+    if isinstance(caller := current_host(), ScheduledHost):  # a task tests another DAG
+        caller.ask("free_slots")
     token = HOST.set(host)  # or an Engine in this process would answer
     try:
         if marked is not None:

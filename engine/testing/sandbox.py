@@ -11,21 +11,25 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextvars import Context
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import uvloop
 from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
+from ..executors.contract import Desk
 from ..executors.inline import InlineHost
 from ..loading.dagbag import find_dag
+from ..model.errors import AirflowException
 from ..model.records import Order, RunRow
 from ..model.settings import Settings
 from ..model.specs import DagSpec
 from ..model.states import Executor, RunType
 from ..runtime.attempt import Attempt
+from ..runtime.desks import SecretId
 from ..runtime.requests import RunDesk
+from ..store.vault import Entry
 from .engine import SandboxEngine
 from .scheduled import ScheduledHost
 
@@ -43,6 +47,8 @@ class Sandbox:
         """By DAG: says which of its tasks are to succeed without running."""
         self._home = tempfile.mkdtemp(prefix="tideloop-test-")
         self._published: dict[str, tuple[DAG, DagSpec]] = {}
+        self._secrets: dict[tuple[Any, ...], Entry | None] = {}
+        """A copy of the Variables and connections, which also serves a fork that has lost the engine's thread."""
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._serving = threading.RLock()
         # uvloop keeps time by itself, so its timers go on while a test has frozen the clock.
@@ -52,6 +58,7 @@ class Sandbox:
         self.engine = SandboxEngine(self._home, settings)
         self.wait_for(self.engine.__aenter__())
         self.engine.runtime.attempts.start_elsewhere = self._hand_over
+        self.engine.runtime.secrets.on_change = self._copy_secret
 
     def close(self) -> None:
         try:
@@ -99,15 +106,28 @@ class Sandbox:
 
     def ask(self, order: Order | None, request: str, *arguments: Any) -> Any:
         """Put a request to the engine, for a task that it does not run itself, or for no task."""
-        runtime = self.engine.runtime
-        self.prepare_for(request, arguments)
-        return InlineHost(runtime.shop, RunDesk(runtime.attempts, order or _NO_TASK)).ask(request, *arguments)
+        return self.ask_at(RunDesk(self.engine.runtime.attempts, order or _NO_TASK), request, *arguments)
 
-    def prepare_for(self, request: str, arguments: tuple[Any, ...]) -> None:
+    def ask_at(self, desk: RunDesk, request: str, *arguments: Any) -> Any:
+        if request == "secret":
+            return self._secrets.get(arguments)
+        if request in ("start_run", "outline"):
+            self._find(arguments[0].dag_id if request == "start_run" else arguments[0])
+        self._require_engine()
+        return InlineHost(self.engine.runtime.shop, cast("Desk", desk)).ask(request, *arguments)
+
+    def _require_engine(self) -> None:
+        if self.pid != os.getpid():
+            raise AirflowException(
+                "A process that a test has forked can read Variables and connections, and nothing else of the "
+                "test's store. Return the value to the task, and store it there."
+            )
+
+    def _copy_secret(self, name: SecretId) -> None:
+        self._secrets[name] = self.engine.runtime.driver.vault.get(*name)
+
+    def _find(self, dag_id: str) -> None:
         """A task may trigger or wait for a DAG that the test has never mentioned."""
-        if request not in ("start_run", "outline"):
-            return
-        dag_id = arguments[0].dag_id if request == "start_run" else arguments[0]
         if not self.knows(dag_id) and (dag := find_dag(dag_id)) is not None:
             self.adopt(dag)
 
@@ -126,6 +146,7 @@ class Sandbox:
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """The work does not inherit the caller's context, whose host it would take for its own."""
+        self._require_engine()
         return Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
     def _hand_over(self, attempt: Attempt, dag: DAG) -> None:

@@ -7,7 +7,6 @@ from bdb import BdbQuit
 from typing import TYPE_CHECKING, Any
 
 from ..authoring.dag import DAG
-from ..executors.inline import InlineHost
 from ..model.errors import AirflowTaskTerminated, AirflowTaskTimeout, TaskDeferred, describe
 from ..model.records import Ending, Outcome
 from ..model.states import TaskState
@@ -30,7 +29,6 @@ class ScheduledHost(CallerHost):
         self._attempt = attempt
         self._dag = dag
         self._shop = sandbox.engine.runtime.shop
-        self._engine = InlineHost(self._shop, attempt)
         self._interruption: BaseException | None = None
 
     def run(self) -> None:
@@ -64,12 +62,11 @@ class ScheduledHost(CallerHost):
             return sandbox_host().ask(request, *arguments)
         if request == "pause" and arguments[1] != TaskState.UP_FOR_RESCHEDULE:
             return self._pause(*arguments)
-        self._sandbox.prepare_for(request, arguments)
-        return self._engine.ask(request, *arguments)
+        return self._sandbox.ask_at(self._attempt, request, *arguments)
 
     def _pause(self, seconds: float, shown: TaskState) -> None:
         """Other tasks get their turn between a sensor's pokes, since it may be waiting for one of them."""
-        self._engine.ask("waiting", shown)
+        self.ask("waiting", shown)
         self._while_it_works.close()  # its alarm must not ring in another task
         has_others_run = self._sandbox.catch_up()
         self._limit_time()

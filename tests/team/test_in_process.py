@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import multiprocessing
 import threading
 import time
 from datetime import UTC, datetime, timedelta
@@ -15,7 +16,7 @@ from tideloop.engine.compat.session import Session, create_session
 from tideloop.engine.execution.instances import TaskInstance
 from tideloop.engine.testing.runs import BackfillUnfinished
 from tideloop.operators import BashOperator, PythonOperator, TriggerDagRunOperator
-from tideloop.sensors import PythonSensor
+from tideloop.sensors import FileSensor, PythonSensor
 
 DAY = datetime(2024, 1, 1, tzinfo=UTC)
 
@@ -113,6 +114,35 @@ def test_a_tasks_thread_finds_the_store():
     with DAG("d") as dag:
         PythonOperator(task_id="t", python_callable=in_thread)
     assert result(dag.test(), "t") == ["test"]
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_tasks_fork_reads_the_store_and_is_told_that_it_cannot_write():
+    def in_fork():
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            with pytest.raises(AirflowException, match="has forked"):
+                pool.apply(Variable.set, ("stage", "forked"))
+            return pool.apply(Variable.get, ("stage",))
+
+    Variable.set("stage", "test")
+    with DAG("d") as dag:
+        PythonOperator(task_id="t", python_callable=in_fork)
+    assert result(dag.test(), "t") == "test"
+
+
+def test_a_task_tests_another_dag():
+    with DAG("inner") as inner:
+        BashOperator(task_id="t", bash_command="echo inner")
+    with DAG("outer") as outer:
+        PythonOperator(task_id="t", python_callable=lambda: result(inner.test(), "t"))
+    assert result(outer.test(), "t") == "inner"
+
+
+async def test_a_sensor_that_a_task_calls_blocks_under_the_callers_loop(tmp_path):
+    with DAG("d") as dag:
+        sensor = FileSensor(task_id="never", filepath=str(tmp_path / "never"), timeout=0, soft_fail=True)
+        PythonOperator(task_id="t", python_callable=lambda: sensor.poke({}) is False)
+    assert result(dag.test(), "t") is True
 
 
 def test_secrets_are_masked_in_prints_and_logs(capsys, caplog):

@@ -118,6 +118,11 @@ def test_a_dag_file_runs_as_a_script(run):
     assert printed.endswith("ended in success\n")
 
 
+def test_a_program_that_is_no_test_gets_no_store_to_lose_its_writes_in(run):
+    program = "from tideloop.engine import Variable\nVariable.set('stage', 'lost')"
+    assert "only inside a task" in run(sys.executable, "main.py", files={"main.py": program}, code=1)
+
+
 def test_unittest_runs_without_pytest(run):
     test = """
 import unittest

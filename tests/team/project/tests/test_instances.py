@@ -8,6 +8,7 @@ import pendulum
 import pytest
 from airflow.exceptions import AirflowException, AirflowSkipException
 from airflow.models import DagRun, TaskInstance, XCom
+from airflow.utils.session import create_session
 from airflow.utils.state import DagRunState, State, TaskInstanceState
 from airflow.utils.types import DagRunType
 from api import DAG, BashOperator, BranchPythonOperator, EmptyOperator, PythonOperator, task
@@ -279,3 +280,23 @@ def test_a_dag_is_run_over_a_range(bag):
     dag.run(mark_success=False, **dates)
     runs = DagRun.find(dag_id="daily", run_type=DagRunType.BACKFILL_JOB)
     assert [(run.execution_date.day, run.state) for run in runs] == [(1, "success"), (2, "success")]
+
+
+def test_a_test_stores_any_state_and_try(dag):
+    greet = GreetOperator(task_id="greet", name="x")
+    run = create_run(dag)
+    ti = instance(run, greet)
+    ti.set_state(State.RUNNING)
+    assert ti.current_state() == State.RUNNING
+    ti.state = State.FAILED
+    ti.try_number = 2
+    with create_session() as session:
+        session.merge(ti)
+    stored = run.get_task_instance("greet")
+    assert (stored.state, stored.try_number) == (State.FAILED, 2)
+
+
+def test_a_run_of_a_dag_that_is_nowhere_is_added():
+    with create_session() as session:
+        session.add(DagRun("elsewhere", "busy", execution_date=DAY, run_type="manual", state="running"))
+    assert [run.run_id for run in DagRun.find(dag_id="elsewhere", state="running")] == ["busy"]

@@ -17,10 +17,9 @@ XCOM_SKIPMIXIN_SKIPPED = "skipped"
 XCOM_SKIPMIXIN_FOLLOWED = "followed"
 
 
-def skip_tasks(task_ids: Iterable[str]) -> None:
-    """Skip these tasks, in the same commit as the running task's success."""
-    host = current_host()
-    host.skips = sorted({*(host.skips or ()), *task_ids}) or None
+def skip_tasks(task_ids: Iterable[str], run: Any = None) -> None:
+    """Skip these tasks, in the same commit as the running task's success. A test has no attempt, and names the run."""
+    current_host().skip(task_ids, run)
 
 
 def _leave_record(verdict: str, task_ids: Iterable[str]) -> None:
@@ -31,13 +30,14 @@ def _leave_record(verdict: str, task_ids: Iterable[str]) -> None:
 
 
 class SkipMixin:
-    def skip(self, *arguments: Any, tasks: Iterable[Any] | None = None, **_: Any) -> None:
-        """Skip the tasks. Airflow 2 takes them third and 3 second, and nothing else that they take is needed."""
+    def skip(self, *arguments: Any, tasks: Iterable[Any] | None = None, **named: Any) -> None:
+        """Skip the tasks. Airflow 2 takes `(dag_run, execution_date, tasks, map_index)`, and 3 `(ti, tasks)`."""
         if tasks is None:
             tasks = arguments[2] if len(arguments) > 2 else arguments[-1]
         task_ids = [task.task_id for task in tasks or () if isinstance(task, BaseOperator)]
         if task_ids:
-            skip_tasks(task_ids)
+            first = arguments[0] if arguments else named.get("dag_run") or named.get("ti")
+            skip_tasks(task_ids, getattr(first, "dag_run", first))
             _leave_record(XCOM_SKIPMIXIN_SKIPPED, task_ids)
 
     def skip_all_except(self, ti: Any, branch_task_ids: str | Iterable[str] | None) -> None:
@@ -47,7 +47,7 @@ class SkipMixin:
         followed = chosen.union(*(task.dag.get_task(task_id).get_flat_relative_ids() for task_id in chosen))
         children = task.get_direct_relative_ids()
         if children:
-            skip_tasks(children - followed)
+            skip_tasks(children - followed, ti.dag_run)
             _leave_record(XCOM_SKIPMIXIN_FOLLOWED, children & followed)
 
     def do_branch(self, context: Context, branches_to_execute: str | Iterable[str] | None) -> Any:

@@ -10,7 +10,13 @@ import pytest
 from support import finish, soon, states, utc
 from tideloop.engine import DAG, Engine, VirtualClock, task
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
-from tideloop.engine.timetables import DagRunInfo, DataInterval, EventsTimetable, Timetable
+from tideloop.engine.timetables import (
+    CronTriggerTimetable,
+    DagRunInfo,
+    DataInterval,
+    EventsTimetable,
+    Timetable,
+)
 from tideloop.operators import EmptyOperator
 from tideloop.sensors import PythonSensor
 
@@ -46,6 +52,34 @@ async def test_a_clock_change_neither_stalls_nor_repeats_a_schedule(home):
             found = await dates(engine)
     assert len(found) == 33
     assert (utc(2026, 10, 24, 16), utc(2026, 10, 25, 7)) in pairwise(found)
+
+
+@pytest.mark.parametrize(
+    ("start", "first"),
+    [
+        (utc(2024, 11, 3, 5, 15), utc(2024, 11, 3, 6, 30)),
+        (utc(2024, 11, 3, 5, 45), utc(2024, 11, 4, 6, 30)),
+        (utc(2024, 11, 3, 6, 15), utc(2024, 11, 3, 6, 30)),
+    ],
+)
+async def test_a_start_date_in_the_fold_is_read_by_the_wall_clock(home, start, first):
+    start = start.astimezone(ZoneInfo("America/New_York"))
+    dag = plain(Airflow3DAG, schedule="30 1 * * *", start_date=start, catchup=True)
+    async with Engine(home, [dag], clock=(clock := VirtualClock(utc(2024, 11, 5)))) as engine:
+        await clock.advance(0)
+        assert (await dates(engine))[0] == first
+
+
+async def test_a_subclass_of_a_cron_timetable_may_override_its_steps(home, clock):
+    class NotOnTheThird(CronTriggerTimetable):
+        def _get_next(self, current):
+            tick = super()._get_next(current)
+            return self._get_next(tick) if tick.in_timezone(self._timezone).day == 3 else tick
+
+    dag = plain(schedule=NotOnTheThird("0 0 * * *", timezone="UTC"), start_date=utc(2024, 5, 1), catchup=True)
+    async with Engine(home, [dag], clock=clock) as engine:
+        await engine.wait_until_idle()
+        assert (await dates(engine))[:3] == [utc(2024, 5, 1), utc(2024, 5, 2), utc(2024, 5, 4)]
 
 
 async def test_without_catchup_a_long_run_leaves_no_backlog(home, clock):

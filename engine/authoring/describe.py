@@ -240,8 +240,9 @@ def _params(dag: DAG) -> dict[str, ParamSpec]:
             param.resolve(name=name)
             required = False
         except ValueError as error:
-            # A DAG that is only ever triggered may leave a param to the run's conf.
-            if dag.timetable.can_be_scheduled or param.value not in (NOTSET, None):
+            # A DAG that is only ever triggered may leave a param to the run's conf. In Airflow a bad default does so.
+            is_left_to_conf = dag.dialect.airflow or param.value in (NOTSET, None)
+            if dag.timetable.can_be_scheduled or not is_left_to_conf:
                 raise DefinitionError(
                     f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
                 ) from None

@@ -23,7 +23,7 @@ _FAILED = TaskState.FAILED
 class Tally(Struct, gc=False):
     """How the instances that a task waits for stand. Counting makes a fan-in of N cost N.
 
-    The far ones lie beyond its direct upstream: the setups whose scope it is in, or for a teardown the tasks in its scope.
+    The far ones lie beyond its direct upstream: the setups whose scope it is in, or a teardown's own scope.
     """
 
     pending: int

@@ -145,19 +145,23 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         task = await host.call(prepare, context)
     else:
         task = prepare(context)
-    for hook in _hooks(task, "pre_execute"):
-        await _drained(await host.call(hook, context), context, host)
+    if hooks := _hooks(task, "pre_execute"):
+        await _call_hooks(hooks, host, context)
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
     result = await _result(task, order, context, host)
+    hooks = _hooks(task, "post_execute")
+    if hooks and task.dag.dialect.airflow == 3:  # which pushes the result only afterwards
+        await _call_hooks(hooks, host, context, result)
+        hooks = []
     pushed = result if task.do_xcom_push else None
     length = _length(task, pushed, host)
     xcoms = None if pushed is None else _encode_result(pushed, context.ti)
-    for hook in _hooks(task, "post_execute"):
-        if xcoms and task.dag.dialect.airflow != 3:  # Airflow 3 pushes the result only afterwards
+    if hooks:
+        if xcoms:
             await host.ask_async("xcom_put", xcoms)
             xcoms = None
-        await _drained(await host.call(hook, context, result), context, host)
+        await _call_hooks(hooks, host, context, result)
     updates = context["outlet_events"].updates() if task.outlets else None
     return Outcome(_SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
 
@@ -180,6 +184,13 @@ async def _result(task: BaseOperator, order: Order, context: TaskContext, host: 
 
 async def _drained(result: Any, context: TaskContext, host: Host) -> Any:
     return await host.call(drain, result, context) if result.__class__ is GeneratorType else result
+
+
+async def _call_hooks(
+    hooks: list[Callable[..., Any]], host: Host, context: TaskContext, *result: Any
+) -> None:
+    for hook in hooks:
+        await _drained(await host.call(hook, context, *result), context, host)
 
 
 def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:

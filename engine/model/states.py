@@ -1,5 +1,6 @@
 """The states and rules, under Airflow's names and values."""
 
+from datetime import datetime
 from enum import StrEnum
 
 
@@ -41,6 +42,14 @@ class RunType(StrEnum):
     DATASET_TRIGGERED = "dataset_triggered"
     ASSET_TRIGGERED = "asset_triggered"
 
+    @staticmethod
+    def from_run_id(run_id: str) -> "RunType":
+        return next((kind for kind in RunType if run_id.startswith(f"{kind}__")), RunType.MANUAL)
+
+    def generate_run_id(self, logical_date: datetime | None = None, *, suffix: str | None = None) -> str:
+        """Airflow 2 passes the date, and 3 the suffix."""
+        return f"{self}__{suffix if logical_date is None else logical_date.isoformat()}"
+
 
 class TriggerRule(StrEnum):
     ALL_SUCCESS = "all_success"
@@ -64,6 +73,14 @@ class WeightRule(StrEnum):
     DOWNSTREAM = "downstream"
     UPSTREAM = "upstream"
     ABSOLUTE = "absolute"
+
+    @classmethod
+    def is_valid(cls, weight_rule: str) -> bool:
+        return weight_rule in cls.all_weight_rules()
+
+    @classmethod
+    def all_weight_rules(cls) -> set[str]:
+        return set(cls)
 
 
 class Executor(StrEnum):

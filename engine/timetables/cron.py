@@ -39,6 +39,7 @@ _Day = tuple[Micros, Sequence[Micros]]
 
 class Cron:
     def __init__(self, expression: str, zone: Zone) -> None:
+        self._arguments = expression, zone
         self._tz = to_tzinfo(zone)
         fields = PRESETS.get(expression.strip().lower(), expression).lower().split()
         self._croniter: Any = import_module("croniter").croniter
@@ -66,6 +67,10 @@ class Cron:
             raise AirflowTimetableInvalid(
                 f"The schedule {expression!r} never ticks: no month has that day. Use 'L' for a month's last day."
             )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies and dumps, such as dag-factory's YAML, leave the caches out."""
+        return Cron, self._arguments
 
     def after(self, at: Micros) -> Micros:
         """The first tick later than `at`."""

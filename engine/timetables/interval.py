@@ -7,21 +7,15 @@ from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Self
 
 from ..model.dialects import Dialect
-from ..model.instants import Micros, Zone, zone_of
+from ..model.instants import Micros, Zone, to_tzinfo, zone_of
 from ..model.records import Slot
-from .base import Bounds, BuiltinTimetable, Span
-from .cron import NEVER, Cron, parse_cron
+from .base import Bounds, Span
+from .cron import NEVER, parse_cron
 from .delta import Step, deserialize_delta
+from .grid import GridTimetable
 
 if TYPE_CHECKING:
     from dateutil.relativedelta import relativedelta
-
-
-class GridTimetable(BuiltinTimetable):
-    _grid: Cron | Step
-
-    def previous_date(self, logical_date: Micros) -> Micros | None:
-        return self._grid.before(logical_date)
 
 
 class IntervalTimetable(GridTimetable):
@@ -60,8 +54,10 @@ class IntervalTimetable(GridTimetable):
 
 class CronDataIntervalTimetable(IntervalTimetable):
     def __init__(self, cron: str, timezone: Zone | tzinfo) -> None:
-        self._expression, self._zone = cron, zone_of(timezone)
-        self._grid = parse_cron(cron, self._zone)
+        self._expression = cron
+        self._zone = zone_of(timezone)
+        self._timezone = to_tzinfo(self._zone)
+        self._ticks = parse_cron(cron, self._zone)
 
     @property
     def summary(self) -> str:
@@ -77,7 +73,8 @@ class CronDataIntervalTimetable(IntervalTimetable):
 
 class DeltaDataIntervalTimetable(IntervalTimetable):
     def __init__(self, delta: timedelta | relativedelta) -> None:
-        self._grid = self._step = Step(delta)
+        self._ticks = self._step = Step(delta)
+        self._delta = delta
 
     def validate(self) -> None:
         self._step.require_positive()

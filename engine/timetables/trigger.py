@@ -6,12 +6,12 @@ from datetime import timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Self
 
 from ..model.errors import AirflowTimetableInvalid
-from ..model.instants import SECOND, Micros, Zone, span, zone_of
+from ..model.instants import SECOND, Micros, Zone, span, to_tzinfo, zone_of
 from ..model.records import Slot
 from .base import Bounds, BuiltinTimetable, Span
 from .cron import NEVER, parse_cron
 from .delta import Step, deserialize_delta
-from .interval import GridTimetable
+from .grid import GridTimetable
 
 if TYPE_CHECKING:
     from dateutil.relativedelta import relativedelta
@@ -49,8 +49,11 @@ class CronTriggerTimetable(_TriggerTimetable):
         interval: timedelta | relativedelta = timedelta(),
         run_immediately: bool | timedelta = False,
     ) -> None:
-        self._expression, self._zone = cron, zone_of(timezone)
-        self._grid = parse_cron(cron, self._zone)
+        self._expression = cron
+        self._zone = zone_of(timezone)
+        self._timezone = to_tzinfo(self._zone)
+        self._ticks = parse_cron(cron, self._zone)
+        self._interval = interval
         self._covers = Step(interval)
         self._run_immediately = run_immediately
 
@@ -90,7 +93,8 @@ class DeltaTriggerTimetable(_TriggerTimetable):
     def __init__(
         self, delta: timedelta | relativedelta, *, interval: timedelta | relativedelta = timedelta()
     ) -> None:
-        self._grid = self._step = Step(delta)
+        self._ticks = self._step = Step(delta)
+        self._interval = interval
         self._covers = Step(interval)
 
     def validate(self) -> None:

@@ -3,6 +3,7 @@
 import builtins
 import logging
 import pkgutil
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -11,7 +12,7 @@ from ..model.refusals import refusals
 from ..model.unsupported import Unsupported
 from . import recorded
 from .names import MODULES, MOVED
-from .provider_modules import STANDARD, is_provider_module
+from .provider_modules import STANDARD, follow, is_provider_module
 from .recorded import Origin
 
 EVERYTHING_ELSE = "*"
@@ -42,8 +43,11 @@ def look_up(module: str, name: str) -> Any:
     origin = recorded.names_in(module).get(name, Origin(module, name))
     if has_module(origin.path):
         return import_module(origin.path)
-    if not origin.module.startswith("airflow") or is_provider_module(origin.module):
-        return pkgutil.resolve_name(f"{origin.module}:{origin.name}" if origin.module else origin.name)
+    if is_provider_module(origin.module):
+        return follow(*origin)
+    if not origin.is_airflows:
+        with suppress(ImportError, AttributeError):
+            return pkgutil.resolve_name(origin.path)
     places = _places(origin, name)
     if places:
         # Airflow 2's DAG and Airflow 3's are one thing in the table, and two here.
@@ -59,6 +63,8 @@ def look_up(module: str, name: str) -> Any:
 
 def advice(origin: Origin) -> str:
     """What the list says to use instead: of this name, or else of the nearest package that it covers whole."""
+    if not origin.is_airflows:
+        return f"It is {origin.path}. Install a package that has that, and import it from there."
     found = refusals().get(origin.module, {}).get(origin.name)
     package = origin.module
     while package and found is None:

@@ -18,6 +18,10 @@ class Origin(NamedTuple):
     def path(self) -> str:
         return f"{self.module}.{self.name}".lstrip(".")
 
+    @property
+    def is_airflows(self) -> bool:
+        return self.module.partition(".")[0] == "airflow"
+
 
 class _Row(NamedTuple):
     defined: str = ""

@@ -114,6 +114,9 @@ class ObjectStoragePath(_Base):
     def deserialize(cls, data: dict[str, Any], version: int) -> Self:
         return cls(data["path"], conn_id=data["conn_id"], **data["kwargs"])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.deserialize, (self.serialize(), self.__version__)
+
     def __str__(self) -> str:
         text = str(self.__wrapped__)
         return text.replace("://", f"://{self.conn_id}@", 1) if self.conn_id else text

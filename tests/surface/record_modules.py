@@ -33,8 +33,6 @@ SKIPPED = re.compile(
 PROVIDER = re.compile(r"airflow\.providers\.(?!standard)")
 SERVER = re.compile(r"airflow\.(www|api_\w+|cli|migrations|.*example_dags)\b")
 """Of these packages only their own public names are kept."""
-LIBRARIES = {*sys.stdlib_module_names, "pendulum"} - {"__future__", "typing"}
-"""Editors complete `timedelta` or `json` from whichever module has imported it, and Airflow's have."""
 NEVER_TRUE = re.compile(r"\S*TYPE_CHECKING|STATICA_HACK|.*'__main__'")
 MAKES_UP_NAMES = re.compile(r"^(def __getattr__|__getattr__ =|add_deprecated_classes\()", re.MULTILINE)
 
@@ -194,7 +192,8 @@ def is_kept(module, name, home):
     is_own = home == f"{module}.{name}"
     if SERVER.match(module):
         return is_own and not name.startswith("_")
-    return is_own or (home.partition(".")[0] in {"airflow", *LIBRARIES} and not name.startswith("_"))
+    # Editors complete `timedelta` or `json` from whichever module has imported it, and Airflow's have.
+    return is_own or not (name.startswith("_") or name in ("annotations", "TYPE_CHECKING"))
 
 
 def offers(modules):

@@ -102,6 +102,7 @@ def test_a_name_is_the_same_thing_wherever_airflow_offers_it():
     assert get("airflow.models.taskinstance.Context") is get("airflow.utils.context.Context")
     assert get("airflow.models.dag.timezone").utcnow is get("airflow.utils.timezone.utcnow")
     assert get("airflow.models.dag.timedelta") is get("datetime.timedelta")
+    assert get("airflow.typing_compat.ParamSpec") is get("typing.ParamSpec")
     assert get("airflow.models.dagbag.timeout") is get("airflow.utils.timeout.timeout")
     assert get("airflow.decorators.base.DagContext") is get("airflow.models.dag.DagContext")
     assert get("airflow.models.dag.TaskNotFound") is get("airflow.sdk.exceptions.TaskNotFound")
@@ -207,7 +208,8 @@ def test_small_functions_give_airflows_answers():
     assert ours == theirs
 
 
-SERVER_PARTS = {"auth_manager", "cli", "example_dags", "executors"}
+SERVER_PARTS = {"auth_manager", "cli", "example_dags", "executors", "openlineage"}
+"""What only Airflow's own services run. OpenLineage works as a listener."""
 
 
 def probes(folder):

@@ -1,8 +1,14 @@
 PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
+# What runs again at the lower bounds of the dependencies, and on the newest Python.
+OLDEST := tests/test_daemon.py tests/test_http.py tests/test_ignoring.py tests/test_security.py \
+	tests/test_install.py::test_certificates_and_trusted_hosts \
+	tests/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
+NEWEST := tests/test_python_versions.py tests/test_authoring.py tests/test_operators.py tests/test_schedules.py \
+	tests/test_processes.py
 
-.PHONY: run test bench
+.PHONY: run test test-platforms bench
 
 run: .venv/installed
 	TIDELOOP_HOME=.home $(BIN)/tideloop serve examples --unpause --port $(PORT)
@@ -11,11 +17,18 @@ test: .venv/installed-test
 	@sh .ci/system-packages
 	@sh .ci/providers
 	@sh .ci/airflow || [ -z "$$CI" ]
+	@sh .ci/libraries || [ -z "$$CI" ]
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 3
+
+test-platforms: .venv/installed-test
+	@sh .ci/wheels
+	@sh .ci/pythons
+	.venv/oldest/bin/pytest -q -n 3 $(OLDEST)
+	.venv/newest/bin/pytest -q -n 3 $(NEWEST)
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -103,7 +103,7 @@ def test_a_projects_requirements_file_installs_unchanged(site, serve, tmp_path, 
     assert [found[name] for name in ("acme", "cog", "local")] == ["private 1", "private 1", "5"]
     assert found["apache_airflow_providers_apache_spark"] == "private 2"
     assert "apache_airflow_providers_imap" in found
-    assert "constraints that Tideloop cannot run with: click==7.0." in output
+    assert "pins that Tideloop cannot run with: click==7.0." in output
     assert "s3cret" not in output
 
 
@@ -114,9 +114,22 @@ def test_hashes_are_required_and_checked(site, private, tmp_path):
     for text in (f"acme==1 --hash=sha256:{'0' * 64}", f"acme==1 --hash=sha256:{digest}\ncog"):
         listing.write_text(text)
         assert "hash" in site.install("-r", listing, ok=False)
-    listing.write_text(f"acme==1 \\\n    --hash=sha256:{digest}\napache-airflow==3.0.0 --hash=sha256:00")
+    listing.write_text(f"acme==1 \\\n    --hash=sha256:{digest}")
     site.install("-r", listing)
     assert site.origins() == {"acme": "private 1"}
+
+
+def test_a_lock_file_of_airflows_whole_environment_yields_to_tideloops_needs(site, private, tmp_path):
+    digest = hashlib.sha256(private.add("acme", "1", "click").read_bytes()).hexdigest()
+    private.add("click", "8.4")
+    wrong = "0" * 64
+    listing = tmp_path / "requirements.txt"
+    airflows = f"apache-airflow==2.9.0 --hash=sha256:{wrong}\nclick==8.1.7 --hash=sha256:{wrong}\n"
+    listing.write_text(f"{airflows}acme==1 --hash=sha256:{wrong}")
+    assert "Hash mismatch" in site.install("-r", listing, ok=False)
+    listing.write_text(f"{airflows}acme==1 --hash=sha256:{digest}")
+    assert "pins that Tideloop cannot run with: click==8.1.7." in site.install("-r", listing)
+    assert site.origins()["acme"] == "private 1"
 
 
 def test_what_tideloop_needs_is_never_replaced_by_what_it_cannot_run_with(site, private):

@@ -26,6 +26,7 @@ BROUGHT_BY_CORE = (
     "pyjwt",
     "python-slugify",
     "pytz",
+    "setproctitle",
     "sqlalchemy",
     "tabulate",
     "termcolor",

@@ -35,19 +35,22 @@ def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool 
     for airflow in airflows:
         _say(f"Leaving out {airflow.name}: Tideloop stands in for it.")
         requirements += meant_by_extras(airflow)
+    if airflows:  # such a file was written for Airflow's environment, and often pins all of it
+        requirements = _bearable(requirements, before)
     _refuse_conflicts(requirements, before)
     constraints = [line for line in wanted.constraints if not _is_airflow(line)]
     wanted = Wanted(wanted.settings, requirements, _bearable(constraints, before))
 
-    is_hashed = wanted.settings.require_hashes or any("--hash" in line for line in requirements)
+    has_hashes = wanted.settings.require_hashes or any("--hash" in line for line in requirements)
+    is_closed = has_hashes and not airflows
     upgraded = [each.name for each in map(parse, requirements) if each and upgrade]
-    is_done = _run(_protecting(wanted, before), upgraded, dry_run=dry_run or is_hashed)
-    if is_done and is_hashed:  # what Tideloop needs has no hashes, so it was only checked against
+    is_done = _run(_protecting(wanted, before), upgraded, dry_run=dry_run or is_closed)
+    if is_done and is_closed:  # what Tideloop needs has no hashes, so it was only checked against
         is_done = _run(Wanted(wanted.settings, requirements), [], "--require-hashes", dry_run=dry_run)
     if not is_done:
         raise TideloopError(f"Could not install {label}. The message above says why.")
 
-    if not (dry_run or is_hashed):
+    if not (dry_run or is_closed):
         _add_what_airflow_brings(wanted, names_airflow=bool(airflows))
     for problem in sorted(Installed().unmet(AIRFLOW) - before.unmet(AIRFLOW)):
         _say(f"Warning: {problem}")
@@ -65,7 +68,9 @@ def _is_airflow(line: str) -> bool:
 def _refuse_conflicts(requirements: list[str], installed: Installed) -> None:
     """Name every pin that Tideloop cannot run with, where the resolver would stop at the first."""
     needs = installed.needs("tideloop")
-    conflicts = [f"{line} (it needs {need})" for line in requirements if (need := _ruled_out_by(line, needs))]
+    conflicts = [
+        f"{parse(line)} (it needs {need})" for line in requirements if (need := _ruled_out_by(line, needs))
+    ]
     if conflicts:
         raise TideloopError(
             f"Tideloop cannot run with {', '.join(conflicts)}. "
@@ -73,13 +78,15 @@ def _refuse_conflicts(requirements: list[str], installed: Installed) -> None:
         )
 
 
-def _bearable(constraints: list[str], installed: Installed) -> list[str]:
+def _bearable(lines: list[str], installed: Installed) -> list[str]:
     """Less the pins that Tideloop cannot run with. Every constraints file of Airflow's has some."""
     needs = [need for name in installed.closure("tideloop") for need in installed.needs(name)]
-    dropped = [line for line in constraints if _ruled_out_by(line, needs)]
+    dropped = [line for line in lines if _ruled_out_by(line, needs)]
     if dropped:
-        _say(f"Leaving out constraints that Tideloop cannot run with: {', '.join(dropped)}.")
-    return [line for line in constraints if line not in dropped]
+        _say(
+            f"Leaving out pins that Tideloop cannot run with: {', '.join(str(parse(line)) for line in dropped)}."
+        )
+    return [line for line in lines if line not in dropped]
 
 
 def _ruled_out_by(line: str, needs: list[Requirement]) -> Requirement | None:

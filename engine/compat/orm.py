@@ -25,7 +25,7 @@ def initdb(*_: object, **__: object) -> None:
 def resetdb(*_: object, **__: object) -> None:
     """Empty a test's store."""
     if not configured_host().is_throwaway:
-        raise refusal("airflow.utils.db", "resetdb")
+        raise refusal("db", "resetdb")
     by_name("engine.testing.host:sandbox_host")().reset()
 
 

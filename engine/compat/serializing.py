@@ -20,6 +20,7 @@ from ..authoring.params import Param
 from ..authoring.task_group import TaskGroup
 from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowException, XComError
+from ..model.refusals import refuses
 from ..model.states import TriggerRule
 from ..timetables import BUILTIN, Timetable
 
@@ -65,6 +66,7 @@ def _decode(data: Any) -> Any:
     return values.decode(json.dumps(data))
 
 
+@refuses("SerializedBaseOperator")
 class SerializedBaseOperator(BaseOperator):
     """A task that has been read back."""
 
@@ -100,6 +102,7 @@ class SerializedBaseOperator(BaseOperator):
         return task
 
 
+@refuses("SerializedDAG")
 class SerializedDAG:
     @staticmethod
     def serialize_dag(dag: DAG) -> Data:

@@ -16,7 +16,7 @@ from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, query_of, runs_with
 from ..model.lookup import by_name
-from ..model.refusals import refusal
+from ..model.refusals import refusal, refuses
 from ..model.specs import DEFAULT_POOL
 from .registering import DagBundleModel
 from .xcoms import XCom
@@ -26,6 +26,7 @@ Known = dict[str, list[Any]]
 NARROWING = ("dag_id", "run_id", "task_id")
 
 
+@refuses("Pool")
 class Pool:
     DEFAULT_POOL_NAME = DEFAULT_POOL
 
@@ -75,6 +76,7 @@ class Pool:
         return self.pool
 
 
+@refuses("RenderedTaskInstanceFields")
 class RenderedTaskInstanceFields:
     """Fields are rendered when they are shown. A library that replaces the stored ones has nothing to replace."""
 

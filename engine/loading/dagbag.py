@@ -16,6 +16,7 @@ from ..authoring.host import configured_host
 from ..authoring.logs import LoggingMixin
 from ..model.errors import DefinitionError
 from ..model.lookup import by_name
+from ..model.refusals import refuses
 from ..model.settings import Settings
 from ..model.time_limit import time_limit
 from .discovery import Finder
@@ -44,6 +45,7 @@ class DagWarning(NamedTuple):
     message: str
 
 
+@refuses("DagBag")
 class DagBag(LoggingMixin):
     """Loads a folder or a file in this process. The arguments are those of Airflow 2 and 3 together.
 

@@ -13,6 +13,7 @@ from tideloop.engine import DAG, AirflowException, Connection, Engine, Variable,
 from tideloop.engine.authoring.host import current_host, drive
 from tideloop.engine.compat.orm import resetdb
 from tideloop.engine.compat.session import Session, create_session
+from tideloop.engine.compat.tables import Pool
 from tideloop.engine.execution.instances import TaskInstance
 from tideloop.engine.testing.runs import BackfillUnfinished
 from tideloop.operators import BashOperator, PythonOperator, TriggerDagRunOperator
@@ -235,6 +236,22 @@ async def test_a_real_task_uses_a_session_but_cannot_empty_the_store(home):
         reasons = {each.task_id: each.reason for each in await engine.task_instances(run)}
     assert "does not support Session.delete(TaskInstance)" in reasons["forget"]
     assert "It empties only the store of a test" in reasons["reset"]
+
+
+@pytest.mark.parametrize(
+    ("use", "words"),
+    [
+        (lambda: Session().execute("SELECT 1"), "session.execute. There is no SQL database"),
+        (lambda: Session().query(Connection).join(Variable), r"query\(...\).join"),
+        (lambda: Session().query(Connection).filter("port > 1"), "the condition port > 1"),
+        (lambda: Session().query(Connection, Variable).all(), "several tables"),
+        (lambda: Pool.slots_stats(), "Pool.slots_stats. Use slots"),
+        (lambda: DAG("d").run(DAY, ignore_task_deps=True), "DAG.run.ignore_task_deps"),
+    ],
+)
+def test_what_is_lacking_is_refused_by_name(use, words):
+    with pytest.raises(AirflowException, match=words):
+        use()
 
 
 def test_adding_a_connection_twice_does_not_replace_it():

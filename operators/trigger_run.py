@@ -149,7 +149,9 @@ class TriggerDagRunOperator(_WaitsForRun):
             raise AirflowException(f"The run {run_id!r} of the DAG {self.trigger_dag_id!r} ended in {state}.")
 
     def _tl_trigger(self, context: Context) -> str:
-        ti, is_second = context["ti"], context["dag"].dialect.airflow == 2
+        ti = context["ti"]
+        dag = context.get("dag") or self.get_dag()
+        is_second = dag is None or dag.dialect.airflow == 2
         is_now = self.logical_date is NOTSET or (self.logical_date is None and is_second)
         date = now() if is_now else self.logical_date and read_moment("logical_date", self.logical_date)
         run_id = str(

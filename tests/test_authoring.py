@@ -103,7 +103,7 @@ def test_a_subclass_gets_default_args_and_keeps_its_own_defaults():
         (lambda: empty("a", retrys=1), "'retrys'.*Did you mean 'retries'"),
         (lambda: empty("a", retries="many"), "retries='many'.*whole number"),
         (lambda: empty("a", trigger_rule="all_sucess"), "one of all_success"),
-        (lambda: empty("a", executor="CeleryExecutor"), "one of loop, thread, process"),
+        (lambda: empty("a", executor="Nowhere"), "one of loop, thread, process"),
         (lambda: empty("a", run_as_user="bob"), "sets run_as_user, which Tideloop does not support"),
         (lambda: BashOperator(task_id="a"), "lacks the argument 'bash_command'"),
         (lambda: PythonOperator(task_id="a", python_callable=None), r"Leave off the \(\)"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, cast
@@ -112,7 +113,13 @@ class Asset(BaseAsset, os.PathLike[str]):
         return f"{type(self).__name__}(name={self.name!r}, uri={self.uri!r})"
 
 
-class Dataset(Asset):
+class _AnyAsset(ABCMeta):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A file may use both Airflows' names, and a library that looks for datasets must then find its assets."""
+        return isinstance(instance, Asset) if cls is Dataset else super().__instancecheck__(instance)
+
+
+class Dataset(Asset, metaclass=_AnyAsset):
     asset_type = "dataset"
 
     def __init__(self, uri: str | None = None, extra: Mapping[str, Any] | None = None, **others: Any) -> None:

@@ -39,7 +39,7 @@ def redact(text: str) -> str:
 async def _send(addresses: str | Iterable[str], compose: Callable[[], tuple[str, str]]) -> None:
     host = current_host()
     try:
-        await host.call(lambda: by_name("engine.execution.smtp:send_email")(addresses, *compose()))
+        await host.call(lambda: by_name("engine.execution.smtp").send_email(addresses, *compose()))
     except Exception as error:
         detail = f"The email to {addresses} was not sent. {describe(error)}"
         host.write(f"{detail}\n")

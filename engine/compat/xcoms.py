@@ -126,7 +126,7 @@ class XCom(LoggingMixin):
                 execution_date, key, task_id, dag_id, map_index, include_prior_dates, 1, run_id=run_id
             )
             return many[0].value if many else None
-        index = -1 if map_index is None else map_index
+        index = -1 if map_index is None and key and task_id else map_index
         [text] = host.ask("xcom_get", dag_id, run_id, [task_id], key, include_prior_dates, [index])
         return None if text is None else values.decode(text)
 

@@ -35,7 +35,7 @@ def xcoms(
     def find(task_id: str | None, index: int | None) -> Found:
         found = None
         if run is not None and not (task_id and key):
-            found = store.latest(run.key, task_id, key)
+            found = store.latest(run.key, task_id, key, index)
         elif run is not None and task_id and key:
             found = store.get(run.key, task_key(task_id, -1 if index is None else index), key)
             if found is None and index is None:

@@ -67,15 +67,21 @@ class XComs:
         items = known[task_id]
         return len(items), values.encode_item(items[index]) if 0 <= index < len(items) else None
 
-    def latest(self, run: int, task_id: str | None, key: str | None) -> str | None:
-        """The value that was put last; None for the task or the key stands for any."""
+    def latest(self, run: int, task_id: str | None, key: str | None, index: int | None) -> str | None:
+        """The value that was put last; None for the task, the key or the index stands for any."""
         for row in reversed(self._unsent):
-            if row[0] == run and task_id in (None, row[1]) and key in (None, row[3]):
+            if (
+                row[0] == run
+                and task_id in (None, row[1])
+                and key in (None, row[3])
+                and index in (None, row[2])
+            ):
                 return row[4]
         return self._value(
             "SELECT value FROM xcom WHERE rowid = (SELECT max(rowid) FROM xcom"
-            " WHERE run = ?1 AND (?2 IS NULL OR task_id = ?2) AND (?3 IS NULL OR key = ?3))",
-            *(run, task_id, key),
+            " WHERE run = ?1 AND (?2 IS NULL OR task_id = ?2) AND (?3 IS NULL OR key = ?3)"
+            " AND (?4 IS NULL OR map_index = ?4))",
+            *(run, task_id, key, index),
         )
 
     def names(self, run: int, key: str | None) -> list[tuple[str, int, str]]:

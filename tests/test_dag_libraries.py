@@ -22,6 +22,12 @@ def test_the_libraries_build_the_dags_that_they_build_on_airflow(tmp_path, airfl
     assert json.loads(output.splitlines()[-1]) == json.loads(recorded.read_text())
 
 
+def test_check_says_when_a_library_has_picked_the_dialect(tmp_path):
+    factory, ledger = Workspace(tmp_path, "generated").rows("check", "dags")
+    assert "as Airflow 3 would. Set airflow_version" in factory["findings"][0]["message"]
+    assert "as Airflow 2 would. Set airflow_version" in ledger["findings"][0]["message"]
+
+
 def test_the_dags_of_dag_factory_and_gusty_run(tmp_path):
     workspace = Workspace(tmp_path, "generated")
     workspace.catch_up()

@@ -50,3 +50,17 @@ stock:
       trigger_rule: none_failed
       priority_weight: 4
       dependencies: [order, rest]
+
+weekly:
+  start_date: 2024-03-01
+  end_date: 2024-03-01
+  schedule:
+    __type__: airflow.timetables.trigger.CronTriggerTimetable
+    __args__: ["0 1 * * 3"]
+    timezone: UTC
+  catchup: false
+  tasks:
+    - task_id: archive
+      decorator: airflow.decorators.task
+      python_callable: steps.summary
+      place: {__type__: airflow.io.path.ObjectStoragePath, __args__: ["file:///archive"]}

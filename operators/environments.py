@@ -15,7 +15,7 @@ from ..engine.authoring.configuration import conf
 from ..engine.authoring.host import current_host, mask_secret
 from ..engine.compat.airflow_packages import stand_ins
 from ..engine.execution import scratch
-from ..engine.installing.commands import SELF_SIGNED, Invocation, uv_install
+from ..engine.installing.commands import SELF_SIGNED, Invocation, options_for_uv, uv_install
 from ..engine.installing.installed import Installed, assuming
 from ..engine.installing.pip_settings import PipSettings
 from ..engine.installing.requirement_files import Wanted, passwords_in
@@ -63,7 +63,7 @@ def _create(venv: Path, python_bin: str, system_site_packages: bool) -> None:
         finder = [find_uv_bin(), "run", "--quiet", "--no-project", "--python", python_bin]
         code, python = run([*finder, "python", "-c", "import sys; print(sys.executable)"])
         if code:
-            raise _failure(venv, python)
+            raise _failure(venv, f"Install {python_bin}, or put it on the PATH.")
     options = ["--system-site-packages"] if system_site_packages else []
     maker = [sys.executable, "-m", "virtualenv", "--quiet", "--no-periodic-update", *options]
     code, last_line = run([*maker, "--python", python, venv])
@@ -139,17 +139,22 @@ class Installation:
             name.startswith("UV_") and ("INDEX" in name or "LINKS" in name) for name in os.environ
         )
         if is_set_up or self._has_several_indexes:
-            return _accepts([find_uv_bin()], self._settings().take(self._options))
+            return _accepts([find_uv_bin()], options_for_uv(self._settings().take(self._options)))
         return not _accepts([self._python, "-m"], self._options)
 
     def _with_pip(self) -> tuple[int, str | None]:
         command = [self._python, "-m", "pip", "install", *self._options, "-r", self._listing]
-        environment = os.environ | self._settings().variables()
+        settings = self._settings()
+        if self._has_several_indexes:  # of equal versions, pip takes the last that it finds
+            settings.index_url, *settings.extra_index_url = reversed(
+                [settings.index_url or "", *settings.extra_index_url]
+            )
+        environment = os.environ | settings.variables()
         return self._first_success([Invocation(command, environment)], {})
 
     def _with_uv(self, folder: Path) -> tuple[int, str | None]:
         wanted = Wanted(self._settings())
-        options = wanted.settings.take(self._options)
+        options = options_for_uv(wanted.settings.take(self._options))
         wanted.read_constraints()
         wanted.read_requirements(self._listing)
         commands = uv_install(wanted, self._python, options, folder, in_order=self._has_several_indexes)

@@ -58,7 +58,8 @@ async def test_a_later_index_gives_only_what_the_earlier_lack(project, serve, mo
     private.add("acme", "1", "cog", "apache-airflow")
     private.add("cog", "1")
     (private.folder / "acme/acme-2.tar.gz").write_text("No wheel, and no use.")
-    for name in ("acme", "cog", "common", "click"):
+    private.add("same", "99")
+    for name in ("acme", "cog", "common", "click", "same"):
         public.add(name, "99")
     monkeypatch.setenv(
         "AIRFLOW_CONN_OURS", f'{{"host": "{private.url}", "login": "me", "password": "p@ss/word"}}'
@@ -67,12 +68,15 @@ async def test_a_later_index_gives_only_what_the_earlier_lack(project, serve, mo
     project.write(f"""{ORIGINS}
     with DAG("d", schedule=None):
         urls = ["http://me:p%40ss%2Fword@{private.host}/", "{public.url}"]
-        venv("urls", "acme", "cog", "common", "click", index_urls=urls, pip_install_options=["--prefer-binary"])
+        venv("urls", "acme", "cog", "common", "click", index_urls=urls,
+             pip_install_options=["--prefer-binary", "--no-warn-script-location"])
+        venv("pip", "same", index_urls=urls, pip_install_options=["--ignore-requires-python"])
         venv("stored", "cog", "click", index_urls_from_connection_ids=["{{{{ 'ours' }}}}", "theirs"],
              system_site_packages=False)
     """)
     assert await results(project) == {
         "urls": ["private 1", "private 1", "public 99", "shared"],
+        "pip": ["private 99"],
         "stored": ["private 1", "public 99"],
     }
     assert not any("ss%2Fword" in log.read_text() for log in project.home.rglob("*.log"))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import certifi
 from uv import find_uv_bin
 
-from .pip_settings import PipSettings
+from .pip_settings import OptionParser, PipSettings
 from .requirement_files import Wanted, local_path
 
 SELF_SIGNED = "CaUsedAsEndEntity"
@@ -42,6 +42,16 @@ def uv_install(
     return [Invocation(arguments, environment) for arguments in attempts]
 
 
+def options_for_uv(options: Sequence[str]) -> list[str]:
+    """Less those of pip's that uv lacks and that do not change what is installed."""
+    parser = OptionParser()
+    parser.add_argument(
+        "--no-input", "--no-warn-conflicts", "--no-warn-script-location", "--use-pep517", action="store_true"
+    )
+    parser.add_argument("--progress-bar", "--root-user-action")
+    return parser.parse_known_args(options)[1]
+
+
 def pip_install(wanted: Wanted, options: Sequence[str], scratch: Path) -> Invocation:
     """The command for this Python. pip counts the packages in `scratch` as installed."""
     files = _file_options(wanted.requirements, wanted.constraints, scratch)
@@ -52,13 +62,13 @@ def pip_install(wanted: Wanted, options: Sequence[str], scratch: Path) -> Invoca
 
 
 def _file_options(requirements: list[str], constraints: list[str], scratch: Path) -> list[str]:
-    options: list[str] = []
-    for kind, lines in (("requirement", requirements), ("constraint", constraints)):
-        if lines:
-            path = scratch / f"{kind}s.txt"
-            path.write_text("\n".join(lines), "utf-8")
-            options += [f"--{kind}", str(path)]
-    return options
+    wanted = scratch / "requirements.txt"
+    wanted.write_text("\n".join(requirements), "utf-8")
+    if not constraints:
+        return ["--requirement", str(wanted)]
+    limits = scratch / "constraints.txt"
+    limits.write_text("\n".join(constraints), "utf-8")
+    return ["--requirement", str(wanted), "--constraint", str(limits)]
 
 
 def _source_lines(settings: PipSettings) -> list[str]:
@@ -97,7 +107,7 @@ def _flags(settings: PipSettings) -> list[str]:
 
 
 def _environment(settings: PipSettings, scratch: Path) -> dict[str, str]:
-    environment = dict(os.environ)
+    environment = os.environ | {"UV_NO_WRAP": "1"}
     for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):  # the settings have taken these in
         environment.pop(name, None)
     if settings.timeout:

@@ -6,13 +6,14 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from ..model.dialects import RELEASES
+from .constants import SDK_VERSION, STANDARD_PROVIDER_VERSION
 from .oddments import VERSION
 
 VERSIONS = {
     "apache-airflow": VERSION,
     "apache-airflow-core": RELEASES[3],
-    "apache-airflow-task-sdk": "1.3.2",
-    "apache-airflow-providers-standard": "1.23.0",
+    "apache-airflow-task-sdk": SDK_VERSION,
+    "apache-airflow-providers-standard": STANDARD_PROVIDER_VERSION,
 }
 
 

@@ -43,6 +43,8 @@ class ObjectStoragePath(_Base):
     """The methods are pathlib's. The connection is `conn_id`, or the user in `s3://conn_id@bucket/key`."""
 
     __version__: ClassVar[int] = 1
+    sep: ClassVar[str] = "/"
+    root_marker: ClassVar[str] = "/"
     conn_id: str | None
 
     def __init__(self, *parts: Any, conn_id: str | None = None, **options: Any) -> None:
@@ -86,6 +88,17 @@ class ObjectStoragePath(_Base):
 
     def checksum(self) -> int:
         return self.fs.checksum(self.path)
+
+    def ukey(self) -> str:
+        return self.fs.ukey(self.path)
+
+    def read_block(self, offset: int, length: int, delimiter: bytes | None = None) -> bytes:
+        return self.fs.read_block(self.path, offset, length, delimiter)
+
+    def samestore(self, other: object) -> bool:
+        if not isinstance(other, ObjectStoragePath):
+            return False
+        return (self.protocol, self.conn_id) == (other.protocol, other.conn_id)
 
     def sign(self, expiration: int = 100, **options: Any) -> str:
         return self.fs.sign(self.path, expiration=expiration, **options)

@@ -62,6 +62,7 @@ class Stats:
 
 class NoOpCollector:
     add_input_asset = add_output_asset = create_asset = add_extra = _ignore
+    add_input_dataset = add_output_dataset = create_dataset = _ignore
     # common.compat takes a collector without these for an old one, and patches it.
     collected_assets = _extra = None
     has_collected = False

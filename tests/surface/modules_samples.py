@@ -146,6 +146,10 @@ SAMPLES = {
     "airflow.lineage.entities": [
         "[File('s3://a').url, File('a') == File(url='a'), Table(database='a', cluster='b', name='c').columns]"
     ],
+    "airflow.io.path": [
+        "within(tempfile.TemporaryDirectory(), lambda d: ObjectStoragePath(packed(d)).read_block(0, 2).hex())",
+        "[ObjectStoragePath('/a').samestore(ObjectStoragePath(other)) for other in ('/b', 'memory://b')]",
+    ],
     "airflow.models.base": ["ID_LEN"],
     "airflow.models.abstractoperator": [
         "[DEFAULT_OWNER, DEFAULT_QUEUE, DEFAULT_RETRIES, DEFAULT_RETRY_DELAY]"

@@ -156,6 +156,7 @@ def read_airflow():
         "modules": modules,
         "bases": bases,
         "parameters": parameters,
+        "sdk": " ".join(importlib.import_module("airflow.sdk").__all__) if "airflow.sdk" in modules else "",
         "answers": modules_samples.answers(),
     }
 
@@ -264,7 +265,7 @@ def write_table(old, new):
 
 
 def facts(release):
-    """The bases of the exceptions and the parameters of the functions that Tideloop has, and the samples' answers."""
+    """What the tests compare, for the exceptions and functions that Tideloop has."""
     from tideloop.engine.compat.names import MODULES
 
     ours = {f"{module}.{name}" for module, names in MODULES.items() for name in names}
@@ -279,6 +280,7 @@ def facts(release):
     return {
         "bases": {home: text for home, text in bases.items() if text},
         "parameters": {home: text for home, text in parameters.items() if text},
+        "sdk": release["sdk"],
         "answers": release["answers"],
     }
 

@@ -5,6 +5,8 @@ import inspect
 import json
 import pkgutil
 import re
+import subprocess
+import sys
 from collections import Counter
 from importlib import import_module
 from pathlib import Path
@@ -59,6 +61,28 @@ def test_every_name_works_or_is_refused_at_use_with_what_to_use():
                 unlisted.add(origin.path)
     assert unlisted == set()
     assert counts[False] > 5000
+
+
+def test_the_sdk_offers_all_that_it_declares():
+    declared = RECORDED["3"]["sdk"].split()
+    scope = {}
+    exec("from airflow.sdk import *", scope)
+    assert len(declared) == 98  # with __version__
+    assert set(declared) <= scope.keys()
+
+
+def test_a_file_that_asks_only_for_what_tideloop_has_does_not_read_the_recorded_table():
+    source = """
+from tideloop.engine import compat
+compat.install()
+import airflow.utils.dates
+from airflow.sdk import DAG, task
+from airflow.operators.bash import BashOperator
+with DAG("d"):
+    BashOperator(task_id="t", bash_command="true")
+print(compat.recorded.modules.cache_info().currsize)
+"""
+    assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0\n"
 
 
 def test_the_list_holds_only_what_airflow_has_and_tideloop_lacks():

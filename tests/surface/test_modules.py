@@ -65,10 +65,8 @@ def test_every_name_works_or_is_refused_at_use_with_what_to_use():
 
 def test_the_sdk_offers_all_that_it_declares():
     declared = RECORDED["3"]["sdk"].split()
-    scope = {}
-    exec("from airflow.sdk import *", scope)
     assert len(declared) == 98  # with __version__
-    assert set(declared) <= scope.keys()
+    assert [name for name in declared if not hasattr(import_module("airflow.sdk"), name)] == []
 
 
 def test_a_file_that_asks_only_for_what_tideloop_has_does_not_read_the_recorded_table():

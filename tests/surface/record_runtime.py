@@ -1,20 +1,21 @@
 """Runs the DAGs in runtime_dags on a real Airflow, with its scheduler, and records what they saw and how they ended.
 
-Usage: python tests/surface/record_runtime.py 2|3 PATH/TO/bin/airflow
+Usage: .venv/bin/python tests/surface/record_runtime.py 2|3 PATH/TO/bin/airflow
 """
 
 import json
 import os
 import shutil
-import signal
 import socket
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
+
+import psutil
 
 HERE = Path(__file__).parent
 DAGS = HERE / "runtime_dags"
@@ -83,6 +84,15 @@ def _endings(home):
     return {f"end of {dag} {run}": ending(state, _query(home, tasks, dag, run)) for dag, run, state in runs}
 
 
+def _end(service):
+    """With all that it has started, since Airflow's helpers leave its process group."""
+    if service.poll() is None:
+        for process in [service, *psutil.Process(service.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    service.wait()
+
+
 def record(version, airflow, home):
     copy_dags(version, home / "dags")
     environment = _environment(version, home)
@@ -101,7 +111,7 @@ def record(version, airflow, home):
             time.sleep(2)
     finally:
         for service in services:
-            os.killpg(service.pid, signal.SIGKILL)
+            _end(service)
     answers = read_notes(home / "notes") | _endings(home)
     lines = [
         f"{json.dumps(subject)}: {json.dumps(answers[subject], sort_keys=True)}"

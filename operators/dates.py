@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from datetime import UTC, datetime, time, timedelta
 from enum import IntEnum
-from typing import Any, cast
+from typing import Any
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.defaults import in_default_zone
@@ -26,17 +26,27 @@ class WeekDay(IntEnum):
     SATURDAY = 6
     SUNDAY = 7
 
+    @classmethod
+    def get_weekday_number(cls, week_day_str: str) -> WeekDay:
+        return getattr(cls, week_day_str.strip().upper())
+
+    @classmethod
+    def convert(cls, day: str | WeekDay) -> WeekDay:
+        return day if isinstance(day, WeekDay) else cls.get_weekday_number(day)
+
+    @classmethod
+    def validate_week_day(cls, week_day: Days) -> set[WeekDay]:
+        days = [week_day] if isinstance(week_day, str | WeekDay) else week_day
+        return {cls.convert(day) for day in days}
+
 
 Days = str | WeekDay | Iterable[str | WeekDay]
 
 
 def read_days(task: BaseOperator, week_day: Days) -> set[WeekDay]:
     try:
-        days: Any = [week_day] if isinstance(week_day, str | WeekDay) else week_day
-        return {
-            day if isinstance(day, WeekDay) else WeekDay[cast("str", day).strip().upper()] for day in days
-        }
-    except (KeyError, TypeError, AttributeError):
+        return WeekDay.validate_week_day(week_day)
+    except (TypeError, AttributeError):
         wanted = "the English name of a day, or a collection of them"
         raise Checker(f"The task {task.task_id!r}").error("week_day", week_day, wanted) from None
 

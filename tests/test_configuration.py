@@ -155,3 +155,9 @@ async def test_an_async_notifier_with_a_template_file_in_a_tasks_process(project
         fails=["t"],
     )
     assert project.trace() == ["t said division by zero"]
+
+
+def test_a_section_that_airflow_renamed_keeps_its_defaults():
+    from tideloop.engine.authoring.configuration import conf
+
+    assert conf.get("kubernetes", "NAMESPACE") == "default"

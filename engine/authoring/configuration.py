@@ -67,6 +67,8 @@ class Configuration:
         value = _in_force(name, _settings())
         if value is None:
             value = self.given(section, key)
+        if value is None and name.section == "kubernetes":  # Airflow 2.5 renamed this section
+            value = self.get("kubernetes_executor", key, None)
         if value is None:
             value = self.get_default_value(section, key, fallback)
         if value is NOTSET:

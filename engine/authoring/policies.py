@@ -50,7 +50,18 @@ class RetryDecision:
         return cls()
 
 
-class RetryPolicy:
+class _Serializable:
+    """Airflow stores these objects, so subclasses define the two methods and call ours."""
+
+    def serialize(self) -> dict[str, Any]:
+        return {}
+
+    @classmethod
+    def deserialize(cls, data: dict[str, Any]) -> Self:
+        return cls(**data)
+
+
+class RetryPolicy(_Serializable):
     def evaluate(
         self, exception: BaseException, try_number: int, max_tries: int, context: Context | None = None
     ) -> RetryDecision:
@@ -112,7 +123,7 @@ def apply_retry_policy(context: Context, error: BaseException, outcome: Outcome)
         outcome.due_at = host.now() + span(decision.retry_delay)
 
 
-class PriorityWeightStrategy:
+class PriorityWeightStrategy(_Serializable):
     def get_weight(self, ti: Any) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define get_weight(self, ti).")
 

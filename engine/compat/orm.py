@@ -6,16 +6,10 @@ from typing import Any, NoReturn
 
 from ..authoring.connections import Connection
 from ..authoring.host import configured_host
-from ..execution.dag_models import DagModel
-from ..execution.instances import TaskInstance
-from ..execution.marking import clear_task_instances
 from ..execution.other_runs import trigger_dag
 from ..model.lookup import by_name
 from ..model.refusals import Refused, refusal
 from .session import create_session
-from .xcoms import XCom
-
-__all__ = ["DagModel", "TaskInstance", "XCom", "clear_task_instances"]
 
 
 def initdb(*_: object, **__: object) -> None:

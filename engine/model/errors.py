@@ -19,6 +19,11 @@ class TideloopError(Exception):
 class AirflowException(TideloopError):
     """The error that task code raises to fail an attempt."""
 
+    status_code = 500
+
+    def serialize(self) -> tuple[str, tuple[str], dict[str, Any]]:
+        return f"{type(self).__module__}.{type(self).__name__}", (str(self),), {}
+
 
 class DefinitionError(AirflowException, ValueError):
     """A DAG or task is declared wrongly."""

@@ -3,8 +3,10 @@
 This runs on real Airflow, to record the answers, and on Tideloop, to compare with them.
 """
 
+import os
 from datetime import UTC, datetime, time, timedelta
 from importlib import import_module
+from unittest.mock import patch
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 STANDARD = {2: "airflow", 3: "airflow.providers.standard"}
@@ -75,6 +77,20 @@ OTHERS = {
     "DatasetAlias": ("datasets", None, {"name": "alias"}),
     "Asset": (None, "sdk", {"name": "a", "uri": "x://a/b"}),
     "AssetAlias": (None, "sdk", {"name": "alias"}),
+    "FSHook": ("hooks.filesystem", "providers.standard.hooks.filesystem", {"fs_conn_id": "sample"}),
+    "CronDataIntervalTimetable": (
+        "timetables.interval",
+        "timetables.interval",
+        {"cron": "@daily", "timezone": "UTC"},
+    ),
+    "CronTriggerTimetable": (
+        "timetables.trigger",
+        "timetables.trigger",
+        {"cron": "@daily", "timezone": "UTC"},
+    ),
+    "DeltaDataIntervalTimetable": ("timetables.interval", "timetables.interval", {"delta": timedelta(1)}),
+    "NullTimetable": ("timetables.simple", "timetables.simple", {}),
+    "OnceTimetable": ("timetables.simple", "timetables.simple", {}),
     "SubprocessHook": ("hooks.subprocess", "providers.standard.hooks.subprocess", {}),
     "DateTimeTrigger": ("triggers.temporal", "providers.standard.triggers.temporal", {"moment": START}),
     "FileTrigger": ("triggers.file", "providers.standard.triggers.file", {"filepath": "/etc/passwd"}),
@@ -117,7 +133,10 @@ def build(version):
         def notify(self, context):
             pass
 
-    with home(version, "models", "sdk").DAG("sample", start_date=START, schedule="@daily") as dag:
+    with (
+        patch.dict(os.environ, AIRFLOW_CONN_SAMPLE="fs://"),
+        home(version, "models", "sdk").DAG("sample", start_date=START, schedule="@daily") as dag,
+    ):
         for name, (kind, arguments) in tasks.items():
             found[name] = kind(task_id=name, **arguments)
         for name, (second, third, arguments) in OTHERS.items():

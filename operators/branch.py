@@ -33,7 +33,7 @@ class SkipMixin:
     def skip(self, *arguments: Any, tasks: Iterable[Any] | None = None, **named: Any) -> None:
         """Skip the tasks. Airflow 2 takes `(dag_run, execution_date, tasks, map_index)`, and 3 `(ti, tasks)`."""
         if tasks is None:
-            tasks = arguments[2] if len(arguments) > 2 else arguments[-1]
+            tasks = arguments[min(2, len(arguments) - 1)]
         task_ids = [task.task_id for task in tasks or () if isinstance(task, BaseOperator)]
         if task_ids:
             first = arguments[0] if arguments else named.get("dag_run") or named.get("ti")

@@ -82,6 +82,17 @@ async def test_a_subclass_of_a_cron_timetable_may_override_its_steps(home, clock
         assert (await dates(engine))[:3] == [utc(2024, 5, 1), utc(2024, 5, 2), utc(2024, 5, 4)]
 
 
+async def test_a_timetable_may_be_written_as_next_dagrun_info_v2(home, clock):
+    class Twice(Timetable):
+        def next_dagrun_info_v2(self, *, last_dagrun_info, restriction):
+            at = last_dagrun_info.run_after + HOUR if last_dagrun_info else restriction.earliest
+            return DagRunInfo.exact(at) if at <= restriction.earliest + HOUR else None
+
+    async with Engine(home, [plain(schedule=Twice(), start_date=utc(2024, 5, 1))], clock=clock) as engine:
+        await engine.wait_until_idle()
+        assert await dates(engine) == [utc(2024, 5, 1), utc(2024, 5, 1, 1)]
+
+
 async def test_without_catchup_a_long_run_leaves_no_backlog(home, clock):
     async def late_enough():
         return clock.now() >= utc(2024, 6, 1, 12, 10, 30)

@@ -138,11 +138,34 @@ def measure(run: Run, node: Node) -> int | None:
 
 
 def skipped_by(task: TaskInstance) -> list[TaskInstance]:
-    """The instances that a branch has ruled out. A mapped one speaks only for its own index, in its own group."""
+    """The instances that a branch has ruled out. A mapped one speaks only for its own index."""
     names = task.row.skips or ()
-    if task.row.map_index >= 0:
-        names = [name for name in names if _is_paired(task, name)]
-    return [child for name in names for child in relevant(task, name)]
+    index = task.row.map_index
+    if index < 0 or task.node is None:
+        return [child for name in names for child in relevant(task, name)]
+    fans = [fan for fan in map(task.run.fans.get, names) if fan and _heeds(fan, task.node)]
+    return [fan.instances[index] for fan in fans if index < len(fan.instances)]
+
+
+def _heeds(fan: Fan, branch: Node) -> bool:
+    """A mapped branch is heeded in its own group. In Airflow its mapped children heed it too, wherever they are."""
+    if not fan.is_expanded:
+        return False
+    is_airflow = fan.instances[0].run.dag.spec.dialect.airflow is not None
+    return _are_siblings(branch, fan.node) or (is_airflow and branch.spec.task_id in fan.node.spec.upstream)
+
+
+def skipped_beforehand(run: Run, fan: Fan) -> list[TaskInstance]:
+    """The instances of a task that has just expanded which mapped branches had already ruled out."""
+    name = fan.node.spec.task_id
+    parents = filter(None, map(run.fans.get, fan.node.spec.upstream))
+    branches = [parent for parent in parents if parent.is_expanded and _heeds(fan, parent.node)]
+    return [
+        child
+        for branch in branches
+        for task, child in zip(branch.instances, fan.instances, strict=False)
+        if is_done(task) and name in (task.row.skips or ())
+    ]
 
 
 def relevant(task: TaskInstance, name: str) -> list[TaskInstance]:

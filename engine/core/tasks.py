@@ -179,7 +179,9 @@ class Tasks:
             task.active, run.active = True, run.active + 1
             reason = f"It would expand into {size:,} instances, and {too_long(self._max_map_length)}"
             self.attempt_ended(task, None, Outcome(Ending.FATAL, reason), now)
-        elif not fans.expand(run, fan, size, self.changes, self._undecided):
+        elif fans.expand(run, fan, size, self.changes, self._undecided):
+            self._skip(fans.skipped_beforehand(run, fan), now)
+        else:
             self.rebuild(run)
         return None
 
@@ -433,10 +435,14 @@ class Tasks:
         if node.spec.mapped_by is not None:
             run.fans[row.task_id].unfinished -= 1
         self._tell_downstream(run, node, row.map_index, row.state)
-        for child in fans.skipped_by(task) if row.skips else ():
-            if child.row.state is None:
-                self._dequeue(child)
-                self._conclude(child, SKIPPED, row.ended_at)
+        if row.skips:
+            self._skip(fans.skipped_by(task), row.ended_at)
+
+    def _skip(self, ruled_out: list[TaskInstance], now: Micros | None) -> None:
+        for task in ruled_out:
+            if task.row.state is None:
+                self._dequeue(task)
+                self._conclude(task, SKIPPED, now)
 
     def _tell_downstream(
         self, run: Run, node: Node, index: int, state: TaskState | None, by: int = 1

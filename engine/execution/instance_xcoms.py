@@ -100,12 +100,12 @@ class InstanceXComs(TaskRecord):
         sources = [task_ids] if task_ids is None or isinstance(task_ids, str) else list(task_ids)
         indexes = _indexes(map_indexes, airflow)
         is_single = is_one_task and not isinstance(map_indexes, Iterable)
-        if (
-            airflow == 2
-            and (task_ids is None or not key)
-            and (names := self._names(place, sources, key, indexes))
-        ):
-            return self._pull_named(place, names, sources, indexes, is_single)
+        if airflow == 2 and (task_ids is None or not key):
+            names = self._names(place, sources, key, indexes)
+            if names:
+                return self._pull_named(place, names, sources, indexes, is_single)
+            if not include_prior_dates:
+                return default if is_single else []
         answers = self._pull(place, sources, key, indexes, include_prior_dates)
         texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
         # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.

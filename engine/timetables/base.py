@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..model.clock import Clock
 from ..model.dialects import Dialect
 from ..model.instants import Micros, maybe_micros, maybe_pendulum, to_micros, to_pendulum
 from ..model.records import Slot
+from ..model.refusals import refuses
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -64,6 +66,7 @@ def _to_span(interval: DataInterval) -> Span:
     return to_micros(interval.start), to_micros(interval.end)
 
 
+@refuses("Timetable")
 class Timetable:
     """Subclass this and write `next_dagrun_info` and `infer_manual_data_interval`."""
 
@@ -71,11 +74,21 @@ class Timetable:
     periodic = True
     can_be_scheduled = True
     active_runs_limit: int | None = None
+    partitioned = False
+    partitioned_at_runtime = False
+    run_ordering: Sequence[str] = ("data_interval_end", "logical_date")
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
     ) -> DagRunInfo | None:
         raise NotImplementedError(f"{type(self).__name__} must define next_dagrun_info().")
+
+    def next_dagrun_info_v2(
+        self, *, last_dagrun_info: DagRunInfo | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        """What the engine calls, as Airflow 3 does. A subclass writes either this or `next_dagrun_info`."""
+        last = last_dagrun_info and last_dagrun_info.data_interval
+        return self.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)
 
     def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
         raise NotImplementedError(f"{type(self).__name__} must define infer_manual_data_interval().")
@@ -101,6 +114,12 @@ class Timetable:
     @property
     def summary(self) -> str:
         return type(self).__name__
+
+    @property
+    def type_name(self) -> str:
+        kind = type(self)
+        is_ours = kind.__module__.startswith(f"{__package__}.")
+        return kind.__name__ if is_ours else f"{kind.__module__}.{kind.__name__}"
 
     def serialize(self) -> dict[str, Any]:
         return {}
@@ -148,8 +167,8 @@ class UserTimetable(BuiltinTimetable):
         self.timetable, self.periodic = timetable, timetable.periodic
 
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:
-        info = self.timetable.next_dagrun_info(
-            last_automated_data_interval=last and _to_interval(last),
+        info = self.timetable.next_dagrun_info_v2(
+            last_dagrun_info=last and DagRunInfo.interval(*_to_interval(last)),
             restriction=TimeRestriction(
                 maybe_pendulum(bounds.earliest), maybe_pendulum(bounds.latest), bounds.catchup
             ),

@@ -11,6 +11,8 @@ from .base import Bounds, BuiltinTimetable, Span
 
 
 class NullTimetable(BuiltinTimetable):
+    description = "Never, external triggers only"
+    run_ordering = ("logical_date",)
     periodic = can_be_scheduled = False
 
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:
@@ -22,6 +24,8 @@ class NullTimetable(BuiltinTimetable):
 
 
 class OnceTimetable(BuiltinTimetable):
+    description = "Once, as soon as possible"
+    run_ordering = ("logical_date",)
     periodic = False
 
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:

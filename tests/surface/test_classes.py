@@ -23,6 +23,11 @@ MADE_BY_CALLS = {"MappedOperator", "MappedTaskGroup", "TaskDecorator"}
 
 # The attributes whose value differs from Airflow's on purpose.
 DIFFERENT = {
+    "run_ordering": "It has Airflow 3's name for the logical date.",
+    "CronDataIntervalTimetable.summary": "A preset is shown as it was written.",
+    "CronTriggerTimetable.summary": "A preset is shown as it was written.",
+    "CronDataIntervalTimetable.description": "A cron expression is not put into words.",
+    "CronTriggerTimetable.description": "A cron expression is not put into words.",
     "last_loaded": "It is the time of the load.",
     "target_datetime": "It is on the day on which the sensor starts.",
     "relative_fileloc": "Airflow 3 sets it only as it loads a folder.",
@@ -130,7 +135,9 @@ def test_an_attribute_has_airflows_value_or_is_refused(version, name):
         ours = read(built(version)[name], attribute)
         if attribute == "template_fields":  # it has those of both Airflows
             assert set(ours) >= set(theirs)
-        elif not (isinstance(ours, Refused) or attribute in DIFFERENT or matches(plain(ours), theirs)):
+        elif attribute in DIFFERENT or f"{name}.{attribute}" in DIFFERENT:
+            continue
+        elif not (isinstance(ours, Refused) or matches(plain(ours), theirs)):
             different[attribute] = plain(ours), theirs
     assert not different
 

@@ -6,7 +6,7 @@ OLDEST := tests/test_daemon.py tests/test_http.py tests/test_ignoring.py tests/t
 	tests/test_install.py::test_certificates_and_trusted_hosts \
 	tests/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
 NEWEST := tests/test_python_versions.py tests/test_authoring.py tests/test_operators.py tests/test_schedules.py \
-	tests/test_processes.py
+	tests/test_processes.py tests/test_http.py
 
 .PHONY: run test test-platforms bench
 

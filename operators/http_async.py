@@ -236,7 +236,8 @@ def _response(
         for cookie in raw.headers.getall("Set-Cookie"):
             message["Set-Cookie"] = cookie
         source: Any = addinfourl(BytesIO(), message, response.url)
-        response.cookies.extract_cookies(source, CookieRequest(response.url))
+        with source:
+            response.cookies.extract_cookies(source, CookieRequest(response.url))
     return response
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tideloop.engine.core.changes import CallBack, Start
 from tideloop.engine.core.retries import retry_delay
 from tideloop.engine.core.scheduler import Scheduler
-from tideloop.engine.model.dialects import AIRFLOW_3, NATIVE
+from tideloop.engine.model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE
 from tideloop.engine.model.instants import DAY, SECOND
 from tideloop.engine.model.records import Ending, Outcome, RunRow, TaskRow
 from tideloop.engine.model.specs import DagSpec, Size, TaskSpec
@@ -69,7 +69,7 @@ def random_spec(rng, rules=tuple(TriggerRule), mapping=False):
         dag_id="d",
         groups=groups,
         tasks=tuple(tasks),
-        dialect=rng.choice([NATIVE, AIRFLOW_3]),
+        dialect=rng.choice([NATIVE, AIRFLOW_2, AIRFLOW_3]),
         max_active_runs=2,
         max_active_tasks=3,
         callbacks=rng.choice([(), ("success", "failed")]),

@@ -148,11 +148,11 @@ def skipped_by(task: TaskInstance) -> list[TaskInstance]:
 
 
 def _heeds(fan: Fan, branch: Node) -> bool:
-    """A mapped branch is heeded in its own group. In Airflow its mapped children heed it too, wherever they are."""
+    """A mapped branch is heeded in its own group. In Airflow 2 its mapped children heed it too, wherever they are."""
     if not fan.is_expanded:
         return False
-    is_airflow = fan.instances[0].run.dag.spec.dialect.airflow is not None
-    return _are_siblings(branch, fan.node) or (is_airflow and branch.spec.task_id in fan.node.spec.upstream)
+    is_airflow_2 = fan.instances[0].run.dag.spec.dialect.airflow == 2
+    return _are_siblings(branch, fan.node) or (is_airflow_2 and branch.spec.task_id in fan.node.spec.upstream)
 
 
 def skipped_beforehand(run: Run, fan: Fan) -> list[TaskInstance]:

@@ -207,7 +207,8 @@ class Referee:
         if old and old.state is UP_FOR_RETRY:
             is_due = new.started_at >= old.ended_at + task.retry_delay
             require(is_due or self.world.has_gone_back or None in self.disturbed, "retry delay", old, new)
-        require(self._may_start(new, task, spec), "trigger rules", new)
+        is_remapped = old and old.state is UP_FOR_RETRY and task.mapped_by and new.map_index < 0
+        require(is_remapped or self._may_start(new, task, spec), "trigger rules", new)
         is_chained = (
             task.depends_on_past and spec.schedule.catchup
         )  # without it, a manual run may come between

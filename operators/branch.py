@@ -25,7 +25,7 @@ def skip_tasks(task_ids: Iterable[str], run: Any = None) -> None:
 def _leave_record(verdict: str, task_ids: Iterable[str]) -> None:
     """Push the XCom in which Airflow keeps a branch's decision. Nothing here reads it, but DAGs do."""
     context = current_host().context
-    if context is not None and context["dag"].dialect.airflow:
+    if context is not None and context["dag"].tl_dialect.airflow:
         context["ti"].xcom_push(key=XCOM_SKIPMIXIN_KEY, value={verdict: sorted(task_ids)})
 
 
@@ -125,7 +125,7 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
                 self.get_flat_relatives() if self.ignore_downstream_trigger_rules else self.downstream_list
             )
             tasks = [task for task in after if not task.is_teardown]
-            if self.dag.dialect.airflow == 3:
+            if self.dag.tl_dialect.airflow == 3:
                 self.skip(ti=context["ti"], tasks=tasks)
             else:
                 date = context.get("logical_date")

@@ -66,8 +66,8 @@ def read_moment(name: str, value: object) -> datetime:
 
 def run_date(context: Context) -> datetime:
     """The logical date, or for a run that has none, the time for which it was triggered."""
-    given = context.get("logical_date") or context.get("execution_date") or context["dag_run"].run_after
-    return to_datetime(to_micros(given))
+    given = context.get("logical_date") or context.get("execution_date")
+    return to_datetime(to_micros(given) if given else context["dag_run"].row.run_after)
 
 
 class LatestOnlyOperator(BaseBranchOperator):
@@ -77,7 +77,7 @@ class LatestOnlyOperator(BaseBranchOperator):
 
     def choose_branch(self, context: Context) -> list[str]:
         run = context["dag_run"]
-        is_second = run.dag.dialect.airflow == 2
+        is_second = run.dag.tl_dialect.airflow == 2
         is_manual = run.external_trigger if is_second else run.run_type is RunType.MANUAL
         if not is_manual and (following := run.following()) is not None:
             since = following.start if is_second else run.row.interval_start or 0

@@ -164,7 +164,7 @@ class Installation:
     def _first_success(self, commands: list[Invocation], shared: Mapping[str, str]) -> tuple[int, str | None]:
         """Tideloop's packages, and Airflow itself, count as installed in a virtualenv that sees them."""
         dag = (current_host().context or {}).get("dag")
-        release = RELEASES[2 if dag and dag.dialect.airflow == 2 else 3]
+        release = RELEASES[2 if dag and dag.tl_dialect.airflow == 2 else 3]
         assumed = {**stand_ins(release), **shared} if _link_to_tideloop(self._venv).exists() else {}
         code, last_line = 1, None
         with assuming(assumed, _packages(self._venv)):

@@ -206,7 +206,7 @@ class Decorated(CallsFunction):
         super().__init__(multiple_outputs=several, **kwargs)
         wants = self._tl_wants()
         signature = wants.signature
-        if default_args and self.has_dag() and self.dag.dialect.airflow:
+        if default_args and self.has_dag() and self.dag.tl_dialect.airflow:
             expanded = () if expansion is None else expansion.names
             names = [name for name in wants.names if name in default_args and name not in expanded]
             self.op_kwargs = {name: default_args[name] for name in names} | self.op_kwargs

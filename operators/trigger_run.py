@@ -151,7 +151,7 @@ class TriggerDagRunOperator(_WaitsForRun):
     def _tl_trigger(self, context: Context) -> str:
         ti = context["ti"]
         dag = context.get("dag") or self.get_dag()
-        is_second = dag is None or dag.dialect.airflow == 2
+        is_second = dag is None or dag.tl_dialect.airflow == 2
         is_now = self.logical_date is NOTSET or (self.logical_date is None and is_second)
         date = now() if is_now else self.logical_date and read_moment("logical_date", self.logical_date)
         run_id = str(

@@ -54,7 +54,7 @@ def test_every_airflow_name_resolves_and_none_outlives_its_block():
 )
 def test_the_class_picks_the_dialect_and_settings_override_it(kind, settings, timetable, catchup):
     made = kind("d", schedule="@daily", start_date=utc(2024, 1, 1))
-    made.configure(Settings(**settings))
+    made.tl_configure(Settings(**settings))
     assert (type(made.timetable).__name__, made.catchup) == (timetable, catchup)
 
 

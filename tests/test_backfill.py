@@ -50,6 +50,16 @@ async def test_a_backfill_resumes_after_a_restart_and_runs_each_date_once(home, 
     assert [n for n, name in ran if name == "a"] == sorted(range(700), reverse=backwards)
 
 
+async def test_whenever_a_backfill_is_waited_for_it_ends_once_and_counts_every_date(home):
+    async with Engine(home, [hourly([], broken=[0])]) as engine:
+        made = await engine.backfill("d", FIRST, hour(0))
+        waits = []
+        while not any(wait.done() for wait in waits):  # so also while its end is being committed
+            waits.append(asyncio.ensure_future(engine.wait_for_backfill(made.id)))
+            await asyncio.sleep(0)
+        assert {(ended.state, ended.failed) for ended in await asyncio.gather(*waits)} == {("failed", 1)}
+
+
 async def test_pausing_and_cancelling(home):
     ran, gate = [], asyncio.Semaphore(0)
     async with Engine(home, [hourly(ran, gate=gate)]) as engine:

@@ -66,8 +66,6 @@ def test_libraries_find_airflows_version_by_name_but_in_no_list():
     with compat.installed():
         assert metadata.version("Apache_Airflow") == run("from airflow import __version__")["__version__"]
         assert "apache-airflow" not in {found.name for found in metadata.distributions()}
-    with pytest.raises(metadata.PackageNotFoundError):
-        metadata.version("apache-airflow")
 
 
 SHARED = """

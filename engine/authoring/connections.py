@@ -238,7 +238,7 @@ def _airflow_version() -> int:
     """That of the running task's DAG, or else of the settings."""
     host = current_host()
     dag = None if host.context is None else host.context.get("dag")
-    return (dag and dag.dialect.airflow) or host.settings.airflow_version or 2
+    return (dag and dag.tl_dialect.airflow) or host.settings.airflow_version or 2
 
 
 def missing_connection(conn_id: str) -> AirflowNotFoundException:

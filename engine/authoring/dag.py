@@ -27,7 +27,6 @@ from . import jinja, subset
 from .arguments import NOTSET, Callbacks, Checker, read_doc
 from .dag_dates import DagDates
 from .dag_facts import DagFacts
-from .dag_schedule import DagSchedule
 from .host import current_host
 from .logs import LoggingMixin
 from .operator import BaseOperator
@@ -44,7 +43,7 @@ _UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "tl_d
 
 
 @refuses("DAG")
-class DAG(LoggingMixin, DagSchedule, DagDates, DagFacts):
+class DAG(LoggingMixin, DagDates, DagFacts):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
     parent_dag: DAG | None = None
@@ -151,10 +150,10 @@ class DAG(LoggingMixin, DagSchedule, DagDates, DagFacts):
         self.task_group_dict: dict[str, TaskGroup] = {}
         self.tl_last_suffixes: dict[str, int] = {}
         self.edge_info: dict[str, dict[str, dict[str, str]]] = {}
-        self.template_environments: dict[bool, Any] = {}
+        self.tl_environments: dict[bool, Any] = {}
         self.task_group = TaskGroup(None, dag=self)
         self.tl_configure(current_host().settings)
-        self.tags: Any = set(tags or ()) if self.dialect is AIRFLOW_3 else list(tags or ())
+        self.tags: Any = set(tags or ()) if self.tl_dialect is AIRFLOW_3 else list(tags or ())
 
     @property
     def params(self) -> ParamsDict:
@@ -172,11 +171,6 @@ class DAG(LoggingMixin, DagSchedule, DagDates, DagFacts):
     @fail_stop.setter
     def fail_stop(self, value: bool) -> None:
         self.fail_fast = value
-
-    dialect = property(lambda self: self.tl_dialect)  # TEMPORARY
-    asset_condition = property(lambda self: self.tl_asset_condition)  # TEMPORARY
-    declared_dialect = property(lambda self: self.tl_declared_dialect)  # TEMPORARY
-    configure = DagSchedule.tl_configure  # TEMPORARY
 
     @property
     def folder(self) -> str:
@@ -379,7 +373,7 @@ class DAG(LoggingMixin, DagSchedule, DagDates, DagFacts):
         return self.dag_id < other.dag_id
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"template_environments": {}}
+        return self.__dict__ | {"tl_environments": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = object.__new__(type(self))

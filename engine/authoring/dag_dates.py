@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.errors import AirflowBadRequest
 from ..model.instants import DAY, maybe_pendulum, to_micros, to_pendulum
-from ..timetables import CronTriggerTimetable, DagRunInfo, DataInterval, TimeRestriction, Timetable
+from ..timetables import CronTriggerTimetable, DagRunInfo, DataInterval, TimeRestriction
 from ..timetables.base import Bounds, builtin_form
 from ..timetables.interval import IntervalTimetable
 from .dag_runs import DagRuns
+from .dag_schedule import DagSchedule
 from .defaults import in_default_zone
 from .host import current_host, now
 
@@ -23,9 +24,7 @@ def _moment(given: datetime) -> DateTime:
     return to_pendulum(to_micros(in_default_zone(given)))
 
 
-class DagDates(DagRuns):
-    timetable: Timetable
-
+class DagDates(DagSchedule, DagRuns):
     def following_schedule(self, dttm: datetime) -> datetime | None:
         at = to_micros(in_default_zone(dttm))
         timetable = builtin_form(self.timetable)

@@ -46,7 +46,7 @@ class DagFacts:
         path = Path(self._tl_dag.fileloc)
         folder = conf.get("core", "dags_folder")
         relative = path.relative_to(folder) if path.is_relative_to(folder) else path
-        return str(relative) if self._tl_dag.dialect.airflow == 3 else relative
+        return str(relative) if self._tl_dag.tl_dialect.airflow == 3 else relative
 
     @computed
     def filepath(self) -> str:

@@ -65,7 +65,7 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
 
 def _add_surroundings(kwargs: dict[str, Any], group: TaskGroup | None, defaults: Mapping[str, Any]) -> None:
     """Airflow hands these to every constructor, and subclasses read them from their `**kwargs`."""
-    airflow = group and group.dag.dialect.airflow
+    airflow = group and group.dag.tl_dialect.airflow
     if group is None or airflow is None:
         return
     kwargs["default_args"] = dict(defaults)

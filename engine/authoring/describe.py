@@ -47,7 +47,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
             for task_id, task in dag.task_dict.items()
         ),
         schedule=schedule,
-        dialect=dag.dialect,
+        dialect=dag.tl_dialect,
         fileloc=dag.fileloc,
         windows={} if moving else windows,
         moving_start=moving,
@@ -101,7 +101,7 @@ def _task(
     check = Checker(f"The task {task.task_id!r} of the DAG {dag.dag_id!r}")
     if type(rule) is not TriggerRule:
         rule = check.choice("trigger_rule", rule, TriggerRule)
-    if rule in (dialect := dag.dialect).lacks_rules:
+    if rule in (dialect := dag.tl_dialect).lacks_rules:
         raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dialect.airflow} has")
     if (
         rule is not TriggerRule.ALL_SUCCESS
@@ -174,7 +174,7 @@ def _task(
 
 def _assets(dag: DAG) -> list[Asset]:
     named = [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Asset)]
-    return list(dict.fromkeys([*named, *(dag.asset_condition.assets() if dag.asset_condition else ())]))
+    return list(dict.fromkeys([*named, *(dag.tl_asset_condition.assets() if dag.tl_asset_condition else ())]))
 
 
 def _size(task: BaseOperator) -> Size | None:
@@ -206,7 +206,7 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
     if latest is None and ends and len(ends) == len(windows):
         latest = max(ends)
     timetable = NullTimetable() if dag.is_subdag else dag.timetable
-    assets = dag.asset_condition and dag.asset_condition.condition()
+    assets = dag.tl_asset_condition and dag.tl_asset_condition.condition()
     summary = str(timetable.summary)
     if assets is not None:
         summary = f"{assets}, or {summary}" if timetable.can_be_scheduled else str(assets)
@@ -241,7 +241,7 @@ def _params(dag: DAG) -> dict[str, ParamSpec]:
             required = False
         except ValueError as error:
             # A DAG that is only ever triggered may leave a param to the run's conf. In Airflow a bad default does so.
-            is_left_to_conf = dag.dialect.airflow or param.value in (NOTSET, None)
+            is_left_to_conf = dag.tl_dialect.airflow or param.value in (NOTSET, None)
             if dag.timetable.can_be_scheduled or not is_left_to_conf:
                 raise DefinitionError(
                     f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
@@ -271,8 +271,8 @@ def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> Iterator[str]:
     ):
         yield f"The end_date of the DAG {dag.dag_id!r} is before its start_date, so it never runs. Swap them."
     is_guessed = dag.tl_is_from_library and dag.tl_settings.airflow_version is None
-    if is_guessed and dag.dialect.airflow and dag.timetable.periodic:
+    if is_guessed and dag.tl_dialect.airflow and dag.timetable.periodic:
         yield (
             f"A library made the DAG {dag.dag_id!r}, so its file does not say which Airflow it is for. "
-            f"It is scheduled as Airflow {dag.dialect.airflow} would. Set airflow_version to 2 or 3."
+            f"It is scheduled as Airflow {dag.tl_dialect.airflow} would. Set airflow_version to 2 or 3."
         )

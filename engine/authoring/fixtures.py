@@ -68,7 +68,7 @@ class Block:
         _OPEN_BLOCK.set(self._outer)
         members = dict(islice(self._dag.task_dict.items(), self._before, None))
         members |= {task.task_id: task for added in self._added for task in added.roots}
-        if self._dag.dialect.airflow:
+        if self._dag.tl_dialect.airflow:
             self._link_as_airflow(members)
         else:
             self._link(members)

@@ -43,10 +43,10 @@ def environment(dag: DAG | None, native: bool | None = None) -> Any:
         return new_environment(None, native)
     if native is None:
         native = dag.render_template_as_native_obj
-    if native not in dag.template_environments:
-        env = dag.template_environments[native] = new_environment(dag, native)
+    if native not in dag.tl_environments:
+        env = dag.tl_environments[native] = new_environment(dag, native)
         env.compile_cached = lru_cache(4096)(env.from_string)
-    return dag.template_environments[native]
+    return dag.tl_environments[native]
 
 
 def compile_text(env: Any, text: str) -> Any:

@@ -75,7 +75,7 @@ class MappedOperator(BaseOperator, metaclass=_AnyMappedTask):
     ) -> None:
         default_args = dict(default_args or {})
         group = place(options.get("dag"), options.get("task_group"))
-        if group is not None and group.dag.dialect.airflow == 3:
+        if group is not None and group.dag.tl_dialect.airflow == 3:
             default_args = _option_defaults(operator_class) | default_args
         super().__init__(default_args=default_args, **options)
         self.operator_class = operator_class  # pyright: ignore[reportAttributeAccessIssue]

@@ -106,7 +106,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
             options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | options
         if options:
             apply_options(self, options, check)
-        if group is not None and group.dag.dialect.airflow == 3:
+        if group is not None and group.dag.tl_dialect.airflow == 3:
             self._tl_follow_airflow_3(options)
         self._tl_gather_params(
             group and group.dag.params, params, default_args and default_args.get("params")

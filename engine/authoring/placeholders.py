@@ -169,7 +169,7 @@ class XComArg(Mappable, Linkable):
             return ti.xcom_input(source.task_id, self.key, ti.map_index)
         gathered = ti.xcom_gather(source.task_id, self.key)
         # Where no instance gave a value, Airflow has no list, except Airflow 3 for a task that is mapped itself.
-        airflow = source.dag.dialect.airflow
+        airflow = source.dag.tl_dialect.airflow
         is_always_list = airflow is None or (airflow == 3 and source.tl_expansion is not None)
         return gathered if gathered or is_always_list else NOTSET
 

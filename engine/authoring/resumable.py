@@ -62,5 +62,5 @@ class ResumableJobMixin(ABC):
 def _starts_afresh(context: Context) -> bool:
     """Airflow 2 has no such store, so there a task that was cleared does its work again."""
     row = getattr(context.get("ti"), "row", None)
-    is_second = "dag" in context and context["dag"].dialect.airflow == 2
+    is_second = "dag" in context and context["dag"].tl_dialect.airflow == 2
     return is_second and row is not None and row.try_number == row.tries_forgiven + 1

@@ -256,7 +256,7 @@ class TaskGroup(DAGNode):
 
     def tl_tails(self) -> list[BaseOperator]:
         """An empty group passes on what is upstream of it, or else leaves that to the group around it."""
-        if self.dag.dialect.airflow == 2:  # which draws no edge from it
+        if self.dag.tl_dialect.airflow == 2:  # which draws no edge from it
             return self.leaves
         tails = self.leaves or self.upstream_list
         parent = self.parent_group

@@ -155,11 +155,7 @@ class Templater:
         if not issubclass(kind, list | tuple | set):
             return self._tl_render_object(content, context, jinja_env, seen_oids)
         items: list[Any] = [render(item, context, jinja_env, seen_oids) for item in content]
-        if issubclass(kind, list):
-            return items
-        if issubclass(kind, set):
-            return set(items)
-        return kind(*items) if hasattr(kind, "_fields") else tuple(items)
+        return _collected(kind, items)
 
     def _tl_render_text(self, text: str, context: Context, jinja_env: Any) -> Any:
         is_file = self.tl_names_file(text)
@@ -231,3 +227,12 @@ def compile_templates(dags: Iterable[DAG], seconds: float) -> None:
                 return
         if time.monotonic() > deadline:
             return
+
+
+def _collected(kind: Any, items: list[Any]) -> Any:
+    """Put rendered items in a plain list, set or tuple. Only a named tuple keeps its class."""
+    if issubclass(kind, list):
+        return items
+    if issubclass(kind, set):
+        return set(items)
+    return kind(*items) if hasattr(kind, "_fields") else tuple(items)

@@ -34,7 +34,7 @@ def _given(**arguments: Any) -> dict[str, Any]:
 
 def _is_airflow_2() -> bool:
     host = current_host()
-    return (host.context["dag"].dialect.airflow if host.context else host.settings.airflow_version) == 2
+    return (host.context["dag"].tl_dialect.airflow if host.context else host.settings.airflow_version) == 2
 
 
 def sql_hooks(module: Any) -> None:
@@ -83,7 +83,10 @@ def _webhook_url(conn_id: str | None, token: str | None) -> str:
     connection = Connection.get(conn_id) if conn_id else Connection()
     rest: str = token or connection.password or connection.extra_dejson.get("webhook_token") or ""
     mask_secret(rest)
-    return rest if "://" in rest else by_name("operators.http:address_of")(connection, rest)
+    if "://" in rest:
+        return rest
+    http = by_name("operators.http_connection")
+    return http.join_url(http.base_url_of(connection), rest)
 
 
 def slack_webhook_hooks(module: Any) -> None:

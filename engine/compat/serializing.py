@@ -112,7 +112,7 @@ class SerializedDAG:
         return {
             "dag_id": dag.dag_id,
             "_dag_id": dag.dag_id,  # Airflow 2's key
-            "airflow": dag.dialect.airflow,
+            "airflow": dag.tl_dialect.airflow,
             "fileloc": dag.fileloc,
             "tags": sorted(dag.tags),
             "timetable": _serialize_timetable(dag.timetable),

@@ -63,6 +63,6 @@ def _dialect(rules: type) -> Dialect:
     """That of the open DAG; or else of the setting; or else of the module that the rules were imported from."""
     group = place(None, None)
     if group is not None:
-        return group.dag.dialect
+        return group.dag.tl_dialect
     version = current_host().settings.airflow_version or (2 if rules is Airflow2Rules else 3)
     return AIRFLOW_2 if version == 2 else AIRFLOW_3

@@ -265,7 +265,7 @@ class Outlets(_ByAsset):
         return self._asked[subject]
 
     def __iter__(self) -> Iterator[Any]:
-        if self._ti.dag_run.dag.dialect.airflow == 2:
+        if self._ti.dag_run.dag.tl_dialect.airflow == 2:
             return (_term(key).partition(":")[2] for key in list(self._asked))
         return iter(list(self._asked))
 

@@ -134,7 +134,7 @@ def prepare(context: TaskContext) -> BaseOperator:
         task.tl_given_data = arguments.data
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
-    if task.dag.dialect.airflow == 2:
+    if task.dag.tl_dialect.airflow == 2:
         task.params = context["params"]
     task.tl_render(context)
     return task
@@ -151,7 +151,7 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         await call_back(task.on_execute_callback, host, context)
     result = await _result(task, order, context, host)
     hooks = _hooks(task, "post_execute")
-    if hooks and task.dag.dialect.airflow == 3:  # which pushes the result only afterwards
+    if hooks and task.dag.tl_dialect.airflow == 3:  # which pushes the result only afterwards
         await _call_hooks(hooks, host, context, result)
         hooks = []
     pushed = result if task.do_xcom_push else None
@@ -201,7 +201,7 @@ def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:
     argument = getattr(task, _HOOK_ARGUMENTS[name])
     if getattr(type(task), name) is getattr(BaseOperator, name) and name not in task.__dict__:
         return [argument] if argument else []
-    if argument and task.dag.dialect.airflow == 3:
+    if argument and task.dag.tl_dialect.airflow == 3:
         setattr(task, _HOOK_ARGUMENTS[name], None)
         return [argument, getattr(task, name)]
     return [getattr(task, name)]
@@ -266,7 +266,7 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     state = context.ti.row.state
     if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
         context["exception"] = error
-    elif context["dag"].dialect.airflow == 3:
+    elif context["dag"].tl_dialect.airflow == 3:
         context["exception"] = None
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)

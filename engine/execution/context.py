@@ -39,7 +39,7 @@ class TaskContext(dict[str, Any]):
     def __init__(self, ti: TaskInstance) -> None:
         self.ti = self["ti"] = ti
         self.run = run = ti.dag_run
-        airflow = run.dag.dialect.airflow
+        airflow = run.dag.tl_dialect.airflow
         if run.row.logical_date is None:
             self._table = _UNDATED
         else:
@@ -138,7 +138,7 @@ def _environment_of(ti: TaskRecord) -> dict[str, str]:
     if ti.task.email:
         found["AIRFLOW_CTX_DAG_EMAIL"] = _joined(ti.task.email)
     if run.logical_date is not None:
-        name = "EXECUTION_DATE" if ti.dag_run.dag.dialect.airflow == 2 else "LOGICAL_DATE"
+        name = "EXECUTION_DATE" if ti.dag_run.dag.tl_dialect.airflow == 2 else "LOGICAL_DATE"
         found[f"AIRFLOW_CTX_{name}"] = to_datetime(run.logical_date).isoformat()
     return found
 
@@ -182,7 +182,7 @@ def _params(context: TaskContext) -> dict[str, Any]:
 
 
 def _triggers(context: TaskContext) -> Triggers:
-    return Triggers(context.run.consumed_asset_events, context.run.dag.dialect.airflow)
+    return Triggers(context.run.consumed_asset_events, context.run.dag.tl_dialect.airflow)
 
 
 def _reschedules(context: TaskContext) -> int:

@@ -46,7 +46,7 @@ class InstanceXComs(TaskRecord):
             )
         run = self.dag_run
         try:
-            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.dialect.airflow)
+            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.tl_dialect.airflow)
         except XComError as error:
             raise XComError(f"The task {self.task_id!r} cannot push its XCom {key!r}. {error}") from None
 
@@ -92,7 +92,7 @@ class InstanceXComs(TaskRecord):
         run_id: str | None = None,
     ) -> Any:
         """One value for one task; a list for several tasks or indexes, and for a mapped task."""
-        airflow = self.dag_run.dag.dialect.airflow
+        airflow = self.dag_run.dag.tl_dialect.airflow
         place = dag_id or self.dag_id, run_id or self.run_id
         if task_ids is None and airflow == 3:
             task_ids = self.task_id  # Airflow 2 looks at every task; 3 only at this one

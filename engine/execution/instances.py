@@ -124,7 +124,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         """Under Airflow 2, a DAG that catches up passes over manual runs, unless a state is asked for."""
         run = self.get_dagrun()
         is_by_schedule = run.has_code and run.dag.catchup and run.dag.timetable.can_be_scheduled
-        if state is None and is_by_schedule and run.dag.dialect.airflow == 2:
+        if state is None and is_by_schedule and run.dag.tl_dialect.airflow == 2:
             return run.previous_scheduled()
         return run.get_previous_dagrun(state=state)
 
@@ -136,7 +136,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         session: object = None,
     ) -> TaskInstance | None:
         """Under Airflow 3 `state` is that of the task instance, and otherwise that of its run."""
-        if self.dag_run.dag.dialect.airflow != 3:
+        if self.dag_run.dag.tl_dialect.airflow != 3:
             run = self.get_previous_dagrun(state)
             return run and run.get_task_instance(self.task_id, map_index=self.map_index)
         query = query_of(dag_id=self.dag_id, task_id=self.task_id, map_index=map_index, state=state)

@@ -67,7 +67,6 @@ class RunRecord(Record, LoggingMixin):
     logical_date = derived(lambda run: run.date_at(run.row.logical_date))
     data_interval_start = derived(lambda run: run.date_at(run.row.interval_start))
     data_interval_end = derived(lambda run: run.date_at(run.row.interval_end))
-    run_after = derived(lambda run: run.date_at(run.row.run_after))
     queued_at = derived(lambda run: run.date_at(run.row.queued_at))
     start_date = derived(lambda run: run.date_at(run.row.started_at))
     end_date = derived(lambda run: run.date_at(run.row.ended_at))
@@ -94,6 +93,12 @@ class RunRecord(Record, LoggingMixin):
         return self.logical_date
 
     @derived
+    def run_after(self) -> datetime | None:
+        if self.dag.tl_dialect.airflow == 2:
+            raise AttributeError("Airflow 2 has no dag_run.run_after. Use dag_run.data_interval_end.")
+        return self.date_at(self.row.run_after)
+
+    @derived
     def external_trigger(self) -> bool:
         self._refuse_in_airflow_3("external_trigger", "run_type")
         return self.row.run_type is RunType.MANUAL and not self.row.is_test
@@ -114,13 +119,13 @@ class RunRecord(Record, LoggingMixin):
         return None if triggered_by is None else triggered_by[0]
 
     def date_at(self, at: Micros | None) -> datetime | None:
-        return as_date(at, self.dag.dialect)
+        return as_date(at, self.dag.tl_dialect)
 
     def _found(self) -> FoundRun:
         return msgspec.convert(read("run_record", run=self.names), FoundRun)
 
     def _refuse_in_airflow_3(self, name: str, successor: str) -> None:
-        if self.dag.dialect.airflow == 3:
+        if self.dag.tl_dialect.airflow == 3:
             raise AttributeError(f"Airflow 3 has no dag_run.{name}. Use dag_run.{successor}.")
 
     def __repr__(self) -> str:

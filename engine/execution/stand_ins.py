@@ -18,7 +18,7 @@ _UNKNOWN = msgspec.structs.replace(NATIVE, name="unknown")
 def current_dialect() -> Dialect:
     """That of the running task's DAG. Outside a task, neither Airflow's peculiarities apply."""
     context = current_host().context
-    return _UNKNOWN if context is None else context["dag"].dialect
+    return _UNKNOWN if context is None else context["dag"].tl_dialect
 
 
 class OtherTask:
@@ -51,7 +51,7 @@ class OtherTask:
 class OtherDag:
     def __init__(self, dag_id: str) -> None:
         self.dag_id = dag_id
-        self.dialect = current_dialect()
+        self.tl_dialect = current_dialect()
 
     def __getattr__(self, name: str) -> Any:
         raise _not_loaded(self, name)

@@ -127,7 +127,7 @@ class TaskRecord(Record, LoggingMixin):
     def rendered_map_index(self) -> str | None:
         """Airflow 3 has it from the start of the attempt, if its template needs nothing that the task sets."""
         context = self.dag_run.host.context
-        if self.row.label is not None or self.dag_run.dag.dialect.airflow != 3:
+        if self.row.label is not None or self.dag_run.dag.tl_dialect.airflow != 3:
             return self.row.label
         if context is not None and self.is_own and self.map_index >= 0 and self.task.map_index_template:
             with suppress(Exception):

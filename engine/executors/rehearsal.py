@@ -60,7 +60,7 @@ def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
     with engine, child:
         host.link, host.ask = child.fileno(), ask_for_last_success  # pyright: ignore[reportAttributeAccessIssue]
         for task_id in task_ids:
-            _dag.template_environments.clear()
+            _dag.tl_environments.clear()
             send(engine.fileno(), replace(_ORDER, task=TaskRow(0, task_id)))
             host.take_order({_dag.dag_id: _dag}, None)
             receive(engine.fileno())

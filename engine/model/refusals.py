@@ -9,7 +9,7 @@ from .errors import AirflowException
 
 C = TypeVar("C", bound=type)
 
-_FOLDER = os.path.join(os.path.dirname(__file__), "refused")
+_TABLE = os.path.join(os.path.dirname(__file__), "refused.tsv")
 
 
 class Refused(AirflowException, AttributeError):
@@ -20,12 +20,11 @@ class Refused(AirflowException, AttributeError):
 def refusals() -> dict[str, dict[str, str]]:
     """The list: for each class or module, its refused names and what to use for each."""
     found: dict[str, dict[str, str]] = {}
-    for table in sorted(os.listdir(_FOLDER)):
-        with open(os.path.join(_FOLDER, table), encoding="utf-8") as file:
-            rows = file.read().splitlines()[1:]
-        for row in rows:
-            owner, names, advice = row.split("\t")
-            found.setdefault(owner, {}).update(dict.fromkeys(names.split(), advice))
+    with open(_TABLE, encoding="utf-8") as file:
+        rows = file.read().splitlines()[1:]
+    for row in rows:
+        owner, names, advice = row.split("\t")
+        found.setdefault(owner, {}).update(dict.fromkeys(names.split(), advice))
     return found
 
 

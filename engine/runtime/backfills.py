@@ -53,6 +53,7 @@ class Backfills:
         self._driver = loader.driver
         self._keys = count(max((row.key for row in self._driver.history.backfills()), default=0) + 1)
         self._changed: dict[int, BackfillRow] = {}
+        self._touched: dict[int, BackfillRow] = {}
 
     async def chunks(self, entry: Entry, spec: BackfillSpec) -> AsyncGenerator[list[Slot]]:
         """The slots of the range, oldest first."""
@@ -82,6 +83,10 @@ class Backfills:
         for row in self._driver.history.backfills():
             if row.state in UNFINISHED:
                 self.take_up(row)
+
+    def latest(self, stored: BackfillRow) -> BackfillRow:
+        """The row with the changes that are not committed yet. Decide by this one: it may have ended."""
+        return self._touched.get(stored.key, stored)
 
     def take_up(self, row: BackfillRow) -> Backfill:
         """Go on with a stored backfill. Its runs may have ended after its counts were last stored."""
@@ -266,7 +271,7 @@ class Backfills:
         return [slot for slot in chunk if slot.start <= spec.end]  # a user's timetable may ignore the end
 
     def _touch(self, row: BackfillRow) -> None:
-        self._changed[row.key] = row
+        self._changed[row.key] = self._touched[row.key] = row
         self._driver.wake()
 
 

@@ -92,7 +92,7 @@ class Runtime:
             if count > 1:
                 raise DefinitionError(f"Two DAGs have the id {dag_id!r}. Give each its own.")
         for dag in dags:
-            dag.configure(settings)
+            dag.tl_configure(settings)
         for dag, spec in [(dag, describe(dag, Executor.THREAD)) for dag in dags]:
             file = None
             if any(task.executor in FORKED for task in spec.tasks):

@@ -12,7 +12,7 @@ from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import to_datetime
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
-from ..runtime.backfills import UNFINISHED, Backfill, to_run_again
+from ..runtime.backfills import UNFINISHED, to_run_again
 from ..runtime.catalog import Entry
 from ..runtime.manual_runs import encode_conf
 from .commands import Commands, command, command_once
@@ -89,7 +89,7 @@ class BackfillCommands(Commands):
         )
         if preview:
             return await self._preview(entry, spec)
-        for row in history.backfills(dag_id):
+        for row in map(runtime.backfills.latest, history.backfills(dag_id)):
             if row.state in UNFINISHED and (
                 row.spec == spec or (last > now and replace(row.spec, end=spec.end) == spec)
             ):
@@ -112,10 +112,11 @@ class BackfillCommands(Commands):
     async def wait_for_backfill(self, backfill_id: int) -> BackfillInfo:
         """Wait until it has ended or is paused, and return it with its first failures."""
         runtime = self._runtime
-        if (stored := self._backfill_row(backfill_id)).state is BackfillState.RUNNING:
-            row = (await self._take_up(stored)).row
-            await runtime.driver.until(lambda: row.state is not BackfillState.RUNNING)
-            await runtime.driver.committed()
+        row = await self._latest(backfill_id)
+        if row.state is BackfillState.RUNNING:
+            driven = runtime.backfills.take_up(row).row
+            await runtime.driver.until(lambda: driven.state is not BackfillState.RUNNING)
+        await runtime.driver.committed()
         row, history = self._backfill_row(backfill_id), runtime.driver.history
         failures: list[Failure] = []
         for run in history.backfill_runs(row, RunState.FAILED, _MOST_FAILURES):
@@ -166,28 +167,27 @@ class BackfillCommands(Commands):
         return await self._set_state(backfill_id, BackfillState.CANCELLED)
 
     async def _set_state(self, backfill_id: int, state: BackfillState) -> BackfillInfo:
-        runtime, row = self._runtime, self._backfill_row(backfill_id)
-        if row.state in UNFINISHED and (
-            runtime.scheduling or row.key in runtime.backfills.active or state not in UNFINISHED
-        ):
-            backfill = await self._take_up(row)
-            runtime.backfills.set_state(backfill, state)
-        elif row.state in UNFINISHED:
+        runtime = self._runtime
+        may_take_up = runtime.scheduling or state not in UNFINISHED
+        row = await self._latest(backfill_id, may_take_up)
+        if row.state not in UNFINISHED:
+            if row.state is not state:
+                raise AirflowBadRequest(
+                    f"The backfill {backfill_id} has ended: it is {row.state}. Start a new one."
+                )
+        elif may_take_up or row.key in runtime.backfills.active:
+            runtime.backfills.set_state(runtime.backfills.take_up(row), state)
+        else:
             runtime.backfills.store(row, state)
-        elif row.state is not state:
-            raise AirflowBadRequest(
-                f"The backfill {backfill_id} has ended: it is {row.state}. Start a new one."
-            )
         await runtime.driver.committed()
         return BackfillInfo.of(self._backfill_row(backfill_id))
 
-    async def _take_up(self, row: BackfillRow) -> Backfill:
-        backfills = self._runtime.backfills
-        if row.key not in backfills.active:
-            await self._dag(
-                row.dag_id, current=row.state is BackfillState.RUNNING and not self._runtime.scheduling
-            )
-        return backfills.take_up(row)
+    async def _latest(self, backfill_id: int, may_take_up: bool = True) -> BackfillRow:
+        """The row as it is now. If the backfill may be taken up, its DAG is loaded first."""
+        runtime, row = self._runtime, self._backfill_row(backfill_id)
+        if may_take_up and row.state in UNFINISHED and row.key not in runtime.backfills.active:
+            await self._dag(row.dag_id, current=row.state is BackfillState.RUNNING and not runtime.scheduling)
+        return runtime.backfills.latest(row)
 
     def _backfill_row(self, backfill_id: int) -> BackfillRow:
         for row in self._runtime.driver.history.backfills(key=backfill_id):

@@ -88,7 +88,7 @@ def _marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
     names["macros"] = by_name("engine.execution.macros")
     try:
         dag_id, task_id, text = (
-            jinja.environment(None).compile_cached(part).render(names)
+            jinja.compile_text(jinja.environment(None), part).render(names)
             for part in (marker.dag_id, marker.task_id, marker.date)
         )
         return dag_id, task_id, to_micros(datetime.fromisoformat(text))

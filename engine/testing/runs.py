@@ -37,7 +37,7 @@ class BackfillUnfinished(AirflowException):
 
 def try_dag(dag: DAG, *args: Any, **kwargs: Any) -> DagRun:
     """`dag.test()`. Airflow 3 puts `run_after` before the arguments that the two share."""
-    if args and dag.dialect.airflow != 3:
+    if args and dag.tl_dialect.airflow != 3:
         args = (kwargs.pop("run_after", None), *args)
     return _try_dag(dag, *args, **kwargs)
 
@@ -55,7 +55,7 @@ def _try_dag(
     *,
     execution_date: datetime | None = None,
 ) -> DagRun:
-    if logical_date is NOTSET or (logical_date is None and dag.dialect.airflow != 3):
+    if logical_date is NOTSET or (logical_date is None and dag.tl_dialect.airflow != 3):
         logical_date = execution_date or now()
     wanted = _manual_run(dag, logical_date, run_after)
     with _testing(dag, use_executor, mark_success_pattern) as sandbox, ExitStack() as stack:
@@ -72,7 +72,7 @@ _try_dag.__qualname__ = "DAG.test"  # for Python's own error about an unknown ar
 def _manual_run(dag: DAG, logical_date: datetime | None, run_after: datetime | None) -> RunRow:
     """Airflow 2 names a run for its logical date, and 3 for when it may start."""
     date = logical_date and to_micros(in_default_zone(logical_date))
-    if run_after is None and dag.dialect.airflow != 3:
+    if run_after is None and dag.tl_dialect.airflow != 3:
         run_after = logical_date
     due = to_micros(in_default_zone(run_after or now()))
     start, end = (None, None) if date is None else builtin_form(dag.timetable).manual_span(date)

@@ -54,7 +54,7 @@ class ScheduledHost(CallerHost):
             self.attempt(self._dag, order)
         elif not order.callbacks_only:
             self.finish(Outcome(Ending.SUCCESS))
-        elif self._dag.dialect.airflow == 2:  # Airflow 3 calls nothing back for a task that it only marks
+        elif self._dag.tl_dialect.airflow == 2:  # Airflow 3 calls nothing back for a task that it only marks
             self.attempt(self._dag, order)
 
     def ask(self, request: str, *arguments: Any) -> Any:

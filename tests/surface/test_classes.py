@@ -31,6 +31,7 @@ DIFFERENT = {
     "last_loaded": "It is the time of the load.",
     "target_datetime": "It is on the day on which the sensor starts.",
     "relative_fileloc": "Airflow 3 sets it only as it loads a folder.",
+    "latest_execution_date": "It depends on the runs in the database of the recording.",
     "filepath": "It depends on where the recording was made.",
     "operator_extra_links": "The built-in operators have no links, since the console shows none.",
     "operator_extra_link_dict": "As operator_extra_links.",

@@ -9,6 +9,7 @@ import pytest
 
 from support import finish, reasons, states, utc
 from tideloop.engine import DAG, Engine, Param, sleep, task
+from tideloop.engine.authoring.awaiting import wait_for
 from tideloop.engine.model.query import Query
 
 pytestmark = pytest.mark.anyio
@@ -32,6 +33,28 @@ async def test_a_state_that_a_task_sets_on_itself_waits_for_its_end(project):
         [deed] = (await engine.search_deeds(Query())).items
     assert project.trace() == ["went on", "called back 1"]
     assert (deed.owner, deed.via, deed.event, deed.task_id) == ("d.stop_all", "task", "mark_task", "then")
+
+
+@pytest.mark.parametrize(("seconds", "seen"), [(2, "success"), (3600, "running")])
+async def test_what_a_skip_frees_waits_a_moment_for_the_task_that_skipped(home, clock, seconds, seen):
+    with DAG("d") as dag:
+
+        @task(executor="thread")
+        def decide(dag_run):
+            dag_run.get_task_instance("publish").set_state("skipped")
+            wait_for(sleep(seconds))
+
+        @task(trigger_rule="all_done", executor="thread")
+        def look(dag_run):
+            return dag_run.get_task_instance("decide").state
+
+        decide() >> task(lambda: None, task_id="publish", executor="thread")() >> look()
+
+    async with Engine(home, [dag], clock=clock) as engine:
+        run = await engine.trigger("d")
+        await clock.advance(6)
+        assert await engine.xcom(run, "look") == seen
+        await clock.advance(seconds)
 
 
 async def test_a_task_that_goes_on_after_setting_its_own_state_is_stopped(home, clock):

@@ -246,6 +246,12 @@ class Attempt(TaskDesk):
         self._phase, self.verdict = _CALLING_BACK, asyncio.get_running_loop().create_future()
         return self.verdict
 
+    def on_end_task_as(self, run: list[str], task_id: str, map_index: int, state: str | None) -> bool:
+        is_own_task = super().on_end_task_as(run, task_id, map_index, state)
+        if not is_own_task and self.is_working and self._is_own(run):
+            self._attempts.holds.begin(self)
+        return is_own_task
+
     def on_imported(self, libraries: list[str]) -> None:
         entry = self._attempts.catalog.entries.get(self.run.row.dag_id)
         if entry and entry.file and self.executor is Executor.PROCESS:

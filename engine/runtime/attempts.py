@@ -21,6 +21,7 @@ from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
 from .files import DagFile, Load, Loader
+from .holds import Holds
 from .placement import Placement
 from .planner import Planner
 from .triggers import trigger_class
@@ -56,6 +57,7 @@ class Attempts:
         """By run: who also wants its logs, as task id and text."""
         self.start_elsewhere: Callable[[Attempt, DAG], None] | None = None
         """Runs the thread and loop attempts of DAG objects in their place, as `dag.test()` does in its caller."""
+        self.holds = Holds(loader, self.idle, self._launch)
         self._loader, self._entries = loader, catalog.entries
         self._callback_numbers = count(-1, -1)
 
@@ -64,8 +66,10 @@ class Attempts:
         for effect in effects:
             match effect:
                 case Start(task, number, row):
-                    self.live[number] = Attempt(self, number, task.run, task, Order(task.run.row, row))
-                    starting.append(self.live[number])
+                    attempt = Attempt(self, number, task.run, task, Order(task.run.row, row))
+                    self.live[number] = attempt
+                    if not self.holds.keep(attempt):
+                        starting.append(attempt)
                 case RunEnded(row):
                     self.driver.xcoms.forget_run(row.key)
                     for listener in self.run_listeners:
@@ -94,6 +98,7 @@ class Attempts:
         self.live.pop(attempt.number, None)
         self.idle.discard(attempt)
         self.resident.discard(attempt)
+        self.holds.end(attempt)
         self.driver.wake()
 
     def echo(self, run: int, task_id: str) -> Callable[[str], None] | None:

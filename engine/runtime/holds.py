@@ -1,0 +1,68 @@
+"""Holding back the tasks of a run for a moment, because one of its tasks has set the state of another.
+
+A task that skips its successor is about to end, and the tasks that the skip frees expect to find it ended.
+They do in Airflow, whose scheduler takes a second or more to come back to the run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ..model.instants import SECOND
+from ..model.timers import Timer
+from .files import Loader
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+_LONGEST = 5 * SECOND
+
+
+@dataclass
+class _Hold:
+    holder: Attempt
+    timer: Timer
+    held: list[Attempt] = field(default_factory=list["Attempt"])
+
+
+class Holds:
+    def __init__(self, loader: Loader, idle: set[Attempt], launch: Callable[[Attempt], None]) -> None:
+        self._loader = loader
+        self._idle = idle
+        self._launch = launch
+        self._by_run: dict[int, _Hold] = {}
+
+    def begin(self, holder: Attempt) -> None:
+        """Start no task of this attempt's run until it has ended, or for five seconds."""
+        run = holder.run.row.key
+        if run not in self._by_run:
+            timer = self._loader.driver.steady.after(_LONGEST, partial(self.end, holder))
+            self._by_run[run] = _Hold(holder, timer)
+
+    def keep(self, attempt: Attempt) -> bool:
+        """Keep an attempt for later if its run is held, and say whether it was."""
+        hold = self._by_run.get(attempt.run.row.key)
+        if hold is None:
+            return False
+        hold.held.append(attempt)
+        self._idle.add(attempt)
+        return True
+
+    def end(self, holder: Attempt) -> None:
+        """Launch what this attempt holds back, if anything."""
+        run = holder.run.row.key
+        hold = self._by_run.get(run)
+        if hold is None or hold.holder is not holder:
+            return
+        del self._by_run[run]
+        self._loader.driver.steady.timers.cancel(hold.timer)
+        self._loader.work(self._launch_after_commit(hold.held))
+
+    async def _launch_after_commit(self, attempts: list[Attempt]) -> None:
+        await self._loader.driver.committed()
+        for attempt in attempts:
+            self._idle.discard(attempt)
+            self._launch(attempt)

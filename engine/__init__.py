@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from .model.states import RunState as RunState
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
-    from .runtime.feed import Event as Event
+    from .runtime.events import Event as Event
     from .service.accounts import Role as Role
     from .service.accounts import User as User
     from .service.engine import Engine as Engine

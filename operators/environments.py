@@ -13,7 +13,6 @@ from uv import find_uv_bin
 
 from ..engine.authoring.configuration import conf
 from ..engine.authoring.host import current_host, mask_secret
-from ..engine.compat.airflow_packages import stand_ins
 from ..engine.execution import scratch
 from ..engine.installing.commands import SELF_SIGNED, Invocation, options_for_uv, uv_install
 from ..engine.installing.installed import Installed, assuming
@@ -21,6 +20,7 @@ from ..engine.installing.pip_settings import PipSettings
 from ..engine.installing.requirement_files import Wanted, passwords_in
 from ..engine.model.dialects import RELEASES
 from ..engine.model.errors import AirflowException
+from ..engine.tools.install.airflow_packages import stand_ins
 from .scripts import run
 
 _VERSION = sysconfig.get_python_version()

@@ -115,7 +115,7 @@ class InOtherPython(PythonOperator):
         yield from self.AIRFLOW_SERIALIZABLE_CONTEXT_KEYS
 
     def _write_args(self, file: Path) -> None:
-        from .parcels import pack
+        from .pickled_arguments import pack
 
         call = {"args": tuple(self.op_args), "kwargs": dict(self.op_kwargs)}
         try:

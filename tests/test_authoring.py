@@ -21,7 +21,7 @@ from tideloop.engine import (
 )
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
 from tideloop.engine.authoring.describe import describe
-from tideloop.engine.compat.names import MODULES
+from tideloop.engine.imports.names import MODULES
 from tideloop.engine.model.errors import AirflowBadRequest, AirflowConfigException, DefinitionError
 from tideloop.engine.model.settings import Settings, load_settings
 from tideloop.operators import BashOperator, EmptyOperator, PythonOperator

@@ -17,7 +17,7 @@ import pytest
 
 from support import ROOT, eventually, finish, reasons, soon, utc
 from tideloop.engine import DAG, Engine, RunInfo, TideloopError, task
-from tideloop.engine.runtime import feed
+from tideloop.engine.runtime import events as feed
 from tideloop.operators import EmptyOperator
 
 

@@ -20,11 +20,11 @@ from servers import mariadb, postgres  # noqa: F401
 from support import ROOT, states, utc
 from tideloop.engine import Engine
 from tideloop.engine.model.errors import TideloopError
-from tideloop.engine.service.airflow_import import Import
-from tideloop.engine.service.airflow_link import connect, read_url
-from tideloop.engine.service.airflow_tables import AirflowTables
-from tideloop.engine.service.airflow_values import Keys, read_conf, read_xcom
 from tideloop.engine.service.wire import Client
+from tideloop.engine.tools.import_airflow.connection import connect, read_url
+from tideloop.engine.tools.import_airflow.copying import Import
+from tideloop.engine.tools.import_airflow.tables import AirflowTables
+from tideloop.engine.tools.import_airflow.values import Keys, read_conf, read_xcom
 
 HERE = Path(__file__).parent / "switching"
 KEY = Fernet.generate_key().decode()

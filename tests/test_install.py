@@ -14,8 +14,8 @@ import trustme
 
 from indexes import build_wheel, forget_pip_settings, serve, serving_tls  # noqa: F401
 from support import needs
-from tideloop.engine.compat.airflow_packages import BROUGHT_BY_CORE, PREINSTALLED
 from tideloop.engine.installing.pip_settings import PipSettings
+from tideloop.engine.tools.install.airflow_packages import BROUGHT_BY_CORE, PREINSTALLED
 
 
 class Site:

@@ -15,7 +15,7 @@ from support import finish, reasons, soon, states
 from test_file_sensor import any_events, create, inbox, quiet, waiting  # noqa: F401
 from test_http import as_json, echo, serve  # noqa: F401
 from tideloop.engine import DAG, Engine
-from tideloop.engine.runtime import watching
+from tideloop.engine.dagfiles import watching
 from tideloop.operators import HttpOperator
 from tideloop.sensors import FileSensor, file_hub
 

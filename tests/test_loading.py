@@ -8,7 +8,7 @@ import pytest
 
 from support import PRELUDE, PRELUDE_LINES, finish, soon, states
 from tideloop.engine import TaskState, TideloopError
-from tideloop.engine.runtime import folder
+from tideloop.engine.dagfiles import folder
 
 GOOD = 'with DAG("good", schedule=None): task(int)()'
 both_kinds = pytest.mark.parametrize("define", ["def", "async def"])

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from support import finish, states, utc
 from tideloop.engine import DAG, Engine, sleep, task
-from tideloop.engine.authoring.policies import (
+from tideloop.engine.authoring.retry_policy import (
     ExceptionRetryPolicy,
     PriorityWeightStrategy,
     RetryAction,

@@ -23,7 +23,7 @@ from multidict import MultiDict
 
 from tideloop.engine.model.errors import XComError
 from tideloop.engine.model.values import decode, encode, encode_item, readable, split
-from tideloop.engine.service.airflow_values import read_xcom
+from tideloop.engine.tools.import_airflow.values import read_xcom
 from value_samples import (
     CONVERTED,
     EQUAL,

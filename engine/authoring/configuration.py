@@ -277,7 +277,7 @@ def _source(key: Key) -> str:
 
 
 def _provider_defaults(section: str) -> dict[str, str]:
-    return by_name("engine.compat.registry:config_defaults")(section)
+    return by_name("engine.imports.providers:config_defaults")(section)
 
 
 def _whole(value: Any) -> int:

@@ -176,7 +176,7 @@ class Connection(LoggingMixin):
 
     def hook_class(self) -> Any:
         """The hook that an installed provider has for this type of connection."""
-        return by_name("engine.compat.registry:hook_class")(self.conn_id, self.conn_type)
+        return by_name("engine.imports.providers:hook_class")(self.conn_id, self.conn_type)
 
     def get_hook(self, *, hook_params: Mapping[str, Any] | None = None) -> Any:
         kind = self.hook_class()

@@ -14,14 +14,14 @@ from ..timetables.cron import BEFORE_ALL
 from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
-from .fixtures import far_setups, teardown_scope
 from .host import current_host
 from .mapped import MappedOperator
 from .operator import BaseOperator
 from .params import Param
 from .placeholders import outputs_in
-from .policies import weights
 from .priorities import total_weights
+from .retry_policy import weights
+from .setup_teardown import far_setups, teardown_scope
 
 TASK_CALLBACKS = {
     TaskState.SUCCESS: "on_success_callback",

@@ -30,7 +30,6 @@ from .configuration import import_string
 from .dag_runs import OperatorRuns
 from .default_args import OUR_PACKAGES, with_default_args
 from .edges import Linkable, Linkables
-from .fixtures import Block
 from .host import Context, current_host, is_pending
 from .logs import TASK_LOGGER as TASK_LOGGER
 from .logs import LoggingMixin as LoggingMixin
@@ -40,6 +39,7 @@ from .options import ATTRIBUTES, TaskOptions, apply_options
 from .params import ParamsDict
 from .placeholders import XComArg, outputs_in
 from .scope import place
+from .setup_teardown import Block
 from .templater import Templater
 
 if TYPE_CHECKING:

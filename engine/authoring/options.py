@@ -17,7 +17,7 @@ from .arguments import Callback, Callbacks, Checker, listed
 from .configuration import conf
 from .defaults import configured
 from .host import current_host
-from .policies import PriorityWeightStrategy, weight_rule
+from .retry_policy import PriorityWeightStrategy, weight_rule
 
 if TYPE_CHECKING:
     from pendulum import DateTime

@@ -21,7 +21,7 @@ def check(dags: str, output: str) -> None:
 
     This needs no daemon and no home, and runs no task. It exits with 1 if any file has a fault.
     """
-    from ..service.checking import check_folder
+    from ..tools.check.folder import check_folder
     from .loop import run_loop
 
     path = os.path.abspath(dags)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import click
 
-from ..model.adoption import Verdict
+from ..model.imported_history import Verdict
 from ..model.settings import load_settings
 from . import options
 from .leader import leader
@@ -45,10 +45,10 @@ def import_airflow(
             "This needs the database drivers. Install the extra `tideloop[airflow-db]`."
         )
     from ..authoring.configuration import conf
-    from ..service.airflow_import import Import
-    from ..service.airflow_link import connect
-    from ..service.airflow_tables import AirflowTables
-    from ..service.airflow_values import Keys
+    from ..tools.import_airflow.connection import connect
+    from ..tools.import_airflow.copying import Import
+    from ..tools.import_airflow.tables import AirflowTables
+    from ..tools.import_airflow.values import Keys
 
     settings = load_settings()
     keys = None if no_secrets else Keys(fernet_key or conf.given("core", "fernet_key"))

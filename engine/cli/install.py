@@ -37,9 +37,9 @@ def install_packages(
     dry_run: bool,
 ) -> None:
     """Install the specs among `arguments`, under the options of pip's among them."""
-    from ..compat import installing
     from ..installing.pip_settings import PipSettings
     from ..installing.requirement_files import Wanted, without_credentials
+    from ..tools.install import environment as installing
 
     settings = PipSettings.configured()
     specs = settings.take(arguments)

@@ -4,7 +4,7 @@ import re
 
 import click
 
-from ..compat.packages import package_of, provider_named
+from ..imports.packages import package_of, provider_named
 from . import options
 from .install import dry_run, install_packages, upgrade
 from .output import show
@@ -19,7 +19,7 @@ def providers() -> None:
 @options.output
 def list_providers(output: str) -> None:
     """List the providers that are installed."""
-    from ..compat import registry
+    from ..imports import providers as registry
 
     rows = [
         {"package_name": package, "description": info.data["name"], "version": info.version}

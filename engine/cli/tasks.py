@@ -277,7 +277,7 @@ def test(
     output: str,
 ) -> None:
     """Run one task in this process, whatever its upstream. No state and no XCom is stored."""
-    from .trial import Trial
+    from .task_test import Trial
 
     stream = sys.stderr if output in FOR_PROGRAMS else sys.stdout
     with (
@@ -306,7 +306,7 @@ def test(
 @options.output
 def render(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None, output: str) -> None:
     """Print a task's templated fields as that run would see them."""
-    from .trial import Trial
+    from .task_test import Trial
 
     with (
         leader(subdir) as client,

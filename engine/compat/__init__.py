@@ -13,14 +13,21 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ..imports import fallback
+from ..imports.names import MODULES, MOVED
+from ..imports.packages import FAMILIES, PROVIDERS
+from ..imports.patches import follow_patch, follow_removal
+from ..imports.provider_modules import (
+    folders_of,
+    follow,
+    from_original,
+    imported,
+    is_provider_module,
+    provider_spec,
+)
 from ..model.dialects import RELEASES
 from ..model.errors import TideloopError
 from ..model.lookup import by_name
-from . import fallback
-from .names import MODULES, MOVED
-from .packages import FAMILIES, PROVIDERS
-from .patches import follow_patch, follow_removal
-from .provider_modules import folders_of, follow, from_original, imported, is_provider_module, provider_spec
 
 __all__ = ["imported", "install", "installed"]
 
@@ -52,7 +59,7 @@ class _AirflowModule(ModuleType):
         elif fallback.has_name(path, name):
             value = fallback.look_up(path, name)
         elif path in _PLUGGABLE and not name.startswith("_"):
-            return by_name("engine.compat.plugins:offered")(_PLUGGABLE[path], name)
+            return by_name("engine.imports.plugins:offered")(_PLUGGABLE[path], name)
         else:
             raise _no_such_name(path, name)
         vars(self)[name] = value
@@ -108,7 +115,7 @@ class _Finder(MetaPathFinder, Loader):
         """`importlib.metadata` calls this. Airflow is found by its name, but is in no list of what is installed."""
         if "airflow" not in (context.name or "").lower():
             return []
-        from .distributions import built_in
+        from ..imports.distributions import built_in
 
         return built_in(context.name)
 

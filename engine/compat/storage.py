@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
+from ..imports.providers import providers
 from ..model.errors import AirflowException
-from .registry import providers
 
 _upath: Any = import_module("upath")
 _Base: Any = import_module("upath.extensions").ProxyUPath

@@ -10,7 +10,7 @@ from ..model.records import SURPLUS, Ending, Outcome, TaskKey, TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FINISHED, Executor, TaskState
 from ..model.timers import Timers
-from . import fans
+from . import mapping as fans
 from .changes import CallBack, Changes, Start, Stop
 from .retries import retry_delay
 from .rules import DOOM, RUN, Decision

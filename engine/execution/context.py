@@ -17,7 +17,7 @@ from ..model.states import FINISHED, RunState, TaskState
 from ..timetables.base import builtin_form
 from .accessors import ConnectionAccessor, JsonVariableAccessor, MacrosAccessor, Resources, VariableAccessor
 from .asset_events import Inlets, Outlets, Triggers
-from .kept import AssetStates, StateStore
+from .state_store import AssetStates, StateStore
 from .task_record import TaskRecord
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from .runs import DagRun
 from .stand_ins import dag_named
 
 if TYPE_CHECKING:
-    from .attempt import AttemptHost
+    from .run import AttemptHost
 
 
 def deferral_of(request: TaskDeferred, context: TaskContext) -> Deferral:

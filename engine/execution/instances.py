@@ -99,7 +99,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         context = context or self.get_template_context()
         if original.tl_expansion is not None and original.tl_given_data is None:
             self.task = original.prepare_for_execution()
-            by_name("engine.execution.attempt:prepare")(TaskContext(self))
+            by_name("engine.execution.run:prepare")(TaskContext(self))
         else:
             original.render_template_fields(context, jinja_env)
         return original

@@ -50,5 +50,5 @@ def __getattr__(name: str) -> Any:
     if name.startswith(("_", "jinja_")):
         raise AttributeError(name)
     return (
-        import_module("yaml") if name == "yaml" else by_name("engine.compat.plugins:offered")("macros", name)
+        import_module("yaml") if name == "yaml" else by_name("engine.imports.plugins:offered")("macros", name)
     )

@@ -8,7 +8,7 @@ from ..authoring.dag import DAG
 from ..model.errors import describe, storable
 from ..model.masking import redact
 from ..model.records import Order
-from .attempt import open_context, prepare
+from .run import open_context, prepare
 
 
 class Rendered(Struct, frozen=True):

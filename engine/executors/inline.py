@@ -14,16 +14,16 @@ from typing import Any
 
 from ..authoring.dag import DAG
 from ..authoring.host import HOST, drive, is_pending
-from ..execution.attempt import AttemptHost, call_back, run_attempt
 from ..execution.context import task_environment
+from ..execution.run import AttemptHost, call_back, run_attempt
 from ..model.clock import Clock
 from ..model.errors import AirflowException, HandedOver, describe
 from ..model.instants import Micros
 from ..model.records import Command, Order, Outcome
 from ..model.settings import Settings
-from .contract import AttemptDesk, Desk
-from .launcher import Launcher
-from .process import CommandProcess
+from .base import AttemptDesk, Desk
+from .process.jobs import CommandProcess
+from .process.launcher import Launcher
 from .threads import Threads
 from .watchdog import Watchdog
 

@@ -63,7 +63,7 @@ def _providers_secrets() -> set[Key]:
 
     return {
         Key(section, name)
-        for provider in by_name("engine.compat.registry:providers")().values()
+        for provider in by_name("engine.imports.providers:providers")().values()
         for section, described in provider.data.get("config", {}).items()
         for name, option in described.get("options", {}).items()
         if option.get("sensitive")

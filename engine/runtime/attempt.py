@@ -11,8 +11,9 @@ import msgspec
 
 from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
-from ..executors.contract import Job
+from ..executors.base import Job
 from ..model.assets import Update
+from ..model.engine_log import note
 from ..model.errors import (
     ENGINE_STOPPING,
     AirflowRescheduleException,
@@ -25,14 +26,13 @@ from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.records import Ending, Order, Outcome, TaskRow
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
-from ..store import kept
+from ..store import state_store as kept
 from .alarms import Alarm
-from .journal import note
-from .requests import TaskDesk
+from .handlers import TaskDesk
 from .waits import Wait, Watch
 
 if TYPE_CHECKING:
-    from .attempts import Attempts
+    from .dispatch import Attempts
 
 KILL_GRACE = 2.0
 """Real seconds between asking an attempt to stop and forcing it."""

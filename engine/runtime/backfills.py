@@ -8,6 +8,7 @@ from itertools import count
 
 from ..core.changes import RunEnded
 from ..core.state import Run
+from ..dagfiles.file import Loader
 from ..model.errors import AirflowBadRequest, TideloopError
 from ..model.instants import Micros
 from ..model.records import (
@@ -23,9 +24,8 @@ from ..model.records import (
 from ..model.states import FAILURES, FINISHED, RunState, RunType
 from ..store.batch import Batch
 from ..timetables.base import Bounds, Span
-from . import repairs
+from . import edits as repairs
 from .catalog import Catalog, Entry
-from .files import Loader
 from .planner import CHUNK, Planner
 
 MOST_DATES = 2_000_000

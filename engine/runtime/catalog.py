@@ -11,6 +11,8 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..core.state import Dag
+from ..dagfiles.file import DagFile
+from ..model.engine_log import note
 from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.specs import DagSpec
@@ -18,8 +20,6 @@ from ..model.timers import Timer
 from ..store.writes import delete_dag, save_paused, save_spec
 from ..timetables import BuiltinTimetable
 from .driver import Driver
-from .files import DagFile
-from .journal import note
 
 
 @dataclass(eq=False)

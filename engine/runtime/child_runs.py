@@ -13,13 +13,13 @@ from ..model.instants import maybe_datetime, to_datetime
 from ..model.records import RunRequest, RunRow
 from ..model.states import FAILURES, RunState, RunType, TaskState
 from ..store.search import save_remark
-from . import repairs
+from . import edits as repairs
 from .catalog import Entry
 from .driver import Driver
 from .manual_runs import create_run, encode_conf
 
 if TYPE_CHECKING:
-    from .attempts import Attempts
+    from .dispatch import Attempts
 
 
 async def start(

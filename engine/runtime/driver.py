@@ -13,6 +13,7 @@ from ..core.changes import Changes, Effect
 from ..core.scheduler import Scheduler
 from ..executors.threads import Breather
 from ..model.clock import Clock
+from ..model.engine_log import note
 from ..model.errors import EngineStopped, HomeError
 from ..model.instants import Micros
 from ..model.masking import Masker
@@ -21,12 +22,11 @@ from ..store.assets import AssetEvents
 from ..store.batch import Batch, Statement
 from ..store.database import Database, may_pass
 from ..store.history import History
-from ..store.kept import Kept
+from ..store.state_store import Kept
 from ..store.vault import Vault
 from ..store.xcoms import XComs
 from .alarms import Alarm
 from .assets import Assets
-from .journal import note
 
 _SLOW_COMMIT = 0.003
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ..dagfiles.file import Loader
 from ..model.instants import SECOND
 from ..model.timers import Timer
-from .files import Loader
 
 if TYPE_CHECKING:
     from .attempt import Attempt

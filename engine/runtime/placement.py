@@ -12,18 +12,18 @@ from weakref import WeakKeyDictionary
 
 import anyio
 
-from ..executors.children import Forks
+from ..dagfiles.file import DagFile, Load, Loader
 from ..executors.dask.cluster import Cluster, Seat
+from ..executors.dask.code_sync import Listing, list_code
 from ..executors.dask.leases import Lease
-from ..executors.dask.outpost import Outpost, WorkerLost
-from ..executors.dask.parcels import Listing, list_code
-from ..executors.frames import Source
-from ..executors.process import AttemptProcess, LoadProcess
+from ..executors.dask.worker_client import Outpost, WorkerLost
+from ..executors.process.children import Forks
+from ..executors.process.frames import Source
+from ..executors.process.jobs import AttemptProcess, LoadProcess
+from ..model.engine_log import note
 from ..model.specs import TaskSpec
 from ..model.states import TaskState
-from .desks import LoadDesk
-from .files import DagFile, Load, Loader
-from .journal import note
+from .load_handlers import LoadDesk
 
 if TYPE_CHECKING:
     from .attempt import Attempt

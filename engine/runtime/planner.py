@@ -8,6 +8,8 @@ from itertools import count
 from typing import TypeVar
 
 from ..core.state import Run
+from ..dagfiles.file import Loader
+from ..model.engine_log import note
 from ..model.errors import AirflowTimetableInvalid, AlreadyExists, describe, format_error
 from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.records import BackfillSpec, RunRow, Slot
@@ -17,8 +19,6 @@ from ..store.batch import Batch
 from ..timetables import BUILTIN, BuiltinTimetable
 from ..timetables.base import Bounds, Span, UserTimetable
 from .catalog import Catalog, Entry, Plan
-from .files import Loader
-from .journal import note
 
 T = TypeVar("T")
 CHUNK = 256

@@ -13,9 +13,11 @@ from anyio.abc import TaskGroup
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
 from ..authoring.host import HOST
-from ..executors.frames import Source
+from ..dagfiles.file import DagFile, Loader
+from ..dagfiles.folder import Folder
 from ..executors.inline import Workshop, guarding_subtasks
-from ..executors.launcher import Launcher
+from ..executors.process.frames import Source
+from ..executors.process.launcher import Launcher
 from ..model.clock import Clock
 from ..model.errors import AirflowTaskTerminated, DefinitionError
 from ..model.instants import Micros
@@ -25,14 +27,12 @@ from ..model.states import FORKED, Executor
 from ..store.database import Database
 from ..store.writes import save_note
 from .attempt import KILL_GRACE
-from .attempts import Attempts
 from .backfills import Backfills
 from .catalog import Catalog, Entry
-from .desks import SecretId, Secrets
+from .dispatch import Attempts
 from .driver import Driver
-from .feed import Feed
-from .files import DagFile, Loader
-from .folder import Folder
+from .events import Feed
+from .load_handlers import SecretId, Secrets
 from .past import PastKeeper
 from .planner import Planner
 from .slas import Slas

@@ -5,13 +5,13 @@ from functools import partial
 
 from ..core.changes import Changes
 from ..core.state import Dag, Run
+from ..model.engine_log import note
 from ..model.instants import Micros
 from ..model.records import Order, RunRow
 from ..model.states import RunState, RunType, TaskState
 from ..model.timers import Timer
 from ..store.writes import save_sla_check
-from .attempts import Attempts
-from .journal import note
+from .dispatch import Attempts
 
 _IN_TIME = {TaskState.SUCCESS, TaskState.SKIPPED}
 

@@ -5,10 +5,10 @@ from importlib import import_module
 from typing import Any
 
 from ..authoring.triggers import BaseTrigger
+from ..dagfiles.file import Loader
 from ..loading.importer import is_dag_module
 from ..model.errors import TaskDeferralError
 from .catalog import Entry
-from .files import Loader
 
 
 async def trigger_class(loader: Loader, entry: Entry, path: str) -> type[BaseTrigger]:

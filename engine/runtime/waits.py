@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+from ..dagfiles.file import Loader
 from ..model.instants import SECOND, Micros
 from ..model.timers import Timer
 from .alarms import Alarm
-from .files import Loader
 
 if TYPE_CHECKING:
     from .attempt import Attempt

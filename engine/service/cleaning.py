@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from ..execution.logs import log_files
 from ..model.dates import When
+from ..model.engine_log import note
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
 from ..model.results import Fields
-from ..runtime.journal import note
 from ..store import cleaning
 from ..store.batch import Statement
 from ..store.database import Database

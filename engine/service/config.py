@@ -8,7 +8,7 @@ from ..authoring.connections import CONNECTION, Connection, missing_connection
 from ..authoring.variables import VARIABLE, missing_variable, variable_entry
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.specs import DEFAULT_POOL
-from ..runtime.desks import check_name
+from ..runtime.load_handlers import check_name
 from ..store.vault import encode_entry
 from ..store.writes import delete_pool, save_pool
 from .commands import Commands, command

@@ -13,7 +13,8 @@ from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
 from ..authoring.host import Host, process_wide
 from ..execution.capture import captured
-from ..executors.launcher import Launcher, outlast_survivors
+from ..executors.process.launcher import Launcher, outlast_survivors
+from ..model import engine_log as journal
 from ..model.clock import Clock
 from ..model.errors import (
     AirflowBadRequest,
@@ -26,12 +27,10 @@ from ..model.errors import (
 )
 from ..model.records import RunRow
 from ..model.settings import load_settings, take_admin_password
-from ..runtime import journal
 from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
 from .accounts import AccountCommands
-from .adoption import AdoptionCommands
 from .assets import AssetCommands
 from .backfills import BackfillCommands
 from .cleaning import CleaningCommands
@@ -41,6 +40,7 @@ from .directory import DirectoryCommands
 from .events import EventCommands
 from .history import HistoryCommands
 from .home import LockFile, prepare
+from .imported_history import AdoptionCommands
 from .leader import Switchboard
 from .overview import OverviewCommands
 from .rendering import RenderingCommands
@@ -49,7 +49,7 @@ from .rotation import RotationCommands
 from .runs import RunCommands
 from .search import SearchCommands
 from .steering import SteeringCommands
-from .trial import TrialCommands
+from .task_test import TrialCommands
 from .upkeep import UpkeepCommands
 from .why import WhyCommands
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from ..runtime.feed import Event
+from ..runtime.events import Event
 from .commands import Commands, command
 
 

@@ -9,8 +9,8 @@ from contextlib import aclosing, suppress
 from typing import Any
 
 from ..model import values
+from ..model.engine_log import note
 from ..model.errors import AirflowBadRequest, NotLeader, TideloopError, format_error, pack_error
-from ..runtime.journal import note
 from .audit import AuditCommands, account_of
 from .commands import COMMANDS
 from .home import socket_path

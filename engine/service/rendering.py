@@ -9,7 +9,7 @@ from ..execution.rendering import Rendered, render_fields
 from ..executors.inline import InlineHost
 from ..model.errors import AirflowBadRequest
 from ..model.records import Order
-from ..runtime.requests import RunDesk
+from ..runtime.handlers import RunDesk
 from .commands import Commands, RunRef, command
 
 

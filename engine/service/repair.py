@@ -7,7 +7,7 @@ from ..model.dates import When
 from ..model.errors import AirflowBadRequest
 from ..model.records import TaskKey, TaskRow, split_key, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
-from ..runtime import repairs
+from ..runtime import edits as repairs
 from .commands import Commands, RunRef, command, command_once
 from .recursion import Work, follow_markers, follow_subdags
 from .selection import date_range, member, select_instances

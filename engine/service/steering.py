@@ -12,7 +12,7 @@ from ..model.errors import AirflowBadRequest
 from ..model.instants import Micros, maybe_datetime
 from ..model.records import RunRow, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, RunType, TaskState
-from ..runtime import repairs
+from ..runtime import edits as repairs
 from ..runtime.manual_runs import create_run, encode_conf
 from ..store.batch import Batch
 from ..store.writes import save_batch

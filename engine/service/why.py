@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from ..core import fans
+from ..core import mapping as fans
 from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FAILURES, FINISHED, RunState, TaskState
-from ..runtime import repairs
+from ..runtime import edits as repairs
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
 from .commands import Commands, RunRef, command

@@ -12,9 +12,9 @@ from typing import Any
 from ..authoring.dag import DAG
 from ..authoring.host import HOST, drive, process_wide
 from ..authoring.own_loop import running_loop
-from ..execution.attempt import AttemptHost, run_attempt
 from ..execution.context import TaskContext, restore_environment, save_environment
 from ..execution.deferral import run_trigger
+from ..execution.run import AttemptHost, run_attempt
 from ..model.errors import AirflowTaskTimeout
 from ..model.instants import SECOND, span
 from ..model.records import Deferral, Ending, Order, Outcome

@@ -13,14 +13,14 @@ from ..authoring.dag import DAG, Airflow2DAG
 from ..authoring.describe import describe
 from ..core.rules import Tally
 from ..core.state import Run, TaskInstance
-from ..executors.frames import Source
+from ..dagfiles.file import DagFile
+from ..executors.process.frames import Source
 from ..model import values
 from ..model.records import RunRow, TaskRow
 from ..model.settings import Settings
 from ..model.specs import DEFAULT_POOL, DagSpec
 from ..model.states import FAILURES, FINISHED, Executor, RunState, TaskState
-from ..runtime import repairs
-from ..runtime.files import DagFile
+from ..runtime import edits as repairs
 from ..runtime.manual_runs import encode_conf
 from ..runtime.runtime import Runtime
 from ..service.commands import RunRef

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
-from ..executors.contract import Desk
+from ..executors.base import Desk
 from ..executors.inline import InlineHost
 from ..loading.dagbag import find_dag
 from ..model.errors import AirflowException
@@ -27,8 +27,8 @@ from ..model.settings import Settings
 from ..model.specs import DagSpec
 from ..model.states import Executor, RunType
 from ..runtime.attempt import Attempt
-from ..runtime.desks import SecretId
-from ..runtime.requests import RunDesk
+from ..runtime.handlers import RunDesk
+from ..runtime.load_handlers import SecretId
 from ..store.vault import Entry
 from .engine import SandboxEngine
 from .scheduled import ScheduledHost

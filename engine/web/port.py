@@ -6,9 +6,9 @@ import socket
 from typing import Any
 
 from ..executors.threads import Threads
+from ..model.engine_log import note
 from ..model.errors import format_error
 from ..model.lookup import by_name
-from ..runtime.journal import note
 from ..service.engine import Engine
 
 

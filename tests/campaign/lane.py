@@ -20,7 +20,7 @@ import psutil
 
 from cluster import Cluster
 from support import TIDELOOP, is_alive
-from tideloop.engine.executors.family import adopt_orphans
+from tideloop.engine.executors.process.process_tree import adopt_orphans
 from tideloop.engine.model.errors import TideloopError
 from tideloop.engine.service.wire import Client
 

@@ -7,10 +7,10 @@ import time
 
 from tideloop.engine.cli.main import main
 from tideloop.engine.core.scheduler import Scheduler
-from tideloop.engine.executors import launcher
 from tideloop.engine.executors.dask.leases import Lease
+from tideloop.engine.executors.process import launcher
 from tideloop.engine.model.states import TaskState
-from tideloop.engine.runtime.attempts import Attempts
+from tideloop.engine.runtime.dispatch import Attempts
 from tideloop.engine.store.batch import Batch
 from tideloop.engine.store.database import Database
 from tideloop.engine.store.history import History
@@ -47,7 +47,7 @@ def drop_xcoms():
 
 def drop_callbacks():
     in_launcher(
-        "import tideloop.engine.execution.attempt as a; real = a.call_back; "
+        "import tideloop.engine.execution.run as a; real = a.call_back; "
         "a.call_back = lambda callbacks, *rest: real([], *rest)"
     )
 
@@ -73,7 +73,9 @@ def forget_successes():
 
 
 def spare_children():
-    in_launcher("import tideloop.engine.executors.family as f; f.kill_descendants = lambda spare=(): None")
+    in_launcher(
+        "import tideloop.engine.executors.process.process_tree as f; f.kill_descendants = lambda spare=(): None"
+    )
     launcher.outlast_survivors.__code__ = (lambda lock, path: None).__code__
 
 

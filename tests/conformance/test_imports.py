@@ -2,7 +2,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tideloop.engine import compat
-from tideloop.engine.compat.names import MOVED
+from tideloop.engine.imports.names import MOVED
 
 
 def test_every_core_name_that_real_dags_import_resolves():

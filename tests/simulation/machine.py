@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tideloop.engine import Engine
-from tideloop.engine.executors.launcher import Launcher
+from tideloop.engine.executors.process.launcher import Launcher
 from tideloop.engine.model.clock import Clock
 from tideloop.engine.model.instants import SECOND
 from tideloop.engine.model.settings import load_settings

@@ -266,7 +266,7 @@ def write_table(old, new):
 
 def facts(release):
     """What the tests compare, for the exceptions and functions that Tideloop has."""
-    from tideloop.engine.compat.names import MODULES
+    from tideloop.engine.imports.names import MODULES
 
     ours = {f"{module}.{name}" for module, names in MODULES.items() for name in names}
     bases = {}

@@ -15,8 +15,8 @@ import modules_samples
 import pytest
 
 from tideloop.engine import compat
-from tideloop.engine.compat import fallback, names, recorded
-from tideloop.engine.compat.provider_modules import is_provider_module
+from tideloop.engine.imports import fallback, names, recorded
+from tideloop.engine.imports.provider_modules import is_provider_module
 from tideloop.engine.model.refusals import Refused, refusals
 from tideloop.engine.model.unsupported import Unsupported
 

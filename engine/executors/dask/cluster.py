@@ -12,11 +12,11 @@ from typing import Any
 
 from ...model.airflow_config import text_for_workers
 from ...model.errors import AirflowException, describe
-from ..frames import encode
 from ..inline import Workshop
+from ..process.frames import encode
 from .leases import Lease
 from .link import OPEN, TOPIC, Link, Opening, distributed, version
-from .outpost import Outpost
+from .worker_client import Outpost
 
 _ALWAYS_SENT = ("AIRFLOW_VAR_*", "AIRFLOW_CONN_*", "AIRFLOW__*")
 _CONNECT_SECONDS = 5

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ...model.settings import Settings
-from ..frames import decode, encode
+from ..process.frames import decode, encode
 
 TOPIC = "tideloop"
 """The events by which a worker asks an engine to connect."""

@@ -15,10 +15,10 @@ import msgspec
 
 from ...model.clock import Clock, VirtualClock
 from ...model.errors import describe
-from ..children import Child, LocalLine, Parent
-from ..contract import Desk
-from ..launcher import Launcher
-from . import parcels
+from ..base import Desk
+from ..process.children import Child, LocalLine, Parent
+from ..process.launcher import Launcher
+from . import code_sync as parcels
 from .link import Link, Opening
 
 _WINDOW = 1 << 20

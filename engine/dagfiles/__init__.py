@@ -1,0 +1,1 @@
+"""The DAG folder and its files: finding them, loading them and following their changes."""

@@ -1,0 +1,311 @@
+"""One attempt, from rendering to callbacks. Every executor runs this same coroutine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from types import GeneratorType
+from typing import Any, cast
+
+import msgspec
+
+from ..authoring.arguments import Callbacks, listed
+from ..authoring.dag import DAG
+from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
+from ..authoring.host import Host
+from ..authoring.operator import BaseOperator
+from ..authoring.retry_policy import RetryPolicy, apply_retry_policy
+from ..authoring.secret_search import may_block_on_secrets
+from ..model.errors import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    HandedOver,
+    MappingError,
+    TaskDeferred,
+    XComError,
+    describe,
+    format_error,
+    storable,
+    too_long,
+)
+from ..model.instants import to_micros
+from ..model.lookup import by_name
+from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
+from ..model.states import FAILURES, RunState, TaskState
+from .context import TaskContext
+from .deferral import deferral_of, resume
+from .instances import DagRun, TaskInstance
+from .yields import drain
+
+_SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
+_HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}
+
+
+class AttemptHost(Host):
+    interruptible = False
+    """True while the task's own work is running, as opposed to its callbacks."""
+
+    def begin(self, context: TaskContext) -> None:
+        self.context = context
+
+    def conclude(self, error: BaseException | None) -> BaseException | None:
+        """Wind up the work and say why it ended. An executor that knows of a timeout or a stop says so here."""
+        return error
+
+    def finish(self, outcome: Outcome) -> None:
+        """Hand in the outcome of an attempt that has nothing left to do."""
+        raise NotImplementedError
+
+
+async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
+    if order.task is None:
+        await (_call_back_for_run if order.late is None else _call_back_for_sla)(dag, order, host)
+        return
+    context = open_context(dag, order, order.task, host)
+    ti = context.ti
+    if order.callbacks_only:
+        await _call_back_for_task(context, _error_from(ti.row), host)
+        return
+
+    outcome = error = None
+    try:
+        host.interruptible = True
+        try:
+            outcome = await _execute(order, context, host)
+        except TaskDeferred as request:
+            outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, context))
+        finally:
+            host.interruptible = False
+    except (GeneratorExit, HandedOver):
+        raise
+    except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
+        error = raised
+    error = host.conclude(error)
+    task = ti.task
+    if error is not None:
+        outcome = _outcome_of(error, host)
+        if outcome.ending is Ending.FAILED and isinstance(task.retry_policy, RetryPolicy):
+            await call_back(apply_retry_policy, host, context, error, outcome)
+        if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
+            await host.ask_async("unwound")
+            await call_back(task.on_kill, host)
+    assert outcome is not None
+    if ti.map_index >= 0 and task.map_index_template:
+        outcome.label = _label(task, context, host)
+    if not (
+        task.on_failure_callback
+        or task.on_success_callback
+        or task.on_retry_callback
+        or task.on_skipped_callback
+        or task.email
+    ):
+        host.finish(outcome)
+    elif row := await host.ask_async("report", outcome):  # the outcome is durable before any callback runs
+        ti.row = msgspec.convert(row, TaskRow)
+        await _call_back_for_task(context, error, host)
+
+
+def _has_on_kill(task: BaseOperator) -> bool:
+    return type(task).on_kill is not BaseOperator.on_kill
+
+
+def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> TaskContext:
+    """Give the attempt its own copy of the operator, which rendering and `execute` are free to change."""
+    task = dag.task_dict[row.task_id].prepare_for_execution()
+    ti = TaskInstance.from_row(task, row, DagRun.from_row(dag, order.run, host))
+    ti.inputs = order.inputs
+    ti.width = order.width
+    ti.deferral = order.deferral
+    context = TaskContext(ti)
+    host.begin(context)
+    return context
+
+
+def prepare(context: TaskContext) -> BaseOperator:
+    """Give the task its index's arguments, and render its templates."""
+    task = context.ti.task
+    if task.tl_expansion is not None:
+        arguments = task.tl_expansion.arguments(context)
+        task = context.ti.task = task.tl_with_arguments(arguments)
+        task.tl_given_data = arguments.data
+    if "params" in task.__dict__ and task.params:
+        context["params"]  # a value that breaks the task's own Param fails it, read or not
+    if task.dag.tl_dialect.airflow == 2:
+        task.params = context["params"]
+    task.tl_render(context)
+    return task
+
+
+async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
+    if host.is_on_loop and may_block_on_secrets(context.ti.task):
+        task = await host.call(prepare, context)
+    else:
+        task = prepare(context)
+    if hooks := _hooks(task, "pre_execute"):
+        await _call_hooks(hooks, host, context)
+    if task.on_execute_callback:
+        await call_back(task.on_execute_callback, host, context)
+    result = await _result(task, order, context, host)
+    hooks = _hooks(task, "post_execute")
+    if hooks and task.dag.tl_dialect.airflow == 3:  # which pushes the result only afterwards
+        await _call_hooks(hooks, host, context, result)
+        hooks = []
+    pushed = result if task.do_xcom_push else None
+    length = _length(task, pushed, host)
+    xcoms = None if pushed is None else _encode_result(pushed, context.ti)
+    if hooks:
+        if xcoms:
+            await host.ask_async("xcom_put", xcoms)
+            xcoms = None
+        await _call_hooks(hooks, host, context, result)
+    updates = context["outlet_events"].updates() if task.outlets else None
+    return Outcome(_SUCCESS, None, xcoms, host.skips, length=length, updates=updates)
+
+
+async def _result(task: BaseOperator, order: Order, context: TaskContext, host: AttemptHost) -> Any:
+    """Do the task's own work, or go on with it after a deferral."""
+    try:
+        if order.deferral is not None:
+            result = await host.call(resume, task, order.deferral, context)
+        else:
+            if task.start_from_trigger:
+                task.tl_start_from_trigger(context)
+            result = await host.resolve(task.execute(context))
+        return await _drained(result, context, host)
+    except SystemExit as request:
+        if request.code not in (None, 0):
+            raise
+        return None
+
+
+async def _drained(result: Any, context: TaskContext, host: Host) -> Any:
+    return await host.call(drain, result, context) if result.__class__ is GeneratorType else result
+
+
+async def _call_hooks(
+    hooks: list[Callable[..., Any]], host: Host, context: TaskContext, *result: Any
+) -> None:
+    for hook in hooks:
+        await _drained(await host.call(hook, context, *result), context, host)
+
+
+def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:
+    """What is to be called as `pre_execute` or `post_execute`.
+
+    The argument of that name is called by the base method. Airflow 3 calls it itself, even if that is overridden.
+    """
+    argument = getattr(task, _HOOK_ARGUMENTS[name])
+    if getattr(type(task), name) is getattr(BaseOperator, name) and name not in task.__dict__:
+        return [argument] if argument else []
+    if argument and task.dag.tl_dialect.airflow == 3:
+        setattr(task, _HOOK_ARGUMENTS[name], None)
+        return [argument, getattr(task, name)]
+    return [getattr(task, name)]
+
+
+def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
+    """Any result's is recorded, since an edit may have a task expand over it later."""
+    if task.tl_mapped_by is not None:
+        return None if result is None else 1
+    kind: Any = result.__class__
+    length = len(result) if issubclass(kind, (list, tuple, dict)) else None
+    if task.tl_is_expanded_over and length is None:
+        raise MappingError(
+            f"Another task expands over the result of {task.task_id!r}, which must be a list or a dict, "
+            f"not {'None' if result is None else f'a {kind.__name__}'}."
+        )
+    if task.tl_is_expanded_over and length and length > (limit := host.settings.max_map_length):
+        raise MappingError(
+            f"The task {task.task_id!r} returned {length:,} items to expand over, and {too_long(limit)}"
+        )
+    return length
+
+
+def _label(task: BaseOperator, context: TaskContext, host: Host) -> str | None:
+    try:
+        return storable(str(task.render_template(context["map_index_template"], context)))[:250]
+    except Exception as error:
+        host.write(f"Its map_index_template cannot be rendered. {describe(error)}\n")
+        return None
+
+
+def _encode_result(result: Any, ti: TaskInstance) -> dict[str, str]:
+    if not ti.task.multiple_outputs:
+        return {RETURN_KEY: ti.encode(RETURN_KEY, result)}
+    if not isinstance(result, Mapping):
+        raise XComError(
+            f"The task {ti.task_id!r} has multiple_outputs, so it must return a dict, not a {type(result).__name__}."
+        )
+    parts: dict[Any, Any] = {**cast("Mapping[Any, Any]", result), RETURN_KEY: result}
+    return {key: ti.encode(key, value) for key, value in parts.items()}
+
+
+def _outcome_of(error: BaseException, host: Host) -> Outcome:
+    if isinstance(error, AirflowRescheduleException):
+        return Outcome(Ending.RESCHEDULED, due_at=to_micros(error.reschedule_date))
+    if isinstance(error, AirflowSkipException):
+        return Outcome(Ending.SKIPPED, storable(str(error)) or None)
+    host.write(format_error(error))
+    is_final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
+    return Outcome(Ending.FATAL if is_final else Ending.FAILED, describe(error))
+
+
+def _error_from(row: TaskRow) -> BaseException | None:
+    """Stand in for the exception of an attempt that did not live to run its own callbacks."""
+    if row.state is TaskState.SUCCESS or not row.reason:
+        return None
+    name, _, detail = row.reason.partition(": ")
+    return AirflowTaskTimeout(detail) if name == AirflowTaskTimeout.__name__ else AirflowException(row.reason)
+
+
+async def _call_back_for_task(context: TaskContext, error: BaseException | None, host: Host) -> None:
+    state = context.ti.row.state
+    if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+        context["exception"] = error
+    elif context["dag"].tl_dialect.airflow == 3:
+        context["exception"] = None
+    if state is not None and state in TASK_CALLBACKS:
+        await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
+    if context.ti.task.tl_emails_on(state):
+        await by_name("engine.execution.email:alert")(context)
+
+
+async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
+    """A run's callback gets the context of one of its tasks."""
+    run = DagRun.from_row(dag, order.run, host)
+    rows = [ti.row for ti in run.get_task_instances()]
+    context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
+    if rows:
+        row = _telling_task(rows, order.run.state)
+        context = open_context(dag, order, row, host)
+    context["reason"] = order.run.reason
+    await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
+
+
+def _telling_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
+    """The last task to end as its run did, or else the last to end at all."""
+    alike = TaskState.FAILED if outcome is RunState.FAILED else TaskState.SUCCESS
+    return max(rows, key=lambda row: (row.state is alike, row.state in FAILURES, row.ended_at or 0))
+
+
+async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
+    miss = by_name("engine.execution.slas:Miss")(DagRun.from_row(dag, order.run, host), order.late)
+    await call_back(dag.sla_miss_callback, host, *miss.arguments())
+    await miss.send_email()
+
+
+async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
+    """A callback that raises is logged, and changes nothing else."""
+    for callback in listed(callbacks):
+        try:
+            await host.call(callback, *arguments)
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            host.write(
+                f"The callback {getattr(callback, '__name__', callback)} failed.\n{format_error(error)}"
+            )

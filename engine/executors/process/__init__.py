@@ -1,0 +1,1 @@
+"""The process executor: each attempt in a process of its own."""

@@ -1,0 +1,82 @@
+"""The messages between the engine and its child processes: length-prefixed MessagePack on a socket."""
+
+import os
+import struct
+from typing import Any
+
+import msgspec
+
+from ...loading.discovery import Signature
+from ...model.records import Order
+from ...model.settings import Settings
+
+HEADER = struct.Struct("!I")
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder().decode
+decode_order = msgspec.msgpack.Decoder(Order | None).decode
+
+# To a fork server, and back. These have a fixed size, so that descriptors stay with their message.
+ORDER = struct.Struct("!iq")
+"""A job's number, and 0 to fork it or else the signal to send it. Back comes its exit code.
+
+Job 0 is the server itself. It is sent the end of its lease, in milliseconds of the monotonic clock, and says hello.
+"""
+
+
+class Source(msgspec.Struct, array_like=True):
+    path: str
+    folders: list[str]
+    is_copy: bool = False
+    """The folders are a Dask worker's copies of those that the settings name."""
+    modules: list[str] = []
+    """What the job "preload" imports, in place of a file."""
+    finds_libraries: bool = False
+    """Its process has libraries that were imported for other files."""
+
+
+class Loaded(msgspec.Struct, array_like=True):
+    specs: bytes
+    """Still encoded: most loads give the same specs as the last, and those need no decoding."""
+    error: str | None
+    inputs: dict[str, Signature]
+    can_fork: bool
+    providers: list[str] = []
+    """The modules that it had to import, and that any file may find imported."""
+    libraries: list[str] = []
+    """Those that a file may find imported unless it `steers`."""
+    steers: bool = False
+
+
+def frame(message: Any) -> bytes:
+    body = encode(message)
+    return HEADER.pack(len(body)) + body
+
+
+def receive(descriptor: int) -> bytes:
+    """Block until a whole frame is there. The other side sends one at a time."""
+    data = os.read(descriptor, 4096)
+    if len(data) >= HEADER.size and len(data) == HEADER.size + HEADER.unpack_from(data)[0]:
+        return data[HEADER.size :]
+    whole = bytearray(data)
+    while data and (len(whole) < HEADER.size or len(whole) < HEADER.size + HEADER.unpack_from(whole)[0]):
+        whole += (data := os.read(descriptor, 1 << 20))
+    if not data:
+        os._exit(1)  # the engine is gone, and nobody wants this work any more
+    return bytes(whole[HEADER.size :])
+
+
+def send(descriptor: int, message: Any) -> None:
+    data = frame(message)
+    try:
+        sent = os.write(descriptor, data)
+        while sent < len(data):
+            sent += os.write(descriptor, memoryview(data)[sent:])
+    except OSError:
+        os._exit(1)
+
+
+def load_timeout_message(settings: Settings) -> str:
+    return (
+        f"The file took over {settings.load_timeout:g} s to load. "
+        "Move slow work into a task, or raise the setting load_timeout."
+    )

@@ -1,0 +1,179 @@
+"""The host in the engine's child processes, which reaches the engine over a socket."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+from ...authoring.dag import DAG
+from ...authoring.host import drive
+from ...execution.context import restore_environment, save_environment
+from ...execution.reuse import runs_no_user_code
+from ...execution.run import run_attempt
+from ...model.errors import AirflowTaskTerminated, AirflowTaskTimeout, unpack_error
+from ...model.instants import Micros
+from ...model.records import Ending, Order, Outcome
+from ...model.settings import Settings
+from . import process_tree as family
+from .forkserver import TIDY_EXIT
+from .frames import decode, decode_order, receive, send
+from .preloading import is_steering, libraries_among, reseed_numpy, take_providers
+from .process_host import OwnProcessHost
+
+_MANY_MODULES = 10
+
+
+class ProcessHost(OwnProcessHost):
+    has_virtual_clock = has_finished = False
+    folders: Sequence[str] = ()
+    modules_at_start = sys.maxsize
+
+    def __init__(self, link: int, settings: Settings) -> None:
+        self.link, self.settings = link, settings
+        self.pid = os.getpid()
+        self.interruption: BaseException | None = None
+        self._asking: int | None = None
+        self._lock = threading.Lock()
+        self._shared_lock: Any = None
+
+    def take_order(self, dags: dict[str, DAG], error: str | None) -> bool:
+        """Run the next attempt, and return whether this process could run another."""
+        self.modules_at_start = len(sys.modules)
+        return (order := decode_order(receive(self.link))) is not None and self.attempt(dags, error, order)
+
+    def attempt(self, dags: dict[str, DAG], error: str | None, order: Order) -> bool:
+        if (dag := dags.get(order.run.dag_id)) is None:
+            reason = error or "This time the file did not declare the task's DAG. Make its DAG ids fixed."
+            self.write(f"{reason}\n")
+            self.finish(Outcome(Ending.FAILED, reason))
+            return False
+        task = None if order.task is None or order.callbacks_only else dag.task_dict.get(order.task.task_id)
+        self.is_pristine = task is not None and runs_no_user_code(task)
+        before = save_environment() if self.is_pristine else {}
+        reseed_numpy()
+        drive(run_attempt(dag, order, self))
+        if not self.has_finished and os.getpid() == self.pid:
+            send(self.link, ("called_back", None))
+        if self.is_pristine:
+            self.start_afresh(before)
+        return self.is_pristine
+
+    def start_afresh(self, environment: dict[str, str | None]) -> None:
+        self.context, self.has_finished = None, False
+        restore_environment(environment)
+
+    def leave(self) -> NoReturn:
+        """Exit. What a successful task left running in the background lives on, until the engine stops."""
+        flush_output()
+        if "multiprocessing" in sys.modules:
+            for child in import_module("multiprocessing").active_children():
+                if child.daemon:
+                    child.kill()
+        if family.has_children():
+            os.closerange(0, os.sysconf("SC_OPEN_MAX"))
+            with suppress(ChildProcessError):
+                while True:
+                    os.wait()
+        os._exit(TIDY_EXIT)
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        with self._lock:
+            self._asking = threading.get_ident()
+            try:
+                self._lock_out_forks(os.F_LOCK)
+                send(self.link, (request, arguments))
+                value, error = decode(receive(self.link))
+            finally:
+                self._lock_out_forks(os.F_ULOCK)
+                self._asking = None
+        if threading.current_thread() is threading.main_thread():
+            self._raise_interruption()
+        if error:
+            raise unpack_error(*error)
+        return value
+
+    def now(self) -> Micros:
+        return self.ask("now") if self.has_virtual_clock else super().now()
+
+    async def sleep(self, seconds: float) -> None:
+        if self.has_virtual_clock:
+            self.ask("sleep", seconds)
+        else:
+            await super().sleep(seconds)
+
+    def before_fork(self) -> None:
+        """The task's own forks share its socket, and must take turns on it."""
+        if self.context is not None and self._shared_lock is None:
+            self._shared_lock = import_module("tempfile").TemporaryFile()
+
+    def after_fork(self) -> None:
+        """In a fork that the task made. A handler in Python can miss the signal with which a pool ends its workers."""
+        if self.context is not None:
+            self._lock, self._asking = threading.Lock(), None  # another thread may have held it
+            for signum in (signal.SIGTERM, signal.SIGALRM):
+                if signal.getsignal(signum) == self.on_signal:
+                    signal.signal(signum, signal.SIG_DFL)
+
+    def _lock_out_forks(self, operation: int) -> None:
+        if self._shared_lock is not None:
+            os.lockf(self._shared_lock.fileno(), operation, 0)
+
+    def on_signal(self, signum: int, _frame: object) -> None:
+        if os.getpid() != self.pid:  # a fork that the task made
+            signal.signal(signum, signal.SIG_DFL)
+            os.kill(os.getpid(), signum)
+        elif signum == signal.SIGALRM:
+            self.interruption = AirflowTaskTimeout("The task ran past its execution_timeout.")
+        else:
+            self.interruption = AirflowTaskTerminated("The task was told to stop.")
+        if self._asking != threading.get_ident():  # never in the middle of a frame
+            self._raise_interruption()
+
+    def _raise_interruption(self) -> None:
+        if self.interruptible and (error := self.interruption) is not None:
+            self.interruption = None
+            raise error
+
+    def write(self, text: str) -> None:
+        self.write_bytes(text.encode(errors="backslashreplace"))
+
+    def write_bytes(self, data: bytes) -> None:
+        flush_output()
+        while data:
+            data = data[os.write(1, data) :]
+
+    def conclude(self, error: BaseException | None) -> BaseException | None:
+        if os.getpid() != self.pid:  # a fork that the task made must not report for it
+            os._exit(0 if error is None else 1)
+        if error is not None:
+            self.is_pristine = False
+            if family.has_children():
+                family.kill_descendants()
+        if self.folders and len(sys.modules) - _MANY_MODULES > self.modules_at_start:
+            self._tell_of_imports()
+        return error
+
+    def _tell_of_imports(self) -> None:
+        """So that later attempts may find them done."""
+        modules = list(sys.modules)
+        if libraries := take_providers() + libraries_among(modules[self.modules_at_start :], self.folders):
+            self.ask("imported", [] if is_steering(modules, self.folders) else libraries)
+
+    def finish(self, outcome: Outcome) -> None:
+        flush_output()
+        self.has_finished = True
+        send(self.link, ("finish", outcome))
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105
+            stream.flush()
+        except Exception:
+            pass  # the task has closed or replaced it

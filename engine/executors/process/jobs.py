@@ -1,0 +1,125 @@
+"""The process executor: loads, attempts and commands, each in a child process."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+from typing import Any
+
+import msgspec
+
+from ...model.errors import AirflowException, AirflowTaskTimeout, unpack_error
+from ...model.records import Command, Ending, Order, Outcome
+from ...model.settings import Settings
+from ..base import AttemptDesk, Desk
+from .children import Child, Forks
+from .frames import Loaded, Source, encode, load_timeout_message
+
+
+class LoadProcess(Child):
+    """Loads a file. If it can, it then stays as the parent of that file's attempts."""
+
+    def __init__(
+        self, launcher: Forks, desk: Desk, source: Source, settings: Settings, job: str = "load"
+    ) -> None:
+        super().__init__(launcher, desk)
+        loop = asyncio.get_running_loop()
+        self.loaded: asyncio.Future[Loaded] = loop.create_future()
+        self.parent: Forks | None = None
+        self._path = source.path
+        # The child gives up by itself, and names the line. This is for one that cannot.
+        self._deadline = loop.call_later(settings.load_timeout + 2, self._give_up, settings)
+        self.send((job, source))
+
+    def on_message(self, name: str, content: Any) -> None:
+        if name != "loaded":
+            super().on_message(name, content)
+            return
+        loaded = msgspec.convert(content, Loaded)
+        if loaded.can_fork:
+            self.parent = self.line.become_parent()
+        self._deliver(loaded)
+
+    def on_exit(self, how: str) -> None:
+        self._fail(f"The process that was loading the file {how}. Look for os._exit() or a crashing library.")
+
+    def _give_up(self, settings: Settings) -> None:
+        self._fail(load_timeout_message(settings))
+        self.signal(signal.SIGKILL)
+
+    def _fail(self, why: str) -> None:
+        self._deliver(Loaded(encode([]), f"{self._path}: {why}", {}, False))
+
+    def _deliver(self, loaded: Loaded) -> None:
+        self._deadline.cancel()
+        if not self.loaded.done():
+            self.loaded.set_result(loaded)
+
+
+class _Interruptible(Child):
+    def interrupt(self, error: BaseException) -> bool:
+        self.signal(signal.SIGALRM if isinstance(error, AirflowTaskTimeout) else signal.SIGTERM)
+        return True
+
+    def kill(self) -> bool:
+        self.signal(signal.SIGKILL)
+        return True
+
+
+class AttemptProcess(_Interruptible):
+    def __init__(self, parent: Forks, desk: AttemptDesk, order: Order, source: Source | None = None) -> None:
+        """With a `source`, the parent is the launcher, and the attempt loads the file for itself."""
+        self._attempt: AttemptDesk | None = desk
+        self._has_ended_well, self._is_calling_back = False, order.callbacks_only
+        super().__init__(parent, desk)
+        self.send(order if source is None else ("attempt", source, order))
+
+    def on_message(self, name: str, content: Any) -> None:
+        if name == "called_back":
+            self._is_calling_back = False
+            return
+        if name not in ("finish", "report"):
+            super().on_message(name, content)
+            return
+        self.line.drain_output()
+        outcome = msgspec.convert(content if name == "finish" else content[0], Outcome)
+        self._has_ended_well = outcome.ending is Ending.SUCCESS or outcome.ending is Ending.DEFERRED
+        self._is_calling_back = name == "report"
+        if name == "report":
+            super().on_message(name, (outcome,))
+        elif self._attempt is not None:
+            self._attempt.finish(outcome)
+
+    def on_close(self) -> None:
+        # It may stay as the keeper of a background job, which is no longer the task.
+        if self._has_ended_well and not self._is_calling_back:
+            self.line.drain_output()
+            self.on_exit("ended")
+
+    def on_exit(self, how: str) -> None:
+        if (attempt := self._attempt) is not None:
+            self._attempt = None
+            if self._is_calling_back:
+                attempt.callbacks_cut_off()
+            attempt.gone(f"The task's process {how}.")
+
+
+class CommandProcess(_Interruptible):
+    """Runs a script for a task that is itself in the engine's process."""
+
+    def __init__(self, launcher: Forks, desk: Desk, command: Command) -> None:
+        super().__init__(launcher, desk)
+        self.result: asyncio.Future[tuple[int, str | None]] = asyncio.get_running_loop().create_future()
+        self.send(("command", command))
+
+    def on_message(self, name: str, content: Any) -> None:
+        self.line.drain_output()
+        result, error = content
+        if error:
+            self.result.set_exception(unpack_error(*error))
+        else:
+            self.result.set_result(tuple(result))
+
+    def on_exit(self, how: str) -> None:
+        if not self.result.done():
+            self.result.set_exception(AirflowException(f"The process that ran the command {how}."))

@@ -1,0 +1,242 @@
+"""What happens in the engine's child processes.
+
+guardian -> launcher -> a process that loads one DAG file -> a fresh fork for each attempt
+                     -> a process that runs one command for a task in the engine's own process
+"""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from itertools import count
+from typing import Any, NoReturn
+
+import msgspec
+
+from ...authoring.host import process_wide
+from ...authoring.secret_search import has_used_backend
+from ...authoring.templater import compile_templates
+from ...execution.capture import AttemptHandler
+from ...execution.rendering import render_fields
+from ...loading.check import survey
+from ...loading.importer import Described, Importer, load_and_describe
+from ...loading.inputs import LoadWatch
+from ...model.errors import AirflowTaskTimeout, format_error, pack_error
+from ...model.lookup import by_name
+from ...model.masking import add_sensitive_words
+from ...model.records import Command, Order
+from ...model.settings import Settings, export_environment
+from ...model.states import FORKED
+from . import process_tree as family
+from .forkserver import TIDY_EXIT, ForkServer
+from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
+from .host import ProcessHost, flush_output
+from .preloading import (
+    is_steering,
+    is_wanted,
+    libraries_among,
+    modules_after,
+    newest_module,
+    preload,
+    rehearse_loading,
+    reseed_numpy,
+    take_providers,
+)
+from .rehearsal import BRIEF, THOROUGH, rehearse
+
+# Imported once here, so that no load and no attempt pays for them.
+_PRELOADED = (
+    "tideloop.engine.compat",
+    "tideloop.engine.compat.warming",
+    "tideloop.engine.authoring.decorators",
+    "tideloop.operators",
+    "tideloop.sensors",
+    "pendulum",
+    "croniter",
+    "jinja2.sandbox",
+    "jinja2.nativetypes",
+    "jinja2.ext",
+)
+_kept, _fork = ExitStack(), family.Forker()
+_BUSY_AFTER, _COMPILING_TIME = 2, 0.05
+
+
+def main(link: int, settings_json: str, clock: str) -> NoReturn:
+    settings = msgspec.json.decode(settings_json, type=Settings)
+    host = ProcessHost(link, settings)
+    add_sensitive_words(settings.airflow.sensitive_var_conn_names)
+    export_environment(settings)
+    host.has_virtual_clock = clock == "virtual"
+    process_wide.append(host)
+    for name in _PRELOADED:
+        import_module(name)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
+    logging.basicConfig(level=settings.airflow.logging_level, handlers=[AttemptHandler()])
+    family.keep_fork_as_default()
+    rehearse(host, THOROUGH)
+    rehearse_loading()
+    lifeline = family.fork_guardian()
+    os.register_at_fork(before=host.before_fork, after_in_child=host.after_fork)
+    signal.signal(signal.SIGTERM, host.on_signal)
+    with suppress(OSError):  # the engine has gone already, as serving will find
+        os.write(link, ORDER.pack(0, 0))
+    _fork.skip_hooks()
+    _serve(host, _do_job, lifeline=lifeline)
+
+
+def _serve(
+    host: ProcessHost,
+    work: Callable[[ProcessHost], bool],
+    fork: Callable[[], int] = _fork,
+    lifeline: int | None = None,
+) -> NoReturn:
+    """Become a fork server. Each child calls `work`, and again for as long as that says that it left no trace."""
+
+    def live(link: int) -> NoReturn:
+        host.link, host.pid, host.interruption = link, os.getpid(), None
+        try:
+            while work(host) and not family.has_children():
+                send(link, ("idle", None))
+        except BaseException as error:
+            host.write(format_error(error))
+            os._exit(1)
+        host.leave()
+
+    signal.signal(signal.SIGALRM, host.on_signal)
+    ForkServer(host.link, live, lifeline).serve(fork)
+
+
+def _do_job(host: ProcessHost) -> bool:
+    order = decode(receive(host.link))
+    return order is not None and _JOBS[order[0]](host, *order[1:])
+
+
+def _preload_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
+    can_fork = preload(msgspec.convert(fields, Source).modules)
+    send(host.link, ("loaded", Loaded(b"", None, {}, can_fork)))
+    if not can_fork:
+        os._exit(1)
+    _serve(host, _do_job)
+
+
+def _load(host: ProcessHost, source: Source) -> Described:
+    def give_up(*_: object) -> NoReturn:
+        raise AirflowTaskTimeout(load_timeout_message(host.settings))
+
+    if source.is_copy:
+        folders = dict(zip(("dags_folder", "plugins_folder"), source.folders, strict=False))
+        host.settings = msgspec.structs.replace(host.settings, **folders)
+    elif host.settings.dags_folder is None:  # the home remembers it
+        host.settings = msgspec.structs.replace(host.settings, dags_folder=source.folders[0])
+    importer, host.folders = Importer(source.folders), source.folders
+    reseed_numpy()
+    _kept.enter_context(importer.installed())
+    signal.signal(signal.SIGALRM, give_up)
+    signal.setitimer(signal.ITIMER_REAL, host.settings.load_timeout)
+    gc.disable()  # a load makes little garbage, and collecting takes a third of a large one's time
+    try:
+        return load_and_describe(importer, source.path)
+    finally:
+        gc.freeze()
+        gc.enable()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, host.on_signal)
+        flush_output()
+
+
+def _shareable(modules: list[str]) -> list[str]:
+    """What this load has imported that no file can steer: providers, and our own check of params."""
+    return take_providers() + [name for name in modules if name == "jsonschema"]
+
+
+def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
+    source = msgspec.convert(fields, Source)
+    watch, mark = LoadWatch(source.folders), newest_module()
+    dags, specs, error = _load(host, source)
+    by_name("engine.compat.warming:warm")(dags.values())
+    inputs, can_fork = watch.stop()
+    can_fork = can_fork and not has_used_backend()  # no watch can tell when a backend's value changes
+    can_fork = can_fork and any(
+        spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
+    )
+    libraries = libraries_among(modules := modules_after(mark), source.folders)
+    # Of a file that fails, the code that steers may be gone again.
+    steers = bool(libraries or source.finds_libraries) and (
+        bool(error) or is_steering(modules, source.folders)
+    )
+    can_fork = can_fork and not (steers and source.finds_libraries)  # it is loaded again, without them
+    send(
+        host.link,
+        ("loaded", Loaded(encode(specs), error, inputs, can_fork, _shareable(modules), libraries, steers)),
+    )
+    if not (can_fork and is_wanted(host.link)):
+        _end_load()
+    del specs
+    rehearse(host, BRIEF)
+    forks = count()
+
+    def fork() -> int:
+        if next(forks) == _BUSY_AFTER:
+            compile_templates(dags.values(), _COMPILING_TIME)
+        return _fork()
+
+    _serve(host, lambda host: host.take_order(dags, error), fork)
+
+
+def _load_and_survey(host: ProcessHost, fields: Any) -> NoReturn:
+    source = msgspec.convert(fields, Source)
+    mark = newest_module()
+    host.ask("surveyed", survey(source, _load(host, source)))
+    send(host.link, ("loaded", Loaded(b"", None, {}, False, _shareable(modules_after(mark)))))
+    _end_load()
+
+
+def _load_and_render(host: ProcessHost, fields: Any) -> NoReturn:
+    dags, _, error = _load(host, msgspec.convert(fields, Source))
+    order = msgspec.convert(host.ask("order"), Order)
+    if order.run.dag_id in dags:
+        host.ask("rendered", render_fields(dags[order.run.dag_id], order, host))
+    send(host.link, ("loaded", Loaded(b"", error, {}, False)))
+    _end_load()
+
+
+def _end_load() -> NoReturn:
+    """What a file has started as it loaded does not live on: an untidy exit has the parent kill it."""
+    os._exit(1 if family.has_children() else TIDY_EXIT)
+
+
+def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> bool:
+    dags, _, error = _load(host, msgspec.convert(source, Source))
+    host.ask("started")
+    host.attempt(dags, error, msgspec.convert(order, Order))
+    return False
+
+
+def _command(host: ProcessHost, command: Any) -> bool:
+    host.interruptible = True
+    try:
+        reply = host.run_command(msgspec.convert(command, Command)), None
+    except BaseException as error:
+        reply = None, pack_error(error)
+    host.interruptible = False
+    if (reply[0] is None or reply[0][0]) and family.has_children():
+        family.kill_descendants()
+    send(host.link, ("ran", reply))
+    return reply[0] is not None
+
+
+_JOBS: dict[str, Callable[..., bool]] = {
+    "load": _load_and_serve,
+    "preload": _preload_and_serve,
+    "survey": _load_and_survey,
+    "render": _load_and_render,
+    "attempt": _load_and_attempt,
+    "command": _command,
+}

@@ -1,0 +1,1 @@
+"""Airflow's import names: the tables, the real providers and plugins."""

@@ -1,0 +1,35 @@
+"""Airflow's packages, for libraries that ask `importlib.metadata` which version is installed."""
+
+import os
+import re
+from importlib.metadata import Distribution
+from pathlib import Path
+
+from ..compat.constants import SDK_VERSION, STANDARD_PROVIDER_VERSION
+from ..compat.oddments import VERSION
+from ..model.dialects import RELEASES
+
+VERSIONS = {
+    "apache-airflow": VERSION,
+    "apache-airflow-core": RELEASES[3],
+    "apache-airflow-task-sdk": SDK_VERSION,
+    "apache-airflow-providers-standard": STANDARD_PROVIDER_VERSION,
+}
+
+
+class BuiltIn(Distribution):
+    """A package that is not on the disk, since Tideloop stands in for it."""
+
+    def __init__(self, name: str, version: str) -> None:
+        self._metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+
+    def read_text(self, filename: str) -> str | None:
+        return self._metadata if filename == "METADATA" else None
+
+    def locate_file(self, path: str | os.PathLike[str]) -> Path:
+        return Path(path)
+
+
+def built_in(name: str) -> list[Distribution]:
+    name = re.sub(r"[-_.]+", "-", name).lower()
+    return [BuiltIn(name, VERSIONS[name])] if name in VERSIONS else []

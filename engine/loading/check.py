@@ -1,0 +1,139 @@
+"""What a child process finds out about the file that it has loaded, for `tideloop check`."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from functools import cache
+
+from ..authoring.connections import CONNECTION
+from ..authoring.dag import DAG
+from ..authoring.jinja import environment
+from ..authoring.mapped import MappedOperator
+from ..authoring.operator import BaseOperator
+from ..authoring.secret_search import is_outside_store
+from ..authoring.templater import texts_in
+from ..authoring.variables import VARIABLE
+from ..executors.process.frames import Source
+from ..model.clock import Clock
+from ..model.errors import AirflowTimetableInvalid, describe
+from ..model.findings import MOST_COUNTED, DagReport, FileReport, Finding, Level
+from ..model.specs import DEFAULT_POOL, DagSpec
+from ..timetables.base import Bounds, BuiltinTimetable, UserTimetable
+from .importer import Described
+from .requirements import SourceReader
+
+POOL = "pool"
+_COUNTING_SECONDS = 2.0
+"""For all the DAGs of a file. A timetable of the user's can be slow."""
+_COMMANDS = {VARIABLE: "variables set", CONNECTION: "connections add", POOL: "pools set"}
+_IN_TEMPLATES = {
+    VARIABLE: re.compile(r"\{[{%][^}]*?\bvar\.(?:value|json)\.(?!get\b)(\w+)"),
+    CONNECTION: re.compile(r"\{[{%][^}]*?(?<![\w.])conn\.(?!get\b)(\w+)"),
+}
+_BUILT_IN = {(POOL, DEFAULT_POOL), (CONNECTION, "fs_default")}
+_is_elsewhere = cache(is_outside_store)  # many tasks name one connection
+_MISSING = re.compile(": (ImportError|ModuleNotFoundError|VariableNotFound): ")
+
+
+def survey(source: Source, loaded: Described) -> FileReport:
+    has_run = bool(loaded.dags) or loaded.error is None
+    report = FileReport([], list(SourceReader(source.folders, has_run).read(source.path)))
+    if loaded.error is not None:
+        headline = loaded.error.partition("\n")[0]
+        is_known = _MISSING.search(headline) and any(
+            found.level is Level.FAULT and (found.name in headline or found.message in headline)
+            for found in report.findings
+        )
+        if not is_known:
+            report.findings[:0] = load_faults(source.path, loaded.error)
+    for spec in loaded.specs:
+        dag, due = loaded.dags[spec.dag_id], (0, False)
+        try:
+            due = _count_due(dag, spec, _COUNTING_SECONDS / len(loaded.specs))
+        except (Exception, SystemExit) as error:
+            message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
+            report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
+        report.dags.append(
+            DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due)
+        )
+        report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
+        for task in dag.tasks:
+            report.findings += _read_task(task, dag)
+        for task in spec.tasks:
+            report.findings += need(POOL, task.pool, f"{spec.dag_id}.{task.task_id}")
+    return report
+
+
+def load_faults(path: str, error: str) -> list[Finding]:
+    """The errors of a load, without their tracebacks."""
+    causes = re.findall(rf"^({re.escape(path)}(?::\d+)?): (.*)", error, re.MULTILINE) or [(path, error)]
+    return [Finding(Level.FAULT, "load", os.path.basename(path), cause, where) for where, cause in causes]
+
+
+def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
+    """Nothing, if the engine itself has it."""
+    if (kind, name) not in _BUILT_IN:
+        message = (
+            f"It uses the {kind} {name}. See to that with `tideloop {_COMMANDS[kind]}` or `import-airflow`."
+        )
+        yield Finding(Level.NEED, kind, name, message, where)
+
+
+def _need_in_store(kind: str, name: str, where: str) -> Iterator[Finding]:
+    """Nothing, if the environment or a secrets backend has it."""
+    if not _is_elsewhere(kind, name):
+        yield from need(kind, name, where)
+
+
+def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> tuple[int, bool]:
+    """How many runs unpausing starts in a home that has none, and whether there may be more than were counted."""
+    deadline = time.process_time() + seconds
+    timetable, schedule, now = dag.timetable, spec.schedule, Clock().wall()
+    if schedule.timetable is None or not isinstance(timetable, BuiltinTimetable):
+        timetable = UserTimetable(timetable)
+    bounds, last = Bounds(schedule.earliest, schedule.latest, schedule.catchup), None
+    for count in range(MOST_COUNTED if timetable.periodic else 1):
+        if (slot := timetable.next_slot(last, bounds, now)) is None or slot.run_after > now:
+            return count, False
+        if last is not None and slot[:2] <= last:
+            raise AirflowTimetableInvalid("Each interval must come after last_automated_data_interval.")
+        last = slot[:2]
+        if count and time.process_time() > deadline:
+            return count + 1, True
+    return (MOST_COUNTED, True) if timetable.periodic else (1, False)
+
+
+def _read_task(task: BaseOperator, dag: DAG) -> Iterator[Finding]:
+    """Visit all that an attempt would render, and only parse it."""
+    where = f"{dag.dag_id}.{task.task_id}"
+    # A mapped task has only the arguments that its instances share.
+    arguments = task.tl_shared_arguments if type(task) is MappedOperator else vars(task)
+    for name, value in arguments.items():
+        if name.endswith("conn_id") and value and isinstance(value, str) and "{{" not in value:
+            yield from _need_in_store(CONNECTION, value, where)
+    for name in task.template_fields:
+        for text in texts_in(getattr(task, name, None)):
+            is_file = task.tl_names_file(text)
+            if is_file or "{" in text:
+                yield from _read_template(text, is_file, dag, where)
+
+
+def _read_template(text: str, is_file: bool, dag: DAG, where: str) -> Iterator[Finding]:
+    env = environment(dag)
+    try:
+        source = env.loader.get_source(env, text)[0] if is_file else text
+        env.parse(source)
+    except LookupError:
+        message = (
+            f"There is no template file {text!r} beside the DAG file or in template_searchpath. "
+            "Add its folder there; or, to use the text as it is, end it with a space."
+        )
+    except Exception as error:
+        message = f"The template {text!r:.80} cannot be read. {describe(error)}"
+    else:
+        for kind, pattern in _IN_TEMPLATES.items():
+            for name in pattern.findall(source):
+                yield from _need_in_store(kind, name, where)
+        return
+    yield Finding(Level.FAULT, "template", text[:200], message, where)

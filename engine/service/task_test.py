@@ -1,0 +1,46 @@
+"""The leader's part in trying out one task."""
+
+from __future__ import annotations
+
+import inspect
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from ..model.errors import AirflowBadRequest
+from ..model.instants import maybe_micros
+from ..model.records import Order, RunRow
+from ..runtime.handlers import RunDesk
+from ..runtime.load_handlers import LoadDesk
+from .commands import Commands, command
+
+
+class TrialCommands(Commands):
+    """What `tasks test` and `tasks render` need of the leader. The task itself runs in the CLI's process."""
+
+    @command
+    async def trial_run(
+        self, dag_id: str, run_id: str | None, logical_date: datetime | None
+    ) -> tuple[str, list[str], RunRow | None]:
+        """The DAG's file, the folders that it imports from, and the stored run with that id or date."""
+        entry = await self._dag(dag_id)
+        history = self._runtime.driver.history
+        row = (run_id and history.run(dag_id, run_id)) or history.run_at(dag_id, maybe_micros(logical_date))
+        if entry.file is None or entry.given is not None:
+            raise AirflowBadRequest(
+                f"The DAG {dag_id!r} is not in the DAG folder, so it cannot be tried from here."
+            )
+        return entry.file.source.path, entry.file.source.folders, row
+
+    @command
+    async def trial_request(self, fields: list[Any] | None, request: str, arguments: list[Any]) -> Any:
+        """`fields` are those of the task's order, which there is not yet while its file loads."""
+        runtime = self._runtime
+        desk = (
+            LoadDesk(runtime.secrets, set())
+            if fields is None
+            else RunDesk(runtime.attempts, msgspec.convert(fields, Order))
+        )
+        answer = desk.answer(request, arguments)
+        return await answer if inspect.isawaitable(answer) else answer

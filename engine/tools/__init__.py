@@ -1,0 +1,1 @@
+"""Commands that work beside the engine, in the caller's process."""

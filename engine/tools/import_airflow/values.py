@@ -1,0 +1,112 @@
+"""Reading the values that Airflow stores. Nothing in them is ever imported or run."""
+
+import io
+import json
+import pickle
+from collections.abc import Callable
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, NoReturn
+from uuid import UUID
+
+import pendulum
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+
+from ...model import values
+from ...model.errors import AirflowBadRequest, XComError
+from ...model.instants import Micros, to_micros, to_tzinfo
+
+_HOW_TO_GIVE_IT = (
+    "Give fernet_key from airflow.cfg as AIRFLOW__CORE__FERNET_KEY or with --fernet-key; "
+    "or leave Variables and connections out with --no-secrets. Nothing was imported."
+)
+
+
+def instant(value: datetime | str | None) -> Micros | None:
+    """SQLite gives text."""
+    if value is None:
+        return None
+    return to_micros(datetime.fromisoformat(value) if isinstance(value, str) else value)
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it holds a {module}.{name}")
+
+
+def read_conf(stored: bytes | str | None) -> str | None:
+    """A run's conf as JSON, or None if it is more than plain data. Airflow 2 pickles it."""
+    if not stored:
+        return "{}"
+    try:
+        conf = json.loads(stored) if isinstance(stored, str) else _PlainData(io.BytesIO(stored)).load()
+        return json.dumps(conf or {}, allow_nan=False) if isinstance(conf, dict | None) else None
+    except Exception:  # a damaged pickle can raise nearly anything
+        return None
+
+
+def read_xcom(stored: bytes | str | None, limit: int) -> tuple[Any, str] | None:
+    """The value and our encoding of it, or None if it is a pickle, is too large or has no plain form."""
+    try:
+        value = _decode(stored.decode() if isinstance(stored, bytes) else stored or "null")
+        return value, values.encode(value, limit)
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError, XComError):
+        return None
+
+
+def _moment(fields: dict[str, Any]) -> datetime:
+    if not (zone := fields["tz"]):
+        return datetime.fromtimestamp(fields["timestamp"], UTC).replace(tzinfo=None)
+    return datetime.fromtimestamp(fields["timestamp"], to_tzinfo(zone if isinstance(zone, str) else zone[0]))
+
+
+_CLASSES: dict[str, Callable[[Any], object]] = {
+    "builtins.tuple": tuple,
+    "builtins.set": set,
+    "builtins.frozenset": frozenset,
+    "datetime.datetime": _moment,
+    "pendulum.datetime.DateTime": lambda fields: pendulum.instance(_moment(fields), tz=None),
+    "datetime.date": date.fromisoformat,
+    "pendulum.date.Date": pendulum.Date.fromisoformat,
+    "datetime.timedelta": lambda seconds: timedelta(seconds=seconds),
+    "decimal.Decimal": lambda number: Decimal(str(number)),
+    "uuid.UUID": UUID,
+}
+
+
+def _revive(item: dict[str, Any]) -> object:
+    if "__classname__" not in item or "__version__" not in item:
+        return item
+    name, data = item["__classname__"], item["__data__"]
+    if name in _CLASSES:
+        return _CLASSES[name](data)
+    if type(data) is dict or (name.startswith("numpy.") and type(data) in (int, float, bool)):
+        return data  # pyright: ignore[reportUnknownVariableType]
+    raise ValueError(f"only {name} itself could read this")
+
+
+_decode = json.JSONDecoder(object_hook=_revive).decode
+
+
+class Keys:
+    def __init__(self, text: str | None) -> None:
+        """While a key is being rotated, Airflow has several, with commas between."""
+        parts = [part.strip("\ufeff \t\r\n'\"") for part in (text or "").split(",") if part.strip()]
+        try:
+            self._fernet = MultiFernet(map(Fernet, parts)) if parts else None
+        except ValueError:
+            raise AirflowBadRequest(
+                f"That is no Fernet key, which has 44 characters. {_HOW_TO_GIVE_IT}"
+            ) from None
+
+    def open(self, stored: str | None, is_encrypted: object, owner: str) -> str | None:
+        if not (stored and is_encrypted):
+            return stored
+        if self._fernet is None:
+            raise AirflowBadRequest(
+                f"The {owner} is encrypted, and no Fernet key was given. {_HOW_TO_GIVE_IT}"
+            )
+        try:
+            return self._fernet.decrypt(stored.encode()).decode()
+        except InvalidToken:
+            raise AirflowBadRequest(f"The Fernet key does not open the {owner}. {_HOW_TO_GIVE_IT}") from None

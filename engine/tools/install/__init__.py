@@ -1,0 +1,1 @@
+"""`tideloop install`."""

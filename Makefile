@@ -2,11 +2,11 @@ PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
 # What runs again at the lower bounds of the dependencies, and on the newest Python.
-OLDEST := tests/test_daemon.py tests/test_http.py tests/test_ignoring.py tests/test_security.py \
-	tests/test_install.py::test_certificates_and_trusted_hosts \
-	tests/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
-NEWEST := tests/test_python_versions.py tests/test_authoring.py tests/test_operators.py tests/test_schedules.py \
-	tests/test_processes.py tests/test_http.py
+OLDEST := tests/frontends/test_daemon.py tests/integration/test_http.py tests/unit/test_ignoring.py tests/frontends/test_security.py \
+	tests/integration/test_install.py::test_certificates_and_trusted_hosts \
+	tests/integration/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
+NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py tests/engine/test_schedules.py \
+	tests/engine/test_processes.py tests/integration/test_http.py
 
 .PHONY: run test test-platforms bench
 

@@ -11,7 +11,7 @@ from distributed import Client
 from measure import HERE, sandbox, serve
 
 sys.path.append(str(HERE.parent / "tests"))
-from cluster import Cluster
+from support.dask_cluster import Cluster
 
 CRUNCHES, HOPS, WIDTH = 12, 200, 600
 

@@ -4,8 +4,16 @@ from datetime import UTC, datetime
 import pytest
 from hypothesis import settings
 
-from support import Project
+from support.project import Project
 from tideloop.engine import VirtualClock
+
+pytest_plugins = [
+    "support.databases",
+    "support.file_sensors",
+    "support.http",
+    "support.indexes",
+    "support.providers",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from cluster import Cluster
-from support import TIDELOOP, is_alive
+from support.dask_cluster import Cluster
+from support.project import TIDELOOP, is_alive
 from tideloop.engine.executors.process.process_tree import adopt_orphans
 from tideloop.engine.model.errors import TideloopError
 from tideloop.engine.service.wire import Client

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from campaign.run import HELPERS, PRIVATE_MOUNTS, run_lane
-from support import finish, needs
+from support.project import finish, needs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux to adopt orphans")
 

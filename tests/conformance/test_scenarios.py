@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support import TIDELOOP
+from support.project import TIDELOOP
 
 HERE = Path(__file__).parent
 SCENARIOS = sorted(path.stem for path in HERE.glob("scenarios/*.json"))

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
-from support import ROOT
+from support.project import ROOT
 from tideloop.engine.authoring.configuration import conf, verify_settings
 from tideloop.engine.model.airflow_options import Effect, Key, options_by_key
 from tideloop.engine.model.refusals import refusals

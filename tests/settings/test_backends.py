@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from cluster import Cluster
-from hosted import needs_provider, run_file
-from servers import free_port
-from support import eventually
+from support.dask_cluster import Cluster
+from support.databases import free_port
+from support.project import eventually
+from support.providers import needs_provider, run_file
 from tideloop.engine import Variable
 from tideloop.engine.authoring.secret_files import LocalFilesystemBackend
 from tideloop.engine.authoring.secret_search import SecretsBackendError, searched_first

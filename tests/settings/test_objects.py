@@ -1,7 +1,7 @@
 """The methods of Variable and Connection that need a running task."""
 
-from hosted import needs_provider, run_file
-from support import finish
+from support.project import finish
+from support.providers import needs_provider, run_file
 
 
 async def test_variables_are_listed_updated_and_deleted(project):

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 import msgspec
 import pytest
 
-import settings_manual
-from hosted import run_file
-from support import finish, soon, utc
+from support import settings_manual
+from support.project import finish, soon, utc
+from support.providers import run_file
 from tideloop.engine import DAG, Engine, sleep, task
 from tideloop.engine.authoring.configuration import conf, sdk_conf, verify_settings
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
@@ -55,7 +55,7 @@ def choose(monkeypatch):
 
 def test_the_manual_is_made_from_the_table():
     assert settings_manual.PAGE.read_text().endswith(settings_manual.generated()), (
-        "run tests/settings_manual.py"
+        "run tests/support/settings_manual.py"
     )
 
 

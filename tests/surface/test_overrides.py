@@ -5,7 +5,7 @@ import json
 import pytest
 from overrides import DATE, HERE, calls_of
 
-from support import finish, reasons, states
+from support.project import finish, reasons, states
 
 # Airflow's scheduler asks these of a serialized copy, so an override has no effect outside of `dags test`.
 OF_THE_SCHEDULER = {

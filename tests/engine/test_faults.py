@@ -56,7 +56,7 @@ async def dates(engine):
         ("Europe/Berlin", (2026, 3, 28), 6 * HOUR, 8),
     ],
 )
-async def test_1_every_kind_of_clock_change_across_restarts(home, kind, zone, day, schedule, count):
+async def test_every_kind_of_clock_change_across_restarts(home, kind, zone, day, schedule, count):
     start = datetime(*day, tzinfo=ZoneInfo(zone))
     end = start + (timedelta(hours=46, minutes=30) if count > 3 else timedelta(days=2, hours=12))
     dag, clock = (
@@ -73,7 +73,7 @@ async def test_1_every_kind_of_clock_change_across_restarts(home, kind, zone, da
 
 
 @needs("setsid")
-def test_2_8_10_a_kill_with_a_full_pool_stubborn_children_and_an_edit(project):
+def test_a_kill_with_a_full_pool_stubborn_children_and_an_edit(project):
     source = """
         GROW = "trap '' TERM; while true; do echo >> $TRACE.%s; sleep 0.01; done"
         def is_still(name):
@@ -117,7 +117,7 @@ def test_2_8_10_a_kill_with_a_full_pool_stubborn_children_and_an_edit(project):
 @pytest.mark.parametrize("kind", [Airflow2DAG, Airflow3DAG])
 @pytest.mark.parametrize("schedule", ["* * * * *", MINUTE])
 @pytest.mark.parametrize("absence", ["daemon down", "file broken"])
-async def test_3_no_absence_leaves_a_backlog_without_catchup(home, clock, kind, schedule, absence):
+async def test_no_absence_leaves_a_backlog_without_catchup(home, clock, kind, schedule, absence):
     dag = empty(kind, schedule=schedule, start_date=utc(2024, 1, 1), catchup=False, max_active_runs=1)
     async with Engine(home, [dag], clock=clock) as engine:
         await clock.advance(MINUTE)
@@ -134,7 +134,7 @@ async def test_3_no_absence_leaves_a_backlog_without_catchup(home, clock, kind, 
         assert len(await dates(engine)) == before + 1
 
 
-async def test_4_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_downstream(home, clock):
+async def test_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_downstream(home, clock):
     ran, broken = [], ["load 01"]
 
     async def step(ti, ds):
@@ -155,7 +155,7 @@ async def test_4_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_down
     assert ran == ["fetch 01", "load 01", "load 01", "fetch 02", "load 02"]
 
 
-async def test_4_a_backdated_run_gets_past_the_runs_that_queued_before_it(home, clock):
+async def test_a_backdated_run_gets_past_the_runs_that_queued_before_it(home, clock):
     release = asyncio.Event()
     with DAG("d", max_active_runs=1) as dag:
         task(release.wait, task_id="first")() >> task(asyncio.sleep, depends_on_past=True)(0)
@@ -167,7 +167,7 @@ async def test_4_a_backdated_run_gets_past_the_runs_that_queued_before_it(home, 
         assert [run.state for run in await engine.runs("d")] == ["success"] * 4
 
 
-async def test_5_a_jam_in_the_users_own_pool_is_named(home, clock):
+async def test_a_jam_in_the_users_own_pool_is_named(home, clock):
     made = []
 
     async def is_made():
@@ -188,7 +188,7 @@ async def test_5_a_jam_in_the_users_own_pool_is_named(home, clock):
         assert (await engine.wait(run)).state == "success"
 
 
-async def test_6_300_mb_fails_its_task_on_any_executor_and_never_reaches_the_engine(project):
+async def test_300_mb_fails_its_task_on_any_executor_and_never_reaches_the_engine(project):
     project.write("""
         def huge():
             return ["x" * 1_000_000] * 300
@@ -211,7 +211,7 @@ async def test_6_300_mb_fails_its_task_on_any_executor_and_never_reaches_the_eng
     assert peak() < 30 << 20
 
 
-async def test_7_100_mb_with_no_newline_passes_through_in_flat_memory(home):
+async def test_100_mb_with_no_newline_passes_through_in_flat_memory(home):
     with DAG("d") as dag:
         BashOperator(
             task_id="t", bash_command=r"printf '\xff\xfe\0\xe2\x82'; head -c 100000000 /dev/zero | tr '\0' x"
@@ -227,7 +227,7 @@ async def test_7_100_mb_with_no_newline_passes_through_in_flat_memory(home):
     assert peak() < 20 << 20
 
 
-async def test_11_a_file_that_misbehaves_only_when_the_daemon_imports_it(project):
+async def test_a_file_that_misbehaves_only_when_the_daemon_imports_it(project):
     """It passes the trial in a child process, and its async task then has the daemon load it too."""
     for name, line in {"exits": "sys.exit(0)", "hangs": "wait_for('end')", "good": "pass"}.items():
         project.write(
@@ -249,7 +249,7 @@ async def test_11_a_file_that_misbehaves_only_when_the_daemon_imports_it(project
     project.allow("end")
 
 
-async def test_11_an_import_that_hangs_is_not_tried_again_until_it_ends(project):
+async def test_an_import_that_hangs_is_not_tried_again_until_it_ends(project):
     project.write(
         f"""
         if os.getpid() == {os.getpid()}:
@@ -272,7 +272,7 @@ async def test_11_an_import_that_hangs_is_not_tried_again_until_it_ends(project)
 
 
 @pytest.mark.parametrize("catchup", [False, True])
-async def test_12_a_clock_that_is_set_while_the_daemon_is_down(home, clock, catchup):
+async def test_a_clock_that_is_set_while_the_daemon_is_down(home, clock, catchup):
     async def is_this_decade():
         return clock.now().year < 2030
 

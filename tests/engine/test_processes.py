@@ -304,7 +304,11 @@ async def test_a_library_that_tasks_keep_importing_is_there_before_them_and_stil
 
 
 def test_no_listed_library_starts_a_thread_or_opens_a_file_as_it_is_imported():
-    check = "from tideloop.engine.executors import preloading as p; assert p.preload(sorted(p._LIBRARIES))"
+    check = (
+        "import sys; from tideloop.engine.executors.process import preloading as p; "
+        "assert p.preload(sorted(p._LIBRARIES)); "
+        "assert p._LIBRARIES <= sys.modules.keys(), 'a library did not import, so it was not checked'"
+    )
     subprocess.run([sys.executable, "-c", check], check=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from ..model.records import Outcome
 
 
-class Desk(Protocol):
+class Handler(Protocol):
     """The engine's side of one attempt or load. It is used on the loop's thread only."""
 
     def answer(self, request: str, arguments: Sequence[Any]) -> Any:
@@ -15,19 +15,19 @@ class Desk(Protocol):
     def write(self, data: bytes | str) -> None: ...
 
 
-class AttemptDesk(Desk, Protocol):
+class AttemptHandler(Handler, Protocol):
     def is_overdue(self) -> bool: ...
 
     def timeout_error(self) -> BaseException: ...
 
-    def blame(self, where: str, seconds: float) -> None: ...
+    def warn_of_blocked_loop(self, where: str, seconds: float) -> None: ...
 
-    def finish(self, outcome: Outcome) -> None: ...
+    def record_outcome(self, outcome: Outcome) -> None: ...
 
-    def callbacks_cut_off(self) -> None:
-        """Its process died while it owed callbacks. `gone` follows."""
+    def repeat_callbacks(self) -> None:
+        """Its process died while it owed callbacks. `exited` follows."""
 
-    def gone(self, reason: str) -> None:
+    def exited(self, reason: str) -> None:
         """None of the attempt's code is running any more. `reason` counts if it has given no outcome."""
 
 
@@ -41,3 +41,7 @@ class Job(Protocol):
     def kill(self) -> bool:
         """End it by force. False if that is impossible, and it can only be fenced off."""
         ...
+
+
+Desk = Handler
+AttemptDesk = AttemptHandler

@@ -49,7 +49,7 @@ class Attempt(TaskDesk):
 
     job: Job | None = None
     executor = Executor.LOOP
-    verdict: asyncio.Future[TaskRow | None] | None = None
+    callback_signal: asyncio.Future[TaskRow | None] | None = None
     """Set while the attempt waits to hear which callbacks to run."""
     on_done: Callable[[], None] | None = None
     """For callbacks that the core knows nothing of."""
@@ -83,7 +83,7 @@ class Attempt(TaskDesk):
     def is_stopped(self) -> bool:
         return self._interruption is not None
 
-    def on_started(self) -> None:
+    def mark_started(self) -> None:
         node, row, deferral = self.task and self.task.node, self.order.task, self.order.deferral
         limit = None if node is None else node.spec.timeout
         if self._phase == _CALLING_BACK:
@@ -99,11 +99,11 @@ class Attempt(TaskDesk):
             self._timer = self._driver.steady.after(limit, self._time_out)
 
     def start_callbacks(self) -> None:
-        if self.verdict is not None and self.task is not None:
-            self.on_started()
-            if not self.verdict.done():
-                self.verdict.set_result(self.task.row.__copy__())
-            self.verdict = None
+        if self.callback_signal is not None and self.task is not None:
+            self.mark_started()
+            if not self.callback_signal.done():
+                self.callback_signal.set_result(self.task.row.__copy__())
+            self.callback_signal = None
 
     def stop(self, error: BaseException) -> None:
         """Raise `error` in the attempt, and use force if it has not ended soon after."""
@@ -123,7 +123,7 @@ class Attempt(TaskDesk):
         elif self._shown is not None:
             for wait in self._waits:
                 if wait.answer is None:
-                    self.discard()
+                    self.abandon()
                 else:
                     wait.end(self._later(0))
 
@@ -134,7 +134,7 @@ class Attempt(TaskDesk):
         limit = self.task and self.task.node and self.task.node.spec.timeout
         return AirflowTaskTimeout(f"The task ran past its execution_timeout of {(limit or 0) / SECOND:g} s.")
 
-    def blame(self, where: str, seconds: float) -> None:
+    def warn_of_blocked_loop(self, where: str, seconds: float) -> None:
         """Called on the watchdog's thread."""
         run, row = self.order.run, self.order.task
         advice = (
@@ -162,7 +162,7 @@ class Attempt(TaskDesk):
         if self._phase == _DONE:
             self._log.close()
 
-    def finish(self, outcome: Outcome) -> None:
+    def record_outcome(self, outcome: Outcome) -> None:
         task, driver = self.task, self._driver
         if self._phase != _WORKING or task is None:
             return
@@ -207,13 +207,17 @@ class Attempt(TaskDesk):
             self._end_own_run(self._own_run_state)
         driver.wake()
 
-    def callbacks_cut_off(self) -> None:
+    def repeat_callbacks(self) -> None:
         """They are made again, as after a crash; but only once, since they may be what killed the process."""
-        if self._phase == _CALLING_BACK and self.verdict is None and not (self.is_stopped or self.is_repeat):
+        if (
+            self._phase == _CALLING_BACK
+            and self.callback_signal is None
+            and not (self.is_stopped or self.is_repeat)
+        ):
             self._phase = _DONE
             self._attempts.call_back_again(self)
 
-    def gone(self, reason: str) -> None:
+    def exited(self, reason: str) -> None:
         if self._phase == _WORKING:
             self._fail(reason)
         self.conclude()
@@ -222,7 +226,7 @@ class Attempt(TaskDesk):
 
     def conclude(self) -> None:
         """Nothing more is expected of it, though code that could not be stopped may linger."""
-        if self._phase == _CALLING_BACK and self.verdict is None:
+        if self._phase == _CALLING_BACK and self.callback_signal is None:
             if self.on_done is not None:
                 self.on_done()
             elif self.task is None:
@@ -231,20 +235,20 @@ class Attempt(TaskDesk):
                 self._driver.core.tasks.callbacks_done(self.task)
         if self._own_run_state is not None:
             self._end_own_run(self._own_run_state)
-        self.discard()
+        self.abandon()
 
-    def discard(self) -> None:
+    def abandon(self) -> None:
         self._wind_up()
-        self.job = self.verdict = None
+        self.job = self.callback_signal = None
         self._attempts.forget(self)
 
     def on_report(self, outcome: Outcome) -> asyncio.Future[TaskRow | None] | None:
         was_working = self._phase == _WORKING
-        self.finish(outcome)
+        self.record_outcome(outcome)
         if not (was_working and self.task is not None and self.task.row.owes_callback):
             return None
-        self._phase, self.verdict = _CALLING_BACK, asyncio.get_running_loop().create_future()
-        return self.verdict
+        self._phase, self.callback_signal = _CALLING_BACK, asyncio.get_running_loop().create_future()
+        return self.callback_signal
 
     def on_end_task_as(self, run: list[str], task_id: str, map_index: int, state: str | None) -> bool:
         is_own_task = super().on_end_task_as(run, task_id, map_index, state)
@@ -311,12 +315,12 @@ class Attempt(TaskDesk):
     def finish_for_sensor(self, result: bool | BaseException) -> None:
         """At its deadline the sensor is started again, for a last poke and to raise its own timeout."""
         if isinstance(result, bool):
-            self.finish(
+            self.record_outcome(
                 Outcome(Ending.SUCCESS)
                 if result
                 else Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall())
             )
-        self.gone("The sensor was stopped.")
+        self.exited("The sensor was stopped.")
 
     def _wait(
         self, alarm: Alarm, longest: Micros | None, watch: Watch | None, hand_over: bool = False
@@ -355,7 +359,7 @@ class Attempt(TaskDesk):
 
     def _fail(self, reason: str) -> None:
         self.write(f"{describe(self._interruption) if self._interruption else reason}\n")
-        self.finish(Outcome(Ending.FAILED, reason))
+        self.record_outcome(Outcome(Ending.FAILED, reason))
 
     def _stop_for_own_state(self) -> None:
         if self._phase == _WORKING:
@@ -389,3 +393,12 @@ class Attempt(TaskDesk):
             wait.end(None)
         if self._log is not None:
             self._log.close()
+
+    # Old names
+    finish = record_outcome
+    gone = exited
+    callbacks_cut_off = repeat_callbacks
+    discard = abandon
+    on_started = mark_started
+    blame = warn_of_blocked_loop
+    verdict = property(lambda self: self.callback_signal)

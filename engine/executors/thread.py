@@ -1,0 +1,52 @@
+"""The thread executor: an attempt has a thread in the engine's own process."""
+
+from __future__ import annotations
+
+from ..authoring.dag import DAG
+from ..authoring.host import drive
+from ..execution.run import call_back, run_attempt
+from ..model.errors import describe
+from ..model.records import Order, Outcome
+from .base import AttemptHandler
+from .host import InlineHost
+from .services import Workshop
+
+
+class ThreadAttempt(InlineHost):
+    def __init__(self, shop: Workshop, handler: AttemptHandler, dag: DAG, order: Order) -> None:
+        super().__init__(shop, handler)
+        self._attempt = handler
+        self._outcome: Outcome | None = None
+        shop.threads.start(lambda: self.scope().run(self._run, dag, order))
+
+    def _run(self, dag: DAG, order: Order) -> None:
+        reason = "The attempt ended without an outcome."
+        try:
+            drive(run_attempt(dag, order, self))
+        except BaseException as error:
+            reason = describe(error)
+        self.context = None
+        self._shop.threads.post(self._end, reason)
+
+    def _end(self, reason: str) -> None:
+        if self._outcome is not None:
+            self._attempt.record_outcome(self._outcome)
+        self._attempt.exited(reason)
+
+    def conclude(self, error: BaseException | None) -> BaseException | None:
+        return self._interruption or error
+
+    def finish(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    def interrupt(self, error: BaseException) -> bool:
+        self._interruption = error
+        return self._command is not None and self._command.interrupt(error)
+
+    def kill(self) -> bool:
+        # A thread cannot be stopped, but `on_kill` may end what it is blocked on.
+        if self.interruptible and (context := self.context) is not None:
+            task = context["task"]
+            on_kill, task.on_kill = task.on_kill, lambda: None
+            self._shop.threads.start(lambda: self.scope().run(drive, call_back(on_kill, self)))
+        return super().kill()

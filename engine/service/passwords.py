@@ -5,26 +5,53 @@ import hmac
 import os
 import unicodedata
 from collections import Counter, deque
+from typing import NamedTuple
 
 from ..model.instants import SECOND, Micros
 
-CHOSEN, RANDOM = 3, 1
-"""How many rounds of scrypt a password gets. One that was drawn at random cannot be guessed anyway."""
+
+class Cost(NamedTuple):
+    """The parameters of scrypt. Each hash records its own, so they can be raised without locking anyone out."""
+
+    n: int
+    r: int
+    p: int
+
+
+CHOSEN = Cost(n=2**15, r=8, p=3)
+"""For a password that a person chose."""
+RANDOM = Cost(n=2**15, r=8, p=1)
+"""For a password that was drawn at random, which cannot be guessed anyway."""
 WINDOW = 60 * SECOND
-_FAILURES_OF_PAIR, _FAILURES_OF_EITHER = 5, 30
+_FAILURES_OF_PAIR = 5
+_FAILURES_OF_EITHER = 30
+_FIRST_RELEASE_N_AND_R = (2**15, 8)
+"""The hashes of the first release record only `p`."""
 
 
-def hash_password(password: str, rounds: int, salt: str = "") -> str:
-    salt = salt or os.urandom(16).hex()
-    typed = unicodedata.normalize("NFKC", password).encode(errors="surrogatepass")
-    digest = hashlib.scrypt(typed, salt=salt.encode(), n=2**15, r=8, p=rounds, maxmem=64 << 20, dklen=32)
-    return f"scrypt:{rounds}:{salt}:{digest.hex()}"
+def hash_password(password: str, cost: Cost) -> str:
+    """Hash a password with a fresh salt, as `scrypt:n:r:p:salt:digest`."""
+    salt = os.urandom(16).hex()
+    return f"scrypt:{cost.n}:{cost.r}:{cost.p}:{salt}:{_scrypt(password, salt, cost)}"
 
 
 def is_password(password: str, stored: str | None) -> bool:
-    """With nothing stored it takes as long, so that the time does not tell which users exist."""
-    _, rounds, salt, _ = (stored or f"scrypt:{CHOSEN}:none:").split(":")
-    return hmac.compare_digest(hash_password(password, int(rounds), salt), stored or "")
+    """Check a password against its stored hash."""
+    if not stored:
+        hash_password(password, CHOSEN)  # It takes as long, so the time does not tell which users exist.
+        return False
+    _, *parameters, salt, digest = stored.split(":")
+    numbers = [int(text) for text in parameters]
+    if len(numbers) == 1:
+        numbers = [*_FIRST_RELEASE_N_AND_R, *numbers]
+    return hmac.compare_digest(_scrypt(password, salt, Cost(*numbers)), digest)
+
+
+def _scrypt(password: str, salt: str, cost: Cost) -> str:
+    typed = unicodedata.normalize("NFKC", password).encode(errors="surrogatepass")
+    memory = 256 * cost.r * (cost.n + cost.p)  # Twice what scrypt needs.
+    digest = hashlib.scrypt(typed, salt=salt.encode(), n=cost.n, r=cost.r, p=cost.p, maxmem=memory, dklen=32)
+    return digest.hex()
 
 
 class Proofs:
@@ -45,8 +72,10 @@ class Proofs:
 
 
 class Failures:
-    """The failed logins of the last minute. The low limit is on an address and a name together,
-    so that someone who guesses does not at once lock out the name's owner."""
+    """The failed logins of the last minute.
+
+    The low limit is on an address and a name together, so that a guesser does not at once lock out the user.
+    """
 
     def __init__(self) -> None:
         self._recent: deque[tuple[Micros, str, str]] = deque()

@@ -18,7 +18,7 @@ from support.providers import needs_provider, run_file
 from support.real_airflow import needs_airflow, run_on_airflow
 from tideloop.engine import DAG, AirflowException, Engine, mask_secret, task
 from tideloop.engine.authoring.host import sleep
-from tideloop.engine.execution.smtp import send_email
+from tideloop.engine.execution.mail.messages import send_email
 from tideloop.operators import EmailOperator
 
 # aiosmtpd warns of its own attribute, and of a login that it does not know to be under TLS.

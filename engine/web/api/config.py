@@ -9,10 +9,9 @@ from msgspec import Struct
 from pydantic import Field, field_validator
 
 from ...model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest
-from ...model.masking import MASK
+from ...model.masking import MASK, redact_connection, redact_variable, restore_connection, restore_text
 from ...model.query import Query, select
 from ..caller import Caller, Who
-from ..redaction import restored_connection, restored_text, shown_connection, shown_text
 from .listing import Listing, patterns
 from .routing import LARGEST, Body, Routes, Unsupported, UpdateMask
 
@@ -162,7 +161,7 @@ async def patch_variable(
     old = pick(await who.engine.variable_entries(), variable_key, "Variable")
     new = old | body.chosen(update_mask)
     await who.do(
-        who.engine.set_variable, variable_key, restored_text(new["value"], old["value"]), new["description"]
+        who.engine.set_variable, variable_key, restore_text(new["value"], old["value"]), new["description"]
     )
     return await get_variable(who, variable_key)
 
@@ -177,7 +176,7 @@ async def get_connections(who: Who, query: Annotated[Query, Depends(_CONNECTIONS
     """The password is masked, and so is each secret of the extra."""
     found = await who.engine.connections()
     return Connections(
-        *select((Connection(name, **shown_connection(each)) for name, each in found.items()), query)
+        *select((Connection(name, **redact_connection(each)) for name, each in found.items()), query)
     )
 
 
@@ -190,7 +189,7 @@ async def post_connection(who: Who, body: ConnectionBody) -> Connection:
 @routes("GET", _CONNECTION)
 async def get_connection(who: Who, connection_id: str) -> Connection:
     fields = pick(await who.engine.connections(), connection_id, "connection")
-    return Connection(connection_id, **shown_connection(fields))
+    return Connection(connection_id, **redact_connection(fields))
 
 
 @routes("PATCH", _CONNECTION)
@@ -201,7 +200,7 @@ async def patch_connection(
     _same("connection_id", body.connection_id, connection_id)
     old = pick(await who.engine.connections(), connection_id, "connection")
     await who.do(
-        who.engine.add_connection, connection_id, True, **restored_connection(body.stored(update_mask), old)
+        who.engine.add_connection, connection_id, True, **restore_connection(body.stored(update_mask), old)
     )
     return await get_connection(who, connection_id)
 
@@ -275,7 +274,7 @@ def check_extra(text: str | None) -> str | None:
 
 
 def _variable(key: str, entry: Mapping[str, Any]) -> Variable:
-    return Variable(key, shown_text(entry["value"], key), entry["description"])
+    return Variable(key, redact_variable(key, entry["value"]), entry["description"])
 
 
 def _same(field: str, given: str, named: str) -> None:

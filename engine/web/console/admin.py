@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from ...model.errors import AlreadyExists
+from ...model.masking import restore_connection, restore_text
 from ...model.query import select
 from ..api import assets, config
-from ..redaction import restored_connection, restored_text
 from .actions import whole_number
 from .params import read_object
 from .view import Live, PageNumber, Still, View, Words, paged
@@ -35,7 +35,7 @@ async def save_variable(view: Still, key: str | None = None) -> Response:
     form, name = await view.fields(), key or (await view.fields()).get("key", "").strip()
     old = await view.engine.variable(name)
     _must_be_new("Variable", name, key is None and old is not None)
-    value = restored_text(form.get("value", "").replace("\r\n", "\n"), old)
+    value = restore_text(form.get("value", "").replace("\r\n", "\n"), old)
     await view.who.do(view.engine.set_variable, name, value, form.get("description") or None)
     return view.done(f"The Variable {name} is saved.")
 
@@ -68,7 +68,7 @@ async def save_connection(view: Still, key: str | None = None) -> Response:
     stored = await view.engine.connections()
     _must_be_new("connection", name, key is None and name in stored)
     if name in stored:
-        fields = restored_connection(fields, stored[name])
+        fields = restore_connection(fields, stored[name])
     await view.who.do(view.engine.add_connection, name, True, **fields)
     return view.done(f"The connection {name} is saved.")
 

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from ..authoring.configuration import conf
-from ..authoring.connections import Connection
-from ..authoring.host import mask_secret
-from ..model.errors import AirflowConfigException, AirflowException, AirflowNotFoundException
+from ...authoring.configuration import conf
+from ...authoring.connections import Connection
+from ...authoring.host import mask_secret
+from ...model.errors import AirflowConfigException, AirflowException, AirflowNotFoundException
 
 _DEFAULT_CONNECTION = "smtp_default"
 _LOGGED_IN = 235

@@ -1,0 +1,1 @@
+"""Email: alerts about tasks, building messages, and handing them to an SMTP server."""

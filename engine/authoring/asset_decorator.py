@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..model.lookup import by_name
 from ..model.signatures import signature_of
 from .assets import Asset, AssetAll, BaseAsset
 from .dag import DAG, Airflow3DAG
 from .decorators import TaskFactory
 from .host import Context, current_host
+from .keywords import CONTEXT_KEYS
 from .placeholders import Placeholder
 
 _OF_THE_ASSET = ("name", "uri", "group", "extra", "watchers")
@@ -70,8 +70,7 @@ class AssetDecorator:
             for p in parameters
             if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
         ]
-        keys = by_name("engine.execution.context:CONTEXT_KEYS")
-        inlets = {key: Asset.ref(name=key) for key in wanted if key not in ("self", "context", *keys)}
+        inlets = {key: Asset.ref(name=key) for key in wanted if key not in ("self", "context", *CONTEXT_KEYS)}
         arguments: dict[str, Any] = {key: _Inlet(key) for key in inlets}
         arguments |= {
             key: value for key, value in (("self", made), ("context", _WholeContext())) if key in wanted
@@ -81,4 +80,5 @@ class AssetDecorator:
             factory.override(inlets=list(inlets.values()), outlets=outlets)(**arguments)
 
 
-asset, airflow3_asset = AssetDecorator(DAG), AssetDecorator(Airflow3DAG)
+asset = AssetDecorator(DAG)
+airflow3_asset = AssetDecorator(Airflow3DAG)

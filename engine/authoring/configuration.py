@@ -8,14 +8,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
 from enum import Enum
-from importlib import import_module
 from typing import Any
 
+from ..imports.dotted_paths import import_string
 from ..model.airflow_config import COMMAND, SECRET, Sections, expand, find_given, read_sections, read_truth
 from ..model.airflow_options import Effect, Key, Option, options_by_key, secret_keys
 from ..model.airflow_settings import refuse_unsupported
 from ..model.errors import AirflowConfigException
-from ..model.lookup import by_name
 from ..model.refusals import refuses
 from ..model.settings import Settings, ambient_settings
 from .arguments import NOTSET
@@ -25,16 +24,6 @@ from .secret_search import verify_backends
 _HIDDEN = "< hidden >"
 _overrides: Sections = {}
 """What `conf.set` was given, which counts in this process only."""
-
-
-def import_string(dotted_path: str) -> Any:
-    module, _, name = dotted_path.rpartition(".")
-    if not module:
-        raise ImportError(f"{dotted_path!r} is not a dotted path such as package.module.Name.")
-    try:
-        return getattr(import_module(module), name)
-    except AttributeError as error:
-        raise ImportError(f"The module {module} has no {name}.") from error
 
 
 def verify_settings(settings: Settings) -> None:
@@ -277,7 +266,9 @@ def _source(key: Key) -> str:
 
 
 def _provider_defaults(section: str) -> dict[str, str]:
-    return by_name("engine.imports.providers:config_defaults")(section)
+    from ..imports.providers import config_defaults  # it is slow to import, and rarely needed
+
+    return config_defaults(section)
 
 
 def _whole(value: Any) -> int:

@@ -1,9 +1,14 @@
 """A connection's fields as a URI, and back."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+if TYPE_CHECKING:
+    from .connections import Connection
 
 WHOLE_EXTRA = "__extra__"
 
@@ -62,3 +67,28 @@ def build_uri(fields: Mapping[str, Any], extra: Mapping[str, Any], airflow: int)
     is_flat = extra and all(isinstance(value, str) for value in extra.values())
     query = urlencode(extra if is_flat else {WHOLE_EXTRA: fields["extra"]})
     return f"{uri}?{query}" if fields["schema"] else f"{uri}/?{query}"
+
+
+def base_url_of(connection: Connection, default_host: str = "") -> str:
+    """The address that an HTTP connection stands for."""
+    host = connection.host or default_host
+    if "://" not in host:
+        # In a URI such as https://example.com, the scheme is read as the connection's type.
+        default_scheme = "https" if connection.conn_type == "https" else "http"
+        host = f"{connection.schema or default_scheme}://{host}"
+    if not connection.port:
+        return host
+    scheme, _, rest = host.partition("://")
+    name, slash, path = rest.partition("/")
+    return f"{scheme}://{name}:{connection.port}{slash}{path}"
+
+
+def join_url(base_url: str, endpoint: str | None) -> str:
+    """Put the endpoint after the base. With no host in the base, the endpoint may be a whole address."""
+    if not endpoint:
+        return base_url
+    if base_url.endswith("://") and "://" in endpoint:
+        return endpoint
+    if base_url and not base_url.endswith("/") and not endpoint.startswith("/"):
+        return f"{base_url}/{endpoint}"
+    return base_url + endpoint

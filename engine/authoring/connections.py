@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from typing import Any, cast
 
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
-from ..model.lookup import by_name
 from ..model.masking import MASK, redact
 from ..model.refusals import refusal, refuses
 from ..model.values import Secret
@@ -176,7 +175,9 @@ class Connection(LoggingMixin):
 
     def hook_class(self) -> Any:
         """The hook that an installed provider has for this type of connection."""
-        return by_name("engine.imports.providers:hook_class")(self.conn_id, self.conn_type)
+        from ..imports import providers  # it is slow to import, and rarely needed
+
+        return providers.hook_class(self.conn_id, self.conn_type)
 
     def get_hook(self, *, hook_params: Mapping[str, Any] | None = None) -> Any:
         kind = self.hook_class()

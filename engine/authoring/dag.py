@@ -305,7 +305,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return ordered
 
     def validate(self) -> None:
-        by_name("engine.authoring.describe:describe")(self)
+        from .describe import describe  # it imports this module
+
+        describe(self)
 
     validate_executor_field = validate_schedule_and_params = validate_setup_teardown = validate
 
@@ -326,7 +328,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
     @property
     def task(self) -> Any:
         """`@dag.task`: like `@task`, for this DAG."""
-        return by_name("engine.authoring.decorators:TaskDecorators")(dag=self)
+        from .decorators import TaskDecorators  # it imports this module
+
+        return TaskDecorators(dag=self)
 
     def get_template_env(self, *, force_sandboxed: bool = False) -> Any:
         return jinja.new_environment(self, False if force_sandboxed else None)

@@ -168,7 +168,9 @@ class TaskDecorators:
             return TaskDecorators(kind, **self._options)
         if kind.startswith("_"):
             raise AttributeError(kind)
-        return by_name("engine.imports.providers:task_decorator")(kind)
+        from ..imports.providers import task_decorator  # it is slow to import, and rarely needed
+
+        return task_decorator(kind)
 
 
 def _guarded(condition: Function, skip_when: bool, message: str | None, factory: TaskFactory) -> TaskFactory:

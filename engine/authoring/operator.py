@@ -10,6 +10,7 @@ from functools import cached_property
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from ..imports.dotted_paths import import_string
 from ..model.errors import (
     AirflowException,
     DefinitionError,
@@ -26,7 +27,6 @@ from . import jinja
 from .arguments import Checker, listed
 from .awaiting import is_loop_running, wait_for
 from .computed import computed
-from .configuration import import_string
 from .dag_runs import OperatorRuns
 from .default_args import OUR_PACKAGES, with_default_args
 from .edges import Linkable, Linkables
@@ -395,7 +395,9 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         """The arguments that all instances of a mapped task share. Call `expand` or `expand_kwargs` on the result."""
-        return by_name("engine.authoring.mapped:Partial")(cls, kwargs)
+        from .mapped import Partial  # it imports this module
+
+        return Partial(cls, kwargs)
 
     def tl_expand_over(self, expansion: Expansion) -> None:
         expansion.refuse_nesting(self.task_group)

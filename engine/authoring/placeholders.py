@@ -12,7 +12,6 @@ from ..model.errors import (
     MappingError,
     XComNotFound,
 )
-from ..model.lookup import by_name
 from ..model.records import RETURN_KEY
 from ..model.refusals import refuses
 from ..model.specs import Size
@@ -78,13 +77,19 @@ class Mappable(Placeholder):
         return [self.item(context, index) for index in range(self.length(context))]
 
     def map(self, f: Callable[[Any], Any]) -> Mappable:
-        return by_name("engine.authoring.sequences:Transformed")(self, f)
+        from .sequences import Transformed  # it imports this module
+
+        return Transformed(self, f)
 
     def zip(self, *others: Mappable, fillvalue: Any = NOTSET) -> Mappable:
-        return by_name("engine.authoring.sequences:Zipped")([self, *others], fillvalue)
+        from .sequences import Zipped  # it imports this module
+
+        return Zipped([self, *others], fillvalue)
 
     def concat(self, *others: Mappable) -> Mappable:
-        return by_name("engine.authoring.sequences:Joined")([self, *others])
+        from .sequences import Joined  # it imports this module
+
+        return Joined([self, *others])
 
 
 def _of_its_task(name: str) -> Any:

@@ -9,12 +9,12 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self
 
+from ..imports.dotted_paths import import_string
 from ..model.errors import ArgumentError, describe
 from ..model.instants import span
 from ..model.records import Ending, Outcome
 from ..model.states import WeightRule
 from .arguments import Checker
-from .configuration import import_string
 from .host import Context, current_host
 
 if TYPE_CHECKING:

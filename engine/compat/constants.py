@@ -6,9 +6,6 @@ from ..authoring.configuration import conf
 from ..model.specs import DEFAULT_POOL
 from ..model.states import TriggerRule, WeightRule
 
-SDK_VERSION = "1.3.2"
-STANDARD_PROVIDER_VERSION = "1.23.0"
-
 ID_LEN = 250
 TAG_MAX_LEN = 100
 MAX_XCOM_SIZE = 49344

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import wraps
 from typing import Any, NamedTuple
 
+from ..authoring.keywords import determine_kwargs
 from ..execution.context import TaskContext
-from ..model.lookup import by_name
 
 
 def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -49,7 +49,7 @@ class KeywordParameters(NamedTuple):
 
     @classmethod
     def determine(cls, func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> KeywordParameters:
-        return cls(by_name("operators.python:determine_kwargs")(func, args, kwargs))
+        return cls(determine_kwargs(func, args, kwargs))
 
     def unpacking(self) -> dict[str, Any]:
         return self.kwargs

@@ -19,9 +19,9 @@ from types import ModuleType
 from typing import Any, cast
 
 from ..authoring.arguments import ArgNotSet
-from ..authoring.configuration import import_string
 from ..execution import email
 from ..execution.context import restore_environment, save_environment
+from ..imports.dotted_paths import import_string
 from ..model.errors import AirflowException, AirflowTaskTimeout
 from ..model.masking import MASK, secrets_in
 

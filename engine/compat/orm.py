@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 from ..authoring.connections import Connection
 from ..authoring.host import configured_host
 from ..execution.other_runs import trigger_dag
-from ..model.lookup import by_name
 from ..model.refusals import Refused, refusal
 from .session import create_session
 
@@ -20,7 +19,9 @@ def resetdb(*_: object, **__: object) -> None:
     """Empty a test's store."""
     if not configured_host().is_throwaway:
         raise refusal("db", "resetdb")
-    by_name("engine.testing.host:sandbox_host")().reset()
+    from ..testing.host import sandbox_host  # only a test needs it
+
+    sandbox_host().reset()
 
 
 def merge_conn(conn: Connection, session: object = None) -> None:

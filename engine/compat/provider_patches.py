@@ -11,10 +11,10 @@ from importlib import import_module
 from typing import Any
 
 from ..authoring.arguments import NOTSET
+from ..authoring.connection_uris import base_url_of, join_url
 from ..authoring.connections import Connection
 from ..authoring.host import current_host, mask_secret
 from ..model.errors import ArgumentError
-from ..model.lookup import by_name
 
 
 def _replacing(module: Any, name: str) -> Callable[[type], None]:
@@ -85,8 +85,7 @@ def _webhook_url(conn_id: str | None, token: str | None) -> str:
     mask_secret(rest)
     if "://" in rest:
         return rest
-    http = by_name("operators.http_connection")
-    return http.join_url(http.base_url_of(connection), rest)
+    return join_url(base_url_of(connection), rest)
 
 
 def slack_webhook_hooks(module: Any) -> None:

@@ -12,12 +12,12 @@ from enum import Enum
 from typing import Any, NoReturn, cast
 
 from ..authoring.arguments import NOTSET
-from ..authoring.configuration import import_string
 from ..authoring.dag import DAG, Airflow2DAG, Airflow3DAG
 from ..authoring.host import configured_host
 from ..authoring.operator import BaseOperator
 from ..authoring.params import Param
 from ..authoring.task_group import TaskGroup
+from ..imports.dotted_paths import import_string
 from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowException, XComError
 from ..model.refusals import refuses

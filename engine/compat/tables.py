@@ -15,7 +15,6 @@ from ..execution.engine_calls import change, read
 from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, query_of, runs_with
-from ..model.lookup import by_name
 from ..model.refusals import refusal, refuses
 from ..model.specs import DEFAULT_POOL
 from .registering import DagBundleModel
@@ -180,7 +179,9 @@ def _find_dags(_: Known) -> list[DagModel]:
 def _write_instance(ti: TaskInstance) -> None:
     host = configured_host()
     if host.is_throwaway and host.context is None:
-        by_name("engine.testing.instances:store_instance")(ti)
+        from ..testing.instances import store_instance  # only a test needs it
+
+        store_instance(ti)
     else:
         ti.store()
 

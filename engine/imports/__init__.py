@@ -1,1 +1,1 @@
-"""Airflow's import names: the tables, the real providers and plugins."""
+"""Making `import airflow` work: the hook, its tables of names, the real providers, and plugins."""

@@ -5,12 +5,12 @@ import re
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from ..compat.constants import SDK_VERSION, STANDARD_PROVIDER_VERSION
-from ..compat.oddments import VERSION
 from ..model.dialects import RELEASES
+from .names import own_object
+from .packages import SDK_VERSION, STANDARD_PROVIDER_VERSION
 
 VERSIONS = {
-    "apache-airflow": VERSION,
+    "apache-airflow": own_object("airflow", "__version__"),
     "apache-airflow-core": RELEASES[3],
     "apache-airflow-task-sdk": SDK_VERSION,
     "apache-airflow-providers-standard": STANDARD_PROVIDER_VERSION,

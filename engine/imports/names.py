@@ -1,7 +1,9 @@
 """Which object stands behind each of Airflow's names, for 1.10, 2 and 3. The tables are the `.tsv` files here."""
 
 import os
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from ..model.lookup import by_name
 
 T = TypeVar("T")
 
@@ -71,3 +73,8 @@ AMENDED = {
     }.items()
 }
 """The modules of providers that we add to."""
+
+
+def own_object(module: str, name: str) -> Any:
+    """Import the object of ours that stands behind a name in one of Airflow's modules."""
+    return by_name(MODULES[module][name])

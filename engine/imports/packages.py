@@ -6,6 +6,8 @@ PROVIDERS = "airflow.providers"
 PACKAGE_PREFIX = "apache-airflow-providers-"
 FAMILIES = ("apache", "atlassian", "cncf", "common", "dbt", "ibm", "microsoft")
 """The providers in these have names of two parts."""
+SDK_VERSION = "1.3.2"
+STANDARD_PROVIDER_VERSION = "1.23.0"
 
 # Connection types and task decorators that are not named as their provider is, and what people tend to type.
 _ALIASES = {

@@ -9,15 +9,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from ..loading.discovery import Signature, signature
-from ..loading.importer import plugin_folders
 from ..model.errors import DefinitionError, describe
+from ..model.files import Signature, signature
 
 _REFUSED = {
     "listeners": "Use callbacks in default_args, or Engine.events().",
     "executors": "Use the executors loop, thread, process and dask.",
     "ti_deps": "Use a sensor.",
 }
+plugin_folders: list[str] = []
+"""Where plugins are looked for. Whatever loads DAG files adds its folders."""
 
 
 class AirflowPlugin:

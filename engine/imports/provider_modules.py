@@ -9,10 +9,10 @@ from importlib.util import module_from_spec
 from types import ModuleType
 from typing import Any
 
-from ..compat.renamed import accept_old_arguments
 from ..model.lookup import by_name
 from .names import AMENDED, MODULES, MOVED, RENAMED
 from .packages import PROVIDERS, how_to_install, provider_of
+from .renamed import accept_old_arguments
 
 STANDARD = f"{PROVIDERS}.standard"
 imported: list[str] = []

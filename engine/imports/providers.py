@@ -7,11 +7,11 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
-from ..authoring.configuration import import_string
-from ..compat import installed
 from ..model.errors import AirflowException
 from ..model.lookup import by_name
 from ..model.refusals import refuses
+from .dotted_paths import import_string
+from .hook import installed
 from .packages import how_to_install, provider_named
 
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 from ..authoring.dag import DAG
 from ..authoring.host import configured_host
 from ..authoring.logs import LoggingMixin
+from ..imports.plugins import plugin_folders
 from ..model.errors import DefinitionError
-from ..model.lookup import by_name
 from ..model.refusals import refuses
 from ..model.settings import Settings
 from ..model.time_limit import time_limit
 from .discovery import Finder
-from .importer import Importer, explain, load_and_describe, plugin_folders
+from .importer import Importer, explain, load_and_describe
 
 PathLike = str | os.PathLike[str]
 
@@ -222,7 +222,9 @@ def find_dag(dag_id: str) -> DAG | None:
 
 def _importer(folder: str, settings: Settings) -> Importer:
     """Modules beside the files are imported once, as in Airflow, so that a test's patch of one is seen by all."""
-    by_name("engine.compat:install")()
+    from ..imports import hook  # it reads the tables, which a program without a bag may never need
+
+    hook.install()
     folders = settings.import_folders(os.path.abspath(folder))
     sys.path += [each for each in folders if each not in sys.path]
     plugin_folders.extend(each for each in folders[1:] if each not in plugin_folders)

@@ -6,11 +6,11 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..model.files import Signature as Signature
+from ..model.files import signature as signature
 from ..model.settings import Settings
 from .ignoring import Rule, Syntax, is_ignored, read_rules
 
-Signature = tuple[int, int, int] | None
-"""What tells one version of a file from the next. None if the file is not there."""
 _Rules = dict[Syntax, list[Rule]]
 """The rules so far, in each syntax under which the walk has come this far."""
 _LOCAL_SETTINGS = "airflow_local_settings.py"
@@ -19,14 +19,6 @@ _POLICY = re.compile(
     rb"|get_dagbag_import_timeout)\b",
     re.MULTILINE,
 )
-
-
-def signature(path: str) -> Signature:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ctime_ns, status.st_size, status.st_ino
 
 
 def is_archive(path: str) -> bool:

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
 from ..authoring.scope import DECLARED, OPEN_GROUPS
+from ..imports.plugins import plugin_folders
 from ..model.errors import DefinitionError, format_error
 from ..model.errors import describe as describe_error
-from ..model.lookup import by_name
 from ..model.specs import DagSpec
 from .discovery import is_archive, sets_policies
 
@@ -40,10 +40,6 @@ _imported: set[str] = set()
 """The modules that DAG files have imported from their folders."""
 
 
-plugin_folders: list[str] = []
-"""Those of the importers that are installed."""
-
-
 class Importer:
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
@@ -52,7 +48,9 @@ class Importer:
     @contextmanager
     def installed(self) -> Generator[None]:
         """Put Airflow's names and the folders within reach of `import`."""
-        with by_name("engine.compat:installed")():
+        from ..imports import hook  # it reads the tables, which the daemon may never need
+
+        with hook.installed():
             added = [folder for folder in self._folders if folder not in sys.path]
             sys.path += added
             plugin_folders.extend(self._folders[1:])

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from .discovery import Signature, signature
+from ..model.files import Signature, signature
 
 _WRITES = os.O_WRONLY | os.O_RDWR
 

@@ -78,7 +78,8 @@ from airflow.sdk import DAG, task
 from airflow.operators.bash import BashOperator
 with DAG("d"):
     BashOperator(task_id="t", bash_command="true")
-print(compat.recorded.modules.cache_info().currsize)
+from tideloop.engine.imports import recorded
+print(recorded.modules.cache_info().currsize)
 """
     assert subprocess.check_output([sys.executable, "-c", source], text=True) == "0\n"
 

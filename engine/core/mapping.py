@@ -7,7 +7,7 @@ from ..model.records import SURPLUS, TaskRow
 from ..model.states import FAILURES, FINISHED, TaskState
 from .changes import Changes
 from .rules import DOOM, RUN, SKIP, Decision, Tally
-from .state import Fan, Node, Run, TaskInstance
+from .state import MappedTask, Node, Run, TaskInstance
 
 
 def lay_out(run: Run, changes: Changes) -> None:
@@ -19,11 +19,11 @@ def lay_out(run: Run, changes: Changes) -> None:
     expanded = {
         name for name in widths if name not in tasks or tasks[name].row.state in (None, TaskState.REMOVED)
     }
-    for node in run.dag.mapped:
+    for node in run.dag.mapped_nodes:
         if (name := node.spec.task_id) in expanded:
             sizes[node.spec.mapped_by] = max(sizes.get(node.spec.mapped_by, 0), widths[name])
-    run.fans = {}
-    for node in run.dag.mapped:
+    run.mapped = {}
+    for node in run.dag.mapped_nodes:
         if (name := node.spec.task_id) in expanded:
             instances = spread(run, node, sizes[node.spec.mapped_by], changes)
         elif name in tasks or name not in (run.row.excluded or ()):
@@ -33,33 +33,33 @@ def lay_out(run: Run, changes: Changes) -> None:
         outside = node.blank_tally()
         for sibling, is_far in node.siblings:
             outside.expect(-1, run.dag.nodes[sibling].spec.is_setup, is_far)
-        run.fans[name] = Fan(node, instances, outside, len(instances))
+        run.mapped[name] = MappedTask(node, instances, outside, len(instances))
 
 
-def expand(run: Run, fan: Fan, size: int, changes: Changes, undecided: deque[TaskInstance]) -> bool:
+def expand(run: Run, mapped: MappedTask, size: int, changes: Changes, undecided: deque[TaskInstance]) -> bool:
     """False if it comes late, after some of its group have finished. Its run must then be rebuilt."""
-    node = fan.node
-    fan.instances, fan.unfinished, fan.asker = spread(run, node, size, changes), size, None
+    node = mapped.node
+    mapped.instances, mapped.unfinished, mapped.asker = spread(run, node, size, changes), size, None
     run.unfinished += size - 1
-    widen(run, fan)
-    undecided += fan.instances
+    widen(run, mapped)
+    undecided += mapped.instances
     for name, _ in node.followers:  # they go first, so that a whole group expands before any of it finishes
-        if (follower := run.fans.get(name)) is not None and not follower.is_expanded:
+        if (follower := run.mapped.get(name)) is not None and not follower.is_expanded:
             undecided.extendleft(follower.instances)
-    return all(name in run.fans for name, _ in node.siblings) and all(
+    return all(name in run.mapped for name, _ in node.siblings) and all(
         other.unfinished == len(other.instances) for other in _group(run, node)
     )
 
 
-def widen(run: Run, fan: Fan) -> None:
+def widen(run: Run, mapped: MappedTask) -> None:
     """Have what waits for the task as a whole wait for all its instances."""
-    node, more = fan.node, len(fan.instances) - 1
+    node, more = mapped.node, len(mapped.instances) - 1
     for names, is_far in ((node.children, False), (node.guarded, True)):
         for name in names:
             if (child := run.tasks.get(name)) is not None:
                 child.tally.expect(more, node.spec.is_setup, is_far)
     for name, is_far in node.followers:
-        if (follower := run.fans.get(name)) is not None and not _are_siblings(node, follower.node):
+        if (follower := run.mapped.get(name)) is not None and not _are_siblings(node, follower.node):
             follower.outside.expect(more, node.spec.is_setup, is_far)
 
 
@@ -68,38 +68,38 @@ def tell(
 ) -> None:
     """An instance has finished: count it for the mapped tasks that wait for it."""
     for name, is_far in node.followers:
-        if (fan := run.fans.get(name)) is None:
+        if (mapped := run.mapped.get(name)) is None:
             continue
-        if not _are_siblings(node, fan.node):
-            before = fan.outside.outlook()
-            _count(fan.outside, node, state, is_far, by)
-            if fan.outside.outlook() != before:
-                undecided += fan.instances
-        elif index < 0 or fan.is_expanded:
-            for task in fan.instances if index < 0 else [fan.instances[index]]:
+        if not _are_siblings(node, mapped.node):
+            before = mapped.outside.outlook()
+            _count(mapped.outside, node, state, is_far, by)
+            if mapped.outside.outlook() != before:
+                undecided += mapped.instances
+        elif index < 0 or mapped.is_expanded:
+            for task in mapped.instances if index < 0 else [mapped.instances[index]]:
                 _count(task.tally, node, state, is_far, by)
                 undecided.append(task)
     if node.feeds and _has_ended(run, node.spec.task_id):
-        for fan in filter(None, map(run.fans.get, node.feeds)):
-            fan.is_stale = True
-            undecided += fan.instances
+        for mapped in filter(None, map(run.mapped.get, node.feeds)):
+            mapped.is_stale = True
+            undecided += mapped.instances
 
 
-def decide(fan: Fan, task: TaskInstance) -> Decision:
-    tally = fan.outside + task.tally if fan.node.siblings else fan.outside
-    return fan.node.decide(tally)
+def decide(mapped: MappedTask, task: TaskInstance) -> Decision:
+    tally = mapped.outside + task.tally if mapped.node.siblings else mapped.outside
+    return mapped.node.decide(tally)
 
 
-def decide_whole(run: Run, fan: Fan, task: TaskInstance) -> Decision:
+def decide_whole(run: Run, mapped: MappedTask, task: TaskInstance) -> Decision:
     """Decide for a task that is not expanded. RUN means that it is to expand, once its size is known.
 
     As in Airflow, a source that failed or was skipped passes that on, whatever the trigger rule. A task that its
     rule rules out is not expanded, unless its size is a given.
     """
-    node = fan.node
+    node = mapped.node
     if _follows_expanded(run, node) or _literal_size(node):
         return RUN
-    decision = decide(fan, task)
+    decision = decide(mapped, task)
     sources = node.spec.size.sources() if node.spec.size else ()
     ended = {source.row.state for source in map(run.tasks.get, sources) if source and is_done(source)}
     if decision is DOOM or ended & FAILURES:
@@ -112,16 +112,16 @@ def _literal_size(node: Node) -> int | None:
 
 
 def _follows_expanded(run: Run, node: Node) -> bool:
-    return any(name in run.fans and run.fans[name].is_expanded for name, _ in node.siblings)
+    return any(name in run.mapped and run.mapped[name].is_expanded for name, _ in node.siblings)
 
 
 def group_size(run: Run, node: Node) -> int | None:
     """The size of those tasks of its group that are expanded. They all have the same."""
-    return next((len(fan.instances) for fan in _group(run, node) if fan.is_expanded), None)
+    return next((len(mapped.instances) for mapped in _group(run, node) if mapped.is_expanded), None)
 
 
-def _group(run: Run, node: Node) -> Iterator[Fan]:
-    return filter(None, map(run.fans.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ())))
+def _group(run: Run, node: Node) -> Iterator[MappedTask]:
+    return filter(None, map(run.mapped.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ())))
 
 
 def sources_have_ended(run: Run, node: Node) -> bool:
@@ -130,8 +130,8 @@ def sources_have_ended(run: Run, node: Node) -> bool:
 
 def measure(run: Run, node: Node) -> int | None:
     def length_of(name: str) -> int | None:
-        if (fan := run.fans.get(name)) is not None:
-            return sum(task.row.length is not None for task in fan.instances)
+        if (mapped := run.mapped.get(name)) is not None:
+            return sum(task.row.length is not None for task in mapped.instances)
         return run.tasks[name].row.length if name in run.tasks else None
 
     return node.spec.size and node.spec.size.count(length_of)
@@ -143,27 +143,29 @@ def skipped_by(task: TaskInstance) -> list[TaskInstance]:
     index = task.row.map_index
     if index < 0 or task.node is None:
         return [child for name in names for child in relevant(task, name)]
-    fans = [fan for fan in map(task.run.fans.get, names) if fan and _heeds(fan, task.node)]
-    return [fan.instances[index] for fan in fans if index < len(fan.instances)]
+    fans = [mapped for mapped in map(task.run.mapped.get, names) if mapped and _heeds(mapped, task.node)]
+    return [mapped.instances[index] for mapped in fans if index < len(mapped.instances)]
 
 
-def _heeds(fan: Fan, branch: Node) -> bool:
+def _heeds(mapped: MappedTask, branch: Node) -> bool:
     """A mapped branch is heeded in its own group. In Airflow 2 its mapped children heed it too, wherever they are."""
-    if not fan.is_expanded:
+    if not mapped.is_expanded:
         return False
-    is_airflow_2 = fan.instances[0].run.dag.spec.dialect.airflow == 2
-    return _are_siblings(branch, fan.node) or (is_airflow_2 and branch.spec.task_id in fan.node.spec.upstream)
+    is_airflow_2 = mapped.instances[0].run.dag.spec.dialect.airflow == 2
+    return _are_siblings(branch, mapped.node) or (
+        is_airflow_2 and branch.spec.task_id in mapped.node.spec.upstream
+    )
 
 
-def skipped_beforehand(run: Run, fan: Fan) -> list[TaskInstance]:
+def skipped_beforehand(run: Run, mapped: MappedTask) -> list[TaskInstance]:
     """The instances of a task that has just expanded which mapped branches had already ruled out."""
-    name = fan.node.spec.task_id
-    parents = filter(None, map(run.fans.get, fan.node.spec.upstream))
-    branches = [parent for parent in parents if parent.is_expanded and _heeds(fan, parent.node)]
+    name = mapped.node.spec.task_id
+    parents = filter(None, map(run.mapped.get, mapped.node.spec.upstream))
+    branches = [parent for parent in parents if parent.is_expanded and _heeds(mapped, parent.node)]
     return [
         child
         for branch in branches
-        for task, child in zip(branch.instances, fan.instances, strict=False)
+        for task, child in zip(branch.instances, mapped.instances, strict=False)
         if is_done(task) and name in (task.row.skips or ())
     ]
 
@@ -171,18 +173,18 @@ def skipped_beforehand(run: Run, fan: Fan) -> list[TaskInstance]:
 def relevant(task: TaskInstance, name: str) -> list[TaskInstance]:
     """The instances of another task that bear on this one: within its mapped group, only that of its own index."""
     run = task.run
-    fan = run.fans.get(name)
-    if fan is None:
+    mapped = run.mapped.get(name)
+    if mapped is None:
         return [run.tasks[name]] if name in run.tasks else []
-    return [fan.instances[task.row.map_index]] if _is_paired(task, name) else fan.instances
+    return [mapped.instances[task.row.map_index]] if _is_paired(task, name) else mapped.instances
 
 
 def _is_paired(task: TaskInstance, name: str) -> bool:
     """Whether the other task has an instance for this one's index, in the same mapped group."""
-    fan = task.run.fans.get(name)
-    if fan is None or task.node is None or task.row.map_index < 0:
+    mapped = task.run.mapped.get(name)
+    if mapped is None or task.node is None or task.row.map_index < 0:
         return False
-    return fan.is_expanded and _are_siblings(task.node, fan.node)
+    return mapped.is_expanded and _are_siblings(task.node, mapped.node)
 
 
 def is_done(task: TaskInstance) -> bool:
@@ -191,8 +193,8 @@ def is_done(task: TaskInstance) -> bool:
 
 def _has_ended(run: Run, name: str) -> bool:
     return (
-        not run.fans[name].unfinished
-        if name in run.fans
+        not run.mapped[name].unfinished
+        if name in run.mapped
         else name not in run.tasks or is_done(run.tasks[name])
     )
 

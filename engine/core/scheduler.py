@@ -12,7 +12,7 @@ from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, RunType, Tas
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
-from .slots import UNLIMITED, Limit, Needs
+from .slots import UNLIMITED, Limit, LimitKind, Needs
 from .state import Dag, Run, TaskInstance, build_nodes
 from .tasks import Tasks
 
@@ -28,13 +28,60 @@ class Scheduler:
         """The runs that are queued, running, or waiting for their callbacks."""
         self.starting = True
         """False during a graceful stop: outcomes are still recorded, but nothing new begins."""
-        self.roomy: dict[Dag, None] = {}
+        self.dags_with_room: dict[Dag, None] = {}
         """DAGs that may have gained room for a scheduled run. Whoever creates runs empties this."""
-        self.tripped: list[Dag] = []
+        self.dags_to_pause: list[Dag] = []
         """DAGs that failed too often in a row and have stopped. Whoever stores their pause empties this."""
         self._admitting: dict[Dag, None] = {}
         self._turns = count()
         self._overdue: list[Run] = []
+
+    # OLD WAY {
+    def overrule(self, *arguments):  # type: ignore
+        self.set_states(*arguments)  # type: ignore
+
+    roomy = property(lambda s: s.dags_with_room, lambda s, v: setattr(s, "dags_with_room", v))  # type: ignore
+    tripped = property(lambda s: s.dags_to_pause)  # type: ignore
+    # }
+
+    @property
+    def has_work_for_planner(self) -> bool:
+        return bool(self.dags_with_room or self.dags_to_pause)
+
+    def check_room(self, dag: Dag) -> None:
+        """Have the planner see whether this DAG is due a run."""
+        self.dags_with_room[dag] = None
+
+    def take_dags_with_room(self) -> Iterable[Dag]:
+        """Hand over the DAGs that may have gained room for a scheduled run."""
+        if not self.dags_with_room:
+            return ()
+        dags = self.dags_with_room
+        self.dags_with_room = {}
+        return dags
+
+    def take_dags_to_pause(self) -> Iterable[Dag]:
+        """Hand over the DAGs that have stopped after too many failed runs. The caller stores their pause."""
+        if not self.dags_to_pause:
+            return ()
+        dags = self.dags_to_pause
+        self.dags_to_pause = []
+        return dags
+
+    def stop_starting(self) -> None:
+        """Begin a graceful stop: outcomes are still recorded, but nothing new begins."""
+        self.starting = False
+
+    def set_conf(self, run: Run, conf: str) -> None:
+        run.row.conf = conf
+        self.tasks.changes.runs[run.row.key] = run.row
+
+    def discard_queued(self, key: int) -> None:
+        """Forget a queued run that never began, and whose rows are being deleted. An unknown key is ignored."""
+        run = self.runs.pop(key, None)
+        if run is not None:
+            del run.dag.queued[key]
+            self.check_room(run.dag)
 
     def set_spec(self, spec: DagSpec) -> Dag:
         """Add a DAG, or bring its active runs in line with an edit."""
@@ -44,9 +91,9 @@ class Scheduler:
         old, dag.spec = dag.spec, spec
         if not dag.nodes or old.tasks != spec.tasks:
             dag.nodes = build_nodes(spec.tasks, partial(self._shared_needs, dag))
-            dag.mapped = [node for node in dag.nodes.values() if node.spec.mapped_by is not None]
+            dag.mapped_nodes = [node for node in dag.nodes.values() if node.spec.mapped_by is not None]
         elif (old.max_active_tasks, old.timeout) == (spec.max_active_tasks, spec.timeout):
-            self._admitting[dag] = self.roomy[dag] = None
+            self._admitting[dag] = self.dags_with_room[dag] = None
             return dag
         for limit in (dag.limit, *(run.limits.get(None) for run in dag.running.values())):
             if limit is not None:
@@ -101,14 +148,14 @@ class Scheduler:
         run.announced = None
         return run
 
-    def overrule(
+    def set_states(
         self, run: Run, states: Mapping[TaskKey, TaskState | None], reason: str | None, now: Micros
     ) -> None:
         """Mark tasks of a queued or running run, or with None clear them."""
         for key, state in states.items():
             if key not in run.tasks:
                 run.tasks[key] = TaskInstance(TaskRow(run.row.key, *split_key(key)), run, None, Tally(0))
-            self.tasks.overrule(run.tasks[key], state, reason, now)
+            self.tasks.set_state(run.tasks[key], state, reason, now)
         if run.row.state is RunState.RUNNING:
             self.tasks.rebuild(run)
         elif _has_nothing_left(run):
@@ -125,7 +172,7 @@ class Scheduler:
             return
         run.dag.backfilling += (backfill is not None) - (run.backfill is not None)
         run.backfill, self.tasks.changes.runs[run.row.key] = backfill, run.row
-        self.roomy[run.dag] = None
+        self.dags_with_room[run.dag] = None
         if run.row.state is RunState.RUNNING:
             self._set_going(run)
         elif run.row.state is RunState.QUEUED:
@@ -198,10 +245,10 @@ class Scheduler:
             while self._admitting and self.starting:
                 self._admit(self._admitting.popitem()[0], now)
             tasks.decide(now)
-            if not tasks.stirred:
+            if not tasks.runs_to_check:
                 return
-            stirred, tasks.stirred = tasks.stirred, {}
-            for run in stirred:
+            runs_to_check, tasks.runs_to_check = tasks.runs_to_check, {}
+            for run in runs_to_check:
                 if not run.active and run.row.state is RunState.RUNNING:
                     self._judge(run, now)
 
@@ -216,7 +263,7 @@ class Scheduler:
         pool = self.tasks.pool(task.pool)
         needs: Needs = pool.one_slot if task.pool_slots == 1 else ((pool, task.pool_slots),)
         if task.max_per_dag is not None:
-            limit = Limit("max_active_tis_per_dag", 0, holds_waiters=True)
+            limit = Limit(LimitKind.PER_DAG, 0, holds_waiters=True)
             limit = dag.task_limits.setdefault(task.task_id, limit)
             self.tasks.slots.resize(limit, task.max_per_dag)
             needs += limit.one_slot
@@ -239,7 +286,7 @@ class Scheduler:
         (dag.fresh.appendleft if row.is_test else dag.fresh.append)(run)
 
     def _rebuild_runs(self, dag: Dag) -> None:
-        self._admitting[dag] = self.roomy[dag] = None
+        self._admitting[dag] = self.dags_with_room[dag] = None
         dag.fresh.clear()
         dag.repairs.clear()
         for run in dag.queued.values():
@@ -291,12 +338,12 @@ class Scheduler:
         if run.row.state is RunState.QUEUED:
             self._begin(run, run.row.started_at or now)
         for task in run.tasks.values():
-            self.tasks.overrule(task, becomes(task.row.state), reason, now)
+            self.tasks.set_state(task, becomes(task.row.state), reason, now)
 
     def _set_going(self, run: Run) -> None:
         spec, timers = run.dag.spec, self.tasks.timers
         if run.dag.limits_each_run and None not in run.limits:
-            run.limits[None] = Limit("max_active_tasks", spec.max_active_tasks)
+            run.limits[None] = Limit(LimitKind.MAX_ACTIVE_TASKS, spec.max_active_tasks)
         timers.cancel(run.timer)
         if spec.timeout is not None and run.row.started_at is not None and run.may_start_tasks:
             run.timer = timers.add(run.row.started_at + spec.timeout, partial(self._overdue.append, run))
@@ -321,7 +368,7 @@ class Scheduler:
         changes.runs[row.key] = row
         self.tasks.timers.cancel(run.timer)
         # This also frees the instances without the cycle collector.
-        run.tasks, run.fans, run.held, run.timer = {}, {}, {}, None
+        run.tasks, run.mapped, run.held, run.timer = {}, {}, {}, None
         if call_back and state in dag.spec.callbacks:
             row.owes_callback = True
             changes.effects.append(CallBack(run))
@@ -331,12 +378,12 @@ class Scheduler:
             dag.failures_in_a_row = dag.failures_in_a_row + 1 if state is RunState.FAILED else 0
             if dag.enabled and dag.failures_in_a_row >= dag.spec.max_consecutive_failures:
                 self.set_gates(dag, loaded=dag.loaded, enabled=False)
-                self.tripped.append(dag)
+                self.dags_to_pause.append(dag)
 
     def _forget(self, run: Run) -> None:
         del self.runs[run.row.key], run.dag.running[run.row.key]
         run.dag.backfilling -= run.backfill is not None
-        self._admitting[run.dag] = self.roomy[run.dag] = None
+        self._admitting[run.dag] = self.dags_with_room[run.dag] = None
         self.tasks.changes.effects.append(RunEnded(run.row))
 
 
@@ -372,7 +419,7 @@ def _verdict(run: Run) -> tuple[RunState, str]:
             is_cut_short = (
                 run.row.excluded
                 and node.spec.decides_run
-                and not any(name in run.tasks or name in run.fans for name in node.downstream)
+                and not any(name in run.tasks or name in run.mapped for name in node.downstream)
             )
             if node.decides_run or is_cut_short:
                 return RunState.FAILED, "task_failure"

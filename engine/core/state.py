@@ -14,7 +14,7 @@ from ..model.specs import DagSpec, TaskSpec
 from ..model.states import RunState
 from ..model.timers import Timer
 from .rules import RULES, Rule, Tally, after_scope, after_setups, always
-from .slots import Limit, Needs, Ticket
+from .slots import Limit, LimitKind, Needs, Ticket
 
 _RUNNING = RunState.RUNNING
 
@@ -71,7 +71,7 @@ class TaskInstance(Struct, eq=False):
     announced: tuple[object, int] | None = None
 
 
-class Fan(Struct, eq=False):
+class MappedTask(Struct, eq=False):
     """A mapped task within one run. Until it is expanded, it has one instance, with the index -1."""
 
     node: Node
@@ -95,7 +95,7 @@ class Run(Struct, eq=False):
     backfill: BackfillSpec | None = None
     """Set while a backfill is driving this run."""
     tasks: dict[TaskKey, TaskInstance] = {}
-    fans: dict[str, Fan] = {}
+    mapped: dict[str, MappedTask] = {}
     unfinished: int = 0
     active: int = 0
     held: dict[TaskInstance, None] = {}
@@ -107,6 +107,8 @@ class Run(Struct, eq=False):
     limits: dict[str | None, Limit] = {}
     """The run's own limits: under None for all its tasks, or under a task's id."""
     timer: Timer | None = None
+
+    fans = property(lambda s: s.mapped)  # type: ignore  # OLD WAY
 
     @property
     def is_allowed(self) -> bool:
@@ -133,7 +135,7 @@ class Dag:
     def __init__(self, spec: DagSpec) -> None:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
-        self.mapped: list[Node] = []
+        self.mapped_nodes: list[Node] = []
         self.loaded = False
         """Its code is at hand."""
         self.enabled = False
@@ -148,7 +150,7 @@ class Dag:
         """How many of its queued and running runs a backfill is driving."""
         self.failures_in_a_row = 0
         self.running: dict[int, Run] = {}
-        self.limit = Limit("max_active_tasks", spec.max_active_tasks)
+        self.limit = Limit(LimitKind.MAX_ACTIVE_TASKS, spec.max_active_tasks)
         self.task_limits: dict[str, Limit] = {}
 
     @property

@@ -10,12 +10,12 @@ from ..model.records import SURPLUS, Ending, Outcome, TaskKey, TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FINISHED, Executor, TaskState
 from ..model.timers import Timers
-from . import mapping as fans
+from . import mapping
 from .changes import CallBack, Changes, Start, Stop
 from .retries import retry_delay
 from .rules import DOOM, RUN, Decision
-from .slots import UNLIMITED, Limit, Needs, Slots
-from .state import Fan, Node, Past, Run, TaskInstance
+from .slots import UNLIMITED, Limit, LimitKind, Needs, Slots
+from .state import MappedTask, Node, Past, Run, TaskInstance
 
 SCHEDULED, RUNNING, SUCCESS = TaskState.SCHEDULED, TaskState.RUNNING, TaskState.SUCCESS
 FAILED, SKIPPED, REMOVED = TaskState.FAILED, TaskState.SKIPPED, TaskState.REMOVED
@@ -42,9 +42,9 @@ class Tasks:
     def __init__(self, timers: Timers, parallelism: int, max_map_length: int) -> None:
         self.timers, self._max_map_length = timers, max_map_length
         self.slots = Slots[TaskInstance](parallelism)
-        self.pools = {DEFAULT_POOL: Limit(f"the pool {DEFAULT_POOL}", UNLIMITED)}
+        self.pools = {DEFAULT_POOL: Limit(LimitKind.POOL, UNLIMITED, name=DEFAULT_POOL)}
         self.changes = Changes()
-        self.stirred: dict[Run, None] = {}
+        self.runs_to_check: dict[Run, None] = {}
         """Runs that may have ended."""
         self.lingering: dict[tuple[int, TaskKey], TaskInstance] = {}
         """Tasks whose stopped code may still be running. A run that is cleared after its end must still wait for it."""
@@ -55,7 +55,7 @@ class Tasks:
     def pool(self, name: str) -> Limit:
         """A pool that does not exist has no slots, so its tasks wait until it is created."""
         if name not in self.pools:
-            self.pools[name] = Limit(f"the pool {name}", 0, holds_waiters=True)
+            self.pools[name] = Limit(LimitKind.POOL, 0, name=name, holds_waiters=True)
         return self.pools[name]
 
     def rebuild(self, run: Run) -> None:
@@ -67,8 +67,8 @@ class Tasks:
         excluded = frozenset(row.excluded or ())
         for task in tasks.values():
             task.node = None
-        if run.dag.mapped or run.fans:
-            fans.lay_out(run, self.changes)
+        if run.dag.mapped_nodes or run.mapped:
+            mapping.lay_out(run, self.changes)
         known = list(tasks.values())
         for task_id, node in nodes.items():
             if node.spec.mapped_by is not None:
@@ -82,12 +82,12 @@ class Tasks:
                 task = tasks[task_id] = TaskInstance(TaskRow(row.key, task_id), run, node, tally)
             if node.decide(tally):
                 self._undecided.append(task)
-        for fan in run.fans.values():
-            fans.widen(run, fan)
-            self._undecided += fan.instances
+        for mapped in run.mapped.values():
+            mapping.widen(run, mapped)
+            self._undecided += mapped.instances
         run.unfinished, run.active, run.held = len(tasks), 0, {}
         if row.backfill is not None:  # it does not wait for the tasks that it leaves out
-            for task_id in excluded & nodes.keys() - tasks.keys() - run.fans.keys():
+            for task_id in excluded & nodes.keys() - tasks.keys() - run.mapped.keys():
                 self._tell_downstream(run, nodes[task_id], -1, SUCCESS)
         for task in known:
             self._reconsider(task)
@@ -95,7 +95,7 @@ class Tasks:
                 self._arm(task)
         for task in [task for task in known if task.row.state in FINISHED and not task.active]:
             self._pass_on(task)
-        self.stirred[run] = None
+        self.runs_to_check[run] = None
 
     def _reconsider(self, task: TaskInstance) -> None:
         row = task.row
@@ -125,7 +125,7 @@ class Tasks:
                 self._decide_retry(task, node, now)
                 continue
             if node.spec.mapped_by is not None:
-                decision = self._decide_mapped(task, task.run.fans[row.task_id], now)
+                decision = self._decide_mapped(task, task.run.mapped[row.task_id], now)
             else:
                 decision = node.decide(task.tally)
             if decision is None or task.active:
@@ -144,11 +144,11 @@ class Tasks:
         """A retry needs the leave of its trigger rule again, since its upstream may have been cleared."""
         if task.active:
             return
-        fan = task.run.fans.get(task.row.task_id)
-        if fan is None:
+        mapped = task.run.mapped.get(task.row.task_id)
+        if mapped is None:
             decision = node.decide(task.tally)
-        elif fan.is_expanded:
-            decision = fans.decide(fan, task)
+        elif mapped.is_expanded:
+            decision = mapping.decide(mapped, task)
         else:  # it began before an edit mapped it
             decision = RUN
         if decision is RUN:
@@ -156,22 +156,22 @@ class Tasks:
         elif decision is not None:
             self._conclude(task, decision, now)
 
-    def _decide_mapped(self, task: TaskInstance, fan: Fan, now: Micros) -> Decision:
-        run, node = task.run, fan.node
-        if fan.is_expanded:
-            if fan.is_stale and fans.sources_have_ended(run, node):
-                fan.is_stale, size = False, fans.measure(run, node)
-                if size is not None and size != len(fan.instances):
+    def _decide_mapped(self, task: TaskInstance, mapped: MappedTask, now: Micros) -> Decision:
+        run, node = task.run, mapped.node
+        if mapped.is_expanded:
+            if mapped.is_stale and mapping.sources_have_ended(run, node):
+                mapped.is_stale, size = False, mapping.measure(run, node)
+                if size is not None and size != len(mapped.instances):
                     self._resize(run, node, size, now)
                     return None
-            return fans.decide(fan, task)
-        decision = fans.decide_whole(run, fan, task)
+            return mapping.decide(mapped, task)
+        decision = mapping.decide_whole(run, mapped, task)
         if decision is not RUN:
             return decision
-        if (size := fans.group_size(run, node)) is None:
-            if not fans.sources_have_ended(run, node):
+        if (size := mapping.group_size(run, node)) is None:
+            if not mapping.sources_have_ended(run, node):
                 return None
-            size = fans.measure(run, node)
+            size = mapping.measure(run, node)
         if not size:
             task.row.reason = "It has nothing to expand over."
             return DOOM if size is None else SKIPPED
@@ -179,8 +179,8 @@ class Tasks:
             task.active, run.active = True, run.active + 1
             reason = f"It would expand into {size:,} instances, and {too_long(self._max_map_length)}"
             self.attempt_ended(task, None, Outcome(Ending.FATAL, reason), now)
-        elif fans.expand(run, fan, size, self.changes, self._undecided):
-            self._skip(fans.skipped_beforehand(run, fan), now)
+        elif mapping.expand(run, mapped, size, self.changes, self._undecided):
+            self._skip(mapping.skipped_beforehand(run, mapped), now)
         else:
             self.rebuild(run)
         return None
@@ -188,18 +188,18 @@ class Tasks:
     def _resize(self, run: Run, node: Node, size: int, now: Micros) -> None:
         """A source has run again, or a literal was edited. With no instance left, the task starts afresh."""
         size = 0 if size > self._max_map_length else size
-        for fan in run.fans.values():
-            if fan.is_expanded and fan.node.spec.mapped_by == node.spec.mapped_by:
-                for task in fan.instances[size:]:
-                    self.overrule(task, None, SURPLUS, now)
+        for mapped in run.mapped.values():
+            if mapped.is_expanded and mapped.node.spec.mapped_by == node.spec.mapped_by:
+                for task in mapped.instances[size:]:
+                    self.set_state(task, None, SURPLUS, now)
                     task.row.state, task.row.reason = REMOVED, SURPLUS
-                if size > len(fan.instances):
-                    fans.spread(run, fan.node, size, self.changes)
+                if size > len(mapped.instances):
+                    mapping.spread(run, mapped.node, size, self.changes)
         self.rebuild(run)
 
     def _awaits_past(self, task: TaskInstance, node: Node, decision: TaskState) -> bool:
-        if (fan := task.run.fans.get(node.spec.task_id)) is not None:
-            task = fan.asker = fan.asker or task
+        if (mapped := task.run.mapped.get(node.spec.task_id)) is not None:
+            task = mapped.asker = mapped.asker or task
         if task.past is Past.MET or not (
             decision is RUN or (decision is SKIPPED and node.spec.wait_before_skipping)
         ):
@@ -214,9 +214,9 @@ class Tasks:
             task.past = Past.MET if met else Past.BLOCKED
             if met:
                 del task.run.held[task]
-                fan = task.run.fans.get(task.row.task_id)
-                self._undecided += [task] if fan is None else fan.instances
-            self.stirred[task.run] = None
+                mapped = task.run.mapped.get(task.row.task_id)
+                self._undecided += [task] if mapped is None else mapped.instances
+            self.runs_to_check[task.run] = None
 
     def start(self, now: Micros) -> None:
         """Start every ready task that the limits have room for."""
@@ -313,7 +313,7 @@ class Tasks:
         reason = f"The task {cause.row.name} failed, and the DAG has fail_fast."
         for task in cause.run.tasks.values():
             if task.row.state not in FINISHED and not (task.node and task.node.spec.is_teardown):
-                self.overrule(task, FAILED if task.row.state is RUNNING else SKIPPED, reason, now)
+                self.set_state(task, FAILED if task.row.state is RUNNING else SKIPPED, reason, now)
         self.rebuild(cause.run)
 
     def callbacks_done(self, task: TaskInstance) -> None:
@@ -331,7 +331,7 @@ class Tasks:
             if task.active:
                 self._arm(task)
 
-    def overrule(self, task: TaskInstance, state: TaskState | None, reason: str | None, now: Micros) -> None:
+    def set_state(self, task: TaskInstance, state: TaskState | None, reason: str | None, now: Micros) -> None:
         """Give a task a state from outside, or with None clear it. Its run must then be rebuilt or ended."""
         row = task.row
         if task.attempt:
@@ -363,6 +363,16 @@ class Tasks:
             row.reason, row.ended_at = reason, row.ended_at or now
         self._write(task, state)
 
+    def set_deferral(self, task: TaskInstance, deferral: str) -> None:
+        """Replace a deferred task's trigger by the same one under another encryption key."""
+        task.row.deferral = deferral
+        self.changes.tasks[task] = task.row
+
+    def free_slots(self, task: TaskInstance, attempt: int) -> None:
+        """An attempt only awaits from here on, and gives up its slots."""
+        if attempt == task.attempt:
+            self.slots.release(task)
+
     def _write(self, task: TaskInstance, state: TaskState | None) -> None:
         task.row.state = state
         self.changes.tasks[task] = task.row
@@ -381,7 +391,7 @@ class Tasks:
 
     def _skip_late(self, branch: TaskInstance) -> None:
         """Skip the tasks that a branch rules out, though a failure reached them first or they await a retry."""
-        for child in fans.skipped_by(branch):
+        for child in mapping.skipped_by(branch):
             row = child.row
             if row.state is UP_FOR_RETRY and not row.owes_callback:
                 self._dequeue(child)
@@ -395,7 +405,7 @@ class Tasks:
         self._tell_downstream(task.run, node, task.row.map_index, DOOM, by=-1)
         self._tell_downstream(task.run, node, task.row.map_index, SKIPPED)
         for name in node.downstream:
-            for child in fans.relevant(task, name):
+            for child in mapping.relevant(task, name):
                 if child.active and child.row.state in _UNDECIDED and not child.row.owes_callback:
                     self._dequeue(child)
                     self._deactivate(child)
@@ -411,7 +421,7 @@ class Tasks:
         run.active -= task.active
         task.active = False
         if not run.active:
-            self.stirred[run] = None
+            self.runs_to_check[run] = None
 
     def _conclude(self, task: TaskInstance, state: TaskState, now: Micros | None) -> None:
         if task.row.state is not UP_FOR_RETRY:  # or else its last try keeps its times
@@ -419,9 +429,9 @@ class Tasks:
         task.row.due_at = None
         if task in task.run.held:
             del task.run.held[task]
-            if (fan := task.run.fans.get(task.row.task_id)) is not None:  # another must ask in its place
-                fan.asker = None
-                self._undecided += fan.instances
+            if (mapped := task.run.mapped.get(task.row.task_id)) is not None:  # another must ask in its place
+                mapped.asker = None
+                self._undecided += mapped.instances
         self._write(task, state)
         self._pass_on(task)
 
@@ -433,10 +443,10 @@ class Tasks:
         if node is None:
             return
         if node.spec.mapped_by is not None:
-            run.fans[row.task_id].unfinished -= 1
+            run.mapped[row.task_id].unfinished -= 1
         self._tell_downstream(run, node, row.map_index, row.state)
         if row.skips:
-            self._skip(fans.skipped_by(task), row.ended_at)
+            self._skip(mapping.skipped_by(task), row.ended_at)
 
     def _skip(self, ruled_out: list[TaskInstance], now: Micros | None) -> None:
         for task in ruled_out:
@@ -449,7 +459,7 @@ class Tasks:
     ) -> None:
         tasks = run.tasks
         if node.followers or node.feeds:
-            fans.tell(run, node, index, state, by, self._undecided)
+            mapping.tell(run, node, index, state, by, self._undecided)
         for task_id in node.children:
             if (child := tasks.get(task_id)) is not None:
                 child.tally.count(state, node.spec.is_setup, by)
@@ -489,7 +499,7 @@ class Tasks:
         if run.backfill is not None and run.backfill.pool is not None:
             needs = (needs[0], (self.pool(run.backfill.pool), node.spec.pool_slots), *needs[2:])
         if (size := node.spec.max_per_run) is not None:
-            limit = Limit("max_active_tis_per_dagrun", size, holds_waiters=True)
+            limit = Limit(LimitKind.PER_RUN, size, holds_waiters=True)
             needs += run.limits.setdefault(node.spec.task_id, limit).one_slot
         return needs
 

@@ -17,6 +17,10 @@ SURPLUS = "The task no longer has this map index."
 
 TaskKey = str | tuple[str, int]
 """Names a task instance within its run: the task's id, with the index if it has one."""
+XComRow = tuple[int, str, int, str, str]
+"""The run's key, the task's id, the map index, the XCom's key and its encoded value."""
+CursorRow = tuple[str, Micros, Micros]
+"""A DAG's id, and the start and end of its last scheduled interval."""
 
 
 def task_key(task_id: str, map_index: int) -> TaskKey:

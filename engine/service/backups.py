@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sqlite3
 import tempfile
 import time
 from collections.abc import Generator
@@ -14,8 +13,9 @@ from ..execution.logs import log_files
 from ..model.errors import AirflowBadRequest, AlreadyExists, HomeError, HomeTaken
 from ..model.settings import Settings
 from ..store.checks import check
+from ..store.errors import StoreError
 from ..store.files import copy_store, replace_durably, write_durably
-from ..store.history import LAST_RUN_KEY
+from ..store.restoring import prepare_copy, remove_wal
 from ..store.vault import read_keys, write_keys
 from .home import LockFile, prepare
 
@@ -71,14 +71,13 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
         with tempfile.TemporaryDirectory(".partial", ".", settings.home) as folder:
             draft = Settings(home=folder).store_file
             copy_store(store, draft)
-            _adjust(draft, settings.home, pause)
+            prepare_copy(draft, _last_logged_run(settings.home), pause)
             former = _set_aside(settings)
             # With both keys in place, a crash at any step leaves a store that can be read.
             keys, old_keys = read_keys(key_file), read_keys(settings.key_file)
             if is_new_key := bool(keys) and keys != old_keys:
                 write_keys(settings.key_file, keys + old_keys)
-            for suffix in ("-wal", "-shm"):  # SQLite would play the old store's WAL into the new one
-                Path(f"{settings.store_file}{suffix}").unlink(missing_ok=True)
+            remove_wal(settings.store_file)
             replace_durably(draft, settings.store_file)
             if is_new_key:
                 write_keys(settings.key_file, keys)
@@ -88,16 +87,9 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
     return former
 
 
-def _adjust(store: Path, home: str, pause: bool) -> None:
-    """Logs are named by their run's key, so no new run may take that of a run which the backup lacks."""
-    last = max((max(folder) for folder in log_files(home)), default=0)
-    with closing(sqlite3.connect(store)) as connection, connection:
-        connection.execute(
-            "INSERT INTO note VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = max(value + 0, ?2)",
-            (LAST_RUN_KEY, last),
-        )
-        if pause:
-            connection.execute("UPDATE dag SET is_paused = true")
+def _last_logged_run(home: str) -> int:
+    """The highest key that a log is named by. No new run may take the key of a run which the backup lacks."""
+    return max((max(folder) for folder in log_files(home)), default=0)
 
 
 def _set_aside(settings: Settings) -> Path | None:
@@ -127,5 +119,5 @@ def _made(folder: Path) -> Path:
 def _failing_as(message: str) -> Generator[None]:
     try:
         yield
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, StoreError) as error:
         raise HomeError(f"{message}: {error}.") from error

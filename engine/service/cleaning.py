@@ -3,36 +3,23 @@
 import asyncio
 import logging
 import os
-import sqlite3
 from contextlib import suppress
 from functools import cached_property
-
-from msgspec import Struct
 
 from ..execution.logs import log_files
 from ..model.dates import When
 from ..model.engine_log import note
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
-from ..model.results import Fields
-from ..store import cleaning
-from ..store.batch import Statement
+from ..model.upkeep import Cleaned
+from ..store import cleaning, writes
 from ..store.database import Database
+from ..store.errors import StoreError
 from .commands import command
 from .deleting import DeleteCommands
 from .selection import date_range
 
 _HOUR = 3600 * SECOND
-
-
-class Cleaned(Struct, Fields):
-    """How many of each were deleted."""
-
-    runs: int = 0
-    logs: int = 0
-    asset_events: int = 0
-    backfills: int = 0
-    audit_entries: int = 0
 
 
 class CleaningCommands(DeleteCommands):
@@ -58,7 +45,7 @@ class CleaningCommands(DeleteCommands):
             )
             if not (preview or only_logs):
                 for _ in range(self._store.shrink()):
-                    await self._write(("SELECT 1", ()))  # an idle engine would make no commit
+                    await self._write(writes.ReleaseFreePages())
         return cleaned
 
     async def _clean_runs(
@@ -76,7 +63,7 @@ class CleaningCommands(DeleteCommands):
             if gone is not None:
                 gone.update(keys)
             elif keys:
-                driver.write(cleaning.save_dates(keys))
+                driver.write(writes.SaveCleanedDates(keys))
                 await self._delete_rows(keys)
         if gone is None and cleaned.runs:
             runtime.past.ask_again()
@@ -84,21 +71,21 @@ class CleaningCommands(DeleteCommands):
     async def _clean_records(
         self, before: Micros, dag_id: str | None, cleaned: Cleaned, gone: set[int], preview: bool
     ) -> None:
-        async def delete(*statements: Statement) -> None:
+        async def delete(*deletions: writes.Write) -> None:
             if not preview:
-                await self._write(*statements)
+                await self._write(*deletions)
 
         after = 0 if dag_id is None else None  # an asset belongs to no DAG
         while after is not None:
             keys, after = await self._read(cleaning.old_events, before, after, gone)
             cleaned.asset_events += len(keys)
-            await delete(*cleaning.delete_events(keys))
+            await delete(writes.DeleteAssetEvents(keys))
         keys = [0]
         while keys := await self._read(cleaning.old_audit, before, dag_id, keys[-1]):
             cleaned.audit_entries += len(keys)
-            await delete(cleaning.delete_rows("audit", keys))
+            await delete(writes.DeleteAuditEntries(keys))
         cleaned.backfills = len(keys := await self._read(cleaning.old_backfills, before, dag_id, gone))
-        await delete(cleaning.delete_rows("backfill", keys), *cleaning.delete_spent(before))
+        await delete(writes.DeleteBackfills(keys), writes.DeleteExpired(before))
 
     def _start_retention(self) -> None:
         settings, runtime = self.settings, self._runtime
@@ -116,7 +103,7 @@ class CleaningCommands(DeleteCommands):
                     cleaned = await self.clean(to_datetime(now - round(days * DAY)), only_logs=only_logs)
                     if cleaned != Cleaned():
                         note(logging.INFO, "cleaned", **dict(cleaned))
-                except (HomeError, OSError, sqlite3.Error) as error:
+                except (HomeError, OSError, StoreError) as error:
                     note(logging.ERROR, "clean_failed", detail=describe(error))
             alarm.after(_HOUR, start)
 

@@ -56,7 +56,7 @@ class DeleteCommands(Commands):
     async def _delete_rows(self, keys: list[int]) -> None:
         """For runs that only the store has."""
         driver, last = self._runtime.driver, self._runtime.planner.take_key()
-        driver.write(*writes.delete_runs(keys), writes.save_last_run_key(last))
+        driver.write(writes.DeleteRuns(keys), writes.SaveLastRunKey(last))
         driver.deleting.update(keys)
         deleted = driver.committed()
         deleted.add_done_callback(lambda _: driver.deleting.difference_update(keys))

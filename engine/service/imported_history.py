@@ -12,13 +12,12 @@ import msgspec
 
 from ..model.errors import AirflowBadRequest
 from ..model.imported_history import TAKEN, DagPast, Offer, Verdict, digest
-from ..model.records import RunRow
+from ..model.records import CursorRow, RunRow
 from ..model.specs import DagSpec
 from ..model.states import RUN_ENDED, RunState
 from ..runtime import edits as repairs
 from ..runtime.load_handlers import check_name
 from ..store import writes
-from ..store.batch import Batch
 from .commands import Commands, command, command_once
 
 POOL, PAUSE_FLAG = "pool", "pause flag"
@@ -66,7 +65,7 @@ class AdoptionCommands(Commands):
         runtime = self._runtime
         if kind == POOL:
             runtime.driver.core.set_pool(name, entry["slots"])
-            runtime.driver.write(writes.save_pool(name, **entry))
+            runtime.driver.write(writes.SavePool(name, **entry))
         elif kind == PAUSE_FLAG:
             runtime.catalog.set_paused(runtime.catalog.entries[name], entry["is_paused"])
         else:
@@ -79,18 +78,18 @@ class AdoptionCommands(Commands):
         dags = msgspec.json.decode(encoded, type=list[DagPast])
         for dag in dags:
             if catalog.find(dag.dag_id) is None:  # an empty spec holds its place until its file loads
-                driver.write(writes.save_spec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
+                driver.write(writes.SaveSpec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
         await driver.committed()
-        moved = Batch()
+        moved = list[CursorRow]()
         for dag in dags:
             entry = catalog.find(dag.dag_id)
             if entry and dag.cursor and (entry.plan.cursor is None or entry.plan.cursor < dag.cursor):
                 entry.plan.cursor = dag.cursor
                 entry.plan.forget()
-                driver.core.roomy[entry.dag] = None
-                moved.cursors.append((dag.dag_id, *dag.cursor))
+                driver.core.check_room(entry.dag)
+                moved.append((dag.dag_id, *dag.cursor))
         if moved:
-            await self._write(writes.save_batch(moved))
+            await self._write(writes.SaveRows(cursors=moved))
 
     @command_once
     async def offer_runs(self, encoded: str, dry_run: bool) -> list[tuple[Verdict, int]]:
@@ -102,22 +101,20 @@ class AdoptionCommands(Commands):
         staged, abandoned = [key for key in keys if key], self._staged()
         if not dry_run and (staged or abandoned):
             driver.write(
-                *writes.delete_runs(abandoned),
-                writes.save_note(_STAGED, msgspec.json.encode(staged).decode()),
-                writes.save_last_run_key(planner.take_key()),
+                writes.DeleteRuns(abandoned),
+                writes.SaveMeta(_STAGED, msgspec.json.encode(staged).decode()),
+                writes.SaveLastRunKey(planner.take_key()),
             )
             await driver.committed()
         return list(zip(verdicts, keys, strict=True))
 
     @command_once
     async def stage_rows(self, encoded: str) -> None:
-        rows = msgspec.json.decode(encoded, type=Batch)
+        rows = msgspec.json.decode(encoded, type=writes.SaveRows)
         self._require_staged(
             {*(row.run for row in (*rows.tasks, *rows.past_tries)), *(row[0] for row in rows.xcoms)}
         )
-        await self._write(
-            writes.save_batch(Batch(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms))
-        )
+        await self._write(writes.SaveRows(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms))
 
     @command_once
     async def adopt_runs(self, encoded: str) -> list[Verdict]:
@@ -136,19 +133,15 @@ class AdoptionCommands(Commands):
             taken.append(offer)
             if old is not None:
                 doomed.append(old.key)
-                if (
-                    core.runs.pop(old.key, None) is not None
-                ):  # it is only queued, so this is all that holds it
-                    del entry.dag.queued[old.key]
-                    core.roomy[entry.dag] = None
+                core.discard_queued(old.key)
             runtime.planner.claim(entry.plan, row)
             if row.state not in RUN_ENDED:
                 core.restore_run(row, driver.history.tasks(row.key))
         driver.write(
-            *writes.delete_runs(doomed),
-            writes.save_batch(Batch(runs=[offer.run for offer in taken])),
-            writes.save_imported_digests({offer.run.key: offer.digest for offer in taken}),
-            writes.save_note(_STAGED, "[]"),
+            writes.DeleteRuns(doomed),
+            writes.SaveRows(runs=[offer.run for offer in taken]),
+            writes.SaveImportedDigests({offer.run.key: offer.digest for offer in taken}),
+            writes.SaveMeta(_STAGED, "[]"),
         )
         driver.deleting.update(doomed)
 

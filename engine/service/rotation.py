@@ -3,22 +3,13 @@
 import asyncio
 from functools import cached_property
 
-from msgspec import Struct
-
 from ..model.errors import HomeError
 from ..model.records import TaskKey, task_key
-from ..model.results import Fields
-from ..store import checks
-from ..store.vault import DEFERRALS, Cipher, new_key, read_keys, write_keys
+from ..model.upkeep import Rotated
+from ..store.vault import Cipher, new_key, read_keys, write_keys
 from .commands import Commands, command
 
 _PER_COMMIT = 200
-
-
-class Rotated(Struct, Fields):
-    encrypted: int
-    """The Variables, connections and deferred tasks that are now under the new key."""
-    discarded: list[str]
 
 
 class RotationCommands(Commands):
@@ -33,7 +24,7 @@ class RotationCommands(Commands):
         async with self._rotation_turn:
             await driver.committed()
             old = Cipher(file, [*read_keys(file), *vault.known_keys])
-            problems = await threads.run(lambda: list(checks.unreadable(self._store.read, old, file)))
+            problems = await threads.run(vault.unreadable, old)
             if problems and not discard_unreadable:
                 raise HomeError(
                     f"The key was not changed. {problems[0]} Put back the file that belongs to the store; "
@@ -44,13 +35,13 @@ class RotationCommands(Commands):
             write_keys(file, keys)
             vault.use_keys(keys)  # the old ones stay in memory, for attempts that are just being started
             await driver.committed()
-            for kind, name in await threads.run(self._store.read, "SELECT kind, key FROM secret"):
+            for kind, name in await threads.run(vault.names):
                 if (token := vault.token(kind, name)) is not None:
                     entry = vault.get(kind, name) if vault.cipher.can_read(token) else None
                     driver.write(vault.put(kind, name, entry))
                     rotated.discarded += [f"{kind} {name}"] if entry is None else []
                     await self._count(rotated, entry is not None)
-            for dag_id, run, task_id, index, _ in await threads.run(self._store.read, DEFERRALS):
+            for dag_id, run, task_id, index, _ in await threads.run(vault.deferrals):
                 await self._count(rotated, self._seal_again(dag_id, run, task_key(task_id, index)))
             await driver.committed()
             write_keys(file, keys[:1])
@@ -63,8 +54,7 @@ class RotationCommands(Commands):
         task = (run := driver.core.runs.get(key)) and run.tasks.get(name)
         if not (task and (token := task.row.deferral) and driver.vault.cipher.can_read(token)):
             return False
-        task.row.deferral = driver.vault.seal(driver.vault.unseal(token))
-        driver.core.tasks.changes.tasks[task] = task.row
+        driver.core.tasks.set_deferral(task, driver.vault.seal(driver.vault.unseal(token)))
         return True
 
     async def _count(self, rotated: Rotated, is_done: bool) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from ..store import checks, formats
+from ..store import checks
 from . import backups
 from .commands import Commands, command
 
@@ -27,4 +27,4 @@ class UpkeepCommands(Commands):
     @command
     async def store_format(self) -> int:
         """A leader has brought its store to the format that it writes."""
-        return self._store.value(formats.IDENTIFY)
+        return self._store.format()

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from ..core import mapping as fans
+from ..core import mapping
+from ..core.slots import Limit, LimitKind
 from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
@@ -161,16 +162,16 @@ def _upstream(task: TaskInstance) -> str | None:
     node, run = task.node, task.run
     if node is None:
         return None
-    if (fan := run.fans.get(node.spec.task_id)) is not None:
-        if fan.is_expanded and fans.decide(fan, task) is not None:
+    if (mapped := run.mapped.get(node.spec.task_id)) is not None:
+        if mapped.is_expanded and mapping.decide(mapped, task) is not None:
             return None
     elif node.decide(task.tally) is not None:
         return None
     names = [
         parent.row
         for name in (*node.spec.upstream, *node.spec.far)
-        for parent in fans.relevant(task, name)
-        if not fans.is_done(parent)
+        for parent in mapping.relevant(task, name)
+        if not mapping.is_done(parent)
     ]
     if not names:
         return None
@@ -181,12 +182,12 @@ def _upstream(task: TaskInstance) -> str | None:
 
 def _slot(runtime: Runtime, task: TaskInstance) -> str:
     slots = runtime.driver.core.tasks.slots
-    for limit, amount in task.ticket[4] if task.ticket else ():
+    for limit, amount in task.ticket.needs if task.ticket else ():
         if limit.used + amount <= limit.size:
             continue
         pools = {DEFAULT_POOL, *(name for name, _, _ in runtime.driver.history.pools())}
-        if limit.name.startswith("the pool ") and limit.name.removeprefix("the pool ") not in pools:
-            return f"it waits for {limit.name}, which does not exist (`tideloop pools set`)"
+        if limit.kind is LimitKind.POOL and limit.name not in pools:
+            return f"it waits for {_limit_name(limit)}, which does not exist (`tideloop pools set`)"
         holders = Counter(
             f"{each.run.row.dag_id}.{each.task.row.task_id}"
             + " (a waiting sensor)" * bool(each.task.row.due_at)
@@ -194,8 +195,12 @@ def _slot(runtime: Runtime, task: TaskInstance) -> str:
             if each.task is not None and any(held is limit for held, _ in each.task.held)
         )
         by = f", by {', '.join(name for name, _ in holders.most_common(3))}" if holders else ""
-        return f"it waits for room in {limit.name}: {limit.used} of {limit.size} slots are taken{by}"
+        return f"it waits for room in {_limit_name(limit)}: {limit.used} of {limit.size} slots are taken{by}"
     return f"it waits for a slot of parallelism: {slots.running} of {slots.parallelism} are taken"
+
+
+def _limit_name(limit: Limit) -> str:
+    return f"the pool {limit.name}" if limit.kind is LimitKind.POOL else limit.kind.value
 
 
 def _most_telling(run: Run) -> TaskInstance | None:

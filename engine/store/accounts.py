@@ -1,7 +1,6 @@
 """Who may log in, and the tokens of those who have."""
 
-from ..model.instants import Micros
-from .batch import Statement
+from . import writes  # OLD WAY
 from .database import Database
 
 
@@ -20,25 +19,6 @@ def bearer(database: Database, digest: str, is_link: bool) -> tuple[str, str] | 
     return next(iter(database.read(sql, digest, is_link)), None)
 
 
-def save_account(name: str, role: str, password_hash: str) -> Statement:
-    return "INSERT OR REPLACE INTO account VALUES (?, ?, ?)", (name, role, password_hash)
-
-
-def delete_account(name: str) -> Statement:
-    return "DELETE FROM account WHERE name = ?", (name,)
-
-
-def save_token(digest: str, name: str, is_link: bool, expires_at: Micros) -> Statement:
-    return "INSERT INTO token VALUES (?, ?, ?, ?)", (digest, name, is_link, expires_at)
-
-
-def delete_token(digest: str) -> Statement:
-    return "DELETE FROM token WHERE digest = ?", (digest,)
-
-
-def delete_tokens_of(name: str) -> Statement:
-    return "DELETE FROM token WHERE account = ?", (name,)
-
-
-def delete_expired_tokens(now: Micros) -> Statement:
-    return "DELETE FROM token WHERE expires_at <= ?", (now,)
+save_account, delete_account, save_token = writes.SaveAccount, writes.DeleteAccount, writes.SaveToken  # OLD WAY
+delete_token, delete_tokens_of = writes.DeleteToken, writes.DeleteTokensOf  # OLD WAY
+delete_expired_tokens = writes.DeleteExpiredTokens  # OLD WAY

@@ -7,7 +7,7 @@ import msgspec
 
 from ..model.assets import EventRow, Listener, Term
 from ..model.instants import Micros
-from .batch import Statement
+from . import writes  # OLD WAY
 from .database import Database
 from .rows import EACH, convert
 
@@ -71,9 +71,4 @@ class AssetEvents:
         return convert(self._read(sql), EventRow, _TERMS)
 
 
-def save_listener(dag_id: str, listener: Listener) -> Statement:
-    return "INSERT OR REPLACE INTO asset_listener VALUES (?, ?)", (dag_id, msgspec.json.encode(listener))
-
-
-def save_cause(run: int, terms: list[Term], after: int, last: int) -> Statement:
-    return "INSERT INTO asset_cause VALUES (?, ?, ?, ?)", (run, json.dumps(terms), after, last)
+save_listener, save_cause = writes.SaveListener, writes.SaveCause  # OLD WAY

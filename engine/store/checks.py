@@ -1,7 +1,7 @@
 """Looking a store over for damage. Nothing here writes, so it needs no leader."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,9 @@ from ..model.errors import HomeError
 from ..model.specs import DagSpec
 from . import formats
 from .files import open_reader
-from .vault import DEFERRALS, Cipher, read_keys
+from .rows import Read
+from .vault import Cipher, read_keys, unreadable
 
-Read = Callable[..., list[Any]]
 _OBJECTS = "SELECT type, name FROM sqlite_master WHERE sql NOT NULL"
 _COLUMNS = (
     "SELECT tables.name, columns.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns"
@@ -89,19 +89,3 @@ def inconsistencies(read: Read) -> Iterator[str]:
             msgspec.json.decode(spec, type=DagSpec)
         except msgspec.DecodeError as error:
             yield f"The description of the DAG {dag_id!r} cannot be read: {error}."
-
-
-def unreadable(read: Read, cipher: Cipher, key_file: Path) -> Iterator[str]:
-    names = [
-        f"the {kind} {key!r}"
-        for kind, key, token in read("SELECT * FROM secret")
-        if not cipher.can_read(token)
-    ]
-    names += [
-        f"the deferred task {task_id!r} of the DAG {dag_id!r}"
-        for dag_id, _, task_id, _, token in read(DEFERRALS)
-        if not cipher.can_read(token)
-    ]
-    if names:
-        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-        yield f"{key_file} is missing or does not decrypt {', '.join(names[:3])}{more}."

@@ -3,9 +3,8 @@
 import json
 from collections.abc import Container, Iterable
 
-from ..model.instants import SECOND, Micros
+from ..model.instants import Micros
 from .assets import AssetEvents
-from .batch import Statement
 from .database import Database
 from .history import History
 from .rows import EACH, as_json
@@ -71,16 +70,6 @@ class OldRuns:
         }
 
 
-def save_dates(keys: list[int]) -> Statement:
-    """Goes before the runs' deletion. A manual run that is dated to the microsecond stands in for nothing."""
-    sql = f"""
-        INSERT OR IGNORE INTO cleaned_date SELECT dag_id, logical_date FROM run LEFT JOIN dag USING (dag_id)
-        WHERE key IN {EACH} AND logical_date NOT NULL AND coalesce(logical_date > cursor_start, true)
-            AND (logical_date % {SECOND} = 0 OR run_type IN ('scheduled', 'backfill'))
-    """
-    return sql, (as_json(keys),)
-
-
 def runs_with_logs_to_keep(
     database: Database, keys: Iterable[int], before: Micros | None, dag_id: str | None
 ) -> set[int]:
@@ -117,15 +106,6 @@ def old_events(
     ], last
 
 
-def delete_events(keys: list[int]) -> list[Statement]:
-    listed = (as_json(keys),)
-    terms = f"SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key IN {EACH}"
-    return [
-        (f"DELETE FROM asset_term WHERE (term, event) IN ({terms})", listed),
-        (f"DELETE FROM asset_event WHERE key IN {EACH}", listed),
-    ]
-
-
 def old_backfills(database: Database, before: Micros, dag_id: str | None, gone: Container[int]) -> list[int]:
     """Those that have no run left. The last stays, so that its id is not given out again."""
     sql = "SELECT key, dag_id FROM backfill WHERE ended_at < ?1 AND (?2 IS NULL OR dag_id = ?2)"
@@ -140,16 +120,3 @@ def old_backfills(database: Database, before: Micros, dag_id: str | None, gone: 
 def old_audit(database: Database, before: Micros, dag_id: str | None, after: int) -> list[int]:
     sql = "SELECT key FROM audit WHERE key > ?1 AND at < ?2 AND (?3 IS NULL OR dag_id = ?3) ORDER BY key LIMIT ?4"
     return [key for (key,) in database.read(sql, after, before, dag_id, _ROWS_PER_COMMIT)]
-
-
-def delete_rows(table: str, keys: list[int]) -> Statement:
-    return f"DELETE FROM {table} WHERE key IN {EACH}", (as_json(keys),)
-
-
-def delete_spent(now: Micros) -> list[Statement]:
-    """What nothing reads any more."""
-    cursor = "(SELECT cursor_start FROM dag WHERE dag.dag_id = cleaned_date.dag_id)"
-    return [
-        ("DELETE FROM kept WHERE expires_at <= ?", (now,)),
-        (f"DELETE FROM cleaned_date WHERE logical_date <= {cursor}", ()),
-    ]

@@ -14,22 +14,15 @@ import aiosqlite
 
 from ..model.errors import HomeError
 from . import formats
-from .batch import APPLY, PREPARE, Batch
+from .batch import Batch
+from .errors import CommitDelayed, may_pass
 from .files import copy_store, held_open, open_reader
+from .spread import APPLY, PREPARE, EncodedRows
 
 WAL_LIMIT = 16 << 20
 _COMMITS_PER_LOOK = 16
 _IDLE_READERS = 4
 _PAGES_PER_SHRINK = 512
-_PASSING = {
-    *(sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
-    *(sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL),
-}
-
-
-def may_pass(error: sqlite3.Error) -> bool:
-    """Whether the same commit may succeed later. `OperationalError` also covers SQL that never will."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _PASSING
 
 
 class _Unlogged(tuple[Any, ...]):
@@ -65,8 +58,19 @@ class Database:
             raise HomeError(f"Cannot open the store {path}: {error}. Run `tideloop db check`.") from error
         return database
 
-    async def commit(self, batch: Batch, rows: tuple[str | None, ...]) -> None:
-        """Write all of the batch or none of it. Only one call may be in flight, and it is never cancelled."""
+    async def commit(self, batch: Batch, rows: EncodedRows) -> None:
+        """Write all of the batch or none of it. `rows` is what `batch.encode` returned.
+
+        Only one call may be in flight, and it is never cancelled. After `CommitDelayed`, repeat the call.
+        """
+        try:
+            await self._commit(batch, rows)
+        except sqlite3.Error as error:
+            if may_pass(error):
+                raise CommitDelayed(str(error)) from error
+            raise HomeError(f"Cannot write to the store: {error}. Run `tideloop db check`.") from error
+
+    async def _commit(self, batch: Batch, rows: EncodedRows) -> None:
         writer = self._writer
         self._commits += 1
         if batch.afterwards or not self._commits % _COMMITS_PER_LOOK:
@@ -132,6 +136,9 @@ class Database:
         """The first column of the first row, or None if there is no row."""
         rows = self.read(sql, *parameters)
         return rows[0][0] if rows else None
+
+    def format(self) -> int:
+        return self.value(formats.IDENTIFY)
 
     def _close_readers(self) -> None:
         with suppress(IndexError):

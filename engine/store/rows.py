@@ -1,8 +1,19 @@
 """Values on their way into and out of SQL."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
+
+Statement = tuple[str, tuple[object, ...]]
+"""SQL with its parameters."""
+Read = Callable[..., list[Any]]
+"""Takes a query and then its parameters, and returns the rows."""
+
+LAST_RUN_KEY = "last_run_key"
+"""Its name in the table `meta`."""
+COUNTS_OWNER = "#"
+"""In the state store, the owner of the engine's own counts about a run. No task has such a name."""
 
 EACH = "(SELECT value FROM json_each(?1))"
 """The items of the first parameter, which is a list `as_json`. SQLite limits how many parameters there can be."""

@@ -5,19 +5,53 @@ The file has a key on each line. The first encrypts; there are more only while i
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..model.errors import AirflowBadRequest, HomeError
-from .batch import Statement
 from .database import Database
 from .files import write_durably
+from .rows import Read
+from .writes import SaveSecret
 
 Entry = dict[str, Any]
 LARGEST_ENTRY = 32 << 20
-DEFERRALS = (
-    "SELECT dag_id, run, task_id, map_index, deferral FROM run CROSS JOIN task ON run = key"
-    " WHERE run.state IN ('queued', 'running') AND deferral NOT NULL"
-)
+
+
+class StoredDeferral(NamedTuple):
+    """The encrypted trigger of a deferred task."""
+
+    dag_id: str
+    run: int
+    task_id: str
+    map_index: int
+    token: str
+
+
+def deferrals(read: Read) -> list[StoredDeferral]:
+    """Those of the runs that have not ended."""
+    sql = """
+        SELECT dag_id, run, task_id, map_index, deferral FROM run CROSS JOIN task ON run = key
+        WHERE run.state IN ('queued', 'running') AND deferral NOT NULL
+    """
+    return [StoredDeferral(*row) for row in read(sql)]
+
+
+def unreadable(read: Read, cipher: "Cipher", key_file: Path) -> list[str]:
+    """Say which secrets and deferred tasks the cipher cannot decrypt, in one sentence. Empty if it reads them all."""
+    names = [
+        f"the {kind} {key!r}"
+        for kind, key, token in read("SELECT kind, key, value FROM secret")
+        if not cipher.can_read(token)
+    ]
+    names += [
+        f"the deferred task {deferral.task_id!r} of the DAG {deferral.dag_id!r}"
+        for deferral in deferrals(read)
+        if not cipher.can_read(deferral.token)
+    ]
+    if not names:
+        return []
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return [f"{key_file} is missing or does not decrypt {', '.join(names[:3])}{more}."]
 
 
 def read_keys(file: Path) -> list[bytes]:
@@ -118,13 +152,21 @@ class Vault:
         rows = self._read("SELECT key, value FROM secret WHERE kind = ? ORDER BY key", kind)
         return {key: json.loads(self.unseal(token)) for key, token in rows}
 
-    def put(self, kind: str, key: str, entry: Entry | None) -> Statement:
-        """None deletes."""
-        if entry is None:
-            self._uncommitted[kind, key] = None
-            return "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
-        token = self._uncommitted[kind, key] = self.cipher.seal(encode_entry(kind, key, entry))
-        return "INSERT OR REPLACE INTO secret VALUES (?, ?, ?)", (kind, key, token)
+    def put(self, kind: str, key: str, entry: Entry | None) -> SaveSecret:
+        """Encrypt an entry, or with None delete it. The caller must pass the result to the next commit."""
+        token = None if entry is None else self.cipher.seal(encode_entry(kind, key, entry))
+        self._uncommitted[kind, key] = token
+        return SaveSecret(kind, key, token)
+
+    def names(self) -> list[tuple[str, str]]:
+        """The kind and key of every committed secret."""
+        return self._read("SELECT kind, key FROM secret")
+
+    def deferrals(self) -> list[StoredDeferral]:
+        return deferrals(self._read)
+
+    def unreadable(self, cipher: Cipher) -> list[str]:
+        return unreadable(self._read, cipher, self._key_file)
 
     def all_committed(self) -> None:
         self._uncommitted.clear()

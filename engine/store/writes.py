@@ -1,66 +1,280 @@
-"""Statements about DAGs, runs and pools, for the next commit to carry."""
+"""The changes that can be made to the store, as values. `Driver.write` adds them to the next commit.
 
-import msgspec
+The scheduler's own rows do not come this way: they are the fields of a `Batch`.
+"""
 
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from ..model.assets import Listener, Term
 from ..model.instants import Micros
+from ..model.records import CursorRow, RunRow, TaskRow, XComRow
+from ..model.results import Deed
 from ..model.specs import DagSpec
-from .batch import APPLY, Batch, Statement
-from .history import LAST_RUN_KEY
-from .rows import EACH, as_json
+
+# The home
 
 
-def save_last_run_key(key: int) -> Statement:
-    return save_note(LAST_RUN_KEY, str(key))
+class SaveMeta(Struct):
+    """Record a fact about the home itself, such as where its DAG folder is."""
+
+    name: str
+    value: str
 
 
-def save_note(name: str, value: str) -> Statement:
-    return "INSERT OR REPLACE INTO note VALUES (?, ?)", (name, value)
+class SaveLastRunKey(Struct):
+    """Record the highest run key so far, so that a deleted run's key is not given out again."""
+
+    key: int
 
 
-def save_spec(spec: DagSpec) -> Statement:
-    return "INSERT OR REPLACE INTO dag_spec VALUES (?, ?, ?)", (
-        spec.dag_id,
-        spec.fileloc,
-        msgspec.json.encode(spec),
-    )
+class ReleaseFreePages(Struct):
+    """Make a commit happen, which gives some free pages back to the file system after `Database.shrink`."""
 
 
-def save_paused(dag_id: str, is_paused: bool) -> Statement:
-    sql = "INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2"
-    return sql, (dag_id, is_paused)
+# DAGs and pools
 
 
-def save_sla_check(run: int, sla: Micros) -> Statement:
-    return "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
+class SaveSpec(Struct):
+    spec: DagSpec
 
 
-def save_pool(name: str, slots: int, description: str) -> Statement:
-    return "INSERT OR REPLACE INTO pool VALUES (?, ?, ?)", (name, slots, description)
+class SavePaused(Struct):
+    dag_id: str
+    is_paused: bool
 
 
-def delete_pool(name: str) -> Statement:
-    return "DELETE FROM pool WHERE name = ?", (name,)
+class DeleteDag(Struct):
+    """Delete all that is stored about a DAG, except for its runs."""
+
+    dag_id: str
 
 
-def save_batch(batch: Batch) -> Statement:
-    """Rows that the scheduler's core does not hold."""
-    return APPLY, batch.rows()
+class SavePool(Struct):
+    name: str
+    slots: int
+    description: str
 
 
-def save_imported_digests(digests: dict[int, str]) -> Statement:
-    return "INSERT INTO adopted SELECT key, value FROM json_each(?)", (as_json(digests),)
+class DeletePool(Struct):
+    name: str
 
 
-def delete_runs(keys: list[int]) -> list[Statement]:
-    listed, parts = (as_json(keys),), ("task", "past_try", "xcom", "asset_cause", "sla_check", "kept")
-    return [
-        *((f"DELETE FROM {table} WHERE run IN {EACH}", listed) for table in parts),
-        (f"DELETE FROM run WHERE key IN {EACH}", listed),
-    ]
+# Runs and tasks
 
 
-def delete_dag(dag_id: str) -> list[Statement]:
-    return [
-        (f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,))
-        for table in ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
-    ]
+class SaveRows(Struct, kw_only=True):
+    """Store rows that the scheduler does not hold, such as those of a run that has ended."""
+
+    runs: Sequence[RunRow] = ()
+    tasks: Sequence[TaskRow] = ()
+    past_tries: Sequence[TaskRow] = ()
+    xcoms: Sequence[XComRow] = ()
+    cursors: Sequence[CursorRow] = ()
+
+
+class DeleteRuns(Struct):
+    """Delete runs with their tasks, tries, XComs, notes and stored state."""
+
+    keys: list[int]
+
+
+class DeleteXComs(Struct):
+    """Delete a task's XComs. None stands for any index, or for any key."""
+
+    run: int
+    task_id: str
+    map_index: int | None
+    key: str | None
+
+
+class SaveNote(Struct):
+    """Set a person's note on a task instance, or with the task id '' on the run. An empty text deletes it."""
+
+    run: int
+    task_id: str
+    map_index: int
+    text: str
+
+
+class SaveSlaCheck(Struct):
+    """Record that a run's SLAs of this length have been checked."""
+
+    run: int
+    sla: Micros
+
+
+class SaveImportedDigests(Struct):
+    """Record, by their keys, how runs stood when they were imported from Airflow."""
+
+    digests: dict[int, str]
+
+
+class SaveState(Struct):
+    """Set an entry of the state store. No value deletes the key, and no key deletes all of the owner's."""
+
+    run: int
+    owner: str
+    key: str | None
+    value: str | None
+    expires_at: Micros | None
+
+
+class IncrementCount(Struct):
+    """Add one to a count that the engine keeps about a run. `StateStore.count` reads it."""
+
+    run: int
+    name: str
+
+
+# Assets
+
+
+class SaveListener(Struct):
+    dag_id: str
+    listener: Listener
+
+
+class SaveCause(Struct):
+    """Record which events started a run: those with these terms, after one key and up to another."""
+
+    run: int
+    terms: list[Term]
+    after: int
+    last: int
+
+
+# Secrets, accounts and the audit log
+
+
+class SaveSecret(Struct):
+    """Store an encrypted Variable or connection, or with None delete it. `Vault.put` makes these."""
+
+    kind: str
+    key: str
+    token: bytes | None
+
+
+class SaveAccount(Struct):
+    name: str
+    role: str
+    password_hash: str
+
+
+class DeleteAccount(Struct):
+    name: str
+
+
+class SaveToken(Struct):
+    digest: str
+    account: str
+    is_link: bool
+    expires_at: Micros
+
+
+class DeleteToken(Struct):
+    digest: str
+
+
+class DeleteTokensOf(Struct):
+    account: str
+
+
+class DeleteExpiredTokens(Struct):
+    now: Micros
+
+
+class SaveAuditEntry(Struct):
+    """Append an entry to the audit log. The store gives it its key."""
+
+    entry: Deed
+
+
+# Cleaning
+
+
+class SaveCleanedDates(Struct):
+    """Keep the dates of runs that a schedule has yet to reach. It must come before their `DeleteRuns`."""
+
+    keys: list[int]
+
+
+class DeleteAssetEvents(Struct):
+    keys: list[int]
+
+
+class DeleteAuditEntries(Struct):
+    keys: list[int]
+
+
+class DeleteBackfills(Struct):
+    keys: list[int]
+
+
+class DeleteExpired(Struct):
+    """Delete the state that has expired by this time, and the cleaned dates that their schedule has passed."""
+
+    now: Micros
+
+
+Write = (
+    SaveMeta
+    | SaveLastRunKey
+    | ReleaseFreePages
+    | SaveSpec
+    | SavePaused
+    | DeleteDag
+    | SavePool
+    | DeletePool
+    | SaveRows
+    | DeleteRuns
+    | DeleteXComs
+    | SaveNote
+    | SaveSlaCheck
+    | SaveImportedDigests
+    | SaveState
+    | IncrementCount
+    | SaveListener
+    | SaveCause
+    | SaveSecret
+    | SaveAccount
+    | DeleteAccount
+    | SaveToken
+    | DeleteToken
+    | DeleteTokensOf
+    | DeleteExpiredTokens
+    | SaveAuditEntry
+    | SaveCleanedDates
+    | DeleteAssetEvents
+    | DeleteAuditEntries
+    | DeleteBackfills
+    | DeleteExpired
+)
+
+# OLD WAY
+save_last_run_key, save_note, save_spec, save_paused = SaveLastRunKey, SaveMeta, SaveSpec, SavePaused
+save_sla_check, save_pool, delete_pool, save_imported_digests = (
+    SaveSlaCheck,
+    SavePool,
+    DeletePool,
+    SaveImportedDigests,
+)
+
+
+def save_batch(batch):  # type: ignore
+    return SaveRows(
+        runs=batch.runs,
+        tasks=batch.tasks,
+        past_tries=batch.past_tries,
+        xcoms=batch.xcoms,
+        cursors=batch.cursors,
+    )  # type: ignore
+
+
+def delete_runs(keys: list[int]) -> list[Write]:
+    return [DeleteRuns(keys)]
+
+
+def delete_dag(dag_id: str) -> list[Write]:
+    return [DeleteDag(dag_id)]

@@ -7,12 +7,11 @@ from typing import Any
 
 from ..model import values
 from ..model.instants import Micros
-from ..model.records import RETURN_KEY, TaskKey, TaskRow, split_key, task_key
-from .batch import Statement
+from ..model.records import RETURN_KEY, TaskKey, TaskRow, XComRow, split_key, task_key
 from .database import Database
+from .writes import DeleteXComs  # OLD WAY
 
 SMALL = 2048
-XComRow = tuple[int, str, int, str, str]
 
 
 class XComs:
@@ -119,7 +118,7 @@ class XComs:
                 del self._memory[run][task][key]
 
     def forget_values(self, run: int, task_id: str, index: int | None, key: str | None) -> None:
-        """Drop from memory what `delete_xcoms` deletes from the store."""
+        """Drop from memory what `DeleteXComs` deletes from the store."""
         self._items.get(run, {}).pop(task_id, None)
         for task, texts in self._memory.get(run, {}).items():
             own_id, own_index = split_key(task)
@@ -133,7 +132,4 @@ class XComs:
         self._items.pop(run, None)
 
 
-def delete_xcoms(run: int, task_id: str, index: int | None, key: str | None) -> Statement:
-    """None stands for any index, and any key."""
-    where = "run = ?1 AND task_id = ?2 AND (?3 IS NULL OR map_index = ?3) AND (?4 IS NULL OR key = ?4)"
-    return f"DELETE FROM xcom WHERE {where}", (run, task_id, index, key)
+delete_xcoms = DeleteXComs  # OLD WAY

@@ -14,9 +14,9 @@ from tideloop.engine.model.clock import Clock
 from tideloop.engine.model.instants import SECOND
 from tideloop.engine.model.settings import load_settings
 from tideloop.engine.runtime.runtime import Runtime
-from tideloop.engine.store.batch import PREPARE
 from tideloop.engine.store.database import Database
 from tideloop.engine.store.formats import schema
+from tideloop.engine.store.spread import PREPARE
 
 
 class _Sleepless(selectors.SelectSelector):
@@ -139,11 +139,11 @@ def simulated():
             "runtime.driver.Breather": nullcontext,
             "executors.threads.Breather": nullcontext,
             "execution.logs.LogWriter._append": lambda *_: None,
-            "execution.attempt.format_error": repr,
+            "execution.run.format_error": repr,
             "store.files._sync": lambda _: None,
             "service.engine.load_settings": cache(load_settings),
             "service.engine.asyncio.to_thread": _in_this_thread,
-            "runtime.journal._logger.disabled": True,
+            "model.engine_log._logger.disabled": True,
         }.items():
             stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))
         yield

@@ -32,8 +32,8 @@ def _release_early(run, driver, release):
     return run(driver, release)
 
 
-def _forget_occupant(overrule, tasks, task, *rest):
-    overrule(tasks, task, *rest)
+def _forget_occupant(set_state, tasks, task, *rest):
+    set_state(tasks, task, *rest)
     task.occupant = None
 
 
@@ -89,7 +89,7 @@ def _ignore_pause(set_gates, core, dag, *, loaded, enabled):
 
 PLANTS = {
     "start after commit": lambda: around("runtime.driver.Driver.run", _release_early),
-    "no overlap": lambda: around("core.tasks.Tasks.overrule", _forget_occupant),
+    "no overlap": lambda: around("core.tasks.Tasks.set_state", _forget_occupant),
     "a try runs once": lambda: returning("core.scheduler.Outcome", Outcome(Ending.WITHDRAWN)),
     "success is earned": lambda: returning("core.scheduler.Outcome", Outcome(Ending.SUCCESS)),
     "no interval twice": lambda: around("store.history.History.dag", _lose_cursor),
@@ -97,7 +97,7 @@ PLANTS = {
     "nothing is lost": lambda: around("runtime.driver.Driver.committed", _acknowledge_early),
     "no finished task runs again": lambda: _on_restore(_unfinish),
     "a sensor loses no try": lambda: _on_restore(lambda row: setattr(row, "due_at", None)),
-    "callbacks": lambda: around("execution.attempt._call_back_for_task", lambda *_: asyncio.sleep(0)),
+    "callbacks": lambda: around("execution.run._call_back_for_task", lambda *_: asyncio.sleep(0)),
     "trigger rules": lambda: patch.dict(RULES, {TriggerRule.ALL_SUCCESS: RULES[TriggerRule.ALL_DONE]}),
     "limits": lambda: around("core.scheduler.Scheduler.set_pool", lambda real, *pool: real(*pool[:2], 99)),
     "retries": lambda: returning("core.tasks._retries", 1),

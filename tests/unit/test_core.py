@@ -138,7 +138,7 @@ class World:
         ]
         names = rng.sample(keys, rng.randint(1, len(keys)))
         state = rng.choice([None, None, TaskState.SUCCESS, TaskState.FAILED])
-        self.core.overrule(run, dict.fromkeys(names, state), None, self.now)
+        self.core.set_states(run, dict.fromkeys(names, state), None, self.now)
 
     def call_back(self, effect):
         self.owed.remove(effect)
@@ -161,15 +161,15 @@ class World:
         assert self.core.tasks.pool("small").used == used[self.core.tasks.pool("small")]
         assert len(self.core.dags["d"].running) <= 2
         for ticket in filter(None, (task.ticket for task in tasks)):
-            is_blocked = any(limit.used + amount > limit.size for limit, amount in ticket[4])
+            is_blocked = any(limit.used + amount > limit.size for limit, amount in ticket.needs)
             assert is_blocked or slots.running == 4, "a task waits though there is room"
 
     def check_against_rebuild(self):
         def counts(task):
-            fan = task.run.fans.get(task.row.task_id)
-            if fan is None:
+            mapped = task.run.mapped.get(task.row.task_id)
+            if mapped is None:
                 return task.tally
-            return fan.outside, fan.unfinished, fan.is_expanded and task.tally
+            return mapped.outside, mapped.unfinished, mapped.is_expanded and task.tally
 
         def view(core):
             return {

@@ -1,0 +1,143 @@
+"""The SQL of each kind of write."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from ..model.instants import SECOND
+from . import writes
+from .rows import COUNTS_OWNER, EACH, LAST_RUN_KEY, Statement, as_json
+from .spread import Tables, spread
+
+_PARTS_OF_A_RUN = ("task", "past_try", "xcom", "asset_cause", "sla_check", "kept")
+"""Triggers in the schema delete a run's notes and its imported digest."""
+_PARTS_OF_A_DAG = ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
+
+_SAVE_PAUSED = """
+    INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2
+"""
+_DELETE_XCOMS = """
+    DELETE FROM xcom
+    WHERE run = ?1 AND task_id = ?2 AND (?3 IS NULL OR map_index = ?3) AND (?4 IS NULL OR key = ?4)
+"""
+_DELETE_STATE = "DELETE FROM kept WHERE run = ?1 AND owner = ?2 AND (?3 IS NULL OR key = ?3)"
+_INCREMENT_COUNT = """
+    INSERT INTO kept VALUES (?, ?, ?, 1, NULL)
+    ON CONFLICT (run, owner, key) DO UPDATE SET value = value + 1
+"""
+# A manual run that is dated to the microsecond stands in for no scheduled run, so its date is not kept.
+_SAVE_CLEANED_DATES = f"""
+    INSERT OR IGNORE INTO cleaned_date SELECT dag_id, logical_date FROM run LEFT JOIN dag USING (dag_id)
+    WHERE key IN {EACH} AND logical_date NOT NULL AND coalesce(logical_date > cursor_start, true)
+        AND (logical_date % {SECOND} = 0 OR run_type IN ('scheduled', 'backfill'))
+"""
+_DELETE_PASSED_DATES = """
+    DELETE FROM cleaned_date
+    WHERE logical_date <= (SELECT cursor_start FROM dag WHERE dag.dag_id = cleaned_date.dag_id)
+"""
+_DELETE_ASSET_TERMS = f"""
+    DELETE FROM asset_term WHERE (term, event) IN (
+        SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key IN {EACH}
+    )
+"""
+
+
+def statements(write: writes.Write) -> Iterator[Statement]:
+    """Yield the statements that carry out a write, in order. Pyright sees to it that every kind has a case."""
+    match write:
+        case writes.SaveMeta(name, value):
+            yield _replace("note", name, value)
+        case writes.SaveLastRunKey(key):
+            yield from statements(writes.SaveMeta(LAST_RUN_KEY, str(key)))
+        case writes.ReleaseFreePages():
+            yield "SELECT 1", ()
+
+        case writes.SaveSpec(spec):
+            yield _replace("dag_spec", spec.dag_id, spec.fileloc, msgspec.json.encode(spec))
+        case writes.SavePaused(dag_id, is_paused):
+            yield _SAVE_PAUSED, (dag_id, is_paused)
+        case writes.DeleteDag(dag_id):
+            for table in _PARTS_OF_A_DAG:
+                yield f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)
+        case writes.SavePool(name, slots, description):
+            yield _replace("pool", name, slots, description)
+        case writes.DeletePool(name):
+            yield "DELETE FROM pool WHERE name = ?", (name,)
+
+        case writes.SaveRows():
+            yield spread(Tables(**msgspec.structs.asdict(write)))
+        case writes.DeleteRuns(keys):
+            for table in _PARTS_OF_A_RUN:
+                yield _delete_each(table, "run", keys)
+            yield _delete_each("run", "key", keys)
+        case writes.DeleteXComs(run, task_id, map_index, key):
+            yield _DELETE_XCOMS, (run, task_id, map_index, key)
+        case writes.SaveNote(run, task_id, map_index, ""):
+            yield "DELETE FROM remark WHERE (run, task_id, map_index) = (?, ?, ?)", (run, task_id, map_index)
+        case writes.SaveNote(run, task_id, map_index, text):
+            yield _replace("remark", run, task_id, map_index, text)
+        case writes.SaveSlaCheck(run, sla):
+            yield "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
+        case writes.SaveImportedDigests(digests):
+            yield "INSERT INTO adopted SELECT key, value FROM json_each(?)", (as_json(digests),)
+        case writes.SaveState(run, owner, key, None):
+            yield _DELETE_STATE, (run, owner, key)
+        case writes.SaveState(run, owner, key, value, expires_at):
+            yield _replace("kept", run, owner, key, value, expires_at)
+        case writes.IncrementCount(run, name):
+            yield _INCREMENT_COUNT, (run, COUNTS_OWNER, name)
+
+        case writes.SaveListener(dag_id, listener):
+            yield _replace("asset_listener", dag_id, msgspec.json.encode(listener))
+        case writes.SaveCause(run, terms, after, last):
+            yield _insert("asset_cause", run, json.dumps(terms), after, last)
+
+        case writes.SaveSecret(kind, key, None):
+            yield "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
+        case writes.SaveSecret(kind, key, token):
+            yield _replace("secret", kind, key, token)
+        case writes.SaveAccount(name, role, password_hash):
+            yield _replace("account", name, role, password_hash)
+        case writes.DeleteAccount(name):
+            yield "DELETE FROM account WHERE name = ?", (name,)
+        case writes.SaveToken(digest, account, is_link, expires_at):
+            yield _insert("token", digest, account, is_link, expires_at)
+        case writes.DeleteToken(digest):
+            yield "DELETE FROM token WHERE digest = ?", (digest,)
+        case writes.DeleteTokensOf(account):
+            yield "DELETE FROM token WHERE account = ?", (account,)
+        case writes.DeleteExpiredTokens(now):
+            yield "DELETE FROM token WHERE expires_at <= ?", (now,)
+        case writes.SaveAuditEntry(entry):
+            _, *columns = msgspec.structs.astuple(entry)
+            yield _insert("audit", None, *columns)
+
+        case writes.SaveCleanedDates(keys):
+            yield _SAVE_CLEANED_DATES, (as_json(keys),)
+        case writes.DeleteAssetEvents(keys):
+            yield _DELETE_ASSET_TERMS, (as_json(keys),)
+            yield _delete_each("asset_event", "key", keys)
+        case writes.DeleteAuditEntries(keys):
+            yield _delete_each("audit", "key", keys)
+        case writes.DeleteBackfills(keys):
+            yield _delete_each("backfill", "key", keys)
+        case writes.DeleteExpired(now):
+            yield "DELETE FROM kept WHERE expires_at <= ?", (now,)
+            yield _DELETE_PASSED_DATES, ()
+
+
+def _insert(table: str, *row: object) -> Statement:
+    return f"INSERT INTO {table} VALUES ({_placeholders(row)})", row
+
+
+def _replace(table: str, *row: object) -> Statement:
+    return f"INSERT OR REPLACE INTO {table} VALUES ({_placeholders(row)})", row
+
+
+def _delete_each(table: str, column: str, keys: list[int]) -> Statement:
+    return f"DELETE FROM {table} WHERE {column} IN {EACH}", (as_json(keys),)
+
+
+def _placeholders(row: Sequence[object]) -> str:
+    return ", ".join("?" * len(row))

@@ -1,60 +1,86 @@
-"""Asking for one page of a list. The store answers in SQL, and `select` for what is in memory."""
+"""Asking for one page of a list. The store answers a query in SQL, and `select` for what is in memory."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar, cast
 
 T = TypeVar("T")
+F = TypeVar("F", bound=str)
+"""The names of the fields that a list has. Those of the engine's lists are in `query_fields`."""
+
 Test = Literal["in", "not in", "like", "prefix", "contains", ">=", ">", "<=", "<"]
-Condition = tuple[str, Test, Any]
-"""A field, a test and a value. `like` is Airflow's search: any case, anywhere, with % and _, and | for "or"."""
+"""`like` is Airflow's search: in any case, anywhere in the text, with % and _, and with | for "or"."""
+Direction = Literal["asc", "desc"]
+Condition = tuple[F, Test, Any]
+Sort = tuple[F, Direction]
+
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _AS_GLOB = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
 
 
 @dataclass(frozen=True)
-class Query:
-    where: Sequence[Condition] = ()
-    order: Sequence[str] = ()
-    """Fields, each with a minus if it is to descend."""
+class Query(Generic[F]):
+    """Which items of a list are wanted, in what order, and which page of them."""
+
+    where: Sequence[Condition[F]] = ()
+    order: Sequence[Sort[F]] = ()
     limit: int = 50
     offset: int = 0
 
-    def having(self, **values: Any) -> Self:
-        """Narrowed to the rows whose fields have these values. None stands for any."""
-        more = [(name, "in", [value]) for name, value in values.items() if value is not None]
+    def __post_init__(self) -> None:  # TRANSITION
+        order: Any = self.order
+        object.__setattr__(
+            self, "order", [sort_of(each) if isinstance(each, str) else each for each in order]
+        )
+
+    def having(self, values: Mapping[F, Any] = {}, **old: Any) -> Self:
+        """Narrow it to the items whose fields have these values. None stands for any."""
+        values = cast("Any", {**values, **old})  # TRANSITION
+        more = [(field, "in", [value]) for field, value in values.items() if value is not None]
         return replace(self, where=[*self.where, *more])
 
-    def also(self, field: str, test: Test, value: Any) -> Self:
+    def also(self, field: F, test: Test, value: Any) -> Self:
+        """Narrow it to the items that pass one more test."""
         return replace(self, where=[*self.where, (field, test, value)])
 
-    def only(self, field: str) -> set[Any] | None:
-        """The values that a field is confined to, if it is."""
-        sets = [set(value) for name, test, value in self.where if (name, test) == (field, "in")]
+    def sorted_by(self, field: F, direction: Direction = "asc") -> Self:
+        """Sort by this field alone."""
+        return replace(self, order=[(field, direction)])
+
+    def only(self, field: F) -> set[Any] | None:
+        """Return the values that a field is confined to, or None if it is not."""
+        sets = [set(value) for name, test, value in self.where if name == field and test == "in"]
         return sets[0].intersection(*sets) if sets else None
 
 
+def sort_of(text: str) -> Sort[str]:
+    """Read an order as Airflow's callers write it: a field's name, after a minus if it is to descend."""
+    return text.lstrip("-"), "desc" if text.startswith("-") else "asc"
+
+
 def alternatives(pattern: str) -> list[str]:
+    """Split a search at its bars. An empty search, or a tilde, fits everything."""
     terms = [term.strip() for term in pattern.split("|") if term.strip()]
     return [""] if pattern == "~" or not terms else terms
 
 
 def select(
-    items: Iterable[T], query: Query, fields: Mapping[str, Callable[[T], Any]] = {}
+    items: Iterable[T], query: Query[F], fields: Mapping[F, Callable[[T], Any]] = {}
 ) -> tuple[list[T], int]:
-    """The page, and how many items fit. A field that is a tuple fits if any of its members does.
+    """Answer a query from memory, with the page and the number of items that fit.
 
-    One that `fields` does not say how to read is an attribute.
+    `fields` says how to read a field; any other is an attribute. A tuple fits if any of its members does.
     """
     found = list(items)
-    for name, test, wanted in query.where:
-        fits, read = _predicate(test, wanted), fields.get(name) or operator.attrgetter(name)
+    for field, test, wanted in query.where:
+        fits = _predicate(test, wanted)
+        read = fields.get(field) or operator.attrgetter(field)
         found = [item for item in found if any(map(fits, _members(read(item))))]
-    for name in reversed(query.order):
-        read = fields.get(field := name.lstrip("-")) or operator.attrgetter(field)
-        found.sort(key=lambda item, read=read: (read(item) is None, read(item)), reverse=name.startswith("-"))
+    for field, direction in reversed(query.order):
+        read = fields.get(field) or operator.attrgetter(field)
+        found.sort(key=lambda item, read=read: (read(item) is None, read(item)), reverse=direction == "desc")
     return found[query.offset : query.offset + query.limit], len(found)
 
 

@@ -1,23 +1,11 @@
 """The rows that searches of the store return. Their fields are the queries' columns, in order."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from .instants import SECOND, Micros
 from .specs import TaskSpec
 from .states import RunState, RunType, TaskState
-
-
-class Fields:
-    """Lets `dict()` take a struct, as web frameworks do with what an endpoint returns."""
-
-    __slots__ = ()
-
-    def __iter__(self: Any) -> Iterator[tuple[str, Any]]:
-        return iter(asdict(self).items())
+from .views import Fields as Fields
 
 
 class FoundRun(Struct, array_like=True, gc=False):
@@ -90,7 +78,7 @@ class FoundXCom(Struct, array_like=True, gc=False):
     task_name: str = ""
 
 
-class Deed(Struct, array_like=True, gc=False):
+class AuditEntry(Struct, array_like=True, gc=False):
     """An entry of the audit log."""
 
     key: int
@@ -104,6 +92,9 @@ class Deed(Struct, array_like=True, gc=False):
     map_index: int | None
     detail: str
     """A JSON object."""
+
+
+Deed = AuditEntry
 
 
 def duration(item: FoundRun | FoundTask) -> Micros | None:

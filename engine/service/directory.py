@@ -67,7 +67,7 @@ class DirectoryCommands(Commands):
     async def search_dags(self, query: Query, when_paused: bool = True) -> Page[DagCard]:
         """Without `when_paused`, the next run of a paused DAG is not worked out."""
         entries, errors = await self._entries(), self._file_errors()
-        used = {each[0] for each in query.where} | {name.lstrip("-") for name in query.order}
+        used = {each[0] for each in query.where} | {name for name, _ in query.order}
         last = await self._read(summaries.last_runs, list(entries)) if used & _BY_LAST_RUN else {}
         fields: dict[str, Callable[[Entry], Any]] = {
             "dag_id": lambda entry: entry.dag.spec.dag_id,

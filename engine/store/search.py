@@ -97,10 +97,8 @@ class _Sql:
         return f"run IN (SELECT key FROM run WHERE {self._all(of_run, _OF_RUN)}) AND {own}" if of_run else own
 
     def order(self, tiebreak: str) -> str:
-        terms = [
-            self._fields[name.lstrip("-")] + " DESC" * name.startswith("-") for name in self._query.order
-        ]
-        way = " DESC" * any(name.startswith("-") for name in self._query.order[:1])
+        terms = [self._fields[name] + " DESC" * (way == "desc") for name, way in self._query.order]
+        way = " DESC" * any(way == "desc" for _, way in self._query.order[:1])
         last = [name + way for name in tiebreak.split()]
         return f"ORDER BY {', '.join(dict.fromkeys([*terms, *last]))}"
 
@@ -112,7 +110,7 @@ class _Sql:
 
         The table is read oldest first, so otherwise nearly every row would displace the one before it.
         """
-        query, field = self._query, self._fields[self._query.order[0].lstrip("-")]
+        query, field = self._query, self._fields[self._query.order[0][0]]
         last = max(0, query.offset + query.limit - 1)
         floor = f"(SELECT {field} FROM {sample} WHERE {where} ORDER BY 1 DESC LIMIT 1 OFFSET {last:d})"
         return f"({field} >= {floor} OR {floor} IS NULL)"
@@ -191,7 +189,7 @@ def tasks(
             f"task INDEXED BY failed_task WHERE {where} AND (state = 'failed' OR state = 'upstream_failed')"
         )
     sources, rows = [stored], f"SELECT {_TASK_FIELDS} FROM {stored}"
-    if query.order and query.order[0].startswith("-") and not any(each[0] in _OF_RUN for each in query.where):
+    if query.order and query.order[0][1] == "desc" and not any(each[0] in _OF_RUN for each in query.where):
         rows += f" AND {sql.high_enough(f'(SELECT * FROM task ORDER BY run DESC LIMIT {_SAMPLE})', where)}"
     if expected:
         sources.append(

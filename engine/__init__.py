@@ -70,7 +70,7 @@ _HOMES = {
         "model.clock": "VirtualClock",
         "model.errors": "AirflowException AirflowFailException AirflowSkipException TideloopError",
         "model.states": "RunState TaskState TriggerRule",
-        "runtime.feed": "Event",
+        "runtime.events": "Event",
         "service.accounts": "Role User",
         "service.engine": "Engine",
         "service.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",

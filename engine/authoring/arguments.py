@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ..model.dates import parse_date
 from ..model.errors import ArgumentError, nearest
+from ..model.files import read_text
 from ..model.signatures import signature_of
 from .defaults import utc_date
 
@@ -71,10 +74,10 @@ class Checker:
             return value
         if isinstance(value, date):
             return datetime.combine(value, time())
-        try:
-            return datetime.fromisoformat(cast("str", value))
-        except (TypeError, ValueError):
-            raise self.error(name, value, "a datetime, or a date such as '2024-01-31'") from None
+        if isinstance(value, str):
+            with suppress(ValueError):
+                return parse_date(value)
+        raise self.error(name, value, "a datetime, or a date such as '2024-01-31'")
 
     def utc_moment(self, name: str, value: object) -> DateTime | None:
         return utc_date(self.moment(name, value))
@@ -112,8 +115,7 @@ def listed(callbacks: Callbacks) -> list[Callback]:
 def read_doc(doc_md: str | None) -> str | None:
     """A `doc_md` that names a Markdown file stands for that file's text."""
     if isinstance(doc_md, str) and doc_md.endswith(".md") and os.path.isfile(doc_md):
-        with open(doc_md, encoding="utf-8-sig") as file:
-            return file.read()
+        return read_text(doc_md)
     return doc_md
 
 

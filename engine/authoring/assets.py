@@ -225,3 +225,11 @@ def _normal(uri: str) -> str:
     return urlunsplit(
         (parts.scheme, user.partition(":")[0] + at + address, parts.path.rstrip("/") or "/", query, "")
     )
+
+
+class AssetWatcher:
+    """A trigger that would update an asset. It can be made, but an asset refuses its `watchers`."""
+
+    def __init__(self, name: str, trigger: object) -> None:
+        self.name = name
+        self.trigger = trigger

@@ -43,7 +43,7 @@ class Configuration:
     def given(self, section: str, key: str) -> str | None:
         """The value that the user has set in Airflow's way, if any."""
         settings, name = _settings(), _key(section, key)
-        given = find_given(name, settings.airflow_config_file, _overrides)
+        given = find_given(name, settings.airflow_config_file, _overrides, _is_provider_secret)
         if given is None:
             return None
         value = settings.resolve(given)
@@ -259,7 +259,7 @@ def _as_airflow_writes(value: object, option: Option) -> str:
 
 
 def _source(key: Key) -> str:
-    given = find_given(key, _settings().airflow_config_file, _overrides)
+    given = find_given(key, _settings().airflow_config_file, _overrides, _is_provider_secret)
     if given is None:
         return "default"
     return given.form.lstrip("_") or ("env var" if given.place in os.environ else "airflow.cfg")
@@ -269,6 +269,12 @@ def _provider_defaults(section: str) -> dict[str, str]:
     from ..imports.providers import config_defaults  # it is slow to import, and rarely needed
 
     return config_defaults(section)
+
+
+def _is_provider_secret(key: Key) -> bool:
+    from ..imports.providers import sensitive_options  # it is slow to import, and rarely needed
+
+    return key in sensitive_options()
 
 
 def _whole(value: Any) -> int:

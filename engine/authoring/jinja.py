@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from ..model.errors import AirflowException
+from ..model.files import ENCODING
 from .host import Context, current_host
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ def new_environment(dag: DAG | None, native: bool | None = None) -> Any:
     }
     if dag is not None:
         folders = [dag.folder, *(dag.template_searchpath or ())]
-        options["loader"] = jinja2.FileSystemLoader(folders, "utf-8-sig")
+        options["loader"] = jinja2.FileSystemLoader(folders, ENCODING)
         options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
         options.update(dag.jinja_environment_kwargs or {})
     env = _environment_class(native)(**options)

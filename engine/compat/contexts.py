@@ -9,6 +9,16 @@ from typing import Any, NamedTuple
 from ..authoring.keywords import determine_kwargs
 from ..execution.context import TaskContext
 
+Context = dict
+"""Tests make a context by calling this."""
+
+
+class ParsingContext(NamedTuple):
+    """The task for which a file is being loaded. It names none, since one load serves many tasks."""
+
+    dag_id: str | None = None
+    task_id: str | None = None
+
 
 def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) -> None:
     context.update(*args, **kwargs)

@@ -1,6 +1,6 @@
-"""`SerializedDAG`: a DAG as JSON and back, for tests that check this round trip.
+"""Airflow's JSON: `WebEncoder` for any value, and `SerializedDAG` for tests of a DAG's round trip.
 
-The engine keeps DAGs in another form. What comes back has the structure and the plain attributes, and no code.
+The engine keeps DAGs in another form. A DAG that comes back has the structure and plain attributes, but no code.
 """
 
 from __future__ import annotations
@@ -8,6 +8,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from contextvars import Context as Scope
+from dataclasses import asdict, is_dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from enum import Enum
 from typing import Any, NoReturn, cast
 
@@ -23,6 +26,7 @@ from ..model.errors import AirflowBadRequest, AirflowException, XComError
 from ..model.refusals import refuses
 from ..model.states import TriggerRule
 from ..timetables import BUILTIN, Timetable
+from .dates import convert_to_utc, is_naive
 
 Data = dict[str, Any]
 
@@ -218,3 +222,22 @@ def _fill_group(group: TaskGroup, children: Data, tasks: dict[str, Data]) -> Non
         has_prefix = all(child.startswith(f"{name}.") for child in inner)
         child = TaskGroup(label, prefix_group_id=has_prefix, parent_group=group, dag=group.dag)
         _fill_group(child, inner, tasks)
+
+
+class WebEncoder(json.JSONEncoder):
+    """Writes any value for a person to read. What it writes cannot be read back."""
+
+    def default(self, o: Any) -> Any:
+        if isinstance(o, datetime) and is_naive(o):
+            o = convert_to_utc(o)
+        if isinstance(o, date):
+            return o.isoformat()
+        if isinstance(o, Decimal):
+            return int(o) if o == o.to_integral_value() else float(o)
+        if isinstance(o, bytes):
+            return o.decode(errors="backslashreplace")
+        if hasattr(o, "tolist"):  # NumPy's numbers and arrays
+            return o.tolist()
+        if is_dataclass(o) and not isinstance(o, type):
+            return asdict(o)
+        return repr(o)

@@ -6,7 +6,7 @@ from ..model.lookup import by_name
 
 _BASH_HOOK = "operators.bash"
 _HTTP_HOOK = "operators.http_hook"
-_MAIL = "engine.execution.smtp"
+_MAIL = "engine.execution.mail.messages"
 _READ_FROM = {
     "airflow.operators.bash.SubprocessHook": _BASH_HOOK,
     "airflow.providers.standard.operators.bash.SubprocessHook": _BASH_HOOK,

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import entry_points
 from typing import Any, NamedTuple
 
+from ..model.airflow_options import Key
 from ..model.errors import AirflowException
 from ..model.lookup import by_name
 from ..model.refusals import refuses
@@ -113,4 +114,15 @@ def config_defaults(section: str) -> dict[str, str]:
         for provider in providers().values()
         for key, option in provider.data.get("config", {}).get(section, {}).get("options", {}).items()
         if option.get("default") is not None
+    }
+
+
+def sensitive_options() -> set[Key]:
+    """The options that providers declare to be secrets."""
+    return {
+        Key(section, name)
+        for provider in providers().values()
+        for section, described in provider.data.get("config", {}).items()
+        for name, option in described.get("options", {}).items()
+        if option.get("sensitive")
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ..model.errors import TideloopError
+from ..model.files import ENCODING
 
 _SINGLE = ("index-url", "cert", "client-cert", "proxy", "timeout", "retries", "keyring-provider")
 _LISTS = ("extra-index-url", "find-links", "trusted-host", "constraint", "only-binary", "no-binary")
@@ -131,7 +132,7 @@ def _from_files() -> dict[str, str]:
     for path in _config_files():
         parser = configparser.RawConfigParser()
         try:
-            parser.read(path, "utf-8-sig")
+            parser.read(path, ENCODING)
         except (configparser.Error, UnicodeError) as error:
             # The parser's message would quote the line, which may hold a password.
             raise TideloopError(

@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ..model.errors import TideloopError
+from ..model.files import ENCODING
 from .pip_settings import OptionParser, PipSettings
 
 _CONTINUATION = re.compile(r"^((?!\s*#).*)\\\n", re.MULTILINE)
@@ -108,7 +109,7 @@ def _beside(place: str, name: str) -> str:
 
 def _lines(contents: bytes) -> list[str]:
     is_utf16 = contents.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # from PowerShell's `>`
-    text = contents.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+    text = contents.decode("utf-16" if is_utf16 else ENCODING, "replace")
     text = _CONTINUATION.sub(r"\1", "\n".join([*text.splitlines(), ""]))
     lines = (_COMMENT.sub("", line).strip() for line in text.splitlines())
     return [_VARIABLE.sub(lambda found: os.environ.get(found[1], found[0]), line) for line in lines if line]

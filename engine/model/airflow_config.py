@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from .airflow_options import Effect, Key, options_by_key
 from .errors import AirflowConfigException
+from .files import read_text, signature
 
 Sections = dict[str, dict[str, str]]
 
@@ -28,12 +29,18 @@ class Given(NamedTuple):
     """Where to change it, for messages."""
 
 
-def find_given(key: Key, path: str, overrides: Sections | None = None) -> Given | None:
-    """Look in Airflow's order, under each of the option's names. `overrides` stand over the file at `path`."""
+def find_given(
+    key: Key, path: str, overrides: Sections | None = None, has_forms: Callable[[Key], bool] = lambda _: False
+) -> Given | None:
+    """Find what the user has set for an option, looking in Airflow's order under each of its names.
+
+    `overrides` take precedence over the file at `path`. For an option that is not Airflow's own,
+    `has_forms` says whether it can be given in the forms `_cmd` and `_secret`.
+    """
     option = options_by_key().get(key)
     keys = option.keys if option else (key,)
     found = list(_candidates(keys, path, overrides or {}))
-    if option is None and not (any(given.form for given in found) and key in _providers_secrets()):
+    if option is None and not (any(given.form for given in found) and has_forms(key)):
         # In a section of the user's own, `client_secret` is no form of `client`.
         found = [given for given in found if not given.form]
     if found and not found[0].text:
@@ -56,18 +63,6 @@ def _candidates(keys: tuple[Key, ...], path: str, overrides: Sections) -> Iterat
                 text = sections.get(key.section, {}).get(key.name + form)
                 if text is not None:
                     yield Given(text.replace("%%", "%"), form, f"{key}{form} in {path}")
-
-
-def _providers_secrets() -> set[Key]:
-    from .lookup import by_name
-
-    return {
-        Key(section, name)
-        for provider in by_name("engine.imports.providers:providers")().values()
-        for section, described in provider.data.get("config", {}).items()
-        for name, option in described.get("options", {}).items()
-        if option.get("sensitive")
-    }
 
 
 def expand(text: str, home: str) -> str:
@@ -100,18 +95,9 @@ def read_truth(value: object) -> bool | None:
     return _TRUTH.get(str(value).partition("#")[0].strip().lower())
 
 
-def file_version(path: str) -> tuple[int, int] | None:
-    """What changes when the file does. None if it is not there."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_mtime_ns, status.st_size
-
-
 def read_sections(path: str) -> Sections:
     """The file as it is now, with its names in lower case."""
-    version = file_version(path)
+    version = signature(path)
     return {} if version is None else _parse(path, version)
 
 
@@ -125,7 +111,8 @@ def text_for_workers(path: str) -> str:
     for key, option in options_by_key().items():
         if option.is_secret and option.effect is Effect.HARMLESS and parser.has_section(key.section):
             parser.remove_option(key.section, key.name)
-    parser.write(text := io.StringIO())
+    text = io.StringIO()
+    parser.write(text)
     return text.getvalue()
 
 
@@ -135,8 +122,7 @@ def _parse(path: str, _version: object) -> Sections:
 
     parser = configparser.RawConfigParser(strict=False)
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            parser.read_file(file)
+        parser.read_string(read_text(path))
     except configparser.ParsingError as error:  # its own message quotes the line, which may hold a password
         line = getattr(error, "lineno", None) or error.errors[0][0]
         raise AirflowConfigException(

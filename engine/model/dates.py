@@ -25,14 +25,19 @@ def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
 
 def read_date(text: str, zone: Zone = "UTC") -> datetime:
     """A date as people type it, in `zone` unless it has an offset. Raises ValueError with the reason."""
+    moment = parse_date(text)
+    if not 1000 < moment.year < 9000:
+        raise ValueError(f"{text.strip()!r} is out of range.")
+    return with_zone(moment, zone)
+
+
+def parse_date(text: str) -> datetime:
+    """The date in a text, with a zone only if the text has one. Raises ValueError with the reason."""
     text = text.strip()
     try:
-        moment = datetime.fromisoformat(text.upper())
+        return datetime.fromisoformat(text.upper())
     except ValueError:
-        moment = _read_loosely(text)
-    if not 1000 < moment.year < 9000:
-        raise ValueError(f"{text!r} is out of range.")
-    return with_zone(moment, zone)
+        return _read_loosely(text)
 
 
 def _read_loosely(text: str) -> datetime:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from .errors import AirflowBadRequest
+from .files import ENCODING
 
 
 def read_named_values(path: str, verbatim: bool = False) -> dict[str, Any]:
@@ -21,7 +22,7 @@ def parse_named_values(name: str, data: bytes, verbatim: bool = False) -> dict[s
     kind = name.rpartition(".")[2].lower()
     try:
         if kind == "env":
-            content: Any = _read_env(data.decode("utf-8-sig"), verbatim)
+            content: Any = _read_env(data.decode(ENCODING), verbatim)
         elif kind in ("yaml", "yml"):
             content = _read_yaml(name, data)
         else:

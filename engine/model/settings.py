@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from .airflow_config import COMMAND, SECRET, Given, expand, file_version, find_given, run_command
+from .airflow_config import COMMAND, SECRET, Given, expand, find_given, run_command
 from .airflow_options import Key, options_by_key
 from .airflow_settings import AirflowSettings, Seconds, given_settings
 from .errors import AirflowConfigException, DefinitionError, nearest
+from .files import read_text, signature
 from .instants import Zone, named_zone
 from .lookup import by_name
 from .masking import add_sensitive_words
@@ -112,7 +113,7 @@ def ambient_settings(home: str | None = None) -> Settings:
     )
     settings = _ambient(home, environment, None)
     files = (f"{settings.home}/tideloop.toml", f"{settings.home}/airflow.cfg", settings.airflow_config_file)
-    return _ambient(home, environment, tuple(map(file_version, files)))
+    return _ambient(home, environment, tuple(map(signature, files)))
 
 
 @lru_cache(8)
@@ -195,7 +196,7 @@ def _read(file: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(read_text(file))
     except (OSError, ValueError) as error:
         raise AirflowConfigException(f"Cannot read {file}, which must be TOML in UTF-8: {error}") from None
     return {name.lower().replace("-", "_"): value for name, value in table.items()}

@@ -8,7 +8,7 @@ from itertools import count
 
 from ..core.changes import RunEnded
 from ..core.state import Run
-from ..dagfiles.file import Loader
+from ..executors.infrastructure import Infrastructure
 from ..model.errors import AirflowBadRequest, TideloopError
 from ..model.instants import Micros
 from ..model.records import (
@@ -26,6 +26,7 @@ from ..store.batch import Batch
 from ..timetables.base import Bounds, Span
 from . import edits as repairs
 from .catalog import Catalog, Entry
+from .driver import Driver
 from .planner import CHUNK, Planner
 
 MOST_DATES = 2_000_000
@@ -47,10 +48,10 @@ class Backfill:
 
 
 class Backfills:
-    def __init__(self, loader: Loader, catalog: Catalog, planner: Planner) -> None:
+    def __init__(self, infra: Infrastructure, driver: Driver, catalog: Catalog, planner: Planner) -> None:
         self.active: dict[int, Backfill] = {}
-        self._loader, self._catalog, self._planner = loader, catalog, planner
-        self._driver = loader.driver
+        self._infra, self._catalog, self._planner = infra, catalog, planner
+        self._driver = driver
         self._keys = count(max((row.key for row in self._driver.history.backfills()), default=0) + 1)
         self._changed: dict[int, BackfillRow] = {}
         self._touched: dict[int, BackfillRow] = {}
@@ -158,7 +159,7 @@ class Backfills:
             and not (backfill.is_fetching or backfill.has_given_up)
         ):
             backfill.is_fetching = True
-            self._loader.work(self._fetch(backfill))
+            self._infra.work(self._fetch(backfill))
         if backfill.runs:
             waiting = [run for run in backfill.runs.values() if run.row.state is not RunState.QUEUED]
             if (
@@ -230,7 +231,7 @@ class Backfills:
                 run.row.conf = spec.conf
             self._adopt(backfill, run)
             if again:
-                driver.core.overrule(run, dict.fromkeys(again), None, now)
+                driver.core.set_states(run, dict.fromkeys(again), None, now)
         return True
 
     def _adopt(self, backfill: Backfill, run: Run) -> None:

@@ -1,11 +1,19 @@
 """Getting hold of a run in order to change it, whether it is active or only in the store."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from copy import copy
+from functools import cached_property
+from typing import Self
 
+from ..core.scheduler import INTERRUPTED_TEST
 from ..core.state import Run
-from ..model.records import TaskKey, TaskRow
-from ..model.states import RUN_ENDED, RunState, TaskState
+from ..model.instants import Micros
+from ..model.records import RunRow, TaskKey, TaskRow
+from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
 from ..store import state_store as kept
+from ..store import writes
 from .driver import Driver
 
 
@@ -51,11 +59,150 @@ def overrule(
     if (run := take_up(driver, key, rows, is_test)) is None:
         return
     if had_ended and None in states.values():
-        driver.write(kept.count_one(key, kept.CLEARS))
-    driver.core.overrule(run, states, reason, driver.clock.wall())
+        driver.write(writes.IncrementCount(key, kept.CLEARS))
+    driver.core.set_states(run, states, reason, driver.clock.wall())
 
 
 def end_run(driver: Driver, run: Run, state: RunState) -> None:
     """End an active run because code has set its state."""
     driver.core.end_run(run, state, f"set to {state}", driver.clock.wall())
     driver.wake()
+
+
+class RunEdit:
+    """A run as it stands now, and the changes that can be made to it. `edit_run` gives one."""
+
+    def __init__(self, driver: Driver, key: int, on_change: Callable[[], None] | None) -> None:
+        self._driver = driver
+        self._key = key
+        self._on_change = on_change
+        self._is_current = True
+        # This runs as soon as the loop has control, and so before the editing coroutine resumes from any wait.
+        self._expiry = asyncio.get_running_loop().call_soon(self._expire)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._expiry.cancel()
+        self._expire()
+
+    @property
+    def active(self) -> Run | None:
+        """The run in the core, unless it has ended."""
+        return active_run(self._driver, self._key)
+
+    @cached_property
+    def row(self) -> RunRow | None:
+        """The run's row as it is stored. None if the run has been deleted."""
+        return self._driver.history.run_by_key(self._key)
+
+    @cached_property
+    def tasks(self) -> list[TaskRow]:
+        """The rows of its task instances."""
+        return current_rows(self._driver, self._key)
+
+    def take_up(self, is_test: bool = False) -> Run | None:
+        """Queue the run again if it has ended, and return it. None if it has been deleted."""
+        self._begin_change()
+        if self.active is not None or self.row is None:
+            return self.active
+        return self._driver.core.reopen(copy(self.row), self.tasks, is_test)
+
+    def clear(self, tasks: Iterable[TaskRow], is_test: bool = False) -> None:
+        """Have these task instances run again."""
+        self.set_states({task.key: None for task in tasks}, is_test=is_test)
+
+    def set_states(
+        self, states: Mapping[TaskKey, TaskState | None], reason: str | None = None, is_test: bool = False
+    ) -> None:
+        """Mark task instances, or with None clear them. A run that has ended is taken up for it."""
+        had_ended = self.active is None
+        run = self.take_up(is_test)
+        if run is None:
+            return
+        if had_ended and None in states.values():
+            self._driver.write(writes.IncrementCount(self._key, kept.CLEARS))
+        self._driver.core.set_states(run, states, reason, self._now())
+
+    def set_task_state(self, task: TaskRow, state: TaskState | None, reason: str | None) -> None:
+        """Give one task instance a state. A run that has ended stays as it ended."""
+        self._begin_change()
+        run = self.active
+        if run is None:
+            task.state = state
+            task.reason = reason
+            _date_finished(task, self._now())
+            self._driver.write(writes.SaveRows(tasks=[task]))
+            return
+        self._driver.core.set_states(run, {task.key: state}, reason, self._now())
+        if task.key in run.tasks:
+            _date_finished(run.tasks[task.key].row, self._now())
+
+    def set_conf(self, conf: str) -> None:
+        """Replace the run's conf, which is given as JSON text."""
+        self._begin_change()
+        run = self._driver.core.runs.get(self._key)
+        if run is not None:
+            self._driver.core.set_conf(run, conf)
+        elif self.row is not None:
+            self.row.conf = conf
+            self._driver.write(writes.SaveRows(runs=[self.row]))
+
+    def mark(self, state: RunState) -> None:
+        """End the run, and mark its tasks to match."""
+        run = self.take_up()
+        if run is not None:
+            self._driver.core.mark_run(run, state, f"marked {state}", self._now())
+
+    def end(self, state: RunState) -> None:
+        """End the run without marking its tasks."""
+        run = self.take_up()
+        if run is not None:
+            end_run(self._driver, run, state)
+
+    def _begin_change(self) -> None:
+        if not self._is_current:
+            raise RuntimeError(
+                f"The run {self._key} was changed after a wait, so its rows may be out of date."
+            )
+        self._driver.wake()
+        if self._on_change is not None:
+            self._on_change()
+
+    def _expire(self) -> None:
+        self._is_current = False
+
+    def _now(self) -> Micros:
+        return self._driver.clock.wall()
+
+
+@asynccontextmanager
+async def edit_run(
+    driver: Driver, key: int, on_change: Callable[[], None] | None = None
+) -> AsyncGenerator[RunEdit]:
+    """Wait until a run can be changed, and give it to a block that must await nothing.
+
+    Whatever `on_change` writes joins the commit of the change. The caller waits for that commit.
+    """
+    while not is_in_reach(driver, key):
+        await driver.committed()
+    with RunEdit(driver, key, on_change) as edit:
+        yield edit
+
+
+def edit_run_now(driver: Driver, key: int) -> RunEdit | None:
+    """Do as `edit_run` for code that cannot wait: return the edit for a `with`, or None if it is too soon."""
+    return RunEdit(driver, key, None) if is_in_reach(driver, key) else None
+
+
+def abandon_test(driver: Driver, run: Run) -> None:
+    """Fail a test's run that nobody watches any more, so that the daemon does not take it up later."""
+    driver.core.abort(run, INTERRUPTED_TEST, TaskState.FAILED, driver.clock.wall())
+    driver.wake()
+
+
+def _date_finished(row: TaskRow, now: Micros) -> None:
+    if row.state in FINISHED:
+        row.started_at = row.started_at or now
+        row.ended_at = row.ended_at or now

@@ -2,56 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
-from typing import Any, Self
-
-from msgspec import Struct
+from typing import Any
 
 from ..authoring.assets import Asset, as_json
-from ..model.assets import EventRow, Update
+from ..model.asset_views import AssetEventInfo, AssetInfo
+from ..model.assets import Update
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
-from ..model.instants import to_datetime
-from ..model.results import Fields
 from ..runtime.manual_runs import LARGEST_CONF
-from .commands import Commands, command, command_once
+from .commands import Service, command, command_once
 
 
-class AssetEventInfo(Struct, Fields, frozen=True):
-    """An update of an asset. One that was added from outside has no DAG, run or task."""
-
-    id: int
-    uri: str
-    name: str
-    at: datetime
-    extra: dict[str, Any]
-    dag_id: str | None
-    run_id: str | None
-    task_id: str | None
-    map_index: int
-
-    @classmethod
-    def of(cls, row: EventRow) -> Self:
-        source = row.dag_id, row.run_id, row.task_id, row.map_index
-        return cls(row.key, row.uri, row.name, to_datetime(row.at), json.loads(row.extra), *source)
-
-
-class AssetInfo(Struct, Fields):
-    uri: str
-    name: str
-    group: str = "asset"
-    extra: dict[str, Any] = {}
-    producers: list[tuple[str, str]] = []
-    """The DAG and task ids of the tasks that have it as an outlet."""
-    consumers: list[str] = []
-    """The DAGs that are scheduled on it."""
-    last_event: AssetEventInfo | None = None
-
-
-class AssetCommands(Commands):
+class AssetService(Service):
     @command
     async def assets(self) -> list[AssetInfo]:
         """Those that a DAG names, and those that have had an event."""
-        specs = [entry.dag.spec for entry in await self._listed_dags()]
+        specs = [entry.dag.spec for entry in await self._find.listed_dags()]
         runtime, found = self._runtime, dict[str, AssetInfo]()
         for spec in specs:
             for each in spec.assets:
@@ -83,7 +48,7 @@ class AssetCommands(Commands):
     ) -> list[AssetEventInfo]:
         """Of one asset or of all, newest first."""
         term = None if asset is None else f"uri:{(await self.asset(asset)).uri}"
-        events, threads = self._runtime.driver.assets.events, self._runtime.shop.threads
+        events, threads = self._runtime.driver.assets.events, self._runtime.infra.threads
         return [AssetEventInfo.of(row) for row in await threads.run(events.page, term, limit, offset, True)]
 
     @command_once
@@ -95,5 +60,5 @@ class AssetCommands(Commands):
                 f"The extra takes {len(text):,} bytes, and the limit is {LARGEST_CONF:,}."
             )
         row = driver.assets.add(Update(known.uri, known.name, text))
-        await driver.committed()
+        await self._backend.commit()
         return AssetEventInfo.of(row)

@@ -15,14 +15,14 @@ from ..model.states import RUN_ENDED, RunState, TaskState
 from ..runtime.backfills import UNFINISHED, to_run_again
 from ..runtime.catalog import Entry
 from ..runtime.manual_runs import encode_conf
-from .commands import Commands, command, command_once
+from .commands import Service, command, command_once
 from .selection import date_range, member, select_tasks
 from .views import BackfillInfo, Failure
 
 _MOST_FAILURES = 20
 
 
-class BackfillCommands(Commands):
+class BackfillService(Service):
     @command_once
     async def backfill(
         self,
@@ -48,9 +48,9 @@ class BackfillCommands(Commands):
         Asking again for a backfill that has not finished goes on with that one. With `preview`, nothing
         changes, and the result's `dates` are those that would run.
         """
-        runtime, entry = self._runtime, await self._dag(dag_id)
+        runtime, entry = self._runtime, await self._find.dag(dag_id)
         dag, history, now = entry.dag, runtime.driver.history, runtime.driver.clock.wall()
-        first, last = date_range(start, end, self.settings.default_timezone)
+        first, last = date_range(start, end, self._backend.settings.default_timezone)
         if first is None or last is None or first > now:
             raise AirflowBadRequest(
                 "A backfill needs a start and an end, and its start must not be in the future."
@@ -62,7 +62,7 @@ class BackfillCommands(Commands):
         reprocess = member(Reprocess, reprocess, "reprocess")
         if max_active_runs is not None and max_active_runs < 1:
             raise AirflowBadRequest(f"max_active_runs must be 1 or more, not {max_active_runs}.")
-        if pool is not None and pool not in (pools := self._pool_names()):
+        if pool is not None and pool not in (pools := self._find.pool_names()):
             raise AirflowNotFoundException(
                 f"There is no pool {pool!r}.{nearest(pool, pools) or ' Create it with `tideloop pools set`.'}"
             )
@@ -95,13 +95,13 @@ class BackfillCommands(Commands):
             ):
                 return await self._set_state(row.key, BackfillState.RUNNING)
         row = await runtime.backfills.create(entry, spec)
-        await runtime.driver.committed()
+        await self._backend.commit(backfill_id=row.key)
         return BackfillInfo.of(row)
 
     @command
     async def backfills(self, dag_id: str | None = None) -> list[BackfillInfo]:
         if dag_id is not None:
-            await self._dag(dag_id, current=False)
+            await self._find.dag(dag_id, current=False)
         return [BackfillInfo.of(row) for row in self._runtime.driver.history.backfills(dag_id)]
 
     @command
@@ -179,14 +179,16 @@ class BackfillCommands(Commands):
             runtime.backfills.set_state(runtime.backfills.take_up(row), state)
         else:
             runtime.backfills.store(row, state)
-        await runtime.driver.committed()
+        await self._backend.commit(dag_id=row.dag_id, backfill_id=row.key)
         return BackfillInfo.of(self._backfill_row(backfill_id))
 
     async def _latest(self, backfill_id: int, may_take_up: bool = True) -> BackfillRow:
         """The row as it is now. If the backfill may be taken up, its DAG is loaded first."""
         runtime, row = self._runtime, self._backfill_row(backfill_id)
         if may_take_up and row.state in UNFINISHED and row.key not in runtime.backfills.active:
-            await self._dag(row.dag_id, current=row.state is BackfillState.RUNNING and not runtime.scheduling)
+            await self._find.dag(
+                row.dag_id, current=row.state is BackfillState.RUNNING and not runtime.scheduling
+            )
         return runtime.backfills.latest(row)
 
     def _backfill_row(self, backfill_id: int) -> BackfillRow:

@@ -1,228 +1,162 @@
-"""What all of the Engine's commands share. A command runs here if this engine leads, and else on the leader."""
+"""Commands: the methods of a service that run here if this engine leads its home, and else on the leader."""
 
 from __future__ import annotations
 
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import cache, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast, get_args, get_type_hints
+from typing import Any, TypeVar, cast, get_args, get_type_hints
 
 import msgspec
 
-from ..authoring.dag import unknown_task
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped, NotLeader, nearest
-from ..model.records import RunRow, TaskRow
-from ..model.settings import Settings
-from ..model.specs import DEFAULT_POOL
-from ..runtime import reads
-from ..runtime.catalog import Entry
+from ..model.errors import EngineStopped, NotLeader
 from ..runtime.runtime import Runtime
-from ..store.batch import Statement
-from ..store.database import Database
 from . import follower
+from .actor import acting_as, current_actor
+from .audit_entries import EVENTS, PendingEntry, facts_of, pending
+from .backend import Backend
+from .lookup import Lookup
+from .lookup import RunRef as RunRef
 from .views import RunInfo
 
-F = TypeVar("F", bound=Callable[..., Any])
-P = ParamSpec("P")
-T = TypeVar("T")
-RunRef = RunInfo | tuple[str, str]
-"""A run, or its DAG id and run id."""
+Method = Callable[..., Any]
+M = TypeVar("M", bound=Method)
 
-COMMANDS: dict[str, Callable[..., Any]] = {}
-_PATIENCE = 5.0
-"""Seconds for which a listing waits on a file that is slow to load."""
+COMMANDS: set[Method] = set()
 _RETRY_PAUSE = 0.01
 
 
-def command(method: F, *, repeatable: bool = True) -> F:
-    """A follower sends a repeatable command again if the leader dies before answering."""
-    name = method.__name__
-    COMMANDS[name] = method
+class Service:
+    """The commands of one feature."""
 
-    async def relay(self: Commands, args: tuple[Any, ...], kwargs: dict[str, Any]) -> AsyncGenerator[Any]:
-        arguments = named_arguments(method, args, kwargs)
-        while self.is_following:
-            try:
-                async with aclosing(follower.call(self.settings.home, name, arguments)) as replies:
-                    async for reply in replies:
-                        yield msgspec.convert(reply, _reply_type(method))
-                return
-            except EngineStopped as error:
-                if not (repeatable or isinstance(error, NotLeader)):
-                    raise
-            await asyncio.sleep(_RETRY_PAUSE)
-        if not inspect.isasyncgenfunction(method):
-            yield await method(self, *args, **kwargs)
-            return
-        async with aclosing(method(self, *args, **kwargs)) as items:
-            async for item in items:
-                yield item
-
-    @wraps(method)
-    async def call(self: Commands, *args: Any, **kwargs: Any) -> Any:
-        if not self.is_following:
-            return await method(self, *args, **kwargs)
-        return [reply async for reply in relay(self, args, kwargs)][-1]
-
-    @wraps(method)
-    def stream(self: Commands, *args: Any, **kwargs: Any) -> Any:
-        return relay(self, args, kwargs) if self.is_following else method(self, *args, **kwargs)
-
-    return cast("F", stream if inspect.isasyncgenfunction(method) else call)
-
-
-def command_once(method: F) -> F:
-    """For a command that must not take effect twice."""
-    return command(method, repeatable=False)
-
-
-def named_arguments(
-    method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    signature = inspect.signature(method)
-    signature.bind(None, *args, **kwargs)
-    named = dict(zip(list(signature.parameters)[1:], args, strict=False)) | kwargs
-    return {
-        key: (value.dag_id, value.run_id) if isinstance(value, RunInfo) else value
-        for key, value in named.items()
-    }
-
-
-@cache
-def _reply_type(method: Callable[..., Any]) -> Any:
-    kind = get_type_hints(method)["return"]
-    return get_args(kind)[0] if inspect.isasyncgenfunction(method) else kind
-
-
-def _require_id(name: str, value: object) -> None:
-    if not isinstance(value, str):
-        raise AirflowBadRequest(f"{name} must be the id as a string, not the object {value!r}.")
-
-
-class Commands:
-    settings: Settings
-    is_following = False
-    """Another engine leads the home, and this one passes its commands on."""
-    _leading: Runtime | None = None
-    _database: Database
-
-    @property
-    def is_leader(self) -> bool:
-        return self._leading is not None
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._find = Lookup(backend)
 
     @property
     def _runtime(self) -> Runtime:
-        if self._leading is None:
-            raise EngineStopped(
-                "The engine is not running. Use it inside `async with Engine(...) as engine:`."
-            )
-        return self._leading
+        return self._backend.runtime
 
-    @property
-    def _store(self) -> Database:
-        assert self._runtime  # which raises unless this engine leads
-        return self._database
 
-    async def _read(
-        self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        """Run a query off the loop's thread."""
-        store = self._store
-        return await self._runtime.shop.threads.run(lambda: query(store, *args, **kwargs))
+def command(method: M) -> M:
+    """Make a method a command. A follower sends it again if the leader dies before answering."""
+    return _as_command(method, is_repeatable=True)
 
-    async def _write(self, *statements: Statement) -> None:
-        self._runtime.driver.write(*statements)
-        await self._runtime.driver.committed()
 
-    def _file_errors(self) -> dict[str, str]:
-        """What is wrong with each file, or with the timetable of a DAG in it."""
-        runtime = self._runtime
-        entries = runtime.catalog.entries.values()
-        errors = {
-            each.dag.spec.fileloc: each.plan.error for each in entries if each.plan.error and each.dag.loaded
-        }
-        return errors | (runtime.folder.errors() if runtime.folder else {})
+def command_once(method: M) -> M:
+    """Make a method a command that must not take effect twice, and so is never sent again."""
+    return _as_command(method, is_repeatable=False)
 
-    async def _load_folder(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE if self._runtime.scheduling else None):
-                await self._runtime.load_folder()
 
-    async def _listed_dags(self) -> list[Entry]:
-        """In the order of their ids: those that load; or, with no code at hand, all that the store knows."""
-        await self._load_folder()
-        catalog, has_code = self._runtime.catalog, self._has_code()
-        if not has_code:
-            for dag_id in self._runtime.driver.history.dag_files():
-                catalog.find(dag_id)
-        return [entry for _, entry in sorted(catalog.entries.items()) if entry.dag.loaded or not has_code]
+def _as_command(method: M, is_repeatable: bool) -> M:
+    @wraps(method)
+    async def call(service: Service, *args: Any, **kwargs: Any) -> Any:
+        invocation = _Invocation(service, method, args, kwargs, is_repeatable)
+        return await invocation.result()
 
-    async def _dag(self, dag_id: str, *, current: bool = True) -> Entry:
-        """A DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
-        runtime = self._runtime
-        _require_id("dag_id", dag_id)
-        folder, entries = runtime.folder, runtime.catalog.entries
-        if current or runtime.catalog.find(dag_id) is None:
-            await runtime.load_dag(dag_id)
-        entry = runtime.catalog.find(dag_id)
-        if entry is not None and (entry.dag.loaded or not current or not self._has_code()):
-            return entry
-        errors = {} if folder is None else folder.errors()
-        if entry is not None:
-            cause = errors.get(path := entry.dag.spec.fileloc, "").partition("\n")[0]
-            raise AirflowNotFoundException(
-                f"The DAG {dag_id!r} does not load. {cause}"
-                if cause
-                else f"The DAG {dag_id!r}, once in {path}, is not among this engine's DAGs."
-            )
-        hint = nearest(dag_id, {*entries, *runtime.driver.history.dag_files()})
-        if errors:
-            first = next((error for error in errors.values() if dag_id in error), next(iter(errors.values())))
-            hint += f" It may be in a file that does not load: {first.partition(chr(10))[0]}"
-        elif not hint and not self._has_code():
-            hint = " Set TIDELOOP_DAGS_FOLDER to the folder of your DAG files."
-        raise AirflowNotFoundException(f"There is no DAG {dag_id!r}.{hint}")
+    @wraps(method)
+    def stream(service: Service, *args: Any, **kwargs: Any) -> AsyncGenerator[Any]:
+        invocation = _Invocation(service, method, args, kwargs, is_repeatable)
+        return invocation.items()
 
-    def _has_code(self) -> bool:
-        """False in a CLI call on a home whose DAGs only an embedding program has."""
-        return self._runtime.scheduling or self._runtime.folder is not None
+    wrapper = stream if inspect.isasyncgenfunction(method) else call
+    COMMANDS.add(wrapper)
+    return cast("M", wrapper)
 
-    def _run(self, run: RunRef) -> RunRow:
-        if isinstance(run, str):
-            raise AirflowBadRequest(
-                f"A run id alone names no run. Give the pair (dag_id, {run!r}), or a RunInfo."
-            )
-        dag_id, run_id = (run.dag_id, run.run_id) if isinstance(run, RunInfo) else run
-        if (row := self._runtime.driver.history.run(dag_id, run_id)) is None:
-            raise AirflowNotFoundException(
-                f"The DAG {dag_id!r} has no run {run_id!r}. `tideloop dags list-runs {dag_id}` shows its runs."
-            )
-        return row
 
-    def _require_task(self, run: RunRow, task_id: str) -> None:
-        runtime = self._runtime
-        _require_id("task_id", task_id)
-        entry = runtime.catalog.find(run.dag_id)
-        known = {} if entry is None else entry.dag.nodes
-        if task_id not in known and not runtime.driver.history.states(run.key, task_id):
-            raise unknown_task(run.dag_id, task_id, known)
+def is_stream(method: Method) -> bool:
+    """Tell whether a command yields items, where others return one result."""
+    return inspect.isasyncgenfunction(inspect.unwrap(method))
 
-    def _task(self, run: RunRow, task_id: str, map_index: int) -> TaskRow:
-        self._require_task(run, task_id)
-        driver = self._runtime.driver
-        if (row := reads.task_row(driver, run.key, task_id, map_index)) is not None:
-            return row
-        if last := max((row.map_index + 1 for row in driver.history.instances(run.key, task_id)), default=0):
-            raise AirflowNotFoundException(
-                f"The task {task_id!r} is mapped. Give a map index from 0 to {last - 1}."
-            )
-        if map_index >= 0:
-            raise AirflowNotFoundException(
-                f"The task {task_id!r} is not expanded, so it has no map index {map_index}."
-            )
-        return TaskRow(run.key, task_id)
 
-    def _pool_names(self) -> list[str]:
-        return [DEFAULT_POOL, *(name for name, _, _ in self._runtime.driver.history.pools())]
+class _Invocation:
+    """One call of a command."""
+
+    def __init__(
+        self,
+        service: Service,
+        method: Method,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        is_repeatable: bool,
+    ) -> None:
+        self._service = service
+        self._backend = service._backend  # pyright: ignore[reportPrivateUsage]
+        self._method = method
+        self._args = args
+        self._kwargs = kwargs
+        self._is_repeatable = is_repeatable
+        self._is_answered = False
+
+    async def result(self) -> Any:
+        if self._backend.is_following:
+            replies = [reply async for reply in self._ask_leader()]
+            if self._is_answered:
+                return replies[-1]
+        return await self._run_audited()
+
+    def items(self) -> AsyncGenerator[Any]:
+        return self._relay_items() if self._backend.is_following else self._run()
+
+    async def _relay_items(self) -> AsyncGenerator[Any]:
+        async with aclosing(self._ask_leader()) as items:
+            async for item in items:
+                yield item
+        if not self._is_answered:
+            async with aclosing(self._run()) as items:
+                async for item in items:
+                    yield item
+
+    async def _ask_leader(self) -> AsyncGenerator[Any]:
+        """Yield the leader's replies. It ends unanswered if this engine stops following meanwhile."""
+        home = self._backend.settings.home
+        name = self._method.__name__
+        arguments = self._named_arguments()
+        while self._backend.is_following:
+            try:
+                async with aclosing(follower.call(home, name, arguments, current_actor())) as replies:
+                    async for reply in replies:
+                        yield msgspec.convert(reply, _reply_type(self._method))
+                self._is_answered = True
+                return
+            except EngineStopped as error:
+                if not (self._is_repeatable or isinstance(error, NotLeader)):
+                    raise
+            await asyncio.sleep(_RETRY_PAUSE)
+
+    def _run(self) -> Any:
+        return self._method(self._service, *self._args, **self._kwargs)
+
+    async def _run_audited(self) -> Any:
+        actor = current_actor()
+        if actor is None:
+            return await self._run()
+        event = EVENTS.get(self._method.__name__)
+        with acting_as(None):  # A command that calls another makes one entry.
+            if event is None or self._kwargs.get("preview"):
+                return await self._run()
+            entry = PendingEntry(actor, event, facts_of(self._named_arguments()))
+            with pending(entry):
+                result = await self._run()
+                if entry.is_due:  # It found nothing to change, and so made no commit.
+                    await self._backend.commit()
+                return result
+
+    def _named_arguments(self) -> dict[str, Any]:
+        """Give each argument by name, and a run as its pair of ids."""
+        signature = inspect.signature(self._method)
+        signature.bind(self._service, *self._args, **self._kwargs)  # Raises as the call itself would.
+        names = list(signature.parameters)[1:]
+        named = dict(zip(names, self._args, strict=False)) | self._kwargs
+        for name, value in named.items():
+            if isinstance(value, RunInfo):
+                named[name] = (value.dag_id, value.run_id)
+        return named
+
+
+@cache
+def _reply_type(method: Method) -> Any:
+    kind = get_type_hints(method)["return"]
+    return get_args(kind)[0] if inspect.isasyncgenfunction(method) else kind

@@ -9,13 +9,13 @@ from ..authoring.variables import VARIABLE, missing_variable, variable_entry
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.specs import DEFAULT_POOL
 from ..runtime.load_handlers import check_name
+from ..store import writes
 from ..store.vault import encode_entry
-from ..store.writes import delete_pool, save_pool
-from .commands import Commands, command
+from .commands import Service, command
 from .views import PoolInfo
 
 
-class ConfigCommands(Commands):
+class ConfigService(Service):
     """These see the store only. A task sees a secrets backend and the environment first."""
 
     @command
@@ -101,9 +101,9 @@ class ConfigCommands(Commands):
     @command
     async def pools(self) -> list[PoolInfo]:
         driver = self._runtime.driver
-        stored = {DEFAULT_POOL: (self.settings.airflow.default_pool_task_slot_count, "Default pool")} | {
-            name: (slots, text) for name, slots, text in driver.history.pools()
-        }
+        stored = {
+            DEFAULT_POOL: (self._backend.settings.airflow.default_pool_task_slot_count, "Default pool")
+        } | {name: (slots, text) for name, slots, text in driver.history.pools()}
         return [PoolInfo(name, *fields, driver.core.tasks.pool(name).used) for name, fields in stored.items()]
 
     @command
@@ -122,18 +122,18 @@ class ConfigCommands(Commands):
         driver = self._runtime.driver
         for name, (slots, description) in pools.items():
             driver.core.set_pool(name, slots)
-            driver.write(save_pool(name, slots, storable(description)))
+            driver.write(writes.SavePool(name, slots, storable(description)))
         await driver.committed()
 
     @command
     async def delete_pool(self, name: str) -> None:
         if name == DEFAULT_POOL:
             raise AirflowBadRequest(f"The pool {DEFAULT_POOL} cannot be deleted.")
-        if name not in (known := self._pool_names()):
+        if name not in (known := self._find.pool_names()):
             raise AirflowNotFoundException(f"There is no pool {name!r}.{nearest(name, known)}")
         driver = self._runtime.driver
         driver.core.set_pool(name, 0)
-        await self._write(delete_pool(name))
+        await self._backend.write(writes.DeletePool(name))
 
 
 def _connection_fields(conn_id: str, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,26 +3,26 @@
 from ..model.findings import MOST_COUNTED
 from ..model.instants import maybe_datetime, to_datetime
 from ..runtime.catalog import Entry
-from .commands import Commands, command
+from .commands import Service, command
 from .views import DagInfo, GraphInfo, Upcoming
 
 
-class DagCommands(Commands):
+class DagService(Service):
     @command
     async def dags(self) -> list[DagInfo]:
-        return [_info(entry) for entry in await self._listed_dags()]
+        return [_info(entry) for entry in await self._find.listed_dags()]
 
     @command
     async def dag(self, dag_id: str) -> DagInfo:
-        return _info(await self._dag(dag_id))
+        return _info(await self._find.dag(dag_id))
 
     @command
     async def task_ids(self, dag_id: str) -> list[str]:
-        return sorted((await self._dag(dag_id)).dag.nodes)
+        return sorted((await self._find.dag(dag_id)).dag.nodes)
 
     @command
     async def graph(self, dag_id: str) -> GraphInfo:
-        spec = (await self._dag(dag_id)).dag.spec
+        spec = (await self._find.dag(dag_id)).dag.spec
         labels = {(up, down): label for up, down, label in spec.labels}
         edges = [
             (up, task.task_id, labels.get((up, task.task_id))) for task in spec.tasks for up in task.upstream
@@ -32,28 +32,28 @@ class DagCommands(Commands):
     @command
     async def import_errors(self) -> dict[str, str]:
         """What is wrong, by file."""
-        await self._load_folder()
-        return dict(sorted(self._file_errors().items()))
+        await self._find.load_folder()
+        return dict(sorted(self._find.file_errors().items()))
 
     @command
     async def pause(self, dag_id: str) -> None:
         """Create no more runs and start no more tasks. What is running goes on."""
-        self._runtime.catalog.set_paused(await self._dag(dag_id, current=False), True)
-        await self._runtime.driver.committed()
+        self._runtime.catalog.set_paused(await self._find.dag(dag_id, current=False), True)
+        await self._backend.commit()
 
     @command
     async def unpause(self, dag_id: str) -> int:
         """Return how many runs this starts, counting no further than 100,000."""
-        entry = await self._dag(dag_id)
+        entry = await self._find.dag(dag_id)
         starts = await self.backlog(dag_id) if entry.is_paused else 0
         self._runtime.catalog.set_paused(entry, False)
-        await self._runtime.driver.committed()
+        await self._backend.commit()
         return starts
 
     @command
     async def backlog(self, dag_id: str) -> int:
         """How many runs are due or queued and have not started, counting no further than 100,000."""
-        runtime, entry = self._runtime, await self._dag(dag_id)
+        runtime, entry = self._runtime, await self._find.dag(dag_id)
         queued, latest = len(entry.dag.queued), entry.plan.highest_date
         slots = await runtime.planner.upcoming(entry, MOST_COUNTED, until=runtime.driver.clock.wall())
         taken = runtime.driver.history.dates(dag_id, slots[0].start, latest) if slots else set[int]()
@@ -61,7 +61,7 @@ class DagCommands(Commands):
 
     @command
     async def next_runs(self, dag_id: str, count: int = 1) -> list[Upcoming]:
-        slots = await self._runtime.planner.upcoming(await self._dag(dag_id), min(count, MOST_COUNTED))
+        slots = await self._runtime.planner.upcoming(await self._find.dag(dag_id), min(count, MOST_COUNTED))
         return [Upcoming(*map(to_datetime, slot)) for slot in slots]
 
 

@@ -1,84 +1,50 @@
-"""The Engine: a scheduler inside the caller's event loop."""
-
-from __future__ import annotations
+"""The Engine: a scheduler inside the caller's event loop. Its public names are those that the manual lists."""
 
 import asyncio
-import os
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping
-from contextlib import AsyncExitStack, contextmanager, suppress
-from typing import Any, Self
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
-from ..authoring.configuration import verify_settings
-from ..authoring.dag import DAG
-from ..authoring.host import Host, process_wide
-from ..execution.capture import captured
-from ..executors.process.launcher import Launcher, outlast_survivors
-from ..model import engine_log as journal
-from ..model.clock import Clock
-from ..model.errors import (
-    AirflowBadRequest,
-    AirflowNotFoundException,
-    EngineStopped,
-    HomeError,
-    HomeTaken,
-    NotLeader,
-    nearest,
-)
-from ..model.records import RunRow
-from ..model.settings import load_settings, take_admin_password
-from ..runtime.runtime import Runtime
-from ..store.database import Database
-from . import follower
-from .accounts import AccountCommands
-from .assets import AssetCommands
-from .backfills import BackfillCommands
-from .cleaning import CleaningCommands
-from .config import ConfigCommands
-from .dags import DagCommands
-from .directory import DirectoryCommands
-from .events import EventCommands
-from .history import HistoryCommands
-from .home import LockFile, prepare
-from .imported_history import AdoptionCommands
-from .leader import Switchboard
-from .overview import OverviewCommands
-from .rendering import RenderingCommands
-from .repair import RepairCommands
-from .rotation import RotationCommands
-from .runs import RunCommands
-from .search import SearchCommands
-from .steering import SteeringCommands
-from .task_test import TrialCommands
-from .upkeep import UpkeepCommands
-from .why import WhyCommands
+from .assets import AssetService
+from .backfills import BackfillService
+from .cleaning import CleaningService
+from .config import ConfigService
+from .dags import DagService
+from .deleting import DeleteService
+from .events import EventService
+from .history import HistoryService
+from .lifecycle import BaseEngine
+from .repair import RepairService
+from .rotation import RotationService
+from .runs import RunService
+from .services import Services
+from .upkeep import UpkeepService
+from .why import WhyService
 
-PathLike = str | os.PathLike[str]
-_TAKEOVER_CHECK = 0.05
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class Engine(
-    DagCommands,
-    RunCommands,
-    RepairCommands,
-    SteeringCommands,
-    SearchCommands,
-    HistoryCommands,
-    BackfillCommands,
-    WhyCommands,
-    EventCommands,
-    ConfigCommands,
-    RenderingCommands,
-    TrialCommands,
-    DirectoryCommands,
-    OverviewCommands,
-    AccountCommands,
-    AssetCommands,
-    UpkeepCommands,
-    CleaningCommands,
-    RotationCommands,
-    AdoptionCommands,
-):
+def services_of(engine: BaseEngine) -> Services:
+    """Give a front end the services behind an engine."""
+    return engine._services  # pyright: ignore[reportPrivateUsage]
+
+
+def _delegate(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[BaseEngine, P], R]:
+    """Offer a service's method on the Engine, with its signature and docstring."""
+
+    def call(self: BaseEngine, *args: Any, **kwargs: Any) -> Any:
+        return services_of(self).bound[method](*args, **kwargs)
+
+    async def call_async(self: BaseEngine, *args: Any, **kwargs: Any) -> Any:
+        return await call(self, *args, **kwargs)
+
+    delegate = call_async if inspect.iscoroutinefunction(method) else call
+    return cast("Callable[Concatenate[BaseEngine, P], R]", wraps(method)(delegate))
+
+
+class Engine(BaseEngine):
     """Use it as `async with Engine(home, dags=...) as engine`.
 
     `dags` is a list of DAG objects, or the path of a folder or file. With `unpause=False`, new DAGs start
@@ -87,240 +53,113 @@ class Engine(
     The first engine on a home leads it. Any other follows: it passes commands on, and takes over if the leader dies.
     """
 
-    def __init__(
-        self,
-        home: PathLike | None = None,
-        dags: Iterable[DAG] | DAG | PathLike | None = None,
-        *,
-        clock: Clock | None = None,
-        unpause: bool = True,
-        resources: Mapping[str, Any] | None = None,
-        **settings: Any,
-    ) -> None:
-        self._dags: list[DAG] | None = None
-        if isinstance(dags, str | os.PathLike):
-            settings["dags_folder"] = os.fspath(dags)
-        elif dags is not None:
-            self._dags = [dags] if isinstance(dags, DAG) else list(dags)
-            for dag in self._dags:
-                if not isinstance(dag, DAG):  # pyright: ignore[reportUnnecessaryIsInstance]
-                    hint = " Call a @dag function to get its DAG." if callable(dag) else ""
-                    raise AirflowBadRequest(f"`dags` must be DAG objects or one path, and has {dag!r}.{hint}")
-        self.settings = load_settings(home, **settings)
-        self.clock = clock or Clock()
-        self._unpause, self.resources = unpause, dict(resources or {})
-        self._added: dict[str, DAG] = {}
-        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
-        self._waiters, self._ended_runs = {}, Counter()
-        self._admin_password = take_admin_password()
-        self._run_listeners: list[Callable[[RunRow], None]] = [self._run_ended, self._count_run]
-        self._life: asyncio.Task[None] | None = None
+    # Running
+    trigger = _delegate(RunService.trigger)
+    wait = _delegate(RunService.wait)
+    wait_for_task = _delegate(RunService.wait_for_task)
+    wait_until_idle = _delegate(RunService.wait_until_idle)
 
-    scheduling = True
-    """False for an engine that does only what it is asked to."""
-    is_embedded = True
+    # DAGs
+    dags = _delegate(DagService.dags)
+    dag = _delegate(DagService.dag)
+    task_ids = _delegate(DagService.task_ids)
+    graph = _delegate(DagService.graph)
+    import_errors = _delegate(DagService.import_errors)
+    pause = _delegate(DagService.pause)
+    unpause = _delegate(DagService.unpause)
+    backlog = _delegate(DagService.backlog)
+    next_runs = _delegate(DagService.next_runs)
+    why_dag = _delegate(WhyService.why_dag)
 
-    async def __aenter__(self) -> Self:
-        if self._life is not None:
-            raise AirflowBadRequest("This engine is already running.")
-        folder = self.settings.dags_folder
-        if self.scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
-            raise HomeError(f"The DAG folder {folder} does not exist.")
-        if self.scheduling:
-            await asyncio.to_thread(verify_settings, self.settings)
-        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
-        started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
-        self._life = life = asyncio.create_task(self._live(started), name="tideloop")
-        try:
-            await asyncio.wait([started, life], return_when=asyncio.FIRST_COMPLETED)
-        except BaseException:
-            life.cancel()
-            await asyncio.wait([life])
-            self._life = None
-            raise
-        if life.done():
-            await self.__aexit__()
-        return self
+    # History
+    runs = _delegate(HistoryService.runs)
+    find_run = _delegate(HistoryService.find_run)
+    task_instances = _delegate(HistoryService.task_instances)
+    task_instance = _delegate(HistoryService.task_instance)
+    attempts = _delegate(HistoryService.attempts)
+    xcom = _delegate(HistoryService.xcom)
+    log = _delegate(HistoryService.log)
+    log_file = _delegate(HistoryService.log_file)
+    why_task = _delegate(WhyService.why_task)
 
-    async def __aexit__(self, *_: object) -> None:
-        if (life := self._life) is None:
-            return
-        self.stop()
-        try:
-            await asyncio.shield(life)
-        except asyncio.CancelledError:
-            self.stop(now=True)
-            await asyncio.wait([life])
-            raise
-        finally:
-            self._life = None
+    # Events
+    events = _delegate(EventService.events)
 
-    def stop(self, now: bool = False) -> None:
-        """Begin to stop. With `now`, running attempts get no grace period."""
-        self._stopping.set()
-        if now:
-            self._hurry.set()
+    # Repair
+    clear = _delegate(RepairService.clear)
+    mark_task = _delegate(RepairService.mark_task)
+    mark_run = _delegate(RepairService.mark_run)
+    delete_run = _delegate(DeleteService.delete_run)
+    delete_dag = _delegate(DeleteService.delete_dag)
+
+    # Backfills
+    backfill = _delegate(BackfillService.backfill)
+    backfills = _delegate(BackfillService.backfills)
+    backfill_status = _delegate(BackfillService.backfill_status)
+    wait_for_backfill = _delegate(BackfillService.wait_for_backfill)
+    pause_backfill = _delegate(BackfillService.pause_backfill)
+    unpause_backfill = _delegate(BackfillService.unpause_backfill)
+    cancel_backfill = _delegate(BackfillService.cancel_backfill)
+
+    # Assets
+    assets = _delegate(AssetService.assets)
+    asset = _delegate(AssetService.asset)
+    asset_events = _delegate(AssetService.asset_events)
+    add_asset_event = _delegate(AssetService.add_asset_event)
+
+    # Variables, connections and pools
+    variables = _delegate(ConfigService.variables)
+    variable = _delegate(ConfigService.variable)
+    set_variable = _delegate(ConfigService.set_variable)
+    delete_variable = _delegate(ConfigService.delete_variable)
+    import_variables = _delegate(ConfigService.import_variables)
+    connections = _delegate(ConfigService.connections)
+    add_connection = _delegate(ConfigService.add_connection)
+    delete_connection = _delegate(ConfigService.delete_connection)
+    import_connections = _delegate(ConfigService.import_connections)
+    pools = _delegate(ConfigService.pools)
+    set_pool = _delegate(ConfigService.set_pool)
+    set_pools = _delegate(ConfigService.set_pools)
+    delete_pool = _delegate(ConfigService.delete_pool)
+
+    # Upkeep
+    backup = _delegate(UpkeepService.backup)
+    restore = _delegate(UpkeepService.restore)
+    check_store = _delegate(UpkeepService.check_store)
+    clean = _delegate(CleaningService.clean)
+    rotate_key = _delegate(RotationService.rotate_key)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            for method in (
+                vars(self).get("_services", None).bound.values() if "_services" in vars(self) else ()
+            ):
+                if method.__name__ == name and name[0] != "_":
+                    return method
+            if name == "folder":
+                return self._services.status.folder
+            if name == "is_following":
+                return self._backend.is_following
+            raise AttributeError(name)
+
+
+class DaemonEngine(Engine):
+    """The engine of `tideloop serve`, which has its process to itself."""
+
+    _is_embedded = False
 
     async def stopped(self) -> None:
         """Wait until the engine has stopped, because of `stop` or of a fault."""
         if self._life is not None:
             await asyncio.wait([self._life])
 
-    def add_dag(self, dag: DAG) -> None:
-        """Add a DAG object, or replace the one with its id.
 
-        An object cannot travel to another process. A follower only keeps it for when it leads,
-        so call this in every worker.
-        """
-        if self._leading is not None:
-            self._leading.use_dags([dag])
-        else:
-            dag.validate()
-        self._added[dag.dag_id] = dag
+class OfflineEngine(Engine):
+    """Holds the home for a CLI call while no daemon does. It schedules nothing."""
 
-    def remove_dag(self, dag_id: str) -> None:
-        """Take a DAG object out. Its history stays, and its unfinished runs wait until it is added again."""
-        given = {dag.dag_id for dag in self._dags or ()} | self._added.keys()
-        if dag_id not in given:
-            raise AirflowNotFoundException(
-                f"This engine was given no DAG object {dag_id!r}.{nearest(dag_id, given)}"
-            )
-        self._added.pop(dag_id, None)
-        self._dags = self._dags and [dag for dag in self._dags if dag.dag_id != dag_id]
-        if self._leading is not None:
-            self._leading.catalog.withhold(self._leading.catalog.entries[dag_id])
-
-    @property
-    def folder(self) -> str | None:
-        """The DAG folder in use."""
-        return self._runtime.folder and self._runtime.folder.path
-
-    def on_run_ended(self, listener: Callable[[RunRow], None]) -> None:
-        self._run_listeners.append(listener)
-
-    def behind(self) -> dict[str, int]:
-        """The DAGs that have no room for another run, with how many runs each has under way."""
-        dags = {} if self._leading is None else self._leading.driver.core.dags
-        return {
-            name: len(dag.running)
-            for name, dag in dags.items()
-            if dag.enabled and dag.running and not dag.room
-        }
-
-    def is_active(self, dag_id: str) -> bool:
-        dag = self._runtime.driver.core.dags[dag_id]
-        return dag.enabled and bool(dag.running or dag.queued)
-
-    def problem(self) -> str | None:
-        """Why the engine is not scheduling, if it is not."""
-        if self._stopping.is_set() or not (self._leading or self.is_following):
-            return "The engine is stopping or has stopped."
-        return self._leading and self._leading.driver.trouble
-
-    async def _live(self, started: asyncio.Future[None]) -> None:
-        home = self.settings.home
-        prepare(self.settings)
-        async with AsyncExitStack() as stack:
-            stack.callback((lock := LockFile(home, "leader.lock")).close)
-            stack.callback(setattr, self, "is_following", False)
-            if not await self._become_leader(lock, started):
-                return
-            stack.callback((family := LockFile(home, "tasks.lock")).close)
-            if not family.try_lock():
-                await asyncio.to_thread(outlast_survivors, family.descriptor, family.path)
-            launcher = Launcher(self.settings, family.descriptor, self.clock)
-            stack.push_async_callback(launcher.close)
-            if self._dags is None and self.scheduling:
-                launcher.parent()  # it starts while the store is being opened
-            self._database = database = await Database.open(self.settings.store_file)
-            stack.push_async_callback(database.close)
-            runtime = Runtime(
-                self.settings,
-                self.clock,
-                database,
-                launcher,
-                self.resources,
-                scheduling=self.scheduling,
-                unpause=self._unpause,
-            )
-            runtime.attempts.serve_command = self._serve_task
-            runtime.attempts.run_listeners += self._run_listeners
-            if self._dags is None:
-                runtime.use_folder(self.settings.dags_folder)
-            runtime.use_dags(
-                [*(dag for dag in self._dags or () if dag.dag_id not in self._added), *self._added.values()]
-            )
-            if self.scheduling and self.is_embedded:  # or the first warning would hold up the host's requests
-                runtime.shop.threads.start(journal.structured)
-            await self._take_calls(stack)
-            stack.callback(self._step_down)
-            self._leading, self.is_following = runtime, False
-            self._start_retention()
-            if self._admin_password is not None and self.scheduling:
-                self._admin_is_set = asyncio.ensure_future(self._set_admin_password(self._admin_password))
-                stack.push_async_callback(_abandon, self._admin_is_set)
-            if not started.done():
-                started.set_result(None)
-            try:
-                with self._sharing_process(runtime):
-                    await runtime.run(self._stopping, self._hurry)
-            except ExceptionGroup as faults:
-                raise faults.exceptions[0] from None
-
-    async def _take_calls(self, stack: AsyncExitStack) -> None:
-        """Open the home's socket, for followers and the CLI."""
-        self._switchboard = Switchboard(self, self.settings.home, self.scheduling)
-        stack.push_async_callback(self._switchboard.close, 0.1)
-        await self._switchboard.open()
-
-    @contextmanager
-    def _sharing_process(self, runtime: Runtime) -> Generator[None]:
-        """Route attempts' output to their logs. A write from outside any attempt fails, since it would be lost."""
-        outside = Host()
-        outside.settings = self.settings
-        process_wide.append(outside)
-        try:
-            with captured(runtime.driver.masker, self.settings.airflow.logging_level):
-                yield
-        finally:
-            process_wide.remove(outside)
-
-    async def _become_leader(self, lock: LockFile, started: asyncio.Future[None]) -> bool:
-        """Follow until the home is free. A CLI call that holds it is only waited for. False if stopped first."""
-        while not lock.try_lock():
-            with suppress(NotLeader):
-                if not self.is_following:
-                    greeting, _, link = await follower.connect(self.settings.home)
-                    link.close()
-                    if not self.scheduling:
-                        raise HomeTaken(f"Process {greeting.pid} leads the home {self.settings.home}.")
-                    if greeting.scheduling:
-                        self.is_following = True
-                        started.set_result(None)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
-                return False
-        return True
-
-    def _step_down(self) -> None:
-        self._leading = None
-        for waiters in self._waiters.values():
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_exception(EngineStopped("The engine stopped before the run had ended."))
-
-
-async def _abandon(work: asyncio.Future[None]) -> None:
-    work.cancel()
-    await asyncio.gather(work, return_exceptions=True)
-
-
-class Caretaker(Engine):
-    """Holds the home for a CLI call while no daemon does."""
-
-    scheduling = False
+    _is_scheduling = False
 
     async def hand_over(self) -> None:
         """Let the other CLI calls that found this one finish."""
-        await self._switchboard.close(None)
+        await self._server.close(None)

@@ -4,11 +4,11 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
-from ..runtime.events import Event
-from .commands import Commands, command
+from ..runtime.state_changes import Event
+from .commands import Service, command
 
 
-class EventCommands(Commands):
+class EventService(Service):
     @asynccontextmanager
     async def events(self, dag_id: str | None = None) -> AsyncGenerator[AsyncIterator[Event]]:
         """`async with engine.events() as events: async for event in events`. None is missed after the `with`.
@@ -29,11 +29,11 @@ class EventCommands(Commands):
             mark = f"{os.getpid()}.{runtime.driver.commits}.{hash((len(runtime.catalog.entries), *errors.values())):x}"
             if mark != seen:
                 return mark
-            await runtime.feed.next_cycle()
+            await runtime.events.next_cycle()
             assert self._runtime  # which raises once the engine has stopped
 
     @command
     async def event_feed(self, dag_id: str | None) -> AsyncGenerator[Event | None]:
-        async with aclosing(self._runtime.feed.follow(dag_id)) as feed:
+        async with aclosing(self._runtime.state_changes.follow(dag_id)) as feed:
             async for event in feed:
                 yield event

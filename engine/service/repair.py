@@ -8,7 +8,8 @@ from ..model.errors import AirflowBadRequest
 from ..model.records import TaskKey, TaskRow, split_key, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
 from ..runtime import edits as repairs
-from .commands import Commands, RunRef, command, command_once
+from .commands import Service, command, command_once
+from .lookup import RunRef
 from .recursion import Work, follow_markers, follow_subdags
 from .selection import date_range, member, select_instances
 from .views import RunInfo, TaskRef
@@ -18,7 +19,7 @@ _UNDER_WAY = frozenset({TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_
 _ANY = frozenset(TaskState)
 
 
-class RepairCommands(Commands):
+class RepairService(Service):
     @command_once
     async def clear(
         self,
@@ -44,14 +45,14 @@ class RepairCommands(Commands):
         A mapped task is cleared whole, unless it is named with an index, as `("load", 3)`.
         `recursive` follows ExternalTaskMarkers and SubDAGs into other DAGs. With `preview`, nothing changes.
         """
-        dag = (await self._dag(dag_id)).dag
+        dag = (await self._find.dag(dag_id)).dag
         names = select_instances(dag, task_ids, task_regex, upstream, downstream)
         work: Work = {
             (dag_id, key): names for key in await self._select_runs(dag_id, run_id, start, end, past, future)
         }
         if recursive:
-            await follow_markers(self._runtime, self._dag, work)
-            await follow_subdags(self._runtime, partial(self._dag, current=False), work)
+            await follow_markers(self._runtime, self._find.dag, work)
+            await follow_subdags(self._runtime, partial(self._find.dag, current=False), work)
         states = _ANY
         if only_failed or only_running:
             states = {*(FAILURES if only_failed else ()), *(_UNDER_WAY if only_running else ())}
@@ -95,10 +96,10 @@ class RepairCommands(Commands):
             TaskState.SKIPPED,
         ):
             raise AirflowBadRequest(f"A task can be marked success, failed or skipped, not {state}.")
-        first = self._run(run)
-        dag, driver = (await self._dag(first.dag_id)).dag, self._runtime.driver
+        first = self._find.run(run)
+        dag, driver = (await self._find.dag(first.dag_id)).dag, self._runtime.driver
         if map_index >= 0:
-            self._task(first, task_id, map_index)
+            self._find.task(first, task_id, map_index)
         names = select_instances(dag, [task_key(task_id, map_index)], None, upstream, downstream) or set()
         after, changed = (select_instances(dag, names, None, False, True) or names) - names, list[TaskRef]()
         for count, key in enumerate(
@@ -138,13 +139,13 @@ class RepairCommands(Commands):
             raise AirflowBadRequest(
                 f"A run can be marked success or failed, not {state}. To run it again, clear it."
             )
-        row, driver = self._run(run), self._runtime.driver
-        await self._dag(row.dag_id, current=False)
+        row, driver = self._find.run(run), self._runtime.driver
+        await self._find.dag(row.dag_id, current=False)
         await repairs.reach(driver, row.key)
         if (active := repairs.take_up(driver, row.key, repairs.current_rows(driver, row.key))) is not None:
             driver.core.mark_run(active, state, f"marked {state}", driver.clock.wall())
         await driver.committed()
-        return RunInfo.of(self._run(run))
+        return RunInfo.of(self._find.run(run))
 
     async def _select_runs(
         self,
@@ -156,15 +157,15 @@ class RepairCommands(Commands):
         future: bool,
     ) -> list[int]:
         runtime = self._runtime
-        first, last = date_range(start, end, self.settings.default_timezone)
+        first, last = date_range(start, end, self._backend.settings.default_timezone)
         if run_id is not None:
             if start or end:
                 raise AirflowBadRequest("Give either a run or a range of dates, not both.")
-            row = self._run((dag_id, run_id))
+            row = self._find.run((dag_id, run_id))
             if not (past or future):
                 return [row.key]
             first = last = row.date
-        return await runtime.shop.threads.run(
+        return await runtime.infra.threads.run(
             runtime.driver.history.run_keys, dag_id, None if past else first, None if future else last
         )
 

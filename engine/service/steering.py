@@ -1,41 +1,27 @@
 """Commands for tasks and callbacks that steer runs, as Airflow 2 lets them through its database."""
 
-import inspect
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from ..model import values
 from ..model.errors import AirflowBadRequest
 from ..model.instants import Micros, maybe_datetime
 from ..model.records import RunRow, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, RunType, TaskState
 from ..runtime import edits as repairs
 from ..runtime.manual_runs import create_run, encode_conf
-from ..store.batch import Batch
-from ..store.writes import save_batch
-from ..store.xcoms import delete_xcoms
-from .audit import AuditCommands, account_of
-from .commands import COMMANDS, RunRef, command, command_once
+from ..store import writes
+from .commands import Service, command, command_once
+from .lookup import RunRef
 from .selection import member
 
 _RERUN = (TaskState.SCHEDULED, TaskState.QUEUED, TaskState.RESTARTING)
 """The states that only ask for a task to run, as having none does."""
 
 
-class SteeringCommands(AuditCommands):
-    async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
-        """Carry out any command for a task. What it changes goes into the audit log under `caller`."""
-        if name not in COMMANDS or inspect.isasyncgenfunction(COMMANDS[name]):
-            raise AirflowBadRequest(f"The engine has no command {name!r} for tasks.")
-        arguments = values.decode(encoded)
-        result = await COMMANDS[name](self, **arguments)
-        if caller is not None and (account := account_of(name, arguments, result)):
-            await self.record(caller, "task", *account)
-        return msgspec.to_builtins(result)
-
+class SteeringService(Service):
     @command
     async def set_task_state(
         self, run: RunRef, task_id: str, state: TaskState | None, map_index: int = -1
@@ -47,7 +33,7 @@ class SteeringCommands(AuditCommands):
         state = _settable(state)
         driver = self._runtime.driver
         stored = await self._reachable_run(run)
-        row = self._task(stored, task_id, map_index)
+        row = self._find.task(stored, task_id, map_index)
         if row.state is state:
             return False
         reason = f"The task was set to {state}." if state else None
@@ -56,9 +42,9 @@ class SteeringCommands(AuditCommands):
             row.state = state
             row.reason = reason
             _date_finished(row, now)
-            driver.write(save_batch(Batch(tasks=[row])))
+            driver.write(writes.SaveRows(tasks=[row]))
         else:
-            driver.core.overrule(active, {row.key: state}, reason, now)
+            driver.core.set_states(active, {row.key: state}, reason, now)
             if row.key in active.tasks:
                 _date_finished(active.tasks[row.key].row, now)
         await driver.committed()
@@ -84,10 +70,9 @@ class SteeringCommands(AuditCommands):
         row = await self._reachable_run(run)
         row.conf = encode_conf(self._runtime.catalog.entries[row.dag_id], conf)
         if (live := driver.core.runs.get(row.key)) is None:
-            driver.write(save_batch(Batch(runs=[row])))
+            driver.write(writes.SaveRows(runs=[row]))
         else:
-            live.row.conf = row.conf
-            driver.core.tasks.changes.runs[row.key] = live.row
+            driver.core.set_conf(live, row.conf)
         await driver.committed()
 
     @command_once
@@ -97,7 +82,7 @@ class SteeringCommands(AuditCommands):
         driver = self._runtime.driver
         run = await create_run(
             self._runtime.planner,
-            await self._dag(wanted.dag_id),
+            await self._find.dag(wanted.dag_id),
             json.loads(wanted.conf),
             wanted.run_id or None,
             maybe_datetime(wanted.logical_date),
@@ -116,7 +101,7 @@ class SteeringCommands(AuditCommands):
     async def put_xcoms(self, run: RunRef, task_id: str, texts: dict[str, str], map_index: int = -1) -> None:
         """Store encoded values as a task instance's XComs."""
         driver = self._runtime.driver
-        row = self._run(run)
+        row = self._find.run(run)
         driver.xcoms.put(TaskRow(row.key, task_id, map_index), texts)
         await driver.committed()
         if row.key not in driver.core.runs:
@@ -128,17 +113,17 @@ class SteeringCommands(AuditCommands):
     ) -> None:
         """Delete a task's XComs. None stands for any index, and any key."""
         driver = self._runtime.driver
-        row = self._run(run)
+        row = self._find.run(run)
         await driver.committed()  # or a value that is still on its way would be stored after the delete
         driver.xcoms.forget_values(row.key, task_id, map_index, key)
-        await self._write(delete_xcoms(row.key, task_id, map_index, key))
+        await self._backend.write(writes.DeleteXComs(row.key, task_id, map_index, key))
 
     async def _reachable_run(self, run: RunRef) -> RunRow:
-        row = self._run(run)
-        await self._dag(row.dag_id, current=False)
+        row = self._find.run(run)
+        await self._find.dag(row.dag_id, current=False)
         await self._runtime.driver.committed()  # so that the store has what has happened so far
         await repairs.reach(self._runtime.driver, row.key)
-        return self._run(run)
+        return self._find.run(run)
 
 
 def _settable(state: str | None) -> TaskState | None:

@@ -1,0 +1,274 @@
+"""The life of an engine: it starts, leads its home or follows the leader, and stops."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any, Self
+
+import msgspec
+
+from ..authoring.configuration import verify_settings
+from ..authoring.dag import DAG
+from ..authoring.host import Host, process_wide
+from ..execution.capture import captured
+from ..executors.process.launcher import Launcher, outlast_survivors
+from ..model import engine_log as journal
+from ..model import values
+from ..model.clock import Clock
+from ..model.errors import (
+    AirflowBadRequest,
+    AirflowNotFoundException,
+    HomeError,
+    HomeTaken,
+    NotLeader,
+    nearest,
+)
+from ..model.settings import Settings, load_settings, take_admin_password
+from ..runtime.runtime import Runtime
+from ..store.database import Database
+from . import follower
+from .actor import Actor, acting_as
+from .backend import Backend
+from .commands import is_stream
+from .home import LockFile, prepare
+from .leader import Switchboard
+from .services import Services
+
+PathLike = str | os.PathLike[str]
+_TAKEOVER_CHECK = 0.05
+
+
+class BaseEngine:
+    """The start and stop of an engine, and the DAG objects that it is given. `Engine` adds the commands."""
+
+    _is_scheduling = True
+    """False for an engine that does only what it is asked to."""
+    _is_embedded = True
+
+    def __init__(
+        self,
+        home: PathLike | None = None,
+        dags: Iterable[DAG] | DAG | PathLike | None = None,
+        *,
+        clock: Clock | None = None,
+        unpause: bool = True,
+        resources: Mapping[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._dags: list[DAG] | None = None
+        if isinstance(dags, str | os.PathLike):
+            settings["dags_folder"] = os.fspath(dags)
+        elif dags is not None:
+            self._dags = _dag_objects(dags)
+        self._backend = Backend(load_settings(home, **settings), clock or Clock())
+        self._services = Services(self._backend)
+        self._unpause = unpause
+        self._resources = dict(resources or {})
+        self._added: dict[str, DAG] = {}
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._admin_password = take_admin_password()
+        self._life: asyncio.Task[None] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self._backend.settings
+
+    @property
+    def clock(self) -> Clock:
+        return self._backend.clock
+
+    @property
+    def is_leader(self) -> bool:
+        return self._backend.is_leader
+
+    @property
+    def _runtime(self) -> Runtime:
+        return self._backend.runtime
+
+    async def __aenter__(self) -> Self:
+        if self._life is not None:
+            raise AirflowBadRequest("This engine is already running.")
+        folder = self.settings.dags_folder
+        if self._is_scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
+            raise HomeError(f"The DAG folder {folder} does not exist.")
+        if self._is_scheduling:
+            await asyncio.to_thread(verify_settings, self.settings)
+        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
+        started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
+        self._life = life = asyncio.create_task(self._live(started), name="tideloop")
+        try:
+            await asyncio.wait([started, life], return_when=asyncio.FIRST_COMPLETED)
+        except BaseException:
+            life.cancel()
+            await asyncio.wait([life])
+            self._life = None
+            raise
+        if life.done():
+            await self.__aexit__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if (life := self._life) is None:
+            return
+        self.stop()
+        try:
+            await asyncio.shield(life)
+        except asyncio.CancelledError:
+            self.stop(now=True)
+            await asyncio.wait([life])
+            raise
+        finally:
+            self._life = None
+
+    def stop(self, now: bool = False) -> None:
+        """Begin to stop. With `now`, running attempts get no grace period."""
+        self._stopping.set()
+        if now:
+            self._hurry.set()
+
+    def add_dag(self, dag: DAG) -> None:
+        """Add a DAG object, or replace the one with its id.
+
+        An object cannot travel to another process. A follower only keeps it for when it leads,
+        so call this in every worker.
+        """
+        if self.is_leader:
+            self._runtime.use_dags([dag])
+        else:
+            dag.validate()
+        self._added[dag.dag_id] = dag
+
+    def remove_dag(self, dag_id: str) -> None:
+        """Take a DAG object out. Its history stays, and its unfinished runs wait until it is added again."""
+        given = {dag.dag_id for dag in self._dags or ()} | self._added.keys()
+        if dag_id not in given:
+            raise AirflowNotFoundException(
+                f"This engine was given no DAG object {dag_id!r}.{nearest(dag_id, given)}"
+            )
+        self._added.pop(dag_id, None)
+        self._dags = self._dags and [dag for dag in self._dags if dag.dag_id != dag_id]
+        if self.is_leader:
+            self._runtime.catalog.withhold(dag_id)
+
+    def problem(self) -> str | None:
+        """Why the engine is not scheduling, if it is not."""
+        if self._stopping.is_set() or not (self.is_leader or self._backend.is_following):
+            return "The engine is stopping or has stopped."
+        return self._runtime.driver.trouble if self.is_leader else None
+
+    async def _live(self, started: asyncio.Future[None]) -> None:
+        home = self.settings.home
+        prepare(self.settings)
+        async with AsyncExitStack() as stack:
+            stack.callback((lock := LockFile(home, "leader.lock")).close)
+            stack.callback(setattr, self._backend, "is_following", False)
+            if not await self._become_leader(lock, started):
+                return
+            stack.callback((family := LockFile(home, "tasks.lock")).close)
+            if not family.try_lock():
+                await asyncio.to_thread(outlast_survivors, family.descriptor, family.path)
+            launcher = Launcher(self.settings, family.descriptor, self.clock)
+            stack.push_async_callback(launcher.close)
+            if self._dags is None and self._is_scheduling:
+                launcher.parent()  # it starts while the store is being opened
+            database = await Database.open(self.settings.store_file)
+            stack.push_async_callback(database.close)
+            runtime = Runtime(
+                self.settings,
+                self.clock,
+                database,
+                launcher,
+                self._resources,
+                scheduling=self._is_scheduling,
+                unpause=self._unpause,
+            )
+            runtime.dispatcher.serve_command = self._serve_task
+            runtime.events.run_ended.subscribe(*[)
+                self._services.runs.run_ended,
+                self._services.overview.count_run,
+                *self._services.status.run_listeners,
+            ]
+            if self._dags is None:
+                runtime.use_folder(self.settings.dags_folder)
+            runtime.use_dags(
+                [*(dag for dag in self._dags or () if dag.dag_id not in self._added), *self._added.values()]
+            )
+            if (
+                self._is_scheduling and self._is_embedded
+            ):  # or the first warning would hold up the host's requests
+                runtime.infra.threads.start(journal.structured)
+            await self._take_calls(stack)
+            stack.callback(self._step_down)
+            self._backend.take_lead(runtime, database)
+            self._services.cleaning.start_retention()
+            if self._admin_password is not None and self._is_scheduling:
+                accounts = self._services.accounts
+                await stack.enter_async_context(accounts.setting_admin_password(self._admin_password))
+            if not started.done():
+                started.set_result(None)
+            try:
+                with self._sharing_process(runtime):
+                    await runtime.run(self._stopping, self._hurry)
+            except ExceptionGroup as faults:
+                raise faults.exceptions[0] from None
+
+    async def _take_calls(self, stack: AsyncExitStack) -> None:
+        """Open the home's socket, for followers and the CLI."""
+        self._server = Switchboard(self._services, self.settings.home, self._is_scheduling)
+        stack.push_async_callback(self._server.close, 0.1)
+        await self._server.open()
+
+    @contextmanager
+    def _sharing_process(self, runtime: Runtime) -> Generator[None]:
+        """Route attempts' output to their logs. A write from outside any attempt fails, since it would be lost."""
+        outside = Host()
+        outside.settings = self.settings
+        process_wide.append(outside)
+        try:
+            with captured(runtime.driver.masker, self.settings.airflow.logging_level):
+                yield
+        finally:
+            process_wide.remove(outside)
+
+    async def _become_leader(self, lock: LockFile, started: asyncio.Future[None]) -> bool:
+        """Follow until the home is free. A CLI call that holds it is only waited for. False if stopped first."""
+        while not lock.try_lock():
+            with suppress(NotLeader):
+                if not self._backend.is_following:
+                    greeting, _, link = await follower.connect(self.settings.home)
+                    link.close()
+                    if not self._is_scheduling:
+                        raise HomeTaken(f"Process {greeting.pid} leads the home {self.settings.home}.")
+                    if greeting.scheduling:
+                        self._backend.is_following = True
+                        started.set_result(None)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
+                return False
+        return True
+
+    def _step_down(self) -> None:
+        self._backend.step_down()
+        self._services.runs.fail_waiters()
+
+    async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
+        """Carry out a command for a task. What it changes goes into the audit log under `caller`."""
+        method = self._services.commands.get(name)
+        if method is None or is_stream(method):
+            raise AirflowBadRequest(f"The engine has no command {name!r} for tasks.")
+        with acting_as(None if caller is None else Actor(caller, "task")):
+            return msgspec.to_builtins(await method(**values.decode(encoded)))
+
+
+def _dag_objects(dags: Iterable[DAG] | DAG) -> list[DAG]:
+    given = [dags] if isinstance(dags, DAG) else list(dags)
+    for dag in given:
+        if not isinstance(dag, DAG):  # pyright: ignore[reportUnnecessaryIsInstance]
+            hint = " Call a @dag function to get its DAG." if callable(dag) else ""
+            raise AirflowBadRequest(f"`dags` must be DAG objects or one path, and has {dag!r}.{hint}")
+    return given

@@ -1,0 +1,84 @@
+"""One service for each feature, put together. This is what the front ends call."""
+
+import inspect
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from ..model.clock import Clock
+from ..model.settings import Settings
+from .accounts import AccountService
+from .assets import AssetService
+from .audit import AuditService
+from .backend import Backend
+from .backfills import BackfillService
+from .cleaning import CleaningService
+from .commands import COMMANDS, Service
+from .config import ConfigService
+from .dags import DagService
+from .deleting import DeleteService
+from .directory import DirectoryService
+from .events import EventService
+from .history import HistoryService
+from .imported_history import ImportService
+from .overview import OverviewService
+from .rendering import RenderingService
+from .repair import RepairService
+from .rotation import RotationService
+from .runs import RunService
+from .search import SearchService
+from .status import StatusService
+from .steering import SteeringService
+from .task_test import TaskTestService
+from .upkeep import UpkeepService
+from .why import WhyService
+
+
+class Services:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.audit = AuditService(backend)
+        self.accounts = AccountService(backend, self.audit)
+        self.assets = AssetService(backend)
+        self.backfills = BackfillService(backend)
+        self.config = ConfigService(backend)
+        self.dags = DagService(backend)
+        self.deleting = DeleteService(backend)
+        self.cleaning = CleaningService(backend, self.deleting)
+        self.directory = DirectoryService(backend)
+        self.events = EventService(backend)
+        self.history = HistoryService(backend)
+        self.imports = ImportService(backend)
+        self.overview = OverviewService(backend)
+        self.rendering = RenderingService(backend)
+        self.repair = RepairService(backend)
+        self.rotation = RotationService(backend)
+        self.runs = RunService(backend, self.deleting)
+        self.search = SearchService(backend)
+        self.status = StatusService(backend)
+        self.steering = SteeringService(backend)
+        self.task_test = TaskTestService(backend)
+        self.upkeep = UpkeepService(backend)
+        self.why = WhyService(backend)
+
+        self.bound = self._bind_methods()
+        """Each method of a service's class, bound to that service."""
+        self.commands = {each.__name__: bound for each, bound in self.bound.items() if each in COMMANDS}
+        """What another process may call, by name."""
+
+    @property
+    def settings(self) -> Settings:
+        return self._backend.settings
+
+    @property
+    def clock(self) -> Clock:
+        return self._backend.clock
+
+    def _bind_methods(self) -> dict[Callable[..., Any], Callable[..., Any]]:
+        services = [each for each in vars(self).values() if isinstance(each, Service)]
+        return {
+            method: MethodType(method, service)
+            for service in services
+            for method in vars(type(service)).values()
+            if inspect.isfunction(method)
+        }

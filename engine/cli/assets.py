@@ -1,12 +1,14 @@
-"""`tideloop assets`."""
+"""`tideloop assets`: listing assets and their events, and recording an update."""
 
 from typing import Any
 
 import click
 
+from ..model.asset_views import AssetInfo
+from ..service.client import remote
 from . import options
 from .leader import leader
-from .output import Row, show, tell
+from .output import Row, as_row, show, tell
 
 
 @click.group("assets", cls=options.Group)
@@ -14,20 +16,13 @@ def assets() -> None:
     """Assets and their events."""
 
 
-def _row(asset: Row) -> Row:
-    return {name: asset[name] for name in ("name", "uri", "group", "extra")} | {
-        "producers": [".".join(pair) for pair in asset["producers"]],
-        "consumers": asset["consumers"],
-        "updated_at": asset["last_event"] and asset["last_event"]["at"],
-    }
-
-
 @assets.command("list")
 @options.output
 def list_assets(output: str) -> None:
     """List the assets, with who updates them and who waits for them."""
     with leader() as client:
-        show([_row(asset) for asset in client.call("assets")], output)
+        found = client.call(remote.assets.assets())
+    show([_asset_row(asset) for asset in found], output)
 
 
 @assets.command()
@@ -36,7 +31,8 @@ def list_assets(output: str) -> None:
 def details(asset: str, output: str) -> None:
     """Print one asset."""
     with leader() as client:
-        show([_row(client.call("asset", asset=asset))], output)
+        found = client.call(remote.assets.asset(asset))
+    show([_asset_row(found)], output)
 
 
 @assets.command()
@@ -46,7 +42,8 @@ def details(asset: str, output: str) -> None:
 def events(asset: str | None, limit: int, output: str) -> None:
     """List the updates of an asset, or of all, newest first."""
     with leader() as client:
-        show(client.call("asset_events", asset=asset, limit=limit), output)
+        found = client.call(remote.assets.asset_events(asset, limit=limit))
+    show([as_row(event) for event in found], output)
 
 
 @assets.command("add-event")
@@ -56,5 +53,17 @@ def events(asset: str | None, limit: int, output: str) -> None:
 def add_event(asset: str, extra: dict[str, Any] | None, output: str) -> None:
     """Say that an asset was updated, which starts the DAGs that wait for it."""
     with leader() as client:
-        event = client.call("add_asset_event", asset=asset, extra=extra)
-    tell(f"Recorded an update of {event['name']}.", event, output)
+        event = client.call(remote.assets.add_asset_event(asset, extra))
+    tell(f"Recorded an update of {event.name}.", as_row(event), output)
+
+
+def _asset_row(asset: AssetInfo) -> Row:
+    return {
+        "name": asset.name,
+        "uri": asset.uri,
+        "group": asset.group,
+        "extra": asset.extra,
+        "producers": [f"{dag_id}.{task_id}" for dag_id, task_id in asset.producers],
+        "consumers": asset.consumers,
+        "updated_at": None if asset.last_event is None else asset.last_event.at,
+    }

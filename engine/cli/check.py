@@ -4,13 +4,12 @@ import os
 import sys
 
 import click
-import msgspec
 
 from ..model.errors import counted
-from ..model.findings import FileReport, Finding, Level
+from ..model.findings import DagReport, FileReport, Finding, Level
 from ..model.settings import load_settings
 from . import options
-from .output import FOR_PROGRAMS, Row, show, warn
+from .output import FOR_PROGRAMS, Row, as_row, show, warn
 
 
 @click.command("check", cls=options.Command)
@@ -31,45 +30,60 @@ def check(dags: str, output: str) -> None:
             f"{path} has no DAG file: no .py file that names both `airflow` and `dag` and that .airflowignore lets in."
         )
     root = os.path.join(os.path.dirname(path) if os.path.isfile(path) else path, "")
-    row = _for_programs if output in FOR_PROGRAMS else _for_people
-    show([row(file.removeprefix(root), report, root) for file, report in reports.items()], output)
-    faulty = sum(not report.is_ok for report in reports.values())
-    found = [dag for report in reports.values() for dag in report.dags]
-    warn(
-        f"{counted(len(reports), 'file')}, {faulty:,} with faults. Unpausing {counted(len(found), 'DAG')} "
-        f"with no history would start {'at least ' * any(dag.is_lower_bound for dag in found)}"
-        f"{counted(sum(dag.runs_on_unpause for dag in found), 'run')}."
+    rows: list[Row] = []
+    for file, report in reports.items():
+        name = file.removeprefix(root)
+        if output in FOR_PROGRAMS:
+            rows.append({"file": name, "ok": report.is_ok} | as_row(report))
+        else:
+            rows.append(_row_for_people(name, report, root))
+    show(rows, output)
+    warn(_summary(list(reports.values())))
+    sys.exit(0 if all(report.is_ok for report in reports.values()) else 1)
+
+
+def _summary(reports: list[FileReport]) -> str:
+    faulty = sum(not report.is_ok for report in reports)
+    dags = [dag for report in reports for dag in report.dags]
+    runs = counted(sum(dag.runs_on_unpause for dag in dags), "run")
+    if any(dag.is_lower_bound for dag in dags):
+        runs = f"at least {runs}"
+    return (
+        f"{counted(len(reports), 'file')}, {faulty:,} with faults. "
+        f"Unpausing {counted(len(dags), 'DAG')} with no history would start {runs}."
     )
-    sys.exit(1 if faulty else 0)
 
 
-def _for_programs(file: str, report: FileReport, _root: str) -> Row:
-    return {"file": file, "ok": report.is_ok, **msgspec.json.decode(msgspec.json.encode(report))}
-
-
-def _for_people(file: str, report: FileReport, root: str) -> Row:
-    lines = [_sentence(found).replace(root, "") for found in report.findings if found.level is not Level.NEED]
+def _row_for_people(file: str, report: FileReport, root: str) -> Row:
+    """Give each DAG and each finding a line. What the file needs takes one line for each kind."""
+    lines: list[str] = []
     needs: dict[str, list[str]] = {}
-    for found in report.findings:
-        if found.level is Level.NEED:
-            needs.setdefault(found.kind, []).append(found.name)
-    lines += [f"needs the {kind}{'s' * (len(names) > 1)} {', '.join(names)}" for kind, names in needs.items()]
+    for finding in report.findings:
+        if finding.level is Level.NEED:
+            needs.setdefault(finding.kind, []).append(finding.name)
+        else:
+            lines.append(_sentence(finding).replace(root, ""))
+    for kind, names in needs.items():
+        noun = kind if len(names) == 1 else f"{kind}s"
+        lines.append(f"needs the {noun} {', '.join(names)}")
     return {
         "file": file,
         "status": "ok" if report.is_ok else "fault",
         "dag_id": "\n".join(dag.dag_id for dag in report.dags),
         "dialect": "\n".join(dag.dialect for dag in report.dags),
-        "runs_on_unpause": "\n".join(
-            f"{dag.runs_on_unpause:,}{'+' * dag.is_lower_bound}" for dag in report.dags
-        ),
+        "runs_on_unpause": "\n".join(map(_runs_on_unpause, report.dags)),
         "findings": "\n".join(lines),
     }
 
 
-def _sentence(found: Finding) -> str:
-    asked = (
-        f" The file asks for {found.name}."
-        if found.kind == "airflow" and found.name not in found.message
-        else ""
-    )
-    return f"{found.level}{f' at {found.where}' if found.where else ''}: {found.message}{asked}"
+def _runs_on_unpause(dag: DagReport) -> str:
+    count = f"{dag.runs_on_unpause:,}"
+    return f"{count}+" if dag.is_lower_bound else count
+
+
+def _sentence(finding: Finding) -> str:
+    place = f" at {finding.where}" if finding.where else ""
+    sentence = f"{finding.level}{place}: {finding.message}"
+    if finding.kind == "airflow" and finding.name not in finding.message:
+        sentence += f" The file asks for {finding.name}."
+    return sentence

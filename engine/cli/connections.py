@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from ..model.errors import counted
-from ..model.masking import MASK
+from ..model.masking import MASK, redact_entries
+from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
@@ -23,19 +24,12 @@ def connections() -> None:
 @options.output
 def list_connections(conn_id: str | None, output: str) -> None:
     """List the stored connections, with their secrets hidden."""
-    from ..model.masking import secrets_in
-
     with leader() as client:
-        rows = [
-            _connection_row(name, fields)
-            for name, fields in client.call("connections").items()
-            if conn_id in (None, name)
-        ]
+        stored = client.call(remote.config.connections())
+    rows = [_connection_row(name, fields) for name, fields in stored.items() if conn_id in (None, name)]
     for row in rows:
         row["password"] = row["password"] and MASK
-        row["extra_dejson"] = {
-            key: MASK if any(secrets_in(value, key)) else value for key, value in row["extra_dejson"].items()
-        }
+        row["extra_dejson"] = redact_entries(row["extra_dejson"])
         del row["get_uri"]
     show(rows, output)
 
@@ -71,8 +65,10 @@ def add_connection(conn_id: str, conn_json: Row | None, output: str, **flags: An
     fields = {name: value for name, value in flags.items() if value is not None}
     if conn_json is not None and fields.keys() - {"description"}:
         raise click.UsageError("Give --conn-json, --conn-uri or the separate fields, not a mix.")
+    fields = (conn_json or {}) | fields
+    fields.pop("conn_id", None)  # The argument names the connection, whatever the JSON says.
     with leader() as client:
-        client.call("add_connection", None, **(conn_json or {}) | fields | {"conn_id": conn_id})
+        client.call(remote.config.add_connection(conn_id, **fields))
     tell(f"Successfully added `conn_id`={conn_id}", {"conn_id": conn_id}, output)
 
 
@@ -82,7 +78,7 @@ def add_connection(conn_id: str, conn_json: Row | None, output: str, **flags: An
 def delete_connection(conn_id: str, output: str) -> None:
     """Delete a connection."""
     with leader() as client:
-        client.call("delete_connection", conn_id=conn_id)
+        client.call(remote.config.delete_connection(conn_id))
     tell(f"Successfully deleted connection with `conn_id`={conn_id}", {"conn_id": conn_id}, output)
 
 
@@ -109,10 +105,9 @@ def import_connections(file: str, overwrite: bool, output: str) -> None:
     from ..authoring.secret_files import connection_from_entry
 
     entries = {name: connection_from_entry(name, entry).fields() for name, entry in read_file(file).items()}
+    on_existing = "overwrite" if overwrite else "skip"
     with leader() as client:
-        stored = client.call(
-            "import_connections", entries=entries, on_existing="overwrite" if overwrite else "skip"
-        )
+        stored = client.call(remote.config.import_connections(entries, on_existing))
     for conn_id in entries.keys() - set(stored):
         warn(f"The connection {conn_id} already exists, and was skipped. Pass --overwrite to replace it.")
     tell(f"Imported {counted(len(stored), 'connection')}.", {"imported": stored}, output)
@@ -129,24 +124,35 @@ def import_connections(file: str, overwrite: bool, output: str) -> None:
 @options.output
 def export_connections(file: str, form: str | None, serialization_format: str, output: str) -> None:
     """Write all connections, unencrypted, as JSON, YAML or .env. FILE can be - for stdout."""
-    import yaml
+    form = form or _format_of(file)
+    with leader() as client:
+        stored = client.call(remote.config.connections())
+    if form == "json":
+        text = json.dumps(stored, indent=2)
+    elif form == "yaml":
+        import yaml
 
-    from ..authoring.connections import Connection
+        text = yaml.safe_dump(stored)
+    else:
+        text = "\n".join(_env_line(key, fields, serialization_format) for key, fields in stored.items())
+    write_file(file, text, len(stored), "connection", output)
 
-    form = form or ("json" if file == "-" else file.rpartition(".")[2].lower().replace("yml", "yaml"))
+
+def _format_of(file: str) -> str:
+    """Return the format that a file's name implies."""
+    if file == "-":
+        return "json"
+    form = file.rpartition(".")[2].lower().replace("yml", "yaml")
     if form not in ("json", "yaml", "env"):
         raise click.UsageError(
             f"The name {file} shows no format. End it in .json, .yaml or .env, or pass --file-format."
         )
-    with leader() as client:
-        stored = client.call("connections")
-    if form == "env":
-        as_uri = serialization_format == "uri"
-        texts = {
-            key: Connection.from_fields(key, fields).get_uri() if as_uri else json.dumps(fields)
-            for key, fields in stored.items()
-        }
-        text = "\n".join(f"{key}={value}" for key, value in texts.items())
-    else:
-        text = json.dumps(stored, indent=2) if form == "json" else yaml.safe_dump(stored)
-    write_file(file, text, len(stored), "connection", output)
+    return form
+
+
+def _env_line(conn_id: str, fields: Row, serialization_format: str) -> str:
+    from ..authoring.connections import Connection
+
+    if serialization_format == "uri":
+        return f"{conn_id}={Connection.from_fields(conn_id, fields).get_uri()}"
+    return f"{conn_id}={json.dumps(fields)}"

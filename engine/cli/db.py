@@ -2,15 +2,18 @@
 
 import time
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import click
 
 from ..model.errors import counted
 from ..model.settings import load_settings
+from ..model.upkeep import Cleaned
+from ..service.client import remote
 from . import options
 from .leader import leader
-from .output import FOR_PROGRAMS, Row, show, tell, warn
+from .output import FOR_PROGRAMS, as_row, show, tell, warn
 
 
 @click.group(cls=options.Group)
@@ -26,7 +29,8 @@ def backup(folder: Path, without_key: bool, output: str) -> None:
     """Copy the store, its key and the settings into a new FOLDER. The daemon may be running."""
     from ..service.backups import back_up
 
-    back_up(load_settings(), folder := folder.expanduser().absolute(), not without_key)
+    folder = folder.expanduser().absolute()
+    back_up(load_settings(), folder, not without_key)
     tell(f"Backed up to {folder}", {"backup": str(folder)}, output)
 
 
@@ -46,11 +50,10 @@ def restore(backup: Path, pause: bool, yes: bool, output: str) -> None:
             yes,
         )
     former = restore(settings, backup.absolute(), pause)
-    tell(
-        f"Restored {backup}." + (f" The former store is in {former}" if former else ""),
-        {"restored": str(backup), "former": former and str(former)},
-        output,
-    )
+    sentence = f"Restored {backup}."
+    if former:
+        sentence += f" The former store is in {former}"
+    tell(sentence, {"restored": str(backup), "former": former and str(former)}, output)
 
 
 @db.command()
@@ -61,11 +64,15 @@ def restore(backup: Path, pause: bool, yes: bool, output: str) -> None:
 @options.verbose
 def check(quick: bool, retry: int, retry_delay: float, output: str) -> None:
     """Look for damage, and see that the key decrypts every secret. Exits with 1 if anything is wrong."""
-    from ..store.checks import check
+    from ..service.backups import check_store
 
     settings = load_settings()
-    while (problems := check(settings.store_file, settings.key_file, quick)) and (retry := retry - 1) >= 0:
+    problems = check_store(settings, quick)
+    for _ in range(retry):
+        if not problems:
+            break
         time.sleep(retry_delay)
+        problems = check_store(settings, quick)
     if output in FOR_PROGRAMS:
         show([{"problem": problem} for problem in problems], output)
     elif not problems:
@@ -109,22 +116,26 @@ def clean(
         raise click.UsageError(
             "--tables is not supported: a run is deleted whole. Use --dag-id or --only-logs."
         )
+    clean_store = partial(remote.cleaning.clean, before, dag_id=dag_id, only_logs=only_logs)
     with leader() as client:
-
-        def call(preview: bool) -> Row:
-            return client.call("clean", before=before, dag_id=dag_id, only_logs=only_logs, preview=preview)
-
         if not (dry_run or yes):
-            options.confirm(f"Delete {_listed(call(preview=True))} for good?", False)
-        counts = call(dry_run)
-    tell(f"{'Would delete' if dry_run else 'Deleted'} {_listed(counts)}.", counts, output)
+            preview = client.call(clean_store(preview=True))
+            options.confirm(f"Delete {_listed(preview)} for good?", yes)
+        cleaned = client.call(clean_store(preview=dry_run))
+    verb = "Would delete" if dry_run else "Deleted"
+    tell(f"{verb} {_listed(cleaned)}.", as_row(cleaned), output)
 
 
-def _listed(counts: Row) -> str:
-    nouns = {"runs": "run", "logs": "log", "asset_events": "asset event", "backfills": "backfill"}
-    parts = [counted(counts[name], noun) for name, noun in nouns.items() if counts[name]]
-    if entries := counts["audit_entries"]:
-        parts.append(f"{counted(entries, 'line')} of the audit log")
+def _listed(cleaned: Cleaned) -> str:
+    counts = {
+        "run": cleaned.runs,
+        "log": cleaned.logs,
+        "asset event": cleaned.asset_events,
+        "backfill": cleaned.backfills,
+    }
+    parts = [counted(count, noun) for noun, count in counts.items() if count]
+    if cleaned.audit_entries:
+        parts.append(f"{counted(cleaned.audit_entries, 'line')} of the audit log")
     return ", ".join(parts) or "nothing"
 
 
@@ -137,9 +148,11 @@ def rotate_key(discard_unreadable: bool, yes: bool, output: str) -> None:
     if discard_unreadable:
         options.confirm("Delete for good every Variable and connection that the key cannot decrypt?", yes)
     with leader() as client:
-        done = client.call("rotate_key", discard_unreadable=discard_unreadable)
-    lost = f" Deleted: {', '.join(done['discarded'])}." if done["discarded"] else ""
-    tell(f"Encrypted {counted(done['encrypted'], 'secret')} under a new key.{lost}", done, output)
+        rotated = client.call(remote.rotation.rotate_key(discard_unreadable=discard_unreadable))
+    sentence = f"Encrypted {counted(rotated.encrypted, 'secret')} under a new key."
+    if rotated.discarded:
+        sentence += f" Deleted: {', '.join(rotated.discarded)}."
+    tell(sentence, as_row(rotated), output)
 
 
 @db.command()
@@ -148,5 +161,5 @@ def rotate_key(discard_unreadable: bool, yes: bool, output: str) -> None:
 def migrate(output: str) -> None:
     """Create the store, or bring it to this version's format. Any other command would do so too."""
     with leader() as client:
-        version = client.call("store_format")
+        version = client.call(remote.upkeep.store_format())
     tell(f"The store has format {version}.", {"format": version}, output)

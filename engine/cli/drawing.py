@@ -2,69 +2,103 @@
 
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from ..model.errors import TideloopError
-from .output import Row
+from ..model.views import GraphInfo
+
+_DEEPEST_INDENT = 80
+"""A long chain of tasks is indented no further, so that it fits a terminal."""
 
 
-def as_tree(graph: Row) -> str:
-    """A task with several parents is drawn in full under the last of them, and marked ↓ under the others."""
-    children: dict[str, list[tuple[str, str | None]]] = {name: [] for name in graph["operators"]}
-    parents = dict.fromkeys(children, 0)
-    for up, down, label in graph["edges"]:
-        children[up].append((down, label))
-        parents[down] += 1
+class _Branch(NamedTuple):
+    """A task that is still to be drawn in a tree."""
+
+    task_id: str
+    label: str | None = None
+    lead: str = ""
+    """What its own line begins with."""
+    indent: str = ""
+    """What the lines below it begin with."""
+
+
+def as_tree(graph: GraphInfo) -> str:
+    """Draw a DAG as a tree of text.
+
+    A task with several parents is drawn in full under the last of them, and marked ↓ under the others.
+    """
+    children: dict[str, list[tuple[str, str | None]]] = {task_id: [] for task_id in graph.operators}
+    parents_left = dict.fromkeys(children, 0)
+    for upstream, downstream, label in graph.edges:
+        children[upstream].append((downstream, label))
+        parents_left[downstream] += 1
+
     lines: list[str] = []
-    todo: list[tuple[str, str | None, str, str]] = [
-        (name, None, "", "") for name in reversed(children) if not parents[name]
-    ]
-    while todo:
-        name, label, lead, indent = todo.pop()
-        caption = f"[{label}] " if label else ""
-        parents[name] -= 1
-        if parents[name] > 0:
-            lines.append(f"{lead}{caption}{name} ↓")
+    stack = [_Branch(task_id) for task_id in reversed(children) if not parents_left[task_id]]
+    while stack:
+        branch = stack.pop()
+        caption = f"[{branch.label}] " if branch.label else ""
+        line = f"{branch.lead}{caption}{branch.task_id}"
+        parents_left[branch.task_id] -= 1
+        if parents_left[branch.task_id] > 0:
+            lines.append(f"{line} ↓")
             continue
-        lines.append(f"{lead}{caption}{name} ({graph['operators'][name]})")
-        below = children[name]
-        for index, (child, label) in reversed(list(enumerate(below, 1))):
-            branch, rest = ("└─▶ ", "    ") if index == len(below) else ("├─▶ ", "│   ")
-            todo.append((child, label, indent + branch, indent + rest if len(indent) < 80 else indent))
+        lines.append(f"{line} ({graph.operators[branch.task_id]})")
+        stack += reversed(_branches(children[branch.task_id], branch.indent))
     return "\n".join(lines)
 
 
-def as_dot(dag_id: str, graph: Row) -> str:
+def _branches(children: list[tuple[str, str | None]], indent: str) -> list[_Branch]:
+    branches: list[_Branch] = []
+    for number, (task_id, label) in enumerate(children, 1):
+        is_last = number == len(children)
+        arrow = "└─▶ " if is_last else "├─▶ "
+        below = indent
+        if len(indent) < _DEEPEST_INDENT:
+            below += "    " if is_last else "│   "
+        branches.append(_Branch(task_id, label, indent + arrow, below))
+    return branches
+
+
+def as_dot(dag_id: str, graph: GraphInfo) -> str:
+    """Write a DAG as Graphviz source."""
     lines = [
         f"digraph {_quoted(dag_id)} {{",
         f"graph [label={_quoted(dag_id)} labelloc=t rankdir=LR fontname=sans]",
-    ]
-    lines += [
         'node [shape=box style="rounded,filled" fillcolor="#e6f1f2" fontname=sans]',
         "edge [fontname=sans]",
     ]
-    lines += [
-        f"{_quoted(name)} [label={_quoted(name + chr(10) + kind)}]"
-        for name, kind in graph["operators"].items()
-    ]
+    for task_id, operator in graph.operators.items():
+        caption = f"{task_id}\n{operator}"
+        lines.append(f"{_quoted(task_id)} [label={_quoted(caption)}]")
+    lines += _clusters(graph.groups)
+    for upstream, downstream, label in graph.edges:
+        edge = f"{_quoted(upstream)} -> {_quoted(downstream)}"
+        if label:
+            edge += f" [label={_quoted(label)}]"
+        lines.append(edge)
+    lines.append("}")
+    return "\n".join(lines)
+
+
+def _clusters(groups: dict[str, tuple[str, ...]]) -> list[str]:
+    """Write task groups as nested subgraphs. An outer group comes before those inside it."""
+    lines: list[str] = []
     opened: list[set[str]] = []
-    for group, members in graph["groups"].items():  # an outer group comes before those inside it
-        while members and opened and not opened[-1].issuperset(members):
+    for group, members in groups.items():
+        if not members:
+            continue
+        while opened and not opened[-1].issuperset(members):
             opened.pop()
             lines.append("}")
-        if members:
-            opened.append(set(members))
-            lines.append(
-                f"subgraph {_quoted('cluster_' + group)} {{ label={_quoted(group)} {' '.join(map(_quoted, members))}"
-            )
-    lines += ["}"] * len(opened)
-    lines += [
-        f"{_quoted(up)} -> {_quoted(down)}" + (f" [label={_quoted(label)}]" if label else "")
-        for up, down, label in graph["edges"]
-    ]
-    return "\n".join([*lines, "}"])
+        opened.append(set(members))
+        names = " ".join(map(_quoted, members))
+        lines.append(f"subgraph {_quoted('cluster_' + group)} {{ label={_quoted(group)} {names}")
+    return lines + ["}"] * len(opened)
 
 
 def save(source: str, name: str) -> None:
+    """Write Graphviz source to a file, as a picture if the file's name asks for one."""
     path = Path(name).absolute()
     form = path.suffix.lower().lstrip(".")
     if form not in ("png", "svg", "pdf", "jpg", "dot", "gv"):

@@ -12,19 +12,25 @@ from .output import tell
 
 
 def read_file(name: str) -> dict[str, Any]:
-    """Names and their values, from a file or from stdin."""
-    return parse_named_values(name, sys.stdin.buffer.read()) if name == "-" else read_named_values(name)
+    """Read names and their values from a file, or from stdin if the name is `-`."""
+    if name == "-":
+        return parse_named_values(name, sys.stdin.buffer.read())
+    return read_named_values(name)
 
 
 def write_file(name: str, text: str, count: int, noun: str, output: str) -> None:
+    """Write an export to stdout, or else to a file, and say how many of `noun` it holds."""
     if name == "-":
         click.echo(text)
         return
     try:
-        with open(
-            name, "w", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)
-        ) as file:
+        with open(name, "w", encoding="utf-8", opener=_open_private) as file:
             print(text, file=file)
     except OSError as error:
         raise AirflowBadRequest(f"Cannot write {name}: {error.strerror}.") from None
     tell(f"Exported {counted(count, noun)} to {name}.", {"file": name, "count": count}, output)
+
+
+def _open_private(path: str, flags: int) -> int:
+    """Create a file that only its owner can read, since an export holds secrets."""
+    return os.open(path, flags, 0o600)

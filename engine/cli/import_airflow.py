@@ -1,6 +1,5 @@
 """`tideloop import-airflow`."""
 
-import os
 import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -11,7 +10,7 @@ from ..model.imported_history import Verdict
 from ..model.settings import load_settings
 from . import options
 from .leader import leader
-from .output import show, warn
+from .output import Row, show, warn
 
 
 @click.command("import-airflow", cls=options.Command)
@@ -55,19 +54,17 @@ def import_airflow(
     with ExitStack() as stack:
         source = AirflowTables(stack.enter_context(connect(url)))
         work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused)
-        has_home = not dry_run or os.path.exists(f"{settings.home}/tideloop.db")
+        has_home = not dry_run or settings.store_file.exists()
         client = stack.enter_context(leader()) if has_home else None
         progress = click.progressbar(length=source.run_count, file=sys.stderr, hidden=not sys.stderr.isatty())
         work.run(client, stack.enter_context(progress).update)
-    show(
-        [
-            {"kind": kind, **{each.value: counts[each] for each in Verdict}}
-            for kind, counts in work.counts.items()
-        ],
-        output,
-    )
-    for remark in work.remarks():
-        warn(f"Note: {remark}")
+    rows: list[Row] = [
+        {"kind": kind} | {verdict.value: counts[verdict] for verdict in Verdict}
+        for kind, counts in work.counts.items()
+    ]
+    show(rows, output)
+    for note in work.notes.sentences():
+        warn(f"Note: {note}")
     if source.major == 3 and settings.airflow_version != 3:
         warn(
             "Note: This is Airflow 3, and a file that does not take its DAG from airflow.sdk gets Airflow 2's "

@@ -6,41 +6,47 @@ from contextlib import closing, contextmanager
 
 from ..model.errors import HomeTaken
 from ..model.settings import Settings, load_settings
-from ..service.wire import Client
+from ..service.client import Client
 
 
 @contextmanager
 def leader(dags_folder: str | None = None) -> Generator[Client]:
+    """Connect to the leader. If there is none, lead the home from a thread until the block ends."""
     settings = load_settings(dags_folder=dags_folder)
-    caretaker = None
+    offline: _OfflineEngineThread | None = None
     try:
         while (client := Client.connect(settings.home)) is None:
-            if caretaker is not None and caretaker.failure is not None:
-                raise caretaker.failure
-            if caretaker is None or not caretaker.is_alive():
-                caretaker = _CaretakerThread(settings)
-                caretaker.start()
-            caretaker.ready.wait()
+            if offline is not None and offline.failure is not None:
+                raise offline.failure
+            if offline is None or not offline.is_alive():
+                offline = _OfflineEngineThread(settings)
+                offline.start()
+            offline.ready.wait()
         with closing(client):
             yield client
     finally:
-        if caretaker is not None:
-            caretaker.finished.set()
-            caretaker.join()
+        if offline is not None:
+            offline.finished.set()
+            offline.join()
 
 
-class _CaretakerThread(threading.Thread):
+class _OfflineEngineThread(threading.Thread):
+    """Runs an engine that answers commands and schedules nothing."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(daemon=True)
         self._settings = settings
-        self.ready, self.finished = threading.Event(), threading.Event()
+        self.ready = threading.Event()
+        """Set by this thread, once the engine answers or has failed to start."""
+        self.finished = threading.Event()
+        """Set by the command, once it needs the engine no longer."""
         self.failure: BaseException | None = None
 
     def run(self) -> None:
         try:
             self._hold_home()
         except HomeTaken:
-            pass  # another got there first, and will answer
+            pass  # Another process got there first, and will answer.
         except Exception as error:
             self.failure = error
         finally:
@@ -50,13 +56,14 @@ class _CaretakerThread(threading.Thread):
         import asyncio
         import logging
 
-        from ..service.engine import Caretaker
+        from ..service.engine import OfflineEngine
         from .loop import run_loop
 
-        logging.getLogger("tideloop").disabled = True  # the command itself says what went wrong
+        logging.getLogger("tideloop").disabled = True  # The command itself says what went wrong.
 
         async def hold() -> None:
-            async with Caretaker(self._settings.home, self._settings.dags_folder, unpause=False) as engine:
+            engine = OfflineEngine(self._settings.home, self._settings.dags_folder, unpause=False)
+            async with engine:
                 self.ready.set()
                 await asyncio.to_thread(self.finished.wait)
                 await engine.hand_over()

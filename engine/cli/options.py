@@ -1,16 +1,14 @@
-"""The argument types that commands share."""
+"""The arguments and options that commands share, and the way they are parsed."""
 
 import json
 import re
-from contextlib import closing, suppress
 from datetime import datetime
-from pathlib import Path
 from typing import Any, cast
 
 import click
 
 from ..model.dates import read_date
-from ..model.errors import TideloopError
+from ..model.files import without_bom
 from ..model.settings import load_settings
 
 
@@ -32,7 +30,7 @@ class _JsonObject(click.ParamType[Any]):
             raise ValueError(f"{constant} is not a number in JSON")
 
         try:
-            parsed = json.loads(value.lstrip("\ufeff"), parse_constant=refuse)
+            parsed = json.loads(without_bom(value), parse_constant=refuse)
             if type(parsed) is not dict:
                 raise ValueError("it is not in braces")
         except (ValueError, RecursionError) as error:
@@ -41,7 +39,8 @@ class _JsonObject(click.ParamType[Any]):
 
 
 TAKES_DASHES = {"ignore_unknown_options": True}  # so that a value can be -1
-DATE, JSON_OBJECT = _Date(), _JsonObject()
+DATE = _Date()
+JSON_OBJECT = _JsonObject()
 
 output = click.option(
     "-o",
@@ -57,6 +56,10 @@ subdir = click.option(
 )
 conf = click.option("-c", "--conf", type=JSON_OBJECT, help="The run's conf, as a JSON object.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation.")
+dag_id_is_regex = click.option("--treat-dag-id-as-regex", "--treat-dag-as-regex", "is_regex", is_flag=True)
+map_index = click.option(
+    "--map-index", type=click.IntRange(-1, 2**31), default=-1, help="One instance of a mapped task."
+)
 verbose = click.option("-v", "--verbose", is_flag=True, expose_value=False, hidden=True)
 
 
@@ -64,22 +67,13 @@ def flag(*names: str, help: str) -> Any:
     return click.option(*names, is_flag=True, help=help)
 
 
-def _stored_dag_ids(_context: click.Context, _param: click.Parameter, start: str) -> list[str]:
-    """Read straight from the store: a Tab must not load any file."""
-    import sqlite3
+def _complete_dag_id(_context: click.Context, _param: click.Parameter, start: str) -> list[str]:
+    from ..service.completion import complete_dag_id
 
-    with suppress(sqlite3.Error, TideloopError):
-        uri = f"{Path(load_settings().home, 'tideloop.db').as_uri()}?mode=ro"
-        with closing(sqlite3.connect(uri, uri=True)) as store:
-            return [
-                name
-                for (name,) in store.execute("SELECT dag_id FROM dag_spec ORDER BY 1")
-                if name.startswith(start)
-            ]
-    return []
+    return complete_dag_id(start)
 
 
-dag_id = click.argument("dag_id", shell_complete=_stored_dag_ids)
+dag_id = click.argument("dag_id", shell_complete=_complete_dag_id)
 
 
 class Command(click.Command):
@@ -98,21 +92,28 @@ class Command(click.Command):
             if word == "--":
                 spelled += args[index:]
                 break
+            if is_value:
+                spelled.append(word)
+                is_value = False
+                continue
             name, equals, value = word.partition("=")
-            if not is_value and name.startswith("--") and name not in known:
-                fitting = {known[full]: full for full in known if full.startswith(name)}
-                if len(fitting) == 1:
-                    name = fitting.popitem()[1]
-                    word = name + equals + value
-                elif (
-                    ctx.ignore_unknown_options and name != "--help" and re.fullmatch(r"--[a-z][a-z-]*", name)
-                ):
-                    raise click.NoSuchOption(name, f"No such option: {name}. Put -- before a value.", ctx=ctx)
-            is_value = (
-                not (is_value or equals) and name in known and not getattr(known[name], "is_flag", False)
-            )
-            spelled.append(word)
+            if name.startswith("--") and name not in known:
+                name = _spell_out(name, known, ctx)
+            spelled.append(name + equals + value)
+            takes_value = name in known and not getattr(known[name], "is_flag", False)
+            is_value = takes_value and not equals
         return super().parse_args(ctx, spelled)
+
+
+def _spell_out(start: str, known: dict[str, click.Parameter], ctx: click.Context) -> str:
+    """Return the one option whose name begins with `start`, or else `start` itself."""
+    fitting = {param: name for name, param in known.items() if name.startswith(start)}
+    if len(fitting) == 1:
+        return fitting.popitem()[1]
+    # A command that takes values such as -1 would otherwise take a misspelt option for a value.
+    if ctx.ignore_unknown_options and start != "--help" and re.fullmatch(r"--[a-z][a-z-]*", start):
+        raise click.NoSuchOption(start, f"No such option: {start}. Put -- before a value.", ctx=ctx)
+    return start
 
 
 class Group(click.Group):
@@ -120,6 +121,7 @@ class Group(click.Group):
 
 
 def confirm(question: str, is_given: bool) -> None:
+    """Ask a yes-or-no question unless -y was given, and end the command if the answer is no."""
     if is_given:
         return
     try:

@@ -1,10 +1,13 @@
-"""Printing rows in Airflow's four formats."""
+"""Printing rows in Airflow's four formats: table, plain, JSON and YAML."""
 
 import json
 import re
-from typing import Any
+from datetime import datetime
+from itertools import zip_longest
+from typing import Any, cast
 
 import click
+import msgspec
 
 Row = dict[str, Any]
 FOR_PROGRAMS = ("json", "yaml")
@@ -12,6 +15,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show(rows: list[Row], form: str) -> None:
+    """Print rows in the format that `--output` names."""
+    rows = msgspec.to_builtins(rows)
     if form == "json":
         click.echo(json.dumps(rows))
     elif form == "yaml":
@@ -21,57 +26,61 @@ def show(rows: list[Row], form: str) -> None:
     elif not rows:
         click.echo("No data found")
     else:
-        click.echo(_table(rows, " | " if form == "table" else "  "))
-
-
-def _table(rows: list[Row], gap: str) -> str:
-    # A row takes as many lines as its tallest cell.
-    cells = [
-        [_cell(value).splitlines() or [""] for value in row]
-        for row in (rows[0], *(row.values() for row in rows))
-    ]
-    widths = [max(len(text) for row in cells for text in row[column]) for column in range(len(rows[0]))]
-    lines = [
-        gap.join(
-            (cell[n] if n < len(cell) else "").ljust(width) for cell, width in zip(row, widths, strict=True)
-        ).rstrip()
-        for row in cells
-        for n in range(max(map(len, row)))
-    ]
-    if "|" in gap:
-        lines.insert(1, "=+=".join("=" * width for width in widths))
-    return "\n".join(lines)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(map(_cell, value))  # pyright: ignore[reportUnknownArgumentType]
-    return as_text(
-        ""
-        if value is None
-        else json.dumps(value, ensure_ascii=False)
-        if isinstance(value, dict)
-        else str(value)
-    )
-
-
-def as_text(text: str) -> str:
-    """Keep users' text from acting as terminal commands."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
-
-
-def iso(moment: str | None) -> str:
-    """A time from the leader, as Airflow prints it."""
-    return (moment or "").replace("Z", "+00:00")
-
-
-def warn(message: str) -> None:
-    click.echo(as_text(message), err=True)
+        click.echo(_table(rows, has_rules=form == "table"))
 
 
 def tell(sentence: str, row: Row, form: str) -> None:
-    """A command's one result: a sentence for people, or a row for programs."""
+    """Print a command's one result: a sentence for people, or a row for programs."""
     if form in FOR_PROGRAMS:
         show([row], form)
     else:
         click.echo(as_text(sentence))
+
+
+def warn(message: str) -> None:
+    """Print a message on stderr, where it does not disturb a program that reads the output."""
+    click.echo(as_text(message), err=True)
+
+
+def as_row(result: msgspec.Struct) -> Row:
+    """Return all the fields of a result, in their order."""
+    return msgspec.structs.asdict(result)
+
+
+def as_text(text: str) -> str:
+    """Escape control characters, so that users' text cannot act as terminal commands."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def iso(moment: datetime | None) -> str:
+    """Format a time as Airflow prints it. No time gives an empty string."""
+    return "" if moment is None else moment.isoformat()
+
+
+def _table(rows: list[Row], has_rules: bool) -> str:
+    """Lay rows out in columns. Importing `tabulate` or `rich` for this would slow down every call."""
+    header = [_cell(name) for name in rows[0]]
+    body = [[_cell(value) for value in row.values()] for row in rows]
+    grid = [line for cells in (header, *body) for line in _lines_of_row(cells)]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    gap = " | " if has_rules else "  "
+    lines = [gap.join(map(str.ljust, line, widths)).rstrip() for line in grid]
+    if has_rules:
+        lines.insert(1, "=+=".join("=" * width for width in widths))
+    return "\n".join(lines)
+
+
+def _lines_of_row(cells: list[str]) -> list[tuple[str, ...]]:
+    """Split a row into as many lines as its tallest cell has."""
+    columns = [cell.splitlines() or [""] for cell in cells]
+    return list(zip_longest(*columns, fillvalue=""))
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_cell, cast("list[object]", value)))
+    if isinstance(value, dict):
+        return as_text(json.dumps(value, ensure_ascii=False))
+    return as_text(str(value))

@@ -1,10 +1,13 @@
 """`tideloop pools`."""
 
 import json
+from typing import Any
 
 import click
 
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, counted, nearest
+from ..model.errors import AirflowBadRequest, counted
+from ..model.views import PoolInfo
+from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
@@ -16,24 +19,13 @@ def pools() -> None:
     """Manage pools."""
 
 
-def _pool_rows(found: list[Row]) -> list[Row]:
-    return [
-        {
-            "pool": pool["name"],
-            "slots": pool["slots"],
-            "occupied": pool["occupied"],
-            "description": pool["description"],
-        }
-        for pool in found
-    ]
-
-
 @pools.command("list")
 @options.output
 def list_pools(output: str) -> None:
     """List the pools."""
     with leader() as client:
-        show(_pool_rows(client.call("pools")), output)
+        found = client.call(remote.config.pools())
+    show([_pool_row(pool) for pool in found], output)
 
 
 @pools.command("set", context_settings=options.TAKES_DASHES)
@@ -44,7 +36,7 @@ def list_pools(output: str) -> None:
 def set_pool(name: str, slots: int, description: str, output: str) -> None:
     """Create or change a pool. -1 slots is no limit."""
     with leader() as client:
-        client.call("set_pool", name=name, slots=slots, description=description)
+        client.call(remote.config.set_pool(name, slots, description))
     tell(f"Pool {name} created", {"pool": name, "slots": slots}, output)
 
 
@@ -54,7 +46,7 @@ def set_pool(name: str, slots: int, description: str, output: str) -> None:
 def delete_pool(name: str, output: str) -> None:
     """Delete a pool."""
     with leader() as client:
-        client.call("delete_pool", name=name)
+        client.call(remote.config.delete_pool(name))
     tell(f"Pool {name} deleted", {"pool": name}, output)
 
 
@@ -64,10 +56,8 @@ def delete_pool(name: str, output: str) -> None:
 def get_pool(name: str, output: str) -> None:
     """Print a pool."""
     with leader() as client:
-        found = {row["pool"]: row for row in _pool_rows(client.call("pools"))}
-    if name not in found:
-        raise AirflowNotFoundException(f"There is no pool {name!r}.{nearest(name, found)}")
-    show([found[name]], output)
+        pool = client.call(remote.config.pool(name))
+    show([_pool_row(pool)], output)
 
 
 @pools.command("import")
@@ -75,20 +65,9 @@ def get_pool(name: str, output: str) -> None:
 @options.output
 def import_pools(file: str, output: str) -> None:
     """Import pools from a JSON or YAML file. All are stored, or none."""
-    found: dict[str, tuple[int, str]] = {}
-    for name, fields in read_file(file).items():
-        try:
-            found[name] = int(str(fields["slots"])), str(fields.get("description") or "")
-        except (KeyError, TypeError, ValueError):
-            raise AirflowBadRequest(
-                f'The pool {name!r} in {file} must be like {{"slots": 4, "description": ""}}.'
-            ) from None
-        if str(fields.get("include_deferred")).lower() == "true":
-            raise AirflowBadRequest(
-                f"The pool {name!r} sets include_deferred, which Tideloop does not support. Set it to false."
-            )
+    found = {name: _read_pool(file, name, fields) for name, fields in read_file(file).items()}
     with leader() as client:
-        client.call("set_pools", pools=found)
+        client.call(remote.config.set_pools(found))
     tell(f"Imported {counted(len(found), 'pool')}.", {"imported": list(found)}, output)
 
 
@@ -98,9 +77,33 @@ def import_pools(file: str, output: str) -> None:
 def export_pools(file: str, output: str) -> None:
     """Write all pools as JSON. FILE can be - for stdout."""
     with leader() as client:
-        found = client.call("pools")
+        found = client.call(remote.config.pools())
     exported = {
-        pool["name"]: {"slots": pool["slots"], "description": pool["description"], "include_deferred": False}
+        pool.name: {"slots": pool.slots, "description": pool.description, "include_deferred": False}
         for pool in found
     }
     write_file(file, json.dumps(exported, indent=4, sort_keys=True), len(exported), "pool", output)
+
+
+def _pool_row(pool: PoolInfo) -> Row:
+    return {
+        "pool": pool.name,
+        "slots": pool.slots,
+        "occupied": pool.occupied,
+        "description": pool.description,
+    }
+
+
+def _read_pool(file: str, name: str, fields: Any) -> tuple[int, str]:
+    """Return the slots and the description of one entry of a file."""
+    try:
+        slots = int(str(fields["slots"]))
+    except (KeyError, TypeError, ValueError):
+        raise AirflowBadRequest(
+            f'The pool {name!r} in {file} must be like {{"slots": 4, "description": ""}}.'
+        ) from None
+    if str(fields.get("include_deferred")).lower() == "true":
+        raise AirflowBadRequest(
+            f"The pool {name!r} sets include_deferred, which Tideloop does not support. Set it to false."
+        )
+    return slots, str(fields.get("description") or "")

@@ -19,7 +19,7 @@ def python(arguments: tuple[str, ...]) -> None:
     For example, `tideloop python dags/etl.py` or `tideloop python -m unittest`.
     """
     is_module = arguments[0] == "-m"
-    program = list(arguments[is_module:])
+    program = list(arguments[1:] if is_module else arguments)
     if not program or not (is_module or os.path.exists(program[0])):
         raise click.UsageError(f"Give a script that exists, or -m and a module, not {' '.join(arguments)!r}.")
     sys.argv = program

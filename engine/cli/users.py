@@ -2,6 +2,8 @@
 
 import click
 
+from ..model.accounts import Role
+from ..service.client import remote
 from . import options
 from .leader import leader
 from .output import show, tell
@@ -28,7 +30,8 @@ def users() -> None:
 def list_users(output: str) -> None:
     """List the users."""
     with leader() as client:
-        show([{"username": user["name"], "roles": [user["role"]]} for user in client.call("users")], output)
+        found = client.call(remote.accounts.users())
+    show([{"username": user.name, "roles": [user.role]} for user in found], output)
 
 
 @users.command()
@@ -43,10 +46,10 @@ def list_users(output: str) -> None:
 @options.output
 def create(username: str, role: str, password: str | None, use_random_password: bool, output: str) -> None:
     """Add a user."""
-    password = _chosen(password, use_random_password)
+    password = _choose_password(password, use_random_password)
     with leader() as client:
-        generated = client.call("create_user", name=username, role=role, password=password)
-    _tell(f"The user {username} was created, as {role}.", username, generated, output)
+        generated = client.call(remote.accounts.create_user(username, Role(role), password))
+    _tell_with_password(f"The user {username} was created, as {role}.", username, generated, output)
 
 
 @users.command("reset-password")
@@ -56,10 +59,10 @@ def create(username: str, role: str, password: str | None, use_random_password: 
 @options.output
 def reset_password(username: str, password: str | None, use_random_password: bool, output: str) -> None:
     """Change a password, and log its user out everywhere."""
-    password = _chosen(password, use_random_password)
+    password = _choose_password(password, use_random_password)
     with leader() as client:
-        generated = client.call("set_password", name=username, password=password)
-    _tell(f"The password of {username} was changed.", username, generated, output)
+        generated = client.call(remote.accounts.set_password(username, password))
+    _tell_with_password(f"The password of {username} was changed.", username, generated, output)
 
 
 @users.command("set-role")
@@ -69,7 +72,7 @@ def reset_password(username: str, password: str | None, use_random_password: boo
 def set_role(username: str, role: str, output: str) -> None:
     """Make a user an admin or a viewer."""
     with leader() as client:
-        client.call("set_role", name=username, role=role)
+        client.call(remote.accounts.set_role(username, Role(role)))
     tell(f"The role of {username} is now {role}.", {"username": username, "roles": [role]}, output)
 
 
@@ -79,7 +82,7 @@ def set_role(username: str, role: str, output: str) -> None:
 def delete(username: str, output: str) -> None:
     """Delete a user, and end their sessions and tokens."""
     with leader() as client:
-        client.call("delete_user", name=username)
+        client.call(remote.accounts.delete_user(username))
     tell(f"The user {username} was deleted.", {"username": username}, output)
 
 
@@ -89,11 +92,12 @@ def delete(username: str, output: str) -> None:
 def link(username: str, output: str) -> None:
     """Print an address that logs a user in, once, within 15 minutes."""
     with leader() as client:
-        address = client.call("login_link", name=username)
+        address = client.call(remote.accounts.login_link(username))
     tell(address, {"username": username, "link": address}, output)
 
 
-def _chosen(password: str | None, is_random: bool) -> str | None:
+def _choose_password(password: str | None, is_random: bool) -> str | None:
+    """Return the password that was given or is typed now, or None to have one generated."""
     if is_random and password is not None:
         raise click.UsageError("Give either --password or --use-random-password.")
     if is_random or password is not None:
@@ -101,8 +105,9 @@ def _chosen(password: str | None, is_random: bool) -> str | None:
     return click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True)
 
 
-def _tell(sentence: str, username: str, generated: str | None, output: str) -> None:
-    shown = {"password": generated} if generated else {}
-    tell(
-        f"{sentence} Password: {generated}" if generated else sentence, {"username": username} | shown, output
-    )
+def _tell_with_password(sentence: str, username: str, generated: str | None, output: str) -> None:
+    row = {"username": username}
+    if generated:
+        sentence += f" Password: {generated}"
+        row["password"] = generated
+    tell(sentence, row, output)

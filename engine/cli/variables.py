@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ..model.errors import AirflowBadRequest, VariableNotFound, counted
+from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
@@ -22,7 +23,8 @@ def variables() -> None:
 def list_variables(output: str) -> None:
     """List the names of the stored Variables."""
     with leader() as client:
-        show([{"key": key} for key in client.call("variables")], output)
+        stored = client.call(remote.config.variables())
+    show([{"key": key} for key in stored], output)
 
 
 @variables.command("get")
@@ -37,18 +39,19 @@ def get_variable(key: str, default: str | None, as_json: bool, output: str) -> N
 
     with searching_home():
         value = find_variable(key)
-    if value is None and default is None:
-        raise VariableNotFound(f"Variable {key} does not exist.")
-    try:
-        found = json.loads(value) if as_json and isinstance(value, str) else value
-    except ValueError as error:
-        raise AirflowBadRequest(f"The Variable {key} is not JSON: {error}.") from None
     if value is None:
-        found = default
+        if default is None:
+            raise VariableNotFound(f"Variable {key} does not exist.")
+        value = default
+    elif as_json and isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except ValueError as error:
+            raise AirflowBadRequest(f"The Variable {key} is not JSON: {error}.") from None
     if output in FOR_PROGRAMS:
-        show([{"key": key, "val": found}], output)
+        show([{"key": key, "val": value}], output)
     else:
-        click.echo(found)
+        click.echo(value)
 
 
 @variables.command("set", context_settings=options.TAKES_DASHES)
@@ -62,7 +65,7 @@ def get_variable(key: str, default: str | None, as_json: bool, output: str) -> N
 def set_variable(key: str, value: str, description: str | None, as_json: bool, output: str) -> None:
     """Create or change a Variable."""
     with leader() as client:
-        client.call("set_variable", key=key, value=value, description=description, serialize_json=as_json)
+        client.call(remote.config.set_variable(key, value, description, serialize_json=as_json))
     tell(f"Variable {key} created", {"key": key}, output)
 
 
@@ -72,7 +75,7 @@ def set_variable(key: str, value: str, description: str | None, as_json: bool, o
 def delete_variable(key: str, output: str) -> None:
     """Delete a Variable."""
     with leader() as client:
-        client.call("delete_variable", key=key)
+        client.call(remote.config.delete_variable(key))
     tell(f"Variable {key} deleted", {"key": key}, output)
 
 
@@ -92,7 +95,7 @@ def import_variables(file: str, on_existing: str, output: str) -> None:
         key: value if _is_described(value) else {"value": value} for key, value in read_file(file).items()
     }
     with leader() as client:
-        stored = client.call("import_variables", entries=entries, on_existing=on_existing)
+        stored = client.call(remote.config.import_variables(entries, on_existing))
     tell(
         f"{len(stored)} of {counted(len(entries), 'variable')} successfully updated.",
         {"imported": stored},
@@ -106,28 +109,30 @@ def import_variables(file: str, on_existing: str, output: str) -> None:
 def export_variables(file: str, output: str) -> None:
     """Write all Variables, unencrypted, as JSON. FILE can be - for stdout."""
     with leader() as client:
-        entries = client.call("variable_entries")
+        entries = client.call(remote.config.variable_entries())
     exported: dict[str, Any] = {}
     for key, entry in entries.items():
         value = _parsed(entry["value"])
-        exported[key] = entry | {"value": value} if entry["description"] or _is_described(value) else value
+        if entry["description"] or _is_described(value):
+            value = entry | {"value": value}
+        exported[key] = value
     write_file(file, json.dumps(exported, indent=4, sort_keys=True), len(exported), "variable", output)
 
 
 def _is_described(value: Any) -> bool:
-    """Airflow 3 exports a Variable that has a description as an object."""
+    """Say whether this is the object as which Airflow 3 exports a Variable that has a description."""
     return hasattr(value, "keys") and value.keys() == {"value", "description"}
 
 
 def _parsed(text: str) -> Any:
-    """As Airflow exports it, if importing that gives the same value again: `1.10` must not come back as `1.1`."""
+    """Parse a value as Airflow's export does, unless an import would then change it, as `1.10` to `1.1`."""
     try:
         value = json.loads(text)
         json.dumps(value, allow_nan=False)
     except ValueError:
         return text
-    return (
-        value
-        if isinstance(value, dict | list) or (json.dumps(value) == text and not isinstance(value, str))
-        else text
-    )  # pyright: ignore[reportUnknownVariableType]
+    if isinstance(value, str):
+        return text
+    if type(value) in (dict, list) or json.dumps(value) == text:
+        return value
+    return text

@@ -6,10 +6,8 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import cache, wraps
-from typing import Any, TypeVar, cast, get_args, get_type_hints
-
-import msgspec
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from ..model.errors import EngineStopped, NotLeader
 from ..runtime.runtime import Runtime
@@ -118,7 +116,7 @@ class _Invocation:
             try:
                 async with aclosing(follower.call(home, name, arguments, current_actor())) as replies:
                     async for reply in replies:
-                        yield msgspec.convert(reply, _reply_type(self._method))
+                        yield reply
                 self._is_answered = True
                 return
             except EngineStopped as error:
@@ -154,9 +152,3 @@ class _Invocation:
             if isinstance(value, RunInfo):
                 named[name] = (value.dag_id, value.run_id)
         return named
-
-
-@cache
-def _reply_type(method: Method) -> Any:
-    kind = get_type_hints(method)["return"]
-    return get_args(kind)[0] if inspect.isasyncgenfunction(method) else kind

@@ -1,4 +1,4 @@
-"""A follower's call to the leader. `wire` describes the messages."""
+"""A follower's calls to the leader. `wire` describes the messages."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -7,38 +7,45 @@ from typing import Any
 import msgspec
 
 from ..model.errors import NotLeader
+from . import wire
+from .actor import Actor
 from .home import socket_path
-from .wire import LONGEST_LINE, Greeting, read_reply, request, unanswered
 
 
-async def connect(home: str) -> tuple[Greeting, asyncio.StreamReader, asyncio.StreamWriter]:
+async def connect(home: str) -> tuple[wire.Greeting, asyncio.StreamReader, asyncio.StreamWriter]:
+    """Connect to the home's leader, and read its greeting. The caller closes the writer."""
     writer = None
     try:
         with socket_path(home) as path:
-            reader, writer = await asyncio.open_unix_connection(path, limit=LONGEST_LINE)
-        return msgspec.json.decode(await reader.readline(), type=Greeting), reader, writer
+            reader, writer = await asyncio.open_unix_connection(path, limit=wire.LONGEST_LINE)
+        greeting = wire.decode_greeting(await reader.readline())
     except BaseException as error:
         if writer is not None:
             writer.close()
         if isinstance(error, OSError | msgspec.DecodeError):
             raise NotLeader("No leader answers.") from None
         raise
+    return greeting, reader, writer
 
 
-async def call(home: str, name: str, arguments: dict[str, Any]) -> AsyncGenerator[Any]:
-    """Yield the items of a stream, or else the one result."""
-    message = request(name, arguments)
-    _, reader, writer = await connect(home)
+async def call(home: str, name: str, arguments: dict[str, Any], actor: Actor | None) -> AsyncGenerator[Any]:
+    """Run a command on the leader, and yield its one result or the items of its stream."""
+    request = wire.encode_request(wire.Call(name, (), arguments), actor)
+    greeting, reader, writer = await connect(home)
     try:
-        writer.write(message)
-        while True:
-            try:
-                kind, content = read_reply(await reader.readline())
-            except OSError:
-                raise unanswered() from None
-            if kind != "end":
-                yield content
-            if kind != "item":
-                return
+        greeting.require_same_version()
+        writer.write(request)
+        while isinstance(reply := await _receive(reader), wire.Item):
+            yield reply.decode()
+        if isinstance(reply, wire.Result):
+            yield reply.decode()
     finally:
         writer.close()
+
+
+async def _receive(reader: asyncio.StreamReader) -> wire.Result | wire.End:
+    try:
+        line = await reader.readline()
+    except OSError:
+        raise wire.unanswered() from None
+    return wire.decode_reply(line)

@@ -1,4 +1,4 @@
-"""The leader's socket, from the leader's side."""
+"""The leader's server, which runs the commands of followers and the CLI. `wire` describes the messages."""
 
 import asyncio
 import inspect
@@ -8,35 +8,39 @@ import socket
 from contextlib import aclosing, suppress
 from typing import Any
 
-from ..model import values
-from ..model.engine_log import note
-from ..model.errors import AirflowBadRequest, NotLeader, TideloopError, format_error, pack_error
-from .audit import AuditCommands, account_of
-from .commands import COMMANDS
+from ..model.engine_log import log_event
+from ..model.errors import NotLeader, TideloopError, format_error, pack_error
+from . import wire
+from .actor import acting_as
 from .home import socket_path
-from .wire import LONGEST_LINE, Greeting, line
+from .result_types import describe_result
+from .services import Services
 
 
-class Switchboard:
-    def __init__(self, engine: AuditCommands, home: str, scheduling: bool) -> None:
-        self._engine, self._home = engine, home
-        self._greeting = line(Greeting(os.getpid(), scheduling))
+class LeaderServer:
+    """Listens on the home's socket, which only the home's owner may open."""
+
+    def __init__(self, services: Services, home: str, scheduling: bool) -> None:
+        self._services = services
+        self._home = home
+        self._greeting = wire.encode_message(wire.Greeting(os.getpid(), scheduling, wire.VERSION))
         self._is_closing = False
         self._server: asyncio.Server | None = None
         self._callers: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
-        link = socket.socket(socket.AF_UNIX)
+        """Start to listen, in the place of any socket that a dead leader left behind."""
+        listener = socket.socket(socket.AF_UNIX)
         with socket_path(self._home) as path:
             with suppress(FileNotFoundError):
                 os.remove(path)
-            link.bind(path)
+            listener.bind(path)
             os.chmod(path, 0o600)
         self._server = await asyncio.start_unix_server(
-            self._serve, sock=link, limit=LONGEST_LINE, backlog=4096
+            self._serve, sock=listener, limit=wire.LONGEST_LINE, backlog=4096
         )
 
-    async def close(self, patience: float | None) -> None:
+    async def close(self, timeout: float | None) -> None:
         """Take no more callers, and give those that are connected this long to finish."""
         if self._server is None or self._is_closing:
             return
@@ -44,14 +48,15 @@ class Switchboard:
         self._server.close()
         with suppress(FileNotFoundError):
             os.remove(f"{self._home}/leader.sock")
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # A connection that was just accepted joins the callers.
         if self._callers:
-            await asyncio.wait(self._callers, timeout=patience)
+            await asyncio.wait(self._callers, timeout=timeout)
         for caller in self._callers:
             caller.cancel()
         await asyncio.gather(*self._callers, return_exceptions=True)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answer one caller's requests until it disconnects, which cancels a command that is under way."""
         caller = asyncio.current_task()
         assert caller is not None
         self._callers.add(caller)
@@ -72,31 +77,33 @@ class Switchboard:
 
     async def _answer(self, request: bytes, writer: asyncio.StreamWriter) -> None:
         try:
-            name, arguments, person = _parse(request)
-            if not self._engine.is_leader:
-                raise NotLeader("The leader is starting or stopping.")
-            result = COMMANDS[name](self._engine, **arguments)
-            if inspect.isasyncgen(result):
-                async with aclosing(result):
-                    async for item in result:
-                        writer.write(line(["item", item]))
-                        await writer.drain()
-                reply = line(["end", None])
-            else:
-                reply = line(["result", result := await result])
-            if person is not None and (account := account_of(name, arguments, result)):
-                await self._engine.record(person, "cli", *account)
+            reply = await self._run(request, writer)
         except ConnectionError:
             return
         except Exception as error:
             if not isinstance(error, TideloopError):
-                note(logging.ERROR, "command_failed", detail=format_error(error))
-            reply = line(["error", pack_error(error)])
-        writer.write(reply)
+                log_event(logging.ERROR, "command_failed", detail=format_error(error))
+            reply = wire.Failure(pack_error(error))
+        writer.write(wire.encode_message(reply))
+
+    async def _run(self, request: bytes, writer: asyncio.StreamWriter) -> wire.Result | wire.End:
+        """Run the command in a request, send any items that it yields, and return the reply's last message."""
+        call, actor = wire.decode_request(request)
+        command = self._services.commands.get(call.name)
+        if command is None:
+            raise wire.refusal_of_other_release()
+        if not self._services.status.is_leader:
+            raise NotLeader("The leader is starting or stopping.")
+        result_type = describe_result(inspect.unwrap(command))
+        outcome = command(*call.args, **call.kwargs)
+        if not inspect.isasyncgen(outcome):
+            with acting_as(actor):
+                return wire.Result(result_type, wire.encode_value(await outcome))
+        async with aclosing(outcome):
+            async for item in outcome:
+                writer.write(wire.encode_message(wire.Item(result_type, wire.encode_value(item))))
+                await writer.drain()
+        return wire.End()
 
 
-def _parse(request: bytes) -> tuple[str, dict[str, Any], str | None]:
-    name, arguments, person = values.decode(request.decode())
-    if name not in COMMANDS:
-        raise AirflowBadRequest(f"The daemon has no command {name!r}. Restart it, if Tideloop was upgraded.")
-    return name, arguments, person
+Switchboard = LeaderServer  # MOVING

@@ -13,17 +13,21 @@ from ...model.imported_history import TAKEN, Offer, Verdict, digest
 from ...model.records import RETURN_KEY, TaskRow
 from ...model.settings import Settings
 from ...model.states import RUN_ENDED
+from ...service.client import Client, remote
 from ...service.imported_history import PAUSE_FLAG, POOL
-from ...service.wire import Client
-from ...store.batch import Batch
+from ...store.writes import SaveRows, XComRow
+from .notes import Notes
 from .tables import ABANDONED, LOST_CONF, AirflowTables, Page
 from .values import Keys, read_xcom
 
 T = TypeVar("T")
-RUN, TASK, XCOM = "run", "task instance", "XCom"
-_ROWS_PER_COMMIT, _BYTES_PER_COMMIT, _NAMES_PER_COMMIT = 1000, 1 << 20, 100
+RUN = "run"
+TASK = "task instance"
+XCOM = "XCom"
+_ROWS_PER_COMMIT = 1000
+_BYTES_PER_COMMIT = 1 << 20
+_NAMES_PER_COMMIT = 100
 _BRANCH_KEY = "skipmixin_key"
-_NAMED = 5
 _KEPT_RUNS = "The home has its own run with this id or date, or has changed the imported one, and keeps it"
 _UNFINISHED = "These runs had not finished. They go on here once their DAG is unpaused, so stop Airflow first"
 _UNREADABLE = (
@@ -35,9 +39,15 @@ _REASONS = {
 }
 _DEFERRED = "These pools have include_deferred, but here a deferred task holds no slot"
 
+_Instances = dict[tuple[int, str, int], TaskRow]
+"""Task instances, by Airflow's id for the run, the task's id and the map index."""
+
 
 class Import:
-    """Making one reads and decrypts the settings, so that a wrong key is found before anything changes."""
+    """One import from Airflow.
+
+    Making one reads and decrypts the settings, so that a wrong key is found before anything changes.
+    """
 
     def __init__(
         self,
@@ -52,163 +62,194 @@ class Import:
         self.counts: dict[str, Counter[Verdict]] = {
             kind: Counter() for kind in (RUN, TASK, XCOM, PAUSE_FLAG, VARIABLE, CONNECTION, POOL)
         }
-        self._source, self._limit, self._dry_run, self._overwrite = (
-            source,
-            settings.max_xcom_bytes,
-            dry_run,
-            overwrite,
-        )
-        self._remarks: Counter[str] = Counter()
-        self._examples: defaultdict[str, list[str]] = defaultdict(list)
-        pools, count_deferred = source.pools()
+        self.notes = Notes()
+        self._source = source
+        self._max_xcom_bytes = settings.max_xcom_bytes
+        self._dry_run = dry_run
+        self._overwrite = overwrite
+        self._client: Client | None = None
+
+        pools, pools_counting_deferred = source.pools()
         self._settings = {POOL: pools}
         if keys is not None:
-            self._settings |= {VARIABLE: source.variables(keys), CONNECTION: source.connections(keys)}
+            self._settings[VARIABLE] = source.variables(keys)
+            self._settings[CONNECTION] = source.connections(keys)
         self._dags, flags = source.dags()
         self._flags = dict.fromkeys(flags, True) if paused else flags
-        self._client: Client | None = None
         source.release()
-        for name in count_deferred:
-            self._remark(_DEFERRED, name)
+        for name in pools_counting_deferred:
+            self.notes.add(_DEFERRED, name)
 
     def run(self, client: Client | None, on_progress: Callable[[int], None]) -> None:
-        """No client stands for a home that does not exist, in a dry run.
+        """Copy everything. `client` is None in a dry run on a home that does not exist.
 
         The order makes it safe to stop anywhere. The schedules move on first, so that no past is run again;
         and DAGs are unpaused last, when their history is whole.
         """
         self._client = client
-        for dags in _chunks(self._dags, _NAMES_PER_COMMIT):
-            self._write("adopt_dags", dags)
-        self._set_flags(True)
+        if self._writer is not None:
+            for dags in _chunks(self._dags, _NAMES_PER_COMMIT):
+                self._writer.call(remote.imports.adopt_dags(_encoded(dags)))
+        self._copy_pause_flags(is_paused=True)
         for kind, entries in self._settings.items():
-            self._set(kind, entries)
+            self._copy_settings(kind, entries)
         for page in self._source.pages():
-            on_progress(self._copy(page))
-        self._set_flags(False)
+            on_progress(self._copy_runs(page))
+        self._copy_pause_flags(is_paused=False)
 
-    def remarks(self) -> list[str]:
-        return [
-            f"{text}: {', '.join(self._examples[text])}{f' and {count - _NAMED:,} more' * (count > _NAMED)}."
-            for text, count in self._remarks.items()
-        ]
+    @property
+    def _writer(self) -> Client | None:
+        """The client, unless nothing may be changed."""
+        return None if self._dry_run else self._client
 
-    def _remark(self, text: str, name: str) -> None:
-        self._remarks[text] += 1
-        if self._remarks[text] <= _NAMED:
-            self._examples[text].append(name)
+    def _copy_pause_flags(self, is_paused: bool) -> None:
+        """Copy the flags that have this value."""
+        flags = {dag_id: {"is_paused": flag} for dag_id, flag in self._flags.items() if flag is is_paused}
+        self._copy_settings(PAUSE_FLAG, flags)
 
-    def _write(self, command: str, rows: object) -> Any:
-        if self._client is None or self._dry_run:
-            return None
-        return self._client.call(command, encoded=msgspec.json.encode(rows).decode())
-
-    def _set_flags(self, to: bool) -> None:
-        self._set(
-            PAUSE_FLAG, {dag_id: {"is_paused": to} for dag_id, flag in self._flags.items() if flag is to}
-        )
-
-    def _set(self, kind: str, entries: dict[str, Any]) -> None:
+    def _copy_settings(self, kind: str, entries: dict[str, Any]) -> None:
         for chunk in map(dict, _chunks(list(entries.items()), _NAMES_PER_COMMIT)):
             verdicts = dict.fromkeys(chunk, Verdict.ADDED)
             if self._client is not None:
                 verdicts = self._client.call(
-                    "adopt_settings",
-                    kind=kind,
-                    entries=chunk,
-                    overwrite=self._overwrite,
-                    dry_run=self._dry_run,
+                    remote.imports.adopt_settings(kind, chunk, self._overwrite, self._dry_run)
                 )
             for name, verdict in verdicts.items():
                 self.counts[kind][verdict] += 1
-                if verdict == Verdict.KEPT:
-                    self._remark(f"The home keeps its own {kind}, unless you pass --overwrite, for", name)
+                if verdict is Verdict.KEPT:
+                    self.notes.add(f"The home keeps its own {kind}, unless you pass --overwrite, for", name)
 
-    def _copy(self, page: Page) -> int:
-        """Return how many runs the page has."""
-        source, by_run = self._source, defaultdict[int, list[TaskRow]](list)
-        runs, (tasks, cut_off) = source.runs(page), source.tasks(page)
+    def _copy_runs(self, page: Page) -> int:
+        """Copy a page of runs with all that belongs to them, and return how many runs it has."""
+        runs = self._source.runs(page)
+        tasks, cut_off = self._source.tasks(page)
+        tasks_of: defaultdict[int, list[TaskRow]] = defaultdict(list)
         for task in tasks:
-            by_run[task.run].append(task)
-        offers = {run.key: Offer(run, digest(run, by_run[run.key])) for run in runs}
+            tasks_of[task.run].append(task)
+        offers = {run.key: Offer(run, digest(run, tasks_of[run.key])) for run in runs}
+        verdicts = self._offer(offers)
+
+        wanted = {run_id: offer for run_id, offer in offers.items() if verdicts[run_id] in TAKEN}
+        xcom_counts: Counter[int] = Counter()
+        if wanted:
+            xcom_counts = self._stage(page, wanted, [task for task in tasks if task.run in wanted], cut_off)
+            if self._writer is not None:
+                final = self._writer.call(remote.imports.adopt_runs(_encoded(list(wanted.values()))))
+                verdicts.update(zip(wanted, final, strict=True))
+
+        for run_id, verdict in verdicts.items():
+            self.counts[RUN][verdict] += 1
+            self.counts[TASK][verdict] += len(tasks_of[run_id])
+            self.counts[XCOM][verdict] += xcom_counts[run_id]
+            run = offers[run_id].run
+            if verdict is Verdict.KEPT:
+                self.notes.add(_KEPT_RUNS, f"{run.dag_id} {run.run_id}")
+            elif verdict in TAKEN and (run.reason or run.state not in RUN_ENDED):
+                self.notes.add(_REASONS.get(run.reason or "", _UNFINISHED), f"{run.dag_id} {run.run_id}")
+        return len(runs)
+
+    def _offer(self, offers: dict[int, Offer]) -> dict[int, Verdict]:
+        """Ask the home what it would do with each run, and give each the key that it is to have there."""
         answers = [(Verdict.ADDED, 0)] * len(offers)
         if self._client is not None:
-            encoded = msgspec.json.encode([*offers.values()]).decode()
-            answers = self._client.call("offer_runs", encoded=encoded, dry_run=self._dry_run)
-        verdicts, wanted = dict[int, Verdict](), dict[int, Offer]()
-        for (run_id, offer), (verdict, key) in zip(offers.items(), answers, strict=True):
-            verdicts[run_id], offer.run.key = verdict, key
-            if verdict in TAKEN:
-                wanted[run_id] = offer
-        xcoms = Counter[int]()
-        if wanted:
-            xcoms = self._stage(page, wanted, [task for task in tasks if task.run in wanted], cut_off)
-            verdicts.update(zip(wanted, self._write("adopt_runs", [*wanted.values()]) or (), strict=False))
-        for run_id, verdict in verdicts.items():
-            run = offers[run_id].run
-            for kind, count in ((RUN, 1), (TASK, len(by_run[run_id])), (XCOM, xcoms[run_id])):
-                self.counts[kind][verdict] += count
-            if verdict == Verdict.KEPT:
-                self._remark(_KEPT_RUNS, f"{run.dag_id} {run.run_id}")
-            elif verdict in TAKEN and (run.reason or run.state not in RUN_ENDED):
-                self._remark(_REASONS.get(run.reason or "", _UNFINISHED), f"{run.dag_id} {run.run_id}")
-        return len(runs)
+            encoded = _encoded(list(offers.values()))
+            answers = self._client.call(remote.imports.offer_runs(encoded, self._dry_run))
+        verdicts: dict[int, Verdict] = {}
+        for run_id, (verdict, key) in zip(offers, answers, strict=True):
+            verdicts[run_id] = verdict
+            offers[run_id].run.key = key
+        return verdicts
 
     def _stage(
         self, page: Page, wanted: dict[int, Offer], tasks: list[TaskRow], cut_off: list[TaskRow]
     ) -> Counter[int]:
-        """Send all that belongs to these runs, and return how many XComs each has."""
-        known = {(task.run, task.task_id, task.map_index): task for task in tasks}
-        # Storing a past try deletes its task's XComs, so the tries go first.
-        tries = [
-            row
-            for row in (*self._source.past_tries(page), *cut_off)
-            if (task := known.get((row.run, row.task_id, row.map_index)))
-            and row.try_number < task.try_number + (task.state is None)
-        ]
+        """Send all that belongs to these runs, and return how many XComs each has.
+
+        Storing a past try deletes its task's XComs, so the tries go first. The tasks go last,
+        since their XComs say what they skipped and how many instances they expand to.
+        """
+        instances = {(task.run, task.task_id, task.map_index): task for task in tasks}
+        tries = [row for row in (*self._source.past_tries(page), *cut_off) if _is_past(row, instances)]
         for row in tries:
             row.run = wanted[row.run].run.key
         for chunk in _chunks(tries, _ROWS_PER_COMMIT):
-            self._write("stage_rows", Batch(past_tries=chunk))
-        counts, choices, batch, size = Counter[int](), list[tuple[TaskRow, Any]](), Batch(), 0
+            self._send(SaveRows(past_tries=chunk))
+        counts = self._stage_xcoms(page, wanted, instances)
+        for task in tasks:
+            task.run = wanted[task.run].run.key
+        for chunk in _chunks(tasks, _ROWS_PER_COMMIT):
+            self._send(SaveRows(tasks=chunk))
+        return counts
+
+    def _stage_xcoms(self, page: Page, wanted: dict[int, Offer], instances: _Instances) -> Counter[int]:
+        """Send the XComs of the finished tasks, and put what they imply into those tasks' rows."""
+        counts: Counter[int] = Counter()
+        choices: list[tuple[TaskRow, Any]] = []
+        unsent: list[XComRow] = []
+        unsent_bytes = 0
         for task_id, index, key, run_id, stored in self._source.xcoms(page):
-            if (task := known.get((run_id, task_id, index))) is None or task.state is None:
+            task = instances.get((run_id, task_id, index))
+            if task is None or task.state is None:
                 continue
             run = wanted[run_id].run
-            if (found := read_xcom(stored, self._limit)) is None:
-                self._remark(_UNREADABLE, f"{run.dag_id} {run.run_id} {task_id} {key}")
+            found = read_xcom(stored, self._max_xcom_bytes)
+            if found is None:
+                self.notes.add(_UNREADABLE, f"{run.dag_id} {run.run_id} {task_id} {key}")
                 continue
             value, text = found
             if key == _BRANCH_KEY:
                 choices.append((task, value))
-            elif key == RETURN_KEY and value is not None:  # a task may yet expand over it
-                task.length = 1 if index >= 0 else len(value) if type(value) in (list, tuple, dict) else None
-            batch.xcoms.append((run.key, task_id, index, storable(key), text))
+            elif key == RETURN_KEY and value is not None:
+                task.length = _length(value, is_mapped=index >= 0)
             counts[run_id] += 1
-            if (size := size + len(text)) > _BYTES_PER_COMMIT or len(batch.xcoms) == _ROWS_PER_COMMIT:
-                self._write("stage_rows", batch)
-                batch, size = Batch(), 0
-        if batch:
-            self._write("stage_rows", batch)
+            unsent.append((run.key, task_id, index, storable(key), text))
+            unsent_bytes += len(text)
+            if unsent_bytes > _BYTES_PER_COMMIT or len(unsent) == _ROWS_PER_COMMIT:
+                self._send(SaveRows(xcoms=unsent))
+                unsent = []
+                unsent_bytes = 0
+        if unsent:
+            self._send(SaveRows(xcoms=unsent))
+        # Reading a DAG's edges takes another query, which must wait until the XComs have been streamed.
         for task, choice in choices:
-            task.skips = self._ruled_out(wanted[task.run].run.dag_id, task.task_id, choice)
-        for task in tasks:
-            task.run = wanted[task.run].run.key
-        for chunk in _chunks(tasks, _ROWS_PER_COMMIT):
-            self._write("stage_rows", Batch(tasks=chunk))
+            task.skips = self._skipped_by(wanted[task.run].run.dag_id, task.task_id, choice)
         return counts
 
-    def _ruled_out(self, dag_id: str, task_id: str, choice: Any) -> list[str] | None:
-        """What a branch or a short circuit skipped, so that it stays skipped after a clear."""
+    def _send(self, rows: SaveRows) -> None:
+        if self._writer is not None:
+            self._writer.call(remote.imports.stage_rows(_encoded(rows)))
+
+    def _skipped_by(self, dag_id: str, task_id: str, choice: Any) -> list[str] | None:
+        """Return what a branch or a short circuit skipped, so that it stays skipped after a clear."""
         match choice:
             case {"followed": [*followed]}:
-                return [
-                    name for name in self._source.downstream(dag_id).get(task_id, ()) if name not in followed
-                ]
+                downstream = self._source.downstream(dag_id).get(task_id, ())
+                return [name for name in downstream if name not in followed]
             case {"skipped": [*skipped]}:
                 return [name for name in skipped if isinstance(name, str)]
             case _:
                 return None
+
+
+def _is_past(row: TaskRow, instances: _Instances) -> bool:
+    """Say whether a try is over and is not the one that its task instance shows."""
+    task = instances.get((row.run, row.task_id, row.map_index))
+    if task is None:
+        return False
+    if task.state is None:
+        return row.try_number <= task.try_number
+    return row.try_number < task.try_number
+
+
+def _length(value: Any, is_mapped: bool) -> int | None:
+    """Return how many instances a return value gives to a task that may yet expand over it."""
+    if is_mapped:
+        return 1
+    return len(value) if type(value) in (list, tuple, dict) else None
+
+
+def _encoded(rows: object) -> str:
+    return msgspec.json.encode(rows).decode()
 
 
 def _chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:

@@ -12,7 +12,7 @@ from ...authoring.connections import FIELDS, Connection
 from ...authoring.variables import variable_entry
 from ...model.errors import AirflowBadRequest, storable
 from ...model.imported_history import DagPast
-from ...model.records import SURPLUS, RunRow, TaskRow
+from ...model.records import RunRow, TaskRow
 from ...model.specs import DEFAULT_POOL
 from ...model.states import FINISHED, RUN_ENDED, RunState, RunType, TaskState
 from .values import Keys, instant, read_conf
@@ -238,7 +238,9 @@ class AirflowTables:
                 run, task_id, index, tries or 0, _FINISHED.get(state), 0, instant(start), instant(end)
             )
             if index >= 0:
-                row.label, row.reason = label and storable(label), SURPLUS if state == "removed" else None
+                row.label = label and storable(label)
+                if state == "removed":
+                    row.mark_surplus()
             yield row, state
 
     def xcoms(self, page: Page) -> Iterator[Any]:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ..engine.authoring.computed import computed
 from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, drive
+from ..engine.authoring.keywords import determine_kwargs
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import AirflowException
+from ..engine.model.requests.attempts import FreeSlots
 from .http_limits import OPERATOR_TIMEOUT, call_with_limits
-from .python import determine_kwargs
 
 if TYPE_CHECKING:
     from requests import Response
@@ -137,7 +138,7 @@ class HttpOperator(BaseOperator):
     async def tl_execute_awaiting(self, context: Context) -> Any:
         host = current_host()
         if self.deferrable and host.is_on_loop and self.tl_is_running_task():
-            host.ask("free_slots")
+            host.ask(FreeSlots())
         return await self.tl_fetch(context)
 
     async def tl_fetch(self, context: Context) -> Any:

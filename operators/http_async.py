@@ -22,11 +22,12 @@ from requests.models import DEFAULT_REDIRECT_LIMIT
 from requests.utils import get_encoding_from_headers, get_environ_proxies, select_proxy
 from yarl import URL
 
+from ..engine.authoring.connection_uris import base_url_of, join_url
 from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import HOST, current_host, mask_secret
 from ..engine.model.errors import AirflowException
 from ..engine.model.settings import Settings
-from .http_connection import as_headers, base_url_of, headers_in, join_url, options_in, placed
+from .http_connection import as_headers, headers_in, options_in, placed
 from .http_errors import shown, too_large
 from .http_limits import Turns
 from .http_session import Session

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.authoring.connections import Connection
 from ..engine.model.refusals import refusal
 
 OPTIONS = {
@@ -24,30 +23,6 @@ OPTIONS = {
 """Each spelling of an option, and the option. Of two spellings the later wins."""
 _SRV_LOOKUP = "srv_lookup"
 _FLAGS = {"true": True, "false": False}
-
-
-def base_url_of(connection: Connection, default_host: str = "") -> str:
-    host = connection.host or default_host
-    if "://" not in host:
-        # In a URI such as https://example.com, the scheme is read as the connection's type.
-        default_scheme = "https" if connection.conn_type == "https" else "http"
-        host = f"{connection.schema or default_scheme}://{host}"
-    if not connection.port:
-        return host
-    scheme, _, rest = host.partition("://")
-    name, slash, path = rest.partition("/")
-    return f"{scheme}://{name}:{connection.port}{slash}{path}"
-
-
-def join_url(base_url: str, endpoint: str | None) -> str:
-    """Put the endpoint after the base. With no host in the base, the endpoint may be a whole address."""
-    if not endpoint:
-        return base_url
-    if base_url.endswith("://") and "://" in endpoint:
-        return endpoint
-    if base_url and not base_url.endswith("/") and not endpoint.startswith("/"):
-        return f"{base_url}/{endpoint}"
-    return base_url + endpoint
 
 
 def headers_in(extra: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,10 +10,11 @@ import requests
 from requests.adapters import BaseAdapter
 from requests.auth import HTTPBasicAuth
 
+from ..engine.authoring.connection_uris import base_url_of, join_url
 from ..engine.authoring.connections import BaseHook, Connection
 from ..engine.authoring.host import mask_secret
 from ..engine.model.masking import secrets_in
-from .http_connection import as_headers, base_url_of, headers_in, join_url, options_in, placed
+from .http_connection import as_headers, headers_in, options_in, placed
 from .http_errors import status_error
 from .http_limits import LIMITS
 from .http_session import KeepAliveAdapter, Session, read_at_most

@@ -5,73 +5,22 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from types import FunctionType, GeneratorType
-from typing import Any, ClassVar, NamedTuple, cast
-from weakref import WeakKeyDictionary
+from typing import Any, ClassVar, cast
 
-from ..engine.authoring.arguments import Checker
+from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.assets import Asset
 from ..engine.authoring.computed import computed
 from ..engine.authoring.decorators import returns_mapping
 from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
+from ..engine.authoring.keywords import CONTEXT_KEYS, Wants
 from ..engine.authoring.operator import BaseOperator
-from ..engine.execution.context import CONTEXT_KEYS
 from ..engine.execution.yields import drain
 from ..engine.model.errors import ArgumentError
 from ..engine.model.refusals import refuses
-from ..engine.model.signatures import signature_of
 from .scripts import function_source
 
 Function = Callable[..., Any]
-
-
-class Wants(NamedTuple):
-    """What a function takes from the context."""
-
-    names: tuple[str, ...]
-    """The parameters that its positional arguments leave open."""
-    everything: bool
-    taken: frozenset[str]
-    signature: inspect.Signature
-    given: int
-    """How many positional arguments it is called with."""
-
-    @classmethod
-    def of(cls, function: Function, positional: int) -> Wants:
-        known = _inspected.setdefault(function, {}) if type(function) is FunctionType else {}
-        if positional not in known:
-            known[positional] = cls._read(_signature(function), positional)
-        return known[positional]
-
-    @classmethod
-    def _read(cls, signature: inspect.Signature, positional: int) -> Wants:
-        parameters = list(signature.parameters.values())
-        ordered = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        taken = frozenset(ordered[:positional])
-        named = [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-        everything = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        return cls(
-            tuple(name for name in named if name not in taken), everything, taken, signature, positional
-        )
-
-    def pick(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        if self.everything:
-            return {name: context[name] for name in context if name not in self.taken}
-        return {name: context[name] for name in self.names if name in context}
-
-
-_inspected: WeakKeyDictionary[Function, dict[int, Wants]] = WeakKeyDictionary()
-
-
-def _signature(function: Function) -> inspect.Signature:
-    try:
-        return signature_of(function)
-    except ValueError:  # a built-in that does not say what it takes
-        return inspect.Signature([inspect.Parameter("args", inspect.Parameter.VAR_POSITIONAL)])
-
-
-def determine_kwargs(func: Function, args: Collection[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    return Wants.of(func, len(args)).pick(kwargs)
 
 
 class CallsFunction(BaseOperator):
@@ -89,7 +38,7 @@ class CallsFunction(BaseOperator):
         op_kwargs: Mapping[str, Any] | None = None,
         templates_dict: dict[str, Any] | None = None,
         templates_exts: Collection[str] | None = None,
-        show_return_value_in_logs: bool = True,
+        show_return_value_in_logs: NoEffect[bool] = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from enum import Enum
 from typing import Any, ClassVar
 
-from ..engine.authoring.arguments import NOTSET, Checker
+from ..engine.authoring.arguments import NOTSET, Checker, NoEffect
 from ..engine.authoring.dag import DAG
 from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, now
@@ -25,6 +25,7 @@ from ..engine.model.errors import (
 from ..engine.model.instants import maybe_micros, to_datetime
 from ..engine.model.lookup import by_name
 from ..engine.model.refusals import refuses
+from ..engine.model.requests.runs import GetStates
 from ..engine.model.states import RUN_ENDED, RunState, TaskState
 from .branch import skip_tasks
 from .dates import read_moment
@@ -69,7 +70,7 @@ class _WaitsForRun(BaseOperator):
 
 
 def _state_of(dag_id: str, run_id: str) -> str | None:
-    return current_host().ask("states", dag_id, [run_id], None)[0]
+    return current_host().ask(GetStates(dag_id, [run_id], None))[0]
 
 
 @refuses("TriggerDagRunOperator")
@@ -108,7 +109,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         python_callable: Any = None,
         run_after: object = None,
         note: str | None = None,
-        openlineage_inject_parent_info: bool = True,
+        openlineage_inject_parent_info: NoEffect[bool] = True,
         **kwargs: Any,
     ) -> None:
         """The run's end wakes the task, so `poke_interval` has nothing to set."""

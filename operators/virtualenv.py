@@ -14,6 +14,7 @@ from typing import Any, cast
 from ..engine.authoring.host import Context
 from ..engine.authoring.variables import Variable
 from ..engine.execution import scratch
+from ..engine.model.files import without_bom
 from .branch import BaseBranchOperator
 from .other_python import InOtherPython
 from .package_index import PackageIndexHook
@@ -93,7 +94,7 @@ class PythonVirtualenvOperator(InOtherPython):
             return self._execute_python_callable_in_subprocess(Path(folder, "bin", "python"))
 
     def _requirements_list(self, exclude_cloudpickle: bool = False) -> list[str]:
-        requirements = [str(each).removeprefix("\ufeff") for each in _several(self.requirements)]
+        requirements = [without_bom(str(each)) for each in _several(self.requirements)]
         return requirements if self.serializer == "pickle" else [*requirements, self.serializer]
 
     def _tl_index_urls(self) -> list[str] | None:

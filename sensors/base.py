@@ -24,6 +24,7 @@ from ..engine.model.errors import (
     describe,
 )
 from ..engine.model.instants import SECOND, Micros, to_datetime
+from ..engine.model.requests.attempts import BeginWaiting, WaitForPoke, WaitForWatch
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
 
@@ -155,11 +156,13 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             await self.tl_before_waiting()
             watch = self.tl_watch(context)
             # A poke that awaits is waiting too.
-            host.ask("waiting", TaskState.RUNNING if watch is None else self._tl_waiting_state())
+            host.ask(BeginWaiting(TaskState.RUNNING if watch is None else self._tl_waiting_state()))
             left = self.timeout - self.tl_waited(context)
             is_conclusive = watch is not None and watch.is_conclusive and left > 0
             # With nothing to run afterwards, not even this coroutine need stay in memory.
-            if is_conclusive and await host.ask_async("watch", watch, left, not self._tl_has_code_after()):
+            if is_conclusive and await host.ask_async(
+                WaitForWatch(watch, left, hand_over=not self._tl_has_code_after())
+            ):
                 return await self._tl_finish(context, True)
         while not (answer := await self._tl_poke_once(context)):
             self._tl_pokes += 1
@@ -170,10 +173,10 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
                 raise kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
             watch = watch and self.tl_watch(context)
             if watch is not None:
-                await host.ask_async("watch", watch, left, False)
+                await host.ask_async(WaitForWatch(watch, left))
             elif is_running_task or host.context is None:
                 await host.ask_async(
-                    "pause", min(self.tl_next_interval(waited), left), self._tl_waiting_state()
+                    WaitForPoke(min(self.tl_next_interval(waited), left), self._tl_waiting_state())
                 )
             else:  # A pause may end the attempt and start it again, which would repeat the caller's work.
                 await host.resolve(host.sleep(min(self.tl_next_interval(waited), left)))

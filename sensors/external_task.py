@@ -11,6 +11,7 @@ from ..engine.authoring.arguments import Checker
 from ..engine.authoring.computed import computed
 from ..engine.authoring.defaults import in_default_zone
 from ..engine.authoring.host import Context, current_host
+from ..engine.authoring.keywords import determine_kwargs
 from ..engine.model.errors import (
     AirflowException,
     AirflowSkipException,
@@ -26,17 +27,17 @@ from ..engine.model.errors import (
 )
 from ..engine.model.instants import Micros, to_micros, to_pendulum
 from ..engine.model.refusals import refuses
+from ..engine.model.requests.runs import GetOutline, GetStates, Outline
 from ..engine.model.specs import Marker
 from ..engine.model.states import RunState, TaskState
 from ..operators.dates import run_date
 from ..operators.empty import EmptyOperator
-from ..operators.python import determine_kwargs
 from .base import NativeSensor
 
 if TYPE_CHECKING:
     from ..engine.core.changes import Changes
-    from ..engine.runtime.reads import Outline
-    from ..engine.runtime.waits import Facilities, Wait
+    from ..engine.runtime.driver import Driver
+    from ..engine.runtime.waits import Wait
 
 _NO_OUTLINE: Outline = [], {}
 Subject = tuple[str, str | None, Micros | None]
@@ -57,7 +58,7 @@ class StateWatch:
         return f"the DAG {next(iter(self.subjects))[0]!r}"
 
     def start(self, wait: Wait) -> None:
-        self.wait, self._hub = wait, wait.facilities.shared(_StateHub)
+        self.wait, self._hub = wait, wait.infra.shared(_StateHub, wait.driver)
         self._hub.add(self)
 
     def cancel(self) -> None:
@@ -65,9 +66,9 @@ class StateWatch:
 
 
 class _StateHub:
-    def __init__(self, facilities: Facilities) -> None:
+    def __init__(self, driver: Driver) -> None:
         self._watches: dict[Subject, set[StateWatch]] = {}
-        facilities.driver.on_committed.append(self._hear)
+        driver.events.committed.subscribe(self._hear)
 
     def add(self, watch: StateWatch) -> None:
         for subject in watch.subjects:
@@ -110,7 +111,7 @@ async def tasks_of(
     """The tasks to look at: None for the run itself, and none at all for a group that is not known yet."""
     if not (group_id or must_exist):
         return list(task_ids) if task_ids else None
-    outline: Outline | None = await current_host().ask_async("outline", dag_id)
+    outline = await current_host().ask_async(GetOutline(dag_id))
     if outline is None and must_exist:
         raise ExternalDagNotFoundError(f"The external DAG {dag_id!r} does not exist.")
     tasks, groups = outline or _NO_OUTLINE
@@ -187,11 +188,11 @@ class ExternalTaskSensor(NativeSensor):
         """For how many of these dates the tasks are in one of these states. Some of a date's tasks count as a part."""
         task_ids = self._tl_subject[0] if self._tl_subject else self.external_task_ids
         dates = [to_micros(date) for date in dttm_filter]
-        found = current_host().ask("states", self.external_dag_id, dates, task_ids and list(task_ids))
+        found = current_host().ask(GetStates(self.external_dag_id, dates, task_ids and list(task_ids)))
         return len(dates) * sum(state in states for state in found) / max(len(found), 1)
 
     def get_external_task_group_task_ids(self, session: object, dttm_filter: object) -> list[tuple[str, int]]:
-        _, groups = current_host().ask("outline", self.external_dag_id) or _NO_OUTLINE
+        _, groups = current_host().ask(GetOutline(self.external_dag_id)) or _NO_OUTLINE
         return [(task_id, -1) for task_id in groups.get(self.external_task_group_id or "", ())]
 
     def _tl_verdict_by_count(self, dates: list[Micros]) -> str | None:
@@ -215,7 +216,7 @@ class ExternalTaskSensor(NativeSensor):
         self.external_dates_filter = ",".join(to_pendulum(date).isoformat() for date in dates)
         # Nothing is awaited from here until the watch is set, so no change can slip between the two.
         states: list[str | None] = (
-            current_host().ask("states", self.external_dag_id, dates, task_ids) if task_ids != [] else [None]
+            current_host().ask(GetStates(self.external_dag_id, dates, task_ids)) if task_ids != [] else [None]
         )
         what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
         if self.tl_is_overridden("get_count"):

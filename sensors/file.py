@@ -8,10 +8,11 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from ..engine.authoring.arguments import Checker
+from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import Context, current_host
 from ..engine.model.errors import AirflowException, AirflowNotFoundException
+from ..engine.model.requests.attempts import WaitForWatch
 from .base import NativeSensor
 from .file_search import Search
 from .file_watch import FileWatch
@@ -35,8 +36,8 @@ class FileSensor(NativeSensor):
         fs_conn_id: str = _DEFAULT_CONNECTION,
         recursive: bool = False,
         stable_for: timedelta | float = 0,
-        start_from_trigger: bool = False,
-        trigger_kwargs: dict[str, Any] | None = None,
+        start_from_trigger: NoEffect[bool] = False,
+        trigger_kwargs: NoEffect[dict[str, Any] | None] = None,
         **kwargs: Any,
     ) -> None:
         """`start_from_trigger` and `trigger_kwargs` spare Airflow a worker. Here none is used anyway."""
@@ -108,7 +109,7 @@ async def wait_for_file(pattern: str, recursive: bool, interval: float) -> None:
     """Return when FileSensor would. This is FileTrigger's work."""
     host = current_host()
     if host.is_on_loop:
-        await host.ask_async("watch", FileWatch(pattern, recursive, interval), None, False)
+        await host.ask_async(WaitForWatch(FileWatch(pattern, recursive, interval)))
         return
     search = Search(pattern, recursive, False)
     while not (await host.call(search.poke)).has_finished_file:

@@ -21,7 +21,8 @@ from .file_search import Disk, Event, Finding
 from .sighting import Place
 
 if TYPE_CHECKING:
-    from ..engine.runtime.waits import Facilities
+    from ..engine.executors.infrastructure import Infrastructure
+    from ..engine.runtime.alarms import Alarm
     from .file_watch import FileWatch
 
 _BATCH = 250
@@ -51,10 +52,10 @@ class _Folder:
 
 
 class FileHub:
-    def __init__(self, facilities: Facilities) -> None:
-        self._facilities = facilities
-        self._alarm = facilities.driver.steady
-        self._events = events_for(self, facilities)
+    def __init__(self, infra: Infrastructure, alarm: Alarm) -> None:
+        self._infra = infra
+        self._alarm = alarm
+        self._events = events_for(self, infra)
         self._by_interval: dict[float, set[FileWatch]] = {}
         self._folders: dict[str, _Folder] = {}
         self._urgent: dict[FileWatch, _Look] = {}
@@ -106,7 +107,7 @@ class FileHub:
             recheck()
 
         if seconds <= QUIET_AT_START:  # the engine is not idle meanwhile, so a virtual clock waits for it
-            self._facilities.work(pause())
+            self._infra.work(pause())
         else:
             asyncio.get_running_loop().call_later(seconds, recheck)
 
@@ -157,12 +158,12 @@ class FileHub:
     def _start_looking(self) -> None:
         if not self._is_looking:
             self._is_looking = True
-            self._facilities.work(self._look())
+            self._infra.work(self._look())
 
     async def _look(self) -> None:
         while self._urgent or self._routine:
             batch = self._next_batch()
-            findings = await self._facilities.threads.run(_look_at, batch, self.now() / SECOND)
+            findings = await self._infra.threads.run(_look_at, batch, self.now() / SECOND)
             for (watch, look), finding in zip(batch, findings, strict=True):
                 if finding is not None and self._is_live(watch):
                     watch.judge(finding, bool(look.events))
@@ -201,14 +202,14 @@ class FileHub:
         watch.places = places
 
 
-def events_for(hub: FileHub, facilities: Facilities) -> Events:
+def events_for(hub: FileHub, infra: Infrastructure) -> Events:
     if sys.platform == "linux":
         from .file_inotify import InotifyEvents
 
         return InotifyEvents(hub)
     from .file_events import WatchfilesEvents
 
-    return WatchfilesEvents(hub, facilities.threads)
+    return WatchfilesEvents(hub, infra.threads)
 
 
 def _look_at(batch: list[tuple[FileWatch, _Look]], now: float) -> list[Finding | None]:

@@ -49,7 +49,7 @@ class FileWatch:
 
     def start(self, wait: Wait) -> None:
         self._wait = wait
-        self._hub = wait.facilities.shared(FileHub)
+        self._hub = wait.infra.shared(FileHub, wait.infra, wait.driver.steady)
         self._hub.add(self)
 
     def cancel(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime, time, timedelta
 from typing import TYPE_CHECKING, Any
 
-from ..engine.authoring.arguments import Checker
+from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.computed import computed
 from ..engine.authoring.host import Context, current_host, now
 from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros, to_pendulum
@@ -26,7 +26,7 @@ class MomentWatch:
         return f"the time {to_datetime(self._at).isoformat()}"
 
     def start(self, wait: Wait) -> None:
-        alarm = wait.facilities.driver.wall
+        alarm = wait.driver.wall
         self._timers, self._timer = alarm.timers, alarm.timers.add(self._at, wait.fire)
         alarm.arm()
 
@@ -38,9 +38,9 @@ class _MomentSensor(NativeSensor):
     def __init__(
         self,
         *,
-        start_from_trigger: bool = False,
-        end_from_trigger: bool = False,
-        trigger_kwargs: dict[str, Any] | None = None,
+        start_from_trigger: NoEffect[bool] = False,
+        end_from_trigger: NoEffect[bool] = False,
+        trigger_kwargs: NoEffect[dict[str, Any] | None] = None,
         **kwargs: Any,
     ) -> None:
         """The trigger arguments spare Airflow a worker. No worker is used here in any case."""

@@ -11,6 +11,8 @@ from ..engine.authoring.triggers import BaseTrigger, TaskSuccessEvent, TriggerEv
 from ..engine.model.errors import ArgumentError
 from ..engine.model.instants import SECOND, span, to_micros, to_pendulum
 from ..engine.model.refusals import refuses
+from ..engine.model.requests.attempts import WaitForWatch
+from ..engine.model.requests.runs import GetStates
 from ..operators.dates import read_moment
 from .external_task import StateWatch, tasks_of, verdict
 from .file import absolute, wait_for_file
@@ -30,7 +32,7 @@ class _Standard(BaseTrigger):
 
 async def _wake_on(watch: Callable[[], Watch], or_after: float) -> None:
     host = current_host()
-    await (host.ask_async("watch", watch(), None, False) if host.is_on_loop else host.sleep(or_after))
+    await (host.ask_async(WaitForWatch(watch())) if host.is_on_loop else host.sleep(or_after))
 
 
 class DateTimeTrigger(_Standard):
@@ -120,7 +122,7 @@ class WorkflowTrigger(_Standard):
             dag_id, self.external_task_ids, self.external_task_group_id, bool(self.external_task_group_id)
         )
         wanted = self.allowed_states or ["success"], self.skipped_states or (), self.failed_states or ()
-        while not (status := verdict(current_host().ask("states", dag_id, runs, task_ids), *wanted)):
+        while not (status := verdict(current_host().ask(GetStates(dag_id, runs, task_ids)), *wanted)):
             await _wake_on(
                 lambda: StateWatch(dag_id, task_ids, None if self.run_ids else dates), self.poke_interval
             )

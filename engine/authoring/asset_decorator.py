@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from ..model.requests.assets import GetAssetUri
 from ..model.signatures import signature_of
 from .assets import Asset, AssetAll, BaseAsset
 from .dag import DAG, Airflow3DAG
@@ -27,7 +28,7 @@ class _Inlet(Placeholder):
         self.name = name
 
     def resolve(self, context: Context) -> Asset:
-        return Asset(self.name, current_host().ask("asset_uri", self.name))
+        return Asset(self.name, current_host().ask(GetAssetUri(self.name)))
 
 
 class AssetDecorator:

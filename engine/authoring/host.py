@@ -9,7 +9,7 @@ from contextvars import ContextVar, copy_context
 from datetime import datetime, timedelta
 from importlib import import_module
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from ..model.clock import Clock
 from ..model.errors import AirflowException
@@ -17,6 +17,9 @@ from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.lookup import by_name
 from ..model.masking import secrets_in
 from ..model.records import Command, TaskRow
+from ..model.requests.attempts import BeginWaiting, FreeSlots, WaitForPoke
+from ..model.requests.base import Answer, Request, RequestHandler, handles
+from ..model.requests.secrets import GetSecret, ListSecrets, Mask, Redact
 from ..model.settings import Settings, ambient_settings
 
 if TYPE_CHECKING:
@@ -26,10 +29,46 @@ Context = MutableMapping[str, Any]
 T = TypeVar("T")
 _imported: dict[str, Any] = {}
 _DATA = frozenset({type(None), bool, int, str, list, dict})
-NEEDS_NO_STORE = frozenset({"secret", "secret_keys", "mask", "redact", "waiting", "free_slots", "pause"})
-"""The requests that can be answered while nothing has been stored."""
 _IS_DRIVEN = ContextVar("tideloop_is_driven", default=False)
 """The current coroutine is run by `drive`, and so must block instead of suspending."""
+
+
+class _NoStoreHandler(RequestHandler):
+    """Answers what can be answered while nothing has been stored."""
+
+    @handles(GetSecret)
+    def _get_secret(self, request: GetSecret) -> None:
+        return None
+
+    @handles(ListSecrets)
+    def _list_secrets(self, request: ListSecrets) -> list[str]:
+        return []
+
+    @handles(Mask)
+    def _mask(self, request: Mask) -> None:
+        """There is no log to mask."""
+
+    @handles(Redact)
+    def _redact(self, request: Redact) -> str:
+        return request.text
+
+    @handles(BeginWaiting)
+    def _begin_waiting(self, request: BeginWaiting) -> None:
+        """There is no state to show."""
+
+    @handles(FreeSlots)
+    def _free_slots(self, request: FreeSlots) -> None:
+        """There are no slots to free."""
+
+    @handles(WaitForPoke)
+    def _wait_for_poke(self, request: WaitForPoke) -> None:
+        time.sleep(request.seconds)
+
+    def answer_other(self, request: Request[Any]) -> NoReturn:
+        raise _no_engine()
+
+
+NO_STORE = _NoStoreHandler()
 
 
 class Host:
@@ -49,16 +88,17 @@ class Host:
     callers_loop: object = None
     """The loop of a notebook or an async test, which stands still while the task runs on its thread."""
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        """Call the method named `request` on the engine's desk."""
-        if request not in NEEDS_NO_STORE:
-            raise _no_engine()
-        if request == "pause":
-            time.sleep(arguments[0])
+    def ask(self, request: Request[Answer]) -> Answer:
+        """Put a request to the engine, block until it is answered, and raise whatever its handler raises.
 
-    async def ask_async(self, request: str, *arguments: Any) -> Any:
-        """The same without blocking the loop. A write is durable when this returns."""
-        return self.ask(request, *arguments)
+        The engine's own loop must not block. There a `Write` returns before it is durable, and a
+        `SlowRequest` is refused.
+        """
+        return NO_STORE.answer(request)
+
+    async def ask_async(self, request: Request[Answer]) -> Answer:
+        """Put a request to the engine and await its answer. This works for any request, also on the loop."""
+        return self.ask(request)
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call user code that may block or may be a coroutine function."""
@@ -72,7 +112,9 @@ class Host:
             return await value
         scope = copy_context()
         scope.run(_IS_DRIVEN.set, False)
-        return _own_loop().run_to_end(value, scope)
+        from . import own_loop  # it imports asyncio, which most tasks never need
+
+        return own_loop.run_to_end(value, scope)
 
     def resources(self) -> Mapping[str, Any] | None:
         """The objects that the embedding program handed to its Engine. None in another process."""
@@ -92,7 +134,9 @@ class Host:
 
     def shared(self, kind: Callable[[Settings], T]) -> T:
         """The one instance of a client that all tasks on this loop use. Its `close` is awaited at the end."""
-        return _own_loop().shared(kind, self.settings)
+        from . import own_loop  # it imports asyncio, which most tasks never need
+
+        return own_loop.shared(kind, self.settings)
 
     def write(self, text: str) -> None:
         """Add to the attempt's log."""
@@ -140,13 +184,13 @@ class _Unattached(Host):
     def settings(self) -> Settings:  # pyright: ignore[reportIncompatibleVariableOverride]
         return ambient_settings()
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        if request in NEEDS_NO_STORE and process_wide[0] is self:
-            return super().ask(request, *arguments)
+    def ask(self, request: Request[Answer]) -> Answer:
+        if NO_STORE.can_answer(request) and process_wide[0] is self:
+            return super().ask(request)
         is_a_test = process_wide[0] is not self or "airflow" in sys.modules or "pytest" in sys.modules
         if not is_a_test:  # a program that embeds an Engine means that one's store
             raise _no_engine()
-        return _sandbox_host().ask(request, *arguments)
+        return _sandbox_host().ask(request)
 
     def adopt_dag(self, dag: DAG) -> None:
         _sandbox_host().adopt_dag(dag)
@@ -166,10 +210,6 @@ class _Unattached(Host):
 
 def _sandbox_host() -> Host:
     return by_name("engine.testing.host:sandbox_host")()
-
-
-def _own_loop() -> Any:
-    return by_name("engine.authoring.own_loop")  # it imports asyncio, which most tasks never need
 
 
 def _no_engine() -> AirflowException:
@@ -210,7 +250,12 @@ async def sleep(duration: timedelta | float) -> None:
 def mask_secret(secret: object, name: str | None = None) -> None:
     """Show `secret` as *** in logs and errors from now on; with a `name`, only if that name is sensitive."""
     if found := list(secrets_in(secret, name)):
-        current_host().ask("mask", found)
+        current_host().ask(Mask(found))
+
+
+def mask_known_secrets(text: str) -> str:
+    """Return the text with every secret that the engine knows shown as ***."""
+    return current_host().ask(Redact(text))
 
 
 def drive(coroutine: Coroutine[Any, Any, T]) -> T:

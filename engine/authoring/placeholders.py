@@ -14,6 +14,7 @@ from ..model.errors import (
 )
 from ..model.records import RETURN_KEY
 from ..model.refusals import refuses
+from ..model.requests.xcoms import GetXComItem
 from ..model.specs import Size
 from .arguments import NOTSET
 from .edges import Linkable, Linkables
@@ -150,7 +151,7 @@ class XComArg(Mappable, Linkable):
     def _fetch(self, context: Context, index: int) -> tuple[int, str | None]:
         source = self.operator
         return context["ti"].dag_run.host.ask(
-            "xcom_item", source.task_id, index, source.tl_mapped_by is not None
+            GetXComItem(source.task_id, index, source.tl_mapped_by is not None)
         )
 
     def resolve(self, context: Context, session: object = None, *, include_xcom: bool = True) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from inspect import Parameter, signature
 from typing import TYPE_CHECKING, Any
 
+from ..model.requests.secrets import GetSecret
 from .host import current_host
 
 if TYPE_CHECKING:
@@ -73,13 +74,13 @@ class MetastoreBackend(BaseSecretsBackend):
     """The home's store."""
 
     def get_variable(self, key: str, team_name: str | None = None, session: object = None) -> str | None:
-        entry = current_host().ask("secret", VARIABLE, key)
+        entry = current_host().ask(GetSecret(VARIABLE, key))
         return entry["value"] if entry else None
 
     def get_connection(
         self, conn_id: str, team_name: str | None = None, session: object = None
     ) -> Connection | None:
-        entry = current_host().ask("secret", CONNECTION, conn_id)
+        entry = current_host().ask(GetSecret(CONNECTION, conn_id))
         return _connection_class().from_fields(conn_id, entry) if entry else None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..model.errors import AirflowBadRequest, VariableNotFound
 from ..model.refusals import refusal, refuses
+from ..model.requests.secrets import GetSecret, ListSecrets, PutSecret
 from .arguments import NOTSET
 from .host import current_host, mask_secret
 from .logs import LoggingMixin
@@ -82,7 +83,7 @@ class Variable(LoggingMixin):
     @classmethod
     def keys(cls, prefix: str | None = None) -> list[str]:
         """Those in the store."""
-        stored: list[str] = current_host().ask("secret_keys", VARIABLE) or []
+        stored = current_host().ask(ListSecrets(VARIABLE))
         return [key for key in stored if key.startswith(prefix or "")]
 
     @classmethod
@@ -98,7 +99,7 @@ class Variable(LoggingMixin):
         _refuse_team(team_name)
         if not current_host().is_on_loop:
             cls.check_for_write_conflict(key)
-        current_host().ask("put_secret", VARIABLE, key, variable_entry(value, description, serialize_json))
+        current_host().ask(PutSecret(VARIABLE, key, variable_entry(value, description, serialize_json)))
 
     @classmethod
     def update(
@@ -109,7 +110,7 @@ class Variable(LoggingMixin):
         session: object = None,
         team_name: str | None = None,
     ) -> None:
-        if (entry := current_host().ask("secret", VARIABLE, key)) is None:
+        if (entry := current_host().ask(GetSecret(VARIABLE, key))) is None:
             raise missing_variable(key)
         cls.set(key, value, entry["description"], serialize_json, team_name=team_name)
 
@@ -132,8 +133,8 @@ class Variable(LoggingMixin):
         """Return how many were deleted."""
         _refuse_team(team_name)
         host = current_host()
-        was_stored = host.ask("secret", VARIABLE, key) is not None
-        host.ask("put_secret", VARIABLE, key, None)
+        was_stored = host.ask(GetSecret(VARIABLE, key)) is not None
+        host.ask(PutSecret(VARIABLE, key, None))
         return int(was_stored)
 
     @staticmethod
@@ -155,7 +156,7 @@ class Variable(LoggingMixin):
         cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False
     ) -> None:
         await current_host().ask_async(
-            "put_secret", VARIABLE, key, variable_entry(value, description, serialize_json)
+            PutSecret(VARIABLE, key, variable_entry(value, description, serialize_json))
         )
 
     def __repr__(self) -> str:

@@ -2,28 +2,32 @@
 
 from collections.abc import Generator
 from contextlib import contextmanager
-from typing import Any
 
 from ..authoring.host import HOST, Host
 from ..authoring.secret_backends import VARIABLE
+from ..model.requests.base import Answer, Request, RequestHandler, handles
+from ..model.requests.secrets import Entry, GetSecret
 from ..model.settings import load_settings
+from ..service.client import remote
 from .leader import leader
 
 
-class _ReadingHost(Host):
+class _ReadingHost(Host, RequestHandler):
     """It turns to the home only for what no backend and no environment variable has."""
 
     def __init__(self) -> None:
         self.settings = load_settings()
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        if request != "secret":
-            return super().ask(request, *arguments)
-        kind, key = arguments
+    def ask(self, request: Request[Answer]) -> Answer:
+        return self.answer(request) if self.can_answer(request) else super().ask(request)
+
+    @handles(GetSecret)
+    def _get_secret(self, request: GetSecret) -> Entry | None:
+        key = request.key
         with leader() as client:
-            if kind != VARIABLE:
-                return client.call("connections").get(key)
-            value = client.call("variable", key=key)
+            if request.kind != VARIABLE:
+                return client.call(remote.config.connections()).get(key)
+            value = client.call(remote.config.variable(key))
         return None if value is None else {"value": value}
 
 

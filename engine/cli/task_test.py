@@ -21,9 +21,12 @@ from ..model.errors import AirflowBadRequest, AirflowException, AirflowNotFoundE
 from ..model.instants import maybe_micros, to_datetime
 from ..model.masking import Masker
 from ..model.records import Ending, Order, RunRow, TaskRow
+from ..model.requests.base import Request, handles, pack_request, unpack_answer
+from ..model.requests.secrets import MaskingHandler
+from ..model.requests.xcoms import Found, GetXComs, PushXComs
 from ..model.settings import export_environment, load_settings
 from ..model.states import RunState, RunType, TaskState
-from ..service.wire import Client
+from ..service.client import Client, remote
 from ..testing.caller import LoneHost
 from ..testing.output import masked_stdout
 from ..timetables.base import UserTimetable
@@ -31,7 +34,7 @@ from ..timetables.base import UserTimetable
 _STATES = {Ending.SUCCESS: TaskState.SUCCESS, Ending.SKIPPED: TaskState.SKIPPED}
 
 
-class Trial(LoneHost):
+class Trial(LoneHost, MaskingHandler):
     """The task's host. It reads from the home's leader, and keeps what the task pushes to itself."""
 
     test_mode = True
@@ -59,7 +62,7 @@ class Trial(LoneHost):
         self._run = run
         self._params = params
         self._stdout = stream
-        self._masker = Masker()
+        self.masker = Masker()
         self._lock = threading.Lock()
         self._stack = ExitStack()
         self._pushed: dict[str, str] = {}
@@ -67,7 +70,7 @@ class Trial(LoneHost):
     def __enter__(self) -> Self:
         self._stack.enter_context(self.current())
         logging.basicConfig(level=logging.INFO, handlers=[AttemptHandler()])
-        self._stdout = self._stack.enter_context(masked_stdout(self._stdout, self._masker))
+        self._stdout = self._stack.enter_context(masked_stdout(self._stdout, self.masker))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -84,8 +87,8 @@ class Trial(LoneHost):
         dag, order = self._prepare()
         rendered = render_fields(dag, order, self)
         if rendered.error:
-            raise AirflowException(self._masker.mask(rendered.error))
-        return {name: self._masker.mask(text) for name, text in rendered.fields.items()}
+            raise AirflowException(self.masker.mask(rendered.error))
+        return {name: self.masker.mask(text) for name, text in rendered.fields.items()}
 
     def _prepare(self) -> tuple[DAG, Order]:
         date = problem = None
@@ -93,9 +96,7 @@ class Trial(LoneHost):
             date = read_date(self._run, self.settings.default_timezone) if self._run else None
         except ValueError as error:
             problem = error
-        path, folders, stored = self._client.call(
-            "trial_run", dag_id=self._dag_id, run_id=self._run, logical_date=date
-        )
+        path, folders, stored = self._client.call(remote.task_test.trial_run(self._dag_id, self._run, date))
         if stored is None and problem:
             raise AirflowNotFoundException(f"The DAG {self._dag_id!r} has no run with that id, and {problem}")
         importer = Importer(folders)
@@ -123,7 +124,7 @@ class Trial(LoneHost):
                 started_at=now,
             )
         else:
-            run = msgspec.convert(stored, RunRow)
+            run = stored
         run.conf = json.dumps(json.loads(run.conf) | (self._params or {}))
         self.order = Order(
             run,
@@ -133,20 +134,23 @@ class Trial(LoneHost):
         )
         return dag, self.order
 
-    def ask_store(self, request: str, *arguments: Any) -> Any:
-        match request:
-            case "mask":
-                return self._masker.add(*arguments)
-            case "redact":
-                return self._masker.mask(*arguments)
-            case "xcom_put":
-                return self._pushed.update(*arguments)
-            case "xcom_get" if arguments[2] in ([self._task_id], [None]) and arguments[3] in self._pushed:
-                return [self._pushed[arguments[3]]]
-            case _:
-                with self._lock:
-                    fields, given = msgspec.to_builtins((self.order, arguments))
-                    return self._client.call("trial_request", fields=fields, request=request, arguments=given)
+    @handles(PushXComs)
+    def _push_xcoms(self, request: PushXComs) -> None:
+        self._pushed.update(request.values)
+
+    @handles(GetXComs)
+    def _get_xcoms(self, request: GetXComs) -> list[Found]:
+        may_be_own = request.task_ids in ([self._task_id], [None])
+        if may_be_own and request.key in self._pushed:
+            return [self._pushed[request.key]]
+        return self.answer_other(request)
+
+    def answer_other(self, request: Request[Any]) -> Any:
+        order = msgspec.to_builtins(self.order)
+        name, fields = msgspec.to_builtins(pack_request(request))
+        with self._lock:
+            answer = self._client.call(remote.task_test.trial_request(order, name, fields))
+        return unpack_answer(request, answer)
 
     def write(self, text: str) -> None:
         self._stdout.write(text)

@@ -16,6 +16,7 @@ from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, query_of, runs_with
 from ..model.refusals import refusal, refuses
+from ..model.requests.secrets import GetSecret, ListSecrets, PutSecret
 from ..model.specs import DEFAULT_POOL
 from .registering import DagBundleModel
 from .xcoms import XCom
@@ -102,8 +103,8 @@ class Table:
 
 def _entries(kind: str, keys: list[str] | None) -> dict[str, dict[str, Any]]:
     host = current_host()
-    wanted: list[str] = (host.ask("secret_keys", kind) or []) if keys is None else keys
-    return {key: entry for key in wanted if (entry := host.ask("secret", kind, key))}
+    wanted = host.ask(ListSecrets(kind)) if keys is None else keys
+    return {key: entry for key in wanted if (entry := host.ask(GetSecret(kind, key)))}
 
 
 def _find_connections(known: Known) -> list[Connection]:
@@ -123,20 +124,20 @@ def _find_variables(known: Known) -> list[Variable]:
 
 
 def _write_connection(connection: Connection) -> None:
-    current_host().ask("put_secret", CONNECTION, connection.conn_id, connection.fields())
+    current_host().ask(PutSecret(CONNECTION, connection.conn_id or "", connection.fields()))
 
 
 def _delete_connection(connection: Connection) -> None:
-    current_host().ask("put_secret", CONNECTION, connection.conn_id, None)
+    current_host().ask(PutSecret(CONNECTION, connection.conn_id or "", None))
 
 
 def _write_variable(variable: Variable) -> None:
     entry = variable_entry(variable.val, variable.description, serialize_json=False)
-    current_host().ask("put_secret", VARIABLE, variable.key, entry)
+    current_host().ask(PutSecret(VARIABLE, variable.key or "", entry))
 
 
 def _delete_variable(variable: Variable) -> None:
-    current_host().ask("put_secret", VARIABLE, variable.key, None)
+    current_host().ask(PutSecret(VARIABLE, variable.key or "", None))
 
 
 def _find_pools(_: Known) -> list[Pool]:

@@ -23,6 +23,7 @@ from ..model.instants import maybe_datetime, to_datetime
 from ..model.query import Query
 from ..model.records import RETURN_KEY, TaskRow
 from ..model.refusals import refuses
+from ..model.requests.xcoms import GetXComs
 from ..model.results import FoundXCom
 
 
@@ -127,8 +128,9 @@ class XCom(LoggingMixin):
             )
             return many[0].value if many else None
         index = -1 if map_index is None and key and task_id else map_index
-        [text] = host.ask("xcom_get", dag_id, run_id, [task_id], key, include_prior_dates, [index])
-        return None if text is None else values.decode(text)
+        indexes = None if index is None else [index]
+        [text] = host.ask(GetXComs(dag_id, run_id, [task_id], key, include_prior_dates, indexes))
+        return values.decode(text) if isinstance(text, str) else None
 
     @staticmethod
     def get_value(*, ti_key: TaskInstanceKey, key: str = RETURN_KEY, session: object = None) -> Any:

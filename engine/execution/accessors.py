@@ -6,7 +6,6 @@ from ..authoring.arguments import NOTSET
 from ..authoring.connections import Connection
 from ..authoring.variables import Variable
 from ..model.errors import AirflowNotFoundException
-from ..model.lookup import by_name
 
 
 class Accessor:
@@ -52,7 +51,9 @@ class MacrosAccessor(Accessor):
     """Unlike the module, it can be copied and pickled along with its context."""
 
     def _read(self, name: str) -> Any:
-        return getattr(by_name("engine.execution.macros"), name)
+        from . import macros  # most tasks use none
+
+        return getattr(macros, name)
 
     def __dir__(self) -> list[str]:
         return self._read("__all__")

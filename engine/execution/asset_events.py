@@ -9,8 +9,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
-import msgspec
-
 from ..authoring.assets import Asset, AssetAlias, AssetRef, BaseAsset, Metadata, as_json
 from ..authoring.defaults import default_zone
 from ..authoring.host import Host
@@ -20,6 +18,7 @@ from ..model.errors import AirflowException
 from ..model.instants import Micros, maybe_micros
 from ..model.records import RunRow, TaskRow
 from ..model.refusals import refuses
+from ..model.requests.assets import CountAssetEvents, GetAssetUri, ListAssetEvents
 from ..model.states import RunState, RunType
 from .attributes import as_date
 from .searches import as_run, run_named
@@ -75,8 +74,8 @@ class AssetEvent:
         return f"AssetEvent(uri={self.uri!r}, extra={self.extra!r}, timestamp={self.timestamp.isoformat()!r})"
 
 
-def as_events(rows: Any) -> list[AssetEvent]:
-    return [AssetEvent(row) for row in msgspec.convert(rows, list[EventRow])]
+def as_events(rows: list[EventRow]) -> list[AssetEvent]:
+    return [AssetEvent(row) for row in rows]
 
 
 def _term(key: Key) -> str:
@@ -131,7 +130,7 @@ class PastEvents(Sequence[AssetEvent]):
     def __init__(self, host: Host, term: str) -> None:
         self._host = host
         self._term = term
-        self._count: int = host.ask("asset_event_count", term)
+        self._count = host.ask(CountAssetEvents(term))
         self._first = 0
         self._end = self._count
         self._is_ascending = True
@@ -176,7 +175,7 @@ class PastEvents(Sequence[AssetEvent]):
         return self._fetch(place, 1)[0].row.at
 
     def _fetch(self, first: int, count: int) -> list[AssetEvent]:
-        return as_events(self._host.ask("asset_events", self._term, count, first))
+        return as_events(self._host.ask(ListAssetEvents(self._term, count, first)))
 
 
 def _micros(moment: When) -> Micros:
@@ -237,7 +236,7 @@ class Outlet:
         if not isinstance(given, AssetRef):
             return given if isinstance(given, Asset) else Asset(cast("str", given))
         kind, _, text = given.term.partition(":")
-        return Asset(text, self._host.ask("asset_uri", text)) if kind == "name" else Asset(text)
+        return Asset(text, self._host.ask(GetAssetUri(text))) if kind == "name" else Asset(text)
 
 
 class Outlets(_ByAsset):

@@ -13,6 +13,7 @@ from ..authoring.jinja import DATE_FORMATS
 from ..authoring.params import ParamsDict
 from ..model.errors import ParamValidationError
 from ..model.instants import DAY, Micros, maybe_datetime, maybe_pendulum, to_datetime
+from ..model.requests.attempts import CountReschedules
 from ..model.states import FINISHED, RunState, TaskState
 from ..timetables.base import builtin_form
 from .accessors import ConnectionAccessor, JsonVariableAccessor, MacrosAccessor, Resources, VariableAccessor
@@ -189,7 +190,7 @@ def _reschedules(context: TaskContext) -> int:
     """The engine is asked only where there may have been any: for a sensor that has been started again."""
     row = context.ti.row
     may_have_any = row.due_at not in (None, row.started_at) or getattr(context.ti.task, "reschedule", False)
-    return context.run.host.ask("reschedules") if may_have_any and context.ti.is_own else 0
+    return context.run.host.ask(CountReschedules()) if may_have_any and context.ti.is_own else 0
 
 
 def _key(context: TaskContext) -> str:
@@ -269,4 +270,3 @@ _AIRFLOW_2: dict[str, _Make] = {
     "conf": lambda c: conf,
     "test_mode": lambda c: c.run.host.test_mode,
 }
-CONTEXT_KEYS = frozenset({*_AIRFLOW_2, *_DATED, "resources", "templates_dict", "exception", "reason"})

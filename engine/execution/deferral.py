@@ -20,7 +20,6 @@ from ..model.errors import (
     format_error,
 )
 from ..model.instants import span
-from ..model.lookup import by_name
 from ..model.records import Deferral, Ending, Order, Outcome
 from .context import TaskContext
 from .runs import DagRun
@@ -61,7 +60,9 @@ async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) 
     made: list[BaseTrigger] = []
     run: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]] = host.resolve
     if any(base.__module__.startswith("airflow.providers.") for base in kind.__mro__):
-        run = host.shared(by_name("engine.execution.side_loop:SideLoop")).run
+        from .side_loop import SideLoop  # it imports asyncio
+
+        run = host.shared(SideLoop).run
     try:
         host.interruptible = True
         try:

@@ -4,27 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import Any
 
 from ..authoring.arguments import NOTSET
 from ..model import values
 from ..model.errors import XComError, storable
 from ..model.records import RETURN_KEY
+from ..model.requests.xcoms import Found, GetXComs, ListXComs, PushXComs, XComName
 from .engine_calls import change
 from .task_record import TaskRecord
 
 Place = tuple[str, str]
 """A DAG id and a run id."""
-
-
-class Name(NamedTuple):
-    """Names one value within its run."""
-
-    task_id: str
-    map_index: int
-    key: str
 
 
 def _indexes(map_indexes: int | Iterable[int] | None, airflow: int | None) -> list[int] | None:
@@ -56,7 +47,7 @@ class InstanceXComs(TaskRecord):
         """As in Airflow 2, an `execution_date` does not change which run gets the value."""
         texts = {key: self.encode(key, value)}
         if self._is_attempt():
-            self.dag_run.host.ask("xcom_put", texts)
+            self.dag_run.host.ask(PushXComs(texts))
         else:
             change(
                 "put_xcoms",
@@ -68,7 +59,7 @@ class InstanceXComs(TaskRecord):
 
     async def axcom_push(self, key: str, value: Any) -> None:
         if self._is_attempt():
-            await self.dag_run.host.ask_async("xcom_put", {key: self.encode(key, value)})
+            await self.dag_run.host.ask_async(PushXComs({key: self.encode(key, value)}))
         else:
             await self.dag_run.host.call(self.xcom_push, key, value)
 
@@ -119,27 +110,27 @@ class InstanceXComs(TaskRecord):
 
     def _names(
         self, place: Place, task_ids: Sequence[str | None], key: str | None, indexes: list[int] | None
-    ) -> list[Name]:
+    ) -> list[XComName]:
         """The values that fit, oldest first. None stands for any task, key or index."""
-        names = msgspec.convert(self.dag_run.host.ask("xcom_names", *place, key or None), list[Name])
+        names = self.dag_run.host.ask(ListXComs(*place, key or None))
         names = [name for name in names if None in task_ids or name.task_id in task_ids]
         return [name for name in names if indexes is None or name.map_index in indexes]
 
     def _pull_named(
         self,
         place: Place,
-        names: list[Name],
+        names: list[XComName],
         task_ids: Sequence[str | None],
         indexes: list[int] | None,
         is_single: bool,
     ) -> Any:
         """Airflow 2's answer when no task or no key is named: the newest value, unless that is a mapped task's."""
 
-        def value(name: Name) -> Any:
+        def value(name: XComName) -> Any:
             [text] = self._pull(place, [name.task_id], name.key, [name.map_index])
             return values.decode(text) if isinstance(text, str) else None
 
-        def order(name: Name) -> tuple[str | int, int]:
+        def order(name: XComName) -> tuple[str | int, int]:
             index = name.map_index if indexes is None else indexes.index(name.map_index)
             if is_single:
                 return 0, index
@@ -166,8 +157,8 @@ class InstanceXComs(TaskRecord):
         key: str | None,
         indexes: list[int] | None,
         prior: bool = False,
-    ) -> list[str | list[str] | None]:
-        return self.dag_run.host.ask("xcom_get", *place, task_ids, key, prior, indexes)
+    ) -> list[Found]:
+        return self.dag_run.host.ask(GetXComs(*place, list(task_ids), key, prior, indexes))
 
     async def axcom_pull(
         self,

@@ -12,9 +12,9 @@ from ..authoring.host import Context, current_host, drive
 from ..authoring.operator import BaseOperator
 from ..model.errors import AirflowNotFoundException
 from ..model.instants import maybe_micros, maybe_pendulum, to_micros
-from ..model.lookup import by_name
 from ..model.records import TaskRow
 from ..model.refusals import refuses
+from ..model.requests.attempts import EndOwnTaskAs
 from ..model.states import RunState, TaskState
 from .attributes import Record
 from .context import TaskContext
@@ -99,7 +99,9 @@ class TaskInstance(InstanceXComs, StateQueries):
         context = context or self.get_template_context()
         if original.tl_expansion is not None and original.tl_given_data is None:
             self.task = original.prepare_for_execution()
-            by_name("engine.execution.run:prepare")(TaskContext(self))
+            from .run import prepare  # it imports this module
+
+            prepare(TaskContext(self))
         else:
             original.render_template_fields(context, jinja_env)
         return original
@@ -113,7 +115,9 @@ class TaskInstance(InstanceXComs, StateQueries):
 
     def email_alert(self, exception: BaseException | str | None, task: BaseOperator) -> None:
         context = {**self.get_template_context(), "exception": exception, "task": task}
-        drive(blocking_host().resolve(by_name("engine.execution.email:alert")(context)))
+        from .email import alert  # most tasks send none
+
+        drive(blocking_host().resolve(alert(context)))
 
     def get_first_reschedule_date(self, context: Context) -> datetime | None:
         return self.start_date if context.get("task_reschedule_count") else None
@@ -204,7 +208,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         if not run.look_up():
             self.row = replace(self.row, state=TaskState(state) if state else None)
             self.__dict__.pop("state", None)
-        elif run.host.ask("end_task_as", run.names, self.task_id, self.map_index, state):
+        elif run.host.ask(EndOwnTaskAs(run.dag_id, run.run_id, self.task_id, self.map_index, state)):
             self.__dict__["state"] = TaskState(state)
         else:
             blocking_host(run.dag)

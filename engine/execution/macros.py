@@ -10,7 +10,7 @@ from typing import Any
 
 import dateutil
 
-from ..model.lookup import by_name
+from ..imports.plugins import offered
 
 __all__ = [
     "datetime",
@@ -49,6 +49,6 @@ def ds_format_locale(ds: str, input_format: str, output_format: str, locale: Any
 def __getattr__(name: str) -> Any:
     if name.startswith(("_", "jinja_")):
         raise AttributeError(name)
-    return (
-        import_module("yaml") if name == "yaml" else by_name("engine.imports.plugins:offered")("macros", name)
-    )
+    if name == "yaml":
+        return import_module("yaml")
+    return offered("macros", name)

@@ -11,6 +11,7 @@ from ..authoring.defaults import in_default_zone
 from ..authoring.host import now
 from ..model.records import RunRequest
 from ..model.refusals import refusal
+from ..model.requests.runs import StartRun
 from ..model.states import RunType
 from .engine_calls import blocking_host
 from .runs import DagRun, conf_as_json
@@ -35,7 +36,7 @@ class DagRunTriggeredByType(Enum):
 def start_run(dag_id: str, conf: Mapping[str, Any] | str | None, **options: Any) -> DagRun:
     """The options are those of a `RunRequest`."""
     request = RunRequest(dag_id, conf_as_json(dag_id, conf), **options)
-    return as_run(blocking_host().ask("start_run", request))
+    return as_run(blocking_host().ask(StartRun(request)))
 
 
 def trigger_dag(

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..authoring.host import Host, process_wide
 from ..model.errors import AirflowException, describe
+from ..model.requests.base import Answer, Request
 from ..model.settings import Settings
 
 _PIPES = ("requests", "answers")
@@ -40,7 +41,7 @@ def _serve(host: Host, requests: "Connection[Any, Any]", answers: "Connection[An
     with requests, answers:
         for request in iter(requests.recv, None):
             try:
-                answers.send((host.ask(*request), None))
+                answers.send((host.ask(request), None))
             except Exception as error:
                 answers.send((None, describe(error)))
 
@@ -55,11 +56,11 @@ class _RelayedHost(Host):
         self._folder = folder
         self.settings = settings
 
-    def ask(self, request: str, *arguments: Any) -> Any:
+    def ask(self, request: Request[Answer]) -> Answer:
         with open(self._folder / "turn", "w") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)  # the function may have threads and processes of its own
             with _open(self._folder, "requests") as requests, _open(self._folder, "answers") as answers:
-                requests.send((request, *arguments))
+                requests.send(request)
                 answer, error = answers.recv()
         if error is not None:
             raise AirflowException(error)

@@ -1,22 +1,14 @@
 """A task's templated fields as text, for someone to look at."""
 
-from typing import Any
-
-from msgspec import Struct
-
 from ..authoring.dag import DAG
 from ..model.errors import describe, storable
 from ..model.masking import redact
 from ..model.records import Order
-from .run import open_context, prepare
+from ..model.requests.inspecting import Rendered
+from .run import AttemptHost, open_context, prepare
 
 
-class Rendered(Struct, frozen=True):
-    fields: dict[str, str] = {}
-    error: str | None = None
-
-
-def render_fields(dag: DAG, order: Order, host: Any) -> Rendered:
+def render_fields(dag: DAG, order: Order, host: AttemptHost) -> Rendered:
     assert order.task is not None
     try:
         task = prepare(open_context(dag, order, order.task, host))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from types import GeneratorType
 from typing import Any, cast
 
-import msgspec
-
 from ..authoring.arguments import Callbacks, listed
 from ..authoring.dag import DAG
 from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
@@ -33,8 +31,9 @@ from ..model.errors import (
     too_long,
 )
 from ..model.instants import to_micros
-from ..model.lookup import by_name
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
+from ..model.requests.attempts import ReportOutcome, ReportUnwound
+from ..model.requests.xcoms import PushXComs
 from ..model.states import FAILURES, RunState, TaskState
 from .context import TaskContext
 from .deferral import deferral_of, resume
@@ -91,7 +90,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         if outcome.ending is Ending.FAILED and isinstance(task.retry_policy, RetryPolicy):
             await call_back(apply_retry_policy, host, context, error, outcome)
         if isinstance(error, AirflowTaskTimeout | AirflowTaskTerminated) and _has_on_kill(task):
-            await host.ask_async("unwound")
+            await host.ask_async(ReportUnwound())
             await call_back(task.on_kill, host)
     assert outcome is not None
     if ti.map_index >= 0 and task.map_index_template:
@@ -104,8 +103,10 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         or task.email
     ):
         host.finish(outcome)
-    elif row := await host.ask_async("report", outcome):  # the outcome is durable before any callback runs
-        ti.row = msgspec.convert(row, TaskRow)
+    elif row := await host.ask_async(
+        ReportOutcome(outcome)
+    ):  # the outcome is durable before any callback runs
+        ti.row = row
         await _call_back_for_task(context, error, host)
 
 
@@ -159,7 +160,7 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
     xcoms = None if pushed is None else _encode_result(pushed, context.ti)
     if hooks:
         if xcoms:
-            await host.ask_async("xcom_put", xcoms)
+            await host.ask_async(PushXComs(xcoms))
             xcoms = None
         await _call_hooks(hooks, host, context, result)
     updates = context["outlet_events"].updates() if task.outlets else None
@@ -271,7 +272,9 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
     if context.ti.task.tl_emails_on(state):
-        await by_name("engine.execution.email:alert")(context)
+        from .email import alert  # most tasks send none
+
+        await alert(context)
 
 
 async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
@@ -293,7 +296,9 @@ def _telling_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
 
 
 async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
-    miss = by_name("engine.execution.slas:Miss")(DagRun.from_row(dag, order.run, host), order.late)
+    from .slas import Miss  # it imports the code for email
+
+    miss = Miss(DagRun.from_row(dag, order.run, host), order.late)
     await call_back(dag.sla_miss_callback, host, *miss.arguments())
     await miss.send_email()
 

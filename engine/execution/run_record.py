@@ -14,6 +14,8 @@ from ..authoring.host import Host, current_host
 from ..authoring.logs import LoggingMixin
 from ..model.instants import Micros
 from ..model.records import RunRow
+from ..model.requests.assets import GetTriggeringEvents
+from ..model.requests.runs import CountClears
 from ..model.results import FoundRun
 from ..model.states import RunType
 from .asset_events import AssetEvent, as_events
@@ -73,7 +75,7 @@ class RunRecord(Record, LoggingMixin):
     updated_at = derived(lambda run: run.end_date or run.start_date or run.queued_at)
     last_scheduling_decision = derived(lambda run: run.end_date or run.start_date)
     is_backfill = derived(lambda run: run.row.run_type is RunType.BACKFILL_JOB)
-    clear_number = derived(lambda run: run.host.ask("clears", run.row.key) if run.is_saved else 0)
+    clear_number = derived(lambda run: run.host.ask(CountClears(run.row.key)) if run.is_saved else 0)
     stats_tags = derived(lambda run: {"dag_id": run.dag_id, "run_type": run.run_type})
     dag_model = derived(lambda run: DagModel(run.dag_id))
     consumed_dataset_events = derived(lambda run: run.consumed_asset_events)
@@ -107,7 +109,7 @@ class RunRecord(Record, LoggingMixin):
     def consumed_asset_events(self) -> list[AssetEvent]:
         if self.row.run_type not in _CAUSED_BY_ASSETS:
             return []
-        return as_events(self.host.ask("run_causes", self.row.key))
+        return as_events(self.host.ask(GetTriggeringEvents(self.row.key)))
 
     @derived
     def note(self) -> str | None:

@@ -15,9 +15,10 @@ from ..authoring.dag import DAG
 from ..authoring.host import Host, current_host, now
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..model.instants import to_micros
-from ..model.lookup import by_name
 from ..model.records import RunRow, Slot, TaskRow
 from ..model.refusals import refuses
+from ..model.requests.attempts import EndOwnRunAs
+from ..model.requests.runs import GetPreviousRun, GetPreviousScheduledRun, GetRun, GetTaskRows
 from ..model.states import RUN_ENDED, RunState, RunType
 from ..timetables.base import Bounds, builtin_form
 from .attributes import Record, derived
@@ -84,7 +85,9 @@ class DagRun(RunRecord):
 
     def instance_of(self, row: TaskRow) -> TaskInstance:
         task = task_of(self.dag, self.dag_id, row.task_id)
-        return by_name("engine.execution.instances:TaskInstance").from_row(task, row, self)
+        from .instances import TaskInstance  # it imports this module
+
+        return TaskInstance.from_row(task, row, self)
 
     def following(self) -> Slot | None:
         """The scheduled run after this one, whatever the DAG's dates are."""
@@ -117,7 +120,7 @@ class DagRun(RunRecord):
         """The stored rows of one task, or of all. Those of tasks that have left the DAG are left out."""
         if not self.look_up():
             return []
-        rows = msgspec.convert(self.host.ask("task_rows", self.row.key, task_id), list[TaskRow])
+        rows = self.host.ask(GetTaskRows(self.row.key, task_id))
         rows = [row for row in rows if not self.has_code or row.task_id in self.dag.task_dict]
         return sorted(rows, key=lambda row: (row.task_id, row.map_index))
 
@@ -210,8 +213,8 @@ class DagRun(RunRecord):
         state = next((each for each in given if isinstance(each, str)), state)
         if run.row.logical_date is None:
             return None
-        row = run.host.ask("previous_run", run.dag_id, run.row.logical_date, state)
-        return row and DagRun.from_row(run.dag, msgspec.convert(row, RunRow), run.host)
+        row = run.host.ask(GetPreviousRun(run.dag_id, run.row.logical_date, state))
+        return row and DagRun.from_row(run.dag, row, run.host)
 
     @staticmethod
     def get_previous_scheduled_dagrun(dag_run_id: int, session: object = None) -> DagRun | None:
@@ -219,7 +222,7 @@ class DagRun(RunRecord):
         return runs[0].previous_scheduled() if runs else None
 
     def previous_scheduled(self) -> DagRun | None:
-        row = self.host.ask("previous_scheduled_run", self.dag_id, self.row.date)
+        row = self.host.ask(GetPreviousScheduledRun(self.dag_id, self.row.date))
         return row and as_run(row, self.dag)
 
     @staticmethod
@@ -236,15 +239,20 @@ class DagRun(RunRecord):
 
     def look_up(self) -> bool:
         """Have a run that code made become the stored one with its id, and return whether there is one."""
-        if not self.is_saved and (row := self.host.ask("run_named", *self.names)):
+        if not self.is_saved and (row := self.host.ask(GetRun(*self.names))):
             self._become(row)
         return self.is_saved
 
     def refresh_from_db(self, session: object = None) -> None:
-        if (row := self.host.ask("run_named", *self.names)) is None:
-            raise AirflowNotFoundException(f"The DAG {self.dag_id!r} has no run {self.run_id!r}.")
+        row = self._stored_row()
         self._forget_assigned()
         self._become(row)
+
+    def _stored_row(self) -> RunRow:
+        row = self.host.ask(GetRun(self.dag_id, self.run_id))
+        if row is None:
+            raise AirflowNotFoundException(f"The DAG {self.dag_id!r} has no run {self.run_id!r}.")
+        return row
 
     def update_state(self, session: object = None, execute_callbacks: bool = True) -> tuple[list[Any], None]:
         """An engine judges a run whenever a task ends, so only a test's run has tasks that wait for this."""
@@ -265,9 +273,9 @@ class DagRun(RunRecord):
 
     def store_state(self, state: str) -> None:
         """A task's own run gets the state when that task ends, so that the task is not cut off."""
-        if not self.host.ask("end_run_as", self.names, str(state)):
+        if not self.host.ask(EndOwnRunAs(self.dag_id, self.run_id, str(state))):
             change("set_run_state", run=self.names, state=str(state))
-            self._become(self.host.ask("run_named", *self.names))
+            self._become(self._stored_row())
         self.row = replace(self.row, state=RunState(state))
 
     def store(self) -> None:

@@ -12,9 +12,9 @@ from ..authoring.dag import DAG
 from ..authoring.defaults import in_default_zone
 from ..authoring.host import current_host
 from ..model.instants import Micros, to_micros
-from ..model.lookup import by_name
 from ..model.query import Query
 from ..model.records import RunRow, TaskRow
+from ..model.requests.runs import FindRuns, GetRun
 from ..model.results import FoundTask
 from .engine_calls import blocking_host, read
 from .stand_ins import dag_named
@@ -51,16 +51,17 @@ def query_of(start: datetime | None = None, end: datetime | None = None, **field
     return query
 
 
-def as_run(fields: Any, dag: DAG | None = None) -> DagRun:
+def as_run(row: RunRow, dag: DAG | None = None) -> DagRun:
     """A run from the engine's answer. It belongs to `dag` if that has its DAG's id."""
-    row = msgspec.convert(fields, RunRow)
     if dag is None or dag.dag_id != row.dag_id:
         dag = dag_named(row.dag_id)
-    return by_name("engine.execution.runs:DagRun").from_row(dag, row, current_host())
+    from .runs import DagRun  # it imports this module
+
+    return DagRun.from_row(dag, row, current_host())
 
 
 def run_named(dag_id: str, run_id: str, dag: DAG | None = None) -> DagRun | None:
-    row = current_host().ask("run_named", dag_id, run_id)
+    row = current_host().ask(GetRun(dag_id, run_id))
     return row and as_run(row, dag)
 
 
@@ -73,7 +74,7 @@ def runs_with(
 ) -> list[DagRun]:
     """The runs whose columns have one of these values, oldest first; or only the `latest` of them."""
     equal = {name: several(wanted) for name, wanted in columns.items() if wanted is not None}
-    rows = blocking_host(dag).ask("find_runs", equal, micros_of(start), micros_of(end), latest)
+    rows = blocking_host(dag).ask(FindRuns(equal, micros_of(start), micros_of(end), latest))
     return [as_run(row, dag) for row in rows]
 
 

@@ -9,6 +9,7 @@ from ..authoring.dag import DAG
 from ..authoring.host import current_host
 from ..model.dialects import NATIVE, Dialect
 from ..model.refusals import Refused
+from ..model.requests.runs import GetTaskSpec
 from ..model.specs import TaskSpec
 from .attributes import always, derived
 
@@ -30,7 +31,7 @@ class OtherTask:
 
     @cached_property
     def _spec(self) -> TaskSpec:
-        return msgspec.convert(current_host().ask("task_spec", self.dag_id, self.task_id), TaskSpec)
+        return current_host().ask(GetTaskSpec(self.dag_id, self.task_id))
 
     task_type = derived(lambda task: task._spec.operator)
     operator_name = derived(lambda task: task._spec.operator)

@@ -11,6 +11,7 @@ from ..authoring.operator import BaseOperator
 from ..model import values
 from ..model.errors import AirflowException
 from ..model.instants import span
+from ..model.requests.xcoms import GetState, SetState
 
 NEVER_EXPIRE = timedelta.max
 
@@ -21,7 +22,7 @@ class StateStore:
         self._host, self._asset = host, asset
 
     def get(self, key: str, default: Any = None) -> Any:
-        text = self._host.ask("kept", self._asset, key)
+        text = self._host.ask(GetState(self._asset, key))
         return default if text is None else values.decode(text)
 
     async def aget(self, key: str, default: Any = None) -> Any:
@@ -33,13 +34,13 @@ class StateStore:
             retention = timedelta(days=days)
         expires_at = None if retention in (None, NEVER_EXPIRE) else self._host.now() + span(retention or 0)
         text = values.encode(value, self._host.settings.max_xcom_bytes)
-        await self._host.ask_async("keep", self._asset, key, text, expires_at)
+        await self._host.ask_async(SetState(self._asset, key, text, expires_at))
 
     async def adelete(self, key: str) -> None:
-        await self._host.ask_async("keep", self._asset, key, None, None)
+        await self._host.ask_async(SetState(self._asset, key))
 
     async def aclear(self) -> None:
-        await self._host.ask_async("keep", self._asset, None, None, None)
+        await self._host.ask_async(SetState(self._asset))
 
     def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
         drive(self.aset(key, value, retention=retention))

@@ -16,8 +16,8 @@ from ..authoring.operator import BaseOperator
 from ..model import values
 from ..model.instants import SECOND, span
 from ..model.records import Deferral, TaskRow
+from ..model.requests.runs import GetTaskSpec
 from ..model.results import FoundTask
-from ..model.specs import TaskSpec
 from ..model.states import TaskState
 from .attributes import Record, always, derived
 from .engine_calls import read
@@ -143,8 +143,8 @@ class TaskRecord(Record, LoggingMixin):
     @derived
     def priority_weight(self) -> int:
         """With the weights that its `weight_rule` adds."""
-        spec = self.dag_run.host.ask("task_spec", self.dag_id, self.task_id)
-        return msgspec.convert(spec, TaskSpec).priority
+        spec = self.dag_run.host.ask(GetTaskSpec(self.dag_id, self.task_id))
+        return spec.priority
 
     @derived
     def note(self) -> str | None:

@@ -1,15 +1,15 @@
 """What the runtime and an executor expect of each other."""
 
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 from ..model.records import Outcome
+from ..model.requests.base import Request
 
 
 class Handler(Protocol):
     """The engine's side of one attempt or load. It is used on the loop's thread only."""
 
-    def answer(self, request: str, arguments: Sequence[Any]) -> Any:
+    def answer(self, request: Request[Any]) -> Any:
         """Serve a request from user code. An answer that takes time is an `asyncio.Future`."""
 
     def write(self, data: bytes | str) -> None: ...
@@ -44,4 +44,3 @@ class Job(Protocol):
 
 
 Desk = Handler
-AttemptDesk = AttemptHandler

@@ -13,14 +13,17 @@ from typing import Any
 
 from ..authoring.host import HOST, is_pending
 from ..execution.context import task_environment
+from ..execution.engine_calls import would_block_loop
 from ..execution.run import AttemptHost
 from ..model.errors import AirflowException, describe
 from ..model.instants import Micros
 from ..model.records import Command
+from ..model.requests.attempts import Sleep
+from ..model.requests.base import Answer, Request, SlowRequest, Write
 from ..model.settings import Settings
 from .base import Handler
+from .infrastructure import Infrastructure
 from .process.jobs import CommandProcess
-from .services import Workshop
 
 
 class InlineHost(AttemptHost):
@@ -29,8 +32,8 @@ class InlineHost(AttemptHost):
     _command: CommandProcess | None = None
     _interruption: BaseException | None = None
 
-    def __init__(self, shop: Workshop, handler: Handler) -> None:
-        self._shop, self._handler, self.settings = shop, handler, shop.settings
+    def __init__(self, infra: Infrastructure, handler: Handler) -> None:
+        self._infra, self._handler, self.settings = infra, handler, infra.settings
 
     def scope(self) -> contextvars.Context:
         """Fresh context variables, in which this is the current host."""
@@ -38,40 +41,45 @@ class InlineHost(AttemptHost):
         scope.run(HOST.set, self)
         return scope
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        if get_ident() != self._shop.loop_thread:
-            return self._wait_for(lambda: self._handler.answer(request, arguments))
-        # The loop cannot wait for a commit. The write is visible at once, and durable before the task's result.
-        answer = self._handler.answer(request, arguments)
-        return None if isinstance(answer, asyncio.Future) else answer
+    def ask(self, request: Request[Answer]) -> Answer:
+        if get_ident() != self._infra.loop_thread:
+            return self._wait_for(lambda: self._handler.answer(request))
+        if isinstance(request, SlowRequest):
+            raise would_block_loop()
+        answer: Any = self._handler.answer(request)
+        if isinstance(request, Write):
+            answer = None  # It is a future for the commit, which the loop cannot wait for.
+        return answer
 
-    async def ask_async(self, request: str, *arguments: Any) -> Any:
-        if get_ident() != self._shop.loop_thread:
-            return self.ask(request, *arguments)
-        answer: Any = self._handler.answer(request, arguments)
-        return await answer if isinstance(answer, asyncio.Future) else answer  # pyright: ignore[reportUnknownVariableType]
+    async def ask_async(self, request: Request[Answer]) -> Answer:
+        if get_ident() != self._infra.loop_thread:
+            return self.ask(request)
+        answer: Any = self._handler.answer(request)
+        if asyncio.isfuture(answer):
+            return await answer
+        return answer
 
     async def resolve(self, value: Any) -> Any:
         if not is_pending(value):
             return value
-        if get_ident() == self._shop.loop_thread:
+        if get_ident() == self._infra.loop_thread:
             return await value
         scope = contextvars.copy_context()
         return self._wait_for(lambda: asyncio.Task(guarded(value), context=scope))
 
     def resources(self) -> Mapping[str, Any] | None:
-        return self._shop.resources
+        return self._infra.resources
 
     def now(self) -> Micros:
-        return self._shop.clock.wall()
+        return self._infra.clock.wall()
 
     async def sleep(self, seconds: float) -> None:
-        await self.ask_async("sleep", seconds)
+        await self.ask_async(Sleep(seconds))
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if iscoroutinefunction(function) or get_ident() != self._shop.loop_thread:
+        if iscoroutinefunction(function) or get_ident() != self._infra.loop_thread:
             return await self.resolve(function(*arguments))
-        working = self._shop.threads.submit(contextvars.copy_context().run, function, *arguments)
+        working = self._infra.threads.submit(contextvars.copy_context().run, function, *arguments)
         self.adopt(working)
         result, error = await asyncio.shield(working)
         if error is not None:
@@ -82,24 +90,22 @@ class InlineHost(AttemptHost):
         """Told of each subtask and thread call that its code starts."""
 
     def shared(self, kind: Callable[[Settings], Any]) -> Any:
-        if kind not in self._shop.services:
-            self._shop.services[kind] = kind(self.settings)
-        return self._shop.services[kind]
+        return self._infra.shared(kind, self.settings)
 
     def write(self, text: str) -> None:
-        if get_ident() == self._shop.loop_thread:
+        if get_ident() == self._infra.loop_thread:
             self._handler.write(text)
         else:
-            self._shop.threads.post(self._handler.write, text)
+            self._infra.threads.post(self._handler.write, text)
 
     def run_command(self, command: Command) -> tuple[int, str | None]:
         def start() -> object:
             if self._interruption is not None:
                 raise self._interruption
-            self._command = CommandProcess(self._shop.launcher.parent(), self._handler, command)
+            self._command = CommandProcess(self._infra.launcher.parent(), self._handler, command)
             return self._command.result
 
-        if get_ident() == self._shop.loop_thread:
+        if get_ident() == self._infra.loop_thread:
             raise AirflowException(
                 "A Bash command would block the event loop. Run it from a task that is not async."
             )
@@ -136,7 +142,7 @@ class InlineHost(AttemptHost):
             else:
                 done.set_result(answer)
 
-        self._shop.threads.post(on_loop)
+        self._infra.threads.post(on_loop)
         return done.result()
 
 

@@ -13,7 +13,7 @@ from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
 from ..executors.base import Job
 from ..model.assets import Update
-from ..model.engine_log import note
+from ..model.engine_log import log_event
 from ..model.errors import (
     ENGINE_STOPPING,
     AirflowRescheduleException,
@@ -24,15 +24,29 @@ from ..model.errors import (
 )
 from ..model.instants import SECOND, Micros, span, to_datetime
 from ..model.records import Ending, Order, Outcome, TaskRow
+from ..model.requests.attempts import (
+    BeginWaiting,
+    EndOwnTaskAs,
+    FreeSlots,
+    ReportImports,
+    ReportOutcome,
+    ReportStart,
+    ReportUnwound,
+    Sleep,
+    WaitForPoke,
+    WaitForWatch,
+)
+from ..model.requests.base import handles
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
 from ..store import state_store as kept
+from ..store import writes
 from .alarms import Alarm
-from .handlers import TaskDesk
+from .task_handler import TaskHandler
 from .waits import Wait, Watch
 
 if TYPE_CHECKING:
-    from .dispatch import Attempts
+    from .dispatch import Dispatcher
 
 KILL_GRACE = 2.0
 """Real seconds between asking an attempt to stop and forcing it."""
@@ -44,7 +58,7 @@ _RESCHEDULED = Ending.RESCHEDULED
 _WORKING, _CALLING_BACK, _DONE = range(3)
 
 
-class Attempt(TaskDesk):
+class Attempt(TaskHandler):
     """An attempt at a task, a deferred task's trigger, or a job that only runs the callbacks which are owed."""
 
     job: Job | None = None
@@ -65,9 +79,9 @@ class Attempt(TaskDesk):
     _interruption: BaseException | None = None
 
     def __init__(
-        self, attempts: Attempts, number: int, run: Run, task: TaskInstance | None, order: Order
+        self, dispatcher: Dispatcher, number: int, run: Run, task: TaskInstance | None, order: Order
     ) -> None:
-        super().__init__(attempts, run, task, order)
+        super().__init__(dispatcher, run, task, order)
         self.number = number
         self._phase = _CALLING_BACK if order.callbacks_only else _WORKING
 
@@ -140,7 +154,7 @@ class Attempt(TaskDesk):
         advice = (
             f"{where} has blocked the event loop for {seconds:.1f} s. Await the call, or use a plain def."
         )
-        note(
+        log_event(
             logging.WARNING,
             "loop_blocked",
             dag=run.dag_id,
@@ -148,7 +162,7 @@ class Attempt(TaskDesk):
             task=row and row.name,
             detail=advice,
         )
-        self._attempts.facilities.threads.post(self.write, f"{advice}\n")
+        self._dispatcher.infra.threads.post(self.write, f"{advice}\n")
 
     def write(self, data: bytes | str) -> None:
         if self._log is None:
@@ -156,7 +170,10 @@ class Attempt(TaskDesk):
             task_id, try_number = ("", 0) if row is None else (row.name, row.try_number)
             path = log_path(driver.settings.home, run, task_id, try_number)
             self._log = LogWriter(
-                path, driver.settings.max_log_bytes, driver.masker, self._attempts.echo(run, task_id)
+                path,
+                driver.settings.max_log_bytes,
+                driver.masker,
+                self._driver.events.log_listener(run, task_id),
             )
         self._log.write(data)
         if self._phase == _DONE:
@@ -191,10 +208,10 @@ class Attempt(TaskDesk):
         )
         driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall(), sealed)
         if outcome.ending is _RESCHEDULED:
-            driver.write(kept.count_one(task.row.run, kept.reschedules(task.row)))
+            driver.write(writes.IncrementCount(task.row.run, kept.reschedules(task.row)))
         elif outcome.ending in _FAILINGS:
             row, run = task.row, self.run.row
-            note(
+            log_event(
                 logging.WARNING,
                 f"task_{row.state}",
                 dag=run.dag_id,
@@ -215,7 +232,7 @@ class Attempt(TaskDesk):
             and not (self.is_stopped or self.is_repeat)
         ):
             self._phase = _DONE
-            self._attempts.call_back_again(self)
+            self._dispatcher.call_back_again(self)
 
     def exited(self, reason: str) -> None:
         if self._phase == _WORKING:
@@ -240,67 +257,85 @@ class Attempt(TaskDesk):
     def abandon(self) -> None:
         self._wind_up()
         self.job = self.callback_signal = None
-        self._attempts.forget(self)
+        self._dispatcher.forget(self)
 
-    def on_report(self, outcome: Outcome) -> asyncio.Future[TaskRow | None] | None:
+    @handles(ReportStart)
+    def _report_start(self, request: ReportStart) -> None:
+        self.mark_started()
+
+    @handles(ReportOutcome)
+    def _report_outcome(self, request: ReportOutcome) -> asyncio.Future[TaskRow | None] | None:
         was_working = self._phase == _WORKING
-        self.record_outcome(outcome)
+        self.record_outcome(request.outcome)
         if not (was_working and self.task is not None and self.task.row.owes_callback):
             return None
         self._phase, self.callback_signal = _CALLING_BACK, asyncio.get_running_loop().create_future()
         return self.callback_signal
 
-    def on_end_task_as(self, run: list[str], task_id: str, map_index: int, state: str | None) -> bool:
-        is_own_task = super().on_end_task_as(run, task_id, map_index, state)
-        if not is_own_task and self.is_working and self._is_own(run):
-            self._attempts.holds.begin(self)
+    @handles(EndOwnTaskAs)
+    def _end_own_task_as(self, request: EndOwnTaskAs) -> bool:
+        is_own_task = super()._end_own_task_as(request)
+        if not is_own_task and self.is_working and self._is_own_run(request):
+            self._dispatcher.holds.begin(self)
         return is_own_task
 
-    def on_imported(self, libraries: list[str]) -> None:
-        entry = self._attempts.catalog.entries.get(self.run.row.dag_id)
+    @handles(ReportImports)
+    def _report_imports(self, request: ReportImports) -> None:
+        entry = self._dispatcher.catalog.entries.get(self.run.row.dag_id)
         if entry and entry.file and self.executor is Executor.PROCESS:
-            entry.file.note_libraries(libraries)
+            entry.file.note_libraries(request.libraries)
 
-    def on_unwound(self) -> None:
+    @handles(ReportUnwound)
+    def _report_unwound(self, request: ReportUnwound) -> None:
         """The task has stopped as asked, so its `on_kill` gets as long as a callback."""
         if self._killer is not None and self._driver.core.starting:
             self._kill_after(self._driver.settings.callback_timeout)
 
-    def on_waiting(self, shown: str) -> None:
+    @handles(BeginWaiting)
+    def _begin_waiting(self, request: BeginWaiting) -> None:
+        self._show_waiting(request.shown)
+
+    def _show_waiting(self, shown: TaskState) -> None:
         """A sensor gives up its slots, and shows in this state from now on."""
         self._require_current()
         if not self._driver.core.starting:
             raise self._later(0)
         if shown != self._shown and self.task is not None:
-            self._shown = state = TaskState(shown)
-            self._driver.core.tasks.attempt_waiting(self.task, self.number, state, self._driver.clock.wall())
+            self._shown = shown
+            self._driver.core.tasks.attempt_waiting(self.task, self.number, shown, self._driver.clock.wall())
             self._driver.wake()
 
-    def on_free_slots(self) -> None:
+    @handles(FreeSlots)
+    def _free_slots(self, request: FreeSlots) -> None:
         """A task that only awaits from here on gives up its slots. It still cannot be taken up again if cut off."""
         if self.task is not None and self.task.attempt == self.number:
             self._driver.core.tasks.slots.release(self.task)
             self._driver.wake()
 
-    def on_pause(self, seconds: float, shown: str) -> asyncio.Future[bool] | None:
+    @handles(WaitForPoke)
+    def _wait_for_poke(self, request: WaitForPoke) -> asyncio.Future[bool] | None:
         """A sensor waits for its next poke. If it would be dear to keep, it is told to end and is started again."""
-        resident = self._attempts.resident
+        seconds = request.seconds
+        shown = request.shown
+        resident = self._dispatcher.resident
         if self.executor is not Executor.LOOP and self not in resident:
             if shown == TaskState.UP_FOR_RESCHEDULE or len(resident) >= MOST_RESIDENT:
                 raise self._later(seconds)
             resident.add(self)
         elif shown == TaskState.UP_FOR_RESCHEDULE and self.task is not None and self.task.held:
             raise self._later(seconds)  # each poke needs a slot in its pool again
-        self.on_waiting(shown)
-        return self.on_sleep(seconds)
-
-    def on_sleep(self, seconds: float) -> asyncio.Future[bool] | None:
+        self._show_waiting(shown)
         return self._wait(self._driver.steady, span(seconds), None)
 
-    def on_watch(self, watch: Watch, seconds: float | None, hand_over: bool) -> asyncio.Future[bool] | None:
-        """Answer True when the watch fires, and False when the time is up. `hand_over` ends the caller's code."""
-        answer = self._wait(self._driver.wall, None if seconds is None else span(seconds), watch, hand_over)
-        if hand_over:
+    @handles(Sleep)
+    def _sleep(self, request: Sleep) -> asyncio.Future[bool] | None:
+        return self._wait(self._driver.steady, span(request.seconds), None)
+
+    @handles(WaitForWatch)
+    def _wait_for_watch(self, request: WaitForWatch) -> asyncio.Future[bool]:
+        longest = None if request.seconds is None else span(request.seconds)
+        answer = self._wait(self._driver.wall, longest, request.watch, request.hand_over)
+        if answer is None:
             self.job = None
             raise HandedOver
         return answer
@@ -310,7 +345,7 @@ class Attempt(TaskDesk):
             tuple(other for other in self._waits if other is not wait) if len(self._waits) > 1 else ()
         )
         if not (self._waits or self.is_opaque):
-            self._attempts.idle.discard(self)
+            self._dispatcher.idle.discard(self)
 
     def finish_for_sensor(self, result: bool | BaseException) -> None:
         """At its deadline the sensor is started again, for a last poke and to raise its own timeout."""
@@ -329,9 +364,9 @@ class Attempt(TaskDesk):
         if self._interruption is not None and self._phase == _WORKING and watch is not None:
             raise self._interruption
         answer = None if hand_over else asyncio.get_running_loop().create_future()
-        wait = Wait(self, self._attempts.facilities, answer)
+        wait = Wait(self, self._dispatcher.infra, self._driver, answer)
         self._waits += (wait,)
-        self._attempts.idle.add(self)
+        self._dispatcher.idle.add(self)
         wait.begin(alarm, longest, watch)
         if answer is not None and (watch is not None or self._shown is None):  # its own code may cancel it
             answer.add_done_callback(lambda _: wait.end(None))

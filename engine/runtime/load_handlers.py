@@ -1,12 +1,14 @@
 """The requests that both tasks and loading files may make of the engine."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
-from ..model.errors import AirflowBadRequest, AirflowException, storable
+from ..model.errors import AirflowBadRequest, storable
 from ..model.instants import Micros
-from ..store.vault import Entry
+from ..model.masking import Masker
+from ..model.requests.attempts import GetTime
+from ..model.requests.base import handles
+from ..model.requests.secrets import Entry, GetSecret, ListSecrets, MaskingHandler, PutSecret
 from .driver import Driver
 
 SecretId = tuple[str, str]
@@ -35,45 +37,48 @@ class Secrets:
         return self.driver.committed()
 
 
-class SecretsDesk:
-    """Each method named `on_<request>` serves that request."""
+class SecretsHandler(MaskingHandler):
+    """Answers what any code may ask: reads of Variables and connections, masking, and the time."""
 
     secrets: Secrets
 
-    def answer(self, request: str, arguments: Sequence[Any]) -> Any:
-        if (method := getattr(self, f"on_{request}", None)) is None:
-            raise AirflowException(
-                "This works only inside a running task, not while its file is being loaded."
-            )
-        return method(*arguments)
+    @property
+    def masker(self) -> Masker:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.secrets.driver.masker
 
-    def on_secret(self, kind: str, key: str) -> Entry | None:
-        return self.secrets.driver.vault.get(kind, key)
+    @handles(GetSecret)
+    def _get_secret(self, request: GetSecret) -> Entry | None:
+        return self.secrets.driver.vault.get(request.kind, request.key)
 
-    def on_secret_keys(self, kind: str) -> list[str]:
-        return sorted(self.secrets.driver.vault.entries(kind))
+    @handles(ListSecrets)
+    def _list_secrets(self, request: ListSecrets) -> list[str]:
+        return sorted(self.secrets.driver.vault.entries(request.kind))
 
-    def on_now(self) -> Micros:
+    @handles(GetTime)
+    def _get_time(self, request: GetTime) -> Micros:
         return self.secrets.driver.clock.wall()
 
-    def on_mask(self, secrets: list[str]) -> None:
-        self.secrets.driver.masker.add(secrets, self)
 
-    def on_redact(self, text: str) -> str:
-        return self.secrets.driver.masker.mask(text)
+class LoadHandler(SecretsHandler):
+    """Answers a file that is loading, and adds to `read` the Variables and connections that it asks for."""
 
-
-class LoadDesk(SecretsDesk):
     def __init__(self, secrets: Secrets, read: set[SecretId]) -> None:
-        self.secrets, self._read = secrets, read
+        self.secrets = secrets
+        self._read = read
 
-    def on_secret(self, kind: str, key: str) -> Entry | None:
-        self._read.add((kind, key))
-        return super().on_secret(kind, key)
+    @handles(GetSecret)
+    def _get_secret(self, request: GetSecret) -> Entry | None:
+        self._read.add((request.kind, request.key))
+        return super()._get_secret(request)
 
-    def on_put_secret(self, kind: str, key: str, entry: Entry | None) -> asyncio.Future[None]:
+    @handles(PutSecret)
+    def _put_secret(self, request: PutSecret) -> asyncio.Future[None]:
         # A file that reads and then sets a Variable would otherwise have itself loaded for ever.
-        return self.secrets.put(kind, key, entry, announce=(kind, key) not in self._read)
+        was_read = (request.kind, request.key) in self._read
+        return self.secrets.put(request.kind, request.key, request.entry, announce=not was_read)
 
     def write(self, data: bytes | str) -> None:
-        """What a file prints while it loads is dropped: it may be loaded every second."""
+        """Drop what the file prints, since it may be loaded every second."""
+
+
+LoadDesk = LoadHandler

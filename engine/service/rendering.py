@@ -1,31 +1,36 @@
 """Rendering a task's templated fields without running it: in a child process, unless the DAG is an object here."""
 
 import asyncio
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import msgspec
-
-from ..execution.rendering import Rendered, render_fields
-from ..executors.inline import InlineHost
+from ..execution.rendering import render_fields
+from ..executors.host import InlineHost
 from ..model.errors import AirflowBadRequest
 from ..model.records import Order
-from ..runtime.handlers import RunDesk
-from .commands import Commands, RunRef, command
+from ..model.requests.base import handles
+from ..model.requests.inspecting import GetOrder, Rendered, ReportRendered
+from ..model.requests.secrets import PutSecret
+from ..runtime.handlers import RunHandler
+from .commands import Service, command
+from .lookup import RunRef
 
 
-class _Desk(RunDesk):
-    """Looking must change nothing."""
+class _RenderHandler(RunHandler):
+    """Answers the code that renders a task's fields, and lets it change nothing."""
 
     rendered = Rendered(error="The DAG is no longer in its file.")
 
-    def on_order(self) -> Order:
+    @handles(GetOrder)
+    def _get_order(self, request: GetOrder) -> Order:
         return self.order
 
-    def on_rendered(self, fields: Any) -> None:
-        self.rendered = msgspec.convert(fields, Rendered)
+    @handles(ReportRendered)
+    def _report_rendered(self, request: ReportRendered) -> None:
+        self.rendered = request.rendered
 
-    def on_put_secret(self, kind: str, key: str, entry: object) -> asyncio.Future[None]:
-        """It is dropped and not refused, because a file may set a Variable as it loads."""
+    @handles(PutSecret)
+    def _put_secret(self, request: PutSecret) -> asyncio.Future[None]:
+        """Drop the change without refusing it, because a file may set a Variable as it loads."""
         return self.secrets.driver.committed()
 
     def _require_current(self) -> NoReturn:
@@ -35,28 +40,28 @@ class _Desk(RunDesk):
         """What a macro prints belongs to no try."""
 
 
-class RenderingCommands(Commands):
+class RenderingService(Service):
     @command
     async def rendered_fields(self, run: RunRef, task_id: str, map_index: int = -1) -> Rendered:
         """As they come out now, from today's code and Variables, with secrets masked."""
-        row, runtime = self._run(run), self._runtime
-        order, entry = Order(row, self._task(row, task_id, map_index)), await self._dag(row.dag_id)
-        shop, desk = runtime.shop, _Desk(runtime.attempts, order)
+        row, runtime = self._find.run(run), self._runtime
+        order, entry = Order(row, self._find.task(row, task_id, map_index)), await self._find.dag(row.dag_id)
+        infra, handler = runtime.infra, _RenderHandler(runtime.dispatcher, order)
         if (dag := entry.given) is not None:
-            host = InlineHost(shop, desk)
+            host = InlineHost(infra, handler)
             scope = host.scope()
-            work = shop.threads.run(lambda: scope.run(render_fields, dag, order, host))
+            work = infra.threads.run(lambda: scope.run(render_fields, dag, order, host))
             try:
-                rendered = await asyncio.wait_for(work, self.settings.load_timeout)
+                rendered = await asyncio.wait_for(work, self._backend.settings.load_timeout)
             except TimeoutError:
-                rendered = Rendered(error=f"Rendering took over {self.settings.load_timeout:g} s.")
+                rendered = Rendered(error=f"Rendering took over {self._backend.settings.load_timeout:g} s.")
         elif entry.file is not None:
-            runtime.loader.queue.hurry(desk)
+            runtime.loader.queue.hurry(handler)
             loaded, _ = await asyncio.shield(
-                runtime.loader.queue.load(desk, entry.file.source, desk, "render")
+                runtime.loader.queue.load(handler, entry.file.source, handler, "render")
             )
             error = loaded.error
-            rendered = Rendered(error=error) if error and not desk.rendered.fields else desk.rendered
+            rendered = Rendered(error=error) if error and not handler.rendered.fields else handler.rendered
         else:
             raise AirflowBadRequest(f"The code of the DAG {row.dag_id!r} is not here.")
         mask = runtime.driver.masker.mask

@@ -11,12 +11,13 @@ import msgspec
 from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_micros
 from ..model.records import Order, RunRow
-from ..runtime.handlers import RunDesk
-from ..runtime.load_handlers import LoadDesk
-from .commands import Commands, command
+from ..model.requests.base import unpack_request
+from ..runtime.handlers import RunHandler
+from ..runtime.load_handlers import LoadHandler
+from .commands import Service, command
 
 
-class TrialCommands(Commands):
+class TaskTestService(Service):
     """What `tasks test` and `tasks render` need of the leader. The task itself runs in the CLI's process."""
 
     @command
@@ -24,7 +25,7 @@ class TrialCommands(Commands):
         self, dag_id: str, run_id: str | None, logical_date: datetime | None
     ) -> tuple[str, list[str], RunRow | None]:
         """The DAG's file, the folders that it imports from, and the stored run with that id or date."""
-        entry = await self._dag(dag_id)
+        entry = await self._find.dag(dag_id)
         history = self._runtime.driver.history
         row = (run_id and history.run(dag_id, run_id)) or history.run_at(dag_id, maybe_micros(logical_date))
         if entry.file is None or entry.given is not None:
@@ -37,10 +38,10 @@ class TrialCommands(Commands):
     async def trial_request(self, fields: list[Any] | None, request: str, arguments: list[Any]) -> Any:
         """`fields` are those of the task's order, which there is not yet while its file loads."""
         runtime = self._runtime
-        desk = (
-            LoadDesk(runtime.secrets, set())
+        handler = (
+            LoadHandler(runtime.secrets, set())
             if fields is None
-            else RunDesk(runtime.attempts, msgspec.convert(fields, Order))
+            else RunHandler(runtime.dispatcher, msgspec.convert(fields, Order))
         )
-        answer = desk.answer(request, arguments)
+        answer = handler.answer(unpack_request(request, arguments))
         return await answer if inspect.isawaitable(answer) else answer

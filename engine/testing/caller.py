@@ -17,7 +17,10 @@ from ..execution.deferral import run_trigger
 from ..execution.run import AttemptHost, run_attempt
 from ..model.errors import AirflowTaskTimeout
 from ..model.instants import SECOND, span
-from ..model.records import Deferral, Ending, Order, Outcome
+from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
+from ..model.requests.attempts import BeginWaiting, FreeSlots, ReportOutcome, ReportUnwound, WaitForPoke
+from ..model.requests.base import Answer, Request, RequestHandler, handles
+from ..model.requests.xcoms import GetState, SetState
 from ..model.states import TaskState
 from ..model.time_limit import time_limit
 
@@ -89,7 +92,7 @@ class CallerHost(AttemptHost):
         return error
 
 
-class LoneHost(CallerHost):
+class LoneHost(CallerHost, RequestHandler):
     """Runs one task with no scheduler behind it, as `ti.run()` and `tideloop tasks test` do."""
 
     order: Order | None = None
@@ -97,9 +100,11 @@ class LoneHost(CallerHost):
     def __init__(self) -> None:
         super().__init__()
         self.outcome = Outcome(Ending.FAILED)
-        self._kept: dict[tuple[Any, ...], str | None] = {}
+        self._state: dict[tuple[str | None, str | None], str | None] = {}
+        """What the task has put in its state stores, by asset and key."""
 
-    def ask_store(self, request: str, *arguments: Any) -> Any:
+    def answer_other(self, request: Request[Any]) -> Any:
+        """Pass on to a store what this host does not answer itself."""
         raise NotImplementedError
 
     def run(self, dag: DAG, order: Order) -> None:
@@ -117,26 +122,35 @@ class LoneHost(CallerHost):
             else:
                 self.attempt(dag, order)
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        match request:
-            case "report":
-                self.finish(*arguments)
-                is_paused = self.outcome.ending in (Ending.DEFERRED, Ending.RESCHEDULED)
-                return None if is_paused or self.order is None else self.order.task
-            case "keep":
-                return self._kept.update({arguments[:2]: arguments[2]})
-            case "kept" if arguments in self._kept:
-                return self._kept[arguments]
-            case "pause":
-                return self.pause(*arguments)
-            case "unwound" | "waiting" | "free_slots":
-                return None
-            case _:
-                return self.ask_store(request, *arguments)
+    def ask(self, request: Request[Answer]) -> Answer:
+        return self.answer(request)
 
-    def pause(self, seconds: float, shown: TaskState) -> None:
-        """A sensor waits for its next poke."""
-        time.sleep(seconds)
+    @handles(ReportOutcome)
+    def _report_outcome(self, request: ReportOutcome) -> TaskRow | None:
+        self.finish(request.outcome)
+        is_paused = request.outcome.ending in (Ending.DEFERRED, Ending.RESCHEDULED)
+        if is_paused or self.order is None:
+            return None
+        return self.order.task
+
+    @handles(SetState)
+    def _set_state(self, request: SetState) -> None:
+        self._state[request.asset, request.key] = request.value
+
+    @handles(GetState)
+    def _get_state(self, request: GetState) -> str | None:
+        name = (request.asset, request.key)
+        return self._state[name] if name in self._state else self.answer_other(request)
+
+    @handles(WaitForPoke)
+    def _wait_for_poke(self, request: WaitForPoke) -> None:
+        time.sleep(request.seconds)
+
+    @handles(BeginWaiting)
+    @handles(FreeSlots)
+    @handles(ReportUnwound)
+    def _ignore(self, request: Request[None]) -> None:
+        """Only a scheduler has a use for these."""
 
     def finish(self, outcome: Outcome) -> None:
         assert self.order is not None and self.order.task is not None

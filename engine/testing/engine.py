@@ -23,20 +23,19 @@ from ..model.states import FAILURES, FINISHED, Executor, RunState, TaskState
 from ..runtime import edits as repairs
 from ..runtime.manual_runs import encode_conf
 from ..runtime.runtime import Runtime
-from ..service.commands import RunRef
-from ..service.engine import Caretaker
+from ..service.engine import OfflineEngine
+from ..service.lookup import Lookup, RunRef
 from ..service.selection import member
-from ..store.batch import Batch
-from ..store.writes import save_batch
+from ..store import writes
 
 Log = Callable[[str], None]
 
 
-class SandboxEngine(Caretaker):
+class SandboxEngine(OfflineEngine):
     def __init__(self, home: str, settings: Settings) -> None:
         """`settings` are the project's. Tasks take turns, since they share the test's thread."""
         super().__init__(home, dags=[])
-        self.settings = replace(
+        self._backend.settings = replace(
             settings,
             home=home,
             secret_key_file=Settings().secret_key_file,
@@ -76,7 +75,7 @@ class SandboxEngine(Caretaker):
         runtime = self._runtime
         entry = runtime.catalog.entries[wanted.dag_id]
         text = encode_conf(entry, conf)
-        await self._make_way(wanted.dag_id, wanted.logical_date)
+        await self._services.runs.make_way(wanted.dag_id, wanted.logical_date)
         row = replace(wanted, key=runtime.planner.take_key(), conf=text, is_test=True)
         run = runtime.planner.add(entry.plan, row)
         return await self._see_through(run, log)
@@ -93,12 +92,12 @@ class SandboxEngine(Caretaker):
         assert run is not None
         self._let_go_ahead(run, True)
         failed = [row.key for row in rows if reruns_failed and row.state in FAILURES]
-        driver.core.overrule(run, dict.fromkeys(failed), None, driver.clock.wall())
+        driver.core.set_states(run, dict.fromkeys(failed), None, driver.clock.wall())
         return await self._see_through(run, log)
 
     async def _see_through(self, run: Run, log: Log) -> RunRow:
         self._runtime.driver.wake()
-        async with aclosing(self._follow_test(run)) as items:
+        async with aclosing(self._services.runs.follow_test(run)) as items:
             async for item in items:
                 if isinstance(item, tuple):
                     log(item[1])
@@ -110,7 +109,7 @@ class SandboxEngine(Caretaker):
             return await self._add_as_given(convert(values.decode(encoded)["fields"], RunRow))
         if name == "set_task_state":
             arguments = values.decode(encoded)
-            if not self._run(arguments["run"]).is_test:
+            if not Lookup(self._backend).run(arguments["run"]).is_test:
                 return await self._set_as_given(**arguments)
         return await super()._serve_task(name, encoded, None)
 
@@ -122,15 +121,15 @@ class SandboxEngine(Caretaker):
             await self.publish(unseen, describe(unseen), None)
         if not runtime.catalog.entries[wanted.dag_id].dag.nodes:  # the core would end such a run at once
             row = replace(wanted, key=runtime.planner.take_key())
-            await self._write(save_batch(Batch(runs=[row])))
+            await self._backend.write(writes.SaveRows(runs=[row]))
             return row
-        row = await self.add_run(to_builtins(wanted))
+        row = await self._services.steering.add_run(to_builtins(wanted))
         if wanted.state is RunState.RUNNING:
             await self.judge(row.key, calls_back=False)
         return replace(row)
 
     async def _set_as_given(self, run: RunRef, task_id: str, state: str | None, map_index: int) -> bool:
-        row = self._task(self._run(run), task_id, map_index)
+        row = Lookup(self._backend).task(Lookup(self._backend).run(run), task_id, map_index)
         had_another = row.state != state
         now = self.clock.wall()
         row.state = member(TaskState, state) if state else None
@@ -163,7 +162,7 @@ class SandboxEngine(Caretaker):
         await repairs.reach(driver, row.run)
         if (run := repairs.active_run(driver, row.run)) is not None:
             run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0))).row = row
-        await self._write(save_batch(Batch(tasks=[row])))
+        await self._backend.write(writes.SaveRows(tasks=[row]))
 
     async def settle(self) -> None:
         """Wait until all that has happened is stored, and whatever it allows has been started."""

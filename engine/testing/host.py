@@ -11,10 +11,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
 from ..authoring.dag import DAG
-from ..authoring.host import NEEDS_NO_STORE, Host, process_wide
+from ..authoring.host import NO_STORE, Host, process_wide
 from ..execution.runs import DagRun
 from ..model.masking import Masker
 from ..model.records import TaskRow
+from ..model.requests.base import Answer, Request
+from ..model.requests.secrets import GetSecret, ListSecrets, MaskingHandler
 from ..model.settings import Settings, ambient_settings
 from . import output
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from .sandbox import Sandbox
 
 
-class SandboxHost(Host):
+class SandboxHost(Host, MaskingHandler):
     is_throwaway = True
 
     def __init__(self) -> None:
@@ -51,15 +53,15 @@ class SandboxHost(Host):
             self._sandbox.close()
         self._sandbox = None
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        if request == "mask":
-            return self.masker.add(*arguments)
-        if request == "redact":
-            return self.masker.mask(*arguments)
-        reads_store = request in ("secret", "secret_keys") and self._sandbox is not None
-        if request in NEEDS_NO_STORE and not reads_store:
-            return super().ask(request, *arguments)
-        return self.sandbox.ask(None, request, *arguments)
+    def ask(self, request: Request[Answer]) -> Answer:
+        return self.answer(request)
+
+    def answer_other(self, request: Request[Any]) -> Any:
+        """Pass the request on to the store, but do not open that for one which needs none."""
+        reads_store = isinstance(request, GetSecret | ListSecrets) and self._sandbox is not None
+        if NO_STORE.can_answer(request) and not reads_store:
+            return NO_STORE.answer(request)
+        return self.sandbox.ask(request)
 
     def write(self, text: str) -> None:
         output.log(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,10 @@ from ..model import values
 from ..model.errors import AirflowException, AirflowRescheduleException, TaskDeferred
 from ..model.instants import span, to_datetime, to_micros
 from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
+from ..model.requests.attempts import WaitForPoke
+from ..model.requests.base import Request, handles
+from ..model.requests.secrets import Mask, Redact
+from ..model.requests.xcoms import PushXComs
 from ..model.states import FINISHED, TaskState, TriggerRule
 from . import output
 from .caller import LoneHost, trigger_class
@@ -198,21 +203,25 @@ class _InstanceHost(LoneHost):
         context.__init__(ti)
         super().begin(context)
 
-    def ask_store(self, request: str, *arguments: Any) -> Any:
-        if request in ("mask", "redact"):
-            return sandbox_host().ask(request, *arguments)
-        if request == "xcom_put":
-            return self._put_xcoms(*arguments)
-        return self._sandbox.ask(self.order, request, *arguments)
+    def answer_other(self, request: Request[Any]) -> Any:
+        if isinstance(request, Mask | Redact):
+            return sandbox_host().ask(request)
+        return self._sandbox.ask(request, self.order)
+
+    @handles(PushXComs)
+    def _push_xcoms(self, request: PushXComs) -> None:
+        self._put_xcoms(request.values)
 
     def adopt_dag(self, dag: DAG) -> None:
         self._sandbox.adopt(dag)
 
-    def pause(self, seconds: float, shown: TaskState) -> None:
-        if shown == TaskState.RUNNING or self.test_mode:
-            return super().pause(seconds, shown)
-        self._waits_as = TaskState(shown)
-        raise AirflowRescheduleException(to_datetime(self.now() + span(seconds)))
+    @handles(WaitForPoke)
+    def _wait_for_poke(self, request: WaitForPoke) -> None:
+        if request.shown is TaskState.RUNNING or self.test_mode:
+            time.sleep(request.seconds)
+            return
+        self._waits_as = request.shown
+        raise AirflowRescheduleException(to_datetime(self.now() + span(request.seconds)))
 
     def write(self, text: str) -> None:
         sandbox_host().write(text)

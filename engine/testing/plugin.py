@@ -52,7 +52,7 @@ def pytest_load_initial_conftests(early_config: Any) -> None:
 
 def pytest_collectstart() -> None:
     """A conftest that calls `compat.install()` itself gets ahead of the hook, and needs its project as much."""
-    if "tideloop.engine.compat" not in sys.modules:
+    if "tideloop.engine.imports.hook" not in sys.modules:
         return
     for hook in [finder for finder in sys.meta_path if isinstance(finder, _FirstImport)]:
         hook.withdraw()

@@ -4,16 +4,16 @@ import logging
 import os
 import sys
 
-from .. import compat
+from ..imports import hook
+from ..imports.plugins import plugin_folders
 from ..loading.dagbag import default_folder
-from ..loading.importer import plugin_folders
 from ..model.settings import ambient_settings, export_environment
 from .host import named_home, sandbox_host
 
 
 def enter(root: str) -> None:
     """Provide Airflow's names, read the project's settings, and put its folders on the path."""
-    compat.install()
+    hook.install()
     host = sandbox_host()
     is_project = any(os.path.exists(f"{root}/{name}") for name in ("dags", "airflow.cfg"))
     # As in Airflow, the home is settled now, whatever a test does to the environment later.

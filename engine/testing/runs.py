@@ -22,6 +22,7 @@ from ..model.errors import AirflowException
 from ..model.instants import to_datetime, to_micros
 from ..model.records import RunRow, TaskRow
 from ..model.refusals import refusal
+from ..model.requests.attempts import FreeSlots
 from ..model.states import RunState, RunType
 from ..timetables.base import builtin_form
 from . import output
@@ -165,7 +166,7 @@ def _testing(
     verify_settings(host.settings)
     sandbox = host.sandbox
     if isinstance(caller := current_host(), ScheduledHost):  # a task tests another DAG
-        caller.ask("free_slots")
+        caller.ask(FreeSlots())
     token = HOST.set(host)  # or an Engine in this process would answer
     try:
         if marked is not None:

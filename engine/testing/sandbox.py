@@ -18,18 +18,20 @@ from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
-from ..executors.base import Desk
-from ..executors.inline import InlineHost
+from ..executors.base import Handler
+from ..executors.host import InlineHost
 from ..loading.dagbag import find_dag
 from ..model.errors import AirflowException
 from ..model.records import Order, RunRow
+from ..model.requests.base import Answer, Request
+from ..model.requests.runs import GetOutline, StartRun
+from ..model.requests.secrets import Entry, GetSecret
 from ..model.settings import Settings
 from ..model.specs import DagSpec
 from ..model.states import Executor, RunType
 from ..runtime.attempt import Attempt
-from ..runtime.handlers import RunDesk
+from ..runtime.handlers import RunHandler
 from ..runtime.load_handlers import SecretId
-from ..store.vault import Entry
 from .engine import SandboxEngine
 from .scheduled import ScheduledHost
 
@@ -47,7 +49,7 @@ class Sandbox:
         """By DAG: says which of its tasks are to succeed without running."""
         self._home = tempfile.mkdtemp(prefix="tideloop-test-")
         self._published: dict[str, tuple[DAG, DagSpec]] = {}
-        self._secrets: dict[tuple[Any, ...], Entry | None] = {}
+        self._secrets: dict[SecretId, Entry | None] = {}
         """A copy of the Variables and connections, which also serves a fork that has lost the engine's thread."""
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._serving = threading.RLock()
@@ -57,7 +59,7 @@ class Sandbox:
         self._thread.start()
         self.engine = SandboxEngine(self._home, settings)
         self.wait_for(self.engine.__aenter__())
-        self.engine.runtime.attempts.start_elsewhere = self._hand_over
+        self.engine.runtime.dispatcher.run_in_caller(self._hand_over)
         self.engine.runtime.secrets.on_change = self._copy_secret
 
     def close(self) -> None:
@@ -104,17 +106,19 @@ class Sandbox:
         """From the engine's thread, have the caller's do something."""
         self._jobs.put(job)
 
-    def ask(self, order: Order | None, request: str, *arguments: Any) -> Any:
+    def ask(self, request: Request[Answer], order: Order | None = None) -> Answer:
         """Put a request to the engine, for a task that it does not run itself, or for no task."""
-        return self.ask_at(RunDesk(self.engine.runtime.attempts, order or _NO_TASK), request, *arguments)
+        return self.ask_handler(RunHandler(self.engine.runtime.dispatcher, order or _NO_TASK), request)
 
-    def ask_at(self, desk: RunDesk, request: str, *arguments: Any) -> Any:
-        if request == "secret":
-            return self._secrets.get(arguments)
-        if request in ("start_run", "outline"):
-            self._find(arguments[0].dag_id if request == "start_run" else arguments[0])
+    def ask_handler(self, handler: RunHandler, request: Request[Any]) -> Any:
+        if isinstance(request, GetSecret):
+            return self._secrets.get((request.kind, request.key))
+        if isinstance(request, StartRun):
+            self._find(request.wanted.dag_id)
+        elif isinstance(request, GetOutline):
+            self._find(request.dag_id)
         self._require_engine()
-        return InlineHost(self.engine.runtime.shop, cast("Desk", desk)).ask(request, *arguments)
+        return InlineHost(self.engine.runtime.infra, cast("Handler", handler)).ask(request)
 
     def _require_engine(self) -> None:
         if self.pid != os.getpid():
@@ -151,7 +155,7 @@ class Sandbox:
 
     def _hand_over(self, attempt: Attempt, dag: DAG) -> None:
         if not attempt.order.run.is_test:  # a run that a test ends by marking its tasks calls nothing back
-            attempt.gone("")
+            attempt.exited("")
             return
         attempt.job = host = ScheduledHost(self, attempt, dag)
         self.post(host.run)

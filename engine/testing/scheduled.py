@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from ..authoring.dag import DAG
 from ..model.errors import AirflowTaskTerminated, AirflowTaskTimeout, TaskDeferred, describe
 from ..model.records import Ending, Outcome
+from ..model.requests.attempts import BeginWaiting, WaitForPoke
+from ..model.requests.base import Answer, Request, RequestHandler, handles
+from ..model.requests.secrets import Mask, Redact
 from ..model.states import TaskState
 from ..runtime.attempt import Attempt
 from .caller import CallerHost
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 _FAILS_ONLY_THE_TASK = (Exception, SystemExit, AirflowTaskTimeout, AirflowTaskTerminated, TaskDeferred)
 
 
-class ScheduledHost(CallerHost):
+class ScheduledHost(CallerHost, RequestHandler):
     is_throwaway = True
 
     def __init__(self, sandbox: Sandbox, attempt: Attempt, dag: DAG) -> None:
@@ -28,7 +31,7 @@ class ScheduledHost(CallerHost):
         self._sandbox = sandbox
         self._attempt = attempt
         self._dag = dag
-        self._shop = sandbox.engine.runtime.shop
+        self._infra = sandbox.engine.runtime.infra
         self._interruption: BaseException | None = None
 
     def run(self) -> None:
@@ -42,7 +45,7 @@ class ScheduledHost(CallerHost):
             reason = describe(error)
             raise
         finally:
-            self._shop.threads.post(self._attempt.gone, reason)
+            self._infra.threads.post(self._attempt.exited, reason)
         error = self.error
         if error is not None and (isinstance(error, BdbQuit) or not isinstance(error, _FAILS_ONLY_THE_TASK)):
             raise error
@@ -57,21 +60,26 @@ class ScheduledHost(CallerHost):
         elif self._dag.tl_dialect.airflow == 2:  # Airflow 3 calls nothing back for a task that it only marks
             self.attempt(self._dag, order)
 
-    def ask(self, request: str, *arguments: Any) -> Any:
-        if request in ("mask", "redact"):
-            return sandbox_host().ask(request, *arguments)
-        if request == "pause" and arguments[1] != TaskState.UP_FOR_RESCHEDULE:
-            return self._pause(*arguments)
-        return self._sandbox.ask_at(self._attempt, request, *arguments)
+    def ask(self, request: Request[Answer]) -> Answer:
+        return self.answer(request)
 
-    def _pause(self, seconds: float, shown: TaskState) -> None:
-        """Other tasks get their turn between a sensor's pokes, since it may be waiting for one of them."""
-        self.ask("waiting", shown)
+    def answer_other(self, request: Request[Any]) -> Any:
+        if isinstance(request, Mask | Redact):
+            return sandbox_host().ask(request)
+        return self._sandbox.ask_handler(self._attempt, request)
+
+    @handles(WaitForPoke)
+    def _wait_for_poke(self, request: WaitForPoke) -> None:
+        """Give other tasks their turn between a sensor's pokes, since it may be waiting for one of them."""
+        if request.shown is TaskState.UP_FOR_RESCHEDULE:
+            self.answer_other(request)
+            return
+        self.ask(BeginWaiting(request.shown))
         self._while_it_works.close()  # its alarm must not ring in another task
         has_others_run = self._sandbox.catch_up()
         self._limit_time()
         if not has_others_run:
-            time.sleep(seconds)
+            time.sleep(request.seconds)
 
     def adopt_dag(self, dag: DAG) -> None:
         if not self._sandbox.knows(dag.dag_id):
@@ -81,7 +89,7 @@ class ScheduledHost(CallerHost):
         sandbox_host().write(text)
 
     def finish(self, outcome: Outcome) -> None:
-        self._shop.threads.post(self._attempt.finish, outcome)
+        self._infra.threads.post(self._attempt.record_outcome, outcome)
 
     def interrupt(self, error: BaseException) -> bool:
         """The test's thread cannot be reached. The attempt is fenced off, and fails at its next request."""

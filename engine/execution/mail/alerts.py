@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...authoring.configuration import conf
-from ...authoring.host import Context, current_host
+from ...authoring.host import Context, current_host, mask_known_secrets
 from ...authoring.jinja import environment
 from ...model.errors import describe
+from ...model.requests.attempts import ReportEmailFailure
 
 _TEMPLATES = {
     "subject_template": "Airflow alert: {{ ti }}",  # people's mail filters match Airflow's subject
@@ -29,12 +30,10 @@ async def alert(context: Context) -> None:
 
 async def alert_sla(addresses: str | Iterable[str], subject_text: str, body_text: str) -> None:
     """Mail that tasks have missed their SLA."""
-    await _send(addresses, lambda: (redact(subject_text), f"<pre>{escape(redact(body_text))}</pre>"))
-
-
-def redact(text: str) -> str:
-    """The text with every known secret masked."""
-    return current_host().ask("redact", text) or text
+    await _send(
+        addresses,
+        lambda: (mask_known_secrets(subject_text), f"<pre>{escape(mask_known_secrets(body_text))}</pre>"),
+    )
 
 
 async def _send(addresses: str | Iterable[str], compose: Callable[[], tuple[str, str]]) -> None:
@@ -49,7 +48,7 @@ async def _send(addresses: str | Iterable[str], compose: Callable[[], tuple[str,
     except Exception as error:
         detail = f"The email to {addresses} was not sent. {describe(error)}"
         host.write(f"{detail}\n")
-        host.ask("email_failed", detail)
+        host.ask(ReportEmailFailure(detail))
 
 
 def _compose(context: Context) -> tuple[str, str]:
@@ -58,13 +57,15 @@ def _compose(context: Context) -> tuple[str, str]:
 
     def masked(value: Any) -> Any:
         """Each value is masked before it is escaped, which would disguise a secret."""
-        return value if isinstance(value, Markup) else redact(str(value))
+        return value if isinstance(value, Markup) else mask_known_secrets(str(value))
 
     ti = context["ti"]
     error = context.get("exception")
     names = {
         "exception": error,
-        "exception_html": Markup("<br>").join(redact(describe(error) if error else "").splitlines()),
+        "exception_html": Markup("<br>").join(
+            mask_known_secrets(describe(error) if error else "").splitlines()
+        ),
         "try_number": ti.try_number,
         "max_tries": ti.max_tries,
     }

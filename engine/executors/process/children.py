@@ -11,7 +11,8 @@ from itertools import count
 from typing import Any, Protocol
 
 from ...model.errors import pack_error
-from ..base import Desk
+from ...model.requests.base import Request, unpack_request
+from ..base import Handler
 from .channel import Channel
 from .forkserver import CANNOT_FORK, TIDY_EXIT
 from .frames import HEADER, ORDER, decode, frame
@@ -53,13 +54,13 @@ class Forks(Protocol):
 
 
 class Child:
-    """A forked process. Its output goes to the desk's log, and its requests are answered by the desk."""
+    """A forked process. Its output goes to its handler's log, and that handler answers its requests."""
 
     _is_over = False
     """Its process is no longer its own."""
 
-    def __init__(self, parent: Forks, desk: Desk) -> None:
-        self.desk = desk
+    def __init__(self, parent: Forks, handler: Handler) -> None:
+        self.desk = handler
         self.line = parent.fork(self)
 
     def send(self, message: Any) -> None:
@@ -84,8 +85,11 @@ class Child:
                 self.send(None)
 
     def on_message(self, name: str, content: Any) -> None:
+        self.on_request(unpack_request(name, content))
+
+    def on_request(self, request: Request[Any]) -> None:
         try:
-            answer = self.desk.answer(name, content)
+            answer = self.desk.answer(request)
         except BaseException as error:
             self.send((None, pack_error(error)))
             return

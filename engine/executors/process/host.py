@@ -19,6 +19,8 @@ from ...execution.run import run_attempt
 from ...model.errors import AirflowTaskTerminated, AirflowTaskTimeout, unpack_error
 from ...model.instants import Micros
 from ...model.records import Ending, Order, Outcome
+from ...model.requests.attempts import GetTime, ReportImports, Sleep
+from ...model.requests.base import Answer, Request, pack_request, unpack_answer
 from ...model.settings import Settings
 from . import process_tree as family
 from .forkserver import TIDY_EXIT
@@ -82,12 +84,12 @@ class ProcessHost(OwnProcessHost):
                     os.wait()
         os._exit(TIDY_EXIT)
 
-    def ask(self, request: str, *arguments: Any) -> Any:
+    def ask(self, request: Request[Answer]) -> Answer:
         with self._lock:
             self._asking = threading.get_ident()
             try:
                 self._lock_out_forks(os.F_LOCK)
-                send(self.link, (request, arguments))
+                send(self.link, pack_request(request))
                 value, error = decode(receive(self.link))
             finally:
                 self._lock_out_forks(os.F_ULOCK)
@@ -96,14 +98,14 @@ class ProcessHost(OwnProcessHost):
             self._raise_interruption()
         if error:
             raise unpack_error(*error)
-        return value
+        return unpack_answer(request, value)
 
     def now(self) -> Micros:
-        return self.ask("now") if self.has_virtual_clock else super().now()
+        return self.ask(GetTime()) if self.has_virtual_clock else super().now()
 
     async def sleep(self, seconds: float) -> None:
         if self.has_virtual_clock:
-            self.ask("sleep", seconds)
+            self.ask(Sleep(seconds))
         else:
             await super().sleep(seconds)
 
@@ -163,7 +165,7 @@ class ProcessHost(OwnProcessHost):
         """So that later attempts may find them done."""
         modules = list(sys.modules)
         if libraries := take_providers() + libraries_among(modules[self.modules_at_start :], self.folders):
-            self.ask("imported", [] if is_steering(modules, self.folders) else libraries)
+            self.ask(ReportImports([] if is_steering(modules, self.folders) else libraries))
 
     def finish(self, outcome: Outcome) -> None:
         flush_output()

@@ -10,8 +10,10 @@ import msgspec
 
 from ...model.errors import AirflowException, AirflowTaskTimeout, unpack_error
 from ...model.records import Command, Ending, Order, Outcome
+from ...model.requests.attempts import ReportOutcome
+from ...model.requests.base import Request
 from ...model.settings import Settings
-from ..base import AttemptDesk, Desk
+from ..base import AttemptHandler, Handler
 from .children import Child, Forks
 from .frames import Loaded, Source, encode, load_timeout_message
 
@@ -20,9 +22,9 @@ class LoadProcess(Child):
     """Loads a file. If it can, it then stays as the parent of that file's attempts."""
 
     def __init__(
-        self, launcher: Forks, desk: Desk, source: Source, settings: Settings, job: str = "load"
+        self, launcher: Forks, handler: Handler, source: Source, settings: Settings, job: str = "load"
     ) -> None:
-        super().__init__(launcher, desk)
+        super().__init__(launcher, handler)
         loop = asyncio.get_running_loop()
         self.loaded: asyncio.Future[Loaded] = loop.create_future()
         self.parent: Forks | None = None
@@ -67,28 +69,35 @@ class _Interruptible(Child):
 
 
 class AttemptProcess(_Interruptible):
-    def __init__(self, parent: Forks, desk: AttemptDesk, order: Order, source: Source | None = None) -> None:
+    def __init__(
+        self, parent: Forks, handler: AttemptHandler, order: Order, source: Source | None = None
+    ) -> None:
         """With a `source`, the parent is the launcher, and the attempt loads the file for itself."""
-        self._attempt: AttemptDesk | None = desk
+        self._attempt: AttemptHandler | None = handler
         self._has_ended_well, self._is_calling_back = False, order.callbacks_only
-        super().__init__(parent, desk)
+        super().__init__(parent, handler)
         self.send(order if source is None else ("attempt", source, order))
 
     def on_message(self, name: str, content: Any) -> None:
         if name == "called_back":
             self._is_calling_back = False
-            return
-        if name not in ("finish", "report"):
+        elif name == "finish":
+            outcome = msgspec.convert(content, Outcome)
+            self._note_outcome(outcome, has_callbacks=False)
+            if self._attempt is not None:
+                self._attempt.record_outcome(outcome)
+        else:
             super().on_message(name, content)
-            return
+
+    def on_request(self, request: Request[Any]) -> None:
+        if isinstance(request, ReportOutcome):
+            self._note_outcome(request.outcome, has_callbacks=True)
+        super().on_request(request)
+
+    def _note_outcome(self, outcome: Outcome, has_callbacks: bool) -> None:
         self.line.drain_output()
-        outcome = msgspec.convert(content if name == "finish" else content[0], Outcome)
         self._has_ended_well = outcome.ending is Ending.SUCCESS or outcome.ending is Ending.DEFERRED
-        self._is_calling_back = name == "report"
-        if name == "report":
-            super().on_message(name, (outcome,))
-        elif self._attempt is not None:
-            self._attempt.finish(outcome)
+        self._is_calling_back = has_callbacks
 
     def on_close(self) -> None:
         # It may stay as the keeper of a background job, which is no longer the task.
@@ -100,15 +109,15 @@ class AttemptProcess(_Interruptible):
         if (attempt := self._attempt) is not None:
             self._attempt = None
             if self._is_calling_back:
-                attempt.callbacks_cut_off()
-            attempt.gone(f"The task's process {how}.")
+                attempt.repeat_callbacks()
+            attempt.exited(f"The task's process {how}.")
 
 
 class CommandProcess(_Interruptible):
     """Runs a script for a task that is itself in the engine's process."""
 
-    def __init__(self, launcher: Forks, desk: Desk, command: Command) -> None:
-        super().__init__(launcher, desk)
+    def __init__(self, launcher: Forks, handler: Handler, command: Command) -> None:
+        super().__init__(launcher, handler)
         self.result: asyncio.Future[tuple[int, str | None]] = asyncio.get_running_loop().create_future()
         self.send(("command", command))
 

@@ -18,6 +18,7 @@ from ...authoring.decorators import task
 from ...execution.context import save_environment
 from ...model.instants import DAY, EPOCH
 from ...model.records import RETURN_KEY, Order, RunRow, TaskRow
+from ...model.requests.base import Request
 from ...model.states import RunType
 from .frames import receive, send
 from .host import ProcessHost
@@ -51,9 +52,9 @@ def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
     engine, child = socket.socketpair()
     ask = host.ask
 
-    def ask_for_last_success(*request: Any) -> Any:
+    def ask_for_last_success(request: Request[Any]) -> Any:
         send(engine.fileno(), (_RUN, None))
-        answer = ask(*request)
+        answer = ask(request)
         receive(engine.fileno())
         return answer
 

@@ -31,6 +31,8 @@ from ...model.errors import AirflowTaskTimeout, format_error, pack_error
 from ...model.lookup import by_name
 from ...model.masking import add_sensitive_words
 from ...model.records import Command, Order
+from ...model.requests.attempts import ReportStart
+from ...model.requests.inspecting import GetOrder, ReportFindings, ReportRendered
 from ...model.settings import Settings, export_environment
 from ...model.states import FORKED
 from . import process_tree as family
@@ -193,16 +195,16 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
 def _load_and_survey(host: ProcessHost, fields: Any) -> NoReturn:
     source = msgspec.convert(fields, Source)
     mark = newest_module()
-    host.ask("surveyed", survey(source, _load(host, source)))
+    host.ask(ReportFindings(survey(source, _load(host, source))))
     send(host.link, ("loaded", Loaded(b"", None, {}, False, _shareable(modules_after(mark)))))
     _end_load()
 
 
 def _load_and_render(host: ProcessHost, fields: Any) -> NoReturn:
     dags, _, error = _load(host, msgspec.convert(fields, Source))
-    order = msgspec.convert(host.ask("order"), Order)
+    order = host.ask(GetOrder())
     if order.run.dag_id in dags:
-        host.ask("rendered", render_fields(dags[order.run.dag_id], order, host))
+        host.ask(ReportRendered(render_fields(dags[order.run.dag_id], order, host)))
     send(host.link, ("loaded", Loaded(b"", error, {}, False)))
     _end_load()
 
@@ -214,7 +216,7 @@ def _end_load() -> NoReturn:
 
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> bool:
     dags, _, error = _load(host, msgspec.convert(source, Source))
-    host.ask("started")
+    host.ask(ReportStart())
     host.attempt(dags, error, msgspec.convert(order, Order))
     return False
 

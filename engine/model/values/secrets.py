@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import XComError
 from ..lookup import by_name
+from ..requests.base import Answer, Request
 from .tags import Packed, Packer, dumps, previewed
 
 _KIND = "XCom key"
@@ -58,6 +59,6 @@ def masked(value: Any) -> Any:
     return value
 
 
-def _ask(request: str, *arguments: Any) -> Any:
+def _ask(request: Request[Answer]) -> Answer:
     """A secret can lie at any depth of any value, so the host is looked up here and not handed down."""
-    return by_name("engine.authoring.host:current_host")().ask(request, *arguments)
+    return by_name("engine.authoring.host:current_host")().ask(request)

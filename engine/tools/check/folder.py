@@ -2,8 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -18,38 +17,45 @@ from ...model.clock import Clock
 from ...model.errors import AirflowException
 from ...model.findings import FileReport, Finding, Level
 from ...model.masking import Masker
+from ...model.requests.base import Request, handles
+from ...model.requests.inspecting import ReportFindings
+from ...model.requests.secrets import Entry, GetSecret, ListSecrets, MaskingHandler, PutSecret
 from ...model.settings import Settings
 
 
-class _Desk:
+class _CheckHandler(MaskingHandler):
     """Stands in for a home that has nothing, and notes what the file asks it for."""
 
     def __init__(self) -> None:
         self.report: FileReport | None = None
         self.masker = Masker()
         self.asked: list[tuple[str, str]] = []
-        self._stored: dict[tuple[str, str], Any] = {}
+        self._stored: dict[tuple[str, str], Entry | None] = {}
 
-    def answer(self, request: str, arguments: Sequence[Any]) -> Any:
-        match request, *arguments:
-            case "secret", kind, key:
-                if (kind, key) not in self._stored:
-                    self.asked.append((kind, key))
-                return self._stored.get((kind, key))
-            case "put_secret", kind, key, entry:
-                self._stored[kind, key] = entry
-                self.asked = [
-                    each for each in self.asked if each != (kind, key)
-                ]  # the file sees to it itself
-            case "secret_keys", kind:
-                return [key for (its_kind, key), entry in self._stored.items() if entry and its_kind == kind]
-            case "mask", secrets:
-                self.masker.add(secrets)
-            case "surveyed", report:
-                self.report = msgspec.convert(report, FileReport)
-            case _:
-                raise AirflowException("A check has no home, so it cannot answer this while a file loads.")
-        return None
+    @handles(GetSecret)
+    def _get_secret(self, request: GetSecret) -> Entry | None:
+        name = (request.kind, request.key)
+        if name not in self._stored:
+            self.asked.append(name)
+        return self._stored.get(name)
+
+    @handles(PutSecret)
+    def _put_secret(self, request: PutSecret) -> None:
+        """Keep the secret. The file sets it itself, so the home need not have it."""
+        name = (request.kind, request.key)
+        self._stored[name] = request.entry
+        self.asked = [each for each in self.asked if each != name]
+
+    @handles(ListSecrets)
+    def _list_secrets(self, request: ListSecrets) -> list[str]:
+        return [key for (kind, key), entry in self._stored.items() if entry and kind == request.kind]
+
+    @handles(ReportFindings)
+    def _report_findings(self, request: ReportFindings) -> None:
+        self.report = request.report
+
+    def answer_other(self, request: Request[Any]) -> NoReturn:
+        raise AirflowException("A check has no home, so it cannot answer this while a file loads.")
 
     def write(self, data: bytes | str) -> None:
         """What a file prints is no part of the report."""
@@ -60,16 +66,16 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
     folders = settings.import_folders(os.path.dirname(path) if os.path.isfile(path) else path)
 
     async def check(file: str) -> FileReport:
-        desk = _Desk()
-        error = (await queue.load(file, Source(file, folders), desk, "survey"))[0].error
-        report = desk.report or FileReport([], load_faults(file, error or ""))
-        asked = [found for kind, key in desk.asked for found in need(kind, key, None)]
-        report.findings = _tidy([*report.findings, *asked], desk.masker)
+        handler = _CheckHandler()
+        error = (await queue.load(file, Source(file, folders), handler, "survey"))[0].error
+        report = handler.report or FileReport([], load_faults(file, error or ""))
+        asked = [found for kind, key in handler.asked for found in need(kind, key, None)]
+        report.findings = _tidy([*report.findings, *asked], handler.masker)
         return report
 
     with open(os.devnull) as no_lock:
         launcher = Launcher(settings, no_lock.fileno(), Clock())
-        queue = LoadQueue(launcher, settings, _Desk())
+        queue = LoadQueue(launcher, settings, _CheckHandler())
         try:
             launcher.parent()  # it starts while the folder is searched
             files = Finder(path, settings).find_all()

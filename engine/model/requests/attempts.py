@@ -1,0 +1,97 @@
+"""Requests by which an attempt tells of its progress, waits, and ends."""
+
+from typing import Any
+
+from ..instants import Micros
+from ..records import Outcome, TaskRow
+from ..states import TaskState
+from .base import Request, SlowRequest
+
+
+class GetTime(Request[Micros]):
+    """The time on the engine's clock, which in a test may be virtual."""
+
+
+class CountReschedules(Request[int]):
+    """How often the running sensor has been started again in this try."""
+
+
+class ReportStart(Request[None]):
+    """A process that had to load its file first now begins the attempt, so its timeout starts to count."""
+
+
+class ReportImports(Request[None]):
+    """The libraries that the attempt had to import, so that later attempts may find them imported."""
+
+    libraries: list[str]
+
+
+class ReportUnwound(Request[None]):
+    """The task has stopped as it was told to, and is about to call its `on_kill`."""
+
+
+class ReportEmailFailure(Request[None]):
+    detail: str
+
+
+class ReportOutcome(SlowRequest[TaskRow | None]):
+    """Hand in the outcome of a task that has callbacks.
+
+    The answer comes once the outcome is durable. It is the task's new row, or None if no callback is due.
+    """
+
+    outcome: Outcome
+
+
+class EndOwnTaskAs(Request[bool]):
+    """Whether this is the caller's own running task. If so, it gets the state when it ends."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    state: str | None
+
+
+class EndOwnRunAs(Request[bool]):
+    """Whether this is the run of the caller's task. If so, it gets the state when that task ends."""
+
+    dag_id: str
+    run_id: str
+    state: str
+
+
+class FreeSlots(Request[None]):
+    """A task that only awaits from here on gives up its slots."""
+
+
+class BeginWaiting(Request[None]):
+    """A sensor gives up its slots, and is shown in this state from now on."""
+
+    shown: TaskState
+
+
+class Sleep(SlowRequest[object]):
+    """Wait on the engine's clock."""
+
+    seconds: float
+
+
+class WaitForPoke(SlowRequest[object]):
+    """A sensor waits for its next poke. It may instead be told to end, and is then started again on time."""
+
+    seconds: float
+    shown: TaskState
+
+
+class WaitForWatch(SlowRequest[bool]):
+    """Wait for one of the engine's watchers. True means that it fired, and False that the time is up.
+
+    Only code on the engine's loop can ask this.
+    """
+
+    watch: Any
+    """A `runtime.waits.Watch`."""
+    seconds: float | None = None
+    hand_over: bool = False
+    """End the caller's code now, and have the engine finish the attempt when the wait is over."""

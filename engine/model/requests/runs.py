@@ -1,0 +1,72 @@
+"""Requests that read DAGs, runs and task instances, or start a run."""
+
+from typing import Any
+
+from ..instants import Micros
+from ..records import RunRequest, RunRow, TaskRow
+from ..specs import TaskSpec
+from .base import Request, SlowRequest
+
+Outline = tuple[list[str], dict[str, tuple[str, ...]]]
+"""A DAG's task ids, and those of each of its groups."""
+
+
+class GetOutline(SlowRequest[Outline | None]):
+    """The DAG's file may still be loading, so the answer waits for the folder."""
+
+    dag_id: str
+
+
+class GetTaskSpec(Request[TaskSpec]):
+    dag_id: str
+    task_id: str
+
+
+class GetRun(Request[RunRow | None]):
+    dag_id: str
+    run_id: str
+
+
+class GetPreviousRun(Request[RunRow | None]):
+    dag_id: str
+    before: Micros
+    state: str | None
+
+
+class GetPreviousScheduledRun(Request[RunRow | None]):
+    dag_id: str
+    before: Micros
+
+
+class FindRuns(SlowRequest[list[RunRow]]):
+    """The runs whose columns have one of these values, oldest first; or only the `latest` of them."""
+
+    equal: dict[str, list[Any]]
+    start: Micros | None
+    end: Micros | None
+    latest: int | None
+
+
+class GetTaskRows(Request[list[TaskRow]]):
+    """The instances of one task in a run, or of all its tasks."""
+
+    run: int
+    task_id: str | None
+
+
+class GetStates(Request[list[str | None]]):
+    """The states of these tasks in these runs, which are named by logical date or id; or of the runs themselves."""
+
+    dag_id: str
+    runs: list[Micros] | list[str] | list[Micros | str]
+    task_ids: list[str] | None = None
+
+
+class CountClears(Request[int]):
+    run: int
+
+
+class StartRun(SlowRequest[RunRow]):
+    """The run is durable when the answer comes."""
+
+    wanted: RunRequest

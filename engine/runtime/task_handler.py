@@ -1,0 +1,101 @@
+"""The engine's answers to the requests by which an attempt changes its own task and run."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from ..core.state import Run, TaskInstance
+from ..model.errors import AirflowException
+from ..model.instants import SECOND
+from ..model.records import Ending, Order, Outcome, task_key
+from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs
+from ..model.requests.base import handles
+from ..model.requests.xcoms import PushXComs, SetState
+from ..model.states import RUN_ENDED, RunState, TaskState
+from ..store import writes
+from . import edits as repairs
+from .handlers import RunHandler
+
+if TYPE_CHECKING:
+    from .dispatch import Dispatcher
+
+_OWN_STATE_GRACE = 5 * SECOND
+"""How long a task goes on after it has set its own state. Airflow stops it at its next heartbeat."""
+_ENDINGS: dict[str | None, Ending] = {
+    TaskState.SUCCESS: Ending.SUCCESS,
+    TaskState.SKIPPED: Ending.SKIPPED,
+    TaskState.FAILED: Ending.FATAL,
+}
+
+
+class TaskHandler(RunHandler):
+    """Answers the requests of an attempt about its own task and run.
+
+    A state that the attempt sets on either is kept until it ends, since storing that would stop it midway.
+    """
+
+    _own_state: TaskState | None = None
+    _own_run_state: RunState | None = None
+
+    def __init__(self, dispatcher: Dispatcher, run: Run, task: TaskInstance | None, order: Order) -> None:
+        # This repeats the base class's assignments, to save each task a call.
+        self._dispatcher = dispatcher
+        self._driver = dispatcher.driver
+        self.secrets = dispatcher.secrets
+        self.order = order
+        self.run = run
+        self.task = task
+
+    @handles(PushXComs)
+    def _push_xcoms(self, request: PushXComs) -> asyncio.Future[None]:
+        self._require_current()
+        if self.task is None:
+            raise AirflowException("A DAG's callback cannot push an XCom.")
+        self._driver.xcoms.put(self.task.row, request.values)
+        return self._driver.committed()
+
+    @handles(SetState)
+    def _set_state(self, request: SetState) -> asyncio.Future[None]:
+        self._require_current()
+        run, owner = self._state_owner(request.asset)
+        self._driver.write(writes.SaveState(run, owner, request.key, request.value, request.expires_at))
+        return self._driver.committed()
+
+    @handles(EndOwnTaskAs)
+    def _end_own_task_as(self, request: EndOwnTaskAs) -> bool:
+        self._require_current()
+        task = self.task
+        if task is None or task.attempt is None or request.state not in _ENDINGS:
+            return False
+        if not self._is_own_run(request) or task.row.key != task_key(request.task_id, request.map_index):
+            return False
+        self._own_state = TaskState(request.state)
+        self._driver.steady.after(_OWN_STATE_GRACE, self._stop_for_own_state)
+        return True
+
+    @handles(EndOwnRunAs)
+    def _end_own_run_as(self, request: EndOwnRunAs) -> bool:
+        self._require_current()
+        if self.task is None or not self._is_own_run(request):
+            return False
+        self._own_run_state = RunState(request.state) if request.state in RUN_ENDED else None
+        return True
+
+    def _is_own_run(self, request: EndOwnTaskAs | EndOwnRunAs) -> bool:
+        run = self.order.run
+        return request.dag_id == run.dag_id and request.run_id == run.run_id
+
+    def _stop_for_own_state(self) -> None:
+        raise NotImplementedError
+
+    def _with_own_state(self, outcome: Outcome, state: TaskState) -> Outcome:
+        reason = outcome.reason or f"The task set its own state to {state}."
+        return replace(outcome, ending=_ENDINGS[state], reason=reason, due_at=None, deferral=None)
+
+    def _end_own_run(self, state: RunState) -> None:
+        self._own_run_state = None
+        if (run := repairs.active_run(self._driver, self.order.run.key)) is not None:
+            repairs.end_run(self._driver, run, state)

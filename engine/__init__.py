@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from .authoring.task_group import TaskGroup as TaskGroup
     from .authoring.variables import Variable as Variable
     from .loading.dagbag import DagBag as DagBag
+    from .model.accounts import Role as Role
+    from .model.accounts import User as User
     from .model.clock import VirtualClock as VirtualClock
     from .model.errors import AirflowException as AirflowException
     from .model.errors import AirflowFailException as AirflowFailException
@@ -40,9 +42,7 @@ if TYPE_CHECKING:
     from .model.states import RunState as RunState
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
-    from .runtime.events import Event as Event
-    from .service.accounts import Role as Role
-    from .service.accounts import User as User
+    from .runtime.state_changes import Event as Event
     from .service.engine import Engine as Engine
     from .service.views import BackfillInfo as BackfillInfo
     from .service.views import DagInfo as DagInfo
@@ -70,8 +70,8 @@ _HOMES = {
         "model.clock": "VirtualClock",
         "model.errors": "AirflowException AirflowFailException AirflowSkipException TideloopError",
         "model.states": "RunState TaskState TriggerRule",
-        "runtime.events": "Event",
-        "service.accounts": "Role User",
+        "runtime.state_changes": "Event",
+        "model.accounts": "Role User",
         "service.engine": "Engine",
         "service.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
         "web.app": "web_app",

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 from ..model.dates import parse_date
 from ..model.errors import ArgumentError, nearest
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from pendulum import DateTime
 
 E = TypeVar("E", bound=StrEnum)
+T = TypeVar("T")
+NoEffect = Annotated[T, "accepted with no effect"]
+"""Marks an argument of Airflow's that changes no result here. `docs/airflow.md` lists exactly these."""
 Callback = Callable[..., Any]
 Callbacks = Callback | list[Callback] | None
 _ID = re.compile(r"[\w.-]{1,250}")
@@ -94,9 +97,9 @@ class Checker:
         return value
 
     def refuse(self, given: Mapping[str, Any], refused: Mapping[str, str]) -> None:
-        for name, mend in refused.items():
+        for name, advice in refused.items():
             if given.get(name):
-                raise ArgumentError(f"{self.owner} sets {name}, which Tideloop does not support. {mend}")
+                raise ArgumentError(f"{self.owner} sets {name}, which Tideloop does not support. {advice}")
 
     def refuse_unknown(self, unknown: Iterable[str], kind: type, also: Iterable[str] = ()) -> None:
         for name in unknown:
@@ -108,17 +111,19 @@ class Checker:
 
 
 def listed(callbacks: Callbacks) -> list[Callback]:
-    several: Any = callbacks
-    return list(several) if isinstance(callbacks, list | tuple) else [callbacks] if callbacks else []
+    """A list of what was given as none, one or several."""
+    if isinstance(callbacks, list | tuple):
+        return list(cast("Iterable[Callback]", callbacks))
+    return [callbacks] if callbacks else []
 
 
 def read_doc(doc_md: str | None) -> str | None:
-    """A `doc_md` that names a Markdown file stands for that file's text."""
+    """The text of `doc_md`, which is read from a Markdown file if it names one."""
     if isinstance(doc_md, str) and doc_md.endswith(".md") and os.path.isfile(doc_md):
         return read_text(doc_md)
     return doc_md
 
 
 def apply_defaults(init: Callback) -> Callback:
-    """Airflow 1.10 needed this on `__init__`. Every operator now gets its defaults without it."""
+    """Return `init` as it is. Airflow 1.10 needed this decorator to pass `default_args`."""
     return init

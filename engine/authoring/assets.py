@@ -48,7 +48,7 @@ class BaseAsset:
 
 
 class Asset(BaseAsset, os.PathLike[str]):
-    """Two assets with one URI are the same asset."""
+    """Data that tasks update and DAGs wait for. Two assets with one URI are the same asset."""
 
     asset_type: ClassVar[str] = "asset"
 
@@ -70,7 +70,8 @@ class Asset(BaseAsset, os.PathLike[str]):
         self.access_control = access_control
         self.uri = _normal(_checked("uri", name if uri is None else uri))
         self.name = self.uri if name is None else _checked("name", name)
-        self.group, self.extra = group or self.asset_type, dict(extra or {})
+        self.group = group or self.asset_type
+        self.extra = dict(extra or {})
 
     @staticmethod
     def ref(*, name: str = "", uri: str = "") -> AssetRef:
@@ -115,7 +116,10 @@ class Asset(BaseAsset, os.PathLike[str]):
 
 class _AnyAsset(ABCMeta):
     def __instancecheck__(cls, instance: object) -> bool:
-        """A file may use both Airflows' names, and a library that looks for datasets must then find its assets."""
+        """Count an asset as a dataset.
+
+        A file may use both Airflows' names, and a library that looks for datasets must then find its assets.
+        """
         return isinstance(instance, Asset) if cls is Dataset else super().__instancecheck__(instance)
 
 
@@ -183,7 +187,7 @@ class AssetAny(AssetAll):
 
 @dataclass
 class Metadata:
-    """Yield it from a task's function, to say more about an outlet."""
+    """More about an outlet's update. A task's function yields it."""
 
     asset: Asset | str
     extra: dict[str, Any] = field(default_factory=dict[str, Any])
@@ -192,7 +196,8 @@ class Metadata:
 
 class AssetOrTimeSchedule:
     def __init__(self, *, timetable: Timetable, assets: Any = None, datasets: Any = None) -> None:
-        self.timetable, self.asset_condition = timetable, combined(datasets if assets is None else assets)
+        self.timetable = timetable
+        self.asset_condition = combined(datasets if assets is None else assets)
 
 
 def combined(schedule: Any) -> AssetAll:
@@ -216,7 +221,10 @@ def _checked(kind: str, value: object) -> str:
 
 
 def _normal(uri: str) -> str:
-    """As in Airflow, a URI's password, last slash, fragment, scheme's case and order of parameters do not count."""
+    """Put a URI in its normal form.
+
+    As in Airflow, a URI's password, last slash, fragment, scheme's case and order of parameters do not count.
+    """
     parts = urlsplit(uri)
     if not parts.scheme or parts.scheme.startswith("x-"):
         return uri

@@ -27,22 +27,31 @@ _overrides: Sections = {}
 
 
 def verify_settings(settings: Settings) -> None:
-    """Raise by name if tasks cannot run here as Airflow's options ask. Call it before any does."""
+    """Raise an error that names each of Airflow's options that cannot be honoured.
+
+    Call it before any task runs.
+    """
     refuse_unsupported(settings.airflow_config_file, settings.resolve)
     verify_backends(settings)
 
 
 @refuses("AirflowConfigParser")
 class Configuration:
-    """Each getter takes `fallback`. Its other options, such as `suppress_warnings`, have nothing to act on."""
+    """Reads Airflow's options, with the methods of Airflow's `conf`.
+
+    Each getter takes `fallback`, and ignores other options such as `suppress_warnings`. It is no
+    ConfigParser, whose getters accept other words for true and false, and whose errors do not say where to
+    correct a value.
+    """
 
     def __init__(self, airflow: int = 2) -> None:
-        """`airflow` is the version whose defaults it gives, unless the setting `airflow_version` says."""
+        """Give the defaults of this major version of Airflow, unless the setting `airflow_version` names another."""
         self._airflow = airflow
 
     def given(self, section: str, key: str) -> str | None:
         """The value that the user has set in Airflow's way, if any."""
-        settings, name = _settings(), _key(section, key)
+        settings = _settings()
+        name = _key(section, key)
         given = find_given(name, settings.airflow_config_file, _overrides, _is_provider_secret)
         if given is None:
             return None
@@ -68,7 +77,8 @@ class Configuration:
         return value
 
     def get_default_value(self, section: str, key: str, fallback: Any = None, **_: Any) -> Any:
-        settings, name = _settings(), _key(section, key)
+        settings = _settings()
+        name = _key(section, key)
         if name == ("core", "airflow_home"):
             return settings.home
         if name == ("core", "executor"):
@@ -80,7 +90,8 @@ class Configuration:
         return fallback if default is None else expand(default, settings.home)
 
     def get_mandatory_value(self, section: str, key: str, **options: Any) -> Any:
-        return self.get(section, key) if (value := self.get(section, key, **options)) is None else value
+        value = self.get(section, key, **options)
+        return self.get(section, key) if value is None else value
 
     def get_mandatory_list_value(self, section: str, key: str, **options: Any) -> list[str]:
         return self.getlist(section, key, fallback=self.get_mandatory_value(section, key, **options))
@@ -115,7 +126,7 @@ class Configuration:
     def getenumlist(
         self, section: str, key: str, enum_class: type[Enum], delimiter: str = ",", **options: Any
     ) -> list[Enum]:
-        """As in Airflow, a name that the enum lacks is left out."""
+        """Read a list of an enum's members. As in Airflow, a name that the enum lacks is left out."""
         names: list[str] = self.getlist(section, key, delimiter, **{"fallback": []} | options)
         return [enum_class[name] for name in names if name in enum_class.__members__]
 
@@ -204,7 +215,7 @@ class Configuration:
         _overrides.setdefault(section.lower(), {})
 
     def set(self, section: str, option: str, value: str) -> None:
-        """For `conf` in this process only."""
+        """Override an option, for `conf` in this process only."""
         _overrides.setdefault(section.lower(), {})[option.lower()] = str(value)
 
     def read_dict(self, dictionary: Mapping[str, Mapping[str, Any]], source: str = "") -> None:
@@ -220,11 +231,11 @@ class Configuration:
         return _key(section, key) in self.sensitive_config_values
 
     def suppress_future_warnings(self) -> AbstractContextManager[None]:
-        """There are none: an option's former name is read without a word."""
+        """Do nothing: an option's former name is read without a warning."""
         return nullcontext()
 
     def load_test_config(self) -> None:
-        """Airflow's own turns to a scratch database, which a test has here anyway."""
+        """Do nothing: Airflow's switches to a scratch database, which a test here has already."""
 
 
 def _key(section: str, key: str) -> Key:

@@ -14,20 +14,22 @@ WHOLE_EXTRA = "__extra__"
 
 
 def normal_type(conn_type: str | None) -> str | None:
-    """A URI's scheme has dashes where a connection's type has underscores."""
+    """The connection type for a URI's scheme, which has dashes where the type has underscores."""
     return "postgres" if conn_type == "postgresql" else conn_type and conn_type.replace("-", "_")
 
 
 def parse_uri(uri: str) -> dict[str, Any]:
-    """Raises ValueError, whose message may quote a password."""
+    """Split a URI into a connection's fields. It raises a ValueError whose message may quote a password."""
     scheme, found, rest = uri.partition("://")
     if not (found or uri.startswith("//")):
         raise ValueError("It has no type.")
     if not found:
-        scheme, rest = "", uri.removeprefix("//")
+        scheme = ""
+        rest = uri.removeprefix("//")
     protocol, nested, remainder = rest.partition("://")  # as in spark://k8s://cluster:443
     if not nested or any(mark in protocol for mark in "@:/?"):
-        protocol, remainder = "", rest
+        protocol = ""
+        remainder = rest
     parts = urlsplit(f"//{remainder}")
     host = unquote(parts.hostname or "")
     if "/" in host:  # the path of a socket or a file, whose letter case counts
@@ -45,8 +47,9 @@ def parse_uri(uri: str) -> dict[str, Any]:
 
 
 def build_uri(fields: Mapping[str, Any], extra: Mapping[str, Any], airflow: int) -> str:
-    """`extra` is the parsed form of that field."""
-    conn_type, host = fields["conn_type"], fields["host"] or ""
+    """Write a connection's fields as a URI. `extra` is the parsed form of that field."""
+    conn_type = fields["conn_type"]
+    host = fields["host"] or ""
     uri = f"{conn_type.lower().replace('_', '-')}://" if conn_type else "//"
     protocol, nested, bare_host = host.partition("://")
     if nested and not (airflow == 3 and protocol == conn_type):  # there Airflow 3 quotes it with the host

@@ -92,7 +92,7 @@ class Connection(LoggingMixin):
 
     @classmethod
     def tl_from_text(cls, conn_id: str, text: str) -> Connection:
-        """From a URI or from JSON."""
+        """Make a connection from a URI or from JSON."""
         text = text.strip()
         return cls.from_json(text, conn_id) if text.startswith("{") else cls.from_uri(text, conn_id)
 
@@ -112,7 +112,7 @@ class Connection(LoggingMixin):
         return self.get_extra_dejson()
 
     def get_extra_dejson(self, nested: bool = False) -> dict[str, Any]:
-        """With `nested`, a value that is itself JSON is parsed too."""
+        """Parse the field `extra`. With `nested`, a value that is itself JSON is parsed too."""
         parsed = _parsed(self.extra or "{}")
         extra = cast("dict[str, Any]", parsed) if isinstance(parsed, dict) else {}
         if nested:
@@ -184,7 +184,7 @@ class Connection(LoggingMixin):
         return kind(**{kind.conn_name_attr: self.conn_id}, **hook_params or {})
 
     def test_connection(self) -> tuple[bool, str]:
-        """Have its hook try it out. It need not be stored."""
+        """Ask the connection's hook to test it. The connection need not be stored."""
         token = _under_test.set(self)
         try:
             hook = self.get_hook()
@@ -229,14 +229,14 @@ class Connection(LoggingMixin):
 
 
 def _parsed(value: Any) -> Any:
-    """The value as it is, unless it is JSON."""
+    """Parse a value if it is JSON, and otherwise return it as it is."""
     with suppress(ValueError, TypeError):
         return json.loads(value)
     return value
 
 
 def _airflow_version() -> int:
-    """That of the running task's DAG, or else of the settings."""
+    """The version of Airflow that the running task's DAG follows, or else the one in the settings."""
     host = current_host()
     dag = None if host.context is None else host.context.get("dag")
     return (dag and dag.tl_dialect.airflow) or host.settings.airflow_version or 2

@@ -20,11 +20,9 @@ from ..model.errors import (
 from ..model.lookup import by_name
 from ..model.refusals import refuses
 from ..model.specs import MOST_TASKS
-from ..timetables import (
-    Timetable,
-)
+from ..timetables import Timetable
 from . import jinja, subset
-from .arguments import NOTSET, Callbacks, Checker, read_doc
+from .arguments import NOTSET, Callbacks, Checker, NoEffect, read_doc
 from .dag_dates import DagDates
 from .dag_facts import DagFacts
 from .host import current_host
@@ -81,16 +79,16 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         auto_register: bool = True,
         task_group: TaskGroup | None = None,
         # The rest only describe a DAG.
-        access_control: Mapping[str, Any] | None = None,
+        access_control: NoEffect[Mapping[str, Any] | None] = None,
         tags: Iterable[str] | None = None,
         doc_md: str | None = None,
         dag_display_name: str | None = None,
-        owner_links: Mapping[str, str] | None = None,
-        default_view: str | None = None,
-        orientation: str | None = None,
-        full_filepath: str | None = None,
-        disable_bundle_versioning: bool = False,
-        rerun_with_latest_version: bool | None = None,
+        owner_links: NoEffect[Mapping[str, str] | None] = None,
+        default_view: NoEffect[str | None] = None,
+        orientation: NoEffect[str | None] = None,
+        full_filepath: NoEffect[str | None] = None,
+        disable_bundle_versioning: NoEffect[bool] = False,
+        rerun_with_latest_version: NoEffect[bool | None] = None,
         deadline: object = None,
         allowed_run_types: object = None,
         **others: Any,
@@ -132,12 +130,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.sla_miss_callback = check.callbacks("sla_miss_callback", sla_miss_callback)
         self.fail_fast = fail_fast or fail_stop
         self.is_paused_upon_creation = is_paused_upon_creation
-        paths = (
-            [template_searchpath]
-            if isinstance(template_searchpath, str | os.PathLike)
-            else template_searchpath
-        )
-        self.template_searchpath = paths and [os.fspath(path) for path in paths]
+        if isinstance(template_searchpath, str | os.PathLike):
+            template_searchpath = [os.fspath(template_searchpath)]
+        self.template_searchpath = template_searchpath and [os.fspath(path) for path in template_searchpath]
         self.template_undefined = template_undefined
         self.user_defined_macros = user_defined_macros
         self.user_defined_filters = user_defined_filters
@@ -202,8 +197,12 @@ class DAG(LoggingMixin, DagDates, DagFacts):
 
     @property
     def subdags(self) -> list[DAG]:
-        """Those of its SubDagOperators, at any depth."""
-        return [dag for task in self.tasks if (own := task.subdag) is not None for dag in (own, *own.subdags)]
+        """The DAGs of its SubDagOperators, at any depth."""
+        found: list[DAG] = []
+        for task in self.tasks:
+            if task.subdag is not None:
+                found += [task.subdag, *task.subdag.subdags]
+        return found
 
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
@@ -212,7 +211,8 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return task_group_id in self.task_group_dict
 
     def get_task(self, task_id: str, include_subdags: bool = False) -> BaseOperator:
-        for dag in (self, *self.subdags) if include_subdags else (self,):
+        subdags = self.subdags if include_subdags else ()
+        for dag in (self, *subdags):
             if task_id in dag.task_dict:
                 return dag.task_dict[task_id]
         raise unknown_task(self.dag_id, task_id, self.task_dict)
@@ -221,6 +221,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return self.task_group_dict.get(node_id) or self.get_task(node_id)
 
     def add_task(self, task: BaseOperator, group: TaskGroup | None = None) -> None:
+        """Put a task in this DAG, in `group` or else the open one, and keep its dates within the DAG's."""
         if task.has_dag():
             if task.dag is self:
                 return
@@ -239,11 +240,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         if group.tl_mapped_by is not None:
             task.tl_mapped_by = group.tl_mapped_by
         if self.start_date is not None:
-            task.start_date = (
-                self.start_date if task.start_date is None else max(task.start_date, self.start_date)
-            )
+            task.start_date = max(task.start_date or self.start_date, self.start_date)
         if self.end_date is not None:
-            task.end_date = self.end_date if task.end_date is None else min(task.end_date, self.end_date)
+            task.end_date = min(task.end_date or self.end_date, self.end_date)
 
     def add_tasks(self, tasks: Iterable[BaseOperator]) -> None:
         for task in tasks:
@@ -259,6 +258,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.edge_info.setdefault(upstream_task_id, {})[downstream_task_id] = info
 
     def add_result(self, xcom_arg: XComArg) -> XComArg:
+        """Mark the task whose return value is the result of a run."""
         xcom_arg.operator.returns_dag_result = True
         return xcom_arg
 
@@ -282,6 +282,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
     sub_dag = partial_subset
 
     def topological_sort(self, include_subdag_tasks: bool = False) -> list[BaseOperator]:
+        """The tasks, each after all of its upstream tasks. Raises if they form a cycle."""
         if include_subdag_tasks:
             return [task for dag in (self, *self.subdags) for task in dag.topological_sort()]
         tasks = self.task_dict
@@ -294,10 +295,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
                 pending[child] -= 1
                 if not pending[child]:
                     ordered.append(tasks[child])
+        unreached = {name: tasks[name].upstream_task_ids for name, left in pending.items() if left}
         try:
-            TopologicalSorter(
-                {name: tasks[name].upstream_task_ids for name, left in pending.items() if left}
-            ).prepare()
+            TopologicalSorter(unreached).prepare()
         except CycleError as error:
             raise AirflowDagCycleException(
                 f"The DAG {self.dag_id!r} has a cycle: {' >> '.join(error.args[1])}. Remove one of these edges."
@@ -305,6 +305,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return ordered
 
     def validate(self) -> None:
+        """Raise if the engine would not accept this DAG."""
         from .describe import describe  # it imports this module
 
         describe(self)
@@ -321,6 +322,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         raise SystemExit(f"Use the `tideloop` command, as in `tideloop dags test {self.dag_id}`.")
 
     def param(self, name: str, default: Any = NOTSET) -> DagParam:
+        """Declare a param, and return a placeholder for its value in a run."""
         if default is not NOTSET:
             self.params[name] = default
         return DagParam(name)
@@ -337,6 +339,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
 
     @property
     def tl_makes_own_env(self) -> bool:
+        """Whether a subclass builds its own Jinja environment."""
         return type(self).get_template_env is not DAG.get_template_env
 
     def resolve_template_files(self) -> None:
@@ -348,7 +351,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return by_name("engine.testing.runs:try_dag")(self, *args, **kwargs)
 
     def sync_to_db(self, processor_subdir: object = None, session: object = None) -> None:
-        """Have a test's store know this DAG. The daemon knows those in its folder by itself."""
+        """Register this DAG in a test's store. The daemon finds the DAGs in its folder by itself."""
         current_host().adopt_dag(self)
 
     @classmethod
@@ -370,7 +373,8 @@ class DAG(LoggingMixin, DagDates, DagFacts):
 
     def __exit__(self, *_: object) -> None:
         self.task_group.__exit__()
-        if self.auto_register and (declared := DECLARED.get()) is not None:
+        declared = DECLARED.get()
+        if self.auto_register and declared is not None:
             declared.append(self)
 
     def __lt__(self, other: DAG) -> bool:
@@ -390,13 +394,13 @@ class DAG(LoggingMixin, DagDates, DagFacts):
 
 
 class Airflow2DAG(DAG):
-    """`airflow.DAG`."""
+    """The class behind `airflow.DAG`, which has Airflow 2's defaults and answers."""
 
     tl_declared_dialect = AIRFLOW_2
 
 
 class Airflow3DAG(DAG):
-    """`airflow.sdk.DAG`."""
+    """The class behind `airflow.sdk.DAG`, which has Airflow 3's defaults and answers."""
 
     tl_declared_dialect = AIRFLOW_3
 
@@ -418,6 +422,7 @@ def _is_made_by_library() -> bool:
 
 
 def _calling_file() -> str:
+    """The file whose code is making this DAG, past the constructors of any subclasses."""
     frame = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
     while frame.f_back and (
         frame.f_code.co_name == "__init__" or frame.f_globals.get("__package__") == __package__

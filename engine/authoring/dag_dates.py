@@ -44,7 +44,7 @@ class DagDates(DagSchedule, DagRuns):
         return following
 
     def is_fixed_time_schedule(self) -> bool:
-        """False for a cron expression that fires at more than one time of day."""
+        """Whether the schedule is anything but a cron expression that fires at several times of day."""
         expression = self.timetable.serialize().get("expression")
         if not isinstance(expression, str):
             return True
@@ -103,7 +103,10 @@ class DagDates(DagSchedule, DagRuns):
     def iter_dagrun_infos_between(
         self, earliest: datetime | None, latest: datetime, *, align: bool = True
     ) -> Iterator[DagRunInfo]:
-        """Unless `align`, a start that is off the schedule gets a run of its own, up to the first that is on it."""
+        """Yield the scheduled runs between two dates.
+
+        Unless `align`, a start that is off the schedule gets a run of its own, up to the first that is on it.
+        """
         earliest = earliest or self._tl_restriction().earliest
         if earliest is None:
             raise AirflowBadRequest(f"The DAG {self.dag_id!r} has no start_date, so give an earliest date.")
@@ -132,7 +135,7 @@ class DagDates(DagSchedule, DagRuns):
     def date_range(
         self, start_date: datetime, num: int | None = None, end_date: datetime | None = None
     ) -> list[datetime]:
-        """With a negative `num`, the dates up to `start_date`."""
+        """List the schedule's dates from `start_date`. With a negative `num`, they lead up to it."""
         if num is None:
             infos = self.iter_dagrun_infos_between(start_date, end_date or now(), align=False)
             return [info.logical_date for info in infos]

@@ -30,7 +30,7 @@ class DagFacts:
 
     @computed
     def _dag_id(self) -> str:
-        """gusty reads it."""
+        """Airflow 2's private name for the id, which the library gusty reads."""
         return self._tl_dag.dag_id
 
     @computed

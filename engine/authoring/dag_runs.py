@@ -166,7 +166,10 @@ class DagRuns:
         state: str | Iterable[str | None] | None = None,
         session: object = None,
     ) -> list[TaskInstance]:
-        """As in Airflow, they are those of the last 30 days unless a `start_date` is given."""
+        """Find the DAG's task instances.
+
+        As in Airflow, they are those of the last 30 days unless a `start_date` is given.
+        """
         today = now().replace(hour=0, minute=0, second=0, microsecond=0)
         start = start_date or today - timedelta(days=30)
         query = searches.query_of(start, end_date, dag_id=self.dag_id, state=state or None)
@@ -175,7 +178,7 @@ class DagRuns:
     def get_task_instances_before(
         self, base_date: datetime, num: int, *, session: object = None
     ) -> list[TaskInstance]:
-        """Those of the last `num` runs up to `base_date`."""
+        """Find the task instances of the last `num` runs up to `base_date`."""
         last = self._tl_runs(end=base_date, latest=num) if num else []
         return self.get_task_instances(last[0].logical_date if last else base_date, base_date, None, session)
 
@@ -221,7 +224,10 @@ class DagRuns:
         *,
         run_id: str | None = None,
     ) -> Any:
-        """Return how many task instances were cleared; or, with `dry_run`, those that would be."""
+        """Clear task instances, so that they run again.
+
+        Return how many were cleared; or, with `dry_run`, those that would be.
+        """
         dag = self._tl_dag
         if confirm_prompt:
             raise AirflowBadRequest("Nobody can answer confirm_prompt here. Remove it, or use dry_run first.")

@@ -44,7 +44,7 @@ class DagSchedule:
     _tl_most_failures: int | None
 
     def _tl_read_dates(self, check: Checker, start_date: object, end_date: object) -> None:
-        """The zone of the start date is the DAG's, and the dates themselves are kept in UTC."""
+        """Store the start and end dates in UTC, and take the DAG's zone from the start date."""
         start = check.moment("start_date", start_date)
         tasks_start = check.moment("start_date", self.default_args.get("start_date"))
         first = start or tasks_start
@@ -186,7 +186,7 @@ class DagSchedule:
 
     @computed
     def max_consecutive_failed_dag_runs(self) -> int:
-        """In Airflow 2, zero stands for the default too."""
+        """How many failed runs in a row pause the DAG. In Airflow 2, zero stands for the default too."""
         given = self._tl_most_failures
         if given is None or (given == 0 and self.tl_dialect is AIRFLOW_2):
             return self.tl_settings.airflow.max_consecutive_failed_dag_runs_per_dag

@@ -142,7 +142,8 @@ class TaskDecorators:
     """`@task`, and its other kinds as attributes: `@task.branch`, `@task.bash` and so on."""
 
     def __init__(self, kind: str = "python", **options: Any) -> None:
-        self._kind, self._options = kind, options
+        self._kind = kind
+        self._options = options
 
     @overload
     def __call__(self, python_callable: Function, **options: Any) -> TaskFactory: ...
@@ -203,13 +204,14 @@ class _GroupFactory(_Factory):
             p.name: p for p in signature_of(self.function).parameters.values() if p.kind not in _VARIADIC
         }
         arguments = {name: GroupArgument(expansion, name) for name in expansion.names}
-        for name, parameter in parameters.items() if isinstance(expansion, Rows) else ():
-            if not (strict and name in self.shared):
+        for name, parameter in parameters.items():
+            if isinstance(expansion, Rows) and not (strict and name in self.shared):
                 default = NOTSET if parameter.default is parameter.empty else parameter.default
                 arguments[name] = GroupArgument(expansion, name, self.shared.get(name, default))
         group = self._group(MappedTaskGroup)
         expansion.refuse_nesting(group)
-        group.tl_expansion, group.tl_mapped_by = expansion, group.group_id
+        group.tl_expansion = expansion
+        group.tl_mapped_by = group.group_id
         returned = self._fill(group, (), arguments)
         expansion.link(group.roots)
         return returned

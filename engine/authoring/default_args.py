@@ -64,7 +64,10 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
 
 
 def _add_surroundings(kwargs: dict[str, Any], group: TaskGroup | None, defaults: Mapping[str, Any]) -> None:
-    """Airflow hands these to every constructor, and subclasses read them from their `**kwargs`."""
+    """Add what the task gets from its DAG and group to a constructor's arguments.
+
+    Airflow hands these to every constructor, and subclasses read them from their `**kwargs`.
+    """
     airflow = group and group.dag.tl_dialect.airflow
     if group is None or airflow is None:
         return

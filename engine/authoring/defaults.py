@@ -22,7 +22,10 @@ _AS_GIVEN = "tl_naive"
 
 
 class _Configured:
-    """It has no `__set__`, so a task's own value stands over it."""
+    """An attribute whose default is read from the settings.
+
+    It has no `__set__`, so a task's own value takes precedence.
+    """
 
     def __init__(self, name: str, convert: Callable[[Any], Any] | None) -> None:
         self._name = name
@@ -84,6 +87,9 @@ def cron_means_intervals(dialect: Dialect, settings: Settings) -> bool:
 
 
 def delta_means_intervals(dialect: Dialect, settings: Settings) -> bool:
-    """Airflow 3 goes by the option for cron strings here too, and a switch must not move a DAG's dates."""
+    """Whether a bare timedelta schedules data intervals.
+
+    Airflow 3 goes by the option for cron strings here too, and a switch must not move a DAG's dates.
+    """
     chosen = settings.airflow.create_delta_data_intervals if dialect.airflow else None
     return (dialect.intervals if chosen is None else chosen) or cron_means_intervals(dialect, settings)

@@ -97,7 +97,8 @@ def _task(
     setups: tuple[str, ...],
 ) -> TaskSpec:
     # Attributes can be assigned after a task is made, so those that scheduling relies on are checked again.
-    dag, rule = task.dag, task.trigger_rule
+    dag = task.dag
+    rule = task.trigger_rule
     check = Checker(f"The task {task.task_id!r} of the DAG {dag.dag_id!r}")
     if type(rule) is not TriggerRule:
         rule = check.choice("trigger_rule", rule, TriggerRule)
@@ -112,7 +113,8 @@ def _task(
     if dag.fail_fast and rule not in (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS):
         raise check.error("trigger_rule", rule.value, "all_success in a DAG that has fail_fast")
     # The operator of each index has its fields, and the mapped task itself has none.
-    for name in () if type(task) is MappedOperator else task.template_fields:
+    fields = () if type(task) is MappedOperator else task.template_fields
+    for name in fields:
         if not hasattr(task, name):
             raise DefinitionError(
                 f"{check.owner} lists {name!r} in template_fields, but has no such attribute."
@@ -123,9 +125,12 @@ def _task(
     executor: Executor | None = task.executor and Executor(task.executor)
     if executor is None or executor is Executor.LOOP:
         # Code that blocks never runs on the loop.
-        executor = (
-            Executor.LOOP if task.tl_is_async else sync_executor if executor is None else Executor.THREAD
-        )
+        if task.tl_is_async:
+            executor = Executor.LOOP
+        elif executor is None:
+            executor = sync_executor
+        else:
+            executor = Executor.THREAD
         if executor is Executor.PROCESS:
             executor = Executor(current_host().settings.default_executor)
     if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
@@ -185,7 +190,7 @@ def _size(task: BaseOperator) -> Size | None:
 
 
 def _tags(dag: DAG) -> tuple[str, ...]:
-    """In the order given. Airflow 3 keeps them in a set, which has none."""
+    """The DAG's tags, in the order given. Airflow 3 keeps them in a set, which has no order."""
     tags = tuple(map(str, dag.tags))
     return tuple(sorted(tags)) if isinstance(dag.tags, set) else tags
 
@@ -210,7 +215,8 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
     summary = str(timetable.summary)
     if assets is not None:
         summary = f"{assets}, or {summary}" if timetable.can_be_scheduled else str(assets)
-    is_builtin = BUILTIN.get(name := type(timetable).__name__) is type(timetable)
+    name = type(timetable).__name__
+    is_builtin = BUILTIN.get(name) is type(timetable)
     arguments: dict[str, Any] = timetable.serialize() if is_builtin else {}
     first = earliest and max(earliest, BEFORE_ALL)  # `datetime.min` has no day before it to look at
     schedule = ScheduleSpec(
@@ -220,7 +226,10 @@ def _schedule(dag: DAG) -> tuple[ScheduleSpec, dict[str, Window]]:
 
 
 def _is_now(start: Micros | None) -> bool:
-    """Nobody types microseconds, and `datetime.now()` can be off UTC by most of a day."""
+    """Whether a date looks like the result of `datetime.now()`.
+
+    Nobody types microseconds, and a local time can be off UTC by most of a day.
+    """
     if start is None:
         return False
     distance = abs(Clock().wall() - start)

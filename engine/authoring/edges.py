@@ -45,7 +45,7 @@ class Linkable:
     def update_relative(
         self, other: Linkable, upstream: bool = True, edge_modifier: EdgeModifier | None = None
     ) -> None:
-        """Told of what is being linked to this, on one side or the other."""
+        """Record what is being linked to this, on one side or the other."""
 
     def __rshift__(self, other: T) -> T:
         self.set_downstream(cast("Any", other))
@@ -136,7 +136,8 @@ def chain(*tasks: Linkables) -> None:
         if isinstance(down, Linkable):
             down.set_upstream(up)
             continue
-        ups, downs = _flatten(up), _flatten(down)
+        ups = _flatten(up)
+        downs = _flatten(down)
         if len(ups) != len(downs):
             raise DefinitionError(
                 f"chain() cannot pair a list of {len(ups)} tasks with one of {len(downs)}. "

@@ -57,7 +57,8 @@ class Expansion:
         """What `expand` or `expand_kwargs` was given."""
         self.sources = {name: self._mappable(name, value) for name, value in sources.items()}
         self.size = Size("product", tuple(source.size() for source in self.sources.values()))
-        count, limit = self.size.count(lambda _: None), current_host().settings.max_map_length
+        count = self.size.count(lambda _: None)
+        limit = current_host().settings.max_map_length
         if count is not None and count > limit:
             raise DefinitionError(f"{owner} would expand into {count:,} instances, and {too_long(limit)}")
 
@@ -85,7 +86,8 @@ class Expansion:
         return [output for source in self.sources.values() for output in source.outputs()]
 
     def link(self, tasks: Iterable[BaseOperator]) -> None:
-        counted, outputs = set(self.size.sources()), self.outputs()
+        counted = set(self.size.sources())
+        outputs = self.outputs()
         for task in tasks:
             for output in outputs:
                 output.operator.tl_add_edge(task)
@@ -123,7 +125,8 @@ class Product(Expansion):
         return self.sources.keys()
 
     def arguments(self, context: Context) -> Arguments:
-        found, index = Arguments(), _index(context)
+        found = Arguments()
+        index = _index(context)
         first, *others = self.sources.items()
         for name, source in reversed(others):
             index, own = divmod(index, source.length(context) or 1)
@@ -139,11 +142,9 @@ class Rows(Expansion):
         super().__init__(owner, {"kwargs": rows})
         self.value = rows
         self._source = source = self.sources["kwargs"]
+        rows = source.items if isinstance(source, _Listed) else ()
         self._names = {
-            name
-            for row in (source.items if isinstance(source, _Listed) else ())
-            if not isinstance(row, Placeholder)
-            for name in self._checked(row)
+            name for row in rows if not isinstance(row, Placeholder) for name in self._checked(row)
         }
 
     @property
@@ -151,9 +152,12 @@ class Rows(Expansion):
         return self._names
 
     def arguments(self, context: Context) -> Arguments:
-        found, source = Arguments(), self._source
-        if isinstance(row := source.item(context, _index(context)), Mappable):
-            source, row = row, row.resolve(context)
+        found = Arguments()
+        source = self._source
+        row = source.item(context, _index(context))
+        if isinstance(row, Mappable):
+            source = row
+            row = row.resolve(context)
         for name, value in self._checked(row).items():
             found.take(name, value, source, context)
         return found
@@ -170,7 +174,9 @@ class GroupArgument(Placeholder):
     """An argument of a mapped group's function. Each task that it is passed to gets its own index's value."""
 
     def __init__(self, expansion: Expansion, name: str, default: Any = NOTSET) -> None:
-        self._expansion, self._name, self._default = expansion, name, default
+        self._expansion = expansion
+        self._name = name
+        self._default = default
 
     def outputs(self) -> list[XComArg]:
         return self._expansion.outputs() if any(self._expansion.size.sources()) else []

@@ -51,7 +51,7 @@ def environment(dag: DAG | None, native: bool | None = None) -> Any:
 
 
 def compile_text(env: Any, text: str) -> Any:
-    """Only a shared environment has a cache."""
+    """Compile a template, using the cache of the environment if it is a shared one."""
     return getattr(env, "compile_cached", env.from_string)(text)
 
 
@@ -72,7 +72,10 @@ def compile_file(env: Any, name: str) -> Any:
 
 
 def render(template: Any, context: Context) -> Any:
-    """Jinja's own `render` would copy the context, and so compute every value in it."""
+    """Render a template with a context.
+
+    Jinja's own `render` would copy the context, and so compute every value in it.
+    """
     env = template.environment
     names = template.new_context(ChainMap(context, template.globals), shared=True)
     try:
@@ -115,7 +118,10 @@ class _CompiledFiles:
 
 
 def new_environment(dag: DAG | None, native: bool | None = None) -> Any:
-    """One that the caller is free to change. `native` overrides the DAG's `render_template_as_native_obj`."""
+    """Make a Jinja environment that the caller is free to change.
+
+    `native` overrides the DAG's `render_template_as_native_obj`.
+    """
     if native is None:
         native = dag is not None and dag.render_template_as_native_obj
     jinja2 = _jinja()

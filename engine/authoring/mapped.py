@@ -47,7 +47,7 @@ class Partial:
 
 class _AnyMappedTask(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        """An expanded `@task` needs no class of its own here, but in Airflow it is a MappedOperator."""
+        """Count an expanded `@task` as a MappedOperator, as it is in Airflow."""
         return isinstance(instance, BaseOperator) and instance.tl_expansion is not None
 
 
@@ -123,7 +123,7 @@ class MappedOperator(BaseOperator, metaclass=_AnyMappedTask):
                 )
 
     def resolve_template_files(self) -> None:
-        """The operator of each index reads its own."""
+        """Do nothing: the operator of each index reads its own files."""
 
     def __getattr__(self, name: str) -> Any:
         shared = self.__dict__.get("tl_shared_arguments", {})

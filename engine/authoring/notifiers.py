@@ -42,7 +42,7 @@ class BaseNotifier(LoggingMixin, Templater):
         return self._tl_rendered(context).async_notify(context).__await__()
 
     def _tl_rendered(self, context: Context) -> Self:
-        """One notifier serves many tasks, so each call renders a copy."""
+        """Render a copy of the notifier, since one notifier serves many tasks."""
         twin = copy(self)
         context.update({name: getattr(self, name) for name in self.template_fields})
         twin.resolve_template_files()
@@ -53,5 +53,5 @@ class BaseNotifier(LoggingMixin, Templater):
         super().render_template_fields(context, jinja_env or self.get_template_env(context.get("dag")))
 
     def get_template_env(self, dag: DAG | None = None) -> Any:
-        """The templates are the DAG's, but its native rendering does not apply."""
+        """The DAG's Jinja environment, without its native rendering."""
         return jinja.new_environment(dag, False)

@@ -53,7 +53,7 @@ _CALLBACKS = tuple(name for name in ATTRIBUTES if name.endswith("_callback"))
 
 @refuses("BaseOperator")
 class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns):  # pyright: ignore[reportIncompatibleVariableOverride]
-    """Subclass this and write `execute(self, context)`, as `def` or as `async def`.
+    """A task. Subclass this and write `execute(self, context)`, as `def` or as `async def`.
 
     Its names are Airflow's, or else start with `tl_`, so that a subclass is free to use any other.
     """
@@ -76,6 +76,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
     """The mapped task that it runs one index of. It takes that task's place in the DAG, and none of its own."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Wrap the subclass's constructor, so that `default_args` reach its parameters."""
         super().__init_subclass__(**kwargs)
         base = next(base for base in cls.__mro__ if "__init__" in vars(base))
         if base is cls or not issubclass(base, BaseOperator):
@@ -92,7 +93,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         default_args: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        """`TaskOptions` lists the other arguments."""
+        """Make the task and add it to its DAG. `TaskOptions` lists the other arguments."""
         check = Checker(f"The task {task_id!r}")
         group = place(dag, task_group)
         label = check.identifier("task_id", task_id)
@@ -108,9 +109,9 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
             apply_options(self, options, check)
         if group is not None and group.dag.tl_dialect.airflow == 3:
             self._tl_follow_airflow_3(options)
-        self._tl_gather_params(
-            group and group.dag.params, params, default_args and default_args.get("params")
-        )
+        dag_params = group and group.dag.params
+        default_params = default_args and default_args.get("params")
+        self._tl_gather_params(dag_params, params, default_params)
         if not self.allow_nested_operators:
             self.execute = self._tl_refuse_nesting
         if self.tl_stands_for is not None:
@@ -119,18 +120,23 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
             group.dag.add_task(self, group)
 
     def _tl_follow_airflow_3(self, options: Mapping[str, Any]) -> None:
+        """Apply the defaults in which Airflow 3 differs, and hold each callback as a list."""
         self.ignore_first_depends_on_past = bool(options.get("ignore_first_depends_on_past"))
         for name in _CALLBACKS:
             setattr(self, name, listed(getattr(self, name)))
 
     def _tl_gather_params(self, *sources: Mapping[str, Any] | None) -> None:
-        """As in Airflow, this replaces whatever a subclass has put there before calling us."""
+        """Merge the params from these sources, of which a later one wins.
+
+        As in Airflow, this replaces whatever a subclass has set before calling our constructor.
+        """
         if any(sources) or "params" in self.__dict__:
             self.params = ParamsDict()
             for source in sources:
                 self.params.merge(source)
 
     def _tl_take_place_of(self, task: BaseOperator) -> None:
+        """Take the id and the edges of the mapped task of which this runs one index."""
         self.task_id = task.task_id
         self.task_group = task.task_group
         self.upstream_task_ids = task.upstream_task_ids
@@ -138,7 +144,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         self.tl_mapped_by = task.tl_mapped_by
 
     def tl_finish_construction(self) -> None:
-        """Called when the outermost constructor has returned."""
+        """Link the task to those whose outputs it takes, once the outermost constructor has returned."""
         if not hasattr(self, "upstream_task_ids"):
             raise DefinitionError(f"{self.task_type}.__init__ must call super().__init__(**kwargs).")
         if self.tl_stands_for is None:
@@ -149,7 +155,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return ParamsDict()
 
     def prepare_for_execution(self) -> Self:
-        """The copy that one attempt gets, which rendering and `execute` are free to change."""
+        """Copy the task for one attempt, so that rendering and `execute` are free to change it."""
         twin = object.__new__(type(self))
         twin.__dict__ = self.__dict__.copy()
         twin.inlets = list(self.inlets)
@@ -239,6 +245,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
             )
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
+        """Go on after a deferral: call `next_method`, or raise if the trigger failed."""
         arguments = next_kwargs or {}
         if next_method == FAILED_TRIGGER:
             kind = TaskDeferralTimeout if arguments.get("timed_out") else TaskDeferralError
@@ -247,6 +254,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
 
     @property
     def tl_does_nothing(self) -> bool:
+        """Whether the task can succeed without being run."""
         return False
 
     @property
@@ -256,6 +264,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
 
     @property
     def tl_marker(self) -> Marker | None:
+        """The task of another DAG that is cleared along with this one, if there is any."""
         return None
 
     @property
@@ -302,6 +311,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return [self]
 
     def tl_add_edge(self, child: BaseOperator) -> None:
+        """Make `child` wait for this task. If only one of them is in a DAG, the other joins it."""
         dag = self.get_dag() or child.dag
         for task in (self, child):
             if task.task_group is None or task.task_group.dag is not dag:
@@ -343,7 +353,9 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         self.trigger_rule = TriggerRule.ALL_DONE_SETUP_SUCCESS
         if on_failure_fail_dagrun is not None:
             self.on_failure_fail_dagrun = on_failure_fail_dagrun
-        for setup in [setups] if isinstance(setups, Linkable) else setups or ():
+        if isinstance(setups, Linkable):
+            setups = [setups]
+        for setup in setups or ():
             setup.set_downstream(self)
             for task in setup.roots:
                 task.as_setup()
@@ -356,12 +368,14 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return dag.get_template_env(force_sandboxed=False)
 
     def tl_usual_env(self) -> Any:
+        """The Jinja environment to render with. It is a shared one unless the user's code builds its own."""
         dag = self.get_dag()
         if dag is None or dag.tl_makes_own_env or self.tl_overrides_rendering:
             return self.get_template_env()
         return jinja.environment(dag, self.render_template_as_native_obj)
 
     def tl_keeps_plain_text(self) -> bool:
+        """Whether rendering is sure to leave text without Jinja's marks unchanged."""
         dag = self.get_dag()
         is_native = self.render_template_as_native_obj
         if dag is None:
@@ -394,12 +408,16 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """The arguments that all instances of a mapped task share. Call `expand` or `expand_kwargs` on the result."""
+        """Start a mapped task with the arguments that all its instances share.
+
+        Call `expand` or `expand_kwargs` on the result.
+        """
         from .mapped import Partial  # it imports this module
 
         return Partial(cls, kwargs)
 
     def tl_expand_over(self, expansion: Expansion) -> None:
+        """Make this a mapped task, and link it to the tasks whose results it is expanded over."""
         expansion.refuse_nesting(self.task_group)
         self.tl_expansion = expansion
         self.tl_mapped_by = self.task_id
@@ -410,7 +428,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         raise NotImplementedError
 
     def unmap(self, resolve: Any) -> BaseOperator:
-        """Of a mapped task: the operator for these values of its expanded arguments."""
+        """Make the operator of a mapped task for these values of its expanded arguments."""
         if self.tl_expansion is None:
             return self
         return self.prepare_for_execution().tl_with_arguments(resolve)
@@ -423,7 +441,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         self.__dict__.pop("_tl_block").__exit__()
 
     def __eq__(self, other: object) -> bool:
-        """An attempt's copy equals the task in the DAG."""
+        """Compare by class and ids, so that an attempt's copy equals the task in the DAG."""
         if not isinstance(other, BaseOperator) or type(other) is not type(self):
             return False
         return self.task_id == other.task_id and self.dag_id == other.dag_id
@@ -443,7 +461,10 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
 
 
 def _name_the_options(init: Any) -> None:
-    """Libraries that build tasks pass on only the arguments which they find in the signature."""
+    """Add the task options to a constructor's signature.
+
+    Libraries that build tasks pass on only the arguments which they find in the signature.
+    """
     *named, others = inspect.signature(init).parameters.values()
     options = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(TaskOptions, attribute))

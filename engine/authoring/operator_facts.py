@@ -77,7 +77,7 @@ class OperatorFacts:
 
     @computed
     def expand_input(self) -> Any:
-        """Of a mapped task. Its `value` is what `expand` or `expand_kwargs` was given."""
+        """The input of a mapped task. Its `value` is what `expand` or `expand_kwargs` was given."""
         return self._tl_task.tl_expansion
 
     @computed

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.specs import DEFAULT_POOL
 from ..model.states import Executor, TaskState, TriggerRule, WeightRule
-from .arguments import Callback, Callbacks, Checker, listed
+from .arguments import Callback, Callbacks, Checker, NoEffect, listed
 from .configuration import conf
 from .defaults import configured
 from .host import current_host
@@ -78,8 +78,8 @@ class TaskOptions:
     retry_policy: Any = None
     # The rest describe a task, or speak to executors that spread tasks over machines.
     queue: str = configured("default_queue")
-    executor_config: Any = _OwnDict()
-    resources: Mapping[str, Any] | None = None
+    executor_config: NoEffect[Any] = _OwnDict()
+    resources: NoEffect[Mapping[str, Any] | None] = None
     doc: str | None = None
     doc_md: str | None = None
     doc_json: str | None = None
@@ -87,9 +87,9 @@ class TaskOptions:
     doc_rst: str | None = None
     task_display_name: str | None = None
     map_index_template: str | None = None
-    logger_name: str | None = None
+    logger_name: NoEffect[str | None] = None
     allow_nested_operators: bool = True
-    provide_context: bool = True
+    provide_context: NoEffect[bool] = True
 
     def tl_emails_on(self, state: TaskState | None) -> bool:
         if not self.email or state is None or state not in _EMAILS:
@@ -146,7 +146,7 @@ _REFUSED = {
 
 
 def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -> None:
-    """None leaves an option at its default."""
+    """Check the given options and set them on the task. None leaves an option at its default."""
     if unknown := given.keys() - ATTRIBUTES.keys():
         if not current_host().settings.airflow.allow_illegal_arguments:
             check.refuse_unknown(unknown, type(task), ATTRIBUTES)

@@ -55,7 +55,10 @@ def shared(kind: Callable[[Settings], T], settings: Settings) -> T:
 
 
 def _close_at_shutdown(loop: asyncio.AbstractEventLoop) -> None:
-    """asyncio has no hook for a loop's end, but it does close the async generators that have been started."""
+    """Arrange for the loop's clients to be closed when it shuts down.
+
+    asyncio has no hook for a loop's end, but it does close the async generators that have been started.
+    """
 
     async def close_clients() -> AsyncGenerator[None]:
         try:

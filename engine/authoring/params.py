@@ -111,7 +111,7 @@ class ParamsDict(MutableMapping[str, Any]):
         return self.declared[key].resolve(suppress_exception=self.suppress_exception, name=key)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        """A plain value keeps the schema and description of the `Param` that it replaces."""
+        """Set a param. A plain value keeps the schema and description of the `Param` that it replaces."""
         if not isinstance(value, Param):
             old = self.declared.get(key) or Param()
             old.resolve(value, self.suppress_exception, name=key)

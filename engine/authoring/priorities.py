@@ -17,7 +17,11 @@ def total_weights(ordered: list[BaseOperator]) -> dict[str, int]:
 
 
 def _family_weights(order: list[BaseOperator], upward: bool) -> dict[str, int]:
-    """Where paths fork, relatives are the bits of an integer: summing would count a diamond's foot twice."""
+    """Add up the weights of each task's relatives.
+
+    Where paths fork, the relatives are kept as the bits of an integer, so that a task which is reached by two
+    paths counts once.
+    """
     position = {task.task_id: index for index, task in enumerate(order)}
     masks: dict[int, bytearray] = {}
     for index, task in enumerate(order):
@@ -28,7 +32,8 @@ def _family_weights(order: list[BaseOperator], upward: bool) -> dict[str, int]:
     sums: dict[str, int] = {}
     families: dict[str, list[int]] = {}  # the bits, and how many tasks have yet to use them
     for task in order:
-        relatives, users = task.get_direct_relative_ids(upward), len(task.get_direct_relative_ids(not upward))
+        relatives = task.get_direct_relative_ids(upward)
+        users = len(task.get_direct_relative_ids(not upward))
         family = 0
         for relative in relatives:
             kept = families[relative]

@@ -8,7 +8,10 @@ from .host import Context, current_host
 
 
 class ResumableJobMixin(ABC):
-    """Put it before BaseOperator, write the six abstract methods, and call `execute_resumable` from `execute`."""
+    """Lets a retry pick up the job that an earlier try submitted.
+
+    Put it before BaseOperator, write the six abstract methods, and call `execute_resumable` from `execute`.
+    """
 
     external_id_key = "remote_job_id"
     """Under this key, the task's state store has the job's id from one try to the next."""
@@ -60,7 +63,10 @@ class ResumableJobMixin(ABC):
 
 
 def _starts_afresh(context: Context) -> bool:
-    """Airflow 2 has no such store, so there a task that was cleared does its work again."""
+    """Whether to submit a new job whatever was stored.
+
+    Airflow 2 has no such store, so there a task that was cleared does its work again.
+    """
     row = getattr(context.get("ti"), "row", None)
     is_second = "dag" in context and context["dag"].tl_dialect.airflow == 2
     return is_second and row is not None and row.try_number == row.tries_forgiven + 1

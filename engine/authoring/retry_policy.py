@@ -31,7 +31,7 @@ class RetryAction(Enum):
 
 @dataclass(frozen=True)
 class RetryDecision:
-    """A retry still needs one of the task's `retries`."""
+    """What a policy says to do after a failure. A retry still needs one of the task's `retries`."""
 
     action: RetryAction = RetryAction.DEFAULT
     retry_delay: timedelta | None = None
@@ -51,7 +51,7 @@ class RetryDecision:
 
 
 class _Serializable:
-    """Airflow stores these objects, so subclasses define the two methods and call ours."""
+    """The two methods with which Airflow stores a policy. Subclasses define them and call ours."""
 
     def serialize(self) -> dict[str, Any]:
         return {}
@@ -97,7 +97,7 @@ def _exception_class(kind: type | str) -> object:
 
 @dataclass
 class ExceptionRetryPolicy(RetryPolicy):
-    """The first rule that matches decides."""
+    """Decides by the exception, with the first rule that matches it."""
 
     rules: Sequence[RetryRule]
     default: RetryAction = RetryAction.DEFAULT
@@ -112,7 +112,8 @@ class ExceptionRetryPolicy(RetryPolicy):
 
 
 def apply_retry_policy(context: Context, error: BaseException, outcome: Outcome) -> None:
-    ti, host = context["ti"], current_host()
+    ti = context["ti"]
+    host = current_host()
     decision: RetryDecision = ti.task.retry_policy.evaluate(
         exception=error, try_number=ti.try_number, max_tries=ti.max_tries, context=context
     )
@@ -135,8 +136,12 @@ def weight_rule(check: Checker, name: str, value: Any) -> WeightRule | PriorityW
 
 
 def weights(task: BaseOperator) -> tuple[int, ...]:
-    """A strategy is asked about each try as the file loads, since the scheduler runs no user code."""
-    if not isinstance(strategy := task.weight_rule, PriorityWeightStrategy):
+    """The task's priority weight for each try, if it has a strategy.
+
+    The strategy is asked as the file loads, since the scheduler runs no user code.
+    """
+    strategy = task.weight_rule
+    if not isinstance(strategy, PriorityWeightStrategy):
         return ()
     known = {"task": task, "task_id": task.task_id, "dag_id": task.dag_id, "max_tries": task.retries}
     try:

@@ -13,7 +13,7 @@ _DERIVED = ("id", "conn_id", "get_uri", "is_encrypted", "is_extra_encrypted")
 
 
 class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
-    """Each read opens its file again, so an edit counts at once."""
+    """A secrets backend that reads local files. Each read opens its file again, so an edit counts at once."""
 
     def __init__(
         self,
@@ -51,7 +51,10 @@ def load_connections_dict(file_path: str) -> dict[str, Connection]:
 
 
 def connection_from_entry(conn_id: str, entry: Any) -> Connection:
-    """An entry of a file is a URI, JSON or the fields; or, as in Airflow 1.10, a list of one of them."""
+    """Make a connection from an entry of a file.
+
+    That is a URI, JSON or the fields; or, as in Airflow 1.10, a list of one of them.
+    """
     match entry:
         case str():
             return Connection.tl_from_text(conn_id, entry)

@@ -16,7 +16,10 @@ TaskIds = str | re.Pattern[str] | Iterable[str]
 
 
 def matching(dag: DAG, wanted: TaskIds) -> list[BaseOperator]:
-    """A text is a regular expression in Airflow 2, and a part of the id in Airflow 3."""
+    """Find the tasks that are named.
+
+    A text is a regular expression in Airflow 2, and a part of the id in Airflow 3.
+    """
     if isinstance(wanted, str) and dag.tl_dialect.airflow == 3:
         wanted = re.escape(wanted)
     if isinstance(wanted, str | re.Pattern):

@@ -25,7 +25,10 @@ Member = TypeVar("Member", bound="BaseOperator | TaskGroup")
 
 @refuses("TaskGroup")
 class TaskGroup(DAGNode):
-    """Its `upstream_task_ids` and the like tell what was linked to the group itself, and not to a member."""
+    """Tasks that share a prefix, and can be linked as one.
+
+    Its `upstream_task_ids` and the like tell what was linked to the group itself, and not to a member.
+    """
 
     tl_expansion: Expansion | None = None
     tl_mapped_by: str | None = None
@@ -151,7 +154,8 @@ class TaskGroup(DAGNode):
 
     def add(self, task: Member) -> Member:
         """Move a task here from wherever it is. As in Airflow, it keeps its id."""
-        for member in [task] if isinstance(task, TaskGroup) else task.roots:
+        members = [task] if isinstance(task, TaskGroup) else task.roots
+        for member in members:
             if isinstance(member, TaskGroup):
                 raise DefinitionError(
                     f"The group {member.group_id!r} cannot be moved. Make it with parent_group= instead."
@@ -239,7 +243,10 @@ class TaskGroup(DAGNode):
         return (task for task in members.values() if members.keys().isdisjoint(task.upstream_task_ids))
 
     def get_leaves(self) -> Iterator[BaseOperator]:
-        """What follows a group does not wait for its last teardowns, but for the work before them."""
+        """Find the tasks that an edge out of the group leaves from.
+
+        What follows a group does not wait for its last teardowns, but for the work before them.
+        """
         members = {task.task_id: task for task in self}
         ends = [task for task in members.values() if members.keys().isdisjoint(task.downstream_task_ids)]
         visited: set[str] = set()
@@ -255,7 +262,10 @@ class TaskGroup(DAGNode):
                     ends.append(members[parent])
 
     def tl_tails(self) -> list[BaseOperator]:
-        """An empty group passes on what is upstream of it, or else leaves that to the group around it."""
+        """The tasks that `set_downstream` links from.
+
+        An empty group passes on what is upstream of it, or else leaves that to the group around it.
+        """
         if self.dag.tl_dialect.airflow == 2:  # which draws no edge from it
             return self.leaves
         tails = self.leaves or self.upstream_list

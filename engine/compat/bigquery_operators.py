@@ -50,8 +50,10 @@ class BigQueryExecuteQueryOperator(_InsertJob):
         if bigquery_conn_id:
             kwargs["gcp_conn_id"] = bigquery_conn_id
         super().__init__(**kwargs | {"configuration": api_resource_configs or {}, "deferrable": False})
-        self.sql, self.destination_dataset_table = sql, destination_dataset_table
-        self.labels, self.query_params = labels, query_params
+        self.sql = sql
+        self.destination_dataset_table = destination_dataset_table
+        self.labels = labels
+        self.query_params = query_params
         self._query = {
             "useLegacySql": use_legacy_sql,
             "priority": priority,
@@ -74,7 +76,8 @@ class BigQueryExecuteQueryOperator(_InsertJob):
     def execute(self, context: Any) -> Any:
         given: dict[str, Any] = self.configuration
         job_ids: list[Any] = []
-        for sql in [self.sql] if isinstance(self.sql, str) else self.sql:
+        statements = [self.sql] if isinstance(self.sql, str) else self.sql
+        for sql in statements:
             query = {**self._query, **self._destination(), "queryParameters": self.query_params, "query": sql}
             query = {name: value for name, value in query.items() if value is not None}
             labels = {"labels": dict(self.labels)} if self.labels else {}

@@ -22,7 +22,8 @@ def _replacing(module: Any, name: str) -> Callable[[type], None]:
 
     def replace(kind: type) -> None:
         kind.__name__ = kind.__qualname__ = name
-        kind.__module__, kind.__doc__ = module.__name__, getattr(module, name).__doc__
+        kind.__module__ = module.__name__
+        kind.__doc__ = getattr(module, name).__doc__
         setattr(module, name, kind)
 
     return replace
@@ -69,17 +70,18 @@ def postgres_hooks(module: Any) -> None:
 
 
 def _with_token(hook: Any, token: Callable[[], str]) -> None:
-    """Today's Slack hooks take their token from a connection alone."""
+    """Make a hook use this token, though today's Slack hooks take theirs from a connection alone."""
 
     def connection(conn_id: str) -> Connection:
-        mask_secret(password := token())
+        password = token()
+        mask_secret(password)
         return Connection(conn_id, hook.conn_type, password=password)
 
     hook.get_connection = connection
 
 
 def _webhook_url(conn_id: str | None, token: str | None) -> str:
-    """It was an HTTP connection's address and then the token, either of which could be the whole."""
+    """Join an HTTP connection's address and a token, either of which may be the whole URL."""
     connection = Connection.get(conn_id) if conn_id else Connection()
     rest: str = token or connection.password or connection.extra_dejson.get("webhook_token") or ""
     mask_secret(rest)
@@ -102,7 +104,8 @@ def slack_webhook_hooks(module: Any) -> None:
         ) -> None:
             parts = ("attachments", "blocks", "channel", "username", "icon_emoji", "icon_url", "link_names")
             self._message = {"text": message} | {name: kwargs.pop(name, None) for name in parts}
-            if not (conn_id := slack_webhook_conn_id or http_conn_id) and not webhook_token:
+            conn_id = slack_webhook_conn_id or http_conn_id
+            if not conn_id and not webhook_token:
                 raise ArgumentError("SlackWebhookHook lacks the argument 'slack_webhook_conn_id'.")
             super().__init__(slack_webhook_conn_id=conn_id, **kwargs)
             if http_conn_id or webhook_token:
@@ -130,7 +133,8 @@ def slack_webhook_operators(module: Any) -> None:
             if not (slack_webhook_conn_id or http_conn_id or webhook_token):
                 raise ArgumentError(f"The task {self.task_id!r} lacks the argument 'slack_webhook_conn_id'.")
             self.http_conn_id = None if slack_webhook_conn_id else http_conn_id
-            self.webhook_token, self.link_names = webhook_token, link_names
+            self.webhook_token = webhook_token
+            self.link_names = link_names
 
         @cached_property
         def hook(self) -> Any:
@@ -201,7 +205,7 @@ def docker_operators(module: Any) -> None:
 
 def kubernetes_operators(module: Any) -> None:
     def requirements(resources: Any) -> Any:
-        """1.10 took a dict with keys such as `request_memory` and `limit_cpu`."""
+        """Convert Airflow 1.10's dict, with keys such as `request_memory`, to Kubernetes' own class."""
         if not hasattr(resources, "items"):
             return resources
         found: dict[str, dict[str, Any]] = {"requests": {}, "limits": {}}

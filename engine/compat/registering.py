@@ -33,7 +33,10 @@ class LazyDeserializedDAG(metaclass=_OnlyRegisters):
 class SerializedDagModel(metaclass=_OnlyRegisters):
     @staticmethod
     def write_dag(dag: DAG | LazyDeserializedDAG, *_: object, **__: object) -> bool:
-        """The other arguments name a bundle and a version, of which there is only one here."""
+        """Register a DAG in a test's store.
+
+        The other arguments name a bundle and a version, of which there is only one here.
+        """
         configured_host().adopt_dag(dag.dag if isinstance(dag, LazyDeserializedDAG) else dag)
         return True
 
@@ -46,4 +49,4 @@ class DagBundleModel(metaclass=_OnlyRegisters):
 
 class DagBundlesManager(metaclass=_OnlyRegisters):
     def sync_bundles_to_db(self, *, session: object = None) -> None:
-        """The DAG folder is the only bundle, and needs no registering."""
+        """Do nothing: the DAG folder is the only bundle, and needs no registering."""

@@ -48,7 +48,10 @@ _TASK_ATTRIBUTES = (
 
 
 def _plain(value: Any) -> Any:
-    """Code, and whatever else no XCom could hold, is kept as its name or its text."""
+    """Make a value fit for JSON.
+
+    Code, and whatever else no XCom could hold, is kept as its name or its text.
+    """
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, Mapping):
@@ -94,7 +97,7 @@ class SerializedBaseOperator(BaseOperator):
 
     @staticmethod
     def deserialize_operator(encoded_op: Data) -> SerializedBaseOperator:
-        """It is in no DAG, whichever is open."""
+        """Make a task from its data. It joins no DAG, even if one is open."""
         task = Scope().run(SerializedBaseOperator, task_id="unnamed")
         task.task_id = encoded_op["task_id"]
         vars(task)["task_type"] = encoded_op["task_type"]
@@ -110,7 +113,7 @@ class SerializedBaseOperator(BaseOperator):
 class SerializedDAG:
     @staticmethod
     def serialize_dag(dag: DAG) -> Data:
-        """It raises for a DAG that the engine would not accept."""
+        """Turn a DAG into plain data. It raises for a DAG that the engine would not accept."""
         dag.validate()
         tasks = map(SerializedBaseOperator.serialize_operator, dag.tasks)
         return {
@@ -206,7 +209,7 @@ def _deserialize_param(data: Data) -> Param:
 
 
 def _serialize_group(group: TaskGroup) -> Data:
-    """A task among its children is None, since the tasks are listed elsewhere."""
+    """A group's children by name. A task is None there, since the tasks are listed elsewhere."""
     children = group.children.items()
     return {
         name: _serialize_group(child) if isinstance(child, TaskGroup) else None for name, child in children

@@ -101,7 +101,7 @@ class Session:
 
     @staticmethod
     def remove() -> None:
-        """SQLAlchemy's forgets the thread's shared session. Here each call of `Session()` gives a new one."""
+        """Do nothing: each call of `Session()` gives a new session, so there is no shared one to forget."""
 
     def __enter__(self) -> Self:
         return self

@@ -19,7 +19,9 @@ class _Store:
     """Stands for a file system until it is used, since a DAG file makes its paths as it loads."""
 
     def __init__(self, protocol: str, conn_id: str, options: dict[str, Any]) -> None:
-        self.protocol_name, self.conn_id, self.options = protocol, conn_id, options
+        self.protocol_name = protocol
+        self.conn_id = conn_id
+        self.options = options
 
     @cached_property
     def fs(self) -> Any:
@@ -40,7 +42,10 @@ class _Store:
 
 
 class ObjectStoragePath(_Base):
-    """The methods are pathlib's. The connection is `conn_id`, or the user in `s3://conn_id@bucket/key`."""
+    """A path in object storage, with the methods of `pathlib.Path`.
+
+    The connection is `conn_id`, or the user in `s3://conn_id@bucket/key`.
+    """
 
     __version__: ClassVar[int] = 1
     sep: ClassVar[str] = "/"
@@ -48,10 +53,13 @@ class ObjectStoragePath(_Base):
     conn_id: str | None
 
     def __init__(self, *parts: Any, conn_id: str | None = None, **options: Any) -> None:
-        if parts and isinstance(first := parts[0], ObjectStoragePath):
-            conn_id, parts = conn_id or first.conn_id, (first.__wrapped__, *parts[1:])
-        elif parts and (user := urlsplit(str(parts[0])).username) is not None:
-            conn_id, parts = conn_id or user, (str(parts[0]).replace(f"{user}@", "", 1), *parts[1:])
+        first = parts[0] if parts else ""
+        if isinstance(first, ObjectStoragePath):
+            conn_id = conn_id or first.conn_id
+            parts = (first.__wrapped__, *parts[1:])
+        elif (user := urlsplit(str(first)).username) is not None:
+            conn_id = conn_id or user
+            parts = (str(first).replace(f"{user}@", "", 1), *parts[1:])
         self.__wrapped__ = path = _upath.UPath(*parts, **options)
         self.conn_id = conn_id
         self._store = _Store(path.protocol, conn_id, dict(path.storage_options)) if conn_id else None
@@ -60,7 +68,9 @@ class ObjectStoragePath(_Base):
 
     def _from_upath(self, path: Any, /) -> Self:
         twin = object.__new__(type(self))
-        twin.__wrapped__, twin.conn_id, twin._store = path, self.conn_id, self._store
+        twin.__wrapped__ = path
+        twin.conn_id = self.conn_id
+        twin._store = self._store
         if self._store is not None:
             path._fs_cached = self._store
         return twin

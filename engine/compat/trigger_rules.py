@@ -60,7 +60,7 @@ class Airflow3Rules(StrEnum, metaclass=_Rules):
 
 
 def _dialect(rules: type) -> Dialect:
-    """That of the open DAG; or else of the setting; or else of the module that the rules were imported from."""
+    """The dialect of the open DAG; or else of the setting; or else of the module that was imported."""
     group = place(None, None)
     if group is not None:
         return group.dag.tl_dialect

@@ -24,7 +24,7 @@ def has_module(module: str) -> bool:
 
 
 def has_name(module: str, name: str) -> bool:
-    """The list also has names that only older releases had."""
+    """Whether Airflow has this name, or had it in an older release that the list of refusals covers."""
     return name in recorded.names_in(module) or name in refusals().get(module, ())
 
 
@@ -39,7 +39,7 @@ def starred(module: str) -> list[str]:
 
 
 def look_up(module: str, name: str) -> Any:
-    """The same thing from another place, if Tideloop or a library has it. Otherwise its stand-in."""
+    """Find the same object at another place in Tideloop or in a library, or else make a stand-in for it."""
     origin = recorded.names_in(module).get(name, Origin(module, name))
     if has_module(origin.path):
         return import_module(origin.path)
@@ -99,7 +99,10 @@ def _is_airflow_3(module: str) -> bool:
 
 @cache
 def _exception(origin: Origin) -> type:
-    """An exception is its name and its bases. Only those that would steer Airflow's scheduler are refused."""
+    """Make an exception class with Airflow's name and bases.
+
+    Only those that would steer Airflow's scheduler are refused.
+    """
     bases = tuple(
         pkgutil.resolve_name(":".join(base.rsplit(".", 1))) for base in recorded.exception_bases(origin)
     )

@@ -35,6 +35,8 @@ _VERSIONS = {("airflow", "__version__"), ("airflow.version", "version")}
 
 
 class _AirflowModule(ModuleType):
+    """One of Airflow's modules. Each of its names is looked up when it is first used."""
+
     def __getattr__(self, name: str) -> Any:
         path = self.__name__
         if name == "__all__":
@@ -83,6 +85,8 @@ def _is_module(path: str) -> bool:
 
 
 class _Finder(MetaPathFinder, Loader):
+    """Finds and makes `airflow` and the modules below it."""
+
     def __init__(self) -> None:
         self.installs = 0
         """How many calls of `install` have not been undone."""
@@ -113,7 +117,7 @@ class _Finder(MetaPathFinder, Loader):
         pass
 
     def find_distributions(self, context: Any) -> list[Any]:
-        """`importlib.metadata` calls this. Airflow is found by its name, but is in no list of what is installed."""
+        """Tell `importlib.metadata` of Airflow's packages when it asks by name. They are in no listing."""
         if "airflow" not in (context.name or "").lower():
             return []
         from .distributions import built_in
@@ -127,6 +131,7 @@ _put_away: dict[str, ModuleType] = {}
 
 
 def _take_modules() -> dict[str, ModuleType]:
+    """Remove Airflow's modules from `sys.modules`, and return them."""
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "airflow"}
 
 

@@ -9,16 +9,18 @@ T = TypeVar("T")
 
 
 def read_table(table: str) -> list[list[str]]:
+    """The rows of one of the `.tsv` files here, without its heading."""
     with open(f"{os.path.dirname(__file__)}/{table}.tsv", encoding="utf-8") as file:
         return [line.split("\t") for line in file.read().splitlines()[1:]]
 
 
 def _pairs(names: str) -> list[tuple[str, str]]:
+    """Read `a b=c` as pairs of Airflow's name and ours: (a, a) and (b, c)."""
     return [(theirs, ours or theirs) for theirs, _, ours in (name.partition("=") for name in names.split())]
 
 
 def _module(modules: dict[str, dict[str, T]], place: str) -> dict[str, T]:
-    """The packages above it come to exist too."""
+    """Get or add a module's entry, adding the packages above it too."""
     package = path = f"airflow.{place}".rstrip(".")
     while package:
         modules.setdefault(package, {})

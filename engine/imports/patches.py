@@ -7,7 +7,7 @@ from ..model.lookup import by_name
 _BASH_HOOK = "operators.bash"
 _HTTP_HOOK = "operators.http_hook"
 _MAIL = "engine.execution.mail.messages"
-_READ_FROM = {
+READ_FROM = {
     "airflow.operators.bash.SubprocessHook": _BASH_HOOK,
     "airflow.providers.standard.operators.bash.SubprocessHook": _BASH_HOOK,
     "airflow.providers.http.operators.http.HttpHook": _HTTP_HOOK,
@@ -24,13 +24,18 @@ _originals: dict[tuple[str, str], Any] = {}
 
 
 def follow_patch(module: str, name: str, value: Any) -> None:
-    """A name has been assigned in one of Airflow's modules: patched, or put back."""
-    if (home := _READ_FROM.get(f"{module}.{name}")) is not None:
+    """Repeat, in our module, an assignment that was made in one of Airflow's."""
+    home = READ_FROM.get(f"{module}.{name}")
+    if home is not None:
         _originals.setdefault((home, name), getattr(by_name(home), name))
         setattr(by_name(home), name, value)
 
 
 def follow_removal(module: str, name: str) -> None:
-    """`mock` ends a patch by deleting the name, if the module had not looked it up before."""
-    if (home := _READ_FROM.get(f"{module}.{name}")) is not None and (home, name) in _originals:
+    """Undo a patch in our module.
+
+    `mock` ends a patch by deleting the name, if the module had not looked it up before.
+    """
+    home = READ_FROM.get(f"{module}.{name}")
+    if home is not None and (home, name) in _originals:
         setattr(by_name(home), name, _originals[home, name])

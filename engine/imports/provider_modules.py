@@ -21,7 +21,7 @@ _originals: dict[str, ModuleType] = {}
 
 
 def is_provider_module(module: str) -> bool:
-    """Not those of `standard`, which is built in."""
+    """Whether a module is a provider's, other than one of `standard`, which is built in."""
     return module.startswith(f"{PROVIDERS}.") and not f"{module}.".startswith(f"{STANDARD}.")
 
 
@@ -35,7 +35,7 @@ def folders_of(package: str) -> list[str]:
 
 
 def provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    """None if the provider has no such module, but the tables do."""
+    """Find a provider's module on the path. None if the provider has no such module, but the tables do."""
     provider = provider_of(name)
     if name == f"{PROVIDERS}.{provider}":  # it may have been installed since this process first looked
         path = folders_of(name.rpartition(".")[0])
@@ -55,7 +55,7 @@ def provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
 
 
 def from_original(ours: ModuleType, name: str) -> Any:
-    """A name from the provider's own file, for which a module of ours stands in."""
+    """Get a name from the provider's own file, for a module that Tideloop has replaced."""
     path = ours.__name__
     if path not in _originals:
         provider = provider_of(path)
@@ -66,7 +66,7 @@ def from_original(ours: ModuleType, name: str) -> Any:
 
 
 def _load_original(ours: ModuleType) -> None:
-    """Run the file, and then let our names win there too, since its other classes use them."""
+    """Run the provider's own file, and put our names in it too, since its other classes use them."""
     path = ours.__name__
     spec = PathFinder.find_spec(path, folders_of(path.rpartition(".")[0]))
     if spec is None or spec.loader is None:

@@ -39,7 +39,10 @@ class DialectInfo(NamedTuple):
 
 @cache
 def providers() -> dict[str, ProviderInfo]:
-    """By package name. `standard` is left out even where Airflow has brought it, since ours stands there."""
+    """The installed providers, by package name.
+
+    `standard` is left out even where it is installed, since it is built in.
+    """
     with installed():
         found = {
             point.dist.name.replace("_", "-"): ProviderInfo(point.dist.version, point.load()())
@@ -56,7 +59,7 @@ def _declared(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
 @refuses("ProvidersManager")
 class ProvidersManager:
     def initialize_providers_list(self) -> None:
-        """Each list is read when it is asked for."""
+        """Do nothing: each list is read when it is asked for."""
 
     initialize_providers_hooks = initialize_providers_queues = initialize_providers_list
     initialize_providers_configuration = initialize_providers_list
@@ -85,30 +88,34 @@ class ProvidersManager:
 
 
 def hook_class(conn_id: str | None, conn_type: str | None) -> Any:
+    """Find the hook for a type of connection."""
     if conn_type in ("http", "https"):
         return by_name("operators.http_hook:HttpHook")
     if conn_type not in ProvidersManager().hooks:
         providers.cache_clear()  # it may have been installed since
     if (hook := ProvidersManager().hooks.get(conn_type or "")) is None:
         provider = provider_named(conn_type or "")
-        mend = how_to_install(provider) if provider not in ("", "generic") else "Give it its database's type."
+        advice = (
+            how_to_install(provider) if provider not in ("", "generic") else "Give it its database's type."
+        )
         raise AirflowException(
-            f'Unknown hook type "{conn_type}": no installed provider serves the connection {conn_id!r}. {mend}'
+            f'Unknown hook type "{conn_type}": no installed provider serves the connection {conn_id!r}. {advice}'
         )
     return import_string(hook.hook_class_name)
 
 
 def task_decorator(kind: str) -> Any:
-    """`@task.<kind>`."""
+    """Find the provider's decorator behind `@task.<kind>`."""
     for _, entry in _declared("task-decorators"):
         if entry["name"] == kind:
             return import_string(entry["class-name"])
     provider = provider_named(kind)
-    mend = how_to_install(provider) if provider != kind or kind == "docker" else "Check its spelling."
-    raise AttributeError(f"Neither Tideloop nor an installed provider has @task.{kind}. {mend}")
+    advice = how_to_install(provider) if provider != kind or kind == "docker" else "Check its spelling."
+    raise AttributeError(f"Neither Tideloop nor an installed provider has @task.{kind}. {advice}")
 
 
 def config_defaults(section: str) -> dict[str, str]:
+    """The defaults that providers declare for the options of a section."""
     return {
         key: option["default"]
         for provider in providers().values()

@@ -120,7 +120,10 @@ class DagBag(LoggingMixin):
         return self._load(os.fspath(filepath), os.fspath(self.dag_folder), only_if_updated)
 
     def _load(self, name: str, folder: str, only_if_updated: bool) -> list[DAG]:
-        """`name` is the file's path as the caller wrote it, under which its errors are kept."""
+        """Load one file into the bag.
+
+        `name` is the file's path as the caller wrote it, under which its errors are kept.
+        """
         changed = datetime.fromtimestamp(os.path.getmtime(name))
         if only_if_updated and self.file_last_changed.get(name) == changed:
             return []
@@ -147,7 +150,7 @@ class DagBag(LoggingMixin):
 
     @contextmanager
     def _noting_warnings(self, name: str) -> Generator[None]:
-        """They are shown all the same."""
+        """Record the warnings of a load, and still show them."""
         with warnings.catch_warnings(record=True) as caught:
             yield
         self.captured_warnings.pop(name, None)
@@ -184,8 +187,10 @@ class DagBag(LoggingMixin):
     def dag_warnings(self) -> set[DagWarning]:
         """The DAGs whose tasks name pools that are not among `known_pools`."""
         found: set[DagWarning] = set()
-        for dag in self.dags.values() if self.known_pools is not None else ():
-            if missing := {task.pool for task in dag.tasks}.difference(self.known_pools or ()):
+        if self.known_pools is None:
+            return found
+        for dag in self.dags.values():
+            if missing := {task.pool for task in dag.tasks}.difference(self.known_pools):
                 message = f"The DAG {dag.dag_id!r} names pools that do not exist: {sorted(missing)}."
                 found.add(DagWarning(dag.dag_id, "non-existent pool", message))
         return found
@@ -216,12 +221,15 @@ def default_folder(settings: Settings) -> str:
 
 
 def find_dag(dag_id: str) -> DAG | None:
-    """From the bags so far, or else from the project's folder."""
+    """Find a DAG in the bags that have been made so far, or else in the project's folder."""
     return _bagged.get(dag_id) or DagBag().get_dag(dag_id)
 
 
 def _importer(folder: str, settings: Settings) -> Importer:
-    """Modules beside the files are imported once, as in Airflow, so that a test's patch of one is seen by all."""
+    """Make a bag's importer, and put its folders on the path for good.
+
+    Modules beside the files are imported once, as in Airflow, so that a test's patch of one is seen by all.
+    """
     from ..imports import hook  # it reads the tables, which a program without a bag may never need
 
     hook.install()

@@ -22,7 +22,7 @@ _POLICY = re.compile(
 
 
 def is_archive(path: str) -> bool:
-    """Airflow loads the DAG files at the top of a zip file."""
+    """Whether a file is a zip file, from the top of which Airflow would load DAG files."""
     return path.lower().endswith((".zip", ".egg", ".whl"))
 
 
@@ -43,7 +43,9 @@ class Finder:
         """The files that look like DAG files and that no `.airflowignore` rules out."""
         if os.path.isfile(self._folder):
             return [self._folder]
-        known, verdicts, found = self._verdicts, dict[str, tuple[Signature, Syntax | None]](), list[str]()
+        known = self._verdicts
+        verdicts = dict[str, tuple[Signature, Syntax | None]]()
+        found = list[str]()
         rules: _Rules = {self._syntax: []} if self._syntax else {"regexp": [], "glob": []}
         for path, allowed in self._walk(self._folder, "", rules, set()):
             version = signature(path)
@@ -56,7 +58,10 @@ class Finder:
         return sorted(found)
 
     def find_all(self) -> list[str]:
-        """Also the plugins and cluster policies, which are loaded only so that what is wrong with them shows."""
+        """Find the DAG files, and the plugins and cluster policies too.
+
+        Those are loaded only so that their errors are reported.
+        """
         found = self.find()
         if not os.path.isfile(self._folder):
             modules = (
@@ -87,7 +92,8 @@ class Finder:
             lines = os.fsdecode(text.removeprefix(BOM_UTF8))  # as the names that it is matched against
             rules = {each: rules[each] + read_rules(lines, prefix, each, not self._syntax) for each in rules}
         for entry in entries:
-            name, is_folder = entry.name, entry.is_dir()
+            name = entry.name
+            is_folder = entry.is_dir()
             if name.startswith(".") or name == "__pycache__" or entry.path == self._home:
                 continue
             if not (is_folder or ((name.endswith(".py") or is_archive(name)) and entry.is_file())):
@@ -105,7 +111,8 @@ class Finder:
 
         None for any other file. As in Airflow's safe mode, helper modules and scripts are not run.
         """
-        for source in _sources_in(path) if is_archive(path) else [_read(path)]:
+        sources = _sources_in(path) if is_archive(path) else [_read(path)]
+        for source in sources:
             if source is None:  # loading it says what is wrong
                 return self._syntax or "regexp"
             text = source.replace(b"\0", b"").lower()  # so that UTF-16 gets its error

@@ -14,7 +14,7 @@ class Rule(NamedTuple):
 
 
 def is_ignored(rules: list[Rule], path: str, is_folder: bool) -> bool:
-    """The last rule that matches decides."""
+    """Whether a path is ignored. The last rule that matches decides."""
     return next((rule.ignores for rule in reversed(rules) if rule.matches(path, is_folder)), False)
 
 
@@ -31,7 +31,10 @@ def read_rules(text: str, prefix: str, syntax: Syntax, is_guess: bool) -> list[R
 
 
 def _regexp(line: str) -> Rule | None:
-    """It is searched for in the whole path, however deep its own file lies."""
+    """Read a rule that is a regular expression.
+
+    It is searched for in the whole path, however deep its own file lies.
+    """
     try:
         pattern = re.compile(line)
     except (re.error, OverflowError, RecursionError):

@@ -24,7 +24,10 @@ from .discovery import is_archive, sets_policies
 
 
 class _SourceLoader(machinery.SourceFileLoader):
-    """Python's bytecode cache misses an edit that keeps a file's size and second, so it is not used."""
+    """Compiles a file at each import.
+
+    Python's bytecode cache would miss an edit that keeps a file's size and second.
+    """
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
@@ -41,6 +44,8 @@ _imported: set[str] = set()
 
 
 class Importer:
+    """Loads DAG files, so that each load sees the present code of the modules beside them."""
+
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
         """The DAG folder first, then any other whose modules DAG files may import."""
@@ -68,6 +73,7 @@ class Importer:
                         sys.path.remove(folder)
 
     def load(self, path: str) -> list[DAG]:
+        """Run a DAG file, and return the DAGs that it declares."""
         if is_archive(path):
             raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
         if sets_policies(path):
@@ -84,7 +90,8 @@ class Importer:
         # Only its own reload replaces a DAG file's module: XCom finds the file's classes through it.
         module = sys.modules[name] = module_from_spec(spec)
         declared: list[DAG] = []
-        declaring, opening = DECLARED.set(declared), OPEN_GROUPS.set(())
+        declaring = DECLARED.set(declared)
+        opening = OPEN_GROUPS.set(())
         try:
             loader.exec_module(module)
         finally:
@@ -142,6 +149,7 @@ class Described(NamedTuple):
 
 
 def load_and_describe(importer: Importer, path: str) -> Described:
+    """Load a file and describe its DAGs. Errors are returned, and not raised."""
     try:
         dags = importer.load(path)
     except BaseException as error:  # a file may call sys.exit()
@@ -161,7 +169,7 @@ def load_and_describe(importer: Importer, path: str) -> Described:
 
 
 def explain(error: BaseException, path: str) -> str:
-    """One line with the file, the line and the cause, and then the traceback."""
+    """Describe a load's error: one line with the file, the line and the cause, and then the traceback."""
     lines = [
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path
     ]
@@ -177,10 +185,10 @@ def explain(error: BaseException, path: str) -> str:
     elif isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "airflow":
         if missing := re.match(r"cannot import name '(\w+)'", str(error)):
             cause = f"ImportError: {why_missing(str(error.name), missing[1])}"
-        elif lines and (
-            whole := re.search(r"airflow[\w.]+( import \w+)?", linecache.getline(path, lines[-1]))
-        ):
-            cause += f" The file asks for {whole[0].replace(' import ', '.')}."
+        elif lines:
+            statement = linecache.getline(path, lines[-1])
+            if whole := re.search(r"airflow[\w.]+( import \w+)?", statement):
+                cause += f" The file asks for {whole[0].replace(' import ', '.')}."
     if not lines:
         return f"{path}: {cause}"
     return f"{path}:{lines[-1]}: {cause}\n{format_error(error)}".rstrip()

@@ -12,7 +12,10 @@ _WRITES = os.O_WRONLY | os.O_RDWR
 
 
 class LoadWatch:
-    """Make one just before a load, in a process of its own: an audit hook cannot be removed."""
+    """Records what a load reads.
+
+    Make one just before a load, in a process of its own: an audit hook cannot be removed.
+    """
 
     def __init__(self, folders: list[str]) -> None:
         self._prefixes = tuple(f"{folder}/" for folder in folders)
@@ -25,7 +28,8 @@ class LoadWatch:
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._watching or event not in ("open", "os.listdir", "os.scandir"):
             return
-        if not isinstance(target := arguments[0], str | os.PathLike):
+        target = arguments[0]
+        if not isinstance(target, str | os.PathLike):
             return
         path = os.path.abspath(os.fsdecode(target))  # pyright: ignore[reportUnknownArgumentType]
         if not f"{path}/".startswith(self._prefixes) or "site-packages" in path:

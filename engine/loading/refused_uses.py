@@ -11,13 +11,13 @@ _ONLY_MENTION = {"isinstance", "issubclass", "cast", "TypeVar", "patch", "Mock",
 
 
 class RefusedUses:
-    """The uses in one file."""
+    """Finds where one file uses something of Airflow's that Tideloop refuses."""
 
     def __init__(self, tree: ast.AST) -> None:
         self._paths = dict(_airflow_imports(tree))
 
     def within(self, node: ast.AST) -> Iterator[Unsupported]:
-        """Those among the direct operands of this node."""
+        """Find the refused uses among the direct operands of a node."""
         for operand in _operands(node):
             path = self._path_of(operand)
             if path is None:

@@ -31,7 +31,10 @@ class _Place(NamedTuple):
 
 
 class SourceReader:
-    """Use it where the file was loaded, so that imports find what they found then."""
+    """Finds what a file's source needs and lacks.
+
+    Use it where the file was loaded, so that imports find what they found then.
+    """
 
     def __init__(self, folders: list[str], has_loaded: bool) -> None:
         self._prefixes = tuple(f"{folder}/" for folder in folders)
@@ -40,7 +43,7 @@ class SourceReader:
         self._extends_path = False
 
     def read(self, path: str, start: _Place = _Place()) -> Iterator[Finding]:  # noqa: B008
-        """This follows the file's imports into the modules beside it."""
+        """Find what a file lacks, following its imports into the modules beside it."""
         if (path, start) in self._seen:
             return
         is_own = not self._seen
@@ -65,7 +68,7 @@ class SourceReader:
                     yield from self._module(module, name, place, path, where)
 
     def _has_run(self, place: _Place) -> bool:
-        """The load has already shown that this import works, or is not reached."""
+        """Whether the load has already shown that this import works, or is not reached."""
         return self._has_loaded and not place.is_deferred
 
     def _airflow(self, module: str, name: str | None, place: _Place, where: str) -> Iterator[Finding]:
@@ -105,7 +108,10 @@ class SourceReader:
 
 
 def _refused(used: Unsupported, is_certain: bool, where: str) -> Finding:
-    """A function of the DAG file itself is sure to be called. One in a shared module may serve other files."""
+    """Make the finding for a refused use.
+
+    A function of the DAG file itself is sure to be called. One in a shared module may serve other files.
+    """
     level = Level.FAULT if is_certain else Level.WARNING
     return Finding(level, "airflow", f"{used.__module__}.{used.__name__}", str(used.__doc__), where)
 
@@ -135,7 +141,9 @@ def _walk(node: ast.AST, place: _Place, foreign: set[str]) -> Iterator[tuple[ast
 
 def _foreign_functions(tree: ast.AST, source: bytes) -> set[str]:
     names: set[str] = set()
-    for node in ast.walk(tree) if _ELSEWHERE.search(source.decode("latin-1")) else ():
+    if not _ELSEWHERE.search(source.decode("latin-1")):
+        return names
+    for node in ast.walk(tree):
         if isinstance(node, _Function) and _ELSEWHERE.search(" ".join(map(ast.unparse, node.decorator_list))):
             names.add(node.name)
         elif isinstance(node, ast.Call) and _ELSEWHERE.search(ast.unparse(node.func)):
@@ -170,8 +178,10 @@ def _locate(module: str, importer: str) -> tuple[list[ModuleSpec], str | None]:
     absolute = module.lstrip(".")
     folders = [str(Path(importer).parents[len(module) - len(absolute) - 1])] if absolute != module else None
     specs: list[ModuleSpec] = []
-    for count, part in enumerate(parts := absolute.split(".") if absolute else [], 1):
-        name, spec = ".".join(parts[:count]), None
+    parts = absolute.split(".") if absolute else []
+    for count, part in enumerate(parts, 1):
+        name = ".".join(parts[:count])
+        spec = None
         if absolute == module and name in sys.modules:
             if (spec := getattr(sys.modules[name], "__spec__", None)) is None:
                 break

@@ -91,7 +91,7 @@ def run_command(given: Given) -> str:
 
 
 def read_truth(value: object) -> bool | None:
-    """None if Airflow takes the value for neither True nor False."""
+    """Read a value as Airflow reads True and False. None if it is neither."""
     return _TRUTH.get(str(value).partition("#")[0].strip().lower())
 
 

@@ -49,7 +49,7 @@ class Option(NamedTuple):
     note: str
 
     def default(self, version: int) -> str | None:
-        """That of the other version, if this one has none."""
+        """The default in this version of Airflow, or in the other if this one has none."""
         given = (self.defaults.get(each) for each in (version, 2, 3))
         return next((text for text in given if text is not None), None)
 

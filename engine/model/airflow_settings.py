@@ -96,7 +96,7 @@ def refuse_unsupported(path: str, resolve: Resolve) -> None:
 
 
 def _plain(text: str) -> str:
-    """The same for each way of writing one value."""
+    """Normalize a value, so that each way of writing it compares equal."""
     truth = read_truth(text)
     return "".join(text.split()) if truth is None else str(truth)
 

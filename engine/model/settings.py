@@ -89,6 +89,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> Settings:
+    """Read a home's settings from all their sources, and check them."""
     root = Path(home or os.environ.get("TIDELOOP_HOME") or "~/.tideloop").expanduser().absolute()
     own = _own_values(root, given)
     config_file = own.pop("airflow_config_file", None) or _find_airflow_config(root)
@@ -186,7 +187,10 @@ def _option(key: Key, settings: Settings) -> str:
 
 
 def take_admin_password() -> str | None:
-    """It is no setting, and it leaves the environment, because tasks get both."""
+    """Read the admin's password and remove it from the environment.
+
+    It is no setting either, because tasks can read both the settings and the environment.
+    """
     return os.environ.pop("TIDELOOP_ADMIN_PASSWORD", None) or None
 
 

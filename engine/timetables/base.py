@@ -164,7 +164,8 @@ class UserTimetable(BuiltinTimetable):
     """Lets the engine call a user's timetable as it calls its own."""
 
     def __init__(self, timetable: Timetable) -> None:
-        self.timetable, self.periodic = timetable, timetable.periodic
+        self.timetable = timetable
+        self.periodic = timetable.periodic
 
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:
         info = self.timetable.next_dagrun_info_v2(

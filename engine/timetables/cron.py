@@ -54,7 +54,8 @@ class Cron:
                 f"The schedule {expression!r} is not a cron expression: {str(error).rstrip('.')}. Write five fields "
                 f"(minute, hour, day, month, weekday) or one of @once, @continuous, {', '.join(PRESETS)}."
             ) from None
-        minutes, hours = _values(expanded[0], 60), _values(expanded[1], 24)
+        minutes = _values(expanded[0], 60)
+        hours = _values(expanded[1], 24)
         seconds = _values(expanded[5], 60) if len(expanded) > 5 else [0]
         self._every_hour = len(hours) == 24
         self._times = [(h * 3600 + m * 60 + s) * SECOND for h in hours for m in minutes for s in seconds]
@@ -75,7 +76,8 @@ class Cron:
     def after(self, at: Micros) -> Micros:
         """The first tick later than `at`."""
         # The gap can push a tick into the next day, so the days on both sides have a say.
-        best, day = NEVER, self._matching(self._local_day(at) - _ONE_DAY, 1)
+        best = NEVER
+        day = self._matching(self._local_day(at) - _ONE_DAY, 1)
         while day is not None:
             base, offsets = self._ticks(day)
             if (index := bisect_right(offsets, at - base)) < len(offsets):
@@ -88,7 +90,8 @@ class Cron:
 
     def before(self, at: Micros) -> Micros:
         """The last tick earlier than `at`."""
-        best, day = BEFORE_ALL, self._matching(self._local_day(at) + _ONE_DAY, -1)
+        best = BEFORE_ALL
+        day = self._matching(self._local_day(at) + _ONE_DAY, -1)
         while day is not None and (best == BEFORE_ALL or day >= self._local_day(best) - _ONE_DAY):
             base, offsets = self._ticks(day)
             if index := bisect_left(offsets, at - base):
@@ -142,7 +145,8 @@ class Cron:
         gap_has_run = False
         for offset in self._times:
             local = midnight + timedelta(0, 0, offset)
-            first, second = to_micros(local), to_micros(local.replace(fold=1))
+            first = to_micros(local)
+            second = to_micros(local.replace(fold=1))
             if first <= second:
                 ticks.update((first, second) if self._every_hour else (second,))
             elif not (self._every_hour or gap_has_run):  # zoneinfo gives a gap's readings in reverse order

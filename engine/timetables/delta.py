@@ -40,7 +40,8 @@ class Step:
     @property
     def nominal_length(self) -> Micros:
         """The length with a month as 30 days and a year as 365."""
-        if isinstance(d := self.delta, timedelta):
+        d = self.delta
+        if isinstance(d, timedelta):
             return span(d)
         days = d.years * 365 + d.months * 30 + d.days
         return days * DAY + ((d.hours * 60 + d.minutes) * 60 + d.seconds) * SECOND
@@ -50,7 +51,8 @@ class Step:
             raise AirflowTimetableInvalid(f"A schedule must step forward, and {self.delta!r} does not.")
 
     def serialize(self) -> Any:
-        if isinstance(d := self.delta, timedelta):
+        d = self.delta
+        if isinstance(d, timedelta):
             return d.total_seconds()
         fields: dict[str, Any] = {name: getattr(d, name) for name in _RELATIVE + _ABSOLUTE}
         return fields | {"weekday": d.weekday and [d.weekday.weekday, d.weekday.n]}

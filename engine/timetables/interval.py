@@ -37,7 +37,8 @@ class IntervalTimetable(GridTimetable):
             starts.append(grid.ceil(bounds.earliest))
         if not bounds.catchup:
             starts.append(grid.before(self._last_boundary(now, bounds.earliest)))
-        if not starts or not bounds.allow(start := max(starts)):
+        start = max(starts, default=None)
+        if start is None or not bounds.allow(start):
             return None
         end = grid.after(start)
         return None if end >= NEVER else Slot(start, end, end)

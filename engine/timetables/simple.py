@@ -69,9 +69,10 @@ class EventsTimetable(BuiltinTimetable):
     def next_slot(self, last: Span | None, bounds: Bounds, now: Micros) -> Slot | None:
         floors = (bounds.earliest, None if bounds.catchup else now, last[1] + 1 if last else None)
         index = max((bisect_left(self._events, floor) for floor in floors if floor is not None), default=0)
-        if index == len(self._events) or not bounds.allow(at := self._events[index]):
+        if index == len(self._events):
             return None
-        return Slot(at, at, at)
+        at = self._events[index]
+        return Slot(at, at, at) if bounds.allow(at) else None
 
     def manual_span(self, at: Micros) -> Span:
         if self.restrict_to_events and self._events:

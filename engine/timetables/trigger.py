@@ -58,7 +58,8 @@ class CronTriggerTimetable(_TriggerTimetable):
         self._run_immediately = run_immediately
 
     def _first_tick(self, now: Micros) -> Micros:
-        past, coming = self._grid.floor(now), self._grid.ceil(now)
+        past = self._grid.floor(now)
+        coming = self._grid.ceil(now)
         if isinstance(self._run_immediately, timedelta):
             tolerance = span(self._run_immediately)
         else:

@@ -61,6 +61,10 @@ class AlreadyExists(AirflowBadRequest):
     """The id or date is taken."""
 
 
+class BackfillEnded(AirflowBadRequest):
+    """The backfill can no longer be changed."""
+
+
 class AirflowNotFoundException(AirflowException, LookupError):
     """There is no such DAG, task, run or connection."""
 

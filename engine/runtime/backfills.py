@@ -24,9 +24,9 @@ from ..model.records import (
 from ..model.states import FAILURES, FINISHED, RunState, RunType
 from ..store.batch import Batch
 from ..timetables.base import Bounds, Span
-from . import edits as repairs
 from .catalog import Catalog, Entry
 from .driver import Driver
+from .edits import RunEdit, edit_run_now
 from .planner import CHUNK, Planner
 
 MOST_DATES = 2_000_000
@@ -185,54 +185,71 @@ class Backfills:
 
     def _admit(self, backfill: Backfill, slot: Slot, now: Micros) -> bool:
         """Deal with one date. False if that has to wait for the commit under way."""
-        driver, planner, entry, row = self._driver, self._planner, backfill.entry, backfill.row
-        spec, dag = row.spec, entry.dag
-        run_id = planner.run_id(dag.spec, RunType.BACKFILL_JOB, slot)
-        if planner.is_uncommitted(row.dag_id, slot.start) or planner.is_uncommitted(row.dag_id, run_id):
+        history = self._driver.history
+        planner = self._planner
+        dag_id = backfill.row.dag_id
+        run_id = planner.run_id(backfill.entry.dag.spec, RunType.BACKFILL_JOB, slot)
+        if planner.is_uncommitted(dag_id, slot.start) or planner.is_uncommitted(dag_id, run_id):
             return False
-        is_free = driver.history.is_free(row.dag_id, slot.start, run_id)
-        if is_free or (old := driver.history.run_at(row.dag_id, slot.start)) is None:
-            key, excluded = (
-                planner.take_key(),
-                None if spec.task_ids is None else sorted(dag.nodes.keys() - set(spec.task_ids)),
-            )
-            if not is_free:
-                run_id = f"{run_id}__{key}"
-            new = RunRow(
-                key,
-                row.dag_id,
-                run_id,
-                RunType.BACKFILL_JOB,
-                slot.start,
-                *slot,
-                now,
-                spec.conf,
-                excluded=excluded,
-                backfill=row.key,
-            )
-            backfill.runs[key] = planner.add(entry.plan, new, spec)
+        is_free = history.is_free(dag_id, slot.start, run_id)
+        old = None if is_free else history.run_at(dag_id, slot.start)
+        if old is None:
+            key = planner.take_key()
+            self._add_run(backfill, key, run_id if is_free else f"{run_id}__{key}", slot, now)
             return True
-        if not repairs.is_in_reach(driver, old.key):
+        edit = edit_run_now(self._driver, old.key)
+        if edit is None:
             return False
-        rows, active = repairs.current_rows(driver, old.key), repairs.active_run(driver, old.key)
-        again = [] if active else to_run_again(spec, old, rows, dag.nodes)
-        if active is not None and (active.backfill is not None or active.row.is_test):
-            row.already_done += 1  # someone else is seeing to it
-        elif active is None and again is None:
-            wanted = (task for task in rows if spec.task_ids is None or task.task_id in spec.task_ids)
-            has_failed = old.state is RunState.FAILED and any(task.state in FAILURES for task in wanted)
-            row.already_failed += has_failed
-            row.already_done += not has_failed
-        elif (run := repairs.take_up(driver, old.key, rows)) is not None:
-            run.row.excluded = [
-                name for name in run.row.excluded or () if spec.task_ids and name not in spec.task_ids
-            ] or None
-            if active is None and spec.conf != "{}":
-                run.row.conf = spec.conf
-            self._adopt(backfill, run)
-            if again:
-                driver.core.set_states(run, dict.fromkeys(again), None, now)
+        with edit:
+            self._reuse_run(backfill, old, edit)
         return True
+
+    def _add_run(self, backfill: Backfill, key: int, run_id: str, slot: Slot, now: Micros) -> None:
+        entry = backfill.entry
+        spec = backfill.row.spec
+        excluded = None if spec.task_ids is None else sorted(entry.dag.nodes.keys() - set(spec.task_ids))
+        row = RunRow(
+            key,
+            backfill.row.dag_id,
+            run_id,
+            RunType.BACKFILL_JOB,
+            slot.start,
+            *slot,
+            now,
+            spec.conf,
+            excluded=excluded,
+            backfill=backfill.row.key,
+        )
+        backfill.runs[key] = self._planner.add(entry.plan, row, spec)
+
+    def _reuse_run(self, backfill: Backfill, old: RunRow, edit: RunEdit) -> None:
+        """Take over the run that a date has already, or only count it if there is nothing to do."""
+        row = backfill.row
+        spec = row.spec
+        active = edit.active
+        if active is not None and (active.backfill is not None or active.row.is_test):
+            row.already_done += 1  # Someone else is seeing to it.
+            return
+        again = [] if active else to_run_again(spec, old, edit.tasks, backfill.entry.dag.nodes)
+        if again is None:
+            wanted = (task for task in edit.tasks if spec.task_ids is None or task.task_id in spec.task_ids)
+            if old.state is RunState.FAILED and any(task.state in FAILURES for task in wanted):
+                row.already_failed += 1
+            else:
+                row.already_done += 1
+            return
+        run = edit.take_up()
+        if run is None:
+            return
+        still_excluded = [
+            name for name in run.row.excluded or () if spec.task_ids and name not in spec.task_ids
+        ]
+        run.row.excluded = still_excluded or None
+        if active is None and spec.conf != "{}":
+            run.row.conf = spec.conf
+        self._adopt(backfill, run)
+        if again:
+            edit.set_states(dict.fromkeys(again))
 
     def _adopt(self, backfill: Backfill, run: Run) -> None:
         run.row.backfill, backfill.runs[run.row.key] = backfill.row.key, run

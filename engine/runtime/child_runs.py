@@ -13,9 +13,9 @@ from ..model.instants import maybe_datetime, to_datetime
 from ..model.records import RunRequest, RunRow
 from ..model.states import FAILURES, RunState, RunType, TaskState
 from ..store import writes
-from . import edits as repairs
 from .catalog import Entry
 from .driver import Driver
+from .edits import edit_run, is_in_reach
 from .manual_runs import create_run, encode_conf
 
 if TYPE_CHECKING:
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 async def start(
     dispatcher: Dispatcher, parent: RunRow, asked: Any, require_current: Callable[[], None]
 ) -> RunRow:
-    """The run is durable when this returns."""
-    request, driver = msgspec.convert(asked, RunRequest), dispatcher.driver
-    if (entry := await dispatcher.find_dag(request.dag_id)) is None:
+    """Create the run that a task asks for, or have the existing one run again. It is durable on return."""
+    request = msgspec.convert(asked, RunRequest)
+    driver = dispatcher.driver
+    entry = await dispatcher.find_dag(request.dag_id)
+    if entry is None:
         hint = nearest(request.dag_id, dispatcher.catalog.entries)
         raise DagNotFound(f"There is no DAG {request.dag_id!r} to trigger, or its file does not load.{hint}")
     if request.refuses_paused and entry.is_paused:
@@ -38,16 +40,14 @@ async def start(
     old = await _existing(dispatcher, request, date) if request.resets or request.is_subdag else None
     require_current()
     if old is not None:
-        if not request.is_subdag:
-            _clear(driver, old, frozenset(TaskState), is_test)
-        elif old.state is not RunState.SUCCESS:
-            _clear(driver, old, FAILURES if old.state is RunState.FAILED else (), is_test)
+        await _run_again(driver, old, request.is_subdag, is_test)
         row = old
     elif request.is_subdag:
         row = _add_subdag_run(dispatcher, entry, parent, request.conf)
     else:
-        conf, moment = json.loads(request.conf), maybe_datetime(date)
-        row = (await create_run(dispatcher.planner, entry, conf, request.run_id, moment, is_test)).row
+        conf = json.loads(request.conf)
+        run = await create_run(dispatcher.planner, entry, conf, request.run_id, maybe_datetime(date), is_test)
+        row = run.row
     if request.note:
         driver.write(writes.SaveNote(row.key, "", -1, request.note))
     await driver.committed()
@@ -55,28 +55,39 @@ async def start(
 
 
 async def _existing(dispatcher: Dispatcher, request: RunRequest, date: int | None) -> RunRow | None:
-    driver, dag_id = dispatcher.driver, request.dag_id
+    """Find the run with the request's id or date, waiting for any commit that would change the answer."""
+    driver = dispatcher.driver
+    dag_id = request.dag_id
+    names = [name for name in (request.run_id, date) if name]
     while True:
-        row = (request.run_id and driver.history.run(dag_id, request.run_id)) or driver.history.run_at(
-            dag_id, date
-        )
-        is_coming = any(
-            dispatcher.planner.is_uncommitted(dag_id, name) for name in (request.run_id, date) if name
-        )
-        if repairs.is_in_reach(driver, row.key) if row else not is_coming:
+        row = driver.history.run(dag_id, request.run_id) if request.run_id else None
+        row = row or driver.history.run_at(dag_id, date)
+        if row is not None and is_in_reach(driver, row.key):
             return row
+        if row is None and not any(dispatcher.planner.is_uncommitted(dag_id, name) for name in names):
+            return None
         await driver.committed()
 
 
-def _clear(driver: Driver, row: RunRow, states: Container[TaskState | None], is_test: bool) -> None:
-    rows = repairs.current_rows(driver, row.key)
-    chosen = [task.key for task in rows if task.state in states and not task.is_surplus]
-    repairs.overrule(driver, row.key, rows, dict.fromkeys(chosen), is_test=is_test)
+async def _run_again(driver: Driver, old: RunRow, is_subdag: bool, is_test: bool) -> None:
+    """Clear a triggered run whole. Of a SubDAG's run, clear only the tasks that made it fail."""
+    states: Container[TaskState | None]
+    if not is_subdag:
+        states = frozenset(TaskState)
+    elif old.state is RunState.SUCCESS:
+        return
+    elif old.state is RunState.FAILED:
+        states = FAILURES
+    else:
+        states = ()
+    async with edit_run(driver, old.key) as edit:
+        edit.clear((task for task in edit.tasks if task.state in states and not task.is_surplus), is_test)
 
 
 def _add_subdag_run(dispatcher: Dispatcher, entry: Entry, parent: RunRow, conf: str) -> RunRow:
-    """It has its parent's dates."""
-    planner, date = dispatcher.planner, parent.date
+    """Create a SubDAG's run, with the dates of its parent."""
+    planner = dispatcher.planner
+    date = parent.date
     row = RunRow(
         planner.take_key(),
         entry.dag.spec.dag_id,

@@ -7,7 +7,6 @@ from copy import copy
 from functools import cached_property
 from typing import Self
 
-from ..core.scheduler import INTERRUPTED_TEST
 from ..core.state import Run
 from ..model.instants import Micros
 from ..model.records import RunRow, TaskKey, TaskRow
@@ -17,13 +16,19 @@ from ..store import writes
 from .driver import Driver
 
 
+def is_in_core(driver: Driver, key: int) -> bool:
+    """Tell whether the core holds a run: it has not ended, or its callbacks are still to come."""
+    return key in driver.core.runs
+
+
 def active_run(driver: Driver, key: int) -> Run | None:
+    """Return the core's run with this key, unless it has ended."""
     run = driver.core.runs.get(key)
     return None if run is None or run.row.state in RUN_ENDED else run
 
 
 def is_in_reach(driver: Driver, key: int) -> bool:
-    """False for the moment between a run's end and the commit of that."""
+    """Tell whether the core or the store has the run as it is. Neither has between its end and that commit."""
     return active_run(driver, key) is not None or not driver.is_dirty(key)
 
 
@@ -33,6 +38,7 @@ async def reach(driver: Driver, key: int) -> None:
 
 
 def current_rows(driver: Driver, key: int) -> list[TaskRow]:
+    """Return the task rows of a run that is in reach."""
     run = active_run(driver, key)
     return driver.history.tasks(key) if run is None else [task.row for task in run.tasks.values()]
 
@@ -130,8 +136,7 @@ class RunEdit:
         self._begin_change()
         run = self.active
         if run is None:
-            task.state = state
-            task.reason = reason
+            task.set_state(state, reason)
             _date_finished(task, self._now())
             self._driver.write(writes.SaveRows(tasks=[task]))
             return
@@ -194,12 +199,6 @@ async def edit_run(
 def edit_run_now(driver: Driver, key: int) -> RunEdit | None:
     """Do as `edit_run` for code that cannot wait: return the edit for a `with`, or None if it is too soon."""
     return RunEdit(driver, key, None) if is_in_reach(driver, key) else None
-
-
-def abandon_test(driver: Driver, run: Run) -> None:
-    """Fail a test's run that nobody watches any more, so that the daemon does not take it up later."""
-    driver.core.abort(run, INTERRUPTED_TEST, TaskState.FAILED, driver.clock.wall())
-    driver.wake()
 
 
 def _date_finished(row: TaskRow, now: Micros) -> None:

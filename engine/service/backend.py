@@ -30,6 +30,9 @@ class Backend:
     def take_lead(self, runtime: Runtime, store: Database) -> None:
         self._runtime = runtime
         self._store = store
+        self.stop_following()
+
+    def stop_following(self) -> None:
         self.is_following = False
 
     def step_down(self) -> None:

@@ -8,18 +8,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..model.dates import When
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException, BackfillEnded, nearest
 from ..model.instants import to_datetime
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
+from ..model.views import BackfillInfo, Failure
 from ..runtime.backfills import UNFINISHED, to_run_again
 from ..runtime.catalog import Entry
 from ..runtime.manual_runs import encode_conf
 from .commands import Service, command, command_once
 from .selection import date_range, member, select_tasks
-from .views import BackfillInfo, Failure
 
 _MOST_FAILURES = 20
+_REPORT_INTERVAL = 0.25
 
 
 class BackfillService(Service):
@@ -109,6 +110,13 @@ class BackfillService(Service):
         return BackfillInfo.of(self._backfill_row(backfill_id))
 
     @command
+    async def require_unfinished_backfill(self, backfill_id: int) -> None:
+        """Raise `BackfillEnded` unless the backfill is running or paused."""
+        state = self._backfill_row(backfill_id).state
+        if state not in UNFINISHED:
+            raise BackfillEnded(f"The backfill {backfill_id} has ended: it is {state}.")
+
+    @command
     async def wait_for_backfill(self, backfill_id: int) -> BackfillInfo:
         """Wait until it has ended or is paused, and return it with its first failures."""
         runtime = self._runtime
@@ -138,18 +146,18 @@ class BackfillService(Service):
             if with_runs and run.backfill == backfill_id:
                 ended[run.run_id] = run.state
 
-        runtime.attempts.run_listeners.append(collect)
         waiting = asyncio.ensure_future(self.wait_for_backfill(backfill_id))
         try:
-            is_last = False
-            while not is_last:
-                await asyncio.wait([waiting], timeout=0.25)
-                is_last = waiting.done()
-                news = list(ended.items())
-                ended.clear()
-                yield waiting.result() if is_last else await self.backfill_status(backfill_id), news
+            with runtime.events.run_ended.subscribed(collect):
+                is_last = False
+                while not is_last:
+                    await asyncio.wait([waiting], timeout=_REPORT_INTERVAL)
+                    is_last = waiting.done()
+                    news = list(ended.items())
+                    ended.clear()
+                    status = waiting.result() if is_last else await self.backfill_status(backfill_id)
+                    yield status, news
         finally:
-            runtime.attempts.run_listeners.remove(collect)
             waiting.cancel()
 
     @command
@@ -172,7 +180,7 @@ class BackfillService(Service):
         row = await self._latest(backfill_id, may_take_up)
         if row.state not in UNFINISHED:
             if row.state is not state:
-                raise AirflowBadRequest(
+                raise BackfillEnded(
                     f"The backfill {backfill_id} has ended: it is {row.state}. Start a new one."
                 )
         elif may_take_up or row.key in runtime.backfills.active:

@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from ..model.errors import EngineStopped, NotLeader
+from ..model.views import RunInfo
 from ..runtime.runtime import Runtime
 from . import follower
 from .actor import acting_as, current_actor
@@ -17,7 +18,6 @@ from .audit_entries import EVENTS, PendingEntry, facts_of, pending
 from .backend import Backend
 from .lookup import Lookup
 from .lookup import RunRef as RunRef
-from .views import RunInfo
 
 Method = Callable[..., Any]
 M = TypeVar("M", bound=Method)

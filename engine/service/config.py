@@ -1,18 +1,21 @@
 """Commands about Variables, connections and pools."""
 
-import asyncio
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ..authoring.connections import CONNECTION, Connection, missing_connection
 from ..authoring.variables import VARIABLE, missing_variable, variable_entry
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.specs import DEFAULT_POOL
+from ..model.views import PoolInfo
+from ..runtime import pools as runtime_pools
 from ..runtime.load_handlers import check_name
-from ..store import writes
-from ..store.vault import encode_entry
-from .commands import Service, command
-from .views import PoolInfo
+from ..store.vault import Vault, encode_entry
+from .commands import Service, command, command_once
+
+T = TypeVar("T")
+_LONGEST_POOL_NAME = 256
+_MOST_SLOTS = 2**31 - 1
 
 
 class ConfigService(Service):
@@ -20,23 +23,38 @@ class ConfigService(Service):
 
     @command
     async def variables(self) -> dict[str, str]:
-        return {key: entry["value"] for key, entry in self._runtime.driver.vault.entries(VARIABLE).items()}
+        """Return the value of each Variable, by its key."""
+        return {key: entry["value"] for key, entry in self._vault.entries(VARIABLE).items()}
 
     @command
     async def variable(self, key: str) -> str | None:
-        entry = self._runtime.driver.vault.get(VARIABLE, key)
+        """Return a Variable's value, or None if there is no such Variable."""
+        entry = self._vault.get(VARIABLE, key)
         return None if entry is None else entry["value"]
+
+    @command
+    async def variable_entries(self) -> dict[str, dict[str, Any]]:
+        """Return the `value` and `description` of each Variable."""
+        return self._vault.entries(VARIABLE)
+
+    @command
+    async def variable_entry(self, key: str) -> dict[str, Any]:
+        """Return the `value` and `description` of a Variable that must exist."""
+        return _pick(self._vault.entries(VARIABLE), key, "Variable")
 
     @command
     async def set_variable(
         self, key: str, value: Any, description: str | None = None, serialize_json: bool = False
     ) -> None:
-        await self._runtime.secrets.put(VARIABLE, key, variable_entry(value, description, serialize_json))
+        """Create or change a Variable."""
+        await self._put(VARIABLE, {key: variable_entry(value, description, serialize_json)})
 
-    @command
-    async def variable_entries(self) -> dict[str, dict[str, Any]]:
-        """The `value` and `description` of each Variable."""
-        return self._runtime.driver.vault.entries(VARIABLE)
+    @command_once
+    async def create_variable(self, key: str, value: Any, description: str | None = None) -> None:
+        """Create a Variable that must not exist yet."""
+        if self._vault.get(VARIABLE, key) is not None:
+            raise AlreadyExists(f"The Variable {key!r} already exists.")
+        await self.set_variable(key, value, description)
 
     @command
     async def import_variables(
@@ -50,90 +68,124 @@ class ConfigService(Service):
         return await self._import(VARIABLE, encoded, on_existing)
 
     @command
-    async def import_connections(
-        self, entries: Mapping[str, Mapping[str, Any]], on_existing: str = "skip"
-    ) -> list[str]:
-        """Each entry has a `uri` or the separate fields."""
-        return await self._import(
-            CONNECTION, {key: _connection_fields(key, fields) for key, fields in entries.items()}, on_existing
-        )
-
-    async def _import(self, kind: str, entries: dict[str, dict[str, Any]], on_existing: str) -> list[str]:
-        runtime = self._runtime
-        existing = {
-            key for key in entries if runtime.driver.vault.get(kind, check_name(kind, key)) is not None
-        }
-        if existing and on_existing == "fail":
-            raise AlreadyExists(
-                f"Nothing was imported, because these already exist: {', '.join(sorted(existing))}."
-            )
-        keys = [key for key in entries if on_existing == "overwrite" or key not in existing]
-        for key in keys:
-            encode_entry(kind, key, entries[key])  # one that is too large keeps out all
-        await asyncio.gather(*(runtime.secrets.put(kind, key, entries[key]) for key in keys))
-        return keys
-
-    @command
     async def delete_variable(self, key: str) -> None:
-        if await self.variable(key) is None:
+        if self._vault.get(VARIABLE, key) is None:
             raise missing_variable(key)
-        await self._runtime.secrets.put(VARIABLE, key, None)
+        await self._put(VARIABLE, {key: None})
 
     @command
     async def connections(self) -> dict[str, dict[str, Any]]:
-        """The fields of each connection, by its id."""
-        return self._runtime.driver.vault.entries(CONNECTION)
+        """Return the fields of each connection, by its id."""
+        return self._vault.entries(CONNECTION)
+
+    @command
+    async def connection(self, conn_id: str) -> dict[str, Any]:
+        """Return the fields of a connection that must exist."""
+        return _pick(self._vault.entries(CONNECTION), conn_id, "connection")
 
     @command
     async def add_connection(self, conn_id: str, overwrite: bool = False, **fields: Any) -> None:
-        """Give either `uri`, or `conn_type`, `host`, `login` and the other fields of a `Connection`."""
+        """Store a connection. Give either `uri`, or `conn_type`, `host` and the other fields of a `Connection`."""
         entry = _connection_fields(conn_id, fields)
-        if not overwrite and self._runtime.driver.vault.get(CONNECTION, conn_id) is not None:
+        if not overwrite and self._vault.get(CONNECTION, conn_id) is not None:
             raise AlreadyExists(f"The connection {conn_id!r} already exists. Delete it first.")
-        await self._runtime.secrets.put(CONNECTION, conn_id, entry)
+        await self._put(CONNECTION, {conn_id: entry})
+
+    @command
+    async def import_connections(
+        self, entries: Mapping[str, Mapping[str, Any]], on_existing: str = "skip"
+    ) -> list[str]:
+        """Store connections in one commit, and return the ids stored. Each has a `uri` or the separate fields."""
+        connections = {conn_id: _connection_fields(conn_id, fields) for conn_id, fields in entries.items()}
+        return await self._import(CONNECTION, connections, on_existing)
 
     @command
     async def delete_connection(self, conn_id: str) -> None:
-        if self._runtime.driver.vault.get(CONNECTION, conn_id) is None:
+        if self._vault.get(CONNECTION, conn_id) is None:
             raise missing_connection(conn_id)
-        await self._runtime.secrets.put(CONNECTION, conn_id, None)
+        await self._put(CONNECTION, {conn_id: None})
 
     @command
     async def pools(self) -> list[PoolInfo]:
+        """List the pools, the default one first."""
         driver = self._runtime.driver
-        stored = {
-            DEFAULT_POOL: (self._backend.settings.airflow.default_pool_task_slot_count, "Default pool")
-        } | {name: (slots, text) for name, slots, text in driver.history.pools()}
-        return [PoolInfo(name, *fields, driver.core.tasks.pool(name).used) for name, fields in stored.items()]
+        default_slots = self._backend.settings.airflow.default_pool_task_slot_count
+        stored = {DEFAULT_POOL: (default_slots, "Default pool")}
+        for name, slots, description in driver.history.pools():
+            stored[name] = (slots, description)
+        return [
+            PoolInfo(name, slots, description, runtime_pools.occupied_slots(driver, name))
+            for name, (slots, description) in stored.items()
+        ]
+
+    @command
+    async def pool(self, name: str) -> PoolInfo:
+        """Return a pool that must exist."""
+        return _pick({pool.name: pool for pool in await self.pools()}, name, "pool")
 
     @command
     async def set_pool(self, name: str, slots: int, description: str = "") -> None:
         """Create or change a pool. -1 slots is no limit."""
         await self.set_pools({name: (slots, description)})
 
+    @command_once
+    async def create_pool(self, name: str, slots: int, description: str = "") -> None:
+        """Create a pool that must not exist yet."""
+        if name in self._find.pool_names():
+            raise AlreadyExists(f"The pool {name!r} already exists.")
+        await self.set_pool(name, slots, description)
+
     @command
     async def set_pools(self, pools: Mapping[str, tuple[int, str]]) -> None:
-        """Slots and descriptions by name. All are stored, or none."""
+        """Create or change pools, given their slots and descriptions by name. All are stored, or none."""
         for name, (slots, _) in pools.items():
-            if not name.strip() or len(name) > 256 or storable(name) != name or not -1 <= slots < 2**31:
-                raise AirflowBadRequest(
-                    f"A pool needs a name and -1 or more slots, not {name!r:.80} and {slots}."
-                )
-        driver = self._runtime.driver
+            _check_pool(name, slots)
         for name, (slots, description) in pools.items():
-            driver.core.set_pool(name, slots)
-            driver.write(writes.SavePool(name, slots, storable(description)))
-        await driver.committed()
+            runtime_pools.set_pool(self._runtime.driver, name, slots, storable(description))
+        await self._backend.commit()
 
     @command
     async def delete_pool(self, name: str) -> None:
         if name == DEFAULT_POOL:
             raise AirflowBadRequest(f"The pool {DEFAULT_POOL} cannot be deleted.")
-        if name not in (known := self._find.pool_names()):
-            raise AirflowNotFoundException(f"There is no pool {name!r}.{nearest(name, known)}")
-        driver = self._runtime.driver
-        driver.core.set_pool(name, 0)
-        await self._backend.write(writes.DeletePool(name))
+        await self.pool(name)
+        runtime_pools.delete_pool(self._runtime.driver, name)
+        await self._backend.commit()
+
+    @property
+    def _vault(self) -> Vault:
+        return self._runtime.driver.vault
+
+    async def _import(self, kind: str, entries: dict[str, dict[str, Any]], on_existing: str) -> list[str]:
+        existing = {key for key in entries if self._vault.get(kind, check_name(kind, key)) is not None}
+        if existing and on_existing == "fail":
+            raise AlreadyExists(
+                f"Nothing was imported, because these already exist: {', '.join(sorted(existing))}."
+            )
+        if on_existing != "overwrite":
+            entries = {key: entry for key, entry in entries.items() if key not in existing}
+        for key, entry in entries.items():
+            encode_entry(kind, key, entry)  # One that is too large keeps out all.
+        await self._put(kind, entries)
+        return list(entries)
+
+    async def _put(self, kind: str, entries: Mapping[str, dict[str, Any] | None]) -> None:
+        """Store Variables or connections in one commit. An entry of None deletes."""
+        for key, entry in entries.items():
+            self._runtime.secrets.put(kind, key, entry)
+        await self._backend.commit()
+
+
+def _pick(entries: Mapping[str, T], name: str, kind: str) -> T:
+    if name not in entries:
+        raise AirflowNotFoundException(f"There is no {kind} {name!r:.260}.{nearest(name, entries)}")
+    return entries[name]
+
+
+def _check_pool(name: str, slots: int) -> None:
+    is_name = name.strip() and len(name) <= _LONGEST_POOL_NAME and storable(name) == name
+    if not (is_name and -1 <= slots <= _MOST_SLOTS):
+        raise AirflowBadRequest(f"A pool needs a name and -1 or more slots, not {name!r:.80} and {slots}.")
 
 
 def _connection_fields(conn_id: str, fields: Mapping[str, Any]) -> dict[str, Any]:

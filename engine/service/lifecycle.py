@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Generator, Iterable, Mapping
-from contextlib import AsyncExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from typing import Any, Self
 
 import msgspec
@@ -15,8 +15,7 @@ from ..authoring.dag import DAG
 from ..authoring.host import Host, process_wide
 from ..execution.capture import captured
 from ..executors.process.launcher import Launcher, outlast_survivors
-from ..model import engine_log as journal
-from ..model import values
+from ..model import engine_log, values
 from ..model.clock import Clock
 from ..model.errors import (
     AirflowBadRequest,
@@ -34,7 +33,7 @@ from .actor import Actor, acting_as
 from .backend import Backend
 from .commands import is_stream
 from .home import LockFile, prepare
-from .leader import Switchboard
+from .leader import LeaderServer
 from .services import Services
 
 PathLike = str | os.PathLike[str]
@@ -97,10 +96,12 @@ class BaseEngine:
             raise HomeError(f"The DAG folder {folder} does not exist.")
         if self._is_scheduling:
             await asyncio.to_thread(verify_settings, self.settings)
-        self._stopping, self._hurry = asyncio.Event(), asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
-        self._life = life = asyncio.create_task(self._live(started), name="tideloop")
+        life = asyncio.create_task(self._live(started), name="tideloop")
+        self._life = life
         try:
             await asyncio.wait([started, life], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
@@ -113,7 +114,8 @@ class BaseEngine:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if (life := self._life) is None:
+        life = self._life
+        if life is None:
             return
         self.stop()
         try:
@@ -151,59 +153,31 @@ class BaseEngine:
                 f"This engine was given no DAG object {dag_id!r}.{nearest(dag_id, given)}"
             )
         self._added.pop(dag_id, None)
-        self._dags = self._dags and [dag for dag in self._dags if dag.dag_id != dag_id]
+        if self._dags is not None:
+            self._dags = [dag for dag in self._dags if dag.dag_id != dag_id]
         if self.is_leader:
             self._runtime.catalog.withhold(dag_id)
 
     def problem(self) -> str | None:
-        """Why the engine is not scheduling, if it is not."""
+        """Tell why the engine is not scheduling, or return None if it is."""
         if self._stopping.is_set() or not (self.is_leader or self._backend.is_following):
             return "The engine is stopping or has stopped."
         return self._runtime.driver.trouble if self.is_leader else None
 
     async def _live(self, started: asyncio.Future[None]) -> None:
-        home = self.settings.home
+        """Follow until the home is free, and then lead it until asked to stop."""
         prepare(self.settings)
         async with AsyncExitStack() as stack:
-            stack.callback((lock := LockFile(home, "leader.lock")).close)
-            stack.callback(setattr, self._backend, "is_following", False)
+            lock = stack.enter_context(closing(LockFile(self.settings.home, "leader.lock")))
+            stack.callback(self._backend.stop_following)
             if not await self._become_leader(lock, started):
                 return
-            stack.callback((family := LockFile(home, "tasks.lock")).close)
-            if not family.try_lock():
-                await asyncio.to_thread(outlast_survivors, family.descriptor, family.path)
-            launcher = Launcher(self.settings, family.descriptor, self.clock)
-            stack.push_async_callback(launcher.close)
-            if self._dags is None and self._is_scheduling:
-                launcher.parent()  # it starts while the store is being opened
+            launcher = await self._open_launcher(stack)
             database = await Database.open(self.settings.store_file)
             stack.push_async_callback(database.close)
-            runtime = Runtime(
-                self.settings,
-                self.clock,
-                database,
-                launcher,
-                self._resources,
-                scheduling=self._is_scheduling,
-                unpause=self._unpause,
-            )
-            runtime.dispatcher.serve_command = self._serve_task
-            runtime.events.run_ended.subscribe(*[)
-                self._services.runs.run_ended,
-                self._services.overview.count_run,
-                *self._services.status.run_listeners,
-            ]
-            if self._dags is None:
-                runtime.use_folder(self.settings.dags_folder)
-            runtime.use_dags(
-                [*(dag for dag in self._dags or () if dag.dag_id not in self._added), *self._added.values()]
-            )
-            if (
-                self._is_scheduling and self._is_embedded
-            ):  # or the first warning would hold up the host's requests
-                runtime.infra.threads.start(journal.structured)
+            runtime = self._make_runtime(database, launcher)
             await self._take_calls(stack)
-            stack.callback(self._step_down)
+            stack.callback(self._backend.step_down)
             self._backend.take_lead(runtime, database)
             self._services.cleaning.start_retention()
             if self._admin_password is not None and self._is_scheduling:
@@ -217,9 +191,44 @@ class BaseEngine:
             except ExceptionGroup as faults:
                 raise faults.exceptions[0] from None
 
+    async def _open_launcher(self, stack: AsyncExitStack) -> Launcher:
+        """Prepare to start tasks' processes, once those of an earlier engine are gone."""
+        lock = stack.enter_context(closing(LockFile(self.settings.home, "tasks.lock")))
+        if not lock.try_lock():
+            await asyncio.to_thread(outlast_survivors, lock.descriptor, lock.path)
+        launcher = Launcher(self.settings, lock.descriptor, self.clock)
+        stack.push_async_callback(launcher.close)
+        if self._dags is None and self._is_scheduling:
+            launcher.parent()  # It starts while the store is being opened.
+        return launcher
+
+    def _make_runtime(self, database: Database, launcher: Launcher) -> Runtime:
+        """Put the runtime together, with this engine's DAGs and the services that listen to it."""
+        runtime = Runtime(
+            self.settings,
+            self.clock,
+            database,
+            launcher,
+            self._resources,
+            scheduling=self._is_scheduling,
+            unpause=self._unpause,
+        )
+        runtime.dispatcher.serve_command = self._serve_task
+        runtime.events.run_ended.subscribe(
+            self._services.overview.count_run, *self._services.status.run_listeners
+        )
+        if self._dags is None:
+            runtime.use_folder(self.settings.dags_folder)
+        not_replaced = [dag for dag in self._dags or () if dag.dag_id not in self._added]
+        runtime.use_dags([*not_replaced, *self._added.values()])
+        if self._is_scheduling and self._is_embedded:
+            # The logger is slow to import, and the first warning would hold up the program's own requests.
+            runtime.infra.threads.start(engine_log.structured)
+        return runtime
+
     async def _take_calls(self, stack: AsyncExitStack) -> None:
         """Open the home's socket, for followers and the CLI."""
-        self._server = Switchboard(self._services, self.settings.home, self._is_scheduling)
+        self._server = LeaderServer(self._services, self.settings.home, self._is_scheduling)
         stack.push_async_callback(self._server.close, 0.1)
         await self._server.open()
 
@@ -251,10 +260,6 @@ class BaseEngine:
                 await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
                 return False
         return True
-
-    def _step_down(self) -> None:
-        self._backend.step_down()
-        self._services.runs.fail_waiters()
 
     async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
         """Carry out a command for a task. What it changes goes into the audit log under `caller`."""

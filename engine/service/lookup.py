@@ -7,11 +7,11 @@ from ..authoring.dag import unknown_task
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.records import RunRow, TaskRow
 from ..model.specs import DEFAULT_POOL
-from ..runtime import reads
+from ..model.views import RunInfo
+from ..runtime import instances
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
 from .backend import Backend
-from .views import RunInfo
 
 RunRef = RunInfo | tuple[str, str]
 """A run, or its DAG id and run id."""
@@ -98,7 +98,7 @@ class Lookup:
         """Find a task instance's row. One that has none yet gets an empty row."""
         self.require_task(run, task_id)
         driver = self._runtime.driver
-        row = reads.task_row(driver, run.key, task_id, map_index)
+        row = instances.task_row(driver, run.key, task_id, map_index)
         if row is not None:
             return row
         last = max((each.map_index for each in driver.history.instances(run.key, task_id)), default=-1)

@@ -9,7 +9,6 @@ from ..authoring import jinja
 from ..authoring.jinja import DATE_FORMATS
 from ..model.errors import AirflowBadRequest, describe
 from ..model.instants import Micros, maybe_pendulum, to_datetime, to_micros
-from ..model.lookup import by_name
 from ..model.records import RunRow, TaskKey
 from ..model.specs import Marker
 from ..runtime.catalog import Entry
@@ -76,6 +75,8 @@ async def follow_subdags(runtime: Runtime, find: Find, work: Work) -> None:
 
 def _marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
     """The DAG, task and date that a marker points to. Its templates see the run's dates, and `macros`."""
+    from ..execution import macros  # It is slow to import, and few DAGs have markers.
+
     date = run.date
     moments = {
         "logical_date": date,
@@ -85,7 +86,7 @@ def _marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:
     }
     names: dict[str, Any] = {name: maybe_pendulum(at) for name, at in moments.items()}
     names |= {name: form(to_datetime(date)) for name, form in DATE_FORMATS.items()}
-    names["macros"] = by_name("engine.execution.macros")
+    names["macros"] = macros
     try:
         dag_id, task_id, text = (
             jinja.compile_text(jinja.environment(None), part).render(names)

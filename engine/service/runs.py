@@ -10,11 +10,11 @@ from ..authoring.configuration import verify_settings
 from ..core.scheduler import INTERRUPTED_TEST
 from ..core.state import Run
 from ..model.dates import When, as_datetime
-from ..model.errors import AirflowBadRequest, AlreadyExists, EngineStopped, storable
+from ..model.errors import AirflowBadRequest, AlreadyExists, storable
 from ..model.instants import Micros, maybe_micros
-from ..model.records import RunRow
 from ..model.states import RUN_ENDED, TaskState
-from ..runtime import reads
+from ..model.views import RunInfo
+from ..runtime import edits, instances
 from ..runtime.manual_runs import create_run, encode_conf
 from ..store import writes
 from .backend import Backend
@@ -22,17 +22,16 @@ from .commands import Service, command, command_once
 from .deleting import DeleteService
 from .lookup import RunRef
 from .selection import date_range, member
-from .views import RunInfo
 
 LONGEST_NOTE = 1000
 _LONGEST_BACKLOG = 1 << 16
+"""Pieces of log that a slow reader of a test may fall behind by. Further ones are dropped."""
 
 
 class RunService(Service):
     def __init__(self, backend: Backend, deleting: DeleteService) -> None:
         super().__init__(backend)
         self._deleting = deleting
-        self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
 
     @command_once
     async def trigger(
@@ -59,11 +58,10 @@ class RunService(Service):
         start: When,
         end: When,
     ) -> RunInfo:
-        """A trigger that names its own data interval."""
+        """Create a manual run with a data interval of the caller's choice."""
         interval = date_range(start, end, self._backend.settings.default_timezone)
-        run = await create_run(
-            self._runtime.planner, await self._find.dag(dag_id), conf, run_id, self._moment(logical_date)
-        )
+        entry = await self._find.dag(dag_id)
+        run = await create_run(self._runtime.planner, entry, conf, run_id, self._moment(logical_date))
         run.row.interval_start, run.row.interval_end = interval
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
@@ -86,21 +84,26 @@ class RunService(Service):
         row = self._find.run(run)
         if row.state not in RUN_ENDED or row.owes_callback:
             self._runtime.catalog.find(row.dag_id)
-            row = await self._ending(row.key)
+            row = await self._runtime.events.end_of_run(row.key)
         return RunInfo.of(row)
 
     @command
     async def wait_for_task(self, run: RunRef, task_id: str, state: TaskState) -> None:
         """Wait until the task is in that state, or raise once its run has ended without that."""
-        driver, key, state = self._runtime.driver, self._find.run(run).key, member(TaskState, state)
-        self._find.require_task(self._find.run(run), task_id)
-
+        driver = self._runtime.driver
+        stored = self._find.run(run)
+        key = stored.key
+        state = member(TaskState, state)
+        self._find.require_task(stored, task_id)
         has_state = False
 
         def is_decided() -> bool:
             nonlocal has_state
-            has_state = any(row.state == state for row in reads.task_rows(driver, key, task_id))
-            return has_state or (row := driver.history.run_by_key(key)) is None or row.state in RUN_ENDED
+            has_state = any(row.state == state for row in instances.task_rows(driver, key, task_id))
+            if has_state:
+                return True
+            row = driver.history.run_by_key(key)
+            return row is None or row.state in RUN_ENDED
 
         # A task comes to wait for a slot without any change to its row.
         await driver.until(is_decided, None if state is TaskState.SCHEDULED else key)
@@ -130,58 +133,38 @@ class RunService(Service):
                 yield item
 
     async def follow_test(self, run: Run) -> AsyncGenerator[tuple[str, str] | RunInfo]:
+        """Yield what a test's run logs, and last the finished run. If the reader leaves first, the run fails."""
         runtime = self._runtime
-        driver = runtime.driver
         output: asyncio.Queue[tuple[str, str] | None] = asyncio.Queue()
-        ended = self._ending(run.row.key)
+        ended = runtime.events.end_of_run(run.row.key)
         ended.add_done_callback(lambda _: output.put_nowait(None))
 
-        def tap(task_id: str, text: str) -> None:
+        def collect(task_id: str, text: str) -> None:
             if output.qsize() < _LONGEST_BACKLOG:
                 output.put_nowait((task_id, text))
 
-        runtime.attempts.taps[run.row.key] = tap
         try:
-            while (item := await output.get()) is not None:
-                yield item
-            yield RunInfo.of(await ended)
+            with runtime.events.following_logs(run.row.key, collect):
+                while (item := await output.get()) is not None:
+                    yield item
+                yield RunInfo.of(await ended)
         finally:
-            del runtime.attempts.taps[run.row.key]
             ended.cancel()
             # A test that nobody watches any more must not be taken up by the daemon later.
-            driver.core.abort(run, INTERRUPTED_TEST, TaskState.FAILED, driver.clock.wall())
-            driver.wake()
-
-    def _moment(self, when: When | None) -> datetime | None:
-        return as_datetime(when, self._backend.settings.default_timezone)
+            runtime.driver.abort_run(run, INTERRUPTED_TEST, TaskState.FAILED)
 
     async def make_way(self, dag_id: str, date: Micros | None) -> None:
-        """As in Airflow, a test replaces the run that has its logical date."""
+        """Delete the run that has a test's logical date. As in Airflow, the test replaces it."""
         driver = self._runtime.driver
-        if (old := driver.history.run_at(dag_id, date)) is None:
+        old = driver.history.run_at(dag_id, date)
+        if old is None:
             return
-        if old.key in driver.core.runs and (
-            self._runtime.scheduling or old.key in self._runtime.attempts.taps
-        ):
+        is_driven = self._runtime.scheduling or self._runtime.events.has_log_listener(old.key)
+        if is_driven and edits.is_in_core(driver, old.key):
             raise AlreadyExists(
                 f"The run {old.run_id!r} has that logical date and has not ended. Test another date."
             )
         await self._deleting.delete_runs([old.key])
 
-    def _ending(self, key: int) -> asyncio.Future[RunRow]:
-        waiters = self._waiters.setdefault(key, [])
-        waiters[:] = [waiter for waiter in waiters if not waiter.cancelled()]
-        waiters.append(asyncio.get_running_loop().create_future())
-        return waiters[-1]
-
-    def run_ended(self, row: RunRow) -> None:
-        for waiter in self._waiters.pop(row.key, ()):
-            if not waiter.done():
-                waiter.set_result(row)
-
-    def fail_waiters(self) -> None:
-        """Tell those who wait for a run that the engine has stopped."""
-        for waiters in self._waiters.values():
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_exception(EngineStopped("The engine stopped before the run had ended."))
+    def _moment(self, when: When | None) -> datetime | None:
+        return as_datetime(when, self._backend.settings.default_timezone)

@@ -15,35 +15,42 @@ from ..model.records import TaskKey, task_key
 E = TypeVar("E", bound=StrEnum)
 
 
+def compile_pattern(regex: str) -> re.Pattern[str]:
+    try:
+        return re.compile(regex)
+    except re.error as error:
+        raise AirflowBadRequest(f"{regex!r} is not a regular expression: {error}.") from None
+
+
 def select_tasks(
     dag: Dag, task_ids: Collection[str] | None, regex: str | None, upstream: bool, downstream: bool
 ) -> set[str] | None:
-    """None stands for every task. A group's id stands for its members."""
+    """Select tasks by id, group or pattern, with their relatives if asked. None stands for every task."""
     if task_ids is None and regex is None:
         return None
+    if isinstance(task_ids, str):
+        task_ids = [task_ids]
     chosen: set[str] = set()
-    for name in [task_ids] if isinstance(task_ids, str) else task_ids or ():
+    for name in task_ids or ():
         if name not in dag.nodes and name not in dag.spec.groups:
             raise unknown_task(dag.spec.dag_id, name, dag.nodes)
         chosen.update(dag.spec.groups.get(name, [name]))
     if regex is not None:
-        try:
-            matches = list(filter(re.compile(regex).search, dag.nodes))
-        except re.error as error:
-            raise AirflowBadRequest(f"{regex!r} is not a regular expression: {error}.") from None
+        matches = list(filter(compile_pattern(regex).search, dag.nodes))
         if not matches:
             raise AirflowNotFoundException(
                 f"No task of the DAG {dag.spec.dag_id!r} matches {regex!r}.{nearest(regex, dag.nodes)}"
             )
         chosen.update(matches)
-    ways = [way for way, wanted in ((True, upstream), (False, downstream)) if wanted]
-    return chosen.union(*(relatives(dag, chosen, upstream=way) for way in ways))
+    ancestors = relatives(dag, chosen, upstream=True) if upstream else set[str]()
+    descendants = relatives(dag, chosen, upstream=False) if downstream else set[str]()
+    return chosen | ancestors | descendants
 
 
 def select_instances(
     dag: Dag, keys: Collection[TaskKey] | None, regex: str | None, upstream: bool, downstream: bool
 ) -> set[TaskKey] | None:
-    """The same where a task may come with an index. Its relatives in its mapped group are taken at that index."""
+    """Select tasks, each of which may have a map index. Its relatives in its mapped group get that index."""
     keys = [keys] if isinstance(keys, str) else keys
     whole = None if keys is None else [key for key in keys if isinstance(key, str)]
     if (chosen := select_tasks(dag, whole, regex, upstream, downstream)) is None:
@@ -63,8 +70,9 @@ def select_instances(
 
 
 def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:
-    """These tasks, and all their ancestors or descendants."""
-    found, todo = set(task_ids), list(task_ids)
+    """Return these tasks and all their ancestors or descendants."""
+    found = set(task_ids)
+    todo = list(task_ids)
     while todo:
         node = dag.nodes[todo.pop()]
         new = set(node.spec.upstream if upstream else node.downstream) - found
@@ -74,7 +82,7 @@ def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:
 
 
 def member(kind: type[E], value: str, name: str = "state") -> E:
-    """In any letter case."""
+    """Find an enum's member by its value, in any letter case."""
     try:
         return kind(str(value).strip().lower())
     except ValueError:
@@ -84,6 +92,7 @@ def member(kind: type[E], value: str, name: str = "state") -> E:
 def date_range(
     start: When | None, end: When | None, zone: Zone = "UTC"
 ) -> tuple[Micros | None, Micros | None]:
+    """Read the two ends of a range, either of which may be open."""
     first = maybe_micros(as_datetime(start, zone))
     last = maybe_micros(as_datetime(end, zone))
     if first is not None and last is not None and first > last:

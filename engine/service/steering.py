@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from ..model.errors import AirflowBadRequest
-from ..model.instants import Micros, maybe_datetime
+from ..model.instants import maybe_datetime
 from ..model.records import RunRow, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, RunType, TaskState
-from ..runtime import edits as repairs
+from ..runtime import edits
 from ..runtime.manual_runs import create_run, encode_conf
 from ..store import writes
 from .commands import Service, command, command_once
@@ -31,49 +31,38 @@ class SteeringService(Service):
         Unlike a mark, this clears no other task, and a run that has ended stays as it ended.
         """
         state = _settable(state)
-        driver = self._runtime.driver
-        stored = await self._reachable_run(run)
-        row = self._find.task(stored, task_id, map_index)
-        if row.state is state:
-            return False
-        reason = f"The task was set to {state}." if state else None
-        now = driver.clock.wall()
-        if (active := repairs.active_run(driver, stored.key)) is None:
-            row.state = state
-            row.reason = reason
-            _date_finished(row, now)
-            driver.write(writes.SaveRows(tasks=[row]))
-        else:
-            driver.core.set_states(active, {row.key: state}, reason, now)
-            if row.key in active.tasks:
-                _date_finished(active.tasks[row.key].row, now)
-        await driver.committed()
+        key = await self._prepare(run)
+        async with self._backend.edit_run(key) as edit:
+            task = self._find.task(self._find.run(run), task_id, map_index)
+            if task.state is state:
+                return False
+            reason = f"The task was set to {state}." if state else None
+            edit.set_task_state(task, state, reason)
+        await self._runtime.driver.committed()
         return True
 
     @command
     async def set_run_state(self, run: RunRef, state: RunState) -> None:
         """End a run without marking its tasks, or take up again one that has ended."""
         state = member(RunState, state)
-        driver = self._runtime.driver
-        row = await self._reachable_run(run)
-        if row.state is state:
-            return
-        active = repairs.take_up(driver, row.key, repairs.current_rows(driver, row.key))
-        if active is not None and state in RUN_ENDED:
-            repairs.end_run(driver, active, state)
-        await driver.committed()
+        key = await self._prepare(run)
+        async with self._backend.edit_run(key) as edit:
+            if self._find.run(run).state is state:
+                return
+            if state in RUN_ENDED:
+                edit.end(state)
+            else:
+                edit.take_up()
+        await self._runtime.driver.committed()
 
     @command
     async def set_run_conf(self, run: RunRef, conf: Mapping[str, Any] | None) -> None:
         """Replace a run's conf, for the attempts that start from now on."""
-        driver = self._runtime.driver
-        row = await self._reachable_run(run)
-        row.conf = encode_conf(self._runtime.catalog.entries[row.dag_id], conf)
-        if (live := driver.core.runs.get(row.key)) is None:
-            driver.write(writes.SaveRows(runs=[row]))
-        else:
-            driver.core.set_conf(live, row.conf)
-        await driver.committed()
+        key = await self._prepare(run)
+        async with self._backend.edit_run(key) as edit:
+            entry = self._runtime.catalog.entries[self._find.run(run).dag_id]
+            edit.set_conf(encode_conf(entry, conf))
+        await self._runtime.driver.committed()
 
     @command_once
     async def add_run(self, fields: list[Any]) -> RunRow:
@@ -93,7 +82,7 @@ class SteeringService(Service):
             run.row.interval_end = wanted.interval_end
         if wanted.state in RUN_ENDED:
             run.row.started_at = wanted.started_at
-            repairs.end_run(driver, run, wanted.state)
+            edits.end_run(driver, run, wanted.state)
         await driver.committed()
         return run.row
 
@@ -104,7 +93,7 @@ class SteeringService(Service):
         row = self._find.run(run)
         driver.xcoms.put(TaskRow(row.key, task_id, map_index), texts)
         await driver.committed()
-        if row.key not in driver.core.runs:
+        if not edits.is_in_core(driver, row.key):
             driver.xcoms.forget_run(row.key)
 
     @command
@@ -118,12 +107,12 @@ class SteeringService(Service):
         driver.xcoms.forget_values(row.key, task_id, map_index, key)
         await self._backend.write(writes.DeleteXComs(row.key, task_id, map_index, key))
 
-    async def _reachable_run(self, run: RunRef) -> RunRow:
+    async def _prepare(self, run: RunRef) -> int:
+        """Have a run's DAG known, and what has happened to the run so far stored. Return its key."""
         row = self._find.run(run)
         await self._find.dag(row.dag_id, current=False)
-        await self._runtime.driver.committed()  # so that the store has what has happened so far
-        await repairs.reach(self._runtime.driver, row.key)
-        return self._find.run(run)
+        await self._runtime.driver.committed()
+        return row.key
 
 
 def _settable(state: str | None) -> TaskState | None:
@@ -136,9 +125,3 @@ def _settable(state: str | None) -> TaskState | None:
             "To have it run, set its state to None."
         )
     return chosen
-
-
-def _date_finished(row: TaskRow, now: Micros) -> None:
-    if row.state in FINISHED:
-        row.started_at = row.started_at or now
-        row.ended_at = row.ended_at or now

@@ -14,13 +14,14 @@ from uv import find_uv_bin
 from ..engine.authoring.configuration import conf
 from ..engine.authoring.host import current_host, mask_secret
 from ..engine.execution import scratch
-from ..engine.installing.commands import SELF_SIGNED, Invocation, options_for_uv, uv_install
-from ..engine.installing.installed import Installed, assuming
-from ..engine.installing.pip_settings import PipSettings
-from ..engine.installing.requirement_files import Wanted, passwords_in
 from ..engine.model.dialects import RELEASES
 from ..engine.model.errors import AirflowException
+from ..engine.model.masking import passwords_in
 from ..engine.tools.install.airflow_packages import stand_ins
+from ..engine.tools.install.commands import SELF_SIGNED, Invocation, options_for_uv, uv_install
+from ..engine.tools.install.installed import Installed, assuming
+from ..engine.tools.install.pip_settings import PipSettings
+from ..engine.tools.install.requirement_files import Wanted
 from .scripts import run
 
 _VERSION = sysconfig.get_python_version()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import click
 
+from ..model.masking import redact_urls
 from . import options
 
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
@@ -36,10 +37,10 @@ def install_packages(
     upgrade: bool,
     dry_run: bool,
 ) -> None:
-    """Install the specs among `arguments`, under the options of pip's among them."""
-    from ..installing.pip_settings import PipSettings
-    from ..installing.requirement_files import Wanted, without_credentials
-    from ..tools.install import environment as installing
+    """Install the specs among `arguments`, with the options for pip that are among them."""
+    from ..tools.install import environment
+    from ..tools.install.pip_settings import PipSettings
+    from ..tools.install.requirement_files import Wanted
 
     settings = PipSettings.configured()
     specs = settings.take(arguments)
@@ -53,4 +54,4 @@ def install_packages(
     wanted.read_constraints()
     for file in files:
         wanted.read_requirements(file)
-    installing.install(wanted, without_credentials(", ".join(named)), upgrade=upgrade, dry_run=dry_run)
+    environment.install(wanted, redact_urls(", ".join(named)), upgrade=upgrade, dry_run=dry_run)

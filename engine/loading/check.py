@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cache
+from typing import Any, NamedTuple
 
 from ..authoring.connections import CONNECTION
 from ..authoring.dag import DAG
@@ -14,7 +15,6 @@ from ..authoring.operator import BaseOperator
 from ..authoring.secret_search import is_outside_store
 from ..authoring.templater import texts_in
 from ..authoring.variables import VARIABLE
-from ..executors.process.frames import Source
 from ..model.clock import Clock
 from ..model.errors import AirflowTimetableInvalid, describe
 from ..model.findings import MOST_COUNTED, DagReport, FileReport, Finding, Level
@@ -36,43 +36,61 @@ _is_elsewhere = cache(is_outside_store)  # many tasks name one connection
 _MISSING = re.compile(": (ImportError|ModuleNotFoundError|VariableNotFound): ")
 
 
-def survey(source: Source, loaded: Described) -> FileReport:
+class _DueRuns(NamedTuple):
+    runs: int
+    is_lower_bound: bool = False
+
+
+def check_file(path: str, folders: list[str], loaded: Described) -> FileReport:
+    """Report on a file that this process has tried to load, with these folders to import from."""
     has_run = bool(loaded.dags) or loaded.error is None
-    report = FileReport([], list(SourceReader(source.folders, has_run).read(source.path)))
-    if loaded.error is not None:
-        headline = loaded.error.partition("\n")[0]
-        is_known = _MISSING.search(headline) and any(
-            found.level is Level.FAULT and (found.name in headline or found.message in headline)
-            for found in report.findings
-        )
-        if not is_known:
-            report.findings[:0] = load_faults(source.path, loaded.error)
+    findings = list(SourceReader(folders, has_run).read(path))
+    if loaded.error is not None and not _is_explained(loaded.error, findings):
+        findings = load_faults(path, loaded.error) + findings
+    report = FileReport([], findings)
     for spec in loaded.specs:
-        dag, due = loaded.dags[spec.dag_id], (0, False)
-        try:
-            due = _count_due(dag, spec, _COUNTING_SECONDS / len(loaded.specs))
-        except (Exception, SystemExit) as error:
-            message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
-            report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
-        report.dags.append(
-            DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due)
-        )
-        report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
-        for task in dag.tasks:
-            report.findings += _read_task(task, dag)
-        for task in spec.tasks:
-            report.findings += need(POOL, task.pool, f"{spec.dag_id}.{task.task_id}")
+        _check_dag(loaded.dags[spec.dag_id], spec, _COUNTING_SECONDS / len(loaded.specs), report)
     return report
 
 
+def survey(source: Any, loaded: Described) -> FileReport:  # MOVING
+    return check_file(source.path, source.folders, loaded)
+
+
+def _is_explained(error: str, findings: list[Finding]) -> bool:
+    """Say whether a load failed for lack of something that a finding names already."""
+    headline = error.partition("\n")[0]
+    faults = [finding for finding in findings if finding.level is Level.FAULT]
+    is_named = any(fault.name in headline or fault.message in headline for fault in faults)
+    return is_named and _MISSING.search(headline) is not None
+
+
+def _check_dag(dag: DAG, spec: DagSpec, seconds: float, report: FileReport) -> None:
+    """Add a DAG to the report, with what it and its tasks lack."""
+    due = _DueRuns(0)
+    try:
+        due = _count_due(dag, spec, seconds)
+    except (Exception, SystemExit) as error:
+        message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
+        report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
+    report.dags.append(
+        DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due)
+    )
+    report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
+    for task in dag.tasks:
+        report.findings += _read_task(task, dag)
+    for task in spec.tasks:
+        report.findings += need(POOL, task.pool, f"{spec.dag_id}.{task.task_id}")
+
+
 def load_faults(path: str, error: str) -> list[Finding]:
-    """The errors of a load, without their tracebacks."""
+    """Turn the errors of a load into findings, without their tracebacks."""
     causes = re.findall(rf"^({re.escape(path)}(?::\d+)?): (.*)", error, re.MULTILINE) or [(path, error)]
     return [Finding(Level.FAULT, "load", os.path.basename(path), cause, where) for where, cause in causes]
 
 
 def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
-    """Nothing, if the engine itself has it."""
+    """Yield that a file needs this Variable, connection or pool, unless it is built in."""
     if (kind, name) not in _BUILT_IN:
         message = (
             f"It uses the {kind} {name}. See to that with `tideloop {_COMMANDS[kind]}` or `import-airflow`."
@@ -81,31 +99,36 @@ def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
 
 
 def _need_in_store(kind: str, name: str, where: str) -> Iterator[Finding]:
-    """Nothing, if the environment or a secrets backend has it."""
+    """Yield the need, unless the environment or a secrets backend meets it."""
     if not _is_elsewhere(kind, name):
         yield from need(kind, name, where)
 
 
-def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> tuple[int, bool]:
-    """How many runs unpausing starts in a home that has none, and whether there may be more than were counted."""
+def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> _DueRuns:
+    """Count the runs that unpausing starts in a home that has none, for at most these seconds."""
     deadline = time.process_time() + seconds
-    timetable, schedule, now = dag.timetable, spec.schedule, Clock().wall()
+    now = Clock().wall()
+    schedule = spec.schedule
+    bounds = Bounds(schedule.earliest, schedule.latest, schedule.catchup)
+    timetable = dag.timetable
     if schedule.timetable is None or not isinstance(timetable, BuiltinTimetable):
         timetable = UserTimetable(timetable)
-    bounds, last = Bounds(schedule.earliest, schedule.latest, schedule.catchup), None
-    for count in range(MOST_COUNTED if timetable.periodic else 1):
-        if (slot := timetable.next_slot(last, bounds, now)) is None or slot.run_after > now:
-            return count, False
+    most = MOST_COUNTED if timetable.periodic else 1
+    last = None
+    for count in range(most):
+        slot = timetable.next_slot(last, bounds, now)
+        if slot is None or slot.run_after > now:
+            return _DueRuns(count)
         if last is not None and slot[:2] <= last:
             raise AirflowTimetableInvalid("Each interval must come after last_automated_data_interval.")
         last = slot[:2]
         if count and time.process_time() > deadline:
-            return count + 1, True
-    return (MOST_COUNTED, True) if timetable.periodic else (1, False)
+            return _DueRuns(count + 1, is_lower_bound=True)
+    return _DueRuns(most, is_lower_bound=timetable.periodic)
 
 
 def _read_task(task: BaseOperator, dag: DAG) -> Iterator[Finding]:
-    """Visit all that an attempt would render, and only parse it."""
+    """Find the connections that a task names, and parse each template that an attempt would render."""
     where = f"{dag.dag_id}.{task.task_id}"
     # A mapped task has only the arguments that its instances share.
     arguments = task.tl_shared_arguments if type(task) is MappedOperator else vars(task)
@@ -120,6 +143,7 @@ def _read_task(task: BaseOperator, dag: DAG) -> Iterator[Finding]:
 
 
 def _read_template(text: str, is_file: bool, dag: DAG, where: str) -> Iterator[Finding]:
+    """Yield a template's fault, or else the Variables and connections that it needs."""
     env = environment(dag)
     try:
         source = env.loader.get_source(env, text)[0] if is_file else text

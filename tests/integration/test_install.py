@@ -14,8 +14,8 @@ import trustme
 
 from support.indexes import build_wheel, forget_pip_settings, serving_tls
 from support.project import needs
-from tideloop.engine.installing.pip_settings import PipSettings
 from tideloop.engine.tools.install.airflow_packages import BROUGHT_BY_CORE, PREINSTALLED
+from tideloop.engine.tools.install.pip_settings import PipSettings
 
 
 class Site:

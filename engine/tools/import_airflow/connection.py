@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy import event, exc
 
 from ...model.errors import AirflowBadRequest, TideloopError
+from ...model.files import without_bom
 
 _DRIVERS = {
     "sqlite": "sqlite",
@@ -20,12 +21,12 @@ _DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mysql+pymysql",
 }
-_PATIENCE = 30
+_CONNECT_SECONDS = 30
 
 
 @contextmanager
 def connect(text: str) -> Generator[sa.Connection]:
-    """Each transaction sees one moment of the database, and the server itself refuses it any write."""
+    """Connect to the database. Each transaction sees one moment of it, and the server refuses any write."""
     url = read_url(text)
     engine = _engine(url)
     try:
@@ -45,8 +46,8 @@ def connect(text: str) -> Generator[sa.Connection]:
 
 
 def read_url(text: str) -> sa.URL:
-    """Whichever driver it names, ours is used."""
-    text = re.sub(r"^\w*sql_alchemy_conn\s*[=:]\s*", "", text.strip("\ufeff \t\r\n"), flags=re.IGNORECASE)
+    """Parse a URL, a pasted line of airflow.cfg or a file's path. Our own driver replaces the one named."""
+    text = re.sub(r"^\w*sql_alchemy_conn\s*[=:]\s*", "", without_bom(text).strip(), flags=re.IGNORECASE)
     text = text.strip("'\"").replace("%%", "%")  # airflow.cfg doubles each percent sign
     if "://" not in text and os.path.isfile(text):
         return sa.URL.create("sqlite", database=text)
@@ -59,25 +60,28 @@ def read_url(text: str) -> sa.URL:
             "That is neither a file nor a database URL. Give sql_alchemy_conn from airflow.cfg, such as "
             "postgresql://user:password@host/airflow, and percent-encode any @ in the password."
         )
-    if (kind := url.drivername.partition("+")[0].lower()) not in _DRIVERS:
+    kind = url.drivername.partition("+")[0].lower()
+    if kind not in _DRIVERS:
         raise AirflowBadRequest(f"Tideloop imports from SQLite, PostgreSQL and MySQL, not from {kind}.")
     return url.set(drivername=_DRIVERS[kind])
 
 
 def _engine(url: sa.URL) -> sa.Engine:
     if url.drivername == "sqlite":
-        if not (file := Path(url.database or "").expanduser().absolute()).is_file():
+        file = Path(url.database or "").expanduser().absolute()
+        if not file.is_file():
             raise AirflowBadRequest(
                 f"There is no file {file}. An absolute path takes four slashes: sqlite:////opt/airflow/airflow.db."
             )
         uri = f"{file.as_uri()}?mode=ro"
         engine = sa.create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(uri, _PATIENCE, uri=True, isolation_level=None)
+            "sqlite://",
+            creator=lambda: sqlite3.connect(uri, _CONNECT_SECONDS, uri=True, isolation_level=None),
         )
         # The driver would begin a transaction only before a write.
         event.listen(engine, "begin", _begin)
         return engine
-    options: dict[str, Any] = {"connect_timeout": _PATIENCE}
+    options: dict[str, Any] = {"connect_timeout": _CONNECT_SECONDS}
     if url.get_backend_name() == "mysql":
         options |= {"init_command": "SET time_zone = '+00:00'", "charset": "utf8mb4"}
     engine = sa.create_engine(

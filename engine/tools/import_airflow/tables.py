@@ -18,7 +18,8 @@ from ...model.states import FINISHED, RUN_ENDED, RunState, RunType, TaskState
 from .values import Keys, instant, read_conf
 
 _TABLES = ("dag", "dag_run", "task_instance", "xcom", "variable", "connection", "slot_pool", "serialized_dag")
-_RUNS_PER_PAGE, _TASKS_PER_PAGE = 200, 10_000
+_RUNS_PER_PAGE = 200
+_TASKS_PER_PAGE = 10_000
 _AIRFLOWS_DEFAULT_SLOTS = 128
 _RUN_TYPES = {kind.value: kind for kind in RunType} | {"asset_materialization": RunType.MANUAL}
 _FINISHED = {state.value: state for state in FINISHED}
@@ -32,6 +33,8 @@ Page = tuple[int, int]
 
 
 class AirflowTables:
+    """Reads whichever tables and columns this release of Airflow has."""
+
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
         inspector = sa.inspect(connection)
@@ -68,7 +71,7 @@ class AirflowTables:
         self._connection.rollback()
 
     def _select(self, name: str, *columns: str) -> sa.Select[Any]:
-        """A column that this release does not have reads as NULL, and an absent map index as -1."""
+        """Select columns of a table. One that this release lacks reads as NULL, and a map index as -1."""
         found = self._tables[name].c
         absent = {"map_index": sa.literal_column("-1", sa.Integer)}
         return sa.select(*(found[each] if each in found else absent.get(each, sa.null()) for each in columns))
@@ -77,7 +80,7 @@ class AirflowTables:
         return list(self._connection.execute(query).all())
 
     def _json(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        """Airflow 2 has bytes where 3 has JSON, which each driver would parse in its own way."""
+        """Read a column unparsed. Airflow 2 has bytes where 3 has JSON, which each driver parses its own way."""
         return sa.cast(column, sa.Text) if self.major == 3 else column
 
     def variables(self, keys: Keys) -> dict[str, Any]:
@@ -93,25 +96,27 @@ class AirflowTables:
         for row in self._all(
             self._select("connection", "conn_id", "is_encrypted", "is_extra_encrypted", *FIELDS)
         ):
-            fields, owner = dict(zip(FIELDS, row[3:], strict=True)), f"connection {row.conn_id!r}"
+            fields = dict(zip(FIELDS, row[3:], strict=True))
+            owner = f"connection {row.conn_id!r}"
             fields["password"] = keys.open(row.password, row.is_encrypted, owner)
             fields["extra"] = keys.open(row.extra, row.is_extra_encrypted, owner)
             found[row.conn_id] = Connection(row.conn_id, **fields).fields()
         return {conn_id: fields for conn_id, fields in found.items() if conn_id}
 
     def pools(self) -> tuple[dict[str, Any], list[str]]:
-        """Also the names of those that count deferred tasks."""
+        """Return the pools, and the names of those that count deferred tasks."""
         rows = self._all(self._select("slot_pool", "pool", "slots", "description", "include_deferred"))
         pools = {
             name: {"slots": max(-1, slots or 0), "description": storable(text or "")}
             for name, slots, text, _ in rows
             if name and (name, slots) != (DEFAULT_POOL, _AIRFLOWS_DEFAULT_SLOTS)
         }
-        return pools, [row[0] for row in rows if row[3]]
+        return pools, [name for name, _, _, counts_deferred in rows if counts_deferred]
 
     def dags(self) -> tuple[list[DagPast], dict[str, bool]]:
         """Every DAG that has a row or a run, and the pause flags."""
-        run, rows = self._runs.c, self._all(self._select("dag", "dag_id", "fileloc", "is_paused"))
+        run = self._runs.c
+        rows = self._all(self._select("dag", "dag_id", "fileloc", "is_paused"))
         dags = {
             dag_id: DagPast(dag_id, "", None) for (dag_id,) in self._all(sa.select(run.dag_id).distinct())
         }
@@ -136,8 +141,10 @@ class AirflowTables:
         return list(dags.values()), {dag_id: bool(is_paused) for dag_id, _, is_paused in rows}
 
     def pages(self) -> Iterator[Page]:
-        """A page has at least one run, and is read in one transaction."""
-        run, task, after = self._runs.c, self._tables["task_instance"].c, -1
+        """Split the runs into pages. A page has at least one run, and is read in one transaction."""
+        run = self._runs.c
+        task = self._tables["task_instance"].c
+        after = -1
         size = (
             sa.select(sa.func.count())
             .where(task.dag_id == run.dag_id, task.run_id == run.run_id)
@@ -147,10 +154,12 @@ class AirflowTables:
         while rows := self._all(query.where(run.id > after, run.id <= (self._last_id or 0))):
             tasks = 0
             for run_id, count in rows:
-                if (tasks := tasks + count) >= _TASKS_PER_PAGE or run_id == rows[-1][0]:
+                tasks += count
+                if tasks >= _TASKS_PER_PAGE or run_id == rows[-1][0]:
                     yield after + 1, run_id
                     self.release()
-                    after, tasks = run_id, 0
+                    after = run_id
+                    tasks = 0
 
     def runs(self, page: Page) -> list[RunRow]:
         run = self._runs.c
@@ -170,7 +179,8 @@ class AirflowTables:
 
     def _run(self, key: int, dag_id: str, run_id: str, run_type: str, state: str, *rest: Any) -> RunRow:
         date, start, end, run_after, queued_at, started_at, ended_at = map(instant, rest[:-1])
-        kind, conf = _RUN_TYPES.get(run_type, RunType.MANUAL), read_conf(rest[-1])
+        kind = _RUN_TYPES.get(run_type, RunType.MANUAL)
+        conf = read_conf(rest[-1])
         run_after = run_after or (date if kind is RunType.MANUAL else end) or date or 0
         row = RunRow(
             key,
@@ -189,12 +199,14 @@ class AirflowTables:
             row.reason = ABANDONED  # Airflow 2's scheduler would not go on with it either
         if state in RUN_ENDED or row.reason:
             row.state = RunState.SUCCESS if state == "success" else RunState.FAILED
-            row.started_at, row.ended_at = started_at, ended_at or started_at or row.queued_at
+            row.started_at = started_at
+            row.ended_at = ended_at or started_at or row.queued_at
         return row
 
     def _of_runs(self, name: str, page: Page, *columns: str) -> sa.Select[Any]:
         """These columns of the page's rows in a table, and last the run's id."""
-        run, row = self._runs.c, self._tables[name].c
+        run = self._runs.c
+        row = self._tables[name].c
         if "dag_run_id" in row:
             return self._select(name, *columns, "dag_run_id").where(row.dag_run_id.between(*page))
         same_run = row.run_id == run.run_id if "run_id" in row else row.execution_date == self._date
@@ -206,17 +218,20 @@ class AirflowTables:
 
     def tasks(self, page: Page) -> tuple[list[TaskRow], list[TaskRow]]:
         """The task instances, and the tries that were under way. One that had not finished is as if cleared."""
-        tasks, cut_off = list[TaskRow](), list[TaskRow]()
+        tasks: list[TaskRow] = []
+        cut_off: list[TaskRow] = []
         for row, state in self._tries("task_instance", page):
             if row.state is None:
                 if state in _UNDER_WAY and row.try_number:
                     cut_off.append(_as_past_try(row.__copy__(), state))
-                row.tries_forgiven, row.started_at, row.ended_at = row.try_number, None, None
+                row.tries_forgiven = row.try_number
+                row.started_at = None
+                row.ended_at = None
             tasks.append(row)
         return tasks, cut_off
 
     def past_tries(self, page: Page) -> list[TaskRow]:
-        """Airflow keeps these from 2.10 on."""
+        """Return the tasks' earlier tries, which Airflow keeps from 2.10 on."""
         if "task_instance_history" not in self._tables:
             return []
         return [_as_past_try(row, state) for row, state in self._tries("task_instance_history", page)]
@@ -244,7 +259,7 @@ class AirflowTables:
             yield row, state
 
     def xcoms(self, page: Page) -> Iterator[Any]:
-        """Task id, map index, key, run and stored value. They are streamed, since each may be large."""
+        """Stream each XCom's task id, map index, key, run and stored value, which may be large."""
         query = self._of_runs("xcom", page, "task_id", "map_index", "key")
         query = query.add_columns(self._json(self._tables["xcom"].c.value)).execution_options(yield_per=16)
         with self._connection.execute(query) as rows:
@@ -270,5 +285,5 @@ class AirflowTables:
 
 def _as_past_try(row: TaskRow, state: str | None) -> TaskRow:
     if row.state is None:
-        row.state, row.reason = TaskState.FAILED, f"In Airflow this try was {state or 'cleared'}."
+        row.set_state(TaskState.FAILED, f"In Airflow this try was {state or 'cleared'}.")
     return row

@@ -14,6 +14,7 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from ...model import values
 from ...model.errors import AirflowBadRequest, XComError
+from ...model.files import without_bom
 from ...model.instants import Micros, to_micros, to_tzinfo
 
 _HOW_TO_GIVE_IT = (
@@ -23,13 +24,15 @@ _HOW_TO_GIVE_IT = (
 
 
 def instant(value: datetime | str | None) -> Micros | None:
-    """SQLite gives text."""
+    """Convert a stored time, which SQLite gives as text."""
     if value is None:
         return None
     return to_micros(datetime.fromisoformat(value) if isinstance(value, str) else value)
 
 
 class _PlainData(pickle.Unpickler):
+    """Reads a pickle of built-in values, and refuses one that names any class or function."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it holds a {module}.{name}")
 
@@ -55,7 +58,8 @@ def read_xcom(stored: bytes | str | None, limit: int) -> tuple[Any, str] | None:
 
 
 def _moment(fields: dict[str, Any]) -> datetime:
-    if not (zone := fields["tz"]):
+    zone = fields["tz"]
+    if not zone:
         return datetime.fromtimestamp(fields["timestamp"], UTC).replace(tzinfo=None)
     return datetime.fromtimestamp(fields["timestamp"], to_tzinfo(zone if isinstance(zone, str) else zone[0]))
 
@@ -75,9 +79,11 @@ _CLASSES: dict[str, Callable[[Any], object]] = {
 
 
 def _revive(item: dict[str, Any]) -> object:
+    """Rebuild a value that Airflow has serialized with its class's name."""
     if "__classname__" not in item or "__version__" not in item:
         return item
-    name, data = item["__classname__"], item["__data__"]
+    name = item["__classname__"]
+    data = item["__data__"]
     if name in _CLASSES:
         return _CLASSES[name](data)
     if type(data) is dict or (name.startswith("numpy.") and type(data) in (int, float, bool)):
@@ -89,9 +95,10 @@ _decode = json.JSONDecoder(object_hook=_revive).decode
 
 
 class Keys:
+    """Airflow's Fernet keys. While one is being rotated there are several, with commas between."""
+
     def __init__(self, text: str | None) -> None:
-        """While a key is being rotated, Airflow has several, with commas between."""
-        parts = [part.strip("\ufeff \t\r\n'\"") for part in (text or "").split(",") if part.strip()]
+        parts = [without_bom(part).strip(" \t\r\n'\"") for part in (text or "").split(",") if part.strip()]
         try:
             self._fernet = MultiFernet(map(Fernet, parts)) if parts else None
         except ValueError:
@@ -100,6 +107,7 @@ class Keys:
             ) from None
 
     def open(self, stored: str | None, is_encrypted: object, owner: str) -> str | None:
+        """Decrypt a stored value, if it is encrypted. An error names its `owner`."""
         if not (stored and is_encrypted):
             return stored
         if self._fernet is None:

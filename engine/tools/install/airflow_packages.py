@@ -4,8 +4,8 @@ from packaging.requirements import Requirement
 
 from ...imports.distributions import VERSIONS
 from ...imports.packages import package_of, provider_named
-from ...installing.installed import description
 from ...model.errors import TideloopError
+from .installed import description
 
 AIRFLOW = tuple(VERSIONS)
 BROUGHT_BY_CORE = (

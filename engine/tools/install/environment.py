@@ -9,9 +9,6 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from ...installing.commands import SELF_SIGNED, Invocation, pip_install, uv_install
-from ...installing.installed import Installed, assuming
-from ...installing.requirement_files import Wanted, applies, parse
 from ...model.dialects import RELEASES
 from ...model.errors import TideloopError
 from .airflow_packages import (
@@ -23,6 +20,9 @@ from .airflow_packages import (
     stand_ins,
     versions_at,
 )
+from .commands import SELF_SIGNED, Invocation, pip_install, uv_install
+from .installed import Installed, assuming
+from .requirement_files import Wanted, applies, parse
 
 
 def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool = False) -> None:
@@ -36,10 +36,10 @@ def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool 
         _say(f"Leaving out {airflow.name}: Tideloop stands in for it.")
         requirements += meant_by_extras(airflow)
     if airflows:  # such a file was written for Airflow's environment, and often pins all of it
-        requirements = _bearable(requirements, before)
+        requirements = _without_conflicts(requirements, before)
     _refuse_conflicts(requirements, before)
     constraints = [line for line in wanted.constraints if not _is_airflow(line)]
-    wanted = Wanted(wanted.settings, requirements, _bearable(constraints, before))
+    wanted = Wanted(wanted.settings, requirements, _without_conflicts(constraints, before))
 
     has_hashes = wanted.settings.require_hashes or any("--hash" in line for line in requirements)
     is_closed = has_hashes and not airflows
@@ -78,8 +78,8 @@ def _refuse_conflicts(requirements: list[str], installed: Installed) -> None:
         )
 
 
-def _bearable(lines: list[str], installed: Installed) -> list[str]:
-    """Less the pins that Tideloop cannot run with. Every constraints file of Airflow's has some."""
+def _without_conflicts(lines: list[str], installed: Installed) -> list[str]:
+    """Drop the pins that Tideloop cannot run with. Every constraints file of Airflow's has some."""
     needs = [need for name in installed.closure("tideloop") for need in installed.needs(name)]
     dropped = [line for line in lines if _ruled_out_by(line, needs)]
     if dropped:
@@ -102,7 +102,10 @@ def _ruled_out_by(line: str, needs: list[Requirement]) -> Requirement | None:
 
 
 def _add_what_airflow_brings(wanted: Wanted, names_airflow: bool) -> None:
-    """An index may lack these, and what was asked for may not need them, so a failure is only reported."""
+    """Install the libraries that packages expect Airflow to have brought.
+
+    An index may lack these, and what was asked for may not need them, so a failure is only reported.
+    """
     installed = Installed()
     required = [need for name in installed.local for need in installed.needs(name) if need.name in AIRFLOW]
     if not (required or names_airflow) or "apache-airflow" in installed.local:
@@ -119,6 +122,7 @@ def _add_what_airflow_brings(wanted: Wanted, names_airflow: bool) -> None:
 
 
 def _run(wanted: Wanted, upgraded: list[str], *options: str, dry_run: bool = False) -> bool:
+    """Install with uv or, if that refuses a certificate, with pip. Return whether it succeeded."""
     if dry_run:
         options = (*options, "--dry-run")
     has_airflow = "apache-airflow" in Installed().local  # a real one that is here already is kept whole
@@ -139,7 +143,7 @@ def _run(wanted: Wanted, upgraded: list[str], *options: str, dry_run: bool = Fal
 
 
 def _run_pip(wanted: Wanted, options: Sequence[str], scratch: Path, release: str) -> bool:
-    """pip cannot leave a package out, so it is told that this release of Airflow is installed and must stay."""
+    """Install with pip. It cannot leave a package out, so it is told that this Airflow is installed."""
     pins = [f"{name}=={version}" for name, version in versions_at(release).items()]
     wanted = replace(wanted, constraints=[*wanted.constraints, *pins])
     with assuming(stand_ins(release), scratch):

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from ..model.errors import TideloopError
-from ..model.files import ENCODING
+from ...model.errors import TideloopError
+from ...model.files import ENCODING
 
 _SINGLE = ("index-url", "cert", "client-cert", "proxy", "timeout", "retries", "keyring-provider")
 _LISTS = ("extra-index-url", "find-links", "trusted-host", "constraint", "only-binary", "no-binary")

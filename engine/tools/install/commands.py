@@ -43,7 +43,7 @@ def uv_install(
 
 
 def options_for_uv(options: Sequence[str]) -> list[str]:
-    """Less those of pip's that uv lacks and that do not change what is installed."""
+    """Drop the options of pip's that uv lacks and that do not change what is installed."""
     parser = OptionParser()
     parser.add_argument(
         "--no-input", "--no-warn-conflicts", "--no-warn-script-location", "--use-pep517", action="store_true"
@@ -84,7 +84,7 @@ def _source_lines(settings: PipSettings) -> list[str]:
 
 
 def _present(places: list[str]) -> list[str]:
-    """Addresses for these places, less the folders that do not exist, which pip passes over."""
+    """Turn these places into addresses, and drop the folders that do not exist, which pip passes over."""
     addresses: list[str] = []
     for place in places:
         path = local_path(place)

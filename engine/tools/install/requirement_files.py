@@ -11,14 +11,14 @@ from urllib.parse import unquote, urljoin, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from ..model.errors import TideloopError
-from ..model.files import ENCODING
+from ...model.errors import TideloopError
+from ...model.files import ENCODING
+from ...model.masking import redact_urls
 from .pip_settings import OptionParser, PipSettings
 
 _CONTINUATION = re.compile(r"^((?!\s*#).*)\\\n", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Wanted:
 
     def _read(self, place: str, into: list[str], includers: tuple[str, ...]) -> None:
         if place in includers:
-            raise TideloopError(f"{without_credentials(place)} includes itself. Remove that line.")
+            raise TideloopError(f"{redact_urls(place)} includes itself. Remove that line.")
         for line in _lines(_contents(place, self.settings)):
             if not line.startswith("-") or line.startswith(("-e", "--editable")):
                 into.append(line)
@@ -61,8 +61,7 @@ class Wanted:
         known_links = len(settings.find_links)
         if unknown := settings.take(options):
             raise TideloopError(
-                f"Tideloop does not support {without_credentials(unknown[0])} in "
-                f"{without_credentials(place)}. Remove it."
+                f"Tideloop does not support {redact_urls(unknown[0])} in {redact_urls(place)}. Remove it."
             )
         for number, link in enumerate(settings.find_links[known_links:], known_links):
             if os.path.exists(_beside(place, link)):
@@ -82,15 +81,6 @@ def parse(line: str) -> Requirement | None:
 def applies(requirement: Requirement) -> bool:
     """Whether it holds on this Python, with no extras asked for."""
     return requirement.marker is None or requirement.marker.evaluate({"extra": ""})
-
-
-def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("***@", text)
-
-
-def passwords_in(text: str) -> list[str]:
-    """Those in its addresses. A login with no password is a token."""
-    return [found.removesuffix("@").rpartition(":")[2] for found in _CREDENTIALS.findall(text)]
 
 
 def local_path(place: str) -> Path | None:
@@ -120,9 +110,7 @@ def _contents(place: str, settings: PipSettings) -> bytes:
     try:
         return _download(place, settings) if path is None else path.read_bytes()
     except OSError as error:
-        raise TideloopError(
-            without_credentials(f"Could not read {place}: {error.strerror or error}.")
-        ) from None
+        raise TideloopError(redact_urls(f"Could not read {place}: {error.strerror or error}.")) from None
 
 
 def _download(url: str, settings: PipSettings) -> bytes:

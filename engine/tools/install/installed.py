@@ -16,7 +16,7 @@ from .requirement_files import applies, parse
 
 
 class Installed:
-    """A snapshot. All names are in their normal form."""
+    """A snapshot of the installed packages. All names are in their normal form."""
 
     def __init__(self) -> None:
         self._packages = _packages_in(sys.path)
@@ -96,7 +96,7 @@ def assuming(packages: Mapping[str, str], folder: Path) -> Generator[None]:
 
 
 def _packages_in(folders: list[str]) -> dict[str, metadata.PackageMetadata]:
-    """By name. Of two copies, the one that an import would find."""
+    """Find the packages in these folders, by name. Of two copies, take the one that an import would."""
     metadata.MetadataPathFinder().invalidate_caches()
     packages: dict[str, metadata.PackageMetadata] = {}
     for distribution in metadata.distributions(path=folders):

@@ -1,1 +1,0 @@
-"""Installing Python packages from where pip would."""

@@ -42,13 +42,13 @@ if TYPE_CHECKING:
     from .model.states import RunState as RunState
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
+    from .model.views import BackfillInfo as BackfillInfo
+    from .model.views import DagInfo as DagInfo
+    from .model.views import RunInfo as RunInfo
+    from .model.views import TaskInfo as TaskInfo
+    from .model.views import TaskRef as TaskRef
     from .runtime.state_changes import Event as Event
     from .service.engine import Engine as Engine
-    from .service.views import BackfillInfo as BackfillInfo
-    from .service.views import DagInfo as DagInfo
-    from .service.views import RunInfo as RunInfo
-    from .service.views import TaskInfo as TaskInfo
-    from .service.views import TaskRef as TaskRef
     from .web.app import web_app as web_app
 
 _HOMES = {
@@ -73,7 +73,7 @@ _HOMES = {
         "runtime.state_changes": "Event",
         "model.accounts": "Role User",
         "service.engine": "Engine",
-        "service.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
+        "model.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
         "web.app": "web_app",
     }.items()
     for name in names.split()

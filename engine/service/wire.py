@@ -56,11 +56,11 @@ class Call(NamedTuple):
 class Result(Struct, tag="result", array_like=True):
     """A command's return value, with the description of its type that `result_types` makes."""
 
-    type: Raw
+    value_type: Raw
     value: Raw
 
     def decode(self) -> Any:
-        return decoder_for(bytes(self.type)).decode(self.value)
+        return decoder_for(bytes(self.value_type)).decode(self.value)
 
 
 class Item(Result, tag="item"):

@@ -19,11 +19,11 @@ from types import ModuleType
 from typing import Any, cast
 
 from ..authoring.arguments import ArgNotSet
-from ..execution import email
+from ..authoring.host import mask_known_secrets
 from ..execution.context import restore_environment, save_environment
 from ..imports.dotted_paths import import_string
+from ..model import masking
 from ..model.errors import AirflowException, AirflowTaskTimeout
-from ..model.masking import MASK, secrets_in
 
 SET_DURING_EXECUTION = ArgNotSet()
 
@@ -154,20 +154,16 @@ def add_deprecated_classes(module_imports: Mapping[str, Mapping[str, str]], pack
 
 
 def should_hide_value_for_key(name: object) -> bool:
-    return isinstance(name, str) and any(secrets_in("any value", name))
+    return isinstance(name, str) and masking.is_sensitive(name)
 
 
-def redact(value: Any, name: str | None = None, max_depth: int | None = None, replacement: str = MASK) -> Any:
-    """A copy without its secrets, however deep they lie."""
-    if isinstance(value, str):
-        is_secret = should_hide_value_for_key(name)
-        return replacement if is_secret else email.redact(value).replace(MASK, replacement)
-    deeper = partial(redact, replacement=replacement)
-    if isinstance(value, dict):
-        return {key: deeper(item, f"{name or ''} {key}") for key, item in cast("Any", value).items()}
-    if isinstance(value, list | tuple):
-        return [deeper(item, name) for item in cast("Any", value)]
-    return value
+def redact(
+    value: Any, name: str | None = None, max_depth: int | None = None, replacement: str = masking.MASK
+) -> Any:
+    """Copy a value without its secrets, however deep they lie."""
+    return masking.redact(
+        value, str(name or ""), mask_text=mask_known_secrets, only_strings=True, replacement=replacement
+    )
 
 
 @contextmanager

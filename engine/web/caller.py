@@ -1,4 +1,4 @@
-"""Who is asking, and the engine that they ask. Whatever they change goes into the audit log."""
+"""Who is making a request, and the services that answer it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -6,10 +6,9 @@ from typing import Annotated, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
 
-from ..service.accounts import Role, User
-from ..service.audit import account_of
-from ..service.commands import COMMANDS, named_arguments
-from ..service.engine import Engine
+from ..model.accounts import Role, User
+from ..service.actor import Actor, acting_as
+from ..service.services import Services
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -19,8 +18,9 @@ NOBODY = User("")
 
 @dataclass
 class Caller:
-    engine: Engine
+    services: Services
     via: str
+    """The front end, as the audit log names it: api or console."""
     address: str
     user: User = NOBODY
 
@@ -29,17 +29,16 @@ class Caller:
         return self.user.role == Role.ADMIN
 
     async def do(self, command: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        name, result = command.__name__, await command(*args, **kwargs)
-        if account := account_of(name, named_arguments(COMMANDS[name], args, kwargs), result):
-            await self.engine.record(self.user.name, self.via, *account)
-        return result
+        """Call a command in this user's name, so that what it changes goes into the audit log."""
+        with acting_as(Actor(self.user.name, self.via)):
+            return await command(*args, **kwargs)
 
 
 def caller_of(request: Request) -> Caller:
     return request.scope[KEY]
 
 
-async def _caller(request: Request) -> Caller:  # FastAPI would give a plain function a thread
+async def _caller(request: Request) -> Caller:  # FastAPI would run a plain function on a thread.
     return caller_of(request)
 
 

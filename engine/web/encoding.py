@@ -1,8 +1,7 @@
-"""JSON out, and forms in."""
+"""Writing JSON replies and reading forms."""
 
 import json
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -12,14 +11,14 @@ from starlette.datastructures import ImmutableMultiDict
 _MOST_FIELDS = 2000
 
 
-def to_json(value: Any) -> bytes:
+def to_json(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:  # a lone surrogate, which only an escape can carry
         return json.dumps(msgspec.to_builtins(value)).encode()
 
 
-def json_reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+def json_reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(to_json(value), status, headers, "application/json")
 
 

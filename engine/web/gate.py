@@ -16,9 +16,9 @@ from fastapi import HTTPException, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ..model.accounts import Refusal, User
 from ..model.errors import TideloopError
-from ..service.accounts import Refusal, User
-from ..service.engine import Engine
+from ..service.services import Services
 from .caller import KEY, Caller
 
 Authenticate = Callable[[Request], User | Awaitable[User | None] | None]
@@ -40,27 +40,31 @@ _HEADERS = {
 }
 
 
-def cookie_name(engine: Engine) -> str:
-    """Browsers share cookies among a host's ports, so each home has its own."""
-    return f"tideloop_{hashlib.sha256(engine.settings.home.encode(errors='replace')).hexdigest()[:8]}"
+def cookie_name(services: Services) -> str:
+    """Name the login cookie. Each home has its own, because browsers share cookies among a host's ports."""
+    return f"tideloop_{hashlib.sha256(services.settings.home.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def prefix_of(request: Request) -> str:
+    """Return the path under which the app is mounted."""
     return request.scope.get("root_path", "").rstrip("/")
 
 
 def own_path(request: Request) -> str:
-    """The path below the prefix, as the router reads it."""
-    path, prefix = request.scope["path"], request.scope.get("root_path", "")
+    """Return the path below the prefix, as the router reads it."""
+    path = request.scope["path"]
+    prefix = request.scope.get("root_path", "")
     return path[len(prefix) :] if f"{path}/".startswith(f"{prefix}/") else path
 
 
 def is_for_programs(request: Request) -> bool:
+    """Tell a call of the API from a visit to the console."""
     return own_path(request).startswith(_FOR_PROGRAMS)
 
 
 async def check_password(caller: Caller, name: str, password: str) -> User:
-    match await caller.engine.check_password(name, password, caller.address):
+    """Return the user whose password this is, or raise the HTTP error that says why not."""
+    match await caller.services.accounts.check_password(name, password, caller.address):
         case User() as user:
             return user
         case Refusal.TOO_MANY:
@@ -70,11 +74,16 @@ async def check_password(caller: Caller, name: str, password: str) -> User:
 
 
 class Gate:
+    """Middleware that admits or refuses each request, and adds the security headers to each reply."""
+
     def __init__(
-        self, app: ASGIApp, engine: Engine, authenticate: Authenticate | None, refuse: Refuse
+        self, app: ASGIApp, services: Services, authenticate: Authenticate | None, refuse: Refuse
     ) -> None:
-        self._app, self._engine, self._authenticate, self._refuse = app, engine, authenticate, refuse
-        settings = engine.settings
+        self._app = app
+        self._services = services
+        self._authenticate = authenticate
+        self._refuse = refuse
+        settings = services.settings
         self._base = urlsplit(settings.base_url.lower())
         listed = (_hostname(name) for name in settings.allowed_hosts.replace(",", " ").split())
         self._hosts = {"localhost", "*.localhost", self._base.hostname, *listed}
@@ -86,7 +95,9 @@ class Gate:
             scope = {**scope, "method": "GET"}
         request = Request(scope)
         via = "api" if is_for_programs(request) else "console"
-        scope[KEY] = caller = Caller(self._engine, via, request.client.host if request.client else "")
+        address = request.client.host if request.client else ""
+        caller = Caller(self._services, via, address)
+        scope[KEY] = caller
 
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -96,29 +107,35 @@ class Gate:
             await send(message)
 
         try:
-            room = await self._admit(request, caller)
+            limit = await self._admit(request, caller)
         except (HTTPException, TideloopError) as error:
-            return await (await self._refuse(request, error))(scope, receive, send_guarded)
-        await self._app(scope, _limited(receive, room), send_guarded)
+            response = await self._refuse(request, error)
+            return await response(scope, receive, send_guarded)
+        await self._app(scope, _limited(receive, limit), send_guarded)
         return None
 
     async def _admit(self, request: Request, caller: Caller) -> int:
-        """Return how large its body may be."""
+        """Identify the caller and check what they ask. Return the limit on the size of the body."""
         self._check_host(request.headers.get("host", ""))
         if request.method != "GET":
             self._check_origin(request)
-        path, room = own_path(request), LARGEST_OPEN_BODY
+        path = own_path(request)
+        limit = LARGEST_OPEN_BODY
         if path not in _OPEN and not path.startswith("/static/"):
-            caller.user, room = await self._identify(request, caller), LARGEST_BODY
+            caller.user = await self._identify(request, caller)
+            limit = LARGEST_BODY
             if not caller.is_admin and (request.method != "GET" or path.startswith(_FOR_ADMINS)):
-                raise HTTPException(403, f"This takes an admin, and {caller.user.name} is a viewer.")
+                raise HTTPException(403, f"Only an admin may do this, and {caller.user.name} is a viewer.")
         length = request.headers.get("content-length", "")
-        if length.isdecimal() and (len(length) > 18 or int(length) > room):
-            raise _too_large(room)
-        return room
+        if length.isdecimal() and (len(length) > 18 or int(length) > limit):
+            raise _too_large(limit)
+        return limit
 
     def _check_host(self, host: str) -> None:
-        """A page of another site can have its own name lead here. It cannot do that with an IP address."""
+        """Refuse a Host header that is not ours, since another site can point its own name here.
+
+        An IP address is always accepted, because no site can do that with one.
+        """
         name = _hostname(host)
         with suppress(ValueError):
             ipaddress.ip_address(name)
@@ -130,8 +147,12 @@ class Gate:
             )
 
     def _check_origin(self, request: Request) -> None:
-        """Browsers say where a request comes from, and no page can make them lie. Programs say nothing."""
-        site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin")
+        """Refuse a request that a page of another site made.
+
+        Browsers say where a request comes from, and no page can make them lie. Programs say nothing.
+        """
+        site = request.headers.get("sec-fetch-site")
+        origin = request.headers.get("origin")
         if site is not None:
             is_own = site in ("same-origin", "none")
         else:
@@ -141,15 +162,18 @@ class Gate:
             raise HTTPException(403, "A page of another site cannot change anything here.")
 
     async def _identify(self, request: Request, caller: Caller) -> User:
+        """Find the user by the host's login, a token, a password or the cookie."""
         if self._authenticate is not None:
             answer = self._authenticate(request)
-            if (user := await answer if inspect.isawaitable(answer) else answer) is None:
+            user = await answer if inspect.isawaitable(answer) else answer
+            if user is None:
                 raise HTTPException(401, "Log in to the service that this console is part of.")
             return user
         scheme, _, proof = request.headers.get("authorization", "").partition(" ")
-        scheme, session = scheme.lower(), request.cookies.get(cookie_name(self._engine))
+        scheme = scheme.lower()
+        session = request.cookies.get(cookie_name(self._services))
         if scheme == "bearer":
-            found = await self._engine.identify(proof.strip())
+            found = await self._services.accounts.identify(proof.strip())
             if found is Refusal.WRONG:
                 raise HTTPException(403, "The token is not valid. Get a new one from POST /auth/token.")
         elif scheme == "basic" and caller.via == "api" and not session:
@@ -158,7 +182,7 @@ class Gate:
                 return await check_password(caller, name, password)
             raise HTTPException(401, "The Authorization header is not a username and password in Base64.")
         else:
-            found = await self._engine.identify(session) if session else None
+            found = await self._services.accounts.identify(session) if session else None
         if isinstance(found, User):
             return found
         why = "The token has expired." if found is Refusal.EXPIRED else "Not authenticated."
@@ -166,27 +190,30 @@ class Gate:
 
 
 def _hostname(host: str) -> str:
+    """Take the name out of a Host header or a URL. It is empty if that is malformed."""
+    if "@" in host:
+        return ""
     try:
-        return (
-            (urlsplit(f"//{host.rpartition('://')[2]}").hostname or "").rstrip(".") if "@" not in host else ""
-        )
+        name = urlsplit(f"//{host.rpartition('://')[2]}").hostname
     except ValueError:
         return ""
+    return (name or "").rstrip(".")
 
 
-def _too_large(room: int) -> HTTPException:
-    return HTTPException(413, f"The request's body is larger than the limit of {room:,} bytes.")
+def _too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"The request's body is larger than the limit of {limit:,} bytes.")
 
 
-def _limited(receive: Receive, room: int) -> Receive:
-    """For a body that does not announce its length."""
+def _limited(receive: Receive, limit: int) -> Receive:
+    """Enforce the size limit while a body is read, for one that does not announce its length."""
     size = 0
 
     async def counted() -> Message:
         nonlocal size
         message = await receive()
-        if (size := size + len(message.get("body", b""))) > room:
-            raise _too_large(room)
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise _too_large(limit)
         return message
 
     return counted

@@ -1,4 +1,4 @@
-"""The figures that Prometheus scrapes. They are read when asked for, so the scheduler keeps none but a count."""
+"""The metrics that Prometheus scrapes. They are computed on request, so they cost the scheduler next to nothing."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,20 +6,22 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..service.engine import Engine
+from ..service.services import Services
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 Samples = Iterable[tuple[Sequence[str], float]]
 
 
-class _Figures(Collector):
+class _Metrics(Collector):
     def __init__(self) -> None:
         self._families: list[Metric] = []
 
     def add(self, name: str, meaning: str, samples: Samples | float, labels: str = "") -> None:
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
         family = kind(f"tideloop_{name}", meaning, labels=labels.split())
-        for names, value in [((), samples)] if isinstance(samples, int | float) else samples:
+        if isinstance(samples, int | float):
+            samples = [((), samples)]
+        for names, value in samples:
             family.add_metric(names, value)
         self._families.append(family)
 
@@ -27,18 +29,25 @@ class _Figures(Collector):
         return self._families
 
 
-async def exposition(engine: Engine) -> bytes:
-    figures = _Figures()
-    add = figures.add
-    is_healthy = await engine.stall() is None
-    add("healthy", "1 while the scheduler comes round and commits.", is_healthy)
+async def exposition(services: Services) -> bytes:
+    """Read the metrics, and write them in Prometheus's text format."""
+    metrics = _Metrics()
+    add = metrics.add
+    is_healthy = await services.overview.stall() is None
+    add("healthy", "1 while the scheduler responds and commits.", is_healthy)
     if is_healthy:
-        load, census, pools = await engine.load(), await engine.census(), await engine.pools()
-        add("cycle_seconds", "How long the scheduler took to come round just now.", await engine.pulse())
+        load = await services.overview.load()
+        census = await services.directory.census()
+        pools = await services.config.pools()
+        add(
+            "cycle_seconds",
+            "How long the scheduler took to respond just now.",
+            await services.overview.pulse(),
+        )
         dags = [(["active"], census.total - census.paused), (["paused"], census.paused)]
         add("dags", "DAGs.", dags, "state")
         add("dags_failing", "DAGs whose last finished run failed.", census.failing)
-        add("import_errors", "Files that do not load.", len(await engine.broken_files()))
+        add("import_errors", "Files that do not load.", len(await services.directory.broken_files()))
         add("runs", "Runs under way.", [(each[:2], each[2]) for each in load.active_runs], "dag_id state")
         ended = [(each[:2], each[2]) for each in load.ended_runs]
         add("runs_ended_total", "Runs that have ended since this leader started.", ended, "dag_id state")
@@ -50,6 +59,6 @@ async def exposition(engine: Engine) -> bytes:
         parked = [([p.name], load.scheduled.get(p.name, 0)) for p in pools]
         add("pool_scheduled_tasks", "Tasks that are ready and wait for a slot of the pool.", parked, "pool")
     registry = CollectorRegistry()
-    registry.register(figures)
+    registry.register(metrics)
     ProcessCollector(registry=registry)
     return generate_latest(registry)

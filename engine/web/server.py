@@ -31,11 +31,11 @@ class Server(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second, which an idle daemon must not."""
+        """Wait until the daemon closes. uvicorn's own loop wakes ten times a second, which an idle daemon must not."""
         await self._closing.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """The engine has stopped, so no request has anything left to wait for, and no reader is waited on."""
+        """Close every connection at once. The engine has stopped, so no request has anything to wait for."""
         for server in self.servers:
             server.close()
         if tasks := self.server_state.tasks:

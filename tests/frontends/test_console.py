@@ -12,6 +12,7 @@ import pytest
 
 from support.project import Project, eventually, needs
 from support.web import call, served
+from tideloop.engine.service.client import Client, remote
 
 pytestmark = needs("chromium")
 
@@ -391,10 +392,8 @@ def test_backfills_pools_variables_connections_assets_and_the_audit_log(admin, s
     admin.fill(host="second")
     admin.submit()
     admin.sees("second", "tbody")
-    with closing(
-        import_module("tideloop.engine.service.wire").Client.connect(str(site.project.home))
-    ) as leader:
-        assert leader.call("connections")["db"]["password"] == "sesame"
+    with closing(Client.connect(str(site.project.home))) as leader:
+        assert leader.call(remote.config.connections())["db"]["password"] == "sesame"
 
     section("Assets")
     admin.follow("s3://shop/in")

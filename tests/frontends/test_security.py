@@ -15,6 +15,7 @@ from support.project import finish, soon
 from support.web import call
 from tideloop.engine import DAG, Engine, Variable, task
 from tideloop.engine.service import overview
+from tideloop.engine.service.engine import services_of
 from tideloop.engine.web.app import web_app
 from tideloop.engine.web.port import Port
 from tideloop.operators import BashOperator
@@ -277,10 +278,10 @@ async def test_health_fails_while_the_scheduler_is_stalled(door, home, monkeypat
 async def test_a_browser_hears_of_changes_and_not_of_reads_and_one_that_is_gone_leaves_nothing(door):
     engine, admin = door.engine, await door.bearer("ann")
     await finish(engine, "flow", run_id="r")
-    seen = await engine.revision()
+    seen = await services_of(engine).events.revision()
     for path in ("/health", "/", "/dags/flow/details", "/dags/flow/runs/r/tasks/keep"):
         assert (await door("GET", path, **admin)).status == 200
-    assert await engine.revision() == seen
+    assert await services_of(engine).events.revision() == seen
 
     def streams():
         return [each for each in asyncio.all_tasks() if "run_asgi" in repr(each.get_coro())]

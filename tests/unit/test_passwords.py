@@ -5,8 +5,10 @@ import pytest
 from tideloop.engine.service.passwords import RANDOM, Cost, hash_password, is_password
 
 RELEASED = {
-    "größe hunter22": "scrypt:3:db7089e8576cb5e559f98b4e484079ba:cee26ee62e7a217fd9cc545a9429620845a8965b4b284a1f0ba0e924b4c724f5",
-    "0123abcd": "scrypt:1:b695aeb894ff5a79f14c43e77b56dc52:584a59d794269603e251d1a4c7e7160b020048cacbec0fe91d1bee50cf9841f1",
+    "größe hunter22": "scrypt:3:db7089e8576cb5e559f98b4e484079ba:"
+    "cee26ee62e7a217fd9cc545a9429620845a8965b4b284a1f0ba0e924b4c724f5",
+    "0123abcd": "scrypt:1:b695aeb894ff5a79f14c43e77b56dc52:"
+    "584a59d794269603e251d1a4c7e7160b020048cacbec0fe91d1bee50cf9841f1",
 }
 
 

@@ -8,9 +8,12 @@ import fastapi
 from fastapi import Depends
 from msgspec import Struct
 
+from ...model.asset_views import AssetEventInfo, AssetInfo
 from ...model.errors import AirflowNotFoundException
 from ...model.query import Query, select
-from ...service.assets import AssetEventInfo, AssetInfo
+from ...model.query_fields import (
+    AssetEventQuery,
+)
 from ..caller import Caller, Who
 from .listing import Filter, Listing, Whole, among, equal, patterns, ranges
 from .routing import Body, Id, Routes, Unsupported
@@ -94,7 +97,7 @@ class NewEvent(Body):
 @routes("GET", "/assets")
 async def get_assets(
     who: Who,
-    query: Annotated[Query, Depends(_ASSETS)],
+    query: Annotated[Query[str], Depends(_ASSETS)],
     only_active: Annotated[bool, fastapi.Query(include_in_schema=False)] = True,
 ) -> Assets:
     """An asset is active while a DAG updates it or waits for it."""
@@ -109,42 +112,45 @@ async def get_assets(
 @routes("GET", "/assets/events")
 async def get_asset_events(
     who: Who,
-    query: Annotated[Query, Depends(_EVENTS)],
+    query: Annotated[AssetEventQuery, Depends(_EVENTS)],
     asset_id: Annotated[int | None, fastapi.Query(include_in_schema=False)] = None,
 ) -> AssetEvents:
     uri = None if asset_id is None else (await get_asset(who, asset_id)).uri
-    page = await who.engine.search_asset_events(uri, query)
+    page = await who.services.search.search_asset_events(uri, query)
     return AssetEvents([_event(AssetEventInfo.of(row)) for row in page.items], page.total)
 
 
 @routes("POST", "/assets/events")
 async def create_asset_event(who: Who, body: NewEvent) -> AssetEvent:
     """Say that something outside has updated an asset, which starts the DAGs that wait for it."""
-    return _event(
-        await who.do(who.engine.add_asset_event, (await get_asset(who, body.asset_id)).uri, body.extra)
-    )
+    asset = await get_asset(who, body.asset_id)
+    event = await who.do(who.services.assets.add_asset_event, asset.uri, body.extra)
+    return _event(event)
 
 
 @routes("GET", "/assets/{asset_id}")
 async def get_asset(who: Who, asset_id: Id) -> Asset:
-    for asset in await who.engine.assets():
+    for asset in await who.services.assets.assets():
         if _id(asset.uri) == asset_id:
-            return _asset(asset, who.engine.clock.now())
+            return _asset(asset, who.services.clock.now())
     raise AirflowNotFoundException(f"There is no asset with the asset_id {asset_id}.")
 
 
 async def all_assets(who: Caller) -> list[Asset]:
-    now = who.engine.clock.now()
-    return [_asset(asset, now) for asset in await who.engine.assets()]
+    now = who.services.clock.now()
+    return [_asset(asset, now) for asset in await who.services.assets.assets()]
 
 
 def _id(uri: str) -> int:
-    """It is the same in every home, and fits a JavaScript number."""
+    """Derive an asset's id from its URI. It is the same in every home, and fits a JavaScript number."""
     return int.from_bytes(hashlib.blake2b(uri.encode(), digest_size=6).digest())
 
 
 def _asset(asset: AssetInfo, now: datetime) -> Asset:
-    """When an asset was first named is not kept, and clients require a time, so they get that of its last event."""
+    """Build the reply for an asset.
+
+    Clients require the time at which it was created. That is not kept, so they get the time of its last event.
+    """
     last = asset.last_event
     at = last.at if last else now
     return Asset(
@@ -162,5 +168,15 @@ def _asset(asset: AssetInfo, now: datetime) -> Asset:
 
 
 def _event(event: AssetEventInfo) -> AssetEvent:
-    source = event.dag_id, event.run_id, event.task_id, event.map_index
-    return AssetEvent(event.id, _id(event.uri), event.uri, event.name, event.extra, event.at, *source)
+    return AssetEvent(
+        id=event.id,
+        asset_id=_id(event.uri),
+        uri=event.uri,
+        name=event.name,
+        extra=event.extra,
+        timestamp=event.at,
+        source_dag_id=event.dag_id,
+        source_run_id=event.run_id,
+        source_task_id=event.task_id,
+        source_map_index=event.map_index,
+    )

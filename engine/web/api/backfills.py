@@ -1,6 +1,7 @@
 """Backfills."""
 
 import json
+from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -8,12 +9,12 @@ from fastapi import Depends
 from msgspec import Struct
 from pydantic import Field
 
-from ...model.errors import AlreadyExists
 from ...model.instants import maybe_datetime, to_datetime
-from ...model.query import Query
+from ...model.query_fields import (
+    BackfillQuery,
+)
 from ...model.records import BackfillRow, BackfillState, Reprocess
-from ...runtime.backfills import UNFINISHED
-from ...service.views import BackfillInfo
+from ...model.views import BackfillInfo
 from ..caller import Caller, Who
 from .listing import Filter, Listing, Text
 from .routing import LARGEST, Body, Id, Moment, Routes
@@ -67,16 +68,17 @@ class NewBackfill(Body):
 
 @routes("GET", "/backfills")
 async def list_backfills(
-    who: Who, query: Annotated[Query, Depends(_BACKFILLS)], dag_id: str | None = None
+    who: Who, query: Annotated[BackfillQuery, Depends(_BACKFILLS)], dag_id: str | None = None
 ) -> Backfills:
-    page = await who.engine.search_backfills(dag_id, query)
+    page = await who.services.search.search_backfills(dag_id, query)
     return Backfills([await _backfill(who, row) for row in page.items], page.total)
 
 
 @routes("POST", "/backfills")
 async def create_backfill(who: Who, body: NewBackfill) -> Backfill:
     """As in Airflow 3, it goes on past a failed date, and waits while its DAG is paused."""
-    return await get_backfill(who, (await _start(who, body, preview=False)).id)
+    started = await _start(who, body, preview=False)
+    return await get_backfill(who, started.id)
 
 
 @routes("POST", "/backfills/dry_run")
@@ -88,38 +90,38 @@ async def create_backfill_dry_run(who: Who, body: NewBackfill) -> Dates:
 
 @routes("GET", _ONE)
 async def get_backfill(who: Who, backfill_id: Id) -> Backfill:
-    await who.engine.backfill_status(backfill_id)
-    return await _backfill(
-        who, (await who.engine.search_backfills(None, Query().having(id=backfill_id))).items[0]
-    )
+    await who.services.backfills.backfill_status(backfill_id)
+    page = await who.services.search.search_backfills(None, BackfillQuery().having({"id": backfill_id}))
+    return await _backfill(who, page.items[0])
 
 
 @routes("PUT", _ONE + "/pause")
 async def pause_backfill(who: Who, backfill_id: Id) -> Backfill:
-    return await _change(who, who.engine.pause_backfill, backfill_id)
+    return await _change(who, who.services.backfills.pause_backfill, backfill_id)
 
 
 @routes("PUT", _ONE + "/unpause")
 async def unpause_backfill(who: Who, backfill_id: Id) -> Backfill:
-    return await _change(who, who.engine.unpause_backfill, backfill_id)
+    return await _change(who, who.services.backfills.unpause_backfill, backfill_id)
 
 
 @routes("PUT", _ONE + "/cancel")
 async def cancel_backfill(who: Who, backfill_id: Id) -> Backfill:
     """Its queued runs fail, and its running ones are left to finish."""
-    return await _change(who, who.engine.cancel_backfill, backfill_id)
+    return await _change(who, who.services.backfills.cancel_backfill, backfill_id)
 
 
-async def _change(who: Caller, command: Any, backfill_id: int) -> Backfill:
-    if (state := (await who.engine.backfill_status(backfill_id)).state) not in UNFINISHED:
-        raise AlreadyExists(f"The backfill {backfill_id} has ended: it is {state}.")
+async def _change(
+    who: Caller, command: Callable[[int], Awaitable[BackfillInfo]], backfill_id: int
+) -> Backfill:
+    await who.services.backfills.require_unfinished_backfill(backfill_id)
     await who.do(command, backfill_id)
     return await get_backfill(who, backfill_id)
 
 
 async def _start(who: Caller, body: NewBackfill, preview: bool) -> BackfillInfo:
     return await who.do(
-        who.engine.backfill,
+        who.services.backfills.backfill,
         body.dag_id,
         body.from_date,
         body.to_date,
@@ -134,7 +136,8 @@ async def _start(who: Caller, body: NewBackfill, preview: bool) -> BackfillInfo:
 
 
 async def _backfill(who: Caller, row: BackfillRow) -> Backfill:
-    spec, dag = row.spec, (await who.engine.dag_card(row.dag_id)).spec
+    spec = row.spec
+    dag = (await who.services.directory.dag_card(row.dag_id)).spec
     return Backfill(
         id=row.key,
         dag_id=row.dag_id,

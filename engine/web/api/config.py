@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends
 from msgspec import Struct
 from pydantic import Field, field_validator
 
-from ...model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest
+from ...model.errors import AirflowBadRequest
 from ...model.masking import MASK, redact_connection, redact_variable, restore_connection, restore_text
 from ...model.query import Query, select
-from ..caller import Caller, Who
+from ...model.views import PoolInfo
+from ..caller import Who
+from ..errors import if_it_exists
 from .listing import Listing, patterns
 from .routing import LARGEST, Body, Routes, Unsupported, UpdateMask
 
-T = TypeVar("T")
 routes = Routes("Variables, connections and pools")
 _VARIABLE = "/variables/{variable_key:path}"
 _CONNECTION = "/connections/{connection_id:path}"
@@ -109,6 +110,7 @@ class ConnectionBody(Body):
         return check_extra(text)
 
     def stored(self, mask: list[str] | None = None) -> dict[str, Any]:
+        """Return the fields that were sent, as the service takes them."""
         return {
             name: value
             for name, value in self.chosen(mask).items()
@@ -133,23 +135,22 @@ class PoolPatch(Body):
 
 
 @routes("GET", "/variables")
-async def get_variables(who: Who, query: Annotated[Query, Depends(_VARIABLES)]) -> Variables:
+async def get_variables(who: Who, query: Annotated[Query[str], Depends(_VARIABLES)]) -> Variables:
     """A value is masked if its key, or a key inside its JSON, names a secret."""
-    entries = await who.engine.variable_entries()
+    entries = await who.services.config.variable_entries()
     return Variables(*select((_variable(*each) for each in entries.items()), query))
 
 
 @routes("POST", "/variables", 201)
 async def post_variable(who: Who, body: VariableBody) -> Variable:
-    if await who.engine.variable(body.key) is not None:
-        raise AlreadyExists(f"A Variable with the key {body.key!r} exists. Change it with PATCH.")
-    await who.do(who.engine.set_variable, body.key, body.value, body.description)
+    with if_it_exists(f"A Variable with the key {body.key!r} exists. Change it with PATCH."):
+        await who.do(who.services.config.create_variable, body.key, body.value, body.description)
     return await get_variable(who, body.key)
 
 
 @routes("GET", _VARIABLE)
 async def get_variable(who: Who, variable_key: str) -> Variable:
-    return _variable(variable_key, pick(await who.engine.variable_entries(), variable_key, "Variable"))
+    return _variable(variable_key, await who.services.config.variable_entry(variable_key))
 
 
 @routes("PATCH", _VARIABLE)
@@ -157,38 +158,36 @@ async def patch_variable(
     who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None
 ) -> Variable:
     """A mask that is sent back keeps what it stands for."""
-    _same("key", body.key, variable_key)
-    old = pick(await who.engine.variable_entries(), variable_key, "Variable")
+    _refuse_rename("key", body.key, variable_key)
+    old = await who.services.config.variable_entry(variable_key)
     new = old | body.chosen(update_mask)
-    await who.do(
-        who.engine.set_variable, variable_key, restore_text(new["value"], old["value"]), new["description"]
-    )
+    value = restore_text(new["value"], old["value"])
+    await who.do(who.services.config.set_variable, variable_key, value, new["description"])
     return await get_variable(who, variable_key)
 
 
 @routes("DELETE", _VARIABLE, 204)
 async def delete_variable(who: Who, variable_key: str) -> None:
-    await who.do(who.engine.delete_variable, variable_key)
+    await who.do(who.services.config.delete_variable, variable_key)
 
 
 @routes("GET", "/connections")
-async def get_connections(who: Who, query: Annotated[Query, Depends(_CONNECTIONS)]) -> Connections:
+async def get_connections(who: Who, query: Annotated[Query[str], Depends(_CONNECTIONS)]) -> Connections:
     """The password is masked, and so is each secret of the extra."""
-    found = await who.engine.connections()
-    return Connections(
-        *select((Connection(name, **redact_connection(each)) for name, each in found.items()), query)
-    )
+    found = await who.services.config.connections()
+    shown = [Connection(name, **redact_connection(fields)) for name, fields in found.items()]
+    return Connections(*select(shown, query))
 
 
 @routes("POST", "/connections", 201)
 async def post_connection(who: Who, body: ConnectionBody) -> Connection:
-    await who.do(who.engine.add_connection, body.connection_id, **body.stored())
+    await who.do(who.services.config.add_connection, body.connection_id, **body.stored())
     return await get_connection(who, body.connection_id)
 
 
 @routes("GET", _CONNECTION)
 async def get_connection(who: Who, connection_id: str) -> Connection:
-    fields = pick(await who.engine.connections(), connection_id, "connection")
+    fields = await who.services.config.connection(connection_id)
     return Connection(connection_id, **redact_connection(fields))
 
 
@@ -197,74 +196,69 @@ async def patch_connection(
     who: Who, connection_id: str, body: ConnectionBody, update_mask: UpdateMask = None
 ) -> Connection:
     """A mask that is sent back keeps what it stands for."""
-    _same("connection_id", body.connection_id, connection_id)
-    old = pick(await who.engine.connections(), connection_id, "connection")
-    await who.do(
-        who.engine.add_connection, connection_id, True, **restore_connection(body.stored(update_mask), old)
-    )
+    _refuse_rename("connection_id", body.connection_id, connection_id)
+    old = await who.services.config.connection(connection_id)
+    fields = restore_connection(body.stored(update_mask), old)
+    await who.do(who.services.config.add_connection, connection_id, overwrite=True, **fields)
     return await get_connection(who, connection_id)
 
 
 @routes("DELETE", _CONNECTION, 204)
 async def delete_connection(who: Who, connection_id: str) -> None:
-    await who.do(who.engine.delete_connection, connection_id)
+    await who.do(who.services.config.delete_connection, connection_id)
 
 
 @routes("GET", "/pools")
-async def get_pools(who: Who, query: Annotated[Query, Depends(_POOLS)]) -> Pools:
-    return Pools(*select((await all_pools(who)).values(), query))
+async def get_pools(who: Who, query: Annotated[Query[str], Depends(_POOLS)]) -> Pools:
+    load = await who.services.overview.load()
+    pools = [_pool(pool, load.scheduled) for pool in await who.services.config.pools()]
+    return Pools(*select(pools, query))
 
 
 @routes("POST", "/pools", 201)
 async def post_pool(who: Who, body: PoolBody) -> Pool:
-    if body.name in await all_pools(who):
-        raise AlreadyExists(f"A pool with the name {body.name!r} exists. Change it with PATCH.")
-    await who.do(who.engine.set_pool, body.name, body.slots, body.description or "")
+    with if_it_exists(f"A pool with the name {body.name!r} exists. Change it with PATCH."):
+        await who.do(who.services.config.create_pool, body.name, body.slots, body.description or "")
     return await get_pool(who, body.name)
 
 
 @routes("GET", _POOL)
 async def get_pool(who: Who, pool_name: str) -> Pool:
-    return pick(await all_pools(who), pool_name, "pool")
+    load = await who.services.overview.load()
+    return _pool(await who.services.config.pool(pool_name), load.scheduled)
 
 
 @routes("PATCH", _POOL)
 async def patch_pool(who: Who, pool_name: str, body: PoolPatch, update_mask: UpdateMask = None) -> Pool:
-    old, new = await get_pool(who, pool_name), body.chosen(update_mask)
-    _same("pool", new.get("pool") or pool_name, pool_name)
+    old = await who.services.config.pool(pool_name)
+    new = body.chosen(update_mask)
+    _refuse_rename("pool", new.get("pool") or pool_name, pool_name)
     slots = old.slots if new.get("slots") is None else new["slots"]
-    await who.do(who.engine.set_pool, pool_name, slots, new.get("description", old.description) or "")
+    await who.do(
+        who.services.config.set_pool, pool_name, slots, new.get("description", old.description) or ""
+    )
     return await get_pool(who, pool_name)
 
 
 @routes("DELETE", _POOL, 204)
 async def delete_pool(who: Who, pool_name: str) -> None:
-    await who.do(who.engine.delete_pool, pool_name)
+    await who.do(who.services.config.delete_pool, pool_name)
 
 
-async def all_pools(who: Caller) -> dict[str, Pool]:
-    waiting = (await who.engine.load()).scheduled
-    return {
-        pool.name: Pool(
-            pool.name,
-            pool.slots,
-            pool.description,
-            occupied_slots=pool.occupied,
-            running_slots=pool.occupied,
-            scheduled_slots=waiting.get(pool.name, 0),
-            open_slots=-1 if pool.slots < 0 else max(0, pool.slots - pool.occupied),
-        )
-        for pool in await who.engine.pools()
-    }
-
-
-def pick(entries: Mapping[str, T], name: str, kind: str) -> T:
-    if name not in entries:
-        raise AirflowNotFoundException(f"There is no {kind} {name!r:.260}.{nearest(name, entries)}")
-    return entries[name]
+def _pool(pool: PoolInfo, scheduled: Mapping[str, int]) -> Pool:
+    return Pool(
+        pool.name,
+        pool.slots,
+        pool.description,
+        occupied_slots=pool.occupied,
+        running_slots=pool.occupied,
+        scheduled_slots=scheduled.get(pool.name, 0),
+        open_slots=-1 if pool.slots < 0 else max(0, pool.slots - pool.occupied),
+    )
 
 
 def check_extra(text: str | None) -> str | None:
+    """Refuse a connection's extra unless it is empty, the mask, or a JSON object."""
     try:
         if not text or text == MASK or isinstance(json.loads(text), dict):
             return text
@@ -277,7 +271,7 @@ def _variable(key: str, entry: Mapping[str, Any]) -> Variable:
     return Variable(key, redact_variable(key, entry["value"]), entry["description"])
 
 
-def _same(field: str, given: str, named: str) -> None:
+def _refuse_rename(field: str, given: str, named: str) -> None:
     if given != named:
         raise AirflowBadRequest(
             f"The body's {field} is {given!r}, and the path names {named!r}. Nothing can be renamed."

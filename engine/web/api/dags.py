@@ -1,7 +1,6 @@
 """DAGs, with their tags and the counts of their runs."""
 
 import json
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
@@ -13,6 +12,9 @@ from ...model.assets import Condition
 from ...model.errors import storable
 from ...model.instants import maybe_datetime, to_datetime
 from ...model.query import Query, select
+from ...model.query_fields import (
+    DagQuery,
+)
 from ...model.specs import DagSpec
 from ...model.states import RunState
 from ...service.directory import DagCard, file_token
@@ -135,42 +137,43 @@ _TAGS = Listing("name", patterns("tag_name", "name"))
 @routes("GET", "/dags")
 async def get_dags(
     who: Who,
-    query: Annotated[Query, Depends(_DAGS)],
+    query: Annotated[DagQuery, Depends(_DAGS)],
     exclude_stale: Annotated[bool, fastapi.Query(include_in_schema=False)] = True,
     tags_match_mode: Annotated[str, fastapi.Query(include_in_schema=False)] = "any",
 ) -> Dags:
     if tags_match_mode == "all":
-        each_tag = [("tags", "in", [tag]) for tag in query.only("tags") or ()]
-        query = replace(query, where=[*query.where, *each_tag])
-    page = await who.engine.search_dags(query.having(stale=False if exclude_stale else None))
+        for tag in query.only("tags") or ():
+            query = query.having({"tags": tag})
+    page = await who.services.directory.search_dags(query.having({"stale": False if exclude_stale else None}))
     return Dags([Dag(**_fields(card)) for card in page.items], page.total)
 
 
 @routes("GET", DAG)
 async def get_dag(who: Who, dag_id: str) -> Dag:
-    return Dag(**_fields(await who.engine.dag_card(dag_id)))
+    return Dag(**_fields(await who.services.directory.dag_card(dag_id)))
 
 
 @routes("PATCH", DAG)
 async def patch_dag(who: Who, dag_id: str, body: DagPatch, update_mask: UpdateMask = None) -> Dag:
     """Pause or unpause it."""
     if body.chosen(update_mask)["is_paused"]:
-        await who.do(who.engine.pause, dag_id)
+        await who.do(who.services.dags.pause, dag_id)
     else:
-        await who.do(who.engine.unpause, dag_id)
+        await who.do(who.services.dags.unpause, dag_id)
     return await get_dag(who, dag_id)
 
 
 @routes("DELETE", DAG, 204)
 async def delete_dag(who: Who, dag_id: str) -> None:
     """Delete its whole history. If its code remains, it is left paused."""
-    await who.do(who.engine.delete_dag, dag_id)
+    await who.do(who.services.deleting.delete_dag, dag_id)
 
 
 @routes("GET", DAG + "/details")
 async def get_dag_details(who: Who, dag_id: str) -> DagDetails:
-    card = await who.engine.dag_card(dag_id, whole=True)
-    spec, schedule = card.spec, card.spec.schedule
+    card = await who.services.directory.dag_card(dag_id, whole=True)
+    spec = card.spec
+    schedule = card.spec.schedule
     return DagDetails(
         **_fields(card),
         catchup=schedule.catchup,
@@ -195,20 +198,24 @@ async def get_dag_stats(who: Who, dag_ids: Annotated[list[str] | None, fastapi.Q
     """How many runs of each DAG are in each state."""
     found = [
         DagStat(dag_id, name, [StateCount(*each) for each in counts.items()])
-        for dag_id, name, counts in await who.engine.run_counts(dag_ids or [])
+        for dag_id, name, counts in await who.services.directory.run_counts(dag_ids or [])
     ]
     return DagStats(found, len(found))
 
 
 @routes("GET", "/dagTags")
-async def get_dag_tags(who: Who, query: Annotated[Query, Depends(_TAGS)]) -> Tags:
-    return Tags(*select((await who.engine.census()).tags, query, {"name": str}))
+async def get_dag_tags(who: Who, query: Annotated[Query[str], Depends(_TAGS)]) -> Tags:
+    return Tags(*select((await who.services.directory.census()).tags, query, {"name": str}))
 
 
 def _fields(card: DagCard) -> dict[str, Any]:
-    spec, slot = card.spec, card.next_slot
+    """Collect the fields that a DAG's summary and its details share."""
+    spec = card.spec
+    slot = card.next_slot
     name = spec.display_name or spec.dag_id
-    start, end, run_after = map(to_datetime, slot) if slot else (None, None, None)
+    start = end = run_after = None
+    if slot:
+        start, end, run_after = map(to_datetime, slot)
     return {
         "dag_id": spec.dag_id,
         "dag_display_name": name,
@@ -238,6 +245,7 @@ def _fields(card: DagCard) -> dict[str, Any]:
 
 
 def _expression(condition: Condition | str) -> dict[str, Any]:
+    """Write a schedule's condition on assets as Airflow's `asset_expression`."""
     if not isinstance(condition, str):
         return {"all" if condition.needs_all else "any": [_expression(part) for part in condition.parts]}
     kind, _, name = condition.partition(":")

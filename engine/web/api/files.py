@@ -51,20 +51,21 @@ async def get_dag_source(
     """The file as it is now. With `Accept: text/plain`, only its text."""
     if version_number != 1:
         raise AirflowNotFoundException("Only the current code is kept, and its version_number is 1.")
-    card, text = await who.engine.dag_card(dag_id), await who.engine.dag_source(dag_id)
+    card = await who.services.directory.dag_card(dag_id)
+    text = await who.services.directory.dag_source(dag_id)
     if request.headers.get("accept", "").startswith("text/plain"):
         return Response(text, media_type="text/plain")
     return Source(text, dag_id, card.spec.display_name or dag_id)
 
 
 @routes("GET", "/importErrors")
-async def get_import_errors(who: Who, query: Annotated[Query, Depends(_ERRORS)]) -> FileErrors:
-    return FileErrors(*select(map(_file_error, await who.engine.broken_files()), query))
+async def get_import_errors(who: Who, query: Annotated[Query[str], Depends(_ERRORS)]) -> FileErrors:
+    return FileErrors(*select(map(_file_error, await who.services.directory.broken_files()), query))
 
 
 @routes("GET", "/importErrors/{import_error_id}")
 async def get_import_error(who: Who, import_error_id: Id) -> FileError:
-    for error in map(_file_error, await who.engine.broken_files()):
+    for error in map(_file_error, await who.services.directory.broken_files()):
         if error.import_error_id == import_error_id:
             return error
     raise AirflowNotFoundException(f"No file that fails to load has the import_error_id {import_error_id}.")
@@ -73,8 +74,9 @@ async def get_import_error(who: Who, import_error_id: Id) -> FileError:
 @routes("PUT", "/parseDagFile/{file_token}", 201)
 async def reparse_dag_file(who: Who, file_token: str) -> None:
     """Load a file again. It has been loaded when this answers."""
-    await who.do(who.engine.reload_file, file_token)
+    await who.do(who.services.directory.reload_file, file_token)
 
 
 def _file_error(file: BrokenFile) -> FileError:
-    return FileError(int(file_token(file.path)[:7], 16), to_datetime(file.at), file.relative_path, file.error)
+    error_id = int(file_token(file.path)[:7], 16)
+    return FileError(error_id, to_datetime(file.at), file.relative_path, file.error)

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from fastapi import Depends, Request
@@ -13,13 +12,17 @@ from pydantic import Field
 
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import maybe_datetime, to_datetime
-from ...model.query import Query
+from ...model.query import Condition
+from ...model.query_fields import (
+    TaskQuery,
+    XComQuery,
+)
 from ...model.records import task_key
 from ...model.results import FoundTask, seconds
 from ...model.states import FINISHED, TaskState
-from ...service.views import TaskRef
+from ...model.views import TaskRef
 from ..caller import Caller, Who
-from ..faults import invalid
+from ..errors import invalid
 from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
 from .routing import (
     DAG,
@@ -37,6 +40,7 @@ from .routing import (
     UpdateMask,
 )
 
+OfTasks = TypeVar("OfTasks", TaskQuery, XComQuery)
 routes = Routes("Task instances")
 MAPPED = TASK + "/{map_index}"
 _NO_STATE = ("none", "None", "no_status")
@@ -121,12 +125,15 @@ class Clear(Body):
     prevent_running_task: Unsupported = None
 
 
+def _in_states(names: list[str]) -> list[Condition[str]]:
+    states = [None if name in _NO_STATE else name for name in names]
+    return [("state", "in", states)]
+
+
 _INSTANCES = Listing(
     "map_index id state duration start_date end_date try_number logical_date run_after task_id",
     {
-        "state": Filter(
-            _State, lambda names: [("state", "in", [None if n in _NO_STATE else n for n in names])], True
-        ),
+        "state": Filter(_State, _in_states, is_repeated=True),
         "task_id": equal("task_id"),
         "try_number": among("try_number", Whole),
         "map_index": among("map_index", Whole),
@@ -141,7 +148,7 @@ _INSTANCES = Listing(
     | patterns("queue_name", "queue")
     | patterns("operator_name", "operator"),
 )
-InstanceQuery = Annotated[Query, Depends(_INSTANCES)]
+InstanceQuery = Annotated[TaskQuery, Depends(_INSTANCES)]
 
 
 @routes("GET", RUN + "/taskInstances")
@@ -150,8 +157,8 @@ async def get_task_instances(
 ) -> TaskInstances:
     """`~` stands for any DAG or any run. Across runs, the default order is that of the runs."""
     if dag_run_id == "~" and "order_by" not in request.query_params:
-        query = replace(query, order=["id"])  # which needs no sorting
-    page = await who.engine.search_tasks(await within(who, query, dag_id, dag_run_id))
+        query = query.sorted_by("id")  # This order needs no sorting.
+    page = await who.services.history.search_tasks(await within(who, query, dag_id, dag_run_id))
     return TaskInstances([_instance(task) for task in page.items], page.total)
 
 
@@ -163,7 +170,7 @@ async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskI
     if body.task_ids == []:
         raise invalid("body", "task_ids", "Name at least one task, or leave it out for all")
     cleared = await who.do(
-        who.engine.clear,
+        who.services.repair.clear,
         dag_id,
         body.task_ids and [name if isinstance(name, str) else task_key(*name) for name in body.task_ids],
         run_id=body.dag_run_id,
@@ -178,7 +185,7 @@ async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskI
         preview=body.dry_run,
     )
     if body.note is not None and not body.dry_run:
-        await _annotate(who, cleared, body.note)
+        await _set_notes(who, cleared, body.note)
     return await instances_named(who, cleared)
 
 
@@ -187,7 +194,7 @@ async def get_mapped_task_instances(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, query: InstanceQuery
 ) -> TaskInstances:
     query = await within(who, query, dag_id, dag_run_id, task_id)
-    page = await who.engine.search_tasks(query.also("map_index", ">=", 0))
+    page = await who.services.history.search_tasks(query.also("map_index", ">=", 0))
     return TaskInstances([_instance(task) for task in page.items], page.total)
 
 
@@ -197,17 +204,19 @@ async def get_task_instance_dependencies(
 ) -> Dependencies:
     """What it is waiting for, if it is."""
     run = dag_id, dag_run_id
-    task = await who.engine.find_task(run, task_id, map_index)
+    task = await who.services.history.find_task(run, task_id, map_index)
     if task.state in FINISHED or task.state is TaskState.RUNNING:
         return Dependencies([])
-    return Dependencies([Dependency("Waiting", await who.engine.why_task(run, task_id, map_index=map_index))])
+    return Dependencies(
+        [Dependency("Waiting", await who.services.why.why_task(run, task_id, map_index=map_index))]
+    )
 
 
 @routes("GET", TASK + "/tries")
 async def get_task_instance_tries(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1
 ) -> TaskInstances:
-    tries = await who.engine.find_tries((dag_id, dag_run_id), task_id, map_index)
+    tries = await who.services.history.find_tries((dag_id, dag_run_id), task_id, map_index)
     return TaskInstances([_instance(each) for each in tries], len(tries))
 
 
@@ -215,7 +224,7 @@ async def get_task_instance_tries(
 async def get_task_instance_try_details(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, task_try_number: Id, map_index: Index = -1
 ) -> TaskInstance:
-    for each in await who.engine.find_tries((dag_id, dag_run_id), task_id, map_index):
+    for each in await who.services.history.find_tries((dag_id, dag_run_id), task_id, map_index):
         if each.try_number == task_try_number:
             return _instance(each)
     raise AirflowNotFoundException(
@@ -240,9 +249,8 @@ async def patch_task_instance_dry_run(
 ) -> TaskInstances:
     """What a mark would change."""
     state = body.chosen(update_mask).get("new_state")
-    return await instances_named(
-        who, await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, True)
-    )
+    changed = await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, preview=True)
+    return await instances_named(who, changed)
 
 
 @routes("PATCH", TASK)
@@ -256,14 +264,15 @@ async def patch_task_instance(
     update_mask: UpdateMask = None,
 ) -> TaskInstances:
     """Mark it, or set its note. With no index, a mapped task is taken whole."""
-    fields, run = body.chosen(update_mask), (dag_id, dag_run_id)
-    changed = await _mark(who, run, task_id, map_index, fields.get("new_state"), body, False)
-    indexes = [map_index] if map_index >= 0 else await who.engine.map_indexes(run, task_id)
+    fields = body.chosen(update_mask)
+    run = (dag_id, dag_run_id)
+    changed = await _mark(who, run, task_id, map_index, fields.get("new_state"), body, preview=False)
+    indexes = [map_index] if map_index >= 0 else await who.services.history.map_indexes(run, task_id)
     named = [TaskRef(*run, task_id, None, index) for index in indexes]
     if "note" in fields:
         await asyncio.gather(
-            who.do(who.engine.set_note, run, body.note or "", task_id, indexes[0]),
-            _annotate(who, named[1:], body.note or ""),
+            who.do(who.services.runs.set_note, run, body.note or "", task_id, indexes[0]),
+            _set_notes(who, named[1:], body.note or ""),
         )
     return await instances_named(who, changed or named)
 
@@ -272,7 +281,7 @@ async def patch_task_instance(
 async def get_mapped_task_instance(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
 ) -> TaskInstance:
-    return _instance(await who.engine.find_task((dag_id, dag_run_id), task_id, map_index))
+    return _instance(await who.services.history.find_task((dag_id, dag_run_id), task_id, map_index))
 
 
 @routes("PATCH", MAPPED)
@@ -303,20 +312,22 @@ async def get_task_instance_dependencies_by_map_index(
 
 
 async def instances_named(who: Caller, tasks: Sequence[TaskRef]) -> TaskInstances:
+    """Read the given task instances as they are now."""
     found: list[TaskInstance] = []
     for first in range(0, len(tasks), 1000):  # the scheduler gets its turn between the chunks
         names = [
             (task.dag_id, task.run_id, task.task_id, task.map_index) for task in tasks[first : first + 1000]
         ]
-        found += map(_instance, await who.engine.named_tasks(names))
+        found += map(_instance, await who.services.history.named_tasks(names))
     return TaskInstances(found, len(found))
 
 
-async def within(who: Caller, query: Query, dag_id: str, run_id: str, task_id: str = "~") -> Query:
+async def within(who: Caller, query: OfTasks, dag_id: str, run_id: str, task_id: str = "~") -> OfTasks:
+    """Narrow a query to the DAG, run and task of a path, which must exist. `~` stands for any."""
     dag, run, task = map(any_if_tilde, (dag_id, run_id, task_id))
     if dag is not None:
-        await who.engine.require(dag, run, task)
-    return query.having(dag_id=dag, run_id=run, task_id=task)
+        await who.services.history.require(dag, run, task)
+    return query.having({"dag_id": dag, "run_id": run, "task_id": task})
 
 
 async def _mark(
@@ -324,15 +335,15 @@ async def _mark(
     run: tuple[str, str],
     task_id: str,
     index: int,
-    state: Any,
+    state: TaskState | None,
     body: InstancePatch,
     preview: bool,
 ) -> list[TaskRef]:
-    await who.engine.require(*run, task_id)
+    await who.services.history.require(*run, task_id)
     if state is None:
         return []
     return await who.do(
-        who.engine.mark_task,
+        who.services.repair.mark_task,
         run,
         task_id,
         state,
@@ -345,11 +356,11 @@ async def _mark(
     )
 
 
-async def _annotate(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
+async def _set_notes(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
     for first in range(0, len(tasks), 100):
         chunk = tasks[first : first + 100]
         await asyncio.gather(
-            *(who.engine.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk)
+            *(who.services.runs.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk)
         )
 
 

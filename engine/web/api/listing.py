@@ -1,4 +1,8 @@
-"""The query string of a list: Airflow's paging, sorting and filters. One that is not known is refused by name."""
+"""The query string of a list: Airflow's paging, sorting and filters. An unknown filter is refused by name.
+
+FastAPI's query models would visit each of a list's filters on every request, and some lists have over forty.
+This reads only those that were given.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,10 +15,11 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from ...model.errors import AirflowBadRequest, nearest
 from ...model.instants import to_micros
-from ...model.query import Condition, Query, Test
-from ..faults import invalid
+from ...model.query import Condition, Query, Sort, Test
+from ..errors import invalid
 
-DEFAULT_PAGE, LARGEST_PAGE = 50, 100
+DEFAULT_PAGE = 50
+LARGEST_PAGE = 100
 Text = Annotated[str, Field(max_length=500)]
 Whole = Annotated[int, Field(ge=-1, le=2**53)]
 Count = Annotated[int, Field(ge=0, le=2**53)]
@@ -23,17 +28,21 @@ _BOUNDS: dict[str, Test] = {"gte": ">=", "gt": ">", "lte": "<=", "lt": "<"}
 
 @dataclass(frozen=True)
 class Filter:
+    """One query parameter of a list: its type, and the conditions that it stands for."""
+
     kind: Any
-    conditions: Callable[[list[Any]], list[Condition]] = lambda _: []
-    """From all the values given. With none, the route reads the parameter itself."""
+    conditions: Callable[[list[Any]], list[Condition[str]]] = lambda _: []
+    """Makes the conditions from all the values given. If it makes none, the route reads the parameter itself."""
     is_repeated: bool = False
 
 
 def among(field: str, kind: Any = Text, test: Test = "in") -> Filter:
+    """Filter by any of several values, given by repeating the parameter."""
     return Filter(kind, lambda values: [(field, test, values)], is_repeated=True)
 
 
 def equal(field: str, kind: Any = Text) -> Filter:
+    """Filter by one value."""
     return Filter(kind, lambda values: [(field, "in", values[-1:])])
 
 
@@ -42,17 +51,21 @@ def compared(field: str, test: Test, kind: Any = Text) -> Filter:
 
 
 def patterns(name: str, field: str = "") -> dict[str, Filter]:
+    """Make Airflow's two text searches of a field: anywhere in it, and by prefix."""
     field = field or name
     return {f"{name}_pattern": compared(field, "like"), f"{name}_prefix_pattern": compared(field, "prefix")}
 
 
 def ranges(*fields: str, kind: Any = datetime) -> dict[str, Filter]:
+    """Make the four bounds of each field, such as `start_date_gte`."""
     return {
         f"{field}_{end}": compared(field, test, kind) for field in fields for end, test in _BOUNDS.items()
     }
 
 
 class Listing:
+    """A FastAPI dependency that reads a request's query string as a `Query`."""
+
     def __init__(self, order: str, filters: dict[str, Filter]) -> None:
         """`order` names what it can be sorted by, the default first. `name=field` where the two differ."""
         self._order = {
@@ -61,17 +74,18 @@ class Listing:
         paging = {"limit": Filter(Count), "offset": Filter(Count), "order_by": Filter(Text, is_repeated=True)}
         self._filters = paging | filters
 
-    async def __call__(self, request: Request) -> Query:
+    async def __call__(self, request: Request) -> Query[str]:
         given: dict[str, list[Any]] = {}
         for name, text in request.query_params.multi_items():
             given.setdefault(name, []).append(self._read(name, text))
         where = [each for name, values in given.items() for each in self._filters[name].conditions(values)]
-        order = [self._field(name) for name in dict.fromkeys(given.get("order_by") or list(self._order)[:1])]
+        order_by = given.get("order_by") or list(self._order)[:1]
+        order = [self._sort(name) for name in dict.fromkeys(order_by)]
         limit = min(given.get("limit", [DEFAULT_PAGE])[-1], LARGEST_PAGE)
         return Query(where, order, limit, given.get("offset", [0])[-1])
 
     def parameters(self) -> Iterator[dict[str, Any]]:
-        """For the OpenAPI document."""
+        """Describe the parameters for the OpenAPI document."""
         for name, each in self._filters.items():
             schema = {"enum": list(self._order)} if name == "order_by" else _adapter(each.kind).json_schema()
             yield {
@@ -92,10 +106,11 @@ class Listing:
             raise invalid("query", name, error.errors()[0]["msg"]) from None
         return to_micros(value) if kind is datetime else value
 
-    def _field(self, name: str) -> str:
-        if (field := self._order.get(name.removeprefix("-"))) is None:
+    def _sort(self, name: str) -> Sort[str]:
+        field = self._order.get(name.removeprefix("-"))
+        if field is None:
             raise AirflowBadRequest(f"order_by cannot be {name!r}. It can be {', '.join(self._order)}.")
-        return "-" * name.startswith("-") + field
+        return field, "desc" if name.startswith("-") else "asc"
 
 
 def any_if_tilde(value: str) -> str | None:

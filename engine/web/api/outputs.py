@@ -8,23 +8,21 @@ import fastapi
 from fastapi import Depends, Request, Response
 from fastapi.responses import StreamingResponse
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from ...model import values
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import maybe_datetime, to_datetime
-from ...model.query import Query
+from ...model.query_fields import (
+    XComQuery,
+)
 from ...model.results import FoundXCom
 from .. import logs
 from ..caller import Who
 from ..encoding import to_json
 from .instances import within
 from .listing import Listing, Whole, equal, patterns, ranges
-from .routing import (
-    TASK,
-    Id,
-    Index,
-    Routes,
-)
+from .routing import TASK, Id, Index, Routes
 
 routes = Routes("Logs and XComs")
 _LOG_PAGE = 1 << 20
@@ -93,8 +91,8 @@ async def get_log(
     `full_content`, or `Accept: application/x-ndjson`, streams all that there is.
     """
     run = dag_id, dag_run_id
-    task = await who.engine.find_task(run, task_id, map_index)
-    path = await who.engine.log_file(run, task_id, try_number, map_index=map_index)
+    task = await who.services.history.find_task(run, task_id, map_index)
+    path = await who.services.logs.log_file(run, task_id, try_number, map_index=map_index)
     if request.headers.get("accept", "").startswith("application/x-ndjson"):
         lines = (
             b"".join(to_json(line) + b"\n" for line in _lines(each))
@@ -110,11 +108,11 @@ async def get_log(
 
 @routes("GET", TASK + "/xcomEntries")
 async def get_xcom_entries(
-    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[Query, Depends(_XCOMS)]
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Depends(_XCOMS)]
 ) -> XComEntries:
     """The keys, without the values. `~` stands for any DAG, run or task."""
-    page = await who.engine.search_xcoms(await within(who, query, dag_id, dag_run_id, task_id), 0)
-    return XComEntries([XComEntry(*_xcom_fields(each)) for each in page.items], page.total)
+    page = await who.services.search.search_xcoms(await within(who, query, dag_id, dag_run_id, task_id), 0)
+    return XComEntries([_xcom_entry(each) for each in page.items], page.total)
 
 
 @routes("GET", TASK + "/xcomEntries/{xcom_key:path}")
@@ -128,13 +126,13 @@ async def get_xcom_entry(
     stringify: bool = False,
 ) -> XComValue:
     """The value as plain JSON: a date is its ISO text, a tuple or set a list, and an object its fields."""
-    await who.engine.require(dag_id, dag_run_id, task_id)
-    query = Query(limit=1).having(
-        dag_id=dag_id, run_id=dag_run_id, task_id=task_id, map_index=map_index, key=xcom_key
+    await who.services.history.require(dag_id, dag_run_id, task_id)
+    query = XComQuery(limit=1).having(
+        {"dag_id": dag_id, "run_id": dag_run_id, "task_id": task_id, "map_index": map_index, "key": xcom_key}
     )
-    for found in (await who.engine.search_xcoms(query, _WHOLE_VALUE)).items:
+    for found in (await who.services.search.search_xcoms(query, _WHOLE_VALUE)).items:
         value = values.readable(found.text)
-        return XComValue(*_xcom_fields(found), str(value) if stringify else value)
+        return XComValue(**asdict(_xcom_entry(found)), value=str(value) if stringify else value)
     raise AirflowNotFoundException(f"The task {task_id!r} has no XCom with the xcom_key {xcom_key!r:.260}.")
 
 
@@ -149,9 +147,16 @@ async def _whole_log(path: str, start: int) -> AsyncGenerator[bytes]:
     yield b"]}"
 
 
-def _xcom_fields(
-    found: FoundXCom,
-) -> tuple[str, datetime, datetime | None, datetime, int, str, str, str, str, str]:
-    dates = to_datetime(found.at), maybe_datetime(found.logical_date), to_datetime(found.run_after)
-    names = found.dag_name, found.task_name
-    return found.key, *dates, found.map_index, found.task_id, found.dag_id, found.run_id, *names
+def _xcom_entry(found: FoundXCom) -> XComEntry:
+    return XComEntry(
+        key=found.key,
+        timestamp=to_datetime(found.at),
+        logical_date=maybe_datetime(found.logical_date),
+        run_after=to_datetime(found.run_after),
+        map_index=found.map_index,
+        task_id=found.task_id,
+        dag_id=found.dag_id,
+        run_id=found.run_id,
+        dag_display_name=found.dag_name,
+        task_display_name=found.task_name,
+    )

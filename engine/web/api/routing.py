@@ -1,20 +1,20 @@
-"""Routes whose replies are msgspec structs, and the OpenAPI document that describes them."""
+"""Declaring the API's routes, and the types that their paths and bodies share.
+
+Replies are msgspec structs and not FastAPI's response models. pydantic cannot write a lone surrogate or a deeply
+nested value, and a conf or an XCom may hold either.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, wraps
-from importlib.metadata import version
-from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_type_hints
+from functools import wraps
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-import msgspec
 from fastapi import FastAPI, Path, Query, Response
-from fastapi.openapi.utils import get_openapi
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from ...model.errors import AirflowBadRequest
 from ..encoding import json_reply
-from .listing import Listing
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
 PREFIX = "/api/v2"
@@ -31,7 +31,7 @@ UpdateMask = Annotated[
 ]
 
 
-def _refuse(value: Any) -> Any:
+def _refuse(value: object) -> object:
     if value:
         raise ValueError("Tideloop does not support this field. Leave it out")
     return value
@@ -53,7 +53,7 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     def chosen(self, mask: Sequence[str] | None) -> dict[str, Any]:
-        """The fields that were sent, or those among them that an `update_mask` names."""
+        """Return the fields that were sent, or those among them that an `update_mask` names."""
         fields = self.model_dump(by_alias=True)
         names = [name.strip() for entry in mask or () for name in entry.split(",")]
         for name in set(names) - fields.keys():
@@ -72,8 +72,11 @@ class Route(NamedTuple):
 
 
 class Routes:
+    """A group of routes under one tag of the documentation. Calling it gives the decorator that adds a route."""
+
     def __init__(self, tag: str) -> None:
-        self.tag, self.all = tag, list[Route]()
+        self.tag = tag
+        self.all: list[Route] = []
 
     def __call__(self, method: str, path: str, status: int = 200, prefix: str = PREFIX) -> Callable[[F], F]:
         def add(handler: F) -> F:
@@ -82,65 +85,29 @@ class Routes:
 
         return add
 
-
-class Api:
-    def __init__(self, groups: list[Routes]) -> None:
-        self._groups = groups
-
     def install(self, app: FastAPI) -> None:
-        self._app = app
-        for group in self._groups:
-            for route in group.all:
-                app.add_api_route(
-                    route.path,
-                    _replying(route),
-                    methods=[route.method],
-                    status_code=route.status,
-                    response_model=None,
-                    tags=[group.tag],
-                )
-
-    @cached_property
-    def document(self) -> dict[str, Any]:
-        """FastAPI describes the paths and the bodies. The filters and the replies are added here."""
-        document = get_openapi(title="Tideloop", version=version("tideloop"), routes=self._app.routes)
-        routes = [route for group in self._groups for route in group.all]
-        hints = [get_type_hints(route.handler, include_extras=True) for route in routes]
-        replies = [
-            [kind for kind in get_args(each["return"]) or [each["return"]] if kind is not Response]
-            for each in hints
-        ]
-        kinds = list({kind: None for reply in replies for kind in reply})
-        found, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-        schemas = dict(zip(kinds, found, strict=True))
-        for route, hint, reply in zip(routes, hints, replies, strict=True):
-            schema = (
-                {"anyOf": [schemas[kind] for kind in reply]}
-                if len(reply) > 1
-                else schemas[reply[0]]
-                if reply
-                else {}
+        for route in self.all:
+            app.add_api_route(
+                route.path,
+                _replying(route),
+                methods=[route.method],
+                status_code=route.status,
+                response_model=None,
+                tags=[self.tag],
             )
-            operation = document["paths"][route.path.replace(":path}", "}")][route.method.lower()]
-            if route.status != 204:
-                operation["responses"][str(route.status)]["content"] = {
-                    "application/json": {"schema": schema}
-                }
-            for mark in (mark for each in hint.values() for mark in get_args(each)):
-                if isinstance(listing := getattr(mark, "dependency", None), Listing):
-                    operation.setdefault("parameters", []).extend(listing.parameters())
-        document["components"]["schemas"] |= components
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        return document | {"security": [{"token": []}]}
 
 
 def _replying(route: Route) -> Callable[..., Awaitable[Response]]:
+    """Wrap a route's handler so that the struct which it returns is sent as JSON."""
+
     @wraps(route.handler)
     async def reply(**arguments: Any) -> Response:
         result = await route.handler(**arguments)
         if isinstance(result, Response):
             return result
-        return Response(status_code=204) if route.status == 204 else json_reply(result, route.status)
+        if route.status == 204:
+            return Response(status_code=204)
+        return json_reply(result, route.status)
 
     reply.__doc__ = inspect.getdoc(route.handler)
     return reply

@@ -13,20 +13,23 @@ from msgspec import Struct
 
 from ...model import values
 from ...model.instants import maybe_datetime, to_datetime
-from ...model.query import Query
+from ...model.query import Condition
+from ...model.query_fields import (
+    RunQuery,
+)
 from ...model.records import RETURN_KEY
 from ...model.results import FoundRun, seconds
 from ...model.states import RUN_ENDED, RunState, RunType
 from ..caller import Who
 from ..encoding import to_json
-from ..faults import invalid, until_stopped
+from ..errors import invalid, until_stopped
 from .instances import TaskInstances, instances_named
 from .listing import Filter, Listing, among, any_if_tilde, compared, patterns, ranges
 from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMask
 
 routes = Routes("Runs")
-_STARTERS = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.MANUAL: None}
-_WAYS = {"api": "rest_api", "console": "ui", "cli": "cli"}
+_TRIGGERED_BY_TYPE = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.MANUAL: None}
+_TRIGGERED_BY_FRONT_END = {"api": "rest_api", "console": "ui", "cli": "cli"}
 
 
 class Run(Struct, kw_only=True):
@@ -83,15 +86,20 @@ class RunClear(Body):
     only_new: Unsupported = None
 
 
-def _of_types(names: list[str]) -> Any:
-    return [("run_type", "in", names + [RunType.DATASET_TRIGGERED] * (RunType.ASSET_TRIGGERED in names))]
+def _of_types(names: list[str]) -> list[Condition[str]]:
+    """Filter by run type. `asset_triggered` also finds the runs stored under Airflow 2's name for it."""
+    if RunType.ASSET_TRIGGERED in names:
+        names = [*names, RunType.DATASET_TRIGGERED]
+    return [("run_type", "in", names)]
 
 
 _RUNS = Listing(
     "id state dag_id run_id dag_run_id=run_id logical_date run_after start_date end_date updated_at conf duration",
     {
         "state": among("state", Literal["queued", "running", "success", "failed"]),
-        "run_type": Filter(Literal["scheduled", "manual", "backfill", "asset_triggered"], _of_types, True),
+        "run_type": Filter(
+            Literal["scheduled", "manual", "backfill", "asset_triggered"], _of_types, is_repeated=True
+        ),
         "conf_contains": compared("conf", "contains"),
     }
     | ranges("run_after", "logical_date", "start_date", "end_date", "updated_at")
@@ -102,38 +110,39 @@ _RUNS = Listing(
 
 
 @routes("GET", DAG + "/dagRuns")
-async def get_dag_runs(who: Who, dag_id: str, query: Annotated[Query, Depends(_RUNS)]) -> Runs:
+async def get_dag_runs(who: Who, dag_id: str, query: Annotated[RunQuery, Depends(_RUNS)]) -> Runs:
     """`~` stands for any DAG."""
     if dag_id != "~":
-        await who.engine.require(dag_id)
-    page = await who.engine.search_runs(query.having(dag_id=any_if_tilde(dag_id)))
+        await who.services.history.require(dag_id)
+    page = await who.services.history.search_runs(query.having({"dag_id": any_if_tilde(dag_id)}))
     return Runs([_run(run) for run in page.items], page.total)
 
 
 @routes("POST", DAG + "/dagRuns")
 async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
     """`logical_date` must be there, and may be null."""
-    engine, start, end = who.engine, body.data_interval_start, body.data_interval_end
+    services = who.services
+    start = body.data_interval_start
+    end = body.data_interval_end
     if start and end:
         run = await who.do(
-            engine.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end
+            services.runs.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end
         )
     elif start or end:
-        raise invalid(
-            "body", "data_interval_end" if start else "data_interval_start", "Give both ends, or neither"
-        )
+        missing = "data_interval_end" if start else "data_interval_start"
+        raise invalid("body", missing, "Give both ends, or neither")
     else:
         run = await who.do(
-            engine.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date
+            services.runs.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date
         )
     if body.note:
-        await engine.set_note(run, body.note)
+        await services.runs.set_note(run, body.note)
     return await get_dag_run(who, dag_id, run.run_id)
 
 
 @routes("GET", RUN)
 async def get_dag_run(who: Who, dag_id: str, dag_run_id: str) -> Run:
-    return _run(await who.engine.run_record((dag_id, dag_run_id)))
+    return _run(await who.services.history.run_record((dag_id, dag_run_id)))
 
 
 @routes("PATCH", RUN)
@@ -141,29 +150,34 @@ async def patch_dag_run(
     who: Who, dag_id: str, dag_run_id: str, body: RunPatch, update_mask: UpdateMask = None
 ) -> Run:
     """Mark it success or failed, or set its note."""
-    fields, run = body.chosen(update_mask), (dag_id, dag_run_id)
+    fields = body.chosen(update_mask)
+    run = (dag_id, dag_run_id)
     if state := fields.get("state"):
-        await who.do(who.engine.mark_run, run, state)
+        await who.do(who.services.repair.mark_run, run, state)
     if "note" in fields:
-        await who.do(who.engine.set_note, run, body.note or "")
+        await who.do(who.services.runs.set_note, run, body.note or "")
     return await get_dag_run(who, *run)
 
 
 @routes("DELETE", RUN, 204)
 async def delete_dag_run(who: Who, dag_id: str, dag_run_id: str) -> None:
-    await who.do(who.engine.delete_run, (dag_id, dag_run_id))
+    await who.do(who.services.deleting.delete_run, (dag_id, dag_run_id))
 
 
 @routes("POST", RUN + "/clear")
 async def clear_dag_run(who: Who, dag_id: str, dag_run_id: str, body: RunClear) -> TaskInstances | Run:
     """A dry run, which is the default, gives the task instances. A real one gives the run."""
     cleared = await who.do(
-        who.engine.clear, dag_id, run_id=dag_run_id, only_failed=body.only_failed, preview=body.dry_run
+        who.services.repair.clear,
+        dag_id,
+        run_id=dag_run_id,
+        only_failed=body.only_failed,
+        preview=body.dry_run,
     )
     if body.dry_run:
         return await instances_named(who, cleared)
     if body.note is not None:
-        await who.engine.set_note((dag_id, dag_run_id), body.note)
+        await who.services.runs.set_note((dag_id, dag_run_id), body.note)
     return await get_dag_run(who, dag_id, dag_run_id)
 
 
@@ -179,21 +193,27 @@ async def wait_dag_run_until_finished(
 
     That last line has the return values of the tasks named in `result`.
     """
-    engine, run = who.engine, (dag_id, dag_run_id)
-    await engine.require(*run)
+    services = who.services
+    run = (dag_id, dag_run_id)
+    await services.history.require(*run)
     for task_id in result or ():
-        await engine.require(*run, task_id)
+        await services.history.require(*run, task_id)
 
     async def lines() -> AsyncGenerator[bytes]:
-        ended = asyncio.ensure_future(engine.wait(run))
+        ended = asyncio.ensure_future(services.runs.wait(run))
         try:
             while not ended.done():
-                if (state := (await engine.run_record(run)).state) not in RUN_ENDED:
+                if (state := (await services.history.run_record(run)).state) not in RUN_ENDED:
                     yield to_json({"state": state}) + b"\n"
                 await asyncio.wait([ended], timeout=max(interval, 0.05))
-            texts = {name: await engine.encoded_xcom(run, name, RETURN_KEY) for name in result or ()}
+            texts = {
+                name: await services.history.encoded_xcom(run, name, RETURN_KEY) for name in result or ()
+            }
             results = {name: values.readable(text) for name, text in texts.items() if text is not None}
-            yield to_json({"state": ended.result().state} | ({"results": results} if result else {})) + b"\n"
+            last_line: dict[str, object] = {"state": ended.result().state}
+            if result:
+                last_line["results"] = results
+            yield to_json(last_line) + b"\n"
         finally:
             ended.cancel()
 
@@ -201,7 +221,7 @@ async def wait_dag_run_until_finished(
 
 
 def _run(run: FoundRun) -> Run:
-    person, way = run.triggered_by or (None, "")
+    person, via = run.triggered_by or (None, "")
     return Run(
         dag_run_id=run.run_id,
         dag_id=run.dag_id,
@@ -216,7 +236,7 @@ def _run(run: FoundRun) -> Run:
         run_after=to_datetime(run.run_after),
         run_type=RunType.ASSET_TRIGGERED if run.run_type is RunType.DATASET_TRIGGERED else run.run_type,
         state=run.state,
-        triggered_by=_WAYS.get(way) or _STARTERS.get(run.run_type, "asset"),
+        triggered_by=_TRIGGERED_BY_FRONT_END.get(via) or _TRIGGERED_BY_TYPE.get(run.run_type, "asset"),
         triggering_user_name=person,
         conf=json.loads(run.conf),
         note=run.note,

@@ -11,20 +11,21 @@ from msgspec import Struct
 from ...model.dialects import RELEASES
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import to_datetime
-from ...model.query import Query
+from ...model.query_fields import (
+    AuditQuery,
+)
 from ...model.results import Deed
 from .. import metrics
 from ..caller import Who
 from ..encoding import json_reply, read_form
-from ..faults import invalid
+from ..errors import invalid
 from ..gate import check_password, prefix_of
 from .listing import Listing, Whole, among, compared, equal, patterns
 from .routing import Id, Routes
 
 routes = Routes("System")
-"""The release whose API this follows."""
 _NAMES = ("dag_id", "task_id", "run_id", "owner", "event")
-_DEEDS = Listing(
+_EVENT_LOGS = Listing(
     "id event_log_id=id when dttm=when dag_id task_id run_id event owner",
     {name: equal(name) for name in _NAMES}
     | {name: each for field in _NAMES for name, each in patterns(field).items()}
@@ -81,15 +82,16 @@ async def create_token(who: Who, request: Request) -> Token:
         if not (hasattr(fields, "get") and isinstance(fields.get(name), str) and fields[name]):
             raise invalid("body", name, "Send a username and a password, as a JSON object or a form")
     user = await check_password(who, fields["username"], fields["password"])
-    return Token(await who.engine.open_session(user.name, who.via, who.address))
+    return Token(await who.services.accounts.open_session(user.name, who.via, who.address))
 
 
 @routes("GET", "/health", prefix="")
 @routes("GET", "/api/v1/health", prefix="")
 @routes("GET", "/monitor/health")
 async def get_health(who: Who) -> Response:
-    """It needs no login. The status is 503 while the store cannot be written or the scheduler does not come round."""
-    problem, now = await who.engine.stall(), who.engine.clock.now().isoformat()
+    """It needs no login. The status is 503 while the store cannot be written or the scheduler does not respond."""
+    problem = await who.services.overview.stall()
+    now = who.services.clock.now().isoformat()
     status = {"status": "unhealthy" if problem else "healthy"}
     parts = {
         name: status | {f"latest_{name}_heartbeat": None if problem else now}
@@ -108,29 +110,38 @@ async def get_version() -> Version:
 @routes("GET", "/metrics", prefix="")
 async def get_metrics(who: Who) -> Response:
     """In Prometheus's text format."""
-    return Response(await metrics.exposition(who.engine), media_type=metrics.MEDIA_TYPE)
+    return Response(await metrics.exposition(who.services), media_type=metrics.MEDIA_TYPE)
 
 
 @routes("GET", "/openapi.json", prefix="")
 async def get_openapi(request: Request) -> Response:
-    return json_reply(request.app.state.api.document | {"servers": [{"url": prefix_of(request) or "/"}]})
+    return json_reply(request.app.state.openapi() | {"servers": [{"url": prefix_of(request) or "/"}]})
 
 
 @routes("GET", "/eventLogs")
-async def get_event_logs(who: Who, query: Annotated[Query, Depends(_DEEDS)]) -> EventLogs:
+async def get_event_logs(who: Who, query: Annotated[AuditQuery, Depends(_EVENT_LOGS)]) -> EventLogs:
     """The audit log: what people have changed, through the console, the API or the CLI."""
-    page = await who.engine.search_deeds(query)
-    return EventLogs([_event_log(deed) for deed in page.items], page.total)
+    page = await who.services.search.search_audit(query)
+    return EventLogs([_event_log(entry) for entry in page.items], page.total)
 
 
 @routes("GET", "/eventLogs/{event_log_id}")
 async def get_event_log(who: Who, event_log_id: Id) -> EventLog:
-    for deed in (await who.engine.search_deeds(Query().having(id=event_log_id))).items:
-        return _event_log(deed)
+    for entry in (await who.services.search.search_audit(AuditQuery().having({"id": event_log_id}))).items:
+        return _event_log(entry)
     raise AirflowNotFoundException(f"There is no entry with the event_log_id {event_log_id}.")
 
 
-def _event_log(deed: Deed) -> EventLog:
-    extra = json.dumps(json.loads(deed.detail) | {"via": deed.via})
-    names = deed.dag_id, deed.run_id, deed.task_id, deed.map_index
-    return EventLog(deed.key, to_datetime(deed.at), deed.event, deed.owner, *names, extra)
+def _event_log(entry: Deed) -> EventLog:
+    extra = json.dumps(json.loads(entry.detail) | {"via": entry.via})
+    return EventLog(
+        event_log_id=entry.key,
+        when=to_datetime(entry.at),
+        event=entry.event,
+        owner=entry.owner,
+        dag_id=entry.dag_id,
+        run_id=entry.run_id,
+        task_id=entry.task_id,
+        map_index=entry.map_index,
+        extra=extra,
+    )

@@ -8,7 +8,7 @@ from msgspec import Struct
 from ...authoring.dag import unknown_task
 from ...model.errors import AirflowBadRequest
 from ...model.instants import SECOND, Micros, maybe_datetime
-from ...model.query import Query, select
+from ...model.query import Query, select, sort_of
 from ...model.specs import DagSpec, TaskSpec
 from ..caller import Who
 from .dags import params_of
@@ -73,13 +73,16 @@ _TASK_ORDER = (
 async def get_tasks(who: Who, dag_id: str, order_by: str = "task_id") -> Tasks:
     if order_by.removeprefix("-") not in _TASK_ORDER:
         raise AirflowBadRequest(f"order_by cannot be {order_by!r:.80}. It can be {', '.join(_TASK_ORDER)}.")
-    tasks = _tasks((await who.engine.dag_card(dag_id, whole=True)).spec)
-    return Tasks(*select(tasks, Query(order=[order_by], limit=len(tasks))))
+    tasks = _tasks((await who.services.directory.dag_card(dag_id, whole=True)).spec)
+    return Tasks(*select(tasks, Query(order=[sort_of(order_by)], limit=len(tasks))))
 
 
 @routes("GET", DAG + "/tasks/{task_id}")
 async def get_task(who: Who, dag_id: str, task_id: str) -> Task:
-    tasks = {task.task_id: task for task in _tasks((await who.engine.dag_card(dag_id, whole=True)).spec)}
+    tasks = {
+        task.task_id: task
+        for task in _tasks((await who.services.directory.dag_card(dag_id, whole=True)).spec)
+    }
     if task_id not in tasks:
         raise unknown_task(dag_id, task_id, tasks)
     return tasks[task_id]
@@ -123,4 +126,8 @@ def _task(dag: DagSpec, task: TaskSpec, downstream: list[str], params: dict[str,
 
 
 def _delta(length: Micros | None) -> TimeDelta | None:
-    return None if length is None else TimeDelta(*divmod(length // SECOND, 86_400), length % SECOND)
+    if length is None:
+        return None
+    seconds, microseconds = divmod(length, SECOND)
+    days, seconds = divmod(seconds, 86_400)
+    return TimeDelta(days, seconds, microseconds)

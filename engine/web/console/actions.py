@@ -1,7 +1,8 @@
 """What can be done to a DAG, a run or a task. A GET gives the dialog with its preview, and a POST does it."""
 
+from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypeVar
 
 import fastapi
 from fastapi import APIRouter, Response
@@ -10,10 +11,11 @@ from ...model.errors import AirflowBadRequest, TideloopError, counted
 from ...model.findings import MOST_COUNTED
 from ...model.records import task_key
 from ...model.states import RunState, TaskState
-from ...service.views import BackfillInfo, TaskRef
+from ...model.views import BackfillInfo, TaskRef
 from .params import form_fields, read_conf, read_object
 from .view import Fields, Still, View
 
+State = TypeVar("State", TaskState, RunState)
 router = APIRouter(prefix="/actions")
 Index = Annotated[int, fastapi.Query(ge=-1, le=2**31)]
 _REACH = ("past", "future", "upstream", "downstream")
@@ -21,39 +23,39 @@ _REACH = ("past", "future", "upstream", "downstream")
 
 @router.post("/pause")
 async def pause(view: Still, dag_id: str) -> Response:
-    await view.who.do(view.engine.pause, dag_id)
+    await view.who.do(view.services.dags.pause, dag_id)
     return view.done(f"{dag_id} is paused. What is running goes on.")
 
 
 @router.get("/unpause")
 async def unpause_dialog(view: Still, dag_id: str) -> Response:
-    return view.page("dialogs/unpause", dag_id=dag_id, runs=_runs(await view.engine.backlog(dag_id)))
+    return view.page("dialogs/unpause", dag_id=dag_id, runs=_runs(await view.services.dags.backlog(dag_id)))
 
 
 @router.post("/unpause")
 async def unpause(view: Still, dag_id: str) -> Response:
-    return view.done(
-        f"{dag_id} is active, and starts {_runs(await view.who.do(view.engine.unpause, dag_id))} now."
-    )
+    started = await view.who.do(view.services.dags.unpause, dag_id)
+    return view.done(f"{dag_id} is active, and starts {_runs(started)} now.")
 
 
 @router.get("/trigger")
 async def trigger_dialog(view: Still, dag_id: str) -> Response:
-    card = await view.engine.dag_card(dag_id)
-    backlog = _runs(await view.engine.backlog(dag_id)) if card.is_paused else None
+    card = await view.services.directory.dag_card(dag_id)
+    backlog = _runs(await view.services.dags.backlog(dag_id)) if card.is_paused else None
     return view.page("dialogs/trigger", card=card, fields=form_fields(card.spec.params), backlog=backlog)
 
 
 @router.post("/trigger")
 async def trigger(view: Still, dag_id: str) -> Response:
-    engine, form = view.engine, await view.fields()
-    conf = read_conf((await engine.dag_card(dag_id)).spec.params, form)
+    services = view.services
+    form = await view.fields()
+    conf = read_conf((await services.directory.dag_card(dag_id)).spec.params, form)
     date = view.when.read("logical date", form.get("logical_date", ""))
     run = await view.who.do(
-        engine.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date
+        services.runs.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date
     )
     if "unpause" in form:
-        await view.who.do(engine.unpause, dag_id)
+        await view.who.do(services.dags.unpause, dag_id)
     return view.done(f"{dag_id} was triggered.", view.to.run(dag_id, run.run_id))
 
 
@@ -61,10 +63,13 @@ async def trigger(view: Still, dag_id: str) -> Response:
 async def clear(
     view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1
 ) -> Response:
-    form, is_preview = await view.fields(), view.request.method == "GET"
-    chosen = _switches(form, (*_REACH, "recursive", "only_failed"), "downstream" if task_id else "")
+    form = await view.fields()
+    is_preview = view.request.method == "GET"
+    chosen = _checkboxes(form, (*_REACH, "recursive", "only_failed"), "downstream" if task_id else "")
     tasks = None if task_id is None else [task_key(task_id, index)]
-    cleared = await view.who.do(view.engine.clear, dag_id, tasks, run_id=run_id, preview=is_preview, **chosen)
+    cleared = await view.who.do(
+        view.services.repair.clear, dag_id, tasks, run_id=run_id, preview=is_preview, **chosen
+    )
     if not is_preview:
         return view.done(f"{counted(len(cleared), 'task instance')} cleared.")
     return _preview(view, "clear", dag_id, run_id, task_id, index, cleared, chosen=chosen)
@@ -72,13 +77,18 @@ async def clear(
 
 @router.api_route("/mark", methods=["GET", "POST"])
 async def mark_task(view: Still, dag_id: str, run_id: str, task_id: str, index: Index = -1) -> Response:
-    form, is_preview = await view.fields(), view.request.method == "GET"
-    chosen, state = (
-        _switches(form, _REACH),
-        _state(form, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED),
-    )
+    form = await view.fields()
+    is_preview = view.request.method == "GET"
+    chosen = _checkboxes(form, _REACH)
+    state = _state(form, TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
     changed = await view.who.do(
-        view.engine.mark_task, (dag_id, run_id), task_id, state, map_index=index, preview=is_preview, **chosen
+        view.services.repair.mark_task,
+        (dag_id, run_id),
+        task_id,
+        state,
+        map_index=index,
+        preview=is_preview,
+        **chosen,
     )
     if not is_preview:
         return view.done(f"{counted(len(changed), 'task instance')} marked {state}.")
@@ -88,9 +98,9 @@ async def mark_task(view: Still, dag_id: str, run_id: str, task_id: str, index: 
 @router.api_route("/mark-run", methods=["GET", "POST"])
 async def mark_run(view: Still, dag_id: str, run_id: str) -> Response:
     if view.request.method == "GET":
-        return view.page("dialogs/mark_run", run=await view.engine.run_record((dag_id, run_id)))
+        return view.page("dialogs/mark_run", run=await view.services.history.run_record((dag_id, run_id)))
     state = _state(await view.fields(), RunState.SUCCESS, RunState.FAILED)
-    await view.who.do(view.engine.mark_run, (dag_id, run_id), state)
+    await view.who.do(view.services.repair.mark_run, (dag_id, run_id), state)
     return view.done(f"The run is marked {state}.")
 
 
@@ -98,39 +108,50 @@ async def mark_run(view: Still, dag_id: str, run_id: str) -> Response:
 async def note(
     view: Still, dag_id: str, run_id: str, task_id: str | None = None, index: Index = -1
 ) -> Response:
-    engine, run = view.engine, (dag_id, run_id)
+    services = view.services
+    run = (dag_id, run_id)
     if view.request.method == "GET":
-        about = await (engine.run_record(run) if task_id is None else engine.find_task(run, task_id, index))
+        about = await (
+            services.history.run_record(run)
+            if task_id is None
+            else services.history.find_task(run, task_id, index)
+        )
         return view.page("dialogs/note", note=about.note)
     text = (await view.fields()).get("note", "").replace("\r\n", "\n").strip()
-    await view.who.do(engine.set_note, run, text, task_id, index)
+    await view.who.do(services.runs.set_note, run, text, task_id, index)
     return view.done("The note is saved." if text else "The note is removed.")
 
 
 @router.api_route("/delete", methods=["GET", "POST"])
 async def delete(view: Still, dag_id: str, run_id: str | None = None) -> Response:
     if view.request.method == "GET":
-        await view.engine.require(dag_id, run_id)
+        await view.services.history.require(dag_id, run_id)
         if run_id is None:
             effect = (
-                "All its runs go, with their tasks, XComs and logs. If its file remains, it is left paused."
+                "All its runs are deleted, with their tasks, XComs and logs. "
+                "If its file remains, it is left paused."
             )
         else:
-            effect = "It is stopped, and its tasks, XComs and logs go. Its interval is not scheduled again."
+            effect = (
+                "It is stopped, and its tasks, XComs and logs are deleted. "
+                "Its interval is not scheduled again."
+            )
         return view.page("dialogs/delete", what=run_id or f"the history of {dag_id}", effect=effect)
     if run_id is None:
-        runs = await view.who.do(view.engine.delete_dag, dag_id)
+        runs = await view.who.do(view.services.deleting.delete_dag, dag_id)
         return view.done(f"{counted(runs, 'run')} of {dag_id} deleted.", view.to("/"))
-    await view.who.do(view.engine.delete_run, (dag_id, run_id))
+    await view.who.do(view.services.deleting.delete_run, (dag_id, run_id))
     return view.done("The run is deleted.", view.to.dag(dag_id))
 
 
 @router.get("/backfill")
 async def backfill_dialog(view: Still, dag_id: str) -> Response:
-    card, form = await view.engine.dag_card(dag_id), await view.fields()
+    card = await view.services.directory.dag_card(dag_id)
+    form = await view.fields()
     today = view.when.local(view.when.now).date()
     week = {"start": f"{today - timedelta(7)}T00:00", "end": f"{today}T00:00"}
-    form = form if "filled" in form else Fields(week)
+    if "filled" not in form:
+        form = Fields(week)
     plan = problem = None
     try:
         plan = await _backfill(view, dag_id, form, preview=True)
@@ -153,7 +174,12 @@ async def change_backfill(
     change: Literal["pause", "unpause", "cancel"],
     backfill_id: Annotated[int, fastapi.Query(le=2**53)],
 ) -> Response:
-    changed: BackfillInfo = await view.who.do(getattr(view.engine, f"{change}_backfill"), backfill_id)
+    commands = {
+        "pause": view.services.backfills.pause_backfill,
+        "unpause": view.services.backfills.unpause_backfill,
+        "cancel": view.services.backfills.cancel_backfill,
+    }
+    changed = await view.who.do(commands[change], backfill_id)
     return view.done(f"The backfill is {changed.state}.")
 
 
@@ -162,7 +188,7 @@ async def _backfill(view: View, dag_id: str, form: Fields, preview: bool) -> Bac
     if start is None or end is None:
         raise AirflowBadRequest("Give a start and an end.")
     return await view.who.do(
-        view.engine.backfill,
+        view.services.backfills.backfill,
         dag_id,
         start,
         end,
@@ -176,23 +202,30 @@ async def _backfill(view: View, dag_id: str, form: Fields, preview: bool) -> Bac
 
 
 def whole_number(name: str, text: str) -> int | None:
-    try:
-        if not text.strip() or abs(int(text)) < 2**31:
-            return int(text) if text.strip() else None
-    except ValueError:
-        pass
+    """Parse a form's number, which may be left empty."""
+    if not text.strip():
+        return None
+    with suppress(ValueError):
+        number = int(text)
+        if abs(number) < 2**31:
+            return number
     raise AirflowBadRequest(f"The {name} must be a whole number, not {text!r:.40}.")
 
 
-def _switches(form: Fields, names: tuple[str, ...], at_first: str = "") -> dict[str, Any]:
-    """A box that is not ticked sends nothing, so `filled` tells a filled form from a new one."""
-    return {name: name in form if "filled" in form else name == at_first for name in names}
+def _checkboxes(form: Fields, names: tuple[str, ...], ticked_at_first: str = "") -> dict[str, bool]:
+    """Read which boxes are ticked. An empty one sends nothing, so `filled` tells a filled form from a new one."""
+    if "filled" in form:
+        return {name: name in form for name in names}
+    return {name: name == ticked_at_first for name in names}
 
 
-def _state(form: Fields, *allowed: Any) -> Any:
-    if (state := form.get("state", allowed[0])) not in allowed:
-        raise AirflowBadRequest(f"The state must be one of {', '.join(allowed)}, not {state!r:.40}.")
-    return allowed[allowed.index(state)]
+def _state(form: Fields, *allowed: State) -> State:
+    """Read the state that was chosen. The first that is allowed is the default."""
+    chosen = form.get("state", allowed[0])
+    for state in allowed:
+        if state == chosen:
+            return state
+    raise AirflowBadRequest(f"The state must be one of {', '.join(allowed)}, not {chosen!r:.40}.")
 
 
 def _preview(
@@ -203,7 +236,7 @@ def _preview(
     task_id: str | None,
     index: int,
     tasks: list[TaskRef],
-    **more: Any,
+    **more: object,
 ) -> Response:
     runs = len({(task.dag_id, task.run_id) for task in tasks})
     names = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "index": index}
@@ -211,4 +244,7 @@ def _preview(
 
 
 def _runs(count: int) -> str:
-    return "no runs" if not count else "at least " * (count >= MOST_COUNTED) + counted(count, "run")
+    if not count:
+        return "no runs"
+    runs = counted(count, "run")
+    return f"at least {runs}" if count >= MOST_COUNTED else runs

@@ -15,6 +15,13 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
 from ...model.instants import SECOND
+from ...model.query import Query
+from ...model.query_fields import (
+    AuditQuery,
+    BackfillQuery,
+    RunQuery,
+    TaskQuery,
+)
 from ...model.results import FoundRun
 from ...service.overview import NO_STATE, Column, most_telling
 from . import layout
@@ -25,7 +32,9 @@ from .view import Live, PageNumber, View, Words, paged
 router = APIRouter(prefix="/dags/{dag_id}")
 Toggled = Annotated[list[str] | None, fastapi.Query()]
 RunCount = Annotated[int, fastapi.Query(ge=1, le=200)]
-_GRID_ROWS, _GANTT_ROWS, _PLOTS = 250, 200, 12
+_GRID_ROWS = 250
+_GANTT_ROWS = 200
+_PLOTS = 12
 _NEARBY = 60
 _LONGEST_COLOURED = 60_000
 _TICKS = [1000 * ms for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)] + [
@@ -43,15 +52,17 @@ async def grid(
     page: PageNumber = 1,
     fold: Toggled = None,
 ) -> Response:
-    engine, card = view.engine, await view.engine.dag_card(dag_id, whole=True)
-    found = await engine.search_runs(paged(older, "-date", size=runs).having(dag_id=dag_id), brief=True)
-    shown, query = found.items[::-1], paged(page, size=_GRID_ROWS)
+    services = view.services
+    card = await view.services.directory.dag_card(dag_id, whole=True)
+    found = await services.history.search_runs(paged(_latest_runs(dag_id), older, size=runs), brief=True)
+    shown = found.items[::-1]
+    query = paged(Query[str](), page, size=_GRID_ROWS)
     everything = list(outline(card.spec, fold or ()).walk())
     items = everything[query.offset : query.offset + query.limit]
-    wanted = (
-        None if len(items) == len(everything) else list({name for item in items for name in item.members})
-    )
-    columns = await engine.columns([run.key for run in shown], wanted) if items else []
+    wanted = None
+    if len(items) < len(everything):
+        wanted = list({name for item in items for name in item.members})
+    columns = await services.overview.columns([run.key for run in shown], wanted) if items else []
     return view.page(
         "grid",
         card=card,
@@ -70,16 +81,20 @@ async def grid(
 async def graph(
     view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = ""
 ) -> Response:
-    card = await view.engine.dag_card(dag_id, whole=True)
-    spec, choice = card.spec, await _choose_run(view, dag_id, run_id)
+    card = await view.services.directory.dag_card(dag_id, whole=True)
+    spec = card.spec
+    choice = await _choose_run(view, dag_id, run_id)
     root = outline(spec, fold or ())
     edges = layout.shown_edges(spec, root)
-    is_partial, nearby = False, _NEARBY
+    is_partial = False
+    nearby = _NEARBY
     while not layout.is_drawable(root, edges):
         root = outline(spec, (), neighbourhood(spec, around, nearby))
-        edges, is_partial, nearby = layout.shown_edges(spec, root), True, nearby // 2
+        edges = layout.shown_edges(spec, root)
+        is_partial = True
+        nearby = nearby // 2
     run: FoundRun | None = choice["run"]
-    column = (await view.engine.columns([run.key]))[0] if run else Column({}, {})
+    column = (await view.services.overview.columns([run.key]))[0] if run else Column({}, {})
     states = {item: _state(item, column) for item in root.walk()}
     drawing = layout.draw(root, edges)
     return view.page(
@@ -96,12 +111,19 @@ async def graph(
 
 @router.get("/gantt")
 async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 1) -> Response:
-    engine, now = view.engine, view.when.now
-    card, choice = await engine.dag_card(dag_id), await _choose_run(view, dag_id, run_id)
-    query = paged(page, "start_date", size=_GANTT_ROWS).also("start_date", ">=", 0)
+    services = view.services
+    now = view.when.now
+    card = await services.directory.dag_card(dag_id)
+    choice = await _choose_run(view, dag_id, run_id)
+    started = TaskQuery().also("start_date", ">=", 0).sorted_by("start_date")
+    query = paged(started, page, size=_GANTT_ROWS)
     run: FoundRun | None = choice["run"]
-    found = await engine.search_tasks(query.having(dag_id=dag_id, run_id=run.run_id if run else ""))
-    earlier = await engine.earlier_tries(run.key, [task.task_id for task in found.items]) if run else []
+    found = await services.history.search_tasks(
+        query.having({"dag_id": dag_id, "run_id": run.run_id if run else ""})
+    )
+    earlier = (
+        await services.history.earlier_tries(run.key, [task.task_id for task in found.items]) if run else []
+    )
     rows = {(task.task_id, task.map_index): [task] for task in found.items}
     for each in earlier:
         rows.get((each.task_id, each.map_index), []).insert(-1, each)
@@ -123,28 +145,32 @@ async def run_list(
     day: date | None = None,
     page: PageNumber = 1,
 ) -> Response:
-    card, query = await view.engine.dag_card(dag_id), paged(page, "-date").having(dag_id=dag_id)
+    card = await view.services.directory.dag_card(dag_id)
+    query = paged(_latest_runs(dag_id), page)
     return view.page("runs", card=card, **await run_table(view, query, state, q, day))
 
 
 @router.get("/durations")
 async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words = "") -> Response:
-    engine, card = view.engine, await view.engine.dag_card(dag_id, whole=True)
-    query = paged(1, "-date", size=runs).having(dag_id=dag_id)
-    shown = (await engine.search_runs(query, brief=True)).items[::-1]
+    services = view.services
+    card = await view.services.directory.dag_card(dag_id, whole=True)
+    query = paged(_latest_runs(dag_id), 1, size=runs)
+    shown = (await services.history.search_runs(query, brief=True)).items[::-1]
     by_task: dict[str, dict[int, tuple[int, str]]] = {}
-    for name, key, took, failed in await engine.task_durations(
+    for name, key, took, failed in await services.overview.task_durations(
         [run.key for run in shown], [task_id] if task_id else [], _PLOTS
     ):
         by_task.setdefault(name, {})[key] = took, "failed" if failed else "success"
     plots = {
         name: _plot([each.get(run.key, (0, NO_STATE)) for run in shown]) for name, each in by_task.items()
     }
+    lengths = run_lengths(shown, view.when.now)
+    run_bars = [(length, str(run.state)) for length, run in zip(lengths, shown, strict=True)]
     return view.page(
         "durations",
         card=card,
         runs=shown,
-        whole=_plot(list(zip(run_lengths(shown, view.when.now), (run.state for run in shown), strict=True))),
+        whole=_plot(run_bars),
         plots=sorted(plots.items(), key=lambda each: -each[1]["longest"]),
         count=runs,
         task_id=task_id,
@@ -153,14 +179,17 @@ async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words
 
 @router.get("/calendar")
 async def year_view(view: Live, dag_id: str, until: date | None = None) -> Response:
-    """Twelve months, up to that of the latest run. Those before the first with a run are left out."""
-    engine, when, card = view.engine, view.when, await view.engine.dag_card(dag_id)
-    latest = await engine.recent_runs([dag_id], 1)
+    """Show twelve months, up to that of the latest run. Those before the first with a run are left out."""
+    services = view.services
+    when = view.when
+    card = await view.services.directory.dag_card(dag_id)
+    latest = await services.directory.recent_runs([dag_id], 1)
     last = until or when.local(latest[0].date if latest else when.now).date()
     number = 12 * min(max(last.year, 1000), 9000) + last.month - 1
-    before, *firsts, after = (date(each // 12, each % 12 + 1, 1) for each in range(number - 12, number + 2))
+    months = [date(each // 12, each % 12 + 1, 1) for each in range(number - 12, number + 2)]
+    before, *firsts, after = months
     days: dict[date, Counter[str]] = {}
-    for at, state, count in await engine.runs_over_time(
+    for at, state, count in await services.overview.runs_over_time(
         dag_id, when.midnight(firsts[0]), when.midnight(after)
     ):
         days.setdefault(when.local(at).date(), Counter())[state] += count
@@ -181,15 +210,17 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
 
 @router.get("/backfills")
 async def backfill_list(view: Live, dag_id: str, page: PageNumber = 1) -> Response:
-    card, query = await view.engine.dag_card(dag_id), paged(page, "-id")
+    card = await view.services.directory.dag_card(dag_id)
+    query = paged(BackfillQuery().sorted_by("id", "desc"), page)
     return view.page(
-        "backfills", card=card, query=query, found=await view.engine.search_backfills(dag_id, query)
+        "backfills", card=card, query=query, found=await view.services.search.search_backfills(dag_id, query)
     )
 
 
 @router.get("/code")
 async def code(view: Live, dag_id: str) -> Response:
-    card, text = await view.engine.dag_card(dag_id), await view.engine.dag_source(dag_id)
+    card = await view.services.directory.dag_card(dag_id)
+    text = await view.services.directory.dag_source(dag_id)
     return view.page(
         "code", card=card, code=await to_thread.run_sync(_coloured, text), lines=text.count("\n") + 1
     )
@@ -197,39 +228,46 @@ async def code(view: Live, dag_id: str) -> Response:
 
 @router.get("/details")
 async def details(view: Live, dag_id: str) -> Response:
-    card = await view.engine.dag_card(dag_id, whole=True)
-    return view.page("details", card=card, why=await view.engine.why_dag(dag_id))
+    card = await view.services.directory.dag_card(dag_id, whole=True)
+    return view.page("details", card=card, why=await view.services.why.why_dag(dag_id))
 
 
 @router.get("/audit")
 async def audit_log(
     view: Live, dag_id: str, owner: Words = "", q: Words = "", page: PageNumber = 1
 ) -> Response:
-    card, query = await view.engine.dag_card(dag_id), paged(page, "-id").having(dag_id=dag_id)
+    card = await view.services.directory.dag_card(dag_id)
+    query = paged(AuditQuery().sorted_by("id", "desc"), page).having({"dag_id": dag_id})
     return view.page("audit", card=card, **await audit_table(view, query, owner, q))
 
 
+def _latest_runs(dag_id: str) -> RunQuery:
+    return RunQuery().having({"dag_id": dag_id}).sorted_by("date", "desc")
+
+
 async def _choose_run(view: View, dag_id: str, run_id: str) -> dict[str, Any]:
-    """The run that was asked for or else the latest, and the recent ones to choose among."""
-    recent = (await view.engine.recent_runs([dag_id], 25))[::-1]
-    run = await view.engine.run_record((dag_id, run_id)) if run_id else next(iter(recent), None)
+    """Find the run that was asked for or else the latest, and the recent ones to choose among."""
+    recent = (await view.services.directory.recent_runs([dag_id], 25))[::-1]
+    run = await view.services.history.run_record((dag_id, run_id)) if run_id else next(iter(recent), None)
     is_listed = run is None or any(each.key == run.key for each in recent)
     return {"run": run, "run_id": run_id, "choices": recent if is_listed else [*recent, run]}
 
 
 def _state(item: Item, column: Column) -> str | None:
-    """None where the task is no part of the run."""
+    """Sum up the states of an item's tasks in one run. Return None if they are no part of it."""
     states = {column.states[name] for name in item.members if name in column.states}
     return most_telling(states) if states else None
 
 
 def _cells(item: Item, columns: Sequence[Column]) -> Markup:
-    """Twenty thousand cells are too many for a template, or for a link each. The page's script links them."""
-    states = (
-        [each.states.get(item.name) for each in columns]
-        if item.task
-        else [_state(item, each) for each in columns]
-    )
+    """Write one row of the grid.
+
+    Twenty thousand cells are too many for a template, or for a link each, so the page's script links them.
+    """
+    if item.task:
+        states = [column.states.get(item.name) for column in columns]
+    else:
+        states = [_state(item, column) for column in columns]
     return Markup("".join(map(_cell, states)))
 
 
@@ -239,13 +277,14 @@ def _cell(state: str | None) -> str:
 
 
 def _axis(extent: int) -> tuple[int, int]:
-    """A round step, and how many of them cover the extent."""
+    """Choose a round step for a time axis, and count how many steps cover the extent."""
     day = 86_400 * SECOND
     step = next((step for step in _TICKS if step * 6 >= extent), (extent // (6 * day) + 1) * day)
     return step, max(1, -(-extent // step))
 
 
 def _plot(bars: list[tuple[int, str]]) -> dict[str, Any]:
+    """Scale a bar chart of durations, each with its state."""
     lengths = [took for took, _ in bars if took] or [0]
     step, steps = _axis(max(lengths))
     return {
@@ -259,10 +298,10 @@ def _plot(bars: list[tuple[int, str]]) -> dict[str, Any]:
 
 @lru_cache(8)
 def _coloured(text: str) -> Markup:
+    """Highlight Python source, unless it is too long for that to be quick."""
     if len(text) > _LONGEST_COLOURED:
         return escape(text)
     pygments: Any = import_module("pygments")
     lexer = import_module("pygments.lexers.python").PythonLexer(stripnl=False)
-    return Markup(
-        pygments.highlight(text, lexer, import_module("pygments.formatters.html").HtmlFormatter(nowrap=True))
-    )
+    formatter = import_module("pygments.formatters.html").HtmlFormatter(nowrap=True)
+    return Markup(pygments.highlight(text, lexer, formatter))

@@ -13,16 +13,27 @@ from .layers import Layers
 from .outline import Item
 
 HEIGHT = 48
-_NARROWEST, _WIDEST, _LETTER, _SIGN = 120, 260, 7.8, 58
-_GAP, _LABELLED_GAP, _APART = 40, 116, 20
-_PADDING, _TITLE = 16, 36
-_MOST_BOXES, _MOST_EDGES, _MOST_LANES = 400, 1200, 1500
+_NARROWEST = 120
+_WIDEST = 260
+_LETTER = 7.8
+_SIGN = 58
+_GAP = 40
+_LABELLED_GAP = 116
+_APART = 20
+_PADDING = 16
+_TITLE = 36
+_MOST_BOXES = 400
+_MOST_EDGES = 1200
+_MOST_LANES = 1500
 Point = tuple[float, float]
 
 
 @dataclass(eq=False)
 class Box:
-    """Its place is within its parent's, until the whole is done. One with no item is a lane for a long edge."""
+    """A task or a group in the drawing. One with no item is a lane for a long edge.
+
+    Its position is relative to its parent's until the whole layout is done.
+    """
 
     item: Item | None
     width: float = 0
@@ -54,21 +65,25 @@ class Edge:
         return self.start[self.level], self.end[self.level]
 
     def points(self) -> list[Point]:
-        """In pairs: each pair is a straight stretch, and a curve leads from one to the next."""
-        first, last, (left, right) = self.start[-1], self.end[-1], self.ends
+        """List the edge's corners in pairs. Each pair is a straight stretch, and a curve leads to the next."""
+        first = self.start[-1]
+        last = self.end[-1]
+        left, right = self.ends
         points = [(first.x + first.width, first.middle), (left.x + left.column_end, first.middle)]
         for lane in self.lanes:
             points += [(lane.x, lane.middle), (lane.x + lane.column_end, lane.middle)]
         return [*points, (right.x - 8, last.middle), (last.x - 2, last.middle)]
 
     def path(self) -> str:
+        """Write the edge as an SVG path."""
         points = self.points()
         steps = ["M{:.0f} {:.0f}".format(*points[0])]
         for index, ((x0, y0), (x, y)) in enumerate(pairwise(points)):
             half = (x0 + x) / 2
-            steps.append(
-                f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}" if index % 2 else f"H{x:.0f}"
-            )
+            if index % 2:
+                steps.append(f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}")
+            else:
+                steps.append(f"H{x:.0f}")
         return "".join(steps)
 
     def label_at(self) -> Point:
@@ -86,19 +101,21 @@ class Drawing:
 
 
 def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None]:
-    """With their labels. An edge to a task of a folded group goes to the group."""
+    """Find the edges to draw, with their labels. An edge to a task of a folded group goes to the group."""
     shown = {name: item for item in root.walk() if not item.children for name in item.members}
     labels = {(up, down): label for up, down, label in spec.labels}
     edges: dict[tuple[Item, Item], str | None] = {}
     for task in spec.tasks:
         for name in task.upstream:
-            if (start := shown.get(name)) and (end := shown.get(task.task_id)) and start is not end:
+            start = shown.get(name)
+            end = shown.get(task.task_id)
+            if start and end and start is not end:
                 edges[start, end] = edges.get((start, end)) or labels.get((name, task.task_id))
     return edges
 
 
 def is_drawable(root: Item, links: Collection[tuple[Item, Item]]) -> bool:
-    """Whether the layout would be quick. An edge needs a lane in each column it skips."""
+    """Tell whether the layout would be quick. An edge needs a lane in each column that it skips."""
     place = {item: index for index, item in enumerate(root.walk())}
     if len(place) > _MOST_BOXES or len(links) > _MOST_EDGES:
         return False
@@ -109,10 +126,13 @@ def is_drawable(root: Item, links: Collection[tuple[Item, Item]]) -> bool:
 
 
 def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
+    """Lay out the items below `root` and the edges between them."""
     chains: dict[Item, list[Box]] = {}
 
     def enclose(item: Item, chain: list[Box]) -> Box:
-        chains[item] = chain = [*chain, box := Box(item, _width(item))]
+        box = Box(item, _width(item))
+        chain = [*chain, box]
+        chains[item] = chain
         box.inside = [enclose(child, chain) for child in item.children]
         return box
 
@@ -130,7 +150,8 @@ def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
             _arrange(box, within.get(box, []), _PADDING if box is whole else _TITLE)
     for box in boxes:
         for each in box.inside:
-            each.x, each.y = each.x + box.x, each.y + box.y
+            each.x = each.x + box.x
+            each.y = each.y + box.y
     return Drawing(
         whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges]
     )
@@ -143,7 +164,8 @@ def _width(item: Item) -> float:
 
 def _arrange(group: Box, edges: list[Edge], top: float) -> None:
     """Place what is directly in a group, and give the group its size."""
-    parts, right = _connected(group.inside, edges), 0.0
+    parts = _connected(group.inside, edges)
+    right = 0.0
     for members, links in parts:
         if links:
             boxes = _rank(members, links)
@@ -158,14 +180,18 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
     for row in (lone[first : first + across] for first in range(0, len(lone), across)):
         x = _PADDING
         for box in row:
-            box.x, box.y, box.column_end = x, top, box.width
+            box.x = x
+            box.y = top
+            box.column_end = box.width
             x += box.width + _APART
-        top, right = top + max(box.height for box in row) + _APART, max(right, x - _APART)
-    group.width, group.height = max(group.width, right + _PADDING), top - _APART + _PADDING
+        top = top + max(box.height for box in row) + _APART
+        right = max(right, x - _APART)
+    group.width = max(group.width, right + _PADDING)
+    group.height = top - _APART + _PADDING
 
 
 def _connected(boxes: list[Box], edges: list[Edge]) -> list[tuple[list[Box], list[Edge]]]:
-    """The parts that no edge joins, each with its edges."""
+    """Split boxes into the parts that no edge joins, each with its edges."""
     parts = {box: ([box], list[Edge]()) for box in boxes}
     for edge in edges:
         small, large = sorted((parts[box] for box in edge.ends), key=lambda part: len(part[0]))

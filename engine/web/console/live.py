@@ -12,25 +12,28 @@ from fastapi import APIRouter, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..faults import until_stopped
+from ..errors import until_stopped
 from .view import Still, Words
 
 router = APIRouter()
 STREAM_LIFE = 10.0
 """Seconds. The browser then connects again, which checks its login again and lets a host server shut down."""
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.3, 8.0
+_SHORTEST_PAUSE = 0.3
+_LONGEST_PAUSE = 8.0
 _SHARE = 1 / 50
-"""Of the time, how much all refreshes together may take."""
+"""The share of the time that all refreshes together may take."""
 
 
 class Pace:
-    """The more refreshes cost, the rarer they get.
+    """Spaces out the refreshes of open pages: the more they cost, the rarer they get.
 
     The cost is the processor time that passes while any is under way, since waiting for a disk or a child is free.
     """
 
     def __init__(self) -> None:
-        self._under_way, self._since, self._not_before = 0, 0.0, 0.0
+        self._under_way = 0
+        self._since = 0.0
+        self._not_before = 0.0
 
     def __enter__(self) -> None:
         if not self._under_way:
@@ -38,18 +41,24 @@ class Pace:
         self._under_way += 1
 
     def __exit__(self, *_: object) -> None:
-        now, used = time.monotonic(), time.process_time()
+        now = time.monotonic()
+        used = time.process_time()
         owed = max(self._not_before, now) + (used - self._since) / _SHARE
-        self._not_before, self._since = min(owed, now + _LONGEST_PAUSE), used
+        self._not_before = min(owed, now + _LONGEST_PAUSE)
+        self._since = used
         self._under_way -= 1
 
     def wait(self) -> float:
+        """Return how many seconds the next refresh must wait."""
         return max(0.0, self._not_before - time.monotonic())
 
 
 class Timed:
+    """Middleware that charges the cost of each refresh to a `Pace`."""
+
     def __init__(self, app: ASGIApp, pace: Pace) -> None:
-        self._app, self._pace = app, pace
+        self._app = app
+        self._pace = pace
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (b"x-fragment", b"refresh") not in scope.get("headers", ()):
@@ -73,9 +82,11 @@ def event_stream(events: AsyncGenerator[bytes]) -> Response:
 
 @router.get("/events")
 async def events(view: Still, since: Words = "") -> Response:
-    engine, pace = view.engine, view.request.app.state.pace
+    """Send a server-sent event whenever something has changed."""
+    services = view.services
+    pace = view.request.app.state.pace
     seen = view.request.headers.get("last-event-id", since)
-    await engine.revision()  # an engine that has stopped gets a status, not an empty stream
+    await services.events.revision()  # an engine that has stopped gets a status, not an empty stream
 
     async def changes() -> AsyncGenerator[bytes]:
         nonlocal seen
@@ -83,9 +94,9 @@ async def events(view: Still, since: Words = "") -> Response:
         ends = time.monotonic() + STREAM_LIFE
         while (left := ends - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                await asyncio.wait_for(engine.revision(seen), left)
+                await asyncio.wait_for(services.events.revision(seen), left)
                 await asyncio.sleep(pace.wait())
-                seen = await engine.revision()
+                seen = await services.events.revision()
                 yield f"id: {seen}\ndata: changed\n\n".encode()
                 await asyncio.sleep(_SHORTEST_PAUSE)
 

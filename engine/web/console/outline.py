@@ -34,13 +34,17 @@ class Item:
 
 
 def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | None = None) -> Item:
-    """`toggled` names the groups that are not as they start. With `only`, the other tasks are left out."""
+    """Arrange a DAG's tasks as a tree.
+
+    `toggled` names the groups that the reader has folded or unfolded. With `only`, the other tasks are left out.
+    """
     # A group lies inside each that has its tasks and more. Of two with the same tasks, the outer's id is shorter.
     around: dict[str, list[str]] = {}
     for name, members in sorted(spec.groups.items(), key=lambda each: (-len(each[1]), len(each[0]))):
         for member in members:
             around.setdefault(member, []).append(name)
-    root, starts_open = Item("", "", depth=-1), len(spec.tasks) <= OPEN_UP_TO or only is not None
+    root = Item("", "", depth=-1)
+    starts_open = len(spec.tasks) <= OPEN_UP_TO or only is not None
     groups: dict[str, Item] = {}
     for task in _in_order(spec.tasks):
         if only is not None and task.task_id not in only:
@@ -66,7 +70,7 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
 
 
 def neighbourhood(spec: DagSpec, centre: str, count: int) -> set[str]:
-    """The tasks that are nearest to one."""
+    """Find the `count` tasks that are nearest to one."""
     near: dict[str, list[str]] = {task.task_id: list(task.upstream) for task in spec.tasks}
     for task in spec.tasks:
         for name in task.upstream:
@@ -81,7 +85,7 @@ def neighbourhood(spec: DagSpec, centre: str, count: int) -> set[str]:
 
 
 def _in_order(tasks: tuple[TaskSpec, ...]) -> Iterator[TaskSpec]:
-    """After its upstream, and otherwise as written."""
+    """Yield each task after its upstream tasks, and otherwise in the order in which they were written."""
     place = {task.task_id: index for index, task in enumerate(tasks)}
     sorter = TopologicalSorter(
         {place[task.task_id]: [place[name] for name in task.upstream] for task in tasks}
@@ -91,5 +95,6 @@ def _in_order(tasks: tuple[TaskSpec, ...]) -> Iterator[TaskSpec]:
     while sorter.is_active():
         for index in sorter.get_ready():
             heappush(ready, index)
-        sorter.done(index := heappop(ready))
+        index = heappop(ready)
+        sorter.done(index)
         yield tasks[index]

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -16,21 +16,28 @@ from markupsafe import Markup, escape
 
 from ...model import values
 from ...model.errors import AirflowNotFoundException
-from ...model.query import Query
+from ...model.query_fields import (
+    TaskQuery,
+    XComQuery,
+)
 from ...model.states import FINISHED
 from ...service.overview import NO_STATE
 from .. import logs
+from ..api.instances import OfTasks
 from ..encoding import to_json
 from .live import STREAM_LIFE, event_stream
 from .view import Live, PageNumber, Still, View, Words, paged
 from .wording import size
 
 router = APIRouter(prefix="/dags/{dag_id}/runs/{run_id}")
+Page = Callable[..., Awaitable[Response]]
 Offset = Annotated[int | None, fastapi.Query(ge=0, le=2**53)]
-_WINDOW, _LINES, _POLL = 1 << 17, 1000, 0.25
+_WINDOW = 1 << 17
+_LINES = 1000
+_POLL = 0.25
 _SHOWN_VALUE = 20_000
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_GRAVITY = re.compile(
+_SEVERITY = re.compile(
     r"\b(ERROR|CRITICAL|FATAL)\b|^(Traceback|[\w.]*(?:Error|Exception|Timeout)\b)|\b(WARN(?:ING)?)\b"
 )
 
@@ -48,31 +55,34 @@ class Instance:
         self.index = int(index)
 
     async def header(self, view: View) -> dict[str, Any]:
-        engine = view.engine
-        run, task = (
-            await engine.run_record(self.run),
-            await engine.find_task(self.run, self.task_id, self.index),
-        )
+        """Read what the top of each of its tabs shows."""
+        services = view.services
+        run = await services.history.run_record(self.run)
+        task = await services.history.find_task(self.run, self.task_id, self.index)
         is_waiting = task.state not in FINISHED
-        why = await engine.why_task(self.run, self.task_id, map_index=self.index) if is_waiting else None
+        why = (
+            await services.why.why_task(self.run, self.task_id, map_index=self.index) if is_waiting else None
+        )
         return {"run": run, "task": task, "why": why}
 
-    def query(self, query: Query) -> Query:
-        return query.having(dag_id=self.run[0], run_id=self.run[1], task_id=self.task_id)
+    def narrow(self, query: OfTasks) -> OfTasks:
+        return query.having({"dag_id": self.run[0], "run_id": self.run[1], "task_id": self.task_id})
 
     async def log_file(self, view: View, try_number: int | None) -> str:
-        return await view.engine.log_file(self.run, self.task_id, try_number, map_index=self.index)
+        return await view.services.logs.log_file(self.run, self.task_id, try_number, map_index=self.index)
 
 
 async def _instance(request: Request) -> Instance:
     return Instance(request)
 
 
-Named = Annotated[Instance, Depends(_instance)]
+NamedInstance = Annotated[Instance, Depends(_instance)]
 
 
-def task_route(tab: str) -> Any:
-    def add(handler: Any) -> Any:
+def task_route(tab: str) -> Callable[[Page], Page]:
+    """Route a tab of a task instance's page, both with a map index and without."""
+
+    def add(handler: Page) -> Page:
         router.get("/tasks/{task_id}" + tab)(handler)
         return router.get("/tasks/{task_id}/mapped/{index}" + tab)(handler)
 
@@ -81,22 +91,26 @@ def task_route(tab: str) -> Any:
 
 @router.get("")
 async def run_page(view: Live, dag_id: str, run_id: str, state: Words = "", page: PageNumber = 1) -> Response:
-    engine, run = view.engine, await view.engine.run_record((dag_id, run_id))
-    query = _in_state(paged(page, "start_order", size=100).having(dag_id=dag_id, run_id=run_id), state)
-    [column] = await engine.columns([run.key])
+    services = view.services
+    run = await view.services.history.run_record((dag_id, run_id))
+    tasks = TaskQuery().having({"dag_id": dag_id, "run_id": run_id}).sorted_by("start_order")
+    query = paged(_in_state(tasks, state), page, size=100)
+    [column] = await services.overview.columns([run.key])
     counts = Counter(each for name, each in column.states.items() if name not in column.counts)
     for each in column.counts.values():
         counts.update(each)
-    callbacks = await logs.read_before(await engine.log_file((dag_id, run_id), None), None, _WINDOW, _LINES)
+    callbacks = await logs.read_before(
+        await services.logs.log_file((dag_id, run_id), None), None, _WINDOW, _LINES
+    )
     return view.page(
         "run",
         run=run,
         conf=_pretty(run.conf, len(run.conf)),
-        found=await engine.search_tasks(query),
+        found=await services.history.search_tasks(query),
         query=query,
         counts=counts,
         state=state,
-        failure=(await engine.first_failures([run.key])).get(run.key),
+        failure=(await services.overview.first_failures([run.key])).get(run.key),
         callbacks=log_markup(callbacks.text),
     )
 
@@ -104,24 +118,27 @@ async def run_page(view: Live, dag_id: str, run_id: str, state: Words = "", page
 @task_route("")
 async def log_page(
     view: Live,
-    named: Named,
+    named: NamedInstance,
     try_number: Offset = None,
     before: Offset = None,
     after: Offset = None,
     state: Words = "",
     page: PageNumber = 1,
 ) -> Response:
-    engine = view.engine
-    run = await engine.run_record(named.run)
+    """Show a part of a try's log, or list the instances of a mapped task."""
+    services = view.services
+    run = await services.history.run_record(named.run)
     if named.index < 0:
-        await engine.require(*named.run, named.task_id)
-        [column] = await engine.columns([run.key], [named.task_id])
+        await services.history.require(*named.run, named.task_id)
+        [column] = await services.overview.columns([run.key], [named.task_id])
         if counts := column.counts.get(named.task_id):
-            query = _in_state(named.query(paged(page, "map_index", size=100)), state)
-            found = await engine.search_tasks(query)
+            tasks = named.narrow(TaskQuery()).sorted_by("map_index")
+            query = paged(_in_state(tasks, state), page, size=100)
+            found = await services.history.search_tasks(query)
             values = {"task_id": named.task_id, "whole": column.states[named.task_id], "counts": counts}
             return view.page("mapped", run=run, found=found, query=query, state=state, **values)
-    header, tries = await named.header(view), await engine.find_tries(named.run, named.task_id, named.index)
+    header = await named.header(view)
+    tries = await services.history.find_tries(named.run, named.task_id, named.index)
     chosen = try_number or max((each.try_number for each in tries), default=0)
     path = await named.log_file(view, chosen or None)
     window = await (
@@ -140,7 +157,7 @@ async def log_page(
 
 
 @task_route("/log.txt")
-async def log_download(view: Still, named: Named, try_number: Offset = None) -> Response:
+async def log_download(view: Still, named: NamedInstance, try_number: Offset = None) -> Response:
     path = await named.log_file(view, try_number)
     chunks = (window.text.encode() async for window in logs.read_all(path))
     saved = {"Content-Disposition": 'attachment; filename="task.log"'}
@@ -148,17 +165,21 @@ async def log_download(view: Still, named: Named, try_number: Offset = None) -> 
 
 
 @task_route("/log.events")
-async def log_events(view: Still, named: Named, try_number: Offset = None, since: Offset = 0) -> Response:
-    """What is added to a log. A reader who falls behind skips ahead, so nothing is kept for them."""
-    path, resumed = await named.log_file(view, try_number), view.request.headers.get("last-event-id", "")
+async def log_events(
+    view: Still, named: NamedInstance, try_number: Offset = None, since: Offset = 0
+) -> Response:
+    """Stream what is added to a log. A reader who falls behind skips ahead, so nothing is kept for them."""
+    path = await named.log_file(view, try_number)
+    resumed = view.request.headers.get("last-event-id", "")
     offset = int(resumed) if re.fullmatch("[0-9]{1,15}", resumed) else since or 0
 
     async def additions() -> AsyncGenerator[bytes]:
         nonlocal offset
         yield b"retry: 200\n\n"
         ends = time.monotonic() + STREAM_LIFE
-        while time.monotonic() < ends and await view.engine.revision():
-            window, gap = await logs.read_from(path, offset, _WINDOW), Markup()
+        while time.monotonic() < ends and await view.services.events.revision():
+            window = await logs.read_from(path, offset, _WINDOW)
+            gap = Markup()
             if window.end < window.size or window.text.count("\n") > _LINES:
                 window = await logs.read_before(path, None, _WINDOW // 4, _LINES // 4)
                 gap = Markup('<span class="skipped">\n… {} skipped …\n</span>').format(
@@ -173,47 +194,57 @@ async def log_events(view: Still, named: Named, try_number: Offset = None, since
 
 
 @task_route("/rendered")
-async def rendered_page(view: Still, named: Named) -> Response:
-    """It is not live, since rendering runs the DAG's file."""
+async def rendered_page(view: Still, named: NamedInstance) -> Response:
+    """Show the templated fields. The page does not refresh itself, since rendering runs the DAG's file."""
     header = await named.header(view)
     return view.page(
         "rendered",
-        rendered=await view.engine.rendered_fields(named.run, named.task_id, named.index),
+        rendered=await view.services.rendering.rendered_fields(named.run, named.task_id, named.index),
         **header,
     )
 
 
 @task_route("/xcom")
-async def xcom_page(view: Live, named: Named, page: PageNumber = 1) -> Response:
-    header, query = await named.header(view), named.query(paged(page, "key")).having(map_index=named.index)
-    found = await view.engine.search_xcoms(query, _SHOWN_VALUE)
+async def xcom_page(view: Live, named: NamedInstance, page: PageNumber = 1) -> Response:
+    header = await named.header(view)
+    xcoms = named.narrow(XComQuery()).having({"map_index": named.index})
+    query = paged(xcoms.sorted_by("key"), page)
+    found = await view.services.search.search_xcoms(query, _SHOWN_VALUE)
     entries = [(each, _pretty(each.text, each.size)) for each in found.items]
     return view.page("xcom", found=found, query=query, entries=entries, **header)
 
 
 @task_route("/details")
-async def details_page(view: Live, named: Named) -> Response:
+async def details_page(view: Live, named: NamedInstance) -> Response:
     header = await named.header(view)
     return view.page(
-        "task_details", tries=await view.engine.find_tries(named.run, named.task_id, named.index), **header
+        "task_details",
+        tries=await view.services.history.find_tries(named.run, named.task_id, named.index),
+        **header,
     )
 
 
 def log_markup(text: str) -> Markup:
-    """A span for each line, marked if it tells of an error or a warning."""
+    """Wrap each line of a log in a span, marked if it reports an error or a warning."""
     spans: list[str] = []
     for line in str(escape(_COLOURS.sub("", text))).splitlines(keepends=True):
-        found = _GRAVITY.search(line, 0, 200)
-        kind = "" if found is None else ' class="warning"' if found[3] else ' class="error"'
-        spans.append(f"<span{kind}>{line}</span>")
+        found = _SEVERITY.search(line, 0, 200)
+        if found is None:
+            spans.append(f"<span>{line}</span>")
+        else:
+            kind = "warning" if found[3] else "error"
+            spans.append(f'<span class="{kind}">{line}</span>')
     return Markup("".join(spans))
 
 
-def _in_state(query: Query, state: str) -> Query:
-    return query.also("state", "in", [None if state == NO_STATE else state]) if state else query
+def _in_state(query: TaskQuery, state: str) -> TaskQuery:
+    if not state:
+        return query
+    return query.also("state", "in", [None if state == NO_STATE else state])
 
 
 def _pretty(text: str, whole_length: int) -> str:
+    """Format a stored value for reading. `text` may be only the start of it."""
     if (preview := values.preview(text)) is not None:
         return preview
     if whole_length > _SHOWN_VALUE:

@@ -7,9 +7,9 @@ import fastapi
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
-from ...service.accounts import User
+from ...model.accounts import User
 from ..encoding import json_reply
-from ..faults import sentence
+from ..errors import message_of
 from ..gate import check_password, cookie_name
 from . import actions, admin, dag_pages, home, live, run_pages
 from .view import STATIC, Still, View
@@ -20,22 +20,26 @@ _FILES = {file.name: file for file in STATIC.iterdir()}
 
 
 def install(app: FastAPI) -> None:
-    for part in (router, *(each.router for each in (home, dag_pages, run_pages, actions, admin, live))):
-        app.include_router(part, include_in_schema=False)
-    app.state.pace = pace = live.Pace()
-    app.add_middleware(live.Timed, pace)
+    """Add the console's routes to an app."""
+    app.include_router(router, include_in_schema=False)
+    for module in (home, dag_pages, run_pages, actions, admin, live):
+        app.include_router(module.router, include_in_schema=False)
+    app.state.pace = live.Pace()
+    app.add_middleware(live.Timed, app.state.pace)
 
 
-def refusal(request: Request, fault: HTTPException) -> Response:
-    view, message = View(request), sentence(fault)
+def error_reply(request: Request, error: HTTPException) -> Response:
+    """Answer a request that failed: with JSON for the page's script, the login page, or the error page."""
+    view = View(request)
+    message = message_of(error)
     if request.method != "GET" or "x-fragment" in request.headers:
-        return json_reply({"detail": message}, fault.status_code, fault.headers)
-    if fault.status_code == 401 and request.app.state.has_login:
+        return json_reply({"detail": message}, error.status_code, error.headers)
+    if error.status_code == 401 and request.app.state.has_login:
         wanted = view.to.here().removeprefix(view.to.prefix)
         return RedirectResponse(view.to("/login", next=None if wanted == "/" else wanted), 303)
     if message == "Not Found":
         message = "There is no page at this address."
-    return view.page("error", fault.status_code, status=fault.status_code, message=message)
+    return view.page("error", error.status_code, status=error.status_code, message=message)
 
 
 @router.get("/static/{name}")
@@ -52,7 +56,8 @@ async def login_page(
     _require_own_login(view)
     if not code:
         return view.page("login", wanted=wanted, problem=None, username="")
-    if isinstance(user := await view.engine.redeem_link(code), User):
+    user = await view.services.accounts.redeem_link(code)
+    if isinstance(user, User):
         return await _log_in(view, user, wanted)
     problem = "This link has been used, or has expired. Log in, or print another with `tideloop users link`."
     return view.page("login", 401, wanted=wanted, problem=problem, username="")
@@ -62,34 +67,38 @@ async def login_page(
 async def log_in(view: Still) -> Response:
     _require_own_login(view)
     form = await view.fields()
-    name, wanted = form.get("username", "").strip(), form.get("next", "")
+    name = form.get("username", "").strip()
+    wanted = form.get("next", "")
     try:
         user = await check_password(view.who, name, form.get("password", ""))
-    except HTTPException as fault:
-        return view.page("login", fault.status_code, wanted=wanted, problem=fault.detail, username=name)
+    except HTTPException as error:
+        return view.page("login", error.status_code, wanted=wanted, problem=error.detail, username=name)
     return await _log_in(view, user, wanted)
 
 
 @router.post("/logout")
 async def log_out(view: Still) -> Response:
     _require_own_login(view)
-    if session := view.request.cookies.get(name := cookie_name(view.engine)):
-        await view.engine.close_session(session)
+    name = cookie_name(view.services)
+    if session := view.request.cookies.get(name):
+        await view.services.accounts.close_session(session)
     response = RedirectResponse(view.to("/login"), 303)
     response.delete_cookie(name, view.to.prefix or "/")
     return response
 
 
 async def _log_in(view: View, user: User, wanted: str) -> Response:
-    settings = view.engine.settings
+    """Set the login cookie, and go on to the page that was wanted if it is one of ours."""
+    settings = view.services.settings
+    origin = view.request.headers.get("origin", "")
+    is_https = view.request.url.scheme == "https" or origin.startswith("https:")
     response = RedirectResponse(view.to(wanted if _OWN_PATH.fullmatch(wanted) else "/"), 303)
     response.set_cookie(
-        cookie_name(view.engine),
-        await view.engine.open_session(user.name, view.who.via, view.who.address),
+        cookie_name(view.services),
+        await view.services.accounts.open_session(user.name, view.who.via, view.who.address),
         max_age=round(settings.token_lifetime),
         path=view.to.prefix or "/",
-        secure=view.request.url.scheme == "https"
-        or view.request.headers.get("origin", "").startswith("https:"),
+        secure=is_https,
         httponly=True,
         samesite="lax",  # a link in an alert must open logged in
     )

@@ -1,5 +1,6 @@
 """What every page is made with: its reader, its links and its template."""
 
+from dataclasses import replace
 from functools import cache, lru_cache
 from hashlib import blake2b
 from pathlib import Path
@@ -14,7 +15,7 @@ from markupsafe import Markup
 from starlette.datastructures import ImmutableMultiDict
 
 from ...model.errors import counted
-from ...model.query import Query
+from ...model.query import F, Query
 from ...model.records import task_name
 from ..caller import caller_of
 from ..encoding import json_reply, read_form
@@ -30,71 +31,89 @@ Fields = ImmutableMultiDict[str, str]
 
 @lru_cache(4096)
 def segment(text: str) -> str:
+    """Escape a name for use as one segment of a path."""
     return quote(text, safe=":+", errors="replace")
 
 
 class Links:
+    """Builds the console's URLs, under the prefix that it is mounted at."""
+
     def __init__(self, request: Request) -> None:
-        self.prefix, self._request = quote(prefix_of(request)), request
+        self.prefix = quote(prefix_of(request))
+        self._request = request
         self.path = own_path(request)
 
-    def __call__(self, path: str, **query: Any) -> str:
+    def __call__(self, path: str, **query: object) -> str:
         given = {name: value for name, value in query.items() if value not in (None, "", [])}
         return f"{self.prefix}{path}?{urlencode(given, doseq=True)}" if given else self.prefix + path
 
-    def dag(self, dag_id: str, tab: str = "", **query: Any) -> str:
-        return self(f"/dags/{segment(dag_id)}{tab and '/'}{tab}", **query)
+    def dag(self, dag_id: str, tab: str = "", **query: object) -> str:
+        path = f"/dags/{segment(dag_id)}"
+        return self(f"{path}/{tab}" if tab else path, **query)
 
     def run(self, dag_id: str, run_id: str) -> str:
         return f"{self.prefix}/dags/{segment(dag_id)}/runs/{segment(run_id)}"
 
     def task(
-        self, dag_id: str, run_id: str, task_id: str, index: int | None = -1, tab: str = "", **query: Any
+        self, dag_id: str, run_id: str, task_id: str, index: int | None = -1, tab: str = "", **query: object
     ) -> str:
-        mapped = f"/mapped/{index}" if index is not None and index >= 0 else ""
-        return self.dag(
-            dag_id, f"runs/{segment(run_id)}/tasks/{segment(task_id)}{mapped}{tab and '/'}{tab}", **query
-        )
+        path = f"runs/{segment(run_id)}/tasks/{segment(task_id)}"
+        if index is not None and index >= 0:
+            path += f"/mapped/{index}"
+        if tab:
+            path += f"/{tab}"
+        return self.dag(dag_id, path, **query)
 
-    def here(self, **changes: Any) -> str:
-        """This page with some of its query changed. Any other change goes back to the first page of a list."""
+    def here(self, **changes: object) -> str:
+        """Link to this page with some of its query changed. A list goes back to its first page unless one is given."""
         asked = self._request.query_params
-        kept: dict[str, Any] = {name: asked.getlist(name) for name in asked if name != "page"}
+        kept: dict[str, object] = {name: asked.getlist(name) for name in asked if name != "page"}
         return self(quote(self.path, safe="/:+"), **kept | changes)
 
     def toggled(self, name: str, value: str) -> str:
-        return self.here(**{name: sorted(set(self._request.query_params.getlist(name)) ^ {value})})
+        """Link to this page with one value of a repeated parameter added, or removed if it is there."""
+        values = set(self._request.query_params.getlist(name)) ^ {value}
+        return self.here(**{name: sorted(values)})
 
     def static(self, name: str) -> str:
         return f"{self.prefix}/static/{name}?v={_static_version()}"
 
 
 class View:
+    """One request to the console: who asks, in which time zone, and the ways to answer."""
+
     def __init__(self, request: Request) -> None:
-        self.request, self.who, self.to = request, caller_of(request), Links(request)
-        self.engine, cookies = self.who.engine, request.cookies
+        self.request = request
+        self.who = caller_of(request)
+        self.to = Links(request)
+        self.services = self.who.services
+        cookies = request.cookies
         self.is_utc = cookies.get("tideloop_clock") == "utc"
         self.own_zone = unquote(cookies.get("tideloop_zone", ""))[:64]
-        self.when = wording.Times("UTC" if self.is_utc else self.own_zone, self.engine.clock.wall())
+        self.when = wording.Times("UTC" if self.is_utc else self.own_zone, self.services.clock.wall())
         self.revision: str | None = None
 
-    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+    def page(self, template: str, status: int = 200, /, **values: object) -> Response:
+        """Render a template as the reply."""
         text = _TEMPLATES.get_template(f"{template}.html").render(
             values, view=self, to=self.to, when=self.when, may_change=self.who.is_admin
         )
         return HTMLResponse(text.encode(errors="backslashreplace"), status)
 
     def done(self, message: str, location: str | None = None) -> Response:
-        """The answer to an action."""
+        """Answer an action with a message, and perhaps a page to go to."""
         return json_reply({"message": message, "location": location})
 
     async def fields(self) -> Fields:
-        """A form's fields: in the query while it is previewed, and in the body when it is sent."""
-        return await read_form(self.request) if self.request.method == "POST" else self.request.query_params
+        """Read a form's fields: from the query while it is previewed, and from the body when it is sent."""
+        if self.request.method == "POST":
+            return await read_form(self.request)
+        return self.request.query_params
 
 
-def paged(page: int, *order: str, size: int = PAGE) -> Query:
-    return Query(order=order, limit=size, offset=(page - 1) * size)
+def paged(query: Query[F], page: int, size: int = PAGE) -> Query[F]:
+    """Narrow a query to one page of its list. Pages count from 1."""
+    return replace(query, limit=size, offset=(page - 1) * size)
 
 
 async def _view(request: Request) -> View:
@@ -102,21 +121,22 @@ async def _view(request: Request) -> View:
 
 
 async def _live_view(request: Request) -> View:
-    """The revision is taken before anything is read, so that no change falls between the two."""
+    """Make a view that knows the engine's revision, taken before anything is read so that no change is missed."""
     view = View(request)
-    view.revision = await view.engine.revision()
+    view.revision = await view.services.events.revision()
     return view
 
 
 Still = Annotated[View, Depends(_view)]
+"""The view of a dialog, an action, or a page that stays as it was loaded."""
 Live = Annotated[View, Depends(_live_view)]
+"""The view of a page that refreshes itself when something changes."""
 
 
 @cache
 def _static_version() -> str:
-    return blake2b(
-        b"".join(file.read_bytes() for file in sorted(STATIC.iterdir())), digest_size=6
-    ).hexdigest()
+    contents = b"".join(file.read_bytes() for file in sorted(STATIC.iterdir()))
+    return blake2b(contents, digest_size=6).hexdigest()
 
 
 @lru_cache(32)

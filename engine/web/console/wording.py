@@ -9,15 +9,17 @@ from markupsafe import Markup
 from ...model.errors import AirflowBadRequest, counted
 from ...model.instants import SECOND, Micros, to_datetime, to_micros
 
-_UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+_UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def length(micros: Micros | float | None) -> str:
+    """Write a duration in the units that suit its size."""
     if micros is None:
         return ""
     seconds = max(0, micros) / SECOND
     if seconds < 0.9995:
-        return f"{seconds * 1000:.{1 if 0 < seconds < 0.01 else 0}f} ms"
+        decimals = 1 if 0 < seconds < 0.01 else 0
+        return f"{seconds * 1000:.{decimals}f} ms"
     if seconds < 59.95:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -32,8 +34,11 @@ def state_name(state: str | None) -> str:
 
 
 def size(count: int) -> str:
-    unit, scale = next(each for each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("", 0)) if count >= each[1])
-    return f"{count / scale:.1f} {unit}" if unit else counted(count, "byte")
+    """Write a number of bytes in the largest unit that fits."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return counted(count, "byte")
 
 
 class Times:
@@ -43,9 +48,11 @@ class Times:
         self.now = now
         self.zone: tzinfo
         try:
-            self.zone, self.name = ZoneInfo(zone), zone
+            self.zone = ZoneInfo(zone)
+            self.name = zone
         except (KeyError, ValueError, OSError):
-            self.zone, self.name = UTC, "UTC"
+            self.zone = UTC
+            self.name = "UTC"
 
     def local(self, at: Micros | datetime) -> datetime:
         moment = at if isinstance(at, datetime) else to_datetime(at)
@@ -70,28 +77,34 @@ class Times:
         return Markup(f'<time datetime="{stamp}">{stamp[:10]} {stamp[11:19]}</time>')
 
     def ago(self, at: Micros) -> Markup:
+        """Say how long ago a moment was, or how far ahead it is."""
         gap = abs(at - self.now) // SECOND
-        amount = next(
-            (f"{gap // each} {unit}" for unit, each in _UNITS[:-1] if gap >= each), "under a minute"
-        )
-        words = f"in {amount}" if at > self.now else f"{amount} ago" if gap >= 60 else "just now"
+        amounts = (f"{gap // seconds} {unit}" for unit, seconds in _UNITS if gap >= seconds)
+        amount = next(amounts, "under a minute")
+        if at > self.now:
+            words = f"in {amount}"
+        elif gap >= 60:
+            words = f"{amount} ago"
+        else:
+            words = "just now"
         stamp = self.local(at).isoformat(timespec="seconds")
         return Markup(f'<time datetime="{stamp}" title="{self.text(at)}">{words}</time>')
 
     def took(self, start: Micros | None, end: Micros | None) -> Markup:
-        """For what has not ended, the page counts on."""
-        if start is None or end is not None:
-            return Markup(length(None if start is None or end is None else end - start))
-        return Markup(
-            f'<span data-elapsed="{(self.now - start) // 1000:d}">{length(self.now - start)}</span>'
-        )
+        """Show a duration. If it has not ended, the page's script keeps counting."""
+        if start is None:
+            return Markup()
+        if end is not None:
+            return Markup(length(end - start))
+        elapsed = self.now - start
+        return Markup(f'<span data-elapsed="{elapsed // 1000:d}">{length(elapsed)}</span>')
 
     def read(self, name: str, text: str) -> datetime | None:
-        """What was typed into a form."""
+        """Parse a date that was typed into a form. With no offset, it is in the reader's zone."""
         if not text.strip():
             return None
         with suppress(ValueError):
             moment = datetime.fromisoformat(text.strip())
             if 1000 < moment.year < 9000:
-                return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+                return moment.replace(tzinfo=moment.tzinfo or self.zone).astimezone(UTC)
         raise AirflowBadRequest(f"The {name} {text!r:.60} is not a date. Write it as 2024-01-31T09:00.")

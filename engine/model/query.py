@@ -16,6 +16,9 @@ Direction = Literal["asc", "desc"]
 Condition = tuple[F, Test, Any]
 Sort = tuple[F, Direction]
 
+UNLIMITED = 2**31 - 1
+"""A limit that takes every item."""
+
 _COMPARISONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
 _AS_GLOB = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
 
@@ -44,6 +47,11 @@ class Query(Generic[F]):
     def also(self, field: F, test: Test, value: Any) -> Self:
         """Narrow it to the items that pass one more test."""
         return replace(self, where=[*self.where, (field, test, value)])
+
+    def between(self, field: F, first: int | None, last: int | None) -> Self:
+        """Narrow it to the items whose field lies within these bounds, each inclusive. None is no bound."""
+        query = self if first is None else self.also(field, ">=", first)
+        return query if last is None else query.also(field, "<=", last)
 
     def sorted_by(self, field: F, direction: Direction = "asc") -> Self:
         """Sort by this field alone."""

@@ -1,59 +1,55 @@
-"""The rows that searches of the store return. Their fields are the queries' columns, in order."""
+"""What searches return: the views of `views`, with the details that REST and the console show."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from .instants import SECOND, Micros
+from .instants import SECOND, Micros, to_micros
 from .specs import TaskSpec
-from .states import RunState, RunType, TaskState
+from .states import TaskState
 from .views import Fields as Fields
+from .views import RunInfo, TaskInfo
+
+T = TypeVar("T")
 
 
-class FoundRun(Struct, array_like=True, gc=False):
+class Page(Struct, Generic[T]):
+    items: list[T]
+    total: int
+    """How many items fit the query, on all its pages."""
+
+
+class RunDetails(RunInfo, frozen=True):
+    """A run with what is known about it beyond its row. A brief search leaves `conf` and `excluded` empty."""
+
     key: int
-    dag_id: str
-    run_id: str
-    run_type: RunType
-    state: RunState
-    logical_date: Micros | None
-    interval_start: Micros | None
-    interval_end: Micros | None
-    run_after: Micros
-    queued_at: Micros
-    started_at: Micros | None
-    ended_at: Micros | None
-    reason: str | None
-    conf: str = "{}"
-    """As JSON. A brief search cuts it short."""
-    note: str | None = None
-    triggered_by: tuple[str, str] | None = None
-    """Who, and through what."""
-    dag_name: str = ""
+    dag_name: str
+    conf_text: str
+    """The conf as JSON. A brief search cuts it short."""
+    note: str | None
+    triggered_by: tuple[str, str] | None
+    """Who triggered it, and through what."""
 
     @property
-    def date(self) -> Micros:
-        return self.run_after if self.logical_date is None else self.logical_date
+    def date(self) -> datetime:
+        """Its logical date, or for a run that has none the time that it became due."""
+        return self.logical_date or self.run_after
 
 
-class FoundTask(Struct, array_like=True, gc=False):
-    """A task instance, or one of its tries."""
+class TaskDetails(TaskInfo, frozen=True, kw_only=True):
+    """A task instance, or one of its tries, with what its run and its DAG say about it."""
 
     run: int
+    """The key of its run."""
     dag_id: str
+    dag_name: str
     run_id: str
-    logical_date: Micros | None
-    run_after: Micros
-    task_id: str
-    map_index: int
-    state: TaskState | None
-    try_number: int
+    logical_date: datetime | None
+    run_after: datetime
     tries_forgiven: int
-    started_at: Micros | None
-    ended_at: Micros | None
-    reason: str | None
-    label: str | None
     note: str | None
-    dag_name: str = ""
-    spec: TaskSpec = TaskSpec("")
+    spec: TaskSpec
 
     @property
     def may_log(self) -> bool:
@@ -79,7 +75,7 @@ class FoundXCom(Struct, array_like=True, gc=False):
 
 
 class AuditEntry(Struct, array_like=True, gc=False):
-    """An entry of the audit log."""
+    """Who changed what, and when. Its fields are the store's columns, in order."""
 
     key: int
     at: Micros
@@ -94,12 +90,18 @@ class AuditEntry(Struct, array_like=True, gc=False):
     """A JSON object."""
 
 
-Deed = AuditEntry
+def duration(item: RunInfo | TaskInfo) -> Micros | None:
+    """Return how long a run or a try took, or None unless it has both started and ended."""
+    if item.started_at is None or item.ended_at is None:
+        return None
+    return to_micros(item.ended_at) - to_micros(item.started_at)
 
 
-def duration(item: FoundRun | FoundTask) -> Micros | None:
-    return None if item.started_at is None or item.ended_at is None else item.ended_at - item.started_at
+def seconds(item: RunInfo | TaskInfo) -> float | None:
+    took = duration(item)
+    return None if took is None else took / SECOND
 
 
-def seconds(item: FoundRun | FoundTask) -> float | None:
-    return None if (took := duration(item)) is None else took / SECOND
+Deed = AuditEntry  # OLD WAY
+FoundRun = RunDetails
+FoundTask = TaskDetails

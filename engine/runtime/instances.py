@@ -3,12 +3,27 @@
 The store has no row for a task until something happens to it, and it does not record that a task waits for a slot.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 
+from ..core.scheduler import Scheduler
 from ..core.state import Run
+from ..model.query import UNLIMITED, Query, select
+from ..model.query_fields import TaskField, TaskQuery
 from ..model.records import TaskKey, TaskRow
-from ..model.states import RUN_ENDED, TaskState
+from ..model.results import Page
+from ..model.specs import TaskSpec
+from ..model.states import FINISHED, RUN_ENDED, TaskState
+from ..store import search
+from ..store.database import Database
 from .driver import Driver
+
+_FROM_SPEC: dict[TaskField, Callable[[TaskSpec], object]] = {
+    "pool": lambda spec: spec.pool,
+    "queue": lambda spec: spec.queue,
+    "operator": lambda spec: spec.operator,
+    "task_display_name": lambda spec: spec.display_name or spec.task_id,
+}
 
 
 def shown_state(run: Run | None, key: TaskKey, stored: TaskState | None) -> TaskState | None:
@@ -19,7 +34,7 @@ def shown_state(run: Run | None, key: TaskKey, stored: TaskState | None) -> Task
     return TaskState.SCHEDULED if task is not None and task.active else None
 
 
-def scheduled_rows(run: Run) -> list[TaskRow]:
+def _scheduled_rows(run: Run) -> list[TaskRow]:
     """Return the instances that show as scheduled. A thread may call it, since it copies the tasks in one step."""
     rows = [task.row for task in list(run.tasks.values()) if task.active]
     return [row for row in rows if shown_state(run, row.key, row.state) is TaskState.SCHEDULED]
@@ -58,3 +73,40 @@ def task_row(driver: Driver, run: int, task_id: str, map_index: int) -> TaskRow 
     if row is not None:
         row.state = shown_state(driver.core.runs.get(run), row.key, row.state)
     return row
+
+
+def search_tasks(store: Database, core: Scheduler, query: TaskQuery) -> Page[search.TaskMatch]:
+    """Find a page of task instances, started or not. It belongs on a thread."""
+    query = _without_spec_fields(core, query)
+    dag_ids = query.only("dag_id")
+    run_ids = query.only("run_id")
+    task_ids = query.only("task_id")
+    states = query.only("state")
+    runs = [
+        run
+        for run in list(core.runs.values())
+        if (dag_ids is None or run.row.dag_id in dag_ids) and (run_ids is None or run.row.run_id in run_ids)
+    ]
+    if states and not states & FINISHED:
+        # Only a run under way has unfinished tasks, so the others need not be read.
+        query = query.also("id", "in", [run.row.key for run in runs])
+    if states and not states & {None, TaskState.SCHEDULED}:
+        runs = []  # The store alone knows the tasks in these states.
+    expected = [(run.row.key, expected_task_ids(run, task_ids)) for run in runs]
+    scheduled = [row for run in runs for row in _scheduled_rows(run)] if states else []
+    return search.tasks(store, query, expected, scheduled)
+
+
+def _without_spec_fields(core: Scheduler, query: TaskQuery) -> TaskQuery:
+    """Replace the conditions on a task's spec, which the store cannot test, by the list of tasks that fit them."""
+    of_spec = Query([each for each in query.where if each[0] in _FROM_SPEC], limit=UNLIMITED)
+    if not of_spec.where:
+        return query
+    dag_ids = query.only("dag_id")
+    names: list[str] = []
+    for dag_id, dag in core.dags.copy().items():
+        if not dag_ids or dag_id in dag_ids:
+            fitting, _ = select(dag.spec.tasks, of_spec, _FROM_SPEC)
+            names += [f"{dag_id} {spec.task_id}" for spec in fitting]
+    others = [each for each in query.where if each[0] not in _FROM_SPEC]
+    return replace(query, where=others).also("dag_and_task_id", "in", names)

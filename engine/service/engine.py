@@ -15,6 +15,7 @@ from .deleting import DeleteService
 from .events import EventService
 from .history import HistoryService
 from .lifecycle import BaseEngine
+from .logs import LogService
 from .repair import RepairService
 from .rotation import RotationService
 from .runs import RunService
@@ -78,8 +79,8 @@ class Engine(BaseEngine):
     task_instance = _delegate(HistoryService.task_instance)
     attempts = _delegate(HistoryService.attempts)
     xcom = _delegate(HistoryService.xcom)
-    log = _delegate(HistoryService.log)
-    log_file = _delegate(HistoryService.log_file)
+    log = _delegate(LogService.log)
+    log_file = _delegate(LogService.log_file)
     why_task = _delegate(WhyService.why_task)
 
     # Events

@@ -1,22 +1,38 @@
-"""Commands that read what has happened."""
+"""Reading runs and task instances, for every front end: one by one, all of a run, or a page of a search."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from ..execution.logs import log_path
 from ..model import values
 from ..model.dates import When, as_datetime
-from ..model.errors import AirflowNotFoundException
 from ..model.instants import maybe_micros
-from ..model.records import RETURN_KEY, task_key, task_name
+from ..model.query import UNLIMITED
+from ..model.query_fields import RunQuery, TaskQuery
+from ..model.records import RETURN_KEY, task_key
+from ..model.results import Page, RunDetails, TaskDetails
 from ..model.states import RunState
-from ..runtime import reads
-from .commands import Commands, RunRef, command
+from ..model.views import RunInfo, TaskInfo
+from ..runtime import instances
+from ..store import search
+from ..store.database import Database
+from . import details
+from .commands import Service, command
+from .lookup import RunRef
 from .selection import date_range, member
-from .views import RunInfo, TaskInfo
+
+_MOST_EARLIER_TRIES = 1000
 
 
-class HistoryCommands(Commands):
+class HistoryService(Service):
+    @command
+    async def require(self, dag_id: str, run_id: str | None = None, task_id: str | None = None) -> None:
+        """Raise the error that says which of these does not exist."""
+        await self._find.dag(dag_id, current=False)
+        if run_id is not None:
+            row = self._find.run((dag_id, run_id))
+            if task_id is not None:
+                self._find.require_task(row, task_id)
+
     @command
     async def runs(
         self,
@@ -27,80 +43,115 @@ class HistoryCommands(Commands):
         end: When | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """A DAG's runs, newest first. `start` and `end` bound the logical date."""
-        await self._dag(dag_id, current=False)
-        runtime = self._runtime
-        first, last = date_range(start, end, self.settings.default_timezone)
-
-        def read() -> list[RunInfo]:
-            rows = runtime.driver.history.runs(dag_id, state and member(RunState, state), first, last, limit)
-            return [RunInfo.of(row) for row in rows]
-
-        return await runtime.shop.threads.run(read)
+        """List a DAG's runs, newest first. `start` and `end` bound the logical date."""
+        await self.require(dag_id)
+        first, last = date_range(start, end, self._backend.settings.default_timezone)
+        query = RunQuery(order=[("date", "desc")], limit=UNLIMITED if limit is None else limit)
+        query = query.having({"dag_id": dag_id, "state": state and member(RunState, state)})
+        query = query.between("date", first, last)
+        history = self._runtime.driver.history
+        return await self._runtime.infra.threads.run(lambda: [RunInfo.of(row) for row in history.runs(query)])
 
     @command
     async def find_run(
         self, dag_id: str, run_id: str | None = None, logical_date: When | None = None
     ) -> RunInfo | None:
-        """The run with that id, or else the one with that logical date."""
-        await self._dag(dag_id, current=False)
+        """Find the run with that id, or else the one with that logical date."""
+        await self.require(dag_id)
         history = self._runtime.driver.history
-        date = maybe_micros(as_datetime(logical_date, self.settings.default_timezone))
-        row = (run_id and history.run(dag_id, run_id)) or (logical_date and history.run_at(dag_id, date))
-        return RunInfo.of(row) if row else None
+        date = maybe_micros(as_datetime(logical_date, self._backend.settings.default_timezone))
+        row = history.run(dag_id, run_id) if run_id else None
+        if row is None and logical_date:
+            row = history.run_at(dag_id, date)
+        return None if row is None else RunInfo.of(row)
+
+    @command
+    async def run_record(self, run: tuple[str, str]) -> RunDetails:
+        """Read one run with its details."""
+        await self.require(run[0])
+        query = RunQuery().having({"id": self._find.run(run).key})
+        [match] = search.runs(self._backend.store, query, brief=False).items
+        return details.of_run(self._runtime.driver.core, match)
+
+    @command
+    async def search_runs(self, query: RunQuery, brief: bool = False) -> Page[RunDetails]:
+        """Find a page of runs. A `brief` one has only the start of its conf, as text."""
+        core = self._runtime.driver.core
+
+        def find(store: Database) -> Page[RunDetails]:
+            page = search.runs(store, query, brief)
+            return Page([details.of_run(core, match) for match in page.items], page.total)
+
+        return await self._backend.read(find)
 
     @command
     async def task_instances(self, run: RunRef) -> list[TaskInfo]:
-        row, driver = self._run(run), self._runtime.driver
-        self._runtime.catalog.find(row.dag_id)
+        """List all of a run's task instances, by task id and map index."""
+        row = self._find.run(run)
+        driver = self._runtime.driver
+        self._runtime.catalog.find(row.dag_id)  # which brings a run under way into memory
         await driver.committed()
-        return [
-            TaskInfo.of(task)
-            for task in sorted(
-                reads.task_rows(driver, row.key), key=lambda task: (task.task_id, task.map_index)
-            )
-        ]
+        tasks = instances.task_rows(driver, row.key)
+        tasks.sort(key=lambda task: (task.task_id, task.map_index))
+        return [TaskInfo.of(task) for task in tasks]
 
     @command
     async def task_instance(self, run: RunRef, task_id: str, *, map_index: int = -1) -> TaskInfo:
-        return TaskInfo.of(self._task(self._run(run), task_id, map_index))
+        return TaskInfo.of(self._find.task(self._find.run(run), task_id, map_index))
+
+    @command
+    async def find_task(self, run: RunRef, task_id: str, map_index: int) -> TaskDetails:
+        """Read one task instance with its details."""
+        return details.of_task(self._runtime.driver.core, self._match(run, task_id, map_index))
 
     @command
     async def attempts(self, run: RunRef, task_id: str, *, map_index: int = -1) -> list[TaskInfo]:
-        """Each try of a task, oldest first."""
-        task = self._task(self._run(run), task_id, map_index)
-        return [
-            TaskInfo.of(each) for each in self._runtime.driver.history.tries(task.run, task_id, map_index)
-        ]
+        """List each try of a task, oldest first."""
+        task = self._find.task(self._find.run(run), task_id, map_index)
+        tries = self._runtime.driver.history.tries(task.run, task_id, map_index)
+        return [TaskInfo.of(each) for each in tries]
 
     @command
-    async def log(
-        self, run: RunRef, task_id: str | None, try_number: int | None = None, *, map_index: int = -1
-    ) -> str:
-        """The log of a try, by default the latest. With no task id, that of the run's own callbacks."""
-        path = Path(await self.log_file(run, task_id, try_number, map_index=map_index))
-        return await self._runtime.shop.threads.run(
-            lambda: path.read_text("utf-8", "replace") if path.exists() else ""
-        )
+    async def find_tries(self, run: RunRef, task_id: str, map_index: int) -> list[TaskDetails]:
+        """List each try of a task with its details, oldest first."""
+        driver = self._runtime.driver
+        match = self._match(run, task_id, map_index)
+        tries = driver.history.tries(match.run.key, task_id, map_index)
+        return [details.of_task(driver.core, match._replace(row=each)) for each in tries]
 
     @command
-    async def log_file(
-        self, run: RunRef, task_id: str | None, try_number: int | None = None, *, map_index: int = -1
-    ) -> str:
-        """Where that log is. The file exists only if the attempt wrote something."""
-        latest = 0
-        if task_id is not None:
-            tries = await self.attempts(run, task_id, map_index=map_index)
-            latest = max((each.try_number for each in tries), default=0)
-            if try_number is not None and not 1 <= try_number <= latest:
-                raise AirflowNotFoundException(
-                    f"The task {task_id!r} has no try {try_number}: it has had {latest}."
-                )
-        name = "" if task_id is None else task_name(task_id, map_index)
-        return log_path(self._runtime.driver.settings.home, self._run(run).key, name, try_number or latest)
+    async def earlier_tries(self, run: int, task_ids: Sequence[str]) -> list[TaskInfo]:
+        """List the tries before the latest of these tasks, in the run with this key, oldest first."""
+        history = self._runtime.driver.history
+        tries = await self._runtime.infra.threads.run(history.past_tries, run, task_ids, _MOST_EARLIER_TRIES)
+        return [TaskInfo.of(each) for each in tries]
+
+    @command
+    async def search_tasks(self, query: TaskQuery) -> Page[TaskDetails]:
+        """Find a page of task instances. Those of a run under way are found whether they have started or not."""
+        core = self._runtime.driver.core
+
+        def find(store: Database) -> Page[TaskDetails]:
+            page = instances.search_tasks(store, core, query)
+            return Page([details.of_task(core, match) for match in page.items], page.total)
+
+        return await self._backend.read(find)
+
+    @command
+    async def named_tasks(self, names: Sequence[tuple[str, str, str, int]]) -> list[TaskDetails]:
+        """Read task instances by DAG id, run id, task id and map index."""
+        matches = await self._backend.read(search.named_tasks, names)
+        return [details.of_task(self._runtime.driver.core, match) for match in matches]
+
+    @command
+    async def map_indexes(self, run: RunRef, task_id: str) -> list[int]:
+        """List the map indexes of a task's instances. A task that is not expanded has just -1."""
+        row = self._find.run(run)
+        self._find.require_task(row, task_id)
+        return await self._backend.read(search.map_indexes, row.key, task_id) or [-1]
 
     async def xcom(self, run: RunRef, task_id: str, key: str = RETURN_KEY, *, map_index: int = -1) -> Any:
-        """What a task returned, or pushed under `key`; None if it did not.
+        """Read what a task returned, or pushed under `key`; None if it did not.
 
         For a mapped task and no index, it is the list of its instances' values.
         """
@@ -109,9 +160,18 @@ class HistoryCommands(Commands):
 
     @command
     async def encoded_xcom(self, run: RunRef, task_id: str, key: str, *, map_index: int = -1) -> str | None:
-        row, xcoms = self._run(run), self._runtime.driver.xcoms
-        self._require_task(row, task_id)
+        """Read an XCom as it is stored, so that the process which asked is the one to decode it."""
+        row = self._find.run(run)
+        self._find.require_task(row, task_id)
+        xcoms = self._runtime.driver.xcoms
         text = xcoms.get(row.key, task_key(task_id, map_index), key)
-        if text is None and map_index < 0 and (texts := xcoms.gather(row.key, task_id, key)):
-            return values.join(texts)
-        return text
+        if text is not None or map_index >= 0:
+            return text
+        texts = xcoms.gather(row.key, task_id, key)
+        return values.join(texts) if texts else None
+
+    def _match(self, run: RunRef, task_id: str, map_index: int) -> search.TaskMatch:
+        row = self._find.run(run)
+        task = self._find.task(row, task_id, map_index)
+        note = self._runtime.driver.history.task_note(row.key, task_id, map_index)
+        return search.TaskMatch(row, task, note)

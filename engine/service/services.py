@@ -21,6 +21,7 @@ from .directory import DirectoryService
 from .events import EventService
 from .history import HistoryService
 from .imported_history import ImportService
+from .logs import LogService
 from .overview import OverviewService
 from .rendering import RenderingService
 from .repair import RepairService
@@ -49,6 +50,7 @@ class Services:
         self.events = EventService(backend)
         self.history = HistoryService(backend)
         self.imports = ImportService(backend)
+        self.logs = LogService(backend)
         self.overview = OverviewService(backend)
         self.rendering = RenderingService(backend)
         self.repair = RepairService(backend)

@@ -1,19 +1,22 @@
 """Queries about DAGs, runs and tasks. They see what is committed."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from ..model.instants import Micros
-from ..model.records import SURPLUS, BackfillRow, RunRow, TaskRow
+from ..model.query_fields import RunQuery
+from ..model.records import BackfillRow, RunRow, TaskRow
 from ..model.specs import DagSpec
 from ..model.states import RunState, TaskState
 from .database import Database
-from .rows import as_json, convert
+from .query_sql import QuerySql
+from .rows import EACH, LAST_RUN_KEY, as_json, convert
+from .search import RUN_DATE, RUN_EXPRESSIONS
 
 _EXCLUDED = RunRow.__struct_fields__.index("excluded")
 _SKIPS = TaskRow.__struct_fields__.index("skips")
-LAST_RUN_KEY = "last_run_key"
 _BETWEEN = (
     "dag_id = ?1 AND (?2 IS NULL OR coalesce(logical_date, run_after) >= ?2)"
     " AND (?3 IS NULL OR coalesce(logical_date, run_after) <= ?3)"
@@ -28,7 +31,9 @@ class StoredDag(NamedTuple):
 
 class History:
     def __init__(self, database: Database) -> None:
-        self._read, self._value = database.read, database.value
+        self._database = database
+        self._read = database.read
+        self._value = database.value
 
     def dag(self, dag_id: str) -> StoredDag | None:
         sql = (
@@ -47,15 +52,17 @@ class History:
     def dag_files(self) -> dict[str, str]:
         return dict(self._read("SELECT dag_id, fileloc FROM dag_spec"))
 
-    def note(self, name: str) -> str | None:
-        return self._value("SELECT value FROM note WHERE name = ?", name)
+    def meta(self, name: str) -> str | None:
+        return self._value("SELECT value FROM meta WHERE name = ?", name)
+
+    note = meta  # OLD WAY
 
     def imported_digest(self, run: int) -> str | None:
-        return self._value("SELECT digest FROM adopted WHERE run = ?", run)
+        return self._value("SELECT digest FROM imported_run WHERE run = ?", run)
 
     def last_run_key(self) -> int:
         """No key is used twice, even after a delete: log files are named by them."""
-        return max(self._value("SELECT max(key) FROM run") or 0, int(self.note(LAST_RUN_KEY) or 0))
+        return max(self._value("SELECT max(key) FROM run") or 0, int(self.meta(LAST_RUN_KEY) or 0))
 
     def highest(self, dag_id: str) -> tuple[Micros | None, str | None]:
         """The DAG's latest logical date, and the last of its scheduled run ids in sort order."""
@@ -146,15 +153,18 @@ class History:
             dag_id,
         )
 
-    def runs(
-        self, dag_id: str, state: RunState | None, start: Micros | None, end: Micros | None, limit: int | None
-    ) -> list[RunRow]:
-        """Newest first."""
-        return self._runs(
-            f"{_BETWEEN} AND (?4 IS NULL OR state = ?4)"
-            " ORDER BY coalesce(logical_date, run_after) DESC, key DESC LIMIT ?5",
-            *(dag_id, start, end, state, -1 if limit is None else limit),
-        )
+    def runs(self, query: RunQuery, *old: Any) -> list[RunRow]:
+        """Read the whole rows of a page of runs, with no count."""
+        if old:  # OLD WAY
+            query = RunQuery(order=[("date", "desc")], limit=old[3] or -1).having(
+                {"dag_id": query, "state": old[0]}
+            )
+        sql = QuerySql(self._database, query, RUN_EXPRESSIONS)
+        clauses = f"{sql.where()} {sql.page('key')}"
+        return self._runs(clauses, *sql.parameters(clauses))
+
+    def latest_run(self, dag_id: str) -> RunRow | None:
+        return self._first(f"dag_id = ? ORDER BY {RUN_DATE} DESC, key DESC LIMIT 1", dag_id)
 
     def find(
         self, equal: dict[str, list[Any]], start: Micros | None, end: Micros | None, latest: int | None
@@ -187,9 +197,9 @@ class History:
         An edit that maps a task, or unmaps it, leaves rows of both kinds. The unmapped row stands if it is in use.
         """
         sql = (
-            "SELECT DISTINCT map_index < 0, state FROM task WHERE run = ? AND task_id = ? AND reason IS NOT ?"
+            "SELECT DISTINCT map_index < 0, state FROM task WHERE run = ? AND task_id = ? AND NOT is_surplus"
         )
-        rows = self._read(sql, run, task_id, SURPLUS)
+        rows = self._read(sql, run, task_id)
         whole = [state for is_whole, state in rows if is_whole]
         parts = [state for is_whole, state in rows if not is_whole]
         is_unmapped = not parts or (whole and whole != [TaskState.REMOVED])
@@ -202,6 +212,15 @@ class History:
             f" SELECT * FROM task {where} AND try_number > tries_forgiven AND state IS NOT NULL ORDER BY try_number"
         )
         return convert(self._read(sql, run, task_id, map_index), TaskRow, _SKIPS)
+
+    def past_tries(self, run: int, task_ids: Sequence[str], most: int) -> list[TaskRow]:
+        """Read the tries before the latest of these tasks, oldest first. Beyond `most`, the oldest are left out."""
+        sql = f"SELECT * FROM past_try WHERE run = ?2 AND task_id IN {EACH} ORDER BY try_number DESC LIMIT ?3"
+        return convert(self._read(sql, as_json(task_ids), run, most), TaskRow, _SKIPS)[::-1]
+
+    def task_note(self, run: int, task_id: str, map_index: int) -> str | None:
+        sql = "SELECT text FROM note WHERE run = ? AND task_id = ? AND map_index = ?"
+        return self._value(sql, run, task_id, map_index)
 
     def pools(self) -> list[tuple[str, int, str]]:
         return self._read("SELECT name, slots, description FROM pool ORDER BY name")

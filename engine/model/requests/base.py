@@ -1,11 +1,12 @@
-"""The three kinds of request, the handlers that answer them, and their way between processes."""
+"""The kinds of request, the handlers that answer them, and their way between processes."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -36,6 +37,22 @@ class Write(Request[None]):
 
     Code on the engine's loop need not wait for that: the change is durable before its task's result is.
     """
+
+
+class ServiceRequest(SlowRequest[Answer]):
+    """A request that the services answer, by the same code that serves the CLI, the REST API and the console."""
+
+    @property
+    def is_change(self) -> bool:
+        return False
+
+
+class ServiceChange(ServiceRequest[Answer]):
+    """A change by the services. It goes into the audit log, and an attempt that has been stopped cannot make it."""
+
+    @property
+    def is_change(self) -> bool:
+        return True
 
 
 def handles(kind: type[Request[Answer]]) -> Callable[[Method[Answer]], Method[Answer]]:
@@ -102,12 +119,13 @@ def unpack_answer(request: Request[Answer], decoded: object) -> Answer:
 
 @cache
 def _record_fields(kind: type[Request[Any]]) -> list[tuple[int, type]]:
-    types = [field.type for field in msgspec.structs.fields(kind)]
-    return [
-        (position, field_type)
-        for position, field_type in enumerate(types)
-        if isinstance(field_type, type) and issubclass(field_type, Struct | Enum)
-    ]
+    fields = enumerate(msgspec.structs.fields(kind))
+    return [(position, field.type) for position, field in fields if _is_record(field.type)]
+
+
+def _is_record(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    return isinstance(kind, type) and (issubclass(kind, Struct | Enum) or is_dataclass(kind))
 
 
 @cache

@@ -14,7 +14,8 @@ _CHECK_MS = 2000
 async def watch_folder(root: str, home: str, tell: Callable[[set[str]], None], stop: asyncio.Event) -> None:
     """Call `tell` with the paths that have changed, or with `root` itself when it is not known which."""
     watchfiles: Any = import_module("watchfiles")
-    usual, home = watchfiles.DefaultFilter(), f"{home}/"
+    usual = watchfiles.DefaultFilter()
+    home = f"{home}/"
 
     def matters(change: object, path: str) -> bool:
         in_home = f"{path}/".startswith(home) and not (root.startswith(home) and path.startswith(root))
@@ -42,10 +43,15 @@ async def watch_folder(root: str, home: str, tell: Callable[[set[str]], None], s
                     if _identity(root) != watched or (watchfiles.Change.deleted, root) in changes:
                         break
         except* RuntimeError as errors:
-            if "decode path" not in repr(errors):  # a name that is not UTF-8 ends the watcher
+            if not is_about_bad_name(errors):
                 raise errors.exceptions[0] from None
         if not stop.is_set():
             tell({root})
+
+
+def is_about_bad_name(error: Exception) -> bool:
+    """Say whether watchfiles gave up at a file name that is not UTF-8. A new watch then works as before."""
+    return "decode path" in repr(error)
 
 
 def _identity(path: str) -> tuple[int, int] | None:

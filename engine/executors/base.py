@@ -25,22 +25,19 @@ class AttemptHandler(Handler, Protocol):
     def record_outcome(self, outcome: Outcome) -> None: ...
 
     def repeat_callbacks(self) -> None:
-        """Its process died while it owed callbacks. `exited` follows."""
+        """Have the callbacks run again, because its process died in them. `exited` follows."""
 
     def exited(self, reason: str) -> None:
-        """None of the attempt's code is running any more. `reason` counts if it has given no outcome."""
+        """Note that none of the attempt's code is running any more. `reason` counts if it has given no outcome."""
 
 
 class Job(Protocol):
     """A running attempt."""
 
     def interrupt(self, error: BaseException) -> bool:
-        """Raise `error` inside it. False if it cannot be reached."""
+        """Raise `error` inside it. Return False if it cannot be reached."""
         ...
 
     def kill(self) -> bool:
-        """End it by force. False if that is impossible, and it can only be fenced off."""
+        """End it by force. Return False if that is impossible, and it can only be fenced off."""
         ...
-
-
-Desk = Handler

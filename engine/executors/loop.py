@@ -14,31 +14,36 @@ from ..model.errors import HandedOver, describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler
 from .host import InlineHost, guarded
-from .services import Workshop
+from .infrastructure import Infrastructure
 
 
 class LoopAttempt(InlineHost):
-    _offspring: set[asyncio.Future[Any]] | None = None
-    """Its subtasks and thread calls. It is not gone until they are."""
+    """An attempt or a trigger that is running on the loop, and the host of its code."""
+
+    _children: set[asyncio.Future[Any]] | None = None
+    """Its subtasks and thread calls. It has not exited until they have."""
 
     def __init__(
         self,
-        shop: Workshop,
+        infra: Infrastructure,
         handler: AttemptHandler,
         run: Callable[[Any, Order, AttemptHost], Awaitable[None]],
         subject: object,
         order: Order,
     ) -> None:
         """`run` and `subject` are `run_attempt` and a DAG, or `run_trigger` and a trigger's class."""
-        self._shop, self._handler, self._attempt, self.settings = shop, handler, handler, shop.settings
+        self._infra = infra
+        self._handler = handler
+        self._attempt = handler
+        self.settings = infra.settings
         # A plain asyncio task: under an anyio scope, an `await` in the user's `finally` would be cancelled too.
-        task = asyncio.Task(self._run(run, subject, order), loop=shop.loop, context=self.scope())
+        task = asyncio.Task(self._run(run, subject, order), loop=infra.loop, context=self.scope())
         self._task: asyncio.Task[None] | None = task
-        shop.watchdog.watch(task, handler.warn_of_blocked_loop)
+        infra.watchdog.watch(task, handler.warn_of_blocked_loop)
 
     @property
     def is_on_loop(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return get_ident() == self._shop.loop_thread
+        return get_ident() == self._infra.loop_thread
 
     async def _run(
         self, run: Callable[[Any, Order, AttemptHost], Awaitable[None]], subject: object, order: Order
@@ -54,38 +59,41 @@ class LoopAttempt(InlineHost):
         except BaseException as error:
             reason = describe(error)
         finally:
-            del self._shop.watchdog.suspects[self._task]
-            self._task = self.context = None
-        if self._offspring:
-            everyone = asyncio.gather(*self._offspring, return_exceptions=True)
+            del self._infra.watchdog.suspects[self._task]
+            self._task = None
+            self.context = None
+        if self._children:
+            everyone = asyncio.gather(*self._children, return_exceptions=True)
             everyone.add_done_callback(lambda _: self._attempt.exited(reason))
         else:
             self._attempt.exited(reason)
 
     def adopt(self, child: asyncio.Future[Any]) -> None:
-        if self._offspring is None:
-            self._offspring = set()
-        self._offspring.add(child)
-        self._shop.watchdog.watch(child, self._attempt.warn_of_blocked_loop)
+        if self._children is None:
+            self._children = set()
+        self._children.add(child)
+        self._infra.watchdog.watch(child, self._attempt.warn_of_blocked_loop)
         child.add_done_callback(self._release)
 
     def _release(self, child: asyncio.Future[Any]) -> None:
-        del self._shop.watchdog.suspects[child]
-        if self._offspring:
-            self._offspring.discard(child)
+        del self._infra.watchdog.suspects[child]
+        if self._children:
+            self._children.discard(child)
 
     def conclude(self, error: BaseException | None) -> BaseException | None:
         # A coroutine that blocks past its deadline, or swallows the cancellation, has timed out all the same.
-        cause = self._interruption or (self._attempt.timeout_error() if self._attempt.is_overdue() else None)
+        cause = self._interruption
+        if cause is None and self._attempt.is_overdue():
+            cause = self._attempt.timeout_error()
         if cause is not None and error is not None and error is not cause:
             cause = cause.with_traceback(error.__traceback__)
         error = cause or error
-        if self._offspring:
-            subtasks = [child for child in self._offspring if isinstance(child, asyncio.Task)]
+        if self._children:
+            subtasks = [child for child in self._children if isinstance(child, asyncio.Task)]
             # What a successful task leaves running, such as a shared client's upkeep, is no longer the task.
             for subtask in subtasks:
                 if error is None:
-                    self._offspring.discard(subtask)
+                    self._children.discard(subtask)
                 else:
                     subtask.cancel()
         return error

@@ -9,15 +9,17 @@ from ..model.errors import describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler
 from .host import InlineHost
-from .services import Workshop
+from .infrastructure import Infrastructure
 
 
 class ThreadAttempt(InlineHost):
-    def __init__(self, shop: Workshop, handler: AttemptHandler, dag: DAG, order: Order) -> None:
-        super().__init__(shop, handler)
+    """An attempt that is running on a thread, and the host of its code."""
+
+    def __init__(self, infra: Infrastructure, handler: AttemptHandler, dag: DAG, order: Order) -> None:
+        super().__init__(infra, handler)
         self._attempt = handler
         self._outcome: Outcome | None = None
-        shop.threads.start(lambda: self.scope().run(self._run, dag, order))
+        infra.threads.start(lambda: self.scope().run(self._run, dag, order))
 
     def _run(self, dag: DAG, order: Order) -> None:
         reason = "The attempt ended without an outcome."
@@ -26,7 +28,7 @@ class ThreadAttempt(InlineHost):
         except BaseException as error:
             reason = describe(error)
         self.context = None
-        self._shop.threads.post(self._end, reason)
+        self._infra.threads.post(self._end, reason)
 
     def _end(self, reason: str) -> None:
         if self._outcome is not None:
@@ -45,8 +47,10 @@ class ThreadAttempt(InlineHost):
 
     def kill(self) -> bool:
         # A thread cannot be stopped, but `on_kill` may end what it is blocked on.
-        if self.interruptible and (context := self.context) is not None:
+        context = self.context
+        if self.interruptible and context is not None:
             task = context["task"]
-            on_kill, task.on_kill = task.on_kill, lambda: None
-            self._shop.threads.start(lambda: self.scope().run(drive, call_back(on_kill, self)))
+            on_kill = task.on_kill
+            task.on_kill = lambda: None
+            self._infra.threads.start(lambda: self.scope().run(drive, call_back(on_kill, self)))
         return super().kill()

@@ -14,16 +14,18 @@ T = TypeVar("T")
 _IDLE_SECONDS = 10
 
 
-class Breather:
-    """A loop that turns over quickly takes the GIL back before a waiting thread can, and so starves it.
+class GilYielder:
+    """Makes a busy loop give up the GIL while it waits for a thread.
 
+    A loop that turns over quickly takes the GIL back before a waiting thread can, and so starves it.
     While anyone is inside this context, and nobody gets out, a busy loop really sleeps each millisecond.
     """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._waiting = 0
-        self._is_ticking = self._has_progressed = False
+        self._is_ticking = False
+        self._has_progressed = False
         self._worked = 0.0
 
     def __enter__(self) -> None:
@@ -41,9 +43,11 @@ class Breather:
         self._is_ticking = self._waiting > 0
         if not self._is_ticking:
             return
-        worked, self._worked = self._worked, time.thread_time()
+        worked = self._worked
+        self._worked = time.thread_time()
         if self._has_progressed:
-            self._has_progressed, interval = False, 0.001
+            self._has_progressed = False
+            interval = 0.001
         elif self._worked - worked > interval / 2:
             time.sleep(1e-5)
             interval = 0.001
@@ -56,15 +60,17 @@ class Threads:
     """As many threads as there is work. They are daemons, so one that user code blocks cannot hold up an exit."""
 
     def __init__(self) -> None:
-        self._breather = Breather()
+        self._gil_yielder = GilYielder()
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._idle = threading.Semaphore(0)
         self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._is_posted = self._is_closed = False
+        self._is_posted = False
+        self._is_closed = False
 
     def start(self, work: Callable[[], None]) -> None:
+        """Run `work` on an idle thread, or on a new one."""
         if not self._idle.acquire(blocking=False):
             threading.Thread(target=self._serve, name="tideloop-worker", daemon=True).start()
         self._work.put(work)
@@ -81,7 +87,7 @@ class Threads:
     def submit(
         self, function: Callable[..., T], *arguments: Any
     ) -> asyncio.Future[tuple[T, BaseException | None]]:
-        """The future holds the result and the error, since it cannot itself raise every kind of error."""
+        """Call a function on a thread. The future holds its result and its error, since it cannot raise every kind."""
         done: asyncio.Future[Any] = self._loop.create_future()
 
         def work() -> None:
@@ -95,8 +101,8 @@ class Threads:
         return done
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Cancelling this abandons the thread."""
-        with self._breather:
+        """Call a function on a thread, and return its result. Cancelling this abandons the thread."""
+        with self._gil_yielder:
             result, error = await self.submit(function, *arguments)
         if error is not None:
             raise error
@@ -131,3 +137,6 @@ class Threads:
             if self._is_closed:
                 return
             self._idle.release()
+
+
+Breather = GilYielder  # TRANSITION

@@ -7,14 +7,15 @@ from typing import Any
 _logger = logging.getLogger("tideloop")
 
 
-def note(level: int, event: str, **fields: Any) -> None:
+def log_event(level: int, event: str, **fields: object) -> None:
+    """Log an event under its stable name. The field `detail` is a sentence for people, and comes last."""
     if _logger.isEnabledFor(level):
         structured().log(level, event, **fields)
 
 
 @cache
 def structured() -> Any:
-    """The first call takes a third of a second."""
+    """Return the structlog logger. The first call imports structlog, which takes a third of a second."""
     import structlog
 
     # `structlog.configure` is global, and so belongs to whoever embeds the engine.
@@ -22,6 +23,10 @@ def structured() -> Any:
 
 
 def _render(_logger: object, _level: str, entry: Any) -> Any:
-    event, detail = entry.pop("event"), entry.pop("detail", None)
+    event = entry.pop("event")
+    detail = entry.pop("detail", None)
     line = " ".join([event, *(f"{name}={value}" for name, value in entry.items())])
     return {"msg": f"{line}: {detail}" if detail else line, "extra": {"event": event, "fields": entry}}
+
+
+note = log_event  # TRANSITION

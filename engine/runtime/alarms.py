@@ -16,19 +16,21 @@ class Alarm:
     ) -> None:
         self.now = now
         self.timers = Timers()
-        self._is_virtual, self._on_ring = is_virtual, on_ring
+        self._is_virtual = is_virtual
+        self._on_ring = on_ring
         self._loop = asyncio.get_running_loop()
         self._handle: asyncio.Handle | None = None
         self._set_for: Micros = 0
 
     def after(self, delay: Micros, call: Callable[[], object]) -> Timer:
+        """Add a timer that makes a call after this delay."""
         timer = self.timers.add(self.now() + delay, call)
         if self._handle is None or timer[0] < self._set_for:
             self.arm()
         return timer
 
     def arm(self) -> None:
-        """Call this after adding to `timers` directly."""
+        """Set the loop's timer for the earliest of ours. Call this after adding to `timers` directly."""
         due = self.timers.next_due()
         if due is None or (self._handle is not None and self._set_for <= due):
             return
@@ -43,15 +45,18 @@ class Alarm:
             self._handle = self._loop.call_later(max(0.001, min(wait, _LONGEST_SLEEP) / SECOND), self.ring)
 
     def ring(self) -> None:
+        """Fire the timers that are due."""
         self.close()
-        if (wait := self.time_to_next()) is not None and wait <= 0:
+        wait = self.time_to_next()
+        if wait is not None and wait <= 0:
             self.timers.fire(self.now())
             if self._on_ring is not None:
                 self._on_ring()
         self.arm()
 
     def time_to_next(self) -> Micros | None:
-        return None if (due := self.timers.next_due()) is None else due - self.now()
+        due = self.timers.next_due()
+        return None if due is None else due - self.now()
 
     def close(self) -> None:
         if self._handle is not None:

@@ -12,12 +12,12 @@ import msgspec
 from ..authoring.dag import DAG
 from ..core.state import Dag
 from ..dagfiles.file import DagFile
-from ..model.engine_log import note
+from ..model.engine_log import log_event
 from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.specs import DagSpec
 from ..model.timers import Timer
-from ..store.writes import delete_dag, save_paused, save_spec
+from ..store import writes
 from ..timetables import BuiltinTimetable
 from .driver import Driver
 
@@ -27,6 +27,7 @@ class Plan:
     """Where a DAG's schedule stands."""
 
     cursor: tuple[Micros, Micros] | None
+    """The data interval of the last scheduled run."""
     highest_date: Micros | None
     highest_id: str | None
     timetable: BuiltinTimetable | None = None
@@ -42,11 +43,15 @@ class Plan:
     error: str | None = None
 
     def forget(self) -> None:
-        self.is_known, self.question = False, None
+        """Have the timetable asked again, and ignore any answer that is on its way."""
+        self.is_known = False
+        self.question = None
 
 
 @dataclass(eq=False)
 class Entry:
+    """All that the engine knows of one DAG."""
+
     dag: Dag
     plan: Plan
     pause_choice: bool | None
@@ -56,6 +61,7 @@ class Entry:
     given: DAG | None = None
     """The object that was handed to the engine, if one was."""
     awaiting_code: list[Callable[[], None]] = field(default_factory=list[Callable[[], None]])
+    """Each starts callbacks that could not run while the file did not load."""
 
     @property
     def is_paused(self) -> bool:
@@ -66,15 +72,19 @@ class Catalog:
     def __init__(self, driver: Driver, scheduling: bool, unpause: bool) -> None:
         """Without `scheduling`, as in a CLI call with no daemon, nothing starts or is recovered unasked."""
         self.entries: dict[str, Entry] = {}
-        self._driver, self._core = driver, driver.core
-        self.scheduling, self._unpause = scheduling, unpause
-        self.on_published: Callable[[Dag], None] = lambda _: None
+        self._driver = driver
+        self._core = driver.core
+        self.scheduling = scheduling
+        self._unpause = unpause
 
     def find(self, dag_id: str) -> Entry | None:
-        """A DAG's entry. The first call takes up its stored runs, under the spec that they last ran with."""
+        """Return a DAG's entry. The first call takes up its stored runs, under the spec that they last ran with."""
+        if dag_id in self.entries:
+            return self.entries[dag_id]
         driver = self._driver
-        if (entry := self.entries.get(dag_id)) is not None or (stored := driver.history.dag(dag_id)) is None:
-            return entry
+        stored = driver.history.dag(dag_id)
+        if stored is None:
+            return None
         entry = self._add(stored.spec, stored.cursor, stored.is_paused)
         for row in driver.history.active_runs(dag_id):
             run = self._core.restore_run(row, driver.history.tasks(row.key))
@@ -83,78 +93,92 @@ class Catalog:
         driver.wake()
         return entry
 
+    def stored_paths(self) -> dict[str, str]:
+        return self._driver.history.dag_files()
+
+    def file_of(self, dag_id: str) -> DagFile | None:
+        entry = self.entries.get(dag_id)
+        return entry and entry.file
+
+    def is_in_use(self, dag_id: str) -> bool:
+        return dag_id in self.entries or bool(self._driver.history.active_runs(dag_id))
+
+    def newest_asset_event(self) -> int:
+        return self._driver.assets.newest
+
     def publish(
         self, spec: DagSpec, file: DagFile | None, given: DAG | None = None, since: int | None = None
     ) -> None:
-        """The DAG has loaded, for the first time or again. A new one hears of the asset events after `since`."""
-        driver = self._driver
+        """Take in a DAG that has loaded, for the first time or again.
+
+        A new one hears of the asset events after `since`.
+        """
         entry = self.find(spec.dag_id)
         old = entry and entry.dag.spec
-        entry = entry or self._add(spec, None, None)
+        if entry is None:
+            entry = self._add(spec, None, None)
         is_first = entry.file is None and entry.given is None
-        entry.file, entry.given = file, given
+        entry.file = file
+        entry.given = given
         if old is not spec and old != spec:
             self._core.set_spec(spec)
-            # A start date of "now" differs at every load, which is not worth a commit each second.
-            if is_first or not (
-                old and spec.moving_start and msgspec.structs.replace(old, schedule=spec.schedule) == spec
-            ):
-                driver.write(save_spec(spec))
-        # A user's timetable may have been edited too. A run that is already due stands, whatever it says now.
-        due = entry.plan.slot and entry.plan.slot.run_after <= driver.clock.wall()
-        ask_again = spec.schedule.timetable is None and entry.plan.is_known and not due
-        if old is None or (old.schedule, old.dialect) != (spec.schedule, spec.dialect) or ask_again:
+            if is_first or not _only_start_has_moved(old, spec):
+                self._driver.write(writes.SaveSpec(spec))
+        if self._needs_new_plan(entry.plan, old, spec):
             entry.plan.timetable = None
             entry.plan.forget()
-            self._core.roomy[entry.dag] = None
-        if entry.pause_choice is None and (paused := self._initially_paused(spec)) is not None:
-            entry.pause_choice = paused
-            driver.write(save_paused(spec.dag_id, paused))
-        if is_first or (old and old.max_consecutive_failures != spec.max_consecutive_failures):
-            entry.dag.failures_in_a_row = driver.history.failures_in_a_row(
-                spec.dag_id, spec.max_consecutive_failures
-            )
+            self._driver.replan(entry.dag)
+        if entry.pause_choice is None and self._starts_unpaused(spec):
+            entry.pause_choice = False
+            self._driver.write(writes.SavePaused(spec.dag_id, False))
+        most_failures = spec.max_consecutive_failures
+        if is_first or (old and old.max_consecutive_failures != most_failures):
+            entry.dag.failures_in_a_row = self._driver.history.failures_in_a_row(spec.dag_id, most_failures)
         if self.scheduling and (is_first or (old and old.warnings != spec.warnings)):
             for warning in spec.warnings:
-                note(logging.WARNING, "dag_warning", file=spec.fileloc, detail=warning)
-            if is_first and entry.is_paused:
-                note(
-                    logging.INFO,
-                    "dag_paused",
-                    dag=spec.dag_id,
-                    detail=f"start it with `tideloop dags unpause {spec.dag_id}`",
-                )
-        driver.assets.tune(spec, entry.is_paused, since)
+                log_event(logging.WARNING, "dag_warning", file=spec.fileloc, detail=warning)
+        if self.scheduling and is_first and entry.is_paused:
+            advice = f"start it with `tideloop dags unpause {spec.dag_id}`"
+            log_event(logging.INFO, "dag_paused", dag=spec.dag_id, detail=advice)
+        self._driver.assets.tune(spec, entry.is_paused, since)
         self._set_gates(entry, loaded=True)
         if is_first or old is not spec:
-            self.on_published(entry.dag)
+            self._driver.events.dag_loaded.publish(entry.dag)
 
-    def withhold(self, entry: Entry) -> None:
-        """Its file does not load, or no longer has it. Its runs wait."""
-        self._set_gates(entry, loaded=False)
+    def withhold(self, dag_id: str) -> None:
+        """Make a DAG's runs wait, because its file does not load or no longer has it."""
+        if dag_id in self.entries:
+            self._set_gates(self.entries[dag_id], loaded=False)
 
-    def retire(self, entry: Entry) -> None:
-        """It is gone for good. What its runs had left to do is removed; its history stays."""
+    def retire(self, dag_id: str) -> None:
+        """Remove what the runs of a DAG that is gone for good had left to do. Its history stays."""
+        entry = self.find(dag_id)
+        if entry is None:
+            return
         self._core.set_spec(msgspec.structs.replace(entry.dag.spec, tasks=(), callbacks=()))
-        entry.file = entry.given = None
-        self._release(entry)
+        entry.file = None
+        entry.given = None
+        self._resume_callbacks(entry)
 
     def reset(self, entry: Entry) -> None:
         """Forget a paused DAG whose runs have been deleted. One whose code is still here stays, as if new."""
         spec = entry.dag.spec
         self._driver.wall.timers.cancel(entry.plan.timer)
-        self._driver.write(*delete_dag(spec.dag_id))
+        self._driver.write(writes.DeleteDag(spec.dag_id))
         self._driver.assets.forget(spec.dag_id)
-        entry.plan, entry.dag.failures_in_a_row = Plan(None, None, None), 0
+        entry.plan = Plan(None, None, None)
+        entry.dag.failures_in_a_row = 0
         if entry.given is not None or os.path.exists(spec.fileloc):
-            self._driver.write(save_spec(spec), save_paused(spec.dag_id, True))
+            self._driver.write(writes.SaveSpec(spec), writes.SavePaused(spec.dag_id, True))
         else:
-            del self.entries[spec.dag_id], self._core.dags[spec.dag_id]
+            del self.entries[spec.dag_id]
+            del self._core.dags[spec.dag_id]
 
     def set_paused(self, entry: Entry, is_paused: bool) -> None:
+        """Pause or unpause a DAG, and its sub-DAGs with it."""
         entry.pause_choice = is_paused
         entry.plan.forget()
-        self._driver.write(save_paused(entry.dag.spec.dag_id, is_paused))
+        self._driver.write(writes.SavePaused(entry.dag.spec.dag_id, is_paused))
         self._driver.assets.tune(entry.dag.spec, is_paused)
         self._set_gates(entry, entry.dag.loaded)
         for child in filter(None, map(self.find, entry.dag.spec.subdags.values())):
@@ -162,26 +186,39 @@ class Catalog:
 
     def _add(self, spec: DagSpec, cursor: tuple[Micros, Micros] | None, is_paused: bool | None) -> Entry:
         plan = Plan(cursor, *self._driver.history.highest(spec.dag_id))
-        entry = self.entries[spec.dag_id] = Entry(self._core.set_spec(spec), plan, is_paused)
+        entry = Entry(self._core.set_spec(spec), plan, is_paused)
+        self.entries[spec.dag_id] = entry
         return entry
 
-    def _initially_paused(self, spec: DagSpec) -> bool | None:
-        if (
-            spec.parent is not None
-            or spec.paused_at_creation is False
-            or (self._unpause and not spec.paused_at_creation)
-        ):
-            return False
-        return None
+    def _needs_new_plan(self, plan: Plan, old: DagSpec | None, spec: DagSpec) -> bool:
+        if old is None or old.schedule != spec.schedule or old.dialect != spec.dialect:
+            return True
+        # A user's timetable may have been edited too. A run that is already due stands, whatever it says now.
+        is_due = plan.slot is not None and plan.slot.run_after <= self._driver.clock.wall()
+        return spec.schedule.timetable is None and plan.is_known and not is_due
+
+    def _starts_unpaused(self, spec: DagSpec) -> bool:
+        if spec.parent is not None or spec.paused_at_creation is False:
+            return True
+        return self._unpause and not spec.paused_at_creation
 
     def _set_gates(self, entry: Entry, loaded: bool) -> None:
+        """Tell the core whether the DAG's code is at hand, and whether it may start runs."""
         self._core.set_gates(entry.dag, loaded=loaded, enabled=self.scheduling and not entry.is_paused)
         if loaded:
-            self._release(entry)
+            self._resume_callbacks(entry)
         self._driver.wake()
 
-    def _release(self, entry: Entry) -> None:
-        waiting, entry.awaiting_code = entry.awaiting_code, []
+    def _resume_callbacks(self, entry: Entry) -> None:
+        waiting = entry.awaiting_code
+        entry.awaiting_code = []
         for go_on in waiting:
             go_on()
         self._driver.wake()
+
+
+def _only_start_has_moved(old: DagSpec | None, spec: DagSpec) -> bool:
+    """Recognise a start date of "now". It differs at every load, which is not worth a commit each second."""
+    if old is None or not spec.moving_start:
+        return False
+    return msgspec.structs.replace(old, schedule=spec.schedule) == spec

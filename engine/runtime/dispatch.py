@@ -10,58 +10,84 @@ import msgspec
 from ..authoring.dag import DAG
 from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
 from ..core.state import Node, Run, TaskInstance
-from ..dagfiles.file import DagFile, Load, Loader
-from ..execution.deferral import failed_trigger, run_trigger
-from ..execution.run import run_attempt
-from ..executors.inline import LoopAttempt, ThreadAttempt
-from ..executors.process.jobs import AttemptProcess
-from ..model.errors import AirflowException, AirflowTaskTerminated, HomeError, describe
-from ..model.records import Deferral, Ending, Order, Outcome, RunRow
+from ..dagfiles.file import Load
+from ..dagfiles.loader import Loader
+from ..model.errors import AirflowTaskTerminated, HomeError
+from ..model.records import Deferral, Ending, Order, Outcome
+from ..model.requests.base import ServiceRequest
 from ..model.states import Executor, TaskState
 from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
+from .dask_executor import DaskExecutor
+from .executors import (
+    BaseExecutor,
+    CallerExecutor,
+    Delay,
+    LaunchFailed,
+    LaunchWithdrawn,
+    LoopExecutor,
+    ProcessExecutor,
+    ThreadExecutor,
+)
 from .holds import Holds
-from .placement import Placement
+from .load_handlers import Secrets
 from .planner import Planner
-from .triggers import trigger_class
-from .waits import Facilities
+from .triggers import TriggerExecutor
 
-_LOOP, _PROCESS, _DASK = Executor.LOOP, Executor.PROCESS, Executor.DASK
+# Every launch reads these, and a global is quicker to read than a member of an enum.
+_PROCESS = Executor.PROCESS
 _QUEUED = TaskState.QUEUED
+_RUNNING = TaskState.RUNNING
+
 _WORTH_SPLITTING = 12
+"""When at least this many attempts start together, half of them start a moment later."""
 
 
-class Attempts:
-    serve_command: Callable[[str, str, str | None], Coroutine[Any, Any, Any]]
-    """Set by the Engine. It takes a command's name, its encoded arguments, and the caller to put in the audit log."""
+class Dispatcher:
+    """Keeps the live attempts, and takes each from the core's `Start` to its executor."""
+
+    serve_request: Callable[[ServiceRequest[Any], str], Coroutine[Any, Any, Any]]
+    """Set by the engine. It takes a request, and the caller's name for the audit log."""
 
     def __init__(
         self,
         loader: Loader,
+        secrets: Secrets,
         catalog: Catalog,
         planner: Planner,
         find_dag: Callable[[str], Awaitable[Entry | None]],
     ) -> None:
-        self.secrets, self.driver = loader.secrets, loader.driver
+        self.infra = loader.infra
+        self.driver = secrets.driver
+        self.secrets = secrets
+        self.catalog = catalog
+        self.planner = planner
+        self.find_dag = find_dag
         self.live: dict[int, Attempt] = {}
         self.idle: set[Attempt] = set()
         """The live attempts that are waiting for time to pass or for something to happen."""
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
-        self.facilities, self.find_dag = Facilities(loader), find_dag
-        self.catalog, self.planner, self.placement = catalog, planner, Placement(loader)
-        self.run_listeners: list[Callable[[RunRow], None]] = []
-        """Each is told of every run that has ended, once its callbacks are done."""
-        self.taps: dict[int, Callable[[str, str], None]] = {}
-        """By run: who also wants its logs, as task id and text."""
-        self.start_elsewhere: Callable[[Attempt, DAG], None] | None = None
-        """Runs the thread and loop attempts of DAG objects in their place, as `dag.test()` does in its caller."""
-        self.holds = Holds(loader, self.idle, self._launch)
-        self._loader, self._entries = loader, catalog.entries
+        self.holds = Holds(self.infra, self.driver, self.idle, self._launch)
+        self._executors: dict[Executor, BaseExecutor] = {
+            Executor.LOOP: LoopExecutor(self.infra),
+            Executor.THREAD: ThreadExecutor(self.infra),
+            Executor.PROCESS: ProcessExecutor(self.infra),
+            Executor.DASK: DaskExecutor(loader, self.driver),
+        }
+        self._triggers = TriggerExecutor(loader, self.driver, self.idle)
+        self._with_survivors = [each for each in self._executors.values() if each.has_survivors()]
         self._callback_numbers = count(-1, -1)
+        """The core numbers attempts upwards from 1, so these cannot clash with its numbers."""
+
+    def run_in_caller(self, hand_over: Callable[[Attempt, DAG], None]) -> None:
+        """Give loop and thread attempts to `hand_over`, as `dag.test()` does to run them in its caller."""
+        for kind in (Executor.LOOP, Executor.THREAD):
+            self._executors[kind] = CallerExecutor(kind, hand_over)
 
     def release(self, effects: list[Effect]) -> None:
+        """Carry out the effects of a cycle whose changes have been committed."""
         starting: list[Attempt] = []
         for effect in effects:
             match effect:
@@ -72,8 +98,7 @@ class Attempts:
                         starting.append(attempt)
                 case RunEnded(row):
                     self.driver.xcoms.forget_run(row.key)
-                    for listener in self.run_listeners:
-                        listener(row)
+                    self.driver.events.run_ended.publish(row)
                 case CallBack(run, task):
                     self._call_back(run, task)
                 case Stop(number, reason):
@@ -84,40 +109,28 @@ class Attempts:
         # committed. Starting half of them a moment later keeps one half running during the other's commit.
         # On a slow disk the second commit would cost more than that gains.
         if len(starting) >= _WORTH_SPLITTING and not self.driver.is_woken and not self.driver.is_disk_slow:
-            soon = self._loader.shop.loop.call_soon
-            self._launch_all(starting[: len(starting) // 2])
-            soon(soon, self._launch_all, starting[len(starting) // 2 :])
+            half = len(starting) // 2
+            self._launch_all(starting[:half])
+            soon = self.infra.loop.call_soon
+            soon(soon, self._launch_all, starting[half:])
         else:
             self._launch_all(starting)
 
-    def _launch_all(self, attempts: list[Attempt]) -> None:
-        for attempt in attempts:
-            self._launch(attempt)
-
     def forget(self, attempt: Attempt) -> None:
+        """Drop an attempt that has ended, and launch the ones that it held back."""
         self.live.pop(attempt.number, None)
         self.idle.discard(attempt)
         self.resident.discard(attempt)
         self.holds.end(attempt)
         self.driver.wake()
 
-    def echo(self, run: int, task_id: str) -> Callable[[str], None] | None:
-        return partial(self.taps[run], task_id) if run in self.taps else None
+    def awaited_by(self, attempt: Attempt) -> str:
+        """Say what a queued attempt is waiting for."""
+        entry = self.catalog.entries[attempt.run.row.dag_id]
+        node = attempt.task and attempt.task.node
+        return self._choose_executor(attempt.order, node, entry).awaited_by(attempt)
 
-    def _call_back(self, run: Run, task: TaskInstance | None) -> None:
-        """The attempt itself runs its callbacks, with the real exception, if it is still there to."""
-        survivor = self.live.get(task.occupant or 0) if task is not None else None
-        if survivor is not None and survivor.verdict is not None:
-            survivor.start_callbacks()
-        elif (run if task is None else task).row.owes_callback:
-            self.notify(run, Order(run.row, task and task.row.__copy__(), callbacks_only=True), None, task)
-
-    def call_back_again(self, attempt: Attempt) -> None:
-        run, task, order = attempt.run, attempt.task, attempt.order
-        if task is not None and not order.callbacks_only:
-            order = Order(run.row, task.row.__copy__(), callbacks_only=True)
-        if task is None or task.row.owes_callback:
-            self.notify(run, order, attempt.on_done, task, is_repeat=True)
+    # Callbacks
 
     def notify(
         self,
@@ -128,162 +141,151 @@ class Attempts:
         is_repeat: bool = False,
     ) -> None:
         """Start a job that only runs callbacks."""
-        number = next(self._callback_numbers)
-        attempt = self.live[number] = Attempt(self, number, run, task, order)
-        attempt.on_done, attempt.is_repeat = on_done, is_repeat
+        attempt = Attempt(self, next(self._callback_numbers), run, task, order)
+        attempt.on_done = on_done
+        attempt.is_repeat = is_repeat
+        self.live[attempt.number] = attempt
         self._launch(attempt)
 
-    def _launch(self, attempt: Attempt, load: Load | None = None) -> None:
-        """Choose where it runs. One that must first wait for something comes back here."""
-        entry, task, order = self._entries[attempt.run.row.dag_id], attempt.task, attempt.order
-        node = task and task.node
-        if not entry.dag.loaded or (task is not None and node is None) or attempt.is_stopped:
-            self._withdraw(attempt, entry)
+    def call_back_again(self, attempt: Attempt) -> None:
+        """Start a new job for the callbacks that an attempt's process died in."""
+        task = attempt.task
+        order = attempt.order
+        if task is not None and not order.callbacks_only:
+            order = Order(attempt.run.row, task.row.__copy__(), callbacks_only=True)
+        if task is None or task.row.owes_callback:
+            self.notify(attempt.run, order, attempt.on_done, task, is_repeat=True)
+
+    def _call_back(self, run: Run, task: TaskInstance | None) -> None:
+        """Have the callbacks of a task run, or with no task those of the run."""
+        if task is None:
+            if run.row.owes_callback:
+                self.notify(run, Order(run.row, None, callbacks_only=True), None)
             return
-        if node and (row := order.task) and row.due_at and row.state == "running" and not node.spec.resumable:
-            self._withdraw(attempt, entry)  # it was stored as a sensor, which a crash would start again
-            return
-        if self.placement.old_leases and node is not None and _may_overlap(node, order):
-            self._loader.spawn(self.placement.outlast_last_engine(attempt, partial(self._launch, attempt)))
-            return
-        if order.task is not None and order.task.deferral is not None and not order.callbacks_only:
+        attempt = self.live.get(task.occupant or 0)
+        if attempt is not None and attempt.callback_signal is not None:
+            attempt.start_callbacks()  # It is still there, and has the real exception to pass to them.
+        elif task.row.owes_callback:
+            self.notify(run, Order(run.row, task.row.__copy__(), callbacks_only=True), None, task)
+
+    # Launching
+
+    def _launch_all(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            self._launch(attempt)
+
+    def _launch(self, attempt: Attempt) -> None:
+        """Start an attempt: at once if nothing stands in its way, and otherwise from a background task."""
+        delay = self._try_to_start(attempt, None)
+        if delay is not None:
+            self.infra.spawn(self._launch_after(attempt, delay))
+
+    async def _launch_after(self, attempt: Attempt, delay: Delay | None) -> None:
+        while delay is not None:
             try:
-                order.deferral = msgspec.json.decode(
-                    self.driver.vault.unseal(order.task.deferral), type=Deferral
-                )
+                again = await delay
+            except (LaunchFailed, LaunchWithdrawn) as error:
+                self._give_up(attempt, error)
+                return
+            if again is None:
+                return
+            delay = self._try_to_start(attempt, again.load)
+
+    def _try_to_start(self, attempt: Attempt, load: Load | None) -> Delay | None:
+        """Take the steps of a launch in order. Return what to wait for, if a step cannot be taken yet."""
+        entry = self.catalog.entries[attempt.run.row.dag_id]
+        node = attempt.task and attempt.task.node
+        try:
+            _require_wanted(attempt, node, entry)
+            for executor in self._with_survivors:
+                delay = executor.wait_for_survivors(attempt)
+                if delay is not None:
+                    return delay
+            self._complete_order(attempt, node)
+            return self._choose_executor(attempt.order, node, entry).start(attempt, entry, load)
+        except (LaunchFailed, LaunchWithdrawn) as error:
+            self._give_up(attempt, error)
+            return None
+
+    def _complete_order(self, attempt: Attempt, node: Node | None) -> None:
+        """Add to a task's order what it would otherwise have to ask the engine for."""
+        order = attempt.order
+        row = order.task
+        if row is None or node is None:
+            return
+        if row.deferral is not None and not order.callbacks_only:
+            try:
+                order.deferral = msgspec.json.decode(self.driver.vault.unseal(row.deferral), type=Deferral)
             except HomeError as error:
-                attempt.gone(str(error))
+                raise LaunchFailed(str(error)) from error
+            if row.awaits_trigger:
                 return
-            if order.task.awaits_trigger:
-                self._loader.work(self._launch_trigger(attempt, entry, order.deferral))
-                return
-        executor = (node and node.spec.executor) or _PROCESS
-        if order.callbacks_only and entry.given is not None:
-            executor = _LOOP  # a sync callback moves to a thread from there
-        elif node is not None and node.spec.inputs:
-            order.inputs = self._inputs(attempt, node)
-        if (fan := attempt.run.fans.get(order.task.task_id) if order.task else None) is not None:
-            order.width = len(fan.instances)
-        if executor is _DASK and order.callbacks_only:
-            executor = _PROCESS  # the loss of a worker must be told of even when there is none left
-        elif executor is _DASK or (order.task is not None and order.task.state is _QUEUED):
-            self._loader.spawn(self._launch_queued(attempt, entry))
-            return
-        self._start(attempt, entry, executor, load)
+        if node.spec.inputs:
+            order.inputs = self._small_inputs(attempt.run, node, row.map_index)
+        mapping = attempt.run.mapped.get(row.task_id)
+        if mapping is not None:
+            order.width = len(mapping.instances)
 
-    def _start(self, attempt: Attempt, entry: Entry, executor: Executor, load: Load | None) -> None:
-        """On this machine, from a fresh load of its file."""
-        dag, file, shop, order = entry.given, entry.file, self._loader.shop, attempt.order
-        if (executor is _PROCESS or dag is None) and file is not None:
-            is_local = executor is not _PROCESS
-            if load is None or bool(load.dags) is not is_local or (load.parent and not load.parent.is_usable):
-                load = file.fresh(is_local)
-            if load is None:
-                self._loader.spawn(self._launch_when_loaded(attempt, entry, is_local))
-                return
-            if dag is not None and dag.dag_id not in file.specs:
-                attempt.gone(_not_at_top_level(executor, file))
-                return
-            dag = load.dags.get(order.run.dag_id)
-        attempt.executor = executor
-        try:
-            if executor is _PROCESS and load is not None and file is not None:
-                if load.parent is None:  # it loads the file for itself, and says when it has started
-                    attempt.job = AttemptProcess(shop.launcher.parent(), attempt, order, file.source)
-                    return
-                attempt.job = AttemptProcess(load.parent, attempt, order)
-            elif dag is None:
-                attempt.gone("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
-                return
-            elif self.start_elsewhere is not None:
-                self.start_elsewhere(attempt, dag)
-                return
-            elif executor is _LOOP:
-                attempt.job = LoopAttempt(shop, attempt, run_attempt, dag, order)
-            else:
-                attempt.job = ThreadAttempt(shop, attempt, dag, order)
-        except (OSError, RuntimeError) as error:  # out of descriptors or threads
-            attempt.gone(f"The attempt could not be started. {describe(error)}")
-            return
-        attempt.on_started()
-
-    async def _launch_queued(self, attempt: Attempt, entry: Entry) -> None:
-        if entry.file is not None and entry.file.fresh(False) is None:  # its queue may have been edited
-            await entry.file.refresh()
-        node, file = attempt.task and attempt.task.node, entry.file
-        if node is None or file is None or node.spec.executor is not _DASK:  # its file was edited meanwhile
-            await self.placement.mark_running(attempt)
-            is_current = attempt.order.task is not None and attempt.order.task.state is not _QUEUED
-            self._launch(attempt) if is_current else self._withdraw(attempt, entry)
-            return
-        attempt.executor = _DASK
-        try:
-            if await self.placement.start(attempt, node.spec, file):
-                return
-        except AirflowException as error:
-            attempt.gone(str(error))
-            return
-        if entry.given is not None and not attempt.is_stopped and entry.given.dag_id not in file.specs:
-            attempt.gone(_not_at_top_level(_DASK, file))
-        else:
-            self._withdraw(attempt, entry)
-
-    async def _launch_when_loaded(self, attempt: Attempt, entry: Entry, is_local: bool) -> None:
-        file = entry.file
-        load = file and await file.refresh(is_local)
-        if load is None and entry.file is file and entry.dag.loaded:
-            attempt.gone(f"The task's file did not load. {file and file.error}")
-        else:
-            self._launch(attempt, load if entry.file is file else None)
-
-    async def _launch_trigger(self, attempt: Attempt, entry: Entry, deferral: Deferral) -> None:
-        try:
-            kind = await trigger_class(self._loader, entry, deferral.trigger)
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
-            attempt.finish(failed_trigger(deferral, f"It cannot be imported: {describe(error)}"))
-            attempt.gone("")
-            return
-        if attempt.is_stopped:
-            self._withdraw(attempt, entry)
-            return
-        if not kind.run.__module__.startswith("tideloop."):
-            attempt.is_opaque = True
-            self.idle.add(attempt)
-        attempt.job = LoopAttempt(self._loader.shop, attempt, run_trigger, kind, attempt.order)
-        attempt.on_started()
-
-    def _withdraw(self, attempt: Attempt, entry: Entry) -> None:
-        """Its code is not at hand. A task keeps its try, and callbacks wait until the file loads again."""
-        if not attempt.order.callbacks_only:
-            attempt.finish(Outcome(Ending.WITHDRAWN))
-        elif entry.dag.nodes and (attempt.task is None or attempt.task.node is not None):
-            entry.awaiting_code.append(
-                partial(self._call_back, attempt.run, attempt.task)
-                if attempt.on_done is None
-                else partial(self.notify, attempt.run, attempt.order, attempt.on_done)
-            )
-            attempt.discard()
-            return
-        attempt.gone("")
-
-    def _inputs(self, attempt: Attempt, node: Node) -> dict[tuple[str, str], str]:
-        """From a task of its own mapped group, it takes the value with its own index."""
-        peek, run, row = self.driver.xcoms.peek, attempt.run, attempt.order.task
+    def _small_inputs(self, run: Run, node: Node, map_index: int) -> dict[tuple[str, str], str]:
+        """Collect the XComs that a task takes as arguments, as far as they are small and in memory."""
         found: dict[tuple[str, str], str] = {}
         for name, key in node.spec.inputs:
-            is_sibling = row is not None and node.siblings and (name, False) in node.siblings
-            text = peek(run.row.key, (name, row.map_index) if row and is_sibling else name, key)
+            # From a task of its own mapped group, it takes the value with its own index.
+            is_sibling = node.siblings and (name, False) in node.siblings
+            source = (name, map_index) if is_sibling else name
+            text = self.driver.xcoms.peek(run.row.key, source, key)
             if text is not None and len(text) <= SMALL:
                 found[name, key] = text
         return found
 
+    def _choose_executor(self, order: Order, node: Node | None, entry: Entry) -> BaseExecutor:
+        kind = (node and node.spec.executor) or _PROCESS
+        row = order.task
+        if order.callbacks_only:
+            if entry.given is not None:
+                kind = Executor.LOOP  # A sync callback moves to a thread from there.
+            elif kind is Executor.DASK:
+                kind = _PROCESS  # The loss of a worker must be reported even when no worker is left.
+        elif row is not None and row.deferral is not None and row.awaits_trigger:
+            return self._triggers
+        elif row is not None and row.state is _QUEUED:
+            kind = Executor.DASK  # Only Dask queues. It hands back a task that has moved since.
+        return self._executors[kind]
 
-def _may_overlap(node: Node, order: Order) -> bool:
-    """Whether the last engine may have had this task on Dask, whatever its executor is now."""
-    is_repeat = order.task is not None and (order.task.try_number > 1 or node.spec.resumable)
-    return not order.callbacks_only and (is_repeat or node.spec.executor is _DASK)
+    def _give_up(self, attempt: Attempt, error: LaunchFailed | LaunchWithdrawn) -> None:
+        if isinstance(error, LaunchFailed):
+            attempt.exited(str(error))
+        elif attempt.order.callbacks_only:
+            self._postpone_callbacks(attempt)
+        else:
+            attempt.record_outcome(Outcome(Ending.WITHDRAWN))
+            attempt.exited("")
+
+    def _postpone_callbacks(self, attempt: Attempt) -> None:
+        """Keep callbacks until their file loads again, or drop them if their task or DAG is gone for good."""
+        entry = self.catalog.entries[attempt.run.row.dag_id]
+        if not entry.dag.nodes or (attempt.task is not None and attempt.task.node is None):
+            attempt.exited("")
+            return
+        if attempt.on_done is None:
+            entry.awaiting_code.append(partial(self._call_back, attempt.run, attempt.task))
+        else:
+            entry.awaiting_code.append(partial(self.notify, attempt.run, attempt.order, attempt.on_done))
+        attempt.abandon()
 
 
-def _not_at_top_level(executor: Executor, file: DagFile) -> str:
-    where = f"the top level of {file.source.path}"
-    return f"With executor='{executor}', the DAG must be declared at {where}. {file.error or ''}"
+def _require_wanted(attempt: Attempt, node: Node | None, entry: Entry) -> None:
+    """Withdraw an attempt that was stopped, or whose code has gone or changed since the core started it."""
+    if attempt.is_stopped or not entry.dag.loaded:
+        raise LaunchWithdrawn
+    if node is None:
+        if attempt.task is not None:
+            raise LaunchWithdrawn
+        return
+    row = attempt.order.task
+    if row is not None and row.due_at and row.state is _RUNNING and not node.spec.resumable:
+        # It is stored as a sensor, which a crash would start again, but it is no longer one.
+        raise LaunchWithdrawn
+
+
+Attempts = Dispatcher  # TRANSITION

@@ -1,127 +1,112 @@
-"""The stream of state changes. A subscriber hears of each only once it is durable."""
+"""The engine's events: the one place where its parts, and its users, hear what has happened."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator
-from datetime import datetime
-
-from msgspec import Struct
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from functools import partial
+from typing import Generic, TypeVar
 
 from ..core.changes import Changes
-from ..model.errors import EngineStopped, TideloopError
-from ..model.instants import to_datetime
-from ..model.results import Fields
-from .driver import Driver
+from ..core.state import Dag
+from ..model.errors import EngineStopped
+from ..model.records import RunRow
 
-LONGEST_BACKLOG = 100_000
-
-
-class Event(Struct, Fields, frozen=True, gc=False):
-    """A run, or with a `task_id` one of its tasks, has changed state."""
-
-    at: datetime
-    dag_id: str
-    run_id: str
-    task_id: str | None
-    state: str | None
-    try_number: int = 0
-    reason: str | None = None
-    map_index: int = -1
+T = TypeVar("T")
+LogListener = Callable[[str, str], None]
+"""Takes a task's name and a piece of its log."""
 
 
-class _Subscriber:
-    def __init__(self, dag_id: str | None) -> None:
-        self.dag_id = dag_id
-        self.backlog: deque[Event] = deque()
-        self.has_news = asyncio.Event()
-        self.error: TideloopError | None = None
+class Topic(Generic[T]):
+    """Events of one kind. Listeners are called on the loop, at once, in the order in which they subscribed."""
 
+    def __init__(self) -> None:
+        # A tuple, so that a listener may subscribe or unsubscribe while an event is being published.
+        self._listeners: tuple[Callable[[T], None], ...] = ()
 
-class Feed:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
-        self._subscribers: set[_Subscriber] = set()
-        self._pending: list[Event] = []
-        self._cycled: asyncio.Event | None = None
-        driver.on_committing.append(self._take_down)
-        driver.on_committed.append(self._publish)
+    def subscribe(self, *listeners: Callable[[T], None]) -> None:
+        self._listeners += listeners
 
-    async def follow(self, dag_id: str | None) -> AsyncGenerator[Event | None]:
-        """The first item is None, and says that nothing from now on is missed."""
-        self._subscribers.add(subscriber := _Subscriber(dag_id))
+    @contextmanager
+    def subscribed(self, listener: Callable[[T], None]) -> Generator[None]:
+        """Subscribe for the length of a `with` block."""
+        self.subscribe(listener)
         try:
-            yield None
-            while subscriber.backlog or subscriber.error is None:
-                if subscriber.backlog:
-                    yield subscriber.backlog.popleft()
-                else:
-                    subscriber.has_news.clear()
-                    await subscriber.has_news.wait()
-            raise subscriber.error
+            yield
         finally:
-            self._subscribers.discard(subscriber)
+            self._listeners = tuple(other for other in self._listeners if other is not listener)
+
+    def publish(self, event: T) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+
+class Events:
+    """A topic for each kind of event, and ways to wait for the next one."""
+
+    def __init__(self) -> None:
+        self.committing = Topic[Changes]()
+        """A cycle's changes are about to be written. Only now are its rows exactly what will be stored."""
+        self.committed = Topic[Changes]()
+        """A cycle's changes are durable, and its effects have been released."""
+        self.run_ended = Topic[RunRow]()
+        """A run has ended, and its callbacks are done."""
+        self.dag_loaded = Topic[Dag]()
+        """A DAG has loaded for the first time, or with a new spec."""
+        self.stopped = Topic[None]()
+        """The engine has stopped, and no event follows."""
+        self._log_listeners: dict[int, LogListener] = {}
+        self._run_waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
+        self._cycle_ended: asyncio.Event | None = None
+        self.committed.subscribe(self._end_cycle)
+        self.run_ended.subscribe(self._answer_run_waiters)
+        self.stopped.subscribe(self._end_cycle, self._fail_run_waiters)
 
     async def next_cycle(self) -> None:
-        """However many wait here, and however much happens, a commit pays for one wake-up."""
-        self._cycled = self._cycled or asyncio.Event()
-        await self._cycled.wait()
+        """Wait until a cycle ends or the engine stops. All waiters share one wake-up."""
+        if self._cycle_ended is None:
+            self._cycle_ended = asyncio.Event()
+        await self._cycle_ended.wait()
 
-    def close(self) -> None:
-        self._end_cycle()
-        for subscriber in list(self._subscribers):
-            self._drop(subscriber, EngineStopped("The engine has stopped."))
+    def end_of_run(self, run: int) -> asyncio.Future[RunRow]:
+        """Return a future that gets the run's row when the run next ends."""
+        waiter: asyncio.Future[RunRow] = asyncio.get_running_loop().create_future()
+        others = [other for other in self._run_waiters.get(run, ()) if not other.cancelled()]
+        self._run_waiters[run] = [*others, waiter]
+        return waiter
 
-    def _take_down(self, changes: Changes) -> None:
-        if not self._subscribers:
-            return
-        at, runs = to_datetime(self._driver.clock.wall()), self._driver.core.runs
-        starts, ends = list[Event](), list[Event]()
-        for key, row in changes.runs.items():
-            # A run that has just ended is no longer in the core, unless it owes a callback. Its end comes last.
-            if (run := runs.get(key)) is not None and (row.owes_callback or run.announced is row.state):
-                continue
-            if run is not None:
-                run.announced = row.state
-            (ends if run is None else starts).append(
-                Event(at, row.dag_id, row.run_id, None, row.state, 0, row.reason)
-            )
-        self._pending = starts
-        for task, row in changes.tasks.items():
-            if task.announced != (row.state, row.try_number):
-                task.announced, run_row = (row.state, row.try_number), task.run.row
-                starts.append(
-                    Event(
-                        at,
-                        run_row.dag_id,
-                        run_row.run_id,
-                        row.task_id,
-                        row.state,
-                        row.try_number,
-                        row.reason,
-                        row.map_index,
-                    )
-                )
-        starts += ends
+    @contextmanager
+    def following_logs(self, run: int, listener: LogListener) -> Generator[None]:
+        """Pass what a run's tasks log to `listener` too, for the length of a `with` block."""
+        self._log_listeners[run] = listener
+        try:
+            yield
+        finally:
+            del self._log_listeners[run]
 
-    def _publish(self, _: Changes) -> None:
-        self._end_cycle()
-        if not self._pending:
-            return
-        events, self._pending = self._pending, []
-        for subscriber in list(self._subscribers):
-            if len(subscriber.backlog) > LONGEST_BACKLOG:
-                behind = f"The subscriber fell over {LONGEST_BACKLOG:,} events behind. Subscribe again."
-                self._drop(subscriber, TideloopError(behind))
-            else:
-                subscriber.backlog += [event for event in events if subscriber.dag_id in (None, event.dag_id)]
-                subscriber.has_news.set()
+    def has_log_listener(self, run: int) -> bool:
+        return run in self._log_listeners
 
-    def _end_cycle(self) -> None:
-        if self._cycled is not None:
-            self._cycled.set()
-            self._cycled = None
+    def log_listener(self, run: int, task_name: str) -> Callable[[str], None] | None:
+        """Return what to call with each piece of a task's log, if anyone follows its run."""
+        if run not in self._log_listeners:
+            return None
+        return partial(self._log_listeners[run], task_name)
 
-    def _drop(self, subscriber: _Subscriber, error: TideloopError) -> None:
-        self._subscribers.discard(subscriber)
-        subscriber.error = error
-        subscriber.has_news.set()
+    def _end_cycle(self, _: object) -> None:
+        if self._cycle_ended is not None:
+            self._cycle_ended.set()
+            self._cycle_ended = None
+
+    def _answer_run_waiters(self, row: RunRow) -> None:
+        for waiter in self._run_waiters.pop(row.key, ()):
+            if not waiter.done():
+                waiter.set_result(row)
+
+    def _fail_run_waiters(self, _: None) -> None:
+        for waiters in self._run_waiters.values():
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_exception(EngineStopped("The engine stopped before the run had ended."))
+
+
+from .state_changes import Event as Event  # noqa: E402  TRANSITION

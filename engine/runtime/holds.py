@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..dagfiles.file import Loader
+from ..executors.infrastructure import Infrastructure
 from ..model.instants import SECOND
 from ..model.timers import Timer
+from .driver import Driver
 
 if TYPE_CHECKING:
     from .attempt import Attempt
@@ -29,8 +30,11 @@ class _Hold:
 
 
 class Holds:
-    def __init__(self, loader: Loader, idle: set[Attempt], launch: Callable[[Attempt], None]) -> None:
-        self._loader = loader
+    def __init__(
+        self, infra: Infrastructure, driver: Driver, idle: set[Attempt], launch: Callable[[Attempt], None]
+    ) -> None:
+        self._infra = infra
+        self._driver = driver
         self._idle = idle
         self._launch = launch
         self._by_run: dict[int, _Hold] = {}
@@ -39,7 +43,7 @@ class Holds:
         """Start no task of this attempt's run until it has ended, or for five seconds."""
         run = holder.run.row.key
         if run not in self._by_run:
-            timer = self._loader.driver.steady.after(_LONGEST, partial(self.end, holder))
+            timer = self._driver.steady.after(_LONGEST, partial(self.end, holder))
             self._by_run[run] = _Hold(holder, timer)
 
     def keep(self, attempt: Attempt) -> bool:
@@ -58,11 +62,11 @@ class Holds:
         if hold is None or hold.holder is not holder:
             return
         del self._by_run[run]
-        self._loader.driver.steady.timers.cancel(hold.timer)
-        self._loader.work(self._launch_after_commit(hold.held))
+        self._driver.steady.timers.cancel(hold.timer)
+        self._infra.work(self._launch_after_commit(hold.held))
 
     async def _launch_after_commit(self, attempts: list[Attempt]) -> None:
-        await self._loader.driver.committed()
+        await self._driver.committed()
         for attempt in attempts:
             self._idle.discard(attempt)
             self._launch(attempt)

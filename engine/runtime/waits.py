@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
-from ..dagfiles.file import Loader
+from ..executors.infrastructure import Infrastructure
 from ..model.instants import SECOND, Micros
 from ..model.timers import Timer
 from .alarms import Alarm
+from .driver import Driver
 
 if TYPE_CHECKING:
     from .attempt import Attempt
-
-T = TypeVar("T")
 
 
 class Watch(Protocol):
@@ -28,37 +26,26 @@ class Watch(Protocol):
     def cancel(self) -> None: ...
 
 
-class Facilities:
-    """What the engine lends to watchers."""
-
-    def __init__(self, loader: Loader) -> None:
-        self.driver, self.threads = loader.driver, loader.shop.threads
-        self._loader = loader
-
-    def shared(self, kind: Callable[[Facilities], T]) -> T:
-        """The engine's one instance of a watcher. Its `close` is awaited when the engine stops."""
-        services = self._loader.shop.services
-        if kind not in services:
-            services[kind] = kind(self)
-        return services[kind]
-
-    def work(self, coroutine: Coroutine[Any, Any, object]) -> None:
-        self._loader.work(coroutine)
-
-
 class Wait:
     """One wait of one attempt. With no `answer`, the attempt's code has ended and left the rest to the engine."""
 
-    __slots__ = ("_alarm", "_timer", "_watch", "answer", "attempt", "facilities")
+    __slots__ = ("_alarm", "_timer", "_watch", "answer", "attempt", "driver", "infra")
 
-    def __init__(self, attempt: Attempt, facilities: Facilities, answer: asyncio.Future[bool] | None) -> None:
-        self.attempt, self.facilities, self.answer = attempt, facilities, answer
+    def __init__(
+        self, attempt: Attempt, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
+    ) -> None:
+        self.attempt = attempt
+        self.infra = infra
+        self.driver = driver
+        self.answer = answer
         self._alarm: Alarm | None = None
         self._timer: Timer | None = None
         self._watch: Watch | None = None
 
     def begin(self, alarm: Alarm, longest: Micros | None, watch: Watch | None) -> None:
-        self._alarm, self._watch = alarm, watch
+        """Wait until the watch fires or `longest` has passed, whichever comes first."""
+        self._alarm = alarm
+        self._watch = watch
         if longest is not None:
             self._timer = alarm.after(longest, self._time_is_up)
         if watch is not None:
@@ -73,17 +60,20 @@ class Wait:
         self.end(True)
 
     def note(self, text: str) -> None:
+        """Write a line to the attempt's log."""
         self.attempt.write(f"{text}\n")
 
     def end(self, result: bool | BaseException | None) -> None:
-        """None tells nobody."""
-        if (alarm := self._alarm) is None:
+        """End the wait with True if it fired, False if its time is up, or an error. None cancels it."""
+        alarm = self._alarm
+        if alarm is None:
             return
         self._alarm = None
         alarm.timers.cancel(self._timer)
         if self._watch is not None:
             self._watch.cancel()
-        self._timer = self._watch = None
+        self._timer = None
+        self._watch = None
         self.attempt.wait_ended(self)
         if self.answer is None:
             if result is not None:

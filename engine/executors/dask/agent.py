@@ -1,4 +1,4 @@
-"""What runs in a Dask worker's own process: the Dask task that keeps a seat, and the door for engines."""
+"""What runs in a Dask worker's own process: the Dask task that keeps a seat, and the handlers that engines call."""
 
 from __future__ import annotations
 
@@ -27,11 +27,14 @@ async def keep_seat(its_version: str, engine: str, token: str) -> None:
         )
     if TOPIC not in worker.extensions:
         worker.extensions[TOPIC] = Agent(worker)
-    if (session := await worker.extensions[TOPIC].session_with(engine, token)) is not None:
+    session = await worker.extensions[TOPIC].session_with(engine, token)
+    if session is not None:
         await session.keep_seat(token)
 
 
 class Agent:
+    """An extension of the Dask worker, which has a session for each engine that uses it."""
+
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._sessions: dict[str, Session] = {}
@@ -40,7 +43,9 @@ class Agent:
         worker.handlers.update({OPEN: self._open, END: self._end})
 
     async def session_with(self, engine: str, token: str) -> Session | None:
-        began, called = time.monotonic(), None
+        """Ask an engine to connect until it has. Return None if it does not, or no longer wants the seat."""
+        began = time.monotonic()
+        called = None
         while True:
             for session in self._sessions.values():
                 if session.opening.engine == engine and not session.is_ending:
@@ -58,7 +63,7 @@ class Agent:
                 await asyncio.wait_for(self._opened.wait(), 0.1)
 
     async def close(self) -> None:
-        """Dask calls this as the worker closes."""
+        """End every session. Dask calls this as the worker closes."""
         await asyncio.gather(*(session.end("it was shut down") for session in self._sessions.values()))
 
     async def _open(self, comm: Any, opening: bytes) -> None:
@@ -73,7 +78,7 @@ class Agent:
             self._ended.append(name)
 
     async def _end(self, session: str) -> bool:
-        """Whether nothing of that session runs any more. Another worker may have had this address before."""
+        """End a session, and say whether nothing of it runs any more. Another worker may have had this address."""
         if session in self._sessions:
             await self._sessions[session].end("its engine gave it up")
             return True

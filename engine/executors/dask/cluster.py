@@ -12,18 +12,18 @@ from typing import Any
 
 from ...model.airflow_config import text_for_workers
 from ...model.errors import AirflowException, describe
-from ..inline import Workshop
+from ..infrastructure import Infrastructure
 from ..process.frames import encode
 from .leases import Lease
 from .link import OPEN, TOPIC, Link, Opening, distributed, version
-from .worker_client import Outpost
+from .worker_client import WorkerClient
 
 _ALWAYS_SENT = ("AIRFLOW_VAR_*", "AIRFLOW_CONN_*", "AIRFLOW__*")
 _CONNECT_SECONDS = 5
 
 
-def _errand() -> Callable[..., Coroutine[Any, Any, None]]:
-    """The Dask task. Being local, it is pickled whole, so Dask's scheduler needs no Tideloop to read it."""
+def _seat_task() -> Callable[..., Coroutine[Any, Any, None]]:
+    """Return the Dask task. Being local, it is pickled whole, so Dask's scheduler needs no Tideloop to read it."""
 
     async def tideloop(*arguments: str) -> None:
         from importlib import import_module
@@ -36,63 +36,74 @@ def _errand() -> Callable[..., Coroutine[Any, Any, None]]:
 class Seat:
     """One of a worker's threads, kept by a Dask task."""
 
-    def __init__(self, outpost: Outpost, token: str, future: Any) -> None:
-        self.outpost, self._token, self._future = outpost, token, future
+    def __init__(self, worker: WorkerClient, token: str, future: Any) -> None:
+        self.worker = worker
+        self._token = token
+        self._future = future
 
     def release(self) -> None:
         if self._future is not None:
-            self.outpost.link.send("release", self._token)
+            self.worker.link.send("release", self._token)
             self._future.release()  # Dask would compute a result that is held and lost again
             self._future = None
 
 
 class Cluster:
-    def __init__(self, shop: Workshop, warn: Callable[[str], None]) -> None:
+    """Books seats with Dask's scheduler, and keeps a link to each worker that has offered one."""
+
+    def __init__(self, infra: Infrastructure, warn: Callable[[str], None]) -> None:
         self.trouble: str | None = None
         """What stands between the engine and the cluster, while something does."""
-        self._shop, self._warn, self._address = shop, warn, shop.settings.dask_address
-        self._name, self._errand = os.urandom(16).hex(), _errand()
+        self._infra = infra
+        self._warn = warn
+        self._address = infra.settings.dask_address
+        self._name = os.urandom(16).hex()
+        self._seat_task = _seat_task()
         self._client: asyncio.Future[Any] | None = None
         self._unclaimed: dict[str, tuple[Any, asyncio.Future[Seat | None]]] = {}
-        self._outposts: dict[str, Outpost | None] = {}
+        self._workers: dict[str, WorkerClient | None] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def seat(self, label: str, resource: str | None, priority: int) -> Seat:
         """Wait for a seat, however often Dask loses the request or the scheduler goes away."""
         while True:
             if self._client is None:
-                self._client = self._shop.loop.create_future()
+                self._client = self._infra.loop.create_future()
                 self.start(self._stay_connected())
             client = await asyncio.shield(self._client)
             if isinstance(client, str):
                 raise AirflowException(client)
-            if client.status == "running" and (seat := await self._ask(client, label, resource, priority)):
-                return seat
+            if client.status == "running":
+                seat = await self._ask(client, label, resource, priority)
+                if seat is not None:
+                    return seat
             await asyncio.sleep(0.2)
 
     def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-        """Do something that ends with the cluster at the latest."""
-        self._tasks.add(task := asyncio.create_task(work))
+        """Start a task that ends with the cluster at the latest."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
 
     async def close(self) -> None:
-        """A worker that confirms its end in time spares the next engine the wait for its lease."""
-        for outpost in self._outposts.values():
-            if outpost is not None:
-                outpost.link.send("end")
+        """End the workers' sessions. One that confirms in time spares the next engine the wait for its lease."""
+        for worker in self._workers.values():
+            if worker is not None:
+                worker.link.send("end")
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while any(self._outposts.values()):
+                while any(self._workers.values()):
                     await asyncio.sleep(0.005)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _ask(self, client: Any, label: str, resource: str | None, priority: int) -> Seat | None:
+        """Submit one Dask task and wait for its seat. Return None if Dask loses it."""
         token = os.urandom(16).hex()
         future = client.submit(
-            self._errand,
+            self._seat_task,
             version(),
             self._name,
             token,
@@ -102,13 +113,14 @@ class Cluster:
             retries=0,
             pure=False,
         )
-        claimed: asyncio.Future[Seat | None] = self._shop.loop.create_future()
+        claimed: asyncio.Future[Seat | None] = self._infra.loop.create_future()
         self._unclaimed[token] = future, claimed
         ended: asyncio.Task[BaseException | None] = self.start(future.exception())
         try:
             await asyncio.wait([claimed, ended], return_when=asyncio.FIRST_COMPLETED)
         except BaseException:
-            if claimed.done() and (seat := claimed.result()):
+            seat = claimed.result() if claimed.done() else None
+            if seat is not None:
                 seat.release()
             raise
         finally:
@@ -125,14 +137,14 @@ class Cluster:
             f"Every worker needs the same Python, Dask and Tideloop ({version()}) as the engine."
         )
 
-    def _on_claim(self, outpost: Outpost, token: str) -> None:
-        """A token is good for one seat. Any other copy of its Dask task is sent away."""
+    def _on_claim(self, worker: WorkerClient, token: str) -> None:
+        """Take the seat that a worker offers. A token is good for one, so any other copy of its task is sent away."""
         if token in self._unclaimed:
             future, claimed = self._unclaimed.pop(token)
-            claimed.set_result(Seat(outpost, token, future))
+            claimed.set_result(Seat(worker, token, future))
             self.trouble = None
         else:
-            outpost.link.send("release", token)
+            worker.link.send("release", token)
 
     def _set_trouble(self, trouble: str) -> None:
         if trouble != self.trouble:
@@ -140,7 +152,10 @@ class Cluster:
         self.trouble = trouble
 
     async def _stay_connected(self) -> None:
-        """A client that reconnects by itself has lost its tasks and its subscription, so a new one is made."""
+        """Connect, and keep the client until its connection breaks.
+
+        A client that reconnects by itself has lost its tasks and its subscription, so a new one is made.
+        """
         promised = self._client
         assert promised is not None
         try:
@@ -161,15 +176,16 @@ class Cluster:
         finally:
             self._client = None
             while self._unclaimed:
-                self._unclaimed.popitem()[1][1].set_result(None)
+                _, (_, claimed) = self._unclaimed.popitem()
+                claimed.set_result(None)
             with suppress(Exception):
                 await client.close(timeout=3)
 
     async def _connect(self) -> Any:
         if not self._address:
             raise AirflowException("The setting dask_address is not set")
-        dask = await self._shop.threads.run(distributed)
-        await self._shop.threads.run(version)
+        dask = await self._infra.threads.run(distributed)
+        await self._infra.threads.run(version)
         while True:
             client = dask.Client(
                 self._address, asynchronous=True, set_as_default=False, name=TOPIC, timeout=_CONNECT_SECONDS
@@ -193,13 +209,16 @@ class Cluster:
         )
 
     def _on_call(self, event: tuple[float, dict[str, str]]) -> None:
+        """Connect to a worker that has a seat for this engine, unless there is a link already."""
         _, call = event
-        if call["engine"] == self._name and call["address"] not in self._outposts:
-            self._outposts[call["address"]] = None
-            self.start(self._attend(call["address"]))
+        if call["engine"] == self._name and call["address"] not in self._workers:
+            self._workers[call["address"]] = None
+            self.start(self._serve_worker(call["address"]))
 
-    async def _attend(self, address: str) -> None:
-        shop, settings = self._shop, self._shop.settings
+    async def _serve_worker(self, address: str) -> None:
+        """Keep the link to one worker until it ends, and then wait until its processes must have ended too."""
+        infra = self._infra
+        settings = self._infra.settings
         lease = Lease.new(settings.home, address, settings.dask_lease)
         try:
             try:
@@ -208,24 +227,27 @@ class Cluster:
                 lease.forget()
                 self._set_trouble(f"No link could be made to the Dask worker {address}. {describe(error)}")
                 return
-            outpost = self._outposts[address] = Outpost(link, lease, shop.threads, self._on_claim)
-            why = await outpost.serve()
+            worker = WorkerClient(link, lease, infra.threads, self._on_claim)
+            self._workers[address] = worker
+            why = await worker.serve()
         finally:
-            del self._outposts[address]
+            del self._workers[address]
         if why != "its engine stopped":
             self._set_trouble(f"The Dask worker {address} was lost: {why}.")
-        await outpost.outlast()
+        await worker.outlast()
 
     async def _open(self, lease: Lease) -> Link:
-        shop, dask = self._shop, distributed()
-        patterns = (*_ALWAYS_SENT, *shop.settings.dask_environment.replace(",", " ").split())
+        """Record the lease, connect to its worker, and send what the tasks there need."""
+        infra = self._infra
+        dask = distributed()
+        patterns = (*_ALWAYS_SENT, *infra.settings.dask_environment.replace(",", " ").split())
         names = {name for name in os.environ for pattern in patterns if fnmatchcase(name, pattern)}
         environment = {os.fsencode(name): os.fsencode(os.environ[name]) for name in names}
-        config = text_for_workers(shop.settings.airflow_config_file)
+        config = text_for_workers(infra.settings.airflow_config_file)
         opening = Opening(
-            self._name, lease.session, shop.settings, environment, shop.clock.is_virtual, config
+            self._name, lease.session, infra.settings, environment, infra.clock.is_virtual, config
         )
-        await shop.threads.run(lease.record)
+        await infra.threads.run(lease.record)
         security = dask.Security().get_connection_args("client")
         async with asyncio.timeout(2 * _CONNECT_SECONDS):  # Dask's own limit leaves out the handshake
             comm = await dask.comm.connect(lease.address, _CONNECT_SECONDS, **security)

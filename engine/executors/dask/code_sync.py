@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ...loading.discovery import Signature, signature
 from ...model.errors import AirflowException
+from ...model.files import Signature, signature
 
-MOST_FILES, MOST_BYTES = 20_000, 256 << 20
-_PARCEL_BYTES = 1 << 20
+MOST_FILES = 20_000
+MOST_BYTES = 256 << 20
+_CHUNK_BYTES = 1 << 20
 """Small enough for a lease's renewal not to be stuck behind one."""
 _ADVICE = (
     "Move data out of it, or give the workers the folder at the same path and set dask_send_code to false."
@@ -22,6 +23,7 @@ Piece = tuple[bytes, bytes, int | None]
 
 
 def list_code(folders: list[str]) -> Listing:
+    """List the files to send. Refuse a folder that is a home, or too large."""
     listing: Listing = {}
     size = 0
     for folder in folders:
@@ -30,8 +32,10 @@ def list_code(folders: list[str]) -> Listing:
                 f"{folder} is also a home, which is not sent to Dask workers. Give the DAGs a folder of their own."
             )
         for path in _walk(folder, ()):
-            if found := signature(path):
-                listing[path], size = found, size + found[1]
+            found = signature(path)
+            if found:
+                listing[path] = found
+                size = size + found[1]
             if len(listing) > MOST_FILES or size > MOST_BYTES:
                 raise AirflowException(
                     f"{folder} is too large to send to Dask workers, "
@@ -46,7 +50,8 @@ def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
     except OSError:
         return
     is_foreign = "pyvenv.cfg" in entries or "leader.lock" in entries
-    if (real := os.path.realpath(folder)) in above or (above and is_foreign):
+    real = os.path.realpath(folder)
+    if real in above or (above and is_foreign):
         return
     for name, entry in entries.items():
         if os.path.isfile(entry):
@@ -56,31 +61,35 @@ def _walk(folder: str, above: tuple[str, ...]) -> Iterator[str]:
 
 
 def pack(paths: list[str]) -> Iterator[list[Piece]]:
-    """A file that cannot be read is left out, as it would be out of a local task's reach."""
-    parcel: list[Piece] = []
+    """Read files into chunks. One that cannot be read is left out, as it would be out of a local task's reach."""
+    chunk: list[Piece] = []
     size = 0
     for path in paths:
         with suppress(OSError), open(path, "rb") as file:
             is_last = False
             while not is_last:
-                is_last = len(data := file.read(_PARCEL_BYTES)) < _PARCEL_BYTES
+                data = file.read(_CHUNK_BYTES)
+                is_last = len(data) < _CHUNK_BYTES
                 mode = os.fstat(file.fileno()).st_mode & 0o777 if is_last else None
-                parcel.append((os.fsencode(path), data, mode))
-                if (size := size + len(data)) >= _PARCEL_BYTES:
-                    yield parcel
-                    parcel, size = [], 0
-    if parcel:
-        yield parcel
+                chunk.append((os.fsencode(path), data, mode))
+                size += len(data)
+                if size >= _CHUNK_BYTES:
+                    yield chunk
+                    chunk = []
+                    size = 0
+    if chunk:
+        yield chunk
 
 
-def unpack(root: str, removed: list[bytes], parcel: list[Piece]) -> None:
-    """The copy has the original's whole path below `root`, so that folders keep their places beside each other."""
+def unpack(root: str, removed: list[bytes], chunk: list[Piece]) -> None:
+    """Apply a chunk to the copy. Each file has its whole path below `root`, so folders stay beside each other."""
     for name in removed:
+        path = root + os.fsdecode(name)
         with suppress(OSError):
-            os.remove(path := root + os.fsdecode(name))
+            os.remove(path)
             os.removedirs(os.path.dirname(path))
     draft = Path(root, ".draft")
-    for name, data, mode in parcel:
+    for name, data, mode in chunk:
         with draft.open("ab") as file:
             file.write(data)
         if mode is not None:

@@ -16,7 +16,9 @@ from .link import END, distributed
 
 class Lease:
     def __init__(self, path: Path, address: str, seconds: float) -> None:
-        self.address, self._path, self._seconds = address, path, seconds
+        self.address = address
+        self._path = path
+        self._seconds = seconds
         self._renewed = time.monotonic()
 
     @classmethod
@@ -25,7 +27,7 @@ class Lease:
 
     @classmethod
     def left_in(cls, home: str) -> "list[Lease]":
-        """Any of them may have been renewed just before now."""
+        """Return the leases of earlier engines. Any of them may have been renewed just before now."""
         found: list[Lease] = []
         for path in Path(home, "leases").glob("[0-9a-f]*"):
             if path.suffix:  # a draft, so it was never granted
@@ -40,7 +42,7 @@ class Lease:
         return self._path.name
 
     def record(self) -> None:
-        """This blocks, and comes before the first grant."""
+        """Put the lease on file, before it is first granted. This blocks."""
         self._path.parent.mkdir(0o700, exist_ok=True)
         write_durably(self._path, f"{self._seconds} {self.address}".encode())
 
@@ -52,7 +54,7 @@ class Lease:
             self._path.unlink()
 
     def time_left(self) -> float:
-        """With a margin for a clock that runs at another speed, and for the killing itself."""
+        """Return the seconds left, with a margin for a clock that runs at another speed and for the killing itself."""
         return self._renewed + self._seconds * 1.1 + 1 - time.monotonic()
 
     async def outlast(self) -> None:

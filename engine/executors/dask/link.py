@@ -12,7 +12,8 @@ from ..process.frames import decode, encode
 
 TOPIC = "tideloop"
 """The events by which a worker asks an engine to connect."""
-OPEN, END = "tideloop_open", "tideloop_end"
+OPEN = "tideloop_open"
+END = "tideloop_end"
 """The requests that a worker learns to serve."""
 
 
@@ -72,7 +73,8 @@ class Link:
     async def _write(self) -> None:
         try:
             while self._unsent:
-                batch, self._unsent = self._unsent, []
+                batch = self._unsent
+                self._unsent = []
                 await self._comm.write(encode(batch))
         except OSError:  # reading finds that out too
             self._unsent.clear()

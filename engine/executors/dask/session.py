@@ -15,10 +15,10 @@ import msgspec
 
 from ...model.clock import Clock, VirtualClock
 from ...model.errors import describe
-from ..base import Desk
+from ..base import Handler
 from ..process.children import Child, LocalLine, Parent
 from ..process.launcher import Launcher
-from . import code_sync as parcels
+from . import code_sync
 from .link import Link, Opening
 
 _WINDOW = 1 << 20
@@ -26,10 +26,14 @@ _WINDOW = 1 << 20
 
 
 class Session:
+    """Runs a launcher for one engine, under a lease. Each `on_` method takes a message of the link."""
+
     def __init__(self, link: Link, opening: Opening) -> None:
-        self.opening, self._link = opening, link
+        self.opening = opening
+        self._link = link
         self._why_ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._is_leased, self._has_ended = False, asyncio.Event()
+        self._is_leased = False
+        self._has_ended = asyncio.Event()
         self._seats: dict[str, asyncio.Event] = {}
         self._parents: dict[int, Parent] = {}
         self._lines: dict[int, LocalLine] = {}
@@ -63,7 +67,9 @@ class Session:
         await self._has_ended.wait()
 
     async def keep_seat(self, token: str) -> None:
-        released = self._seats[token] = asyncio.Event()
+        """Offer a seat to the engine, and return when the engine releases it."""
+        released = asyncio.Event()
+        self._seats[token] = released
         if self._is_leased:
             self.tell("claim", token)
         try:
@@ -88,7 +94,7 @@ class Session:
         self._parents.pop(job, None)
 
     def on_lease(self, asked_at: float) -> None:
-        """It counts from the asking, so it ends before the engine thinks it does, however slow the answer was.
+        """Extend the lease from when it was asked for, so that it ends before the engine thinks it does.
 
         The launcher enforces it, since this process may be frozen, or stuck behind another task's GIL.
         """
@@ -129,13 +135,14 @@ class Session:
     def on_taken(self, size: int) -> None:
         self._on_their_way -= size
         while self._held_up and self._on_their_way <= _WINDOW:
-            if (line := self._lines.get(self._held_up.pop())) is not None:
+            line = self._lines.get(self._held_up.pop())
+            if line is not None:
                 line.follow_output(True)
 
-    def on_parcel(self, removed: list[bytes], parcel: list[parcels.Piece]) -> None:
+    def on_code(self, removed: list[bytes], chunk: list[code_sync.Piece]) -> None:
         async def unpack() -> None:
             try:
-                await asyncio.to_thread(parcels.unpack, self._root, removed, parcel)
+                await asyncio.to_thread(code_sync.unpack, self._root, removed, chunk)
             except OSError as error:
                 self._begin_ending(f"it could not store the DAG folder ({describe(error)})")
             self.tell("unpacked", os.fsencode(self._root))
@@ -154,7 +161,8 @@ class Session:
         self._root = tempfile.mkdtemp(prefix="tideloop-", dir=scratch)
         stack.push_async_callback(asyncio.to_thread, shutil.rmtree, self._root, ignore_errors=True)
         # Leases do the work of the launcher's lock here. The file keeps the emptied copy from being pruned.
-        stack.callback(os.close, no_lock := os.open(f"{self._root}/.keep", os.O_WRONLY | os.O_CREAT, 0o600))
+        no_lock = os.open(f"{self._root}/.keep", os.O_WRONLY | os.O_CREAT, 0o600)
+        stack.callback(os.close, no_lock)
         clock = VirtualClock() if opening.has_virtual_clock else Clock()
         config = Path(self._root, ".airflow.cfg")
         config.write_text(opening.airflow_config, encoding="utf-8")
@@ -162,7 +170,8 @@ class Session:
         launcher = Launcher(settings, no_lock, clock, dict(os.environb) | opening.environment)
         stack.push_async_callback(launcher.close)
         stack.callback(self._begin_ending, "it was shut down")
-        self._parents[0] = parent = await launcher.ready()
+        parent = await launcher.ready()
+        self._parents[0] = parent
         died = parent.channel.on_close
 
         def launcher_died() -> None:
@@ -181,9 +190,12 @@ class Session:
 
 
 class _Relay(Child):
+    """A process whose messages and output are passed on to the engine unread."""
+
     def __init__(self, parent: Parent, session: Session, job: int) -> None:
-        self._session, self._job = session, job
-        super().__init__(parent, cast("Desk", self))
+        self._session = session
+        self._job = job
+        super().__init__(parent, cast("Handler", self))
 
     def write(self, data: bytes | str) -> None:
         self._session.pass_output(self._job, data)

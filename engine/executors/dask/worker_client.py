@@ -11,7 +11,7 @@ from itertools import count
 from ..process.children import Child
 from ..process.frames import Source
 from ..threads import Threads
-from . import code_sync as parcels
+from . import code_sync
 from .leases import Lease
 from .link import Link
 
@@ -20,28 +20,33 @@ _TIME_TO_START = 60
 
 
 class WorkerLost(Exception):
-    pass
+    """The link to the worker has ended."""
 
 
-class Outpost:
+class WorkerClient:
+    """Starts processes on one worker, and renews its lease. Each `on_` method takes a message of the link."""
+
     def __init__(
-        self, link: Link, lease: Lease, threads: Threads, on_claim: Callable[[Outpost, str], None]
+        self, link: Link, lease: Lease, threads: Threads, on_claim: Callable[[WorkerClient, str], None]
     ) -> None:
-        self.link, self.address = link, lease.address
+        self.link = link
+        self.address = lease.address
         self.launcher = _RemoteLine(self, 0, None)
         self.why_lost: str | None = None
-        self._lease, self._threads, self._on_claim = lease, threads, on_claim
+        self._lease = lease
+        self._threads = threads
+        self._on_claim = on_claim
         self._lines: dict[int, _RemoteLine] = {}
         self._jobs = count(1)
         self._silence = asyncio.timeout(_TIME_TO_START)
         self._may_be_running = False
-        self._sent: dict[tuple[str, ...], parcels.Listing] = {}
+        self._sent: dict[tuple[str, ...], code_sync.Listing] = {}
         self._sending = asyncio.Lock()
         self._unpacked: asyncio.Future[None] | None = None
         self._root = ""
 
     async def serve(self) -> str:
-        """Return why the link ended."""
+        """Handle the worker's messages until the link ends, and return why it did."""
         try:
             with suppress(TimeoutError):
                 async with self._silence:
@@ -55,7 +60,7 @@ class Outpost:
         return self.why_lost
 
     async def outlast(self) -> None:
-        """The processes count as gone only when they cannot be running, since a retry may start at once."""
+        """Report the worker's processes as lost, but only once they cannot be running: a retry may start at once."""
         try:
             if self._may_be_running:
                 for line in self._lines.values():
@@ -68,16 +73,18 @@ class Outpost:
             for job in list(self._lines):
                 self.on_exited(job, f"was lost with the Dask worker {self.address}: {self.why_lost}")
 
-    async def copy_of(self, source: Source, listing: parcels.Listing) -> Source:
+    async def copy_of(self, source: Source, listing: code_sync.Listing) -> Source:
         """Send what has changed in its folders, and return where the worker has them."""
         async with self._sending:
-            sent = self._sent.get(key := tuple(source.folders), {})
+            key = tuple(source.folders)
+            sent = self._sent.get(key, {})
             if sent is not listing and sent != listing:
-                if removed := [os.fsencode(path) for path in sent.keys() - listing.keys()]:
-                    await self._send_parcel(removed, [])
-                packing = parcels.pack([path for path, seen in listing.items() if sent.get(path) != seen])
-                while parcel := await self._threads.run(lambda: next(packing, None)):
-                    await self._send_parcel([], parcel)
+                removed = [os.fsencode(path) for path in sent.keys() - listing.keys()]
+                if removed:
+                    await self._send_code(removed, [])
+                packing = code_sync.pack([path for path, seen in listing.items() if sent.get(path) != seen])
+                while chunk := await self._threads.run(lambda: next(packing, None)):
+                    await self._send_code([], chunk)
                 self._sent[key] = listing
         return Source(self._root + source.path, [self._root + folder for folder in source.folders], True)
 
@@ -86,7 +93,8 @@ class Outpost:
             raise WorkerLost
         job = next(self._jobs)
         self.link.send("fork", parent, job)
-        line = self._lines[job] = _RemoteLine(self, job, child)
+        line = _RemoteLine(self, job, child)
+        self._lines[job] = line
         return line
 
     def on_renew(self, asked_at: float) -> None:
@@ -117,12 +125,13 @@ class Outpost:
         self._lines.pop(job).exited(how)
 
     def on_ended(self, why: str) -> None:
-        self.why_lost, self._may_be_running = why, False
+        self.why_lost = why
+        self._may_be_running = False
 
-    async def _send_parcel(self, removed: list[bytes], parcel: list[parcels.Piece]) -> None:
+    async def _send_code(self, removed: list[bytes], chunk: list[code_sync.Piece]) -> None:
         if self.why_lost is None:
             self._unpacked = asyncio.get_running_loop().create_future()
-            self.link.send("parcel", removed, parcel)
+            self.link.send("code", removed, chunk)
             await self._unpacked
         if self.why_lost is not None:
             raise WorkerLost
@@ -131,20 +140,22 @@ class Outpost:
 class _RemoteLine:
     """A process on the worker, and the parent that it may become."""
 
-    def __init__(self, outpost: Outpost, job: int, child: Child | None) -> None:
-        self._outpost, self._job, self._child = outpost, job, child
+    def __init__(self, worker: WorkerClient, job: int, child: Child | None) -> None:
+        self._worker = worker
+        self._job = job
+        self._child = child
         self._buffer = bytearray()
         self._is_open = True
 
     @property
     def is_usable(self) -> bool:
-        return self._is_open and self._outpost.why_lost is None
+        return self._is_open and self._worker.why_lost is None
 
     def send(self, data: bytes) -> None:
-        self._outpost.link.send("data", self._job, data)
+        self._worker.link.send("data", self._job, data)
 
     def signal(self, signum: int) -> None:
-        self._outpost.link.send("signal", self._job, signum)
+        self._worker.link.send("signal", self._job, signum)
 
     def drain_output(self) -> None:
         """The worker does that before it passes a message on."""
@@ -153,15 +164,15 @@ class _RemoteLine:
         return False
 
     def become_parent(self) -> _RemoteLine:
-        self._outpost.link.send("serve", self._job)
+        self._worker.link.send("serve", self._job)
         return self
 
     def fork(self, child: Child) -> _RemoteLine:
-        return self._outpost.fork(self._job, child)
+        return self._worker.fork(self._job, child)
 
     def retire(self) -> None:
         self._is_open = False
-        self._outpost.link.send("retire", self._job)
+        self._worker.link.send("retire", self._job)
 
     def receive(self, data: bytes) -> None:
         self._buffer += data
@@ -170,7 +181,7 @@ class _RemoteLine:
 
     def write(self, data: bytes | str) -> None:
         if self._child is not None:
-            self._child.desk.write(data)
+            self._child.handler.write(data)
 
     def closed(self) -> None:
         self._is_open = False
@@ -178,6 +189,8 @@ class _RemoteLine:
             self._child.on_close()
 
     def exited(self, how: str) -> None:
-        child, self._child, self._is_open = self._child, None, False
+        child = self._child
+        self._child = None
+        self._is_open = False
         if child is not None:
             child.on_exit(how)

@@ -17,7 +17,8 @@ from .channel import Channel
 from .forkserver import CANNOT_FORK, TIDY_EXIT
 from .frames import HEADER, ORDER, decode, frame
 
-_WARM, _FEW = 3, 2
+_WARM = 3
+_FEW = 2
 _LINGER = 1.0
 """Seconds for which a process that could serve another child waits for one."""
 
@@ -60,7 +61,7 @@ class Child:
     """Its process is no longer its own."""
 
     def __init__(self, parent: Forks, handler: Handler) -> None:
-        self.desk = handler
+        self.handler = handler
         self.line = parent.fork(self)
 
     def send(self, message: Any) -> None:
@@ -89,7 +90,7 @@ class Child:
 
     def on_request(self, request: Request[Any]) -> None:
         try:
-            answer = self.desk.answer(request)
+            answer = self.handler.answer(request)
         except BaseException as error:
             self.send((None, pack_error(error)))
             return
@@ -114,7 +115,9 @@ class LocalLine:
     """A socket for the child's messages, and a pipe for its output."""
 
     def __init__(self, parent: Parent, job: int) -> None:
-        self._parent, self._job, self._loop = parent, job, asyncio.get_running_loop()
+        self._parent = parent
+        self._job = job
+        self._loop = asyncio.get_running_loop()
         self._child: Child | None = None
         self._successor: Parent | None = None
         self._was_signalled = False
@@ -145,13 +148,17 @@ class LocalLine:
         ):  # a signal that is on its way would hit the next
             return False
         self.drain_output()
-        self._child, self._channel.on_close = None, self._unpark
-        self._parent.parked[self], self._dismissal = None, self._loop.call_later(_LINGER, self.dismiss)
+        self._child = None
+        self._channel.on_close = self._unpark
+        self._parent.parked[self] = None
+        self._dismissal = self._loop.call_later(_LINGER, self.dismiss)
         return True
 
     def hand_to(self, child: Child) -> None:
         self._unpark()
-        self._child, self._channel.on_data, self._channel.on_close = child, child.on_data, child.on_close
+        self._child = child
+        self._channel.on_data = child.on_data
+        self._channel.on_close = child.on_close
 
     def dismiss(self) -> None:
         self._unpark()
@@ -199,7 +206,7 @@ class LocalLine:
         if not data:
             self._close_output()
         elif self._child is not None:
-            self._child.desk.write(data)
+            self._child.handler.write(data)
         return bool(data)
 
     def _close_output(self) -> None:
@@ -219,7 +226,8 @@ class Parent:
         self.parked: dict[LocalLine, None] = {}
         """Its children that are as good as a fresh fork."""
         self.has_started = asyncio.Event()
-        self._jobs, self._served = count(1), 0
+        self._jobs = count(1)
+        self._served = 0
         self._is_retired = False
 
     @property
@@ -259,7 +267,8 @@ class Parent:
     def died(self) -> None:
         """Its children have died with it."""
         self.has_started.set()
-        children, self._children = self._children, {}
+        children = self._children
+        self._children = {}
         for line in children.values():
             line.exited(None)
 

@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from ...execution import scratch
-from . import process_tree as family
+from . import process_tree
 from .frames import ORDER
 
 _signal: Any = import_module("_signal")  # `signal` wraps its answers in enums, at a cost that shows in a fork
@@ -51,14 +51,14 @@ class ForkServer:
         os.set_blocking(self._wake, False)
         signal.signal(signal.SIGCHLD, lambda _signum, _frame: None)
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        family.adopt_orphans()
-        family.die_with_parent(False)
+        process_tree.adopt_orphans()
+        process_tree.die_with_parent(False)
         gc.freeze()  # or a collection in a child would copy every page
         with suppress(OSError, EOFError):
             while True:
                 self._fork_all(self._gather(), fork)
-        if family.has_children():
-            family.kill_descendants()
+        if process_tree.has_children():
+            process_tree.kill_descendants()
             for pid in self._jobs:
                 _clean_up_after(pid)
         os._exit(TIDY_EXIT)
@@ -118,8 +118,8 @@ class ForkServer:
             signal.set_wakeup_fd(-1)
             _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
             os.setsid()
-            family.adopt_orphans()
-            family.die_with_parent(True)
+            process_tree.adopt_orphans()
+            process_tree.die_with_parent(True)
             os.dup2(output, 1)
             os.dup2(output, 2)
             os.set_inheritable(link, False)
@@ -141,7 +141,7 @@ class ForkServer:
                 if (job := self._jobs.pop(pid, None)) is None:
                     continue
                 if (code := os.waitstatus_to_exitcode(status)) != TIDY_EXIT:  # what it started is now ours
-                    family.kill_descendants(spare=self._jobs)
+                    process_tree.kill_descendants(spare=self._jobs)
                     _clean_up_after(pid)
                 self._link.sendall(ORDER.pack(job, code))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ...loading.discovery import Signature
+from ...model.files import Signature
 from ...model.records import Order
 from ...model.settings import Settings
 

@@ -74,7 +74,8 @@ class AttemptProcess(_Interruptible):
     ) -> None:
         """With a `source`, the parent is the launcher, and the attempt loads the file for itself."""
         self._attempt: AttemptHandler | None = handler
-        self._has_ended_well, self._is_calling_back = False, order.callbacks_only
+        self._has_ended_well = False
+        self._is_calling_back = order.callbacks_only
         super().__init__(parent, handler)
         self.send(order if source is None else ("attempt", source, order))
 
@@ -106,7 +107,8 @@ class AttemptProcess(_Interruptible):
             self.on_exit("ended")
 
     def on_exit(self, how: str) -> None:
-        if (attempt := self._attempt) is not None:
+        attempt = self._attempt
+        if attempt is not None:
             self._attempt = None
             if self._is_calling_back:
                 attempt.repeat_callbacks()

@@ -26,12 +26,14 @@ class Launcher:
     def __init__(
         self,
         settings: Settings,
-        family_lock: int,
+        tree_lock: int,
         clock: Clock,
         environment: dict[bytes, bytes] | None = None,
     ) -> None:
-        """Every descendant inherits `family_lock`, a locked descriptor."""
-        self._settings, self._family_lock, self._environment = settings, family_lock, environment
+        """Every descendant inherits `tree_lock`, a locked descriptor."""
+        self._settings = settings
+        self._tree_lock = tree_lock
+        self._environment = environment
         self._clock = "virtual" if clock.is_virtual else "real"
         self._parent: Parent | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -57,7 +59,7 @@ class Launcher:
                     env=self._environment,
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
-                    pass_fds=(theirs.fileno(), self._family_lock),
+                    pass_fds=(theirs.fileno(), self._tree_lock),
                     start_new_session=True,  # Ctrl-C is for the engine, which then stops its tasks in order
                 )
             self._parent = parent = Parent(Channel(ours, lambda _: None, lambda: parent.died()))
@@ -79,12 +81,12 @@ class Launcher:
                 await asyncio.sleep(0.002)
 
 
-def outlast_survivors(family_lock: int, path: str) -> None:
+def outlast_survivors(tree_lock: int, path: str) -> None:
     """Take the lock, first ending whatever the last engine's tasks left running. This blocks."""
     patience = time.monotonic() + 0.5  # its launcher is probably doing so right now
     while True:
         with suppress(BlockingIOError):
-            fcntl.flock(family_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(tree_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return
         if time.monotonic() > patience:
             _kill_holders(os.path.realpath(path))

@@ -5,25 +5,29 @@ import time
 from collections.abc import Iterable
 
 from ...model.settings import Settings
-from ..base import Desk
+from ..base import Handler
 from .children import Forks
 from .frames import Loaded, Source
 from .jobs import LoadProcess
 from .launcher import Launcher
 
-_CROWD = 8
+_MANY_LOADS = 8
 """So many loads must be waiting before anything is imported for them."""
 _NEVER = float("-inf")
-_MOST_NURSERIES = 4
+_MOST_SERVERS = 4
 """Of libraries, since each is a process."""
-_CROWD_LINGER, _LIBRARIES_LINGER = 2.0, 30.0
+_SHARED_LINGER = 2.0
+_LIBRARIES_LINGER = 30.0
 
 
-class _Nursery:
+class _PreloadServer:
     """It lasts while loads keep coming."""
 
-    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk, linger: float) -> None:
-        self._launcher, self._settings, self._desk, self._linger = launcher, settings, desk, linger
+    def __init__(self, launcher: Launcher, settings: Settings, handler: Handler, linger: float) -> None:
+        self._launcher = launcher
+        self._settings = settings
+        self._handler = handler
+        self._linger = linger
         self._server: Forks | None = None
         self._retiring: asyncio.TimerHandle | None = None
         self.building = asyncio.Lock()
@@ -44,21 +48,23 @@ class _Nursery:
         return self._server
 
     async def build(self, modules: Iterable[str]) -> None:
-        began, source = time.monotonic(), Source("", [], modules=list(modules))
-        process = LoadProcess(await self._launcher.ready(), self._desk, source, self._settings, "preload")
+        began = time.monotonic()
+        source = Source("", [], modules=list(modules))
+        process = LoadProcess(await self._launcher.ready(), self._handler, source, self._settings, "preload")
         await process.loaded
         if self._server is not None:
             self._server.retire()
-        self._server, self._retiring = process.parent, None
+        self._server = process.parent
+        self._retiring = None
         # An import that crashes or starts a thread will do so again.
         self.cost = time.monotonic() - began if process.parent else float("inf")
 
 
-class _Crowd(_Nursery):
+class _SharedServer(_PreloadServer):
     """For many loads at once: it has the modules that several files import."""
 
-    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk) -> None:
-        super().__init__(launcher, settings, desk, _CROWD_LINGER)
+    def __init__(self, launcher: Launcher, settings: Settings, handler: Handler) -> None:
+        super().__init__(launcher, settings, handler, _SHARED_LINGER)
         self.first_users: dict[str, str] = {}
         self._common: dict[str, None] = {}
         self._wasted = 0.0
@@ -71,19 +77,20 @@ class _Crowd(_Nursery):
 
     async def serve(self, waiting: int) -> Forks | None:
         async with self.building:
-            if waiting >= _CROWD and self._wasted > self.cost:
+            if waiting >= _MANY_LOADS and self._wasted > self.cost:
                 await self.build(self._common)
                 self._wasted = 0.0
         return self.server(renew=waiting > 0)
 
 
-class Nurseries:
-    def __init__(self, launcher: Launcher, settings: Settings, desk: Desk) -> None:
-        self._means = launcher, settings, desk
-        self._providers, self._everything = _Crowd(*self._means), _Crowd(*self._means)
+class PreloadServers:
+    def __init__(self, launcher: Launcher, settings: Settings, handler: Handler) -> None:
+        self._means = launcher, settings, handler
+        self._providers = _SharedServer(*self._means)
+        self._everything = _SharedServer(*self._means)
         """The second also has libraries, and is not for the files that steer their import."""
         self._steering: set[str] = set()
-        self._libraries: dict[tuple[str, ...], _Nursery] = {}
+        self._libraries: dict[tuple[str, ...], _PreloadServer] = {}
         self._uses: dict[str, tuple[tuple[str, ...], float, float]] = {}
         """By file: the libraries that its attempts import, and when the last two did."""
 
@@ -109,18 +116,18 @@ class Nurseries:
         if names in self._libraries and self._libraries[names].cost == float("inf"):
             return False
         others = sum(each.is_in_use for key, each in self._libraries.items() if key != names)
-        return time.monotonic() - before < _LIBRARIES_LINGER and others < _MOST_NURSERIES
+        return time.monotonic() - before < _LIBRARIES_LINGER and others < _MOST_SERVERS
 
     async def for_attempts(self, path: str) -> Forks | None:
         """A server with those libraries."""
         if path not in self._uses:
             return None
         names = self._uses[path][0]
-        nursery = self._libraries.setdefault(names, _Nursery(*self._means, _LIBRARIES_LINGER))
-        async with nursery.building:
-            if self._would_help(path) and nursery.server(renew=False) is None:
-                await nursery.build(names)
-        return nursery.server(renew=True)
+        preloaded = self._libraries.setdefault(names, _PreloadServer(*self._means, _LIBRARIES_LINGER))
+        async with preloaded.building:
+            if self._would_help(path) and preloaded.server(renew=False) is None:
+                await preloaded.build(names)
+        return preloaded.server(renew=True)
 
     async def with_libraries(self, path: str, waiting: int) -> Forks | None:
         """A server with all that several files import, for a file that is not known to steer that."""

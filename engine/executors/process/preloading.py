@@ -5,14 +5,18 @@ import re
 import socket
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 
+from ...authoring.connections import Connection
+from ...authoring.dag import DAG
 from ...authoring.describe import describe
-from ...model.lookup import by_name
+from ...authoring.host import current_host
+from ...authoring.secret_search import has_backend
+from ...imports import hook, provider_modules
 from .frames import encode
 
 _LIBRARIES = frozenset(
@@ -49,7 +53,7 @@ with DAG(
 
 def rehearse_loading() -> None:
     """For the reason given in `rehearsal`. Airflow's names stay installed, so that no load has to do that."""
-    by_name("engine.compat:install")()
+    hook.install()
     code = compile(_USUAL_FILE, "rehearsal", "exec")
     for _ in range(10):
         exec(code, names := {"__name__": "rehearsal"})
@@ -66,10 +70,31 @@ def preload(modules: list[str]) -> bool:
     return (os.listdir("/dev/fd"), threading.active_count()) == before
 
 
+def preload_hooks(dags: Iterable[DAG]) -> None:
+    """Import the hooks of the DAGs' connections, which each fork would otherwise import for itself.
+
+    A generic SQL task finds its hook, and with it a database driver, by the type of its connection.
+    """
+    if "airflow.providers.common.sql.hooks.sql" not in sys.modules:
+        return
+    if has_backend(current_host().settings):  # a process that has asked one is not forked
+        return
+    conn_ids = {
+        value
+        for dag in dags
+        for task in dag.tasks
+        for name, value in vars(task).items()
+        if name.endswith("conn_id") and isinstance(value, str)
+    }
+    for conn_id in conn_ids:
+        with suppress(Exception):  # the task that needs it will say what is wrong
+            Connection.get(conn_id).hook_class()
+
+
 def take_providers() -> list[str]:
     """The provider modules that have been imported since the last call."""
-    found: list[str] = by_name("engine.compat:imported")
-    names, found[:] = [name for name in found if name in sys.modules], []
+    names = [name for name in provider_modules.imported if name in sys.modules]
+    provider_modules.imported.clear()
     return names
 
 

@@ -24,18 +24,17 @@ from ...authoring.secret_search import has_used_backend
 from ...authoring.templater import compile_templates
 from ...execution.capture import AttemptHandler
 from ...execution.rendering import render_fields
-from ...loading.check import survey
+from ...loading.check import check_file
 from ...loading.importer import Described, Importer, load_and_describe
 from ...loading.inputs import LoadWatch
 from ...model.errors import AirflowTaskTimeout, format_error, pack_error
-from ...model.lookup import by_name
 from ...model.masking import add_sensitive_words
 from ...model.records import Command, Order
 from ...model.requests.attempts import ReportStart
 from ...model.requests.inspecting import GetOrder, ReportFindings, ReportRendered
 from ...model.settings import Settings, export_environment
 from ...model.states import FORKED
-from . import process_tree as family
+from . import process_tree
 from .forkserver import TIDY_EXIT, ForkServer
 from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
 from .host import ProcessHost, flush_output
@@ -46,6 +45,7 @@ from .preloading import (
     modules_after,
     newest_module,
     preload,
+    preload_hooks,
     rehearse_loading,
     reseed_numpy,
     take_providers,
@@ -54,8 +54,6 @@ from .rehearsal import BRIEF, THOROUGH, rehearse
 
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
-    "tideloop.engine.compat",
-    "tideloop.engine.compat.warming",
     "tideloop.engine.authoring.decorators",
     "tideloop.operators",
     "tideloop.sensors",
@@ -65,8 +63,10 @@ _PRELOADED = (
     "jinja2.nativetypes",
     "jinja2.ext",
 )
-_kept, _fork = ExitStack(), family.Forker()
-_BUSY_AFTER, _COMPILING_TIME = 2, 0.05
+_kept = ExitStack()
+_fork = process_tree.Forker()
+_BUSY_AFTER = 2
+_COMPILING_TIME = 0.05
 
 
 def main(link: int, settings_json: str, clock: str) -> NoReturn:
@@ -81,10 +81,10 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=settings.airflow.logging_level, handlers=[AttemptHandler()])
-    family.keep_fork_as_default()
+    process_tree.keep_fork_as_default()
     rehearse(host, THOROUGH)
     rehearse_loading()
-    lifeline = family.fork_guardian()
+    lifeline = process_tree.fork_guardian()
     os.register_at_fork(before=host.before_fork, after_in_child=host.after_fork)
     signal.signal(signal.SIGTERM, host.on_signal)
     with suppress(OSError):  # the engine has gone already, as serving will find
@@ -102,9 +102,11 @@ def _serve(
     """Become a fork server. Each child calls `work`, and again for as long as that says that it left no trace."""
 
     def live(link: int) -> NoReturn:
-        host.link, host.pid, host.interruption = link, os.getpid(), None
+        host.link = link
+        host.pid = os.getpid()
+        host.interruption = None
         try:
-            while work(host) and not family.has_children():
+            while work(host) and not process_tree.has_children():
                 send(link, ("idle", None))
         except BaseException as error:
             host.write(format_error(error))
@@ -137,7 +139,8 @@ def _load(host: ProcessHost, source: Source) -> Described:
         host.settings = msgspec.structs.replace(host.settings, **folders)
     elif host.settings.dags_folder is None:  # the home remembers it
         host.settings = msgspec.structs.replace(host.settings, dags_folder=source.folders[0])
-    importer, host.folders = Importer(source.folders), source.folders
+    importer = Importer(source.folders)
+    host.folders = source.folders
     reseed_numpy()
     _kept.enter_context(importer.installed())
     signal.signal(signal.SIGALRM, give_up)
@@ -160,15 +163,17 @@ def _shareable(modules: list[str]) -> list[str]:
 
 def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     source = msgspec.convert(fields, Source)
-    watch, mark = LoadWatch(source.folders), newest_module()
+    watch = LoadWatch(source.folders)
+    mark = newest_module()
     dags, specs, error = _load(host, source)
-    by_name("engine.compat.warming:warm")(dags.values())
+    preload_hooks(dags.values())
     inputs, can_fork = watch.stop()
     can_fork = can_fork and not has_used_backend()  # no watch can tell when a backend's value changes
     can_fork = can_fork and any(
         spec.callbacks or any(task.executor in FORKED for task in spec.tasks) for spec in specs
     )
-    libraries = libraries_among(modules := modules_after(mark), source.folders)
+    modules = modules_after(mark)
+    libraries = libraries_among(modules, source.folders)
     # Of a file that fails, the code that steers may be gone again.
     steers = bool(libraries or source.finds_libraries) and (
         bool(error) or is_steering(modules, source.folders)
@@ -192,10 +197,10 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     _serve(host, lambda host: host.take_order(dags, error), fork)
 
 
-def _load_and_survey(host: ProcessHost, fields: Any) -> NoReturn:
+def _load_and_check(host: ProcessHost, fields: Any) -> NoReturn:
     source = msgspec.convert(fields, Source)
     mark = newest_module()
-    host.ask(ReportFindings(survey(source, _load(host, source))))
+    host.ask(ReportFindings(check_file(source.path, source.folders, _load(host, source))))
     send(host.link, ("loaded", Loaded(b"", None, {}, False, _shareable(modules_after(mark)))))
     _end_load()
 
@@ -211,7 +216,7 @@ def _load_and_render(host: ProcessHost, fields: Any) -> NoReturn:
 
 def _end_load() -> NoReturn:
     """What a file has started as it loaded does not live on: an untidy exit has the parent kill it."""
-    os._exit(1 if family.has_children() else TIDY_EXIT)
+    os._exit(1 if process_tree.has_children() else TIDY_EXIT)
 
 
 def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> bool:
@@ -228,8 +233,8 @@ def _command(host: ProcessHost, command: Any) -> bool:
     except BaseException as error:
         reply = None, pack_error(error)
     host.interruptible = False
-    if (reply[0] is None or reply[0][0]) and family.has_children():
-        family.kill_descendants()
+    if (reply[0] is None or reply[0][0]) and process_tree.has_children():
+        process_tree.kill_descendants()
     send(host.link, ("ran", reply))
     return reply[0] is not None
 
@@ -237,7 +242,7 @@ def _command(host: ProcessHost, command: Any) -> bool:
 _JOBS: dict[str, Callable[..., bool]] = {
     "load": _load_and_serve,
     "preload": _preload_and_serve,
-    "survey": _load_and_survey,
+    "survey": _load_and_check,
     "render": _load_and_render,
     "attempt": _load_and_attempt,
     "command": _command,

@@ -1,0 +1,172 @@
+"""The interface of an executor, and the executors on this machine: loop, thread, process and the caller's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+from ..authoring.dag import DAG
+from ..dagfiles.file import DagFile, Load
+from ..execution.run import run_attempt
+from ..executors.infrastructure import Infrastructure
+from ..executors.loop import LoopAttempt
+from ..executors.process.jobs import AttemptProcess
+from ..executors.thread import ThreadAttempt
+from ..model.errors import describe
+from ..model.states import Executor
+from .attempt import Attempt
+from .catalog import Entry
+
+
+class TryAgain(NamedTuple):
+    """A wait is over. Anything may have changed during it, so the launch begins again."""
+
+    load: Load | None = None
+    """The load that it waited for, which serves it even if that is no longer fresh."""
+
+
+Delay = Coroutine[Any, Any, TryAgain | None]
+"""What a launch has to wait for. It returns None if it has started the attempt itself."""
+
+
+class LaunchFailed(Exception):
+    """The attempt cannot be started. It fails, with this message as its reason."""
+
+
+class LaunchWithdrawn(Exception):
+    """The attempt was stopped, or its code is unavailable. It does not start, and costs no try."""
+
+
+class BaseExecutor(ABC):
+    """A place where attempts run."""
+
+    @abstractmethod
+    def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
+        """Start an attempt and set its `job`, or return what must be awaited first.
+
+        `load` is what an earlier `Delay` gave. Both this and its `Delay` may raise `LaunchFailed` or
+        `LaunchWithdrawn`. It is not a coroutine, because most attempts need not wait.
+        """
+
+    def has_survivors(self) -> bool:
+        """Say whether attempts of an earlier engine may still be running here."""
+        return False
+
+    def wait_for_survivors(self, attempt: Attempt) -> Delay | None:
+        """Return what to await if a survivor may be an attempt at the same task, wherever that runs now."""
+        return None
+
+    def awaited_by(self, attempt: Attempt) -> str:
+        """Say what an attempt that has not started is waiting for, as `why` shows it."""
+        return "its file to load"
+
+
+class ProcessExecutor(BaseExecutor):
+    """Runs each attempt in a fork of a process that has its file loaded."""
+
+    def __init__(self, infra: Infrastructure) -> None:
+        self._infra = infra
+
+    def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
+        file = entry.file
+        assert file is not None
+        if load is None or load.dags or (load.parent is not None and not load.parent.is_usable):
+            load = file.fresh(local=False)
+        if load is None:
+            return _load_again(entry, file, local=False)
+        require_top_level(Executor.PROCESS, entry, file)
+        attempt.executor = Executor.PROCESS
+        try:
+            if load.parent is None:
+                # The process loads the file for itself, and says when the attempt has started.
+                attempt.job = AttemptProcess(
+                    self._infra.launcher.parent(), attempt, attempt.order, file.source
+                )
+                return None
+            attempt.job = AttemptProcess(load.parent, attempt, attempt.order)
+        except (OSError, RuntimeError) as error:
+            raise _out_of_resources(error) from error
+        attempt.mark_started()
+        return None
+
+
+class InProcessExecutor(BaseExecutor):
+    """Runs attempts in the engine's own process, from a DAG object or a load of its file here."""
+
+    def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
+        dag = entry.given
+        file = entry.file
+        if dag is None and file is not None:
+            if load is None or not load.dags:
+                load = file.fresh(local=True)
+            if load is None:
+                return _load_again(entry, file, local=True)
+            dag = load.dags.get(attempt.order.run.dag_id)
+        if dag is None:
+            raise LaunchFailed("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
+        try:
+            self.run(attempt, dag)
+        except (OSError, RuntimeError) as error:
+            raise _out_of_resources(error) from error
+        return None
+
+    @abstractmethod
+    def run(self, attempt: Attempt, dag: DAG) -> None:
+        """Start the attempt, now that its DAG is at hand."""
+
+
+class LoopExecutor(InProcessExecutor):
+    """Runs each attempt as a task on the engine's event loop."""
+
+    def __init__(self, infra: Infrastructure) -> None:
+        self._infra = infra
+
+    def run(self, attempt: Attempt, dag: DAG) -> None:
+        attempt.job = LoopAttempt(self._infra, attempt, run_attempt, dag, attempt.order)
+        attempt.mark_started()
+
+
+class ThreadExecutor(InProcessExecutor):
+    """Runs each attempt on a worker thread."""
+
+    def __init__(self, infra: Infrastructure) -> None:
+        self._infra = infra
+
+    def run(self, attempt: Attempt, dag: DAG) -> None:
+        attempt.executor = Executor.THREAD
+        attempt.job = ThreadAttempt(self._infra, attempt, dag, attempt.order)
+        attempt.mark_started()
+
+
+class CallerExecutor(InProcessExecutor):
+    """Stands in for the loop or thread executor in `dag.test()`, which runs attempts in its caller."""
+
+    def __init__(self, replaces: Executor, hand_over: Callable[[Attempt, DAG], None]) -> None:
+        self._replaces = replaces
+        self._hand_over = hand_over
+
+    def run(self, attempt: Attempt, dag: DAG) -> None:
+        attempt.executor = self._replaces
+        self._hand_over(attempt, dag)
+
+
+def require_top_level(executor: Executor, entry: Entry, file: DagFile) -> None:
+    """Refuse a DAG object that another process would not find by loading its file."""
+    if entry.given is not None and entry.given.dag_id not in file.specs:
+        where = f"the top level of {file.source.path}"
+        raise LaunchFailed(
+            f"With executor='{executor}', the DAG must be declared at {where}. {file.error or ''}"
+        )
+
+
+async def _load_again(entry: Entry, file: DagFile, local: bool) -> TryAgain:
+    load = await file.refresh(local)
+    if entry.file is not file:  # The DAG has moved to another file meanwhile.
+        return TryAgain()
+    if load is None and entry.dag.loaded:
+        raise LaunchFailed(f"The task's file did not load. {file.error}")
+    return TryAgain(load)
+
+
+def _out_of_resources(error: Exception) -> LaunchFailed:
+    """The system has no more descriptors or threads to give."""
+    return LaunchFailed(f"The attempt could not be started. {describe(error)}")

@@ -30,12 +30,16 @@ from .edits import RunEdit, edit_run_now
 from .planner import CHUNK, Planner
 
 MOST_DATES = 2_000_000
+_DATES_PER_CYCLE = 63
 UNFINISHED = (BackfillState.RUNNING, BackfillState.PAUSED)
 
 
 class Backfill:
+    """A backfill that this engine is driving: its next dates, and its runs that are under way."""
+
     def __init__(self, row: BackfillRow, entry: Entry, marks: list[Span | None] | None) -> None:
-        self.row, self.entry = row, entry
+        self.row = row
+        self.entry = entry
         self.marks = marks
         """For each chunk of dates still to come, the slot before it. None until the range has been surveyed."""
         self.slots: deque[Slot] = deque()
@@ -50,17 +54,23 @@ class Backfill:
 class Backfills:
     def __init__(self, infra: Infrastructure, driver: Driver, catalog: Catalog, planner: Planner) -> None:
         self.active: dict[int, Backfill] = {}
-        self._infra, self._catalog, self._planner = infra, catalog, planner
+        self._infra = infra
+        self._catalog = catalog
+        self._planner = planner
         self._driver = driver
         self._keys = count(max((row.key for row in self._driver.history.backfills()), default=0) + 1)
         self._changed: dict[int, BackfillRow] = {}
+        """The rows for the next commit."""
         self._touched: dict[int, BackfillRow] = {}
+        """Every row that this engine has changed. The store may be behind on them."""
 
     async def chunks(self, entry: Entry, spec: BackfillSpec) -> AsyncGenerator[list[Slot]]:
-        """The slots of the range, oldest first."""
-        last, seen = None, 0
+        """Yield the slots of the range in chunks, oldest first."""
+        last = None
+        seen = 0
         while chunk := await self._chunk(entry, spec, last):
-            if (seen := seen + len(chunk)) > MOST_DATES or (seen == CHUNK and _is_hopeless(chunk, spec)):
+            seen += len(chunk)
+            if seen > MOST_DATES or (seen == CHUNK and _is_far_too_long(chunk, spec)):
                 raise AirflowBadRequest(
                     f"The range has over {MOST_DATES:,} dates. Split it into several backfills."
                 )
@@ -86,7 +96,7 @@ class Backfills:
                 self.take_up(row)
 
     def latest(self, stored: BackfillRow) -> BackfillRow:
-        """The row with the changes that are not committed yet. Decide by this one: it may have ended."""
+        """Return the row with the changes that are not committed yet. Decide by this one: it may have ended."""
         return self._touched.get(stored.key, stored)
 
     def take_up(self, row: BackfillRow) -> Backfill:
@@ -94,7 +104,8 @@ class Backfills:
         if row.key not in self.active:
             entry = self._catalog.find(row.dag_id)
             assert entry is not None, "a DAG's backfills are deleted with it"
-            backfill = self.active[row.key] = Backfill(row, entry, None)
+            backfill = Backfill(row, entry, None)
+            self.active[row.key] = backfill
             row.succeeded = self._driver.history.count_backfill_runs(row, RunState.SUCCESS)
             row.failed = self._driver.history.count_backfill_runs(row, RunState.FAILED)
             for run in [*entry.dag.running.values(), *entry.dag.queued.values()]:
@@ -109,8 +120,12 @@ class Backfills:
         self._touch(row)
 
     def set_state(self, backfill: Backfill, state: BackfillState, reason: str | None = None) -> None:
-        row, core, now = backfill.row, self._driver.core, self._driver.clock.wall()
-        row.state, row.reason = state, reason
+        """Change the state of a backfill that this engine is driving. One that ends lets go of its runs."""
+        core = self._driver.core
+        now = self._driver.clock.wall()
+        row = backfill.row
+        row.state = state
+        row.reason = reason
         self._touch(row)
         if state in UNFINISHED:
             return
@@ -123,16 +138,16 @@ class Backfills:
                 core.set_backfill(run, None)
 
     def run_ended(self, run: RunRow) -> None:
-        if (
-            run.backfill is not None
-            and (backfill := self.active.get(run.backfill))
-            and backfill.runs.pop(run.key, None)
-        ):
-            backfill.row.succeeded += run.state is RunState.SUCCESS
-            backfill.row.failed += run.state is RunState.FAILED
-            self._touch(backfill.row)
+        """Count a run's end towards its backfill, once."""
+        backfill = None if run.backfill is None else self.active.get(run.backfill)
+        if backfill is None or backfill.runs.pop(run.key, None) is None:
+            return
+        backfill.row.succeeded += run.state is RunState.SUCCESS
+        backfill.row.failed += run.state is RunState.FAILED
+        self._touch(backfill.row)
 
     def plan(self, now: Micros, batch: Batch) -> None:
+        """Create the runs that there is room for, and add the backfills' progress to the same commit."""
         if self.active and self._driver.core.starting:
             # Heard before they are committed, so that an end and the next start share a commit.
             for effect in self._driver.core.tasks.changes.effects:
@@ -142,42 +157,47 @@ class Backfills:
                 if backfill.row.state is BackfillState.RUNNING and backfill.entry.dag.loaded:
                     self._advance(backfill, now)
         if self._changed:
-            batch.backfills, self._changed = list(self._changed.values()), {}
+            batch.backfills = list(self._changed.values())
+            self._changed = {}
 
     def _advance(self, backfill: Backfill, now: Micros) -> None:
-        row, slots = backfill.row, backfill.slots
+        """Start the dates that there is room for, fetch more, and end the backfill if nothing is left to do."""
+        row = backfill.row
+        slots = backfill.slots
         window = row.spec.max_active_runs or backfill.entry.dag.spec.max_active_runs
-        budget = 64
+        admitted = 0
         while slots and len(backfill.runs) < window and not backfill.has_given_up:
-            if not (budget := budget - 1) or not self._admit(backfill, slots[0], now):
+            if admitted == _DATES_PER_CYCLE or not self._admit(backfill, slots[0], now):
                 self._driver.wake()
                 return
-            row.cursor, self._changed[row.key] = slots.popleft().start, row
-        if (
-            len(slots) < CHUNK // 2
-            and backfill.marks != []
-            and not (backfill.is_fetching or backfill.has_given_up)
-        ):
+            admitted += 1
+            row.cursor = slots.popleft().start
+            self._changed[row.key] = row
+        needs_more = len(slots) < CHUNK // 2 and backfill.marks != []
+        if needs_more and not (backfill.is_fetching or backfill.has_given_up):
             backfill.is_fetching = True
             self._infra.work(self._fetch(backfill))
         if backfill.runs:
-            waiting = [run for run in backfill.runs.values() if run.row.state is not RunState.QUEUED]
-            if (
-                waiting
-                and all(run.is_stuck_on_past for run in waiting)
-                and _is_earliest(waiting, backfill.runs.values())
-            ):
-                if self._has_news(backfill):
-                    self._driver.wake()
-                else:
-                    reason = "What is left depends on a past that has not succeeded."
-                    self.set_state(backfill, BackfillState.FAILED, reason)
+            self._fail_if_stuck(backfill)
         elif backfill.has_given_up or not (slots or backfill.is_fetching):
             has_failed = row.failed or row.already_failed
             self.set_state(backfill, BackfillState.FAILED if has_failed else BackfillState.SUCCESS)
 
-    def _has_news(self, backfill: Backfill) -> bool:
-        """The past is asked of the store, so a change that is not yet committed may still free a task."""
+    def _fail_if_stuck(self, backfill: Backfill) -> None:
+        """Fail a backfill whose started runs all wait on a past that none of its other runs can change."""
+        started = [run for run in backfill.runs.values() if run.row.state is not RunState.QUEUED]
+        if not started or not all(run.is_stuck_on_past for run in started):
+            return
+        if not _is_earliest(started, backfill.runs.values()):
+            return
+        if self._has_uncommitted_changes(backfill):
+            self._driver.wake()
+        else:
+            reason = "What is left depends on a past that has not succeeded."
+            self.set_state(backfill, BackfillState.FAILED, reason)
+
+    def _has_uncommitted_changes(self, backfill: Backfill) -> bool:
+        """Tell whether a change is on its way to the store. The past is read from there, so it may free a task."""
         changes = self._driver.core.tasks.changes
         return any(row.dag_id == backfill.row.dag_id for row in changes.runs.values()) or any(
             row.run in backfill.runs for row in changes.tasks.values()
@@ -252,12 +272,15 @@ class Backfills:
             edit.set_states(dict.fromkeys(again))
 
     def _adopt(self, backfill: Backfill, run: Run) -> None:
-        run.row.backfill, backfill.runs[run.row.key] = backfill.row.key, run
+        """Make an active run part of a backfill."""
+        run.row.backfill = backfill.row.key
+        backfill.runs[run.row.key] = run
         self._driver.core.set_backfill(run, backfill.row.spec)
         if not self._catalog.scheduling and not run.is_recovered:
             self._driver.core.recover(run, self._driver.clock.wall())
 
     async def _fetch(self, backfill: Backfill) -> None:
+        """Work out the next chunk of dates. A timetable that fails ends the backfill."""
         row = backfill.row
         try:
             if backfill.marks is None:
@@ -276,7 +299,7 @@ class Backfills:
         backfill.is_fetching = False
 
     async def _survey(self, entry: Entry, spec: BackfillSpec) -> tuple[list[Span | None], int]:
-        """The marks, with the next to use last, and the number of dates."""
+        """Go through the range. Return its marks, with the next to use last, and its number of dates."""
         marks: list[Span | None] = [None]
         total = 0
         async for chunk in self.chunks(entry, spec):
@@ -289,31 +312,35 @@ class Backfills:
         return [slot for slot in chunk if slot.start <= spec.end]  # a user's timetable may ignore the end
 
     def _touch(self, row: BackfillRow) -> None:
-        self._changed[row.key] = self._touched[row.key] = row
+        self._changed[row.key] = row
+        self._touched[row.key] = row
         self._driver.wake()
 
 
 def to_run_again(
     spec: BackfillSpec, run: RunRow, rows: list[TaskRow], task_ids: Iterable[str]
 ) -> list[TaskKey] | None:
-    """The tasks of an ended run to clear. None if the run is left alone; none at all if only tasks are missing."""
+    """Choose the tasks of an ended run to clear.
+
+    None means that the run is left alone. An empty list means that it only has tasks that have yet to run.
+    """
     wanted = set(task_ids if spec.task_ids is None else spec.task_ids)
     states = {row.key: row.state for row in rows if row.task_id in wanted and not row.is_surplus}
-    if spec.reprocess is Reprocess.COMPLETED or (
-        spec.reprocess is Reprocess.FAILED and run.state is RunState.FAILED
-    ):
+    if spec.reprocess is Reprocess.COMPLETED:
+        return list(states)
+    if spec.reprocess is Reprocess.FAILED and run.state is RunState.FAILED:
         return list(states)
     failed = [name for name, state in states.items() if state in FAILURES]
     if spec.reprocess is Reprocess.FAILED_TASKS and failed:
         return failed
-    is_missing = wanted.intersection(run.excluded or ()) or (
-        spec.task_ids and wanted - {row.task_id for row in rows}
-    )
-    return [] if is_missing or any(state not in FINISHED for state in states.values()) else None
+    were_excluded = wanted.intersection(run.excluded or ())
+    have_no_row = spec.task_ids and wanted - {row.task_id for row in rows}
+    is_unfinished = any(state not in FINISHED for state in states.values())
+    return [] if were_excluded or have_no_row or is_unfinished else None
 
 
-def _is_hopeless(first: list[Slot], spec: BackfillSpec) -> bool:
-    """Whether the first chunk's pace shows the range to be far over the limit, so that it need not be counted."""
+def _is_far_too_long(first: list[Slot], spec: BackfillSpec) -> bool:
+    """Tell from the first chunk's pace whether the range is so far over the limit that it need not be counted."""
     return (spec.end - spec.start) * len(first) > 100 * MOST_DATES * (first[-1].start - first[0].start)
 
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Container
-from typing import TYPE_CHECKING, Any
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from ..model.errors import AirflowException, DagNotFound, nearest
 from ..model.instants import maybe_datetime, to_datetime
@@ -23,10 +21,9 @@ if TYPE_CHECKING:
 
 
 async def start(
-    dispatcher: Dispatcher, parent: RunRow, asked: Any, require_current: Callable[[], None]
+    dispatcher: Dispatcher, parent: RunRow, request: RunRequest, require_current: Callable[[], None]
 ) -> RunRow:
     """Create the run that a task asks for, or have the existing one run again. It is durable on return."""
-    request = msgspec.convert(asked, RunRequest)
     driver = dispatcher.driver
     entry = await dispatcher.find_dag(request.dag_id)
     if entry is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.state import Run
 from ..model.errors import AirflowBadRequest
-from ..model.instants import maybe_micros, to_datetime
+from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.schemas import check_conf
 from ..model.states import RunType
 from ..model.values import measure
@@ -31,35 +31,31 @@ async def create_run(
     is_test: bool = False,
     run_type: RunType = RunType.MANUAL,
 ) -> Run:
+    """Create a run, with the dates and id that its DAG's version of Airflow would give it. It is not committed yet."""
     spec = entry.dag.spec
     text = encode_conf(entry, conf)
-    reserved = _RESERVED if run_type is RunType.MANUAL else ()
-    if run_id is not None and (not _RUN_ID.fullmatch(run_id) or run_id.startswith(reserved)):
-        raise AirflowBadRequest(
-            f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
-            f"and must not be . or .. or ~ alone, nor start with {' or '.join(_RESERVED[:2])}."
-        )
+    if run_id is not None:
+        _check_run_id(run_id, run_type)
     if logical_date is not None and logical_date.tzinfo is None:
         logical_date = logical_date.replace(tzinfo=UTC)
-    now, given = planner.now(), maybe_micros(logical_date)
-    is_third = spec.dialect.airflow == 3
-    has_date = given is not None or is_test or not is_third
+    now = planner.now()
+    given = maybe_micros(logical_date)
+    is_airflow_3 = spec.dialect.airflow == 3
+    has_date = given is not None or is_test or not is_airflow_3
     # Airflow 3 takes a manual run's interval and id from the moment of the trigger, and 2 from its date.
-    moment = now if given is None or (is_third and not is_test) else given
+    moment = now if given is None or (is_airflow_3 and not is_test) else given
 
     def infer(timetable: BuiltinTimetable) -> tuple[Span, str | None]:
         covered = timetable.manual_span(moment)
         return covered, timetable.run_id(RunType.MANUAL, covered, logical_date=given or now, run_after=moment)
 
     covered, own_id = await planner.consult(entry, infer) if has_date else (None, None)
-    if moment == now and given != now:  # two triggers can share a microsecond, and must not share a date
-        moment = entry.plan.last_trigger = max(now, entry.plan.last_trigger + 1)
-        while planner.is_taken(spec.dag_id, moment) or planner.is_taken(
-            spec.dag_id, _manual_id(to_datetime(moment))
-        ):
-            moment = entry.plan.last_trigger = moment + 1
+    if moment == now and given != now:
+        moment = _unused_moment(planner, entry, now)
     named_for = logical_date if logical_date is not None and moment == given else to_datetime(moment)
-    date = (moment if given is None else given) if has_date else None
+    date = given
+    if date is None and has_date:
+        date = moment
     run_id = run_id or own_id or _manual_id(named_for)
     run = planner.trigger(entry, run_id, date, covered, moment, text, is_test)
     run.row.run_type = run_type
@@ -67,11 +63,31 @@ async def create_run(
     return run
 
 
+def _check_run_id(run_id: str, run_type: RunType) -> None:
+    is_reserved = run_type is RunType.MANUAL and run_id.startswith(_RESERVED)
+    if is_reserved or not _RUN_ID.fullmatch(run_id):
+        raise AirflowBadRequest(
+            f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
+            f"and must not be . or .. or ~ alone, nor start with {' or '.join(_RESERVED[:2])}."
+        )
+
+
+def _unused_moment(planner: Planner, entry: Entry, now: Micros) -> Micros:
+    """Take the first moment from now that names no run. Two triggers can share a microsecond, but not a date."""
+    dag_id = entry.dag.spec.dag_id
+    moment = max(now, entry.plan.last_trigger + 1)
+    while planner.is_taken(dag_id, moment) or planner.is_taken(dag_id, _manual_id(to_datetime(moment))):
+        moment += 1
+    entry.plan.last_trigger = moment
+    return moment
+
+
 def _manual_id(moment: datetime) -> str:
     return f"manual__{moment.isoformat()}"
 
 
 def encode_conf(entry: Entry, conf: object) -> str:
+    """Check a run's conf against the size limit and the DAG's params, and return it as JSON text."""
     if not isinstance(conf, Mapping | None):
         raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
     data: dict[Any, Any] = dict(conf or {})  # pyright: ignore[reportUnknownArgumentType]
@@ -80,7 +96,8 @@ def encode_conf(entry: Entry, conf: object) -> str:
         text = "" if size > LARGEST_CONF else json.dumps(data, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None
-    if (size := max(size, len(text))) > LARGEST_CONF:
+    size = max(size, len(text))
+    if size > LARGEST_CONF:
         raise AirflowBadRequest(
             f"The conf takes {size:,} bytes or more, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
         )

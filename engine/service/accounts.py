@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import AsyncGenerator
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from ..model.accounts import ADMIN, Refusal, Role, User
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
@@ -19,7 +20,13 @@ from .commands import Service, command, command_once
 LINK_LIFETIME = 900 * SECOND
 _NAME = re.compile(r"[\w.@+-]{1,64}")
 _TOKEN = re.compile(r"([0-9a-f]{1,16})\.[\w-]+")
-_SHORTEST_PASSWORD, _LONGEST_PASSWORD = 8, 1024
+_SHORTEST_PASSWORD = 8
+_LONGEST_PASSWORD = 1024
+
+
+class _Account(NamedTuple):
+    role: Role
+    password_hash: str
 
 
 class AccountService(Service):
@@ -34,43 +41,45 @@ class AccountService(Service):
 
     @command
     async def users(self) -> list[User]:
-        await self._settled()
+        await self._wait_for_admin()
         return [User(name, Role(role)) for name, role in accounts.roles(self._backend.store).items()]
 
     @command_once
     async def create_user(self, name: str, role: Role, password: str | None = None) -> str | None:
-        """With no password, one is generated and returned."""
+        """Create a user. With no password, one is generated and returned."""
         if not _NAME.fullmatch(name):
             raise AirflowBadRequest(
                 f"A user's name takes up to 64 letters, digits and _ . @ + -, not {name!r:.80}."
             )
         async with self._one_at_a_time:
-            if accounts.account(self._backend.store, name):
+            if self._account(name) is not None:
                 raise AlreadyExists(f"The user {name!r} exists. See `tideloop users reset-password`.")
             return await self._store_password(name, Role(role), _checked(password))
 
     @command_once
     async def set_password(self, name: str, password: str | None = None) -> str | None:
-        """It logs the user out everywhere. With no password, one is generated and returned."""
+        """Change a password, which logs the user out everywhere. With no password, one is generated and returned."""
         async with self._one_at_a_time:
-            return await self._store_password(name, self._account(name)[0], _checked(password))
+            role = self._require_account(name).role
+            return await self._store_password(name, role, _checked(password))
 
     @command
     async def set_role(self, name: str, role: Role) -> None:
         async with self._one_at_a_time:
-            await self._backend.write(writes.SaveAccount(name, Role(role), self._account(name)[1]))
+            account = self._require_account(name)
+            await self._backend.write(writes.SaveAccount(name, Role(role), account.password_hash))
 
     @command_once
     async def delete_user(self, name: str) -> None:
         async with self._one_at_a_time:
-            self._account(name)
+            self._require_account(name)
             await self._backend.write(writes.DeleteAccount(name), writes.DeleteTokensOf(name))
 
     @command
     async def login_link(self, name: str, base_url: str | None = None) -> str:
-        """An address that logs this user in, once, within a quarter of an hour."""
-        await self._settled()
-        self._account(name)
+        """Make an address that logs this user in, once, within a quarter of an hour."""
+        await self._wait_for_admin()
+        self._require_account(name)
         base_url = (base_url or self._backend.settings.base_url).rstrip("/")
         code = await self._issue(name, is_link=True)
         return f"{base_url}/login?code={code}"
@@ -78,41 +87,37 @@ class AccountService(Service):
     @command_once
     async def first_admin(self) -> str | None:
         """If nobody could log in yet, create `admin` and return its generated password."""
-        await self._settled()
+        await self._wait_for_admin()
         async with self._one_at_a_time:
-            return (
-                None
-                if accounts.roles(self._backend.store)
-                else await self._store_password(ADMIN, Role.ADMIN, None)
-            )
+            if accounts.roles(self._backend.store):
+                return None
+            return await self._store_password(ADMIN, Role.ADMIN, None)
 
     @command
     async def check_password(self, name: str, password: str, address: str) -> User | Refusal:
-        await self._settled()
-        runtime, name = self._runtime, storable(name[:100])
+        """Check a login from this address. A wrong one is audited, and counts towards the limit on guesses."""
+        await self._wait_for_admin()
+        name = storable(name[:100])
         if (known := self._known_answer(name, password, address)) is not None:
             return known
         # One hash at a time: guesses cannot crowd out the scheduler, or slip past the limit side by side.
         async with self._one_at_a_time:
             if (known := self._known_answer(name, password, address)) is not None:
                 return known
-            account = accounts.account(self._backend.store, name)
-            if (
-                await runtime.infra.threads.run(passwords.is_password, password, account and account[1])
-                and account
-            ):
-                self._proofs.add(password, account[1])
-                return User(name, Role(account[0]))
-            self._failures.add(runtime.driver.clock.steady(), address, name)
+            account = self._account(name)
+            is_right = await self._is_password(password, account)
+            if is_right and account is not None:
+                self._proofs.add(password, account.password_hash)
+                return User(name, account.role)
+            self._failures.add(self._backend.clock.steady(), address, name)
         # A name that is no user's may be a password in the wrong box.
-        await self._audit.record(
-            name if account else "(unknown)", "login", "login_failed", {"address": address}
-        )
+        owner = "(unknown)" if account is None else name
+        await self._audit.record(owner, "login", "login_failed", {"address": address})
         return Refusal.WRONG
 
     @command
     async def open_session(self, name: str, via: str, address: str) -> str:
-        """A token for a user who has proved who they are."""
+        """Issue a token to a user who has proved who they are."""
         token, _ = await asyncio.gather(
             self._issue(name, is_link=False), self._audit.record(name, via, "login", {"address": address})
         )
@@ -120,12 +125,15 @@ class AccountService(Service):
 
     @command
     async def identify(self, token: str) -> User | Refusal:
+        """Find the user whose session this token is."""
         return self._bearer(token, is_link=False)
 
     @command_once
     async def redeem_link(self, code: str) -> User | Refusal:
+        """Find the user of a login link, and use the link up."""
         async with self._one_at_a_time:
-            if isinstance(user := self._bearer(code, is_link=True), User):
+            user = self._bearer(code, is_link=True)
+            if isinstance(user, User):
                 await self.close_session(code)
             return user
 
@@ -145,14 +153,18 @@ class AccountService(Service):
             await asyncio.gather(work, return_exceptions=True)
 
     async def _set_admin_password(self, password: str) -> None:
-        runtime = self._runtime
         async with self._one_at_a_time:
-            account = accounts.account(self._backend.store, ADMIN)
+            account = self._account(ADMIN)
             # An unchanged password keeps its sessions.
-            if not (account and await runtime.infra.threads.run(passwords.is_password, password, account[1])):
+            if account is None or not await self._is_password(password, account):
                 await self._store_password(ADMIN, Role.ADMIN, password)
 
-    async def _settled(self) -> None:
+    async def _is_password(self, password: str, account: _Account | None) -> bool:
+        """Hash a password off the loop. That takes as long with no account, so as not to tell who exists."""
+        stored = None if account is None else account.password_hash
+        return await self._runtime.infra.threads.run(passwords.is_password, password, stored)
+
+    async def _wait_for_admin(self) -> None:
         if self._admin_is_set is not None:
             await asyncio.wait([self._admin_is_set])
 
@@ -165,10 +177,13 @@ class AccountService(Service):
         return None if chosen else password
 
     def _known_answer(self, name: str, password: str, address: str) -> User | Refusal | None:
-        if self._failures.are_too_many(self._runtime.driver.clock.steady(), address, name):
+        """Answer a login that needs no hash: one over the limit on guesses, or one that was right before."""
+        if self._failures.are_too_many(self._backend.clock.steady(), address, name):
             return Refusal.TOO_MANY
-        account = accounts.account(self._backend.store, name)
-        return User(name, Role(account[0])) if account and self._proofs.has(password, account[1]) else None
+        account = self._account(name)
+        if account is not None and self._proofs.has(password, account.password_hash):
+            return User(name, account.role)
+        return None
 
     async def _issue(self, name: str, is_link: bool) -> str:
         now = self._runtime.driver.clock.wall()
@@ -182,18 +197,29 @@ class AccountService(Service):
         return token
 
     def _bearer(self, token: str, is_link: bool) -> User | Refusal:
-        runtime, parts = self._runtime, _TOKEN.fullmatch(token)
+        runtime = self._runtime
+        parts = _TOKEN.fullmatch(token)
         if parts and int(parts[1], 16) <= runtime.driver.clock.wall():
             return Refusal.EXPIRED
         found = accounts.bearer(self._backend.store, _digest(token), is_link)
-        return User(found[0], Role(found[1])) if found else Refusal.WRONG
+        if not found:
+            return Refusal.WRONG
+        name, role = found
+        return User(name, Role(role))
 
-    def _account(self, name: str) -> tuple[Role, str]:
-        database = self._backend.store
-        if (account := accounts.account(database, storable(name))) is None:
-            hint = nearest(name, accounts.roles(database)) or " See `tideloop users list`."
+    def _account(self, name: str) -> _Account | None:
+        found = accounts.account(self._backend.store, storable(name))
+        if found is None:
+            return None
+        role, password_hash = found
+        return _Account(Role(role), password_hash)
+
+    def _require_account(self, name: str) -> _Account:
+        account = self._account(name)
+        if account is None:
+            hint = nearest(name, accounts.roles(self._backend.store)) or " See `tideloop users list`."
             raise AirflowNotFoundException(f"There is no user {name!r}.{hint}")
-        return Role(account[0]), account[1]
+        return account
 
 
 def _checked(password: str | None) -> str | None:

@@ -8,6 +8,7 @@ from ..authoring.assets import Asset, as_json
 from ..model.asset_views import AssetEventInfo, AssetInfo
 from ..model.assets import Update
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.specs import DagSpec
 from ..runtime.manual_runs import LARGEST_CONF
 from .commands import Service, command, command_once
 
@@ -15,27 +16,17 @@ from .commands import Service, command, command_once
 class AssetService(Service):
     @command
     async def assets(self) -> list[AssetInfo]:
-        """Those that a DAG names, and those that have had an event."""
+        """List the assets that a DAG names, and those that have had an event."""
         specs = [entry.dag.spec for entry in await self._find.listed_dags()]
-        runtime, found = self._runtime, dict[str, AssetInfo]()
-        for spec in specs:
-            for each in spec.assets:
-                found.setdefault(each.uri, AssetInfo(each.uri, each.name, each.group, json.loads(each.extra)))
-            for task in spec.tasks if spec.assets else ():
-                for each in task.outlets:
-                    found[each.uri].producers.append((spec.dag_id, task.task_id))
-        for row in runtime.driver.assets.events.latest():
+        found = _named_assets(specs)
+        for row in self._runtime.driver.assets.events.latest():
             found.setdefault(row.uri, AssetInfo(row.uri, row.name)).last_event = AssetEventInfo.of(row)
-        by_term = {term: asset for asset in found.values() for term in Update(asset.uri, asset.name).terms()}
-        for spec in specs:
-            terms = spec.schedule.assets.terms() if spec.schedule.assets else ()
-            for uri in {by_term[term].uri for term in terms if term in by_term}:
-                found[uri].consumers.append(spec.dag_id)
+        _add_consumers(found, specs)
         return [asset for _, asset in sorted(found.items())]
 
     @command
     async def asset(self, asset: str) -> AssetInfo:
-        """By its name or URI."""
+        """Find an asset by its name or URI."""
         known = await self.assets()
         by_key = {each.name: each for each in known} | {each.uri: each for each in known}
         if asset.strip() and (found := by_key.get(asset) or by_key.get(Asset(asset.strip()).uri)):
@@ -46,19 +37,45 @@ class AssetService(Service):
     async def asset_events(
         self, asset: str | None = None, *, limit: int = 100, offset: int = 0
     ) -> list[AssetEventInfo]:
-        """Of one asset or of all, newest first."""
+        """List the events of one asset or of all, newest first."""
         term = None if asset is None else f"uri:{(await self.asset(asset)).uri}"
-        events, threads = self._runtime.driver.assets.events, self._runtime.infra.threads
-        return [AssetEventInfo.of(row) for row in await threads.run(events.page, term, limit, offset, True)]
+        events = self._runtime.driver.assets.events
+        rows = await self._runtime.infra.threads.run(events.page, term, limit, offset, True)
+        return [AssetEventInfo.of(row) for row in rows]
 
     @command_once
     async def add_asset_event(self, asset: str, extra: Mapping[str, Any] | None = None) -> AssetEventInfo:
         """Say that something outside has updated an asset, which starts the DAGs that wait for it."""
-        known, driver = await self.asset(asset), self._runtime.driver
-        if len(text := as_json(extra or {}, asset)) > LARGEST_CONF:
+        known = await self.asset(asset)
+        text = as_json(extra or {}, asset)
+        if len(text) > LARGEST_CONF:
             raise AirflowBadRequest(
                 f"The extra takes {len(text):,} bytes, and the limit is {LARGEST_CONF:,}."
             )
-        row = driver.assets.add(Update(known.uri, known.name, text))
+        row = self._runtime.driver.assets.add(Update(known.uri, known.name, text))
         await self._backend.commit()
         return AssetEventInfo.of(row)
+
+
+def _named_assets(specs: list[DagSpec]) -> dict[str, AssetInfo]:
+    """Collect the assets that these DAGs name, by URI, with the tasks that produce them."""
+    found: dict[str, AssetInfo] = {}
+    for spec in specs:
+        if not spec.assets:
+            continue
+        for each in spec.assets:
+            found.setdefault(each.uri, AssetInfo(each.uri, each.name, each.group, json.loads(each.extra)))
+        for task in spec.tasks:
+            for outlet in task.outlets:
+                found[outlet.uri].producers.append((spec.dag_id, task.task_id))
+    return found
+
+
+def _add_consumers(assets: dict[str, AssetInfo], specs: list[DagSpec]) -> None:
+    """Give each asset the DAGs that are scheduled on it, whether by its URI or its name."""
+    uri_of = {term: asset.uri for asset in assets.values() for term in Update(asset.uri, asset.name).terms()}
+    for spec in specs:
+        if not spec.schedule.assets:
+            continue
+        for uri in {uri_of[term] for term in spec.schedule.assets.terms() if term in uri_of}:
+            assets[uri].consumers.append(spec.dag_id)

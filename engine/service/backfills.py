@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..model.dates import When
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, BackfillEnded, nearest
-from ..model.instants import to_datetime
+from ..model.instants import Micros, to_datetime
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..model.views import BackfillInfo, Failure
@@ -49,8 +49,10 @@ class BackfillService(Service):
         Asking again for a backfill that has not finished goes on with that one. With `preview`, nothing
         changes, and the result's `dates` are those that would run.
         """
-        runtime, entry = self._runtime, await self._find.dag(dag_id)
-        dag, history, now = entry.dag, runtime.driver.history, runtime.driver.clock.wall()
+        runtime = self._runtime
+        entry = await self._find.dag(dag_id)
+        dag = entry.dag
+        now = self._backend.clock.wall()
         first, last = date_range(start, end, self._backend.settings.default_timezone)
         if first is None or last is None or first > now:
             raise AirflowBadRequest(
@@ -63,17 +65,11 @@ class BackfillService(Service):
         reprocess = member(Reprocess, reprocess, "reprocess")
         if max_active_runs is not None and max_active_runs < 1:
             raise AirflowBadRequest(f"max_active_runs must be 1 or more, not {max_active_runs}.")
-        if pool is not None and pool not in (pools := self._find.pool_names()):
-            raise AirflowNotFoundException(
-                f"There is no pool {pool!r}.{nearest(pool, pools) or ' Create it with `tideloop pools set`.'}"
-            )
+        if pool is not None:
+            self._require_pool(pool)
         names = select_tasks(dag, None, task_regex, upstream=not ignore_dependencies, downstream=False)
-        if backwards and (
-            chained := [name for name in names or dag.nodes if dag.nodes[name].spec.depends_on_past]
-        ):
-            raise AirflowBadRequest(
-                f"The task {chained[0]!r} depends on its past, so it cannot be backfilled backwards."
-            )
+        if backwards:
+            _refuse_depends_on_past(entry, names)
         spec = BackfillSpec(
             start=first,
             end=min(last, now),
@@ -90,10 +86,11 @@ class BackfillService(Service):
         )
         if preview:
             return await self._preview(entry, spec)
-        for row in map(runtime.backfills.latest, history.backfills(dag_id)):
-            if row.state in UNFINISHED and (
-                row.spec == spec or (last > now and replace(row.spec, end=spec.end) == spec)
-            ):
+        for stored in runtime.driver.history.backfills(dag_id):
+            row = runtime.backfills.latest(stored)
+            # An end in the future is cut to the time of asking, and so differs each time.
+            earlier = replace(row.spec, end=spec.end) if last > now else row.spec
+            if row.state in UNFINISHED and earlier == spec:
                 return await self._set_state(row.key, BackfillState.RUNNING)
         row = await runtime.backfills.create(entry, spec)
         await self._backend.commit(backfill_id=row.key)
@@ -101,6 +98,7 @@ class BackfillService(Service):
 
     @command
     async def backfills(self, dag_id: str | None = None) -> list[BackfillInfo]:
+        """List the backfills of one DAG, or of all."""
         if dag_id is not None:
             await self._find.dag(dag_id, current=False)
         return [BackfillInfo.of(row) for row in self._runtime.driver.history.backfills(dag_id)]
@@ -118,28 +116,26 @@ class BackfillService(Service):
 
     @command
     async def wait_for_backfill(self, backfill_id: int) -> BackfillInfo:
-        """Wait until it has ended or is paused, and return it with its first failures."""
+        """Wait until a backfill has ended or is paused, and return it with its first failures."""
         runtime = self._runtime
         row = await self._latest(backfill_id)
         if row.state is BackfillState.RUNNING:
             driven = runtime.backfills.take_up(row).row
             await runtime.driver.until(lambda: driven.state is not BackfillState.RUNNING)
         await runtime.driver.committed()
-        row, history = self._backfill_row(backfill_id), runtime.driver.history
-        failures: list[Failure] = []
-        for run in history.backfill_runs(row, RunState.FAILED, _MOST_FAILURES):
-            failed = [task for task in history.tasks(run.key) if task.state is TaskState.FAILED]
-            failures += [Failure(run.run_id, task.name, task.reason) for task in failed] or [
-                Failure(run.run_id, None, run.reason)
-            ]
-        return BackfillInfo.of(row, failures=failures[:_MOST_FAILURES])
+        row = self._backfill_row(backfill_id)
+        return BackfillInfo.of(row, failures=self._first_failures(row))
 
     @command
     async def follow_backfill(
         self, backfill_id: int, with_runs: bool = False
     ) -> AsyncGenerator[tuple[BackfillInfo, list[tuple[str, RunState]]]]:
-        """Its status four times a second until it ends or pauses; `with_runs`, also the runs that ended meanwhile."""
-        runtime, row = self._runtime, self._backfill_row(backfill_id)
+        """Yield a backfill's status four times a second, until it ends or pauses.
+
+        `with_runs`, each status comes with the ids and states of the runs that have ended since the last.
+        """
+        runtime = self._runtime
+        row = self._backfill_row(backfill_id)
         ended = runtime.driver.history.ended_backfill_runs(row) if with_runs else {}
 
         def collect(run: RunRow) -> None:
@@ -171,7 +167,7 @@ class BackfillService(Service):
 
     @command
     async def cancel_backfill(self, backfill_id: int) -> BackfillInfo:
-        """End it for good. Its queued runs fail, and its running ones are left to finish."""
+        """End a backfill for good. Its queued runs fail, and its running ones are left to finish."""
         return await self._set_state(backfill_id, BackfillState.CANCELLED)
 
     async def _set_state(self, backfill_id: int, state: BackfillState) -> BackfillInfo:
@@ -191,12 +187,12 @@ class BackfillService(Service):
         return BackfillInfo.of(self._backfill_row(backfill_id))
 
     async def _latest(self, backfill_id: int, may_take_up: bool = True) -> BackfillRow:
-        """The row as it is now. If the backfill may be taken up, its DAG is loaded first."""
-        runtime, row = self._runtime, self._backfill_row(backfill_id)
+        """Return a backfill's row as it is now. If it may be taken up, its DAG is loaded first."""
+        runtime = self._runtime
+        row = self._backfill_row(backfill_id)
         if may_take_up and row.state in UNFINISHED and row.key not in runtime.backfills.active:
-            await self._find.dag(
-                row.dag_id, current=row.state is BackfillState.RUNNING and not runtime.scheduling
-            )
+            needs_code = row.state is BackfillState.RUNNING and not runtime.scheduling
+            await self._find.dag(row.dag_id, current=needs_code)
         return runtime.backfills.latest(row)
 
     def _backfill_row(self, backfill_id: int) -> BackfillRow:
@@ -204,20 +200,48 @@ class BackfillService(Service):
             return row
         raise AirflowNotFoundException(f"There is no backfill {backfill_id}. See `tideloop backfill list`.")
 
+    def _require_pool(self, name: str) -> None:
+        known = self._find.pool_names()
+        if name not in known:
+            hint = nearest(name, known) or " Create it with `tideloop pools set`."
+            raise AirflowNotFoundException(f"There is no pool {name!r}.{hint}")
+
+    def _first_failures(self, row: BackfillRow) -> list[Failure]:
+        """List the failed tasks of the first failed runs. A run that has none is listed itself."""
+        history = self._runtime.driver.history
+        failures: list[Failure] = []
+        for run in history.backfill_runs(row, RunState.FAILED, _MOST_FAILURES):
+            failed = [task for task in history.tasks(run.key) if task.state is TaskState.FAILED]
+            failures += [Failure(run.run_id, task.name, task.reason) for task in failed]
+            if not failed:
+                failures.append(Failure(run.run_id, None, run.reason))
+        return failures[:_MOST_FAILURES]
+
     async def _preview(self, entry: Entry, spec: BackfillSpec) -> BackfillInfo:
-        runtime, dag_id = self._runtime, entry.dag.spec.dag_id
-        history, dates, total = runtime.driver.history, list[datetime](), 0
-        async for chunk in runtime.backfills.chunks(entry, spec):
+        """Describe the backfill that a spec would make, with the dates that would run."""
+        dates: list[datetime] = []
+        total = 0
+        async for chunk in self._runtime.backfills.chunks(entry, spec):
             total += len(chunk)
-            for slot in chunk:
-                run = history.run_at(dag_id, slot.start)
-                if (
-                    run is None
-                    or run.state not in RUN_ENDED
-                    or to_run_again(spec, run, history.tasks(run.key), entry.dag.nodes) is not None
-                ):
-                    dates.append(to_datetime(slot.start))
-        row = BackfillRow(
-            0, dag_id, spec, runtime.driver.clock.wall(), total, already_done=total - len(dates)
-        )
-        return BackfillInfo.of(row, dates=dates[::-1] if spec.backwards else dates)
+            dates += [to_datetime(slot.start) for slot in chunk if self._would_run(entry, spec, slot.start)]
+        if spec.backwards:
+            dates.reverse()
+        now = self._backend.clock.wall()
+        row = BackfillRow(0, entry.dag.spec.dag_id, spec, now, total, already_done=total - len(dates))
+        return BackfillInfo.of(row, dates=dates)
+
+    def _would_run(self, entry: Entry, spec: BackfillSpec, date: Micros) -> bool:
+        history = self._runtime.driver.history
+        run = history.run_at(entry.dag.spec.dag_id, date)
+        if run is None or run.state not in RUN_ENDED:
+            return True
+        return to_run_again(spec, run, history.tasks(run.key), entry.dag.nodes) is not None
+
+
+def _refuse_depends_on_past(entry: Entry, task_ids: set[str] | None) -> None:
+    nodes = entry.dag.nodes
+    for task_id in task_ids or nodes:
+        if nodes[task_id].spec.depends_on_past:
+            raise AirflowBadRequest(
+                f"The task {task_id!r} depends on its past, so it cannot be backfilled backwards."
+            )

@@ -14,12 +14,14 @@ _held: set[int] = set()
 
 
 def prepare(settings: Settings) -> None:
+    """Create the home if need be, and close it to other users. A shared folder such as /tmp is left as it is."""
     home = settings.home
     if not settings.allow_network_home:
         _refuse_network(home)
     try:
         os.makedirs(home, 0o700, exist_ok=True)
-        if stat.S_IMODE(mode := os.stat(home).st_mode) & 0o077 and not mode & stat.S_ISVTX:
+        mode = os.stat(home).st_mode
+        if stat.S_IMODE(mode) & 0o077 and not mode & stat.S_ISVTX:
             os.chmod(home, 0o700)
     except OSError as error:
         raise HomeError(
@@ -72,8 +74,9 @@ os.register_at_fork(after_in_child=_drop_locks)
 
 @contextmanager
 def socket_path(home: str) -> Generator[str]:
-    """A path to bind or connect to. A socket's path is limited to about 100 bytes, and a home's is not."""
-    if len(os.fsencode(path := f"{home}/leader.sock")) < 100:
+    """Give a path to the leader's socket. A socket's path is limited to about 100 bytes, and a home's is not."""
+    path = f"{home}/leader.sock"
+    if len(os.fsencode(path)) < 100:
         yield path
         return
     import tempfile

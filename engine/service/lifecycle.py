@@ -35,6 +35,7 @@ from .commands import is_stream
 from .home import LockFile, prepare
 from .leader import LeaderServer
 from .services import Services
+from .task_requests import ServiceHandler
 
 PathLike = str | os.PathLike[str]
 _TAKEOVER_CHECK = 0.05
@@ -214,6 +215,7 @@ class BaseEngine:
             unpause=self._unpause,
         )
         runtime.dispatcher.serve_command = self._serve_task
+        runtime.dispatcher.serve_request = ServiceHandler(self._services).serve
         runtime.events.run_ended.subscribe(
             self._services.overview.count_run, *self._services.status.run_listeners
         )

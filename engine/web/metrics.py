@@ -39,11 +39,8 @@ async def exposition(services: Services) -> bytes:
         load = await services.overview.load()
         census = await services.directory.census()
         pools = await services.config.pools()
-        add(
-            "cycle_seconds",
-            "How long the scheduler took to respond just now.",
-            await services.overview.pulse(),
-        )
+        cycle = await services.overview.pulse()
+        add("cycle_seconds", "How long the scheduler took to respond just now.", cycle)
         dags = [(["active"], census.total - census.paused), (["paused"], census.paused)]
         add("dags", "DAGs.", dags, "state")
         add("dags_failing", "DAGs whose last finished run failed.", census.failing)

@@ -43,7 +43,7 @@ class Layers:
         self._untangle()
 
     def middles(self, heights: list[float], gap: float) -> list[float]:
-        """How far down each node's middle is. Each moves towards its neighbours, a column at a time."""
+        """Work out how far down each node's middle is. Each moves towards its neighbours, a column at a time."""
         middles = [0.0] * self.size
         both = [before + after for before, after in zip(self._before, self._after, strict=True)]
         sweeps = [(self.columns, self._before), (self.columns[::-1], self._after)] * _ALIGNING_ROUNDS
@@ -57,7 +57,7 @@ class Layers:
         return middles
 
     def _depth_first(self) -> Iterable[int]:
-        """In this order a tree has no crossings, and siblings are as they were declared."""
+        """Order the nodes so that a tree has no crossings, and siblings are as they were declared."""
         seen: dict[int, None] = {}
         pending = [next(node for node in range(self.size) if not self._before[node])]
         while pending:
@@ -105,7 +105,7 @@ class Layers:
                 self._row[column[row]] = row
 
     def _saving(self, upper: int, lower: int) -> int:
-        """How many crossings fewer there are once these two have changed places."""
+        """Count how many crossings fewer there are once these two have changed places."""
         saving = 0
         for neighbours in (self._before, self._after):
             for first in neighbours[upper]:
@@ -126,7 +126,7 @@ class Layers:
 
 
 def _acyclic(links: Iterable[Link]) -> list[Link]:
-    """Edges can leave a group and come back. One edge of each such cycle has no say in the layout."""
+    """Drop one link of each cycle. There can be cycles, because edges can leave a group and come back."""
     before: dict[int, list[int]] = {}
     for start, end in sorted(set(links)):
         before.setdefault(end, []).append(start)
@@ -140,7 +140,7 @@ def _acyclic(links: Iterable[Link]) -> list[Link]:
 
 
 def _ranks(size: int, links: list[Link]) -> list[int]:
-    """Each node's column: the first that it can have, unless a later one shortens more links than it lengthens."""
+    """Give each node the first column that it can have, unless a later one shortens more links than it lengthens."""
     before: dict[int, list[int]] = {node: [] for node in range(size)}
     after: dict[int, list[int]] = {node: [] for node in range(size)}
     for start, end in links:
@@ -157,7 +157,7 @@ def _ranks(size: int, links: list[Link]) -> list[int]:
 
 
 def _stack(wanted: list[float], heights: list[float], gap: float) -> list[float]:
-    """The middles of a column's nodes, as near to those wanted as room allows. Those that collide move as a block."""
+    """Place a column's nodes as near to the wanted middles as room allows. Those that collide move as a block."""
     offsets: list[float] = []
     reach = 0.0
     for height in heights:

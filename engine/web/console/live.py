@@ -92,7 +92,8 @@ async def events(view: Still, since: Words = "") -> Response:
         nonlocal seen
         yield b"retry: 200\n\n"
         ends = time.monotonic() + STREAM_LIFE
-        while (left := ends - time.monotonic()) > 0:
+        while time.monotonic() < ends:
+            left = ends - time.monotonic()
             with suppress(TimeoutError):
                 await asyncio.wait_for(services.events.revision(seen), left)
                 await asyncio.sleep(pace.wait())

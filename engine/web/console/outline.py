@@ -39,10 +39,10 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
     `toggled` names the groups that the reader has folded or unfolded. With `only`, the other tasks are left out.
     """
     # A group lies inside each that has its tasks and more. Of two with the same tasks, the outer's id is shorter.
-    around: dict[str, list[str]] = {}
+    enclosing: dict[str, list[str]] = {}
     for name, members in sorted(spec.groups.items(), key=lambda each: (-len(each[1]), len(each[0]))):
         for member in members:
-            around.setdefault(member, []).append(name)
+            enclosing.setdefault(member, []).append(name)
     root = Item("", "", depth=-1)
     starts_open = len(spec.tasks) <= OPEN_UP_TO or only is not None
     groups: dict[str, Item] = {}
@@ -50,11 +50,15 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
         if only is not None and task.task_id not in only:
             continue
         parent = root
-        for name in around.get(task.task_id, ()):
+        for name in enclosing.get(task.task_id, ()):
             if name not in groups:
                 label = name.removeprefix(f"{parent.name}.")
                 groups[name] = Item(
-                    name, label, None, spec.groups[name], [], parent.depth + 1, task.mapped_by == name
+                    name,
+                    label,
+                    members=spec.groups[name],
+                    depth=parent.depth + 1,
+                    is_mapped=task.mapped_by == name,
                 )
                 parent.children.append(groups[name])
             parent = groups[name]
@@ -63,9 +67,15 @@ def outline(spec: DagSpec, toggled: Collection[str], only: Collection[str] | Non
         else:
             label = task.display_name or task.task_id.removeprefix(f"{parent.name}.")
             is_mapped = task.mapped_by is not None
-            parent.children.append(
-                Item(task.task_id, label, task, (task.task_id,), [], parent.depth + 1, is_mapped)
+            item = Item(
+                task.task_id,
+                label,
+                task,
+                members=(task.task_id,),
+                depth=parent.depth + 1,
+                is_mapped=is_mapped,
             )
+            parent.children.append(item)
     return root
 
 

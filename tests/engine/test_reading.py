@@ -5,12 +5,14 @@ from typing import get_args
 
 import pytest
 
-from tests.support.project import utc
+from support.project import utc
 from tideloop.engine import DAG, Engine, TaskState, task
 from tideloop.engine.model import query_fields as fields
 from tideloop.engine.model.query import Query
 from tideloop.engine.model.views import RunInfo, TaskInfo
 from tideloop.engine.service.engine import services_of
+
+pytestmark = pytest.mark.anyio
 
 
 def as_view(details, view):
@@ -37,7 +39,7 @@ async def test_a_search_gives_the_same_run_and_tries_as_the_engine_does(home):
 
         tries = await history.find_tries(run, "flaky", -1)
         assert [as_view(each, TaskInfo) for each in tries] == await engine.attempts(run, "flaky")
-        assert [each.state for each in tries] == ["failed", "success"]
+        assert [each.state for each in tries] == ["up_for_retry", "success"]
         assert (await history.search_tasks(fields.TaskQuery())).items == tries[1:]
         assert await history.named_tasks([("d", run.run_id, "flaky", -1)]) == tries[1:]
         assert tries[1].note == "It always fails once."

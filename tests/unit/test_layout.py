@@ -1,4 +1,4 @@
-"""How the console lays out a graph, and reads a log by windows."""
+"""How the console lays out a graph."""
 
 from itertools import combinations, pairwise
 
@@ -6,7 +6,6 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tideloop.engine.model.specs import DagSpec, TaskSpec
-from tideloop.engine.web import logs
 from tideloop.engine.web.console import layout
 from tideloop.engine.web.console.outline import neighbourhood, outline
 
@@ -103,16 +102,3 @@ def test_a_large_dag_starts_folded_and_can_be_drawn_around_one_task():
     assert [item.name for item in outline(spec, ()).walk()] == ["g"]
     near = outline(spec, (), neighbourhood(spec, "g.t500", 5))
     assert [item.label for item in near.walk()] == ["g", "t498", "t499", "t500", "t501", "t502"]
-
-
-async def test_windows_of_a_log_fit_together_whatever_its_lines(tmp_path):
-    text = "".join(["a\n", "\n", "é" * 40, "\n", "short\n" * 9, "🌊" * 30, "x\n", "no end"])
-    (path := tmp_path / "log").write_text(text)
-    for most in range(8, 24):
-        forwards, backwards, start, end = "", "", 0, None
-        while (window := await logs.read_from(path, start, most)).text:
-            forwards, start = forwards + window.text, window.end
-        while (window := await logs.read_before(path, end, most, 2)).text:
-            backwards, end = window.text + backwards, window.start
-        assert forwards == backwards == text
-    assert await logs.read_before(tmp_path / "none", None, 8, 2) == ("", 0, 0, 0)

@@ -17,7 +17,7 @@ from ...model.query_fields import (
 )
 from ...model.specs import DagSpec
 from ...model.states import RunState
-from ...service.directory import DagCard, file_token
+from ...model.summaries import DagCard, file_token
 from ..caller import Who
 from .listing import Filter, Listing, among, equal, patterns
 from .routing import DAG, Body, Routes, UpdateMask

@@ -11,14 +11,13 @@ from msgspec import Struct
 from pydantic import Field
 
 from ...model.errors import AirflowNotFoundException
-from ...model.instants import maybe_datetime, to_datetime
 from ...model.query import Condition
 from ...model.query_fields import (
     TaskQuery,
     XComQuery,
 )
 from ...model.records import task_key
-from ...model.results import FoundTask, seconds
+from ...model.results import TaskDetails, seconds
 from ...model.states import FINISHED, TaskState
 from ...model.views import TaskRef
 from ..caller import Caller, Who
@@ -364,7 +363,7 @@ async def _set_notes(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
         )
 
 
-def _instance(task: FoundTask) -> TaskInstance:
+def _instance(task: TaskDetails) -> TaskInstance:
     spec = task.spec
     return TaskInstance(
         id=uuid5(NAMESPACE_URL, f"{task.run}/{task.task_id}/{task.map_index}/{task.try_number}"),
@@ -372,10 +371,10 @@ def _instance(task: FoundTask) -> TaskInstance:
         dag_id=task.dag_id,
         dag_run_id=task.run_id,
         map_index=task.map_index,
-        logical_date=maybe_datetime(task.logical_date),
-        run_after=to_datetime(task.run_after),
-        start_date=maybe_datetime(task.started_at),
-        end_date=maybe_datetime(task.ended_at),
+        logical_date=task.logical_date,
+        run_after=task.run_after,
+        start_date=task.started_at,
+        end_date=task.ended_at,
         duration=seconds(task),
         state=task.state,
         try_number=task.try_number,

@@ -17,9 +17,9 @@ from ...model.query_fields import (
     XComQuery,
 )
 from ...model.results import FoundXCom
-from .. import logs
 from ..caller import Who
 from ..encoding import to_json
+from ..logs import LogReader, Window
 from .instances import within
 from .listing import Listing, Whole, equal, patterns, ranges
 from .routing import TASK, Id, Index, Routes
@@ -92,16 +92,16 @@ async def get_log(
     """
     run = dag_id, dag_run_id
     task = await who.services.history.find_task(run, task_id, map_index)
-    path = await who.services.logs.log_file(run, task_id, try_number, map_index=map_index)
+    logs = who.services.logs
+    log = LogReader(logs.read_log, await logs.find_log(run, task_id, try_number, map_index=map_index))
     if request.headers.get("accept", "").startswith("application/x-ndjson"):
         lines = (
-            b"".join(to_json(line) + b"\n" for line in _lines(each))
-            async for each in logs.read_all(path, token)
+            b"".join(to_json(line) + b"\n" for line in _lines(each)) async for each in log.read_all(token)
         )
         return StreamingResponse(lines, media_type="application/x-ndjson")
     if full_content:
-        return StreamingResponse(_whole_log(path, token), media_type="application/json")
-    window = await logs.read_from(path, token, _LOG_PAGE)
+        return StreamingResponse(_whole_log(log, token), media_type="application/json")
+    window = await log.read_from(token, _LOG_PAGE)
     may_grow = try_number == task.try_number and task.may_log
     return Log(_lines(window), str(window.end) if may_grow or window.end < window.size else None)
 
@@ -136,13 +136,13 @@ async def get_xcom_entry(
     raise AirflowNotFoundException(f"The task {task_id!r} has no XCom with the xcom_key {xcom_key!r:.260}.")
 
 
-def _lines(window: logs.Window) -> list[LogLine]:
+def _lines(window: Window) -> list[LogLine]:
     return list(map(LogLine, window.text.removesuffix("\n").split("\n"))) if window.text else []
 
 
-async def _whole_log(path: str, start: int) -> AsyncGenerator[bytes]:
+async def _whole_log(log: LogReader, start: int) -> AsyncGenerator[bytes]:
     yield b'{"continuation_token":null,"content":['
-    async for window in logs.read_all(path, start):
+    async for window in log.read_all(start):
         yield b"," * (window.start > start) + to_json(_lines(window))[1:-1]
     yield b"]}"
 

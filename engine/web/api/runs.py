@@ -1,7 +1,6 @@
 """Runs."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -12,13 +11,12 @@ from fastapi.responses import StreamingResponse
 from msgspec import Struct
 
 from ...model import values
-from ...model.instants import maybe_datetime, to_datetime
 from ...model.query import Condition
 from ...model.query_fields import (
     RunQuery,
 )
 from ...model.records import RETURN_KEY
-from ...model.results import FoundRun, seconds
+from ...model.results import RunDetails, seconds
 from ...model.states import RUN_ENDED, RunState, RunType
 from ..caller import Who
 from ..encoding import to_json
@@ -220,24 +218,24 @@ async def wait_dag_run_until_finished(
     return StreamingResponse(until_stopped(lines()), media_type="application/x-ndjson")
 
 
-def _run(run: FoundRun) -> Run:
+def _run(run: RunDetails) -> Run:
     person, via = run.triggered_by or (None, "")
     return Run(
         dag_run_id=run.run_id,
         dag_id=run.dag_id,
         dag_display_name=run.dag_name,
-        logical_date=maybe_datetime(run.logical_date),
-        queued_at=to_datetime(run.queued_at),
-        start_date=maybe_datetime(run.started_at),
-        end_date=maybe_datetime(run.ended_at),
+        logical_date=run.logical_date,
+        queued_at=run.queued_at,
+        start_date=run.started_at,
+        end_date=run.ended_at,
         duration=seconds(run),
-        data_interval_start=maybe_datetime(run.interval_start),
-        data_interval_end=maybe_datetime(run.interval_end),
-        run_after=to_datetime(run.run_after),
+        data_interval_start=run.data_interval_start,
+        data_interval_end=run.data_interval_end,
+        run_after=run.run_after,
         run_type=RunType.ASSET_TRIGGERED if run.run_type is RunType.DATASET_TRIGGERED else run.run_type,
         state=run.state,
         triggered_by=_TRIGGERED_BY_FRONT_END.get(via) or _TRIGGERED_BY_TYPE.get(run.run_type, "asset"),
         triggering_user_name=person,
-        conf=json.loads(run.conf),
+        conf=run.conf,
         note=run.note,
     )

@@ -14,7 +14,7 @@ from ...model.instants import to_datetime
 from ...model.query_fields import (
     AuditQuery,
 )
-from ...model.results import Deed
+from ...model.results import AuditEntry
 from .. import metrics
 from ..caller import Who
 from ..encoding import json_reply, read_form
@@ -132,7 +132,7 @@ async def get_event_log(who: Who, event_log_id: Id) -> EventLog:
     raise AirflowNotFoundException(f"There is no entry with the event_log_id {event_log_id}.")
 
 
-def _event_log(entry: Deed) -> EventLog:
+def _event_log(entry: AuditEntry) -> EventLog:
     extra = json.dumps(json.loads(entry.detail) | {"via": entry.via})
     return EventLog(
         event_log_id=entry.key,

@@ -14,7 +14,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
-from ...model.instants import SECOND
+from ...model.instants import SECOND, maybe_micros
 from ...model.query import Query
 from ...model.query_fields import (
     AuditQuery,
@@ -22,8 +22,10 @@ from ...model.query_fields import (
     RunQuery,
     TaskQuery,
 )
-from ...model.results import FoundRun
-from ...service.overview import NO_STATE, Column, most_telling
+from ...model.records import RunRow
+from ...model.results import RunDetails
+from ...model.summaries import NO_STATE, Column, most_urgent
+from ...model.views import TaskInfo
 from . import layout
 from .home import RunFilter, audit_table, run_lengths, run_table
 from .outline import Item, neighbourhood, outline
@@ -93,7 +95,7 @@ async def graph(
         edges = layout.shown_edges(spec, root)
         is_partial = True
         nearby = nearby // 2
-    run: FoundRun | None = choice["run"]
+    run: RunRow | RunDetails | None = choice["run"]
     column = (await view.services.overview.columns([run.key]))[0] if run else Column({}, {})
     states = {item: _state(item, column) for item in root.walk()}
     drawing = layout.draw(root, edges)
@@ -117,18 +119,23 @@ async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 
     choice = await _choose_run(view, dag_id, run_id)
     started = TaskQuery().also("start_date", ">=", 0).sorted_by("start_date")
     query = paged(started, page, size=_GANTT_ROWS)
-    run: FoundRun | None = choice["run"]
+    run: RunRow | RunDetails | None = choice["run"]
     found = await services.history.search_tasks(
         query.having({"dag_id": dag_id, "run_id": run.run_id if run else ""})
     )
     earlier = (
         await services.history.earlier_tries(run.key, [task.task_id for task in found.items]) if run else []
     )
-    rows = {(task.task_id, task.map_index): [task] for task in found.items}
+    rows: dict[tuple[str, int], list[TaskInfo]] = {
+        (task.task_id, task.map_index): [task] for task in found.items
+    }
     for each in earlier:
         rows.get((each.task_id, each.map_index), []).insert(-1, each)
     times = [
-        at or now for tries in rows.values() for each in tries for at in (each.started_at, each.ended_at)
+        maybe_micros(at) or now
+        for tries in rows.values()
+        for each in tries
+        for at in (each.started_at, each.ended_at)
     ]
     start = min(times, default=0)
     step, steps = _axis(max(times, default=0) - start)
@@ -201,7 +208,7 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
         months=[
             (each, list(weeks.itermonthdates(each.year, each.month))) for each in firsts if each >= shown_from
         ],
-        days={day: (most_telling(counts), counts) for day, counts in days.items()},
+        days={day: (most_urgent(counts), counts) for day, counts in days.items()},
         today=when.local(when.now).date(),
         earlier=before,
         later=firsts[-1].replace(year=firsts[-1].year + 1),
@@ -256,7 +263,7 @@ async def _choose_run(view: View, dag_id: str, run_id: str) -> dict[str, Any]:
 def _state(item: Item, column: Column) -> str | None:
     """Sum up the states of an item's tasks in one run. Return None if they are no part of it."""
     states = {column.states[name] for name in item.members if name in column.states}
-    return most_telling(states) if states else None
+    return most_urgent(states) if states else None
 
 
 def _cells(item: Item, columns: Sequence[Column]) -> Markup:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from ...model.instants import Micros
+from ...model.instants import Micros, to_micros
 from ...model.query_fields import (
     AuditQuery,
     BackfillQuery,
@@ -14,7 +14,8 @@ from ...model.query_fields import (
     DagQuery,
     RunQuery,
 )
-from ...model.results import FoundRun, duration
+from ...model.records import RunRow
+from ...model.results import RunDetails, duration
 from ...model.states import RUN_ENDED, RunState
 from .view import Live, PageNumber, View, Words, paged
 
@@ -44,7 +45,7 @@ async def dag_list(
     if q.strip():
         query = query.also("text", "like", q)
     found = await services.directory.search_dags(query, when_paused=False)
-    recent: dict[str, list[FoundRun]] = {card.spec.dag_id: [] for card in found.items}
+    recent: dict[str, list[RunRow]] = {card.spec.dag_id: [] for card in found.items}
     for run in await services.directory.recent_runs(list(recent), _RECENT):
         recent[run.dag_id].append(run)
     ended = [
@@ -110,12 +111,12 @@ async def audit_table(view: View, query: AuditQuery, owner: str, q: str) -> dict
     return {"found": found, "query": query, "details": details, "owner": owner, "q": q}
 
 
-def run_lengths(runs: list[FoundRun], now: Micros) -> list[Micros]:
+def run_lengths(runs: list[RunDetails], now: Micros) -> list[Micros]:
     """List how long each run took, or has taken so far."""
 
-    def length(run: FoundRun) -> Micros:
+    def length(run: RunDetails) -> Micros:
         if run.started_at is not None and not run.ended_at:
-            return now - run.started_at
+            return now - to_micros(run.started_at)
         return duration(run) or 0
 
     return [length(run) for run in runs]

@@ -21,10 +21,10 @@ from ...model.query_fields import (
     XComQuery,
 )
 from ...model.states import FINISHED
-from ...service.overview import NO_STATE
-from .. import logs
+from ...model.summaries import NO_STATE
 from ..api.instances import OfTasks
 from ..encoding import to_json
+from ..logs import LogReader
 from .live import STREAM_LIFE, event_stream
 from .view import Live, PageNumber, Still, View, Words, paged
 from .wording import size
@@ -68,8 +68,10 @@ class Instance:
     def narrow(self, query: OfTasks) -> OfTasks:
         return query.having({"dag_id": self.run[0], "run_id": self.run[1], "task_id": self.task_id})
 
-    async def log_file(self, view: View, try_number: int | None) -> str:
-        return await view.services.logs.log_file(self.run, self.task_id, try_number, map_index=self.index)
+    async def log(self, view: View, try_number: int | None) -> LogReader:
+        logs = view.services.logs
+        key = await logs.find_log(self.run, self.task_id, try_number, map_index=self.index)
+        return LogReader(logs.read_log, key)
 
 
 async def _instance(request: Request) -> Instance:
@@ -99,13 +101,12 @@ async def run_page(view: Live, dag_id: str, run_id: str, state: Words = "", page
     counts = Counter(each for name, each in column.states.items() if name not in column.counts)
     for each in column.counts.values():
         counts.update(each)
-    callbacks = await logs.read_before(
-        await services.logs.log_file((dag_id, run_id), None), None, _WINDOW, _LINES
-    )
+    log = LogReader(services.logs.read_log, await services.logs.find_log((dag_id, run_id), None))
+    callbacks = await log.read_before(None, _WINDOW, _LINES)
     return view.page(
         "run",
         run=run,
-        conf=_pretty(run.conf, len(run.conf)),
+        conf=_pretty(run.conf_text, len(run.conf_text)),
         found=await services.history.search_tasks(query),
         query=query,
         counts=counts,
@@ -140,12 +141,11 @@ async def log_page(
     header = await named.header(view)
     tries = await services.history.find_tries(named.run, named.task_id, named.index)
     chosen = try_number or max((each.try_number for each in tries), default=0)
-    path = await named.log_file(view, chosen or None)
-    window = await (
-        logs.read_before(path, before, _WINDOW, _LINES)
-        if after is None
-        else logs.read_from(path, after, _WINDOW)
-    )
+    log = await named.log(view, chosen or None)
+    if after is None:
+        window = await log.read_before(before, _WINDOW, _LINES)
+    else:
+        window = await log.read_from(after, _WINDOW)
     attempt = next((each for each in tries if each.try_number == chosen), None)
     values = {
         "tries": tries,
@@ -158,8 +158,8 @@ async def log_page(
 
 @task_route("/log.txt")
 async def log_download(view: Still, named: NamedInstance, try_number: Offset = None) -> Response:
-    path = await named.log_file(view, try_number)
-    chunks = (window.text.encode() async for window in logs.read_all(path))
+    log = await named.log(view, try_number)
+    chunks = (window.text.encode() async for window in log.read_all())
     saved = {"Content-Disposition": 'attachment; filename="task.log"'}
     return StreamingResponse(chunks, media_type="text/plain", headers=saved)
 
@@ -169,7 +169,7 @@ async def log_events(
     view: Still, named: NamedInstance, try_number: Offset = None, since: Offset = 0
 ) -> Response:
     """Stream what is added to a log. A reader who falls behind skips ahead, so nothing is kept for them."""
-    path = await named.log_file(view, try_number)
+    log = await named.log(view, try_number)
     resumed = view.request.headers.get("last-event-id", "")
     offset = int(resumed) if re.fullmatch("[0-9]{1,15}", resumed) else since or 0
 
@@ -178,10 +178,10 @@ async def log_events(
         yield b"retry: 200\n\n"
         ends = time.monotonic() + STREAM_LIFE
         while time.monotonic() < ends and await view.services.events.revision():
-            window = await logs.read_from(path, offset, _WINDOW)
+            window = await log.read_from(offset, _WINDOW)
             gap = Markup()
             if window.end < window.size or window.text.count("\n") > _LINES:
-                window = await logs.read_before(path, None, _WINDOW // 4, _LINES // 4)
+                window = await log.read_before(None, _WINDOW // 4, _LINES // 4)
                 gap = Markup('<span class="skipped">\n… {} skipped …\n</span>').format(
                     size(max(0, window.start - offset))
                 )

@@ -163,6 +163,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _FILTERS: dict[str, Any] = {
+    "micros": wording.micros,
     "length_of_time": wording.length,
     "state_name": wording.state_name,
     "counted": counted,

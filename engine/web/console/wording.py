@@ -41,6 +41,10 @@ def size(count: int) -> str:
     return counted(count, "byte")
 
 
+def micros(at: Micros | datetime) -> Micros:
+    return to_micros(at) if isinstance(at, datetime) else at
+
+
 class Times:
     """Moments in the zone that the reader has chosen."""
 
@@ -67,7 +71,7 @@ class Times:
     def text(self, at: Micros | datetime) -> str:
         return self.local(at).isoformat(" ", "seconds")[:19]
 
-    def short(self, at: Micros) -> str:
+    def short(self, at: Micros | datetime) -> str:
         return f"{self.local(at):%b %-d, %H:%M}"
 
     def __call__(self, at: Micros | datetime | None) -> Markup:
@@ -90,13 +94,13 @@ class Times:
         stamp = self.local(at).isoformat(timespec="seconds")
         return Markup(f'<time datetime="{stamp}" title="{self.text(at)}">{words}</time>')
 
-    def took(self, start: Micros | None, end: Micros | None) -> Markup:
+    def took(self, start: Micros | datetime | None, end: Micros | datetime | None) -> Markup:
         """Show a duration. If it has not ended, the page's script keeps counting."""
         if start is None:
             return Markup()
         if end is not None:
-            return Markup(length(end - start))
-        elapsed = self.now - start
+            return Markup(length(micros(end) - micros(start)))
+        elapsed = self.now - micros(start)
         return Markup(f'<span data-elapsed="{elapsed // 1000:d}">{length(elapsed)}</span>')
 
     def read(self, name: str, text: str) -> datetime | None:

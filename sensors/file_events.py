@@ -8,6 +8,7 @@ from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from ..engine.dagfiles.watching import is_about_bad_name
 from ..engine.model.errors import storable
 from .file_arrival import Change
 
@@ -110,7 +111,7 @@ class _Listener:
             self._listen()
         except (OSError, RuntimeError) as error:
             # A folder that has gone, or a file whose name is not UTF-8, ends only this listener.
-            if self._has_reported or isinstance(error, FileNotFoundError) or "decode path" in str(error):
+            if self._has_reported or isinstance(error, FileNotFoundError) or is_about_bad_name(error):
                 self._owner.threads.post(self._owner.on_lost, self._folders)
             else:
                 self._report(error)

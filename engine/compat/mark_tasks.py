@@ -6,11 +6,12 @@ from functools import partial
 
 from ..authoring.dag import DAG
 from ..authoring.operator import BaseOperator
-from ..execution.engine_calls import change
+from ..execution.engine_calls import ask
 from ..execution.instances import TaskInstance
 from ..execution.marking import chosen_run, mark_tasks
 from ..model.errors import AirflowBadRequest
 from ..model.records import task_key
+from ..model.requests.steering import MarkRun
 from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
 
 
@@ -71,7 +72,7 @@ def _set_run_state(
     settled = {TaskState.SUCCESS} if state is RunState.SUCCESS else FINISHED
     changed = [ti for ti in run.get_task_instances() if ti.state not in settled]
     if commit:
-        change("mark_run", run=run.names, state=str(state))
+        ask(MarkRun(*run.names, str(state)))
         for ti in changed:
             ti.refresh_from_db()
     return changed

@@ -11,12 +11,14 @@ from ..authoring.host import configured_host, current_host, mask_secret
 from ..authoring.variables import VARIABLE, Variable, variable_entry
 from ..execution.columns import Column
 from ..execution.dag_models import DagModel
-from ..execution.engine_calls import change, read
+from ..execution.engine_calls import ask
 from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, query_of, runs_with
 from ..model.refusals import refusal, refuses
+from ..model.requests.dags import DeletePool, ListDags, ListPools, SetPool
 from ..model.requests.secrets import GetSecret, ListSecrets, PutSecret
+from ..model.requests.steering import DeleteRun
 from ..model.specs import DEFAULT_POOL
 from .registering import DagBundleModel
 from .xcoms import XCom
@@ -42,7 +44,7 @@ class Pool:
 
     @staticmethod
     def get_pools(session: object = None) -> list[Pool]:
-        return [Pool(each["name"], each["slots"], each["description"]) for each in read("pools")]
+        return [Pool(each.name, each.slots, each.description) for each in ask(ListPools())]
 
     @staticmethod
     def get_pool(pool_name: str, session: object = None) -> Pool | None:
@@ -63,11 +65,11 @@ class Pool:
     @staticmethod
     def delete_pool(name: str, session: object = None) -> Pool | None:
         pool = Pool.get_pool(name)
-        change("delete_pool", name=name)
+        ask(DeletePool(name))
         return pool
 
     def occupied_slots(self, session: object = None) -> int:
-        return sum(each["used"] for each in read("pools") if each["name"] == self.pool)
+        return sum(each.occupied for each in ask(ListPools()) if each.name == self.pool)
 
     def open_slots(self, session: object = None) -> float:
         return float("inf") if self.slots == -1 else self.slots - self.occupied_slots()
@@ -145,12 +147,12 @@ def _find_pools(_: Known) -> list[Pool]:
 
 
 def _write_pool(pool: Pool) -> None:
-    change("set_pool", name=pool.pool, slots=pool.slots, description=pool.description or "")
+    ask(SetPool(pool.pool, pool.slots, pool.description or ""))
 
 
 def _delete_pool(pool: Pool) -> None:
     if pool.pool != DEFAULT_POOL:
-        change("delete_pool", name=pool.pool)
+        ask(DeletePool(pool.pool))
 
 
 def _find_runs(known: Known) -> list[DagRun]:
@@ -158,7 +160,7 @@ def _find_runs(known: Known) -> list[DagRun]:
 
 
 def _delete_run(run: DagRun) -> None:
-    change("delete_run", run=run.names)
+    ask(DeleteRun(*run.names))
 
 
 def _find_instances(known: Known) -> list[TaskInstance]:
@@ -174,7 +176,7 @@ def _write_xcom(xcom: XCom) -> None:
 
 
 def _find_dags(_: Known) -> list[DagModel]:
-    return [DagModel(dag["dag_id"]) for dag in read("dags")]
+    return [DagModel(dag.dag_id) for dag in ask(ListDags())]
 
 
 def _write_instance(ti: TaskInstance) -> None:

@@ -8,12 +8,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self
 
-import msgspec
-
 from ..authoring.host import current_host
 from ..authoring.logs import LoggingMixin
 from ..execution.attributes import derived
-from ..execution.engine_calls import change, read
+from ..execution.engine_calls import ask
 from ..execution.runs import DagRun
 from ..execution.searches import UNLIMITED, micros_of, query_of, run_named, runs_with
 from ..execution.task_record import TaskInstanceKey
@@ -23,6 +21,8 @@ from ..model.instants import maybe_datetime, to_datetime
 from ..model.query import Query
 from ..model.records import RETURN_KEY, TaskRow
 from ..model.refusals import refuses
+from ..model.requests.searches import SearchXComs
+from ..model.requests.steering import RemoveXComs
 from ..model.requests.xcoms import GetXComs
 from ..model.results import FoundXCom
 
@@ -75,8 +75,8 @@ class XCom(LoggingMixin):
 
     @staticmethod
     def matching(query: Query) -> FoundXComs:
-        found = read("search_xcoms", query=query, longest=UNLIMITED)["items"]
-        return FoundXComs(map(XCom, msgspec.convert(found, list[FoundXCom])))
+        found = ask(SearchXComs(query, UNLIMITED))
+        return FoundXComs(map(XCom, found))
 
     @staticmethod
     def get_many(
@@ -189,7 +189,7 @@ class XCom(LoggingMixin):
         map_index: int | None = None,
     ) -> None:
         run = _run(dag_id, execution_date, run_id)
-        change("remove_xcoms", run=run.names, task_id=task_id, map_index=map_index)
+        ask(RemoveXComs(*run.names, task_id, map_index))
 
     @staticmethod
     def delete(
@@ -205,7 +205,7 @@ class XCom(LoggingMixin):
         """Airflow 3 takes the names of one value, and Airflow 2 what `get_many` found."""
         if isinstance(key, str):
             index = -1 if map_index is None else map_index
-            change("remove_xcoms", run=(dag_id, run_id), task_id=task_id, map_index=index, key=key)
+            ask(RemoveXComs(dag_id or "", run_id or "", task_id, index, key))
             return
         given = key or xcoms
         for xcom in [given] if isinstance(given, XCom) else given:

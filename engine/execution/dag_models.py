@@ -12,10 +12,12 @@ from ..authoring.host import current_host
 from ..model.errors import AirflowNotFoundException
 from ..model.instants import to_micros, to_pendulum
 from ..model.refusals import refuses
+from ..model.requests.dags import GetDag, GetNextRun, ListDags, SetPaused
 from ..model.states import RunType
+from ..model.views import DagInfo
 from ..timetables import DataInterval
 from .attributes import Record, always, derived
-from .engine_calls import change, read
+from .engine_calls import ask
 from .searches import runs_with, tracked
 
 
@@ -38,26 +40,27 @@ class DagModel(Record):
         self._dag_id = dag_id
 
     @cached_property
-    def _facts(self) -> dict[str, Any]:
-        return read("dag", dag_id=self._dag_id)
+    def _facts(self) -> DagInfo:
+        return ask(GetDag(self._dag_id))
 
     @cached_property
-    def _next_run(self) -> dict[str, Any]:
-        upcoming = read("next_runs", dag_id=self._dag_id)
-        dates: dict[str, str] = upcoming[0] if upcoming else {}
-        return {name: to_pendulum(to_micros(datetime.fromisoformat(text))) for name, text in dates.items()}
+    def _next_run(self) -> dict[str, datetime]:
+        upcoming = ask(GetNextRun(self._dag_id))
+        if upcoming is None:
+            return {}
+        return {name: to_pendulum(to_micros(date)) for name, date in upcoming}
 
     dag_id = derived(lambda model: model._dag_id)
     safe_dag_id = derived(lambda model: model.dag_id.replace(".", "__dot__"))
-    is_paused = derived(lambda model: model._facts["is_paused"])
-    is_active = derived(lambda model: model._facts["is_loaded"])
-    fileloc = derived(lambda model: model._facts["fileloc"])
-    description = derived(lambda model: model._facts["description"])
-    owners = derived(lambda model: ", ".join(model._facts["owners"]))
-    tags = derived(lambda model: [Tag(name) for name in model._facts["tags"]])
-    max_active_runs = derived(lambda model: model._facts["max_active_runs"])
-    max_active_tasks = derived(lambda model: model._facts["max_active_tasks"])
-    max_consecutive_failed_dag_runs = derived(lambda model: model._facts["max_consecutive_failed_dag_runs"])
+    is_paused = derived(lambda model: model._facts.is_paused)
+    is_active = derived(lambda model: model._facts.is_loaded)
+    fileloc = derived(lambda model: model._facts.fileloc)
+    description = derived(lambda model: model._facts.description)
+    owners = derived(lambda model: ", ".join(model._facts.owners))
+    tags = derived(lambda model: [Tag(name) for name in model._facts.tags])
+    max_active_runs = derived(lambda model: model._facts.max_active_runs)
+    max_active_tasks = derived(lambda model: model._facts.max_active_tasks)
+    max_consecutive_failed_dag_runs = derived(lambda model: model._facts.max_consecutive_failed_dag_runs)
     next_dagrun = derived(lambda model: model._next_run.get("logical_date"))
     next_dagrun_create_after = derived(lambda model: model._next_run.get("run_after"))
     next_dagrun_data_interval_start = derived(lambda model: model._next_run.get("logical_date"))
@@ -65,8 +68,8 @@ class DagModel(Record):
     schedule_interval = derived(
         lambda model: None if model.timetable_summary == "None" else model.timetable_summary
     )
-    timetable_summary = derived(lambda model: model._facts["schedule"])
-    has_import_errors = derived(lambda model: not model._facts["is_loaded"])
+    timetable_summary = derived(lambda model: model._facts.schedule)
+    has_import_errors = derived(lambda model: not model._facts.is_loaded)
     bundle_name = always("dags-folder")
     bundle_version = always(None)
 
@@ -95,7 +98,7 @@ class DagModel(Record):
 
     @classmethod
     def get_paused_dag_ids(cls, dag_ids: Iterable[str], session: object = None) -> set[str]:
-        return {dag["dag_id"] for dag in read("dags") if dag["is_paused"]}.intersection(dag_ids)
+        return {dag.dag_id for dag in ask(ListDags()) if dag.is_paused}.intersection(dag_ids)
 
     def get_is_paused(self, *, session: object = None) -> bool:
         return self.is_paused
@@ -104,7 +107,7 @@ class DagModel(Record):
         return self.is_active
 
     def set_is_paused(self, is_paused: bool, including_subdags: bool = True, session: object = None) -> None:
-        change("pause" if is_paused else "unpause", dag_id=self.dag_id)
+        ask(SetPaused(self.dag_id, bool(is_paused)))
         self.__dict__.pop("_facts", None)
 
     def get_last_dagrun(self, session: object = None, include_externally_triggered: bool = False) -> Any:

@@ -1,14 +1,9 @@
-"""Calling the Engine's commands from a task or a callback."""
-
-from typing import Any
+"""How Airflow's models reach the engine from a task or a callback."""
 
 from ..authoring.dag import DAG
 from ..authoring.host import Host, current_host
-from ..model import values
 from ..model.errors import AirflowException
-from ..model.requests.services import ChangeByName, ReadByName
-
-_LONGEST_ARGUMENTS = 1 << 29
+from ..model.requests.base import Answer, Request
 
 
 def would_block_loop() -> AirflowException:
@@ -27,11 +22,6 @@ def blocking_host(dag: object = None) -> Host:
     return host
 
 
-def read(command: str, **arguments: Any) -> Any:
-    """Call a command that changes nothing. Its result comes as plain data."""
-    return blocking_host().ask(ReadByName(command, values.encode(arguments, _LONGEST_ARGUMENTS)))
-
-
-def change(command: str, **arguments: Any) -> Any:
-    """Call a command that changes something. An attempt that has been stopped cannot."""
-    return blocking_host().ask(ChangeByName(command, values.encode(arguments, _LONGEST_ARGUMENTS)))
+def ask(request: Request[Answer]) -> Answer:
+    """Put a request to the current host."""
+    return current_host().ask(request)

@@ -10,8 +10,9 @@ from ..authoring.arguments import NOTSET
 from ..model import values
 from ..model.errors import XComError, storable
 from ..model.records import RETURN_KEY
+from ..model.requests.steering import PutXComs, RemoveXComs
 from ..model.requests.xcoms import Found, GetXComs, ListXComs, PushXComs, XComName
-from .engine_calls import change
+from .engine_calls import ask
 from .task_record import TaskRecord
 
 Place = tuple[str, str]
@@ -49,13 +50,7 @@ class InstanceXComs(TaskRecord):
         if self._is_attempt():
             self.dag_run.host.ask(PushXComs(texts))
         else:
-            change(
-                "put_xcoms",
-                run=self.dag_run.names,
-                task_id=self.task_id,
-                map_index=self.map_index,
-                texts=texts,
-            )
+            ask(PutXComs(*self.dag_run.names, self.task_id, self.map_index, texts))
 
     async def axcom_push(self, key: str, value: Any) -> None:
         if self._is_attempt():
@@ -68,7 +63,7 @@ class InstanceXComs(TaskRecord):
         return self.is_own and not self.dag_run.row.owes_callback
 
     def clear_xcom_data(self, session: object = None) -> None:
-        change("remove_xcoms", run=self.dag_run.names, task_id=self.task_id, map_index=self.map_index)
+        ask(RemoveXComs(*self.dag_run.names, self.task_id, self.map_index))
 
     def xcom_pull(
         self,

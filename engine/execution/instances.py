@@ -15,13 +15,15 @@ from ..model.instants import maybe_micros, maybe_pendulum, to_micros
 from ..model.records import TaskRow
 from ..model.refusals import refuses
 from ..model.requests.attempts import EndOwnTaskAs
+from ..model.requests.searches import CountTasks
+from ..model.requests.steering import SetNote, SetTaskState
 from ..model.states import RunState, TaskState
 from .attributes import Record
 from .context import TaskContext
-from .engine_calls import blocking_host, change
+from .engine_calls import ask, blocking_host
 from .instance_xcoms import InstanceXComs
 from .runs import DagRun
-from .searches import count, find_instances, query_of, runs_with
+from .searches import find_instances, query_of, runs_with
 from .state_queries import StateQueries
 from .task_record import TaskInstanceKey
 
@@ -170,7 +172,7 @@ class TaskInstance(InstanceXComs, StateQueries):
     def get_num_running_task_instances(self, session: object = None, same_dagrun: bool = False) -> int:
         run_id = self.run_id if same_dagrun else None
         query = query_of(dag_id=self.dag_id, task_id=self.task_id, run_id=run_id, state=TaskState.RUNNING)
-        return count("search_tasks", query)
+        return ask(CountTasks(query))
 
     def get_relevant_upstream_map_indexes(
         self, upstream: BaseOperator, ti_count: int | None, session: object = None
@@ -212,8 +214,7 @@ class TaskInstance(InstanceXComs, StateQueries):
             self.__dict__["state"] = TaskState(state)
         else:
             blocking_host(run.dag)
-            arguments = {"task_id": self.task_id, "map_index": self.map_index, "state": state}
-            had_another = change("set_task_state", run=run.names, **arguments)
+            had_another = ask(SetTaskState(*run.names, self.task_id, self.map_index, state))
             self.row = self.stored_row() or self.row
             self.__dict__.pop("state", None)
         return had_another
@@ -232,8 +233,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         """Store what code has assigned. A session calls this."""
         assigned = self._take_assigned(["state", "note"])
         if "note" in assigned:
-            arguments = {"task_id": self.task_id, "map_index": self.map_index}
-            change("set_note", run=self.dag_run.names, text=assigned["note"] or "", **arguments)
+            ask(SetNote(*self.dag_run.names, assigned["note"] or "", self.task_id, self.map_index))
         if "state" in assigned:
             self.set_state(assigned["state"])
 

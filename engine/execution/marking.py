@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Any
 
 from ..authoring.dag import DAG
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
-from ..model.instants import maybe_datetime
 from ..model.records import TaskKey, split_key, task_key
+from ..model.requests.steering import ClearTasks, MarkTask, PreviewClear
 from ..model.states import RunState, TaskState
-from .engine_calls import blocking_host, change, read
+from ..model.views import TaskRef
+from .engine_calls import ask, blocking_host
 from .instances import TaskInstance
 from .runs import DagRun
 from .searches import find_instances, micros_of, query_of, run_named, runs_with
@@ -44,7 +44,7 @@ def clear_task_instances(
         keys.setdefault(ti.dag_run.names, []).append(task_key(ti.task_id, ti.map_index))
     # Clearing the caller stops it, so its run comes last.
     for dag_id, run_id in sorted(keys, key=lambda names: names == own_run):
-        change("clear", dag_id=dag_id, run_id=run_id, task_ids=keys[dag_id, run_id])
+        ask(ClearTasks(dag_id, run_id, keys[dag_id, run_id]))
     for ti in tis:
         ti.take_cleared()
 
@@ -66,14 +66,8 @@ def instances_to_clear(
     blocking_host(dag)
     if task_ids is not None:
         task_ids = [key for key in task_ids if split_key(key)[0] in dag.task_dict]
-    arguments = {
-        "task_ids": task_ids,
-        "run_id": run_id,
-        "start": _plain(start),
-        "end": _plain(end),
-        **options,
-    }
-    found = _instances(read("clear", dag_id=dag.dag_id, preview=True, **arguments), dag)
+    preview = PreviewClear(dag.dag_id, run_id, task_ids, micros_of(start), micros_of(end), **options)
+    found = _instances(ask(preview), dag)
     if options.get("only_failed") or options.get("only_running"):
         return found
     unstarted = query_of(start, end, dag_id=dag.dag_id, run_id=run_id, state=[None, TaskState.SCHEDULED])
@@ -102,19 +96,11 @@ def mark_tasks(
     The options are `upstream`, `downstream`, `past` and `future`.
     """
     run = chosen_run(dag, run_id, execution_date)
-    changed: dict[tuple[Any, ...], dict[str, Any]] = {}
+    changed: list[TaskRef] = []
     for key in keys:
         task_id, map_index = split_key(key)
-        arguments = {
-            "run": run.names,
-            "task_id": task_id,
-            "map_index": map_index,
-            "state": str(state),
-            **options,
-        }
-        named = change("mark_task", **arguments) if commit else read("mark_task", preview=True, **arguments)
-        changed |= {(each["run_id"], each["task_id"], each["map_index"]): each for each in named}
-    return _instances(changed.values(), dag)
+        changed += ask(MarkTask(*run.names, task_id, map_index, str(state), preview=not commit, **options))
+    return _instances(changed, dag)
 
 
 def chosen_run(dag: DAG, run_id: str | None, date: datetime | None) -> DagRun:
@@ -126,16 +112,10 @@ def chosen_run(dag: DAG, run_id: str | None, date: datetime | None) -> DagRun:
     return found[0]
 
 
-def _instances(named: Iterable[dict[str, Any]], dag: DAG) -> list[TaskInstance]:
-    """The task instances that a command's result names, as they now stand."""
+def _instances(named: Iterable[TaskRef], dag: DAG) -> list[TaskInstance]:
+    """The task instances that an answer names, as they now stand."""
     keys: dict[tuple[str, str], set[TaskKey]] = {}
     for each in named:
-        keys.setdefault((each["dag_id"], each["run_id"]), set()).add(
-            task_key(each["task_id"], each["map_index"])
-        )
+        keys.setdefault((each.dag_id, each.run_id), set()).add(task_key(each.task_id, each.map_index))
     runs = [run for names in keys if (run := run_named(*names, dag))]
     return [ti for run in runs for ti in run.get_task_instances() if ti.row.key in keys[run.names]]
-
-
-def _plain(moment: datetime | None) -> datetime | None:
-    return maybe_datetime(micros_of(moment))

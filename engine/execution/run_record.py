@@ -7,8 +7,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from ..authoring.dag import DAG
 from ..authoring.host import Host, current_host
 from ..authoring.logs import LoggingMixin
@@ -16,12 +14,13 @@ from ..model.instants import Micros
 from ..model.records import RunRow
 from ..model.requests.assets import GetTriggeringEvents
 from ..model.requests.runs import CountClears
+from ..model.requests.searches import GetRunDetails
 from ..model.results import FoundRun
 from ..model.states import RunType
 from .asset_events import AssetEvent, as_events
 from .attributes import Record, always, as_date, derived
 from .dag_models import DagModel
-from .engine_calls import read
+from .engine_calls import ask
 from .stand_ins import OtherDag
 
 UNSAVED = 0
@@ -124,7 +123,7 @@ class RunRecord(Record, LoggingMixin):
         return as_date(at, self.dag.tl_dialect)
 
     def _found(self) -> FoundRun:
-        return msgspec.convert(read("run_record", run=self.names), FoundRun)
+        return ask(GetRunDetails(self.dag_id, self.run_id))
 
     def _refuse_in_airflow_3(self, name: str, successor: str) -> None:
         if self.dag.tl_dialect.airflow == 3:

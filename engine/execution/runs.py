@@ -13,16 +13,19 @@ from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.host import Host, current_host, now
+from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..model.instants import to_micros
 from ..model.records import RunRow, Slot, TaskRow
 from ..model.refusals import refuses
 from ..model.requests.attempts import EndOwnRunAs
+from ..model.requests.dags import ListDags
 from ..model.requests.runs import GetPreviousRun, GetPreviousScheduledRun, GetRun, GetTaskRows
+from ..model.requests.steering import AddRun, SetNote, SetRunConf, SetRunState
 from ..model.states import RUN_ENDED, RunState, RunType
 from ..timetables.base import Bounds, builtin_form
 from .attributes import Record, derived
-from .engine_calls import blocking_host, change, read
+from .engine_calls import ask, blocking_host
 from .run_record import UNSAVED, RunRecord
 from .searches import as_run, find_instances, micros_of, query_of, run_named, runs_with, tracked
 from .stand_ins import dag_named, task_of
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
     from .instances import TaskInstance
 
 States = str | Iterable[str | None] | None
+
+_LONGEST_CONF = 1 << 29
+"""The most that is sent to the engine, which has a lower limit of its own and explains that."""
 
 
 @refuses("DagRun")
@@ -196,7 +202,7 @@ class DagRun(RunRecord):
 
     @staticmethod
     def get_latest_runs(session: object = None) -> list[DagRun]:
-        return [run for dag in read("dags") for run in runs_with(dag_id=dag["dag_id"], latest=1)]
+        return [run for dag in ask(ListDags()) for run in runs_with(dag_id=dag.dag_id, latest=1)]
 
     @staticmethod
     def active_runs_of_dags(
@@ -274,7 +280,7 @@ class DagRun(RunRecord):
     def store_state(self, state: str) -> None:
         """A task's own run gets the state when that task ends, so that the task is not cut off."""
         if not self.host.ask(EndOwnRunAs(self.dag_id, self.run_id, str(state))):
-            change("set_run_state", run=self.names, state=str(state))
+            ask(SetRunState(*self.names, str(state)))
             self._become(self._stored_row())
         self.row = replace(self.row, state=RunState(state))
 
@@ -285,16 +291,16 @@ class DagRun(RunRecord):
             self._add()
         assigned = self._take_assigned(["state", "conf", "note"])
         if "conf" in assigned:
-            change("set_run_conf", run=self.names, conf=assigned["conf"])
+            ask(SetRunConf(*self.names, values.encode(assigned["conf"], _LONGEST_CONF)))
             self._become(replace(self.row, conf=conf_as_json(self.dag_id, assigned["conf"])))
         if "note" in assigned:
-            change("set_note", run=self.names, text=assigned["note"] or "")
+            ask(SetNote(*self.names, assigned["note"] or ""))
         if "state" in assigned:
             self.store_state(assigned["state"])
 
     def _add(self) -> None:
         wanted = replace(self.row, conf=conf_as_json(self.dag_id, self.conf))
-        self._become(change("add_run", fields=msgspec.to_builtins(wanted)))
+        self._become(ask(AddRun(wanted)))
         if wanted.state is RunState.RUNNING and self.row.state not in RUN_ENDED:
             # It begins as soon as its DAG has room for it.
             self.row = replace(

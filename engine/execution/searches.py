@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import msgspec
-
 from ..authoring.dag import DAG
 from ..authoring.defaults import in_default_zone
 from ..authoring.host import current_host
@@ -15,8 +13,9 @@ from ..model.instants import Micros, to_micros
 from ..model.query import Query
 from ..model.records import RunRow, TaskRow
 from ..model.requests.runs import FindRuns, GetRun
+from ..model.requests.searches import CountTasks, SearchTasks
 from ..model.results import FoundTask
-from .engine_calls import blocking_host, read
+from .engine_calls import ask, blocking_host
 from .stand_ins import dag_named
 
 if TYPE_CHECKING:
@@ -79,12 +78,11 @@ def runs_with(
 
 
 def count(command: str, query: Query) -> int:
-    """How many rows a search would find."""
-    return read(command, query=Query(query.where, limit=1))["total"]
+    return ask(CountTasks(query))
 
 
 def found_tasks(query: Query) -> list[FoundTask]:
-    return msgspec.convert(read("search_tasks", query=query)["items"], list[FoundTask])
+    return ask(SearchTasks(query))
 
 
 def find_instances(query: Query, dag: DAG | None = None) -> list[TaskInstance]:

@@ -5,11 +5,13 @@ from datetime import datetime
 from typing import Any
 
 from ..model.errors import AirflowNotFoundException, DagNotFound, nearest
+from ..model.requests.dags import GetGraph
+from ..model.requests.searches import CountRuns, CountTasks
 from ..model.results import seconds
 from ..model.states import FINISHED, RunState, TaskState
 from .dag_models import DagModel
-from .engine_calls import read
-from .searches import count, found_tasks, query_of, run_named
+from .engine_calls import ask
+from .searches import found_tasks, query_of, run_named
 
 
 class StateQueries:
@@ -34,7 +36,7 @@ class StateQueries:
         )
         if task_group_id:
             query = query.also("task_id", "in", _members(dag_id, task_group_id))
-        return count("search_tasks", query)
+        return ask(CountTasks(query))
 
     @staticmethod
     def get_task_states(
@@ -85,7 +87,7 @@ class StateQueries:
         query = query_of(
             dag_id=dag_id, logical_date=logical_dates or None, run_id=run_ids or None, state=states or None
         )
-        return count("search_runs", query)
+        return ask(CountRuns(query))
 
     @staticmethod
     def get_dagrun_state(dag_id: str, run_id: str) -> RunState:
@@ -101,7 +103,7 @@ class StateQueries:
 
 
 def _members(dag_id: str, group_id: str) -> list[str]:
-    groups = read("graph", dag_id=dag_id)["groups"]
+    groups = ask(GetGraph(dag_id)).groups
     if group_id not in groups:
         raise AirflowNotFoundException(
             f"The DAG {dag_id!r} has no task group {group_id!r}.{nearest(group_id, groups)}"

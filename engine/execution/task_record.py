@@ -9,18 +9,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-import msgspec
-
 from ..authoring.logs import LoggingMixin
 from ..authoring.operator import BaseOperator
 from ..model import values
 from ..model.instants import SECOND, span
 from ..model.records import Deferral, TaskRow
 from ..model.requests.runs import GetTaskSpec
-from ..model.results import FoundTask
+from ..model.requests.searches import GetTaskDetails
 from ..model.states import TaskState
 from .attributes import Record, always, derived
-from .engine_calls import read
+from .engine_calls import ask
 
 if TYPE_CHECKING:
     from uuid import UUID
@@ -150,8 +148,7 @@ class TaskRecord(Record, LoggingMixin):
     def note(self) -> str | None:
         if not self.dag_run.is_saved:
             return None
-        found = read("find_task", run=self.dag_run.names, task_id=self.task_id, map_index=self.map_index)
-        return msgspec.convert(found, FoundTask).note
+        return ask(GetTaskDetails(*self.dag_run.names, self.task_id, self.map_index)).note
 
     @derived
     def log_url(self) -> str:

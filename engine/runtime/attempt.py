@@ -1,4 +1,14 @@
-"""The engine's side of one attempt: its deadline, its log, its waits and its outcome."""
+"""The engine's side of one attempt: its deadline, its log, its waits and its outcome.
+
+An attempt works, may then run callbacks, and is done. It ends in two steps, since its code can outlive its result:
+
+1. `record_outcome` stores what it came to. If callbacks are due, `start_callbacks` follows the commit.
+2. `exited` says that none of its code is running any more. One that has given no outcome by then has failed.
+
+Three ways are less usual. `finish_sensor` does both steps for a sensor that left its wait to the engine.
+`repeat_callbacks` comes before `exited` when a process dies during its callbacks. `abandon` drops the
+attempt and records nothing, so that its work is taken up again later.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +17,9 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from ..core.state import Run, TaskInstance
 from ..execution.logs import LogWriter, log_path
 from ..executors.base import Job
-from ..model.assets import Update
 from ..model.engine_log import log_event
 from ..model.errors import (
     ENGINE_STOPPING,
@@ -23,7 +30,7 @@ from ..model.errors import (
     describe,
 )
 from ..model.instants import SECOND, Micros, span, to_datetime
-from ..model.records import Ending, Order, Outcome, TaskRow
+from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import (
     BeginWaiting,
     EndOwnTaskAs,
@@ -39,9 +46,8 @@ from ..model.requests.attempts import (
 from ..model.requests.base import handles
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
-from ..store import state_store as kept
-from ..store import writes
 from .alarms import Alarm
+from .outcomes import store_outcome
 from .task_handler import TaskHandler
 from .waits import Wait, Watch
 
@@ -53,9 +59,11 @@ KILL_GRACE = 2.0
 MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
-_FAILINGS = (Ending.FAILED, Ending.FATAL)
-_RESCHEDULED = Ending.RESCHEDULED
-_WORKING, _CALLING_BACK, _DONE = range(3)
+
+# An attempt's phases. They are no enum, because on Python 3.11 each use of a member is a call.
+_WORKING = 0
+_CALLING_BACK = 1
+_DONE = 2
 
 
 class Attempt(TaskHandler):
@@ -64,14 +72,16 @@ class Attempt(TaskHandler):
     job: Job | None = None
     executor = Executor.LOOP
     callback_signal: asyncio.Future[TaskRow | None] | None = None
-    """Set while the attempt waits to hear which callbacks to run."""
+    """Set while the attempt waits for its outcome's commit. It gives the row whose callbacks are to run."""
     on_done: Callable[[], None] | None = None
-    """For callbacks that the core knows nothing of."""
+    """Called at the end of callbacks that the core does not track, such as those for a missed SLA."""
     is_repeat = False
+    """It runs callbacks that an earlier process died in."""
     is_opaque = False
-    """A user's trigger: nothing tells when it is waiting, so it is taken to be, always."""
+    """It is a user's trigger. Nothing tells when that waits, so it always counts as idle."""
     _waits: tuple[Wait, ...] = ()
     _shown: TaskState | None = None
+    """The state that it shows as a waiting sensor."""
     _log: LogWriter | None = None
     _timer: Timer | None = None
     _deadline: Micros | None = None
@@ -98,21 +108,20 @@ class Attempt(TaskHandler):
         return self._interruption is not None
 
     def mark_started(self) -> None:
-        node, row, deferral = self.task and self.task.node, self.order.task, self.order.deferral
+        """Start the clock on the work or the callbacks, whichever are beginning."""
+        node = self.task and self.task.node
         limit = None if node is None else node.spec.timeout
         if self._phase == _CALLING_BACK:
             limit = span(self._driver.settings.callback_timeout)
-        elif (
-            deferral is not None and row is not None
-        ):  # an execution_timeout runs on while a task is deferred
-            deadline = None if limit is None or deferral.error else (row.started_at or 0) + limit
-            deadline = deferral.deadline if row.awaits_trigger else deadline
+        elif self.order.deferral is not None and self.order.task is not None:
+            deadline = _deferred_deadline(self.order.task, self.order.deferral, limit)
             limit = None if deadline is None else deadline - self._driver.clock.wall()
         if limit is not None:
             self._deadline = self._driver.clock.steady() + limit
             self._timer = self._driver.steady.after(limit, self._time_out)
 
     def start_callbacks(self) -> None:
+        """Let the attempt run its callbacks, now that its outcome is durable."""
         if self.callback_signal is not None and self.task is not None:
             self.mark_started()
             if not self.callback_signal.done():
@@ -121,7 +130,8 @@ class Attempt(TaskHandler):
 
     def stop(self, error: BaseException) -> None:
         """Raise `error` in the attempt, and use force if it has not ended soon after."""
-        if self._phase == _DONE or (self._interruption is not None and self._phase == _WORKING):
+        is_already_stopping = self._interruption is not None and self._phase == _WORKING
+        if self._phase == _DONE or is_already_stopping:
             return
         self._interruption = error
         if self.job is not None:
@@ -131,15 +141,16 @@ class Attempt(TaskHandler):
             wait.end(error)
 
     def suspend(self) -> None:
-        """The engine is stopping. If this is only waiting, end it now: the next engine takes it up again."""
-        if (row := self.order.task) is not None and (row.awaits_trigger or row.state is TaskState.QUEUED):
+        """End the attempt now if it is only waiting, since the engine is stopping. The next engine takes it up."""
+        row = self.order.task
+        if row is not None and (row.awaits_trigger or row.state is TaskState.QUEUED):
             self.stop(AirflowTaskTerminated(ENGINE_STOPPING))
         elif self._shown is not None:
             for wait in self._waits:
                 if wait.answer is None:
                     self.abandon()
                 else:
-                    wait.end(self._later(0))
+                    wait.end(self._reschedule_in(0))
 
     def is_overdue(self) -> bool:
         return self._deadline is not None and self._driver.clock.steady() > self._deadline
@@ -149,8 +160,9 @@ class Attempt(TaskHandler):
         return AirflowTaskTimeout(f"The task ran past its execution_timeout of {(limit or 0) / SECOND:g} s.")
 
     def warn_of_blocked_loop(self, where: str, seconds: float) -> None:
-        """Called on the watchdog's thread."""
-        run, row = self.order.run, self.order.task
+        """Say in both logs that the attempt has blocked the loop. This is called on the watchdog's thread."""
+        run = self.order.run
+        row = self.order.task
         advice = (
             f"{where} has blocked the event loop for {seconds:.1f} s. Await the call, or use a plain def."
         )
@@ -179,70 +191,62 @@ class Attempt(TaskHandler):
         if self._phase == _DONE:
             self._log.close()
 
+    # Its end
+
     def record_outcome(self, outcome: Outcome) -> None:
-        task, driver = self.task, self._driver
+        """Store what the work came to. Only the first outcome counts, and none from an attempt that was cleared."""
+        task = self.task
         if self._phase != _WORKING or task is None:
             return
-        self._wind_up()
+        self._clean_up()
         if task.attempt != self.number:
             return
         if self._own_state is not None:
             outcome = self._with_own_state(outcome, self._own_state)
         if outcome.reason is not None:
-            outcome = self._explained(outcome, outcome.reason)
-        if outcome.label is not None:
-            outcome.label = driver.masker.mask(outcome.label)
-        if outcome.xcoms:
-            driver.xcoms.put(task.row, outcome.xcoms)
-        if task.node and (task.node.spec.outlets or outcome.updates) and outcome.ending is Ending.SUCCESS:
-            told = outcome.updates or []
-            plain = [
-                Update(each.uri, each.name)
-                for each in task.node.spec.outlets
-                if all(each.uri != other.uri for other in told)
-            ]
-            for update in (*plain, *told):
-                driver.assets.add(update, self.run.row, task.row)
-        sealed = (
-            None if outcome.deferral is None else driver.vault.seal(msgspec.json.encode(outcome.deferral))
-        )
-        driver.core.tasks.attempt_ended(task, self.number, outcome, driver.clock.wall(), sealed)
-        if outcome.ending is _RESCHEDULED:
-            driver.write(writes.IncrementCount(task.row.run, kept.reschedules(task.row)))
-        elif outcome.ending in _FAILINGS:
-            row, run = task.row, self.run.row
-            log_event(
-                logging.WARNING,
-                f"task_{row.state}",
-                dag=run.dag_id,
-                run=run.run_id,
-                task=row.name,
-                attempt=row.try_number,
-                detail=row.reason,
-            )
+            outcome = self._with_final_reason(outcome, outcome.reason)
+        store_outcome(self._driver, task, self.number, outcome)
         if self._own_run_state is not None and not task.row.owes_callback:
             self._end_own_run(self._own_run_state)
-        driver.wake()
-
-    def repeat_callbacks(self) -> None:
-        """They are made again, as after a crash; but only once, since they may be what killed the process."""
-        if (
-            self._phase == _CALLING_BACK
-            and self.callback_signal is None
-            and not (self.is_stopped or self.is_repeat)
-        ):
-            self._phase = _DONE
-            self._dispatcher.call_back_again(self)
+        self._driver.wake()
 
     def exited(self, reason: str) -> None:
+        """None of the attempt's code is running any more. If it gave no outcome, it fails for this reason."""
         if self._phase == _WORKING:
             self._fail(reason)
-        self.conclude()
+        self._release()
         if self.task is not None:
             self._driver.core.tasks.attempt_gone(self.task, self.number)
 
-    def conclude(self) -> None:
-        """Nothing more is expected of it, though code that could not be stopped may linger."""
+    def finish_sensor(self, result: bool | BaseException) -> None:
+        """End a sensor whose code has left its wait to the engine.
+
+        If its time is up, it is started again, to poke a last time and raise its own timeout.
+        """
+        if result is True:
+            self.record_outcome(Outcome(Ending.SUCCESS))
+        elif result is False:
+            self.record_outcome(Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall()))
+        self.exited("The sensor was stopped.")
+
+    finish_for_sensor = finish_sensor
+
+    def repeat_callbacks(self) -> None:
+        """Have a new process run the callbacks that this one died in; once only, since they may have killed it."""
+        was_calling_back = self._phase == _CALLING_BACK and self.callback_signal is None
+        if was_calling_back and not self.is_stopped and not self.is_repeat:
+            self._phase = _DONE
+            self._dispatcher.call_back_again(self)
+
+    def abandon(self) -> None:
+        """Drop the attempt, and record nothing."""
+        self._clean_up()
+        self.job = None
+        self.callback_signal = None
+        self._dispatcher.forget(self)
+
+    def _release(self) -> None:
+        """Count its callbacks as done, and drop it. Code that could not be stopped may still be running."""
         if self._phase == _CALLING_BACK and self.callback_signal is None:
             if self.on_done is not None:
                 self.on_done()
@@ -254,10 +258,7 @@ class Attempt(TaskHandler):
             self._end_own_run(self._own_run_state)
         self.abandon()
 
-    def abandon(self) -> None:
-        self._wind_up()
-        self.job = self.callback_signal = None
-        self._dispatcher.forget(self)
+    # Its requests
 
     @handles(ReportStart)
     def _report_start(self, request: ReportStart) -> None:
@@ -269,7 +270,8 @@ class Attempt(TaskHandler):
         self.record_outcome(request.outcome)
         if not (was_working and self.task is not None and self.task.row.owes_callback):
             return None
-        self._phase, self.callback_signal = _CALLING_BACK, asyncio.get_running_loop().create_future()
+        self._phase = _CALLING_BACK
+        self.callback_signal = asyncio.get_running_loop().create_future()
         return self.callback_signal
 
     @handles(EndOwnTaskAs)
@@ -287,19 +289,21 @@ class Attempt(TaskHandler):
 
     @handles(ReportUnwound)
     def _report_unwound(self, request: ReportUnwound) -> None:
-        """The task has stopped as asked, so its `on_kill` gets as long as a callback."""
+        """Put off the kill: the task has stopped as asked, so its `on_kill` gets as long as a callback."""
         if self._killer is not None and self._driver.core.starting:
             self._kill_after(self._driver.settings.callback_timeout)
+
+    # Its waits
 
     @handles(BeginWaiting)
     def _begin_waiting(self, request: BeginWaiting) -> None:
         self._show_waiting(request.shown)
 
     def _show_waiting(self, shown: TaskState) -> None:
-        """A sensor gives up its slots, and shows in this state from now on."""
+        """Free a sensor's slots, and show it in this state from now on."""
         self._require_current()
         if not self._driver.core.starting:
-            raise self._later(0)
+            raise self._reschedule_in(0)
         if shown != self._shown and self.task is not None:
             self._shown = shown
             self._driver.core.tasks.attempt_waiting(self.task, self.number, shown, self._driver.clock.wall())
@@ -307,23 +311,23 @@ class Attempt(TaskHandler):
 
     @handles(FreeSlots)
     def _free_slots(self, request: FreeSlots) -> None:
-        """A task that only awaits from here on gives up its slots. It still cannot be taken up again if cut off."""
-        if self.task is not None and self.task.attempt == self.number:
-            self._driver.core.tasks.slots.release(self.task)
+        """Free the task's slots. Unlike a sensor, it still cannot be taken up again after a crash."""
+        if self.task is not None:
+            self._driver.core.tasks.free_slots(self.task, self.number)
             self._driver.wake()
 
     @handles(WaitForPoke)
     def _wait_for_poke(self, request: WaitForPoke) -> asyncio.Future[bool] | None:
-        """A sensor waits for its next poke. If it would be dear to keep, it is told to end and is started again."""
+        """Wait for a sensor's next poke, or reschedule it if waiting would hold a process, thread or slot."""
         seconds = request.seconds
         shown = request.shown
         resident = self._dispatcher.resident
         if self.executor is not Executor.LOOP and self not in resident:
             if shown == TaskState.UP_FOR_RESCHEDULE or len(resident) >= MOST_RESIDENT:
-                raise self._later(seconds)
+                raise self._reschedule_in(seconds)
             resident.add(self)
         elif shown == TaskState.UP_FOR_RESCHEDULE and self.task is not None and self.task.held:
-            raise self._later(seconds)  # each poke needs a slot in its pool again
+            raise self._reschedule_in(seconds)  # each poke needs a slot in its pool again
         self._show_waiting(shown)
         return self._wait(self._driver.steady, span(seconds), None)
 
@@ -341,25 +345,17 @@ class Attempt(TaskHandler):
         return answer
 
     def wait_ended(self, wait: Wait) -> None:
-        self._waits = (
-            tuple(other for other in self._waits if other is not wait) if len(self._waits) > 1 else ()
-        )
+        if len(self._waits) > 1:
+            self._waits = tuple(other for other in self._waits if other is not wait)
+        else:
+            self._waits = ()
         if not (self._waits or self.is_opaque):
             self._dispatcher.idle.discard(self)
-
-    def finish_for_sensor(self, result: bool | BaseException) -> None:
-        """At its deadline the sensor is started again, for a last poke and to raise its own timeout."""
-        if isinstance(result, bool):
-            self.record_outcome(
-                Outcome(Ending.SUCCESS)
-                if result
-                else Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall())
-            )
-        self.exited("The sensor was stopped.")
 
     def _wait(
         self, alarm: Alarm, longest: Micros | None, watch: Watch | None, hand_over: bool = False
     ) -> asyncio.Future[bool] | None:
+        """Begin a wait, and return the future for its end. A wait that is handed over has none."""
         self._require_current()
         if self._interruption is not None and self._phase == _WORKING and watch is not None:
             raise self._interruption
@@ -374,16 +370,17 @@ class Attempt(TaskHandler):
             self._driver.wake()
         return answer
 
-    def _later(self, seconds: float) -> AirflowRescheduleException:
+    def _reschedule_in(self, seconds: float) -> AirflowRescheduleException:
+        """The exception that has a sensor end now, and be started again after this time."""
         return AirflowRescheduleException(to_datetime(self._driver.clock.wall() + span(seconds)))
 
     def _require_current(self) -> None:
-        if self._phase == _DONE or (
-            self._phase == _WORKING and self.task and self.task.attempt != self.number
-        ):
+        is_replaced = self._phase == _WORKING and self.task and self.task.attempt != self.number
+        if self._phase == _DONE or is_replaced:
             raise AirflowTaskTerminated("This attempt has ended, and can no longer change anything.")
 
-    def _explained(self, outcome: Outcome, reason: str) -> Outcome:
+    def _with_final_reason(self, outcome: Outcome, reason: str) -> Outcome:
+        """Mask and shorten the reason. If the attempt failed after it was stopped, the stop is the reason."""
         stop = self._interruption
         if stop is not None and outcome.ending is Ending.FAILED:
             if isinstance(stop, AirflowTaskTerminated) and self.task and self.task.row.due_at is not None:
@@ -411,12 +408,14 @@ class Attempt(TaskHandler):
         self._killer = asyncio.get_running_loop().call_later(seconds, self._kill)
 
     def _kill(self) -> None:
+        """End the attempt by force. One that cannot be killed, such as a thread, is fenced off."""
         if self.job is not None and not self.job.kill():
             if self._phase == _WORKING:
                 self._fail("The attempt could not be stopped.")
-            self.conclude()
+            self._release()
 
-    def _wind_up(self) -> None:
+    def _clean_up(self) -> None:
+        """Enter the last phase: cancel its timers and waits, and close its log."""
         self._phase = _DONE
         if self._deadline is not None:
             self._driver.steady.timers.cancel(self._timer)
@@ -429,11 +428,11 @@ class Attempt(TaskHandler):
         if self._log is not None:
             self._log.close()
 
-    # Old names
-    finish = record_outcome
-    gone = exited
-    callbacks_cut_off = repeat_callbacks
-    discard = abandon
-    on_started = mark_started
-    blame = warn_of_blocked_loop
-    verdict = property(lambda self: self.callback_signal)
+
+def _deferred_deadline(row: TaskRow, deferral: Deferral, timeout: Micros | None) -> Micros | None:
+    """When a trigger, or the task that resumes after it, times out. An `execution_timeout` runs on meanwhile."""
+    if row.awaits_trigger:
+        return deferral.deadline
+    if timeout is None or deferral.error:
+        return None
+    return (row.started_at or 0) + timeout

@@ -14,7 +14,7 @@ from ..model.errors import AirflowNotFoundException
 from ..model.records import Order, RunRow, TaskRow
 from ..model.requests.assets import CountAssetEvents, GetAssetUri, GetTriggeringEvents, ListAssetEvents
 from ..model.requests.attempts import CountReschedules, EndOwnRunAs, EndOwnTaskAs, ReportEmailFailure
-from ..model.requests.base import handles
+from ..model.requests.base import Request, ServiceRequest, handles
 from ..model.requests.runs import (
     CountClears,
     FindRuns,
@@ -29,10 +29,9 @@ from ..model.requests.runs import (
     StartRun,
 )
 from ..model.requests.secrets import PutSecret
-from ..model.requests.services import ChangeByName, ReadByName
 from ..model.requests.xcoms import Found, GetState, GetXComItem, GetXComs, ListXComs, XComName
 from ..model.specs import TaskSpec
-from ..store import state_store as kept
+from ..store import state_store
 from . import child_runs, reads
 from .load_handlers import SecretsHandler
 
@@ -89,12 +88,12 @@ class RunHandler(SecretsHandler):
     @handles(GetState)
     def _get_state(self, request: GetState) -> str | None:
         run, owner = self._state_owner(request.asset)
-        return self._driver.kept.get(run, owner, request.key, self._driver.clock.wall())
+        return self._driver.state_store.get(run, owner, request.key, self._driver.clock.wall())
 
     def _state_owner(self, asset: str | None) -> tuple[int, str]:
         """The run and the name under which the state of this asset, or else of the caller's task, is stored."""
         if asset is not None:
-            return kept.ASSETS, asset
+            return state_store.ASSETS, asset
         row = self.order.task
         return self.order.run.key, row.name if row else ""
 
@@ -141,12 +140,12 @@ class RunHandler(SecretsHandler):
 
     @handles(CountClears)
     def _count_clears(self, request: CountClears) -> int:
-        return self._driver.kept.count(request.run, kept.CLEARS)
+        return self._driver.state_store.count(request.run, state_store.CLEARS)
 
     @handles(CountReschedules)
     def _count_reschedules(self, request: CountReschedules) -> int:
         row = self.order.task
-        return 0 if row is None else self._driver.kept.count(row.run, kept.reschedules(row))
+        return 0 if row is None else self._driver.state_store.count(row.run, state_store.reschedules(row))
 
     @handles(StartRun)
     def _start_run(self, request: StartRun) -> asyncio.Future[RunRow]:
@@ -200,16 +199,15 @@ class RunHandler(SecretsHandler):
             detail=self._driver.masker.mask(request.detail),
         )
 
-    @handles(ReadByName)
-    def _read(self, request: ReadByName) -> asyncio.Future[Any]:
-        return self._in_background(self._dispatcher.serve_command(request.command, request.arguments, None))
-
-    @handles(ChangeByName)
-    def _change(self, request: ChangeByName) -> asyncio.Future[Any]:
-        self._require_current()
+    def answer_other(self, request: Request[Any]) -> Any:
+        """Pass on to the services what they serve."""
+        if not isinstance(request, ServiceRequest):
+            return super().answer_other(request)
+        if request.is_change:
+            self._require_current()
         row = self.order.task
         caller = self.order.run.dag_id if row is None else f"{self.order.run.dag_id}.{row.name}"
-        return self._in_background(self._dispatcher.serve_command(request.command, request.arguments, caller))
+        return self._in_background(self._dispatcher.serve_request(request, caller))
 
     def _in_background(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """Have the engine do the work, which goes on even if the caller stops waiting for it."""

@@ -79,6 +79,3 @@ class LoadHandler(SecretsHandler):
 
     def write(self, data: bytes | str) -> None:
         """Drop what the file prints, since it may be loaded every second."""
-
-
-LoadDesk = LoadHandler

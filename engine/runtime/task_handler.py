@@ -16,7 +16,7 @@ from ..model.requests.base import handles
 from ..model.requests.xcoms import PushXComs, SetState
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import writes
-from . import edits as repairs
+from . import edits
 from .handlers import RunHandler
 
 if TYPE_CHECKING:
@@ -97,5 +97,5 @@ class TaskHandler(RunHandler):
 
     def _end_own_run(self, state: RunState) -> None:
         self._own_run_state = None
-        if (run := repairs.active_run(self._driver, self.order.run.key)) is not None:
-            repairs.end_run(self._driver, run, state)
+        if (run := edits.active_run(self._driver, self.order.run.key)) is not None:
+            edits.end_run(self._driver, run, state)

@@ -14,7 +14,7 @@ from ..authoring.dag import DAG
 from ..authoring.operator import BaseOperator
 from ..core.rules import RULES, RUN, Tally
 from ..execution.context import TaskContext
-from ..execution.engine_calls import change
+from ..execution.engine_calls import ask
 from ..execution.instances import DagRun, TaskInstance
 from ..execution.searches import micros_of
 from ..model import values
@@ -24,6 +24,7 @@ from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import WaitForPoke
 from ..model.requests.base import Request, handles
 from ..model.requests.secrets import Mask, Redact
+from ..model.requests.steering import PutXComs, RemoveXComs
 from ..model.requests.xcoms import PushXComs
 from ..model.states import FINISHED, TaskState, TriggerRule
 from . import output
@@ -184,7 +185,7 @@ class _InstanceHost(LoneHost):
         ti.row = replace(ti.row, state=TaskState.RUNNING, started_at=started_at, ended_at=None)
         order = self.order = Order(ti.dag_run.row, ti.row)
         self._record(ti.row)
-        change("remove_xcoms", run=ti.dag_run.names, task_id=ti.task_id, map_index=ti.map_index)
+        ask(RemoveXComs(*ti.dag_run.names, ti.task_id, ti.map_index))
         if only_marks:
             self.finish(Outcome(Ending.SUCCESS))
             order.callbacks_only = True
@@ -242,7 +243,7 @@ class _InstanceHost(LoneHost):
 
     def _put_xcoms(self, texts: dict[str, str]) -> None:
         ti = self._ti
-        change("put_xcoms", run=ti.dag_run.names, task_id=ti.task_id, texts=texts, map_index=ti.map_index)
+        ask(PutXComs(*ti.dag_run.names, ti.task_id, ti.map_index, texts))
 
     def _record(self, row: TaskRow) -> None:
         if not self.test_mode:

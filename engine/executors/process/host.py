@@ -22,7 +22,7 @@ from ...model.records import Ending, Order, Outcome
 from ...model.requests.attempts import GetTime, ReportImports, Sleep
 from ...model.requests.base import Answer, Request, pack_request, unpack_answer
 from ...model.settings import Settings
-from . import process_tree as family
+from . import process_tree
 from .forkserver import TIDY_EXIT
 from .frames import decode, decode_order, receive, send
 from .preloading import is_steering, libraries_among, reseed_numpy, take_providers
@@ -77,7 +77,7 @@ class ProcessHost(OwnProcessHost):
             for child in import_module("multiprocessing").active_children():
                 if child.daemon:
                     child.kill()
-        if family.has_children():
+        if process_tree.has_children():
             os.closerange(0, os.sysconf("SC_OPEN_MAX"))
             with suppress(ChildProcessError):
                 while True:
@@ -155,8 +155,8 @@ class ProcessHost(OwnProcessHost):
             os._exit(0 if error is None else 1)
         if error is not None:
             self.is_pristine = False
-            if family.has_children():
-                family.kill_descendants()
+            if process_tree.has_children():
+                process_tree.kill_descendants()
         if self.folders and len(sys.modules) - _MANY_MODULES > self.modules_at_start:
             self._tell_of_imports()
         return error

@@ -7,6 +7,8 @@ from .state import Run, TaskInstance
 
 
 class Start(Struct):
+    """Run an attempt of a task, or its trigger."""
+
     task: TaskInstance
     attempt: int
     row: TaskRow
@@ -14,6 +16,8 @@ class Start(Struct):
 
 
 class Stop(Struct):
+    """Stop an attempt whose outcome no longer counts."""
+
     attempt: int
     reason: str
 
@@ -26,6 +30,8 @@ class CallBack(Struct):
 
 
 class RunEnded(Struct):
+    """A run has ended and owes no callbacks, so the core has let go of it."""
+
     row: RunRow
 
 
@@ -33,6 +39,8 @@ Effect = Start | Stop | CallBack | RunEnded
 
 
 class Changes(Struct):
+    """All that has changed since the last `Scheduler.advance`."""
+
     runs: dict[int, RunRow] = {}
     tasks: dict[TaskInstance, TaskRow] = {}
     past_tries: list[TaskRow] = []

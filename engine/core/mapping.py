@@ -1,32 +1,30 @@
 """Mapped tasks: laying out their instances, and keeping their tallies at a cost that follows the edges."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from ..model.records import SURPLUS, TaskRow
+from ..model.records import TaskRow
 from ..model.states import FAILURES, FINISHED, TaskState
 from .changes import Changes
 from .rules import DOOM, RUN, SKIP, Decision, Tally
 from .state import MappedTask, Node, Run, TaskInstance
 
+NeedsRebuild = bool
+
 
 def lay_out(run: Run, changes: Changes) -> None:
     """Give each mapped task the instances that the run's rows show it to have, with nothing counted yet."""
-    tasks, widths, sizes = run.tasks, dict[str, int](), dict[str | None, int]()
-    for task in tasks.values():
-        if (row := task.row).map_index >= 0 and not row.is_surplus:
-            widths[row.task_id] = max(widths.get(row.task_id, 0), row.map_index + 1)
-    expanded = {
-        name for name in widths if name not in tasks or tasks[name].row.state in (None, TaskState.REMOVED)
-    }
+    expanded = _stored_sizes(run)
+    group_sizes: dict[str | None, int] = {}
     for node in run.dag.mapped_nodes:
-        if (name := node.spec.task_id) in expanded:
-            sizes[node.spec.mapped_by] = max(sizes.get(node.spec.mapped_by, 0), widths[name])
+        group = node.spec.mapped_by
+        group_sizes[group] = max(group_sizes.get(group, 0), expanded.get(node.spec.task_id, 0))
     run.mapped = {}
     for node in run.dag.mapped_nodes:
-        if (name := node.spec.task_id) in expanded:
-            instances = spread(run, node, sizes[node.spec.mapped_by], changes)
-        elif name in tasks or name not in (run.row.excluded or ()):
+        name = node.spec.task_id
+        if name in expanded:
+            instances = spread(run, node, group_sizes[node.spec.mapped_by], changes)
+        elif name in run.tasks or name not in (run.row.excluded or ()):
             instances = [_instance(run, node, -1)]
         else:
             continue
@@ -36,37 +34,63 @@ def lay_out(run: Run, changes: Changes) -> None:
         run.mapped[name] = MappedTask(node, instances, outside, len(instances))
 
 
-def expand(run: Run, mapped: MappedTask, size: int, changes: Changes, undecided: deque[TaskInstance]) -> bool:
-    """False if it comes late, after some of its group have finished. Its run must then be rebuilt."""
+def _stored_sizes(run: Run) -> dict[str, int]:
+    """How many instances each expanded task has rows for. One whose unmapped row is in use is not expanded."""
+    sizes: dict[str, int] = {}
+    for task in run.tasks.values():
+        row = task.row
+        if row.map_index >= 0 and not row.is_surplus:
+            sizes[row.task_id] = max(sizes.get(row.task_id, 0), row.map_index + 1)
+    return {
+        name: size
+        for name, size in sizes.items()
+        if name not in run.tasks or run.tasks[name].row.state in (None, TaskState.REMOVED)
+    }
+
+
+def expand(
+    run: Run, mapped: MappedTask, size: int, changes: Changes, undecided: deque[TaskInstance]
+) -> NeedsRebuild:
+    """Replace a mapped task's placeholder with `size` instances.
+
+    If a sibling in its group has already finished, or is left out of the run, the new instances missed that
+    result, so the caller must rebuild the run's tallies.
+    """
     node = mapped.node
-    mapped.instances, mapped.unfinished, mapped.asker = spread(run, node, size, changes), size, None
+    mapped.instances = spread(run, node, size, changes)
+    mapped.unfinished = size
+    mapped.asker = None
     run.unfinished += size - 1
     widen(run, mapped)
     undecided += mapped.instances
-    for name, _ in node.followers:  # they go first, so that a whole group expands before any of it finishes
-        if (follower := run.mapped.get(name)) is not None and not follower.is_expanded:
+    # Its followers go first, so that a whole group expands before any of it finishes.
+    for name, _ in node.followers:
+        follower = run.mapped.get(name)
+        if follower is not None and not follower.is_expanded:
             undecided.extendleft(follower.instances)
-    return all(name in run.mapped for name, _ in node.siblings) and all(
-        other.unfinished == len(other.instances) for other in _group(run, node)
-    )
+    if any(name not in run.mapped for name, _ in node.siblings):
+        return True
+    return any(other.unfinished != len(other.instances) for other in _group(run, node))
 
 
 def widen(run: Run, mapped: MappedTask) -> None:
-    """Have what waits for the task as a whole wait for all its instances."""
-    node, more = mapped.node, len(mapped.instances) - 1
+    """Make the tasks that wait for a mapped task as a whole wait for all its instances."""
+    node = mapped.node
+    more = len(mapped.instances) - 1
     for names, is_far in ((node.children, False), (node.guarded, True)):
         for name in names:
             if (child := run.tasks.get(name)) is not None:
                 child.tally.expect(more, node.spec.is_setup, is_far)
     for name, is_far in node.followers:
-        if (follower := run.mapped.get(name)) is not None and not _are_siblings(node, follower.node):
+        follower = run.mapped.get(name)
+        if follower is not None and not _are_siblings(node, follower.node):
             follower.outside.expect(more, node.spec.is_setup, is_far)
 
 
 def tell(
     run: Run, node: Node, index: int, state: TaskState | None, by: int, undecided: deque[TaskInstance]
 ) -> None:
-    """An instance has finished: count it for the mapped tasks that wait for it."""
+    """Count a finished instance for the mapped tasks that wait for it, and for those that expand over it."""
     for name, is_far in node.followers:
         if (mapped := run.mapped.get(name)) is None:
             continue
@@ -76,16 +100,18 @@ def tell(
             if mapped.outside.outlook() != before:
                 undecided += mapped.instances
         elif index < 0 or mapped.is_expanded:
-            for task in mapped.instances if index < 0 else [mapped.instances[index]]:
+            paired = mapped.instances if index < 0 else [mapped.instances[index]]
+            for task in paired:
                 _count(task.tally, node, state, is_far, by)
                 undecided.append(task)
     if node.feeds and _has_ended(run, node.spec.task_id):
-        for mapped in filter(None, map(run.mapped.get, node.feeds)):
+        for mapped in _mapped_among(run, node.feeds):
             mapped.is_stale = True
             undecided += mapped.instances
 
 
 def decide(mapped: MappedTask, task: TaskInstance) -> Decision:
+    """Apply the trigger rule to one instance."""
     tally = mapped.outside + task.tally if mapped.node.siblings else mapped.outside
     return mapped.node.decide(tally)
 
@@ -121,7 +147,8 @@ def group_size(run: Run, node: Node) -> int | None:
 
 
 def _group(run: Run, node: Node) -> Iterator[MappedTask]:
-    return filter(None, map(run.mapped.get, run.dag.spec.groups.get(node.spec.mapped_by or "", ())))
+    names = run.dag.spec.groups.get(node.spec.mapped_by or "", ())
+    return _mapped_among(run, names)
 
 
 def sources_have_ended(run: Run, node: Node) -> bool:
@@ -129,6 +156,8 @@ def sources_have_ended(run: Run, node: Node) -> bool:
 
 
 def measure(run: Run, node: Node) -> int | None:
+    """The size that a task's sources and literals give it, or None if a source has no length."""
+
     def length_of(name: str) -> int | None:
         if (mapped := run.mapped.get(name)) is not None:
             return sum(task.row.length is not None for task in mapped.instances)
@@ -143,12 +172,18 @@ def skipped_by(task: TaskInstance) -> list[TaskInstance]:
     index = task.row.map_index
     if index < 0 or task.node is None:
         return [child for name in names for child in relevant(task, name)]
-    fans = [mapped for mapped in map(task.run.mapped.get, names) if mapped and _heeds(mapped, task.node)]
-    return [mapped.instances[index] for mapped in fans if index < len(mapped.instances)]
+    return [
+        mapped.instances[index]
+        for mapped in _mapped_among(task.run, names)
+        if _heeds(mapped, task.node) and index < len(mapped.instances)
+    ]
 
 
 def _heeds(mapped: MappedTask, branch: Node) -> bool:
-    """A mapped branch is heeded in its own group. In Airflow 2 its mapped children heed it too, wherever they are."""
+    """Whether a mapped branch can skip this task's instances.
+
+    It can in its own group. In Airflow 2 it can also skip its mapped children, wherever they are.
+    """
     if not mapped.is_expanded:
         return False
     is_airflow_2 = mapped.instances[0].run.dag.spec.dialect.airflow == 2
@@ -160,7 +195,7 @@ def _heeds(mapped: MappedTask, branch: Node) -> bool:
 def skipped_beforehand(run: Run, mapped: MappedTask) -> list[TaskInstance]:
     """The instances of a task that has just expanded which mapped branches had already ruled out."""
     name = mapped.node.spec.task_id
-    parents = filter(None, map(run.mapped.get, mapped.node.spec.upstream))
+    parents = _mapped_among(run, mapped.node.spec.upstream)
     branches = [parent for parent in parents if parent.is_expanded and _heeds(mapped, parent.node)]
     return [
         child
@@ -192,11 +227,14 @@ def is_done(task: TaskInstance) -> bool:
 
 
 def _has_ended(run: Run, name: str) -> bool:
-    return (
-        not run.mapped[name].unfinished
-        if name in run.mapped
-        else name not in run.tasks or is_done(run.tasks[name])
-    )
+    if name in run.mapped:
+        return not run.mapped[name].unfinished
+    return name not in run.tasks or is_done(run.tasks[name])
+
+
+def _mapped_among(run: Run, names: Iterable[str]) -> Iterator[MappedTask]:
+    """The mapped tasks with these ids that the run has."""
+    return filter(None, map(run.mapped.get, names))
 
 
 def _are_siblings(parent: Node, child: Node) -> bool:
@@ -211,14 +249,18 @@ def _count(tally: Tally, parent: Node, state: TaskState | None, is_far: bool, by
 
 
 def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstance]:
-    """Every index gets a row at once, since the rows are all that records the size."""
+    """Make the instances of a mapped task, in the place of its placeholder.
+
+    Every index gets a row at once, since the rows are all that records the size.
+    """
     name = node.spec.task_id
-    if (whole := run.tasks.get(name)) is not None and not whole.row.is_surplus:
-        whole.node = whole.ticket = None
+    whole = run.tasks.get(name)
+    if whole is not None and not whole.row.is_surplus:
+        whole.node = None
+        whole.ticket = None
         run.held.pop(whole, None)
         if whole.row.try_number:  # it ran before an edit mapped it, and its tries stay on record
-            whole.row.state = TaskState.REMOVED
-            whole.row.reason = SURPLUS
+            whole.row.mark_surplus()
             changes.tasks[whole] = whole.row
         else:
             del run.tasks[name]
@@ -227,17 +269,21 @@ def spread(run: Run, node: Node, size: int, changes: Changes) -> list[TaskInstan
     instances: list[TaskInstance] = []
     for index in range(size):
         is_new = (name, index) not in run.tasks
-        instances.append(task := _instance(run, node, index))
+        task = _instance(run, node, index)
+        instances.append(task)
         if is_new or task.row.is_surplus:
-            task.row.state = task.row.reason = None
+            task.row.set_state(None, None)
             changes.tasks[task] = task.row
     return instances
 
 
 def _instance(run: Run, node: Node, index: int) -> TaskInstance:
-    tally, row = Tally(0), TaskRow(run.row.key, node.spec.task_id, index)
+    """Find or make an instance, and give it a tally in which none of its siblings has finished."""
+    tally = Tally(0)
+    row = TaskRow(run.row.key, node.spec.task_id, index)
     for name, is_far in node.siblings:
         tally.expect(1, run.dag.nodes[name].spec.is_setup, is_far)
     task = run.tasks.setdefault(row.key, TaskInstance(row, run, node, tally))
-    task.node, task.tally = node, tally
+    task.node = node
+    task.tally = tally
     return task

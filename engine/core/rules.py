@@ -32,6 +32,7 @@ class Tally(Struct, gc=False):
     succeeded: int = 0
     failed: int = 0
     doomed: int = 0
+    """Those that are upstream_failed."""
     skipped: int = 0
     setups_succeeded: int = 0
     setups_skipped: int = 0
@@ -60,6 +61,7 @@ class Tally(Struct, gc=False):
             self.far_failed += by
 
     def expect(self, more: int, is_setup: bool, is_far: bool) -> None:
+        """Wait for this many more instances."""
         if is_far:
             self.far_pending += more
         else:
@@ -77,74 +79,104 @@ class Tally(Struct, gc=False):
 Rule = Callable[[Tally], Decision]
 
 
-def after_setups(rule: Rule, t: Tally) -> Decision:
+def after_setups(rule: Rule, tally: Tally) -> Decision:
     """Decide for a task that has far setups. They must all succeed, whatever its rule says."""
-    if t.far_failed:
+    if tally.far_failed:
         return DOOM
-    if t.far_skipped:
+    if tally.far_skipped:
         return SKIP
-    return after_scope(rule, t)
+    return after_scope(rule, tally)
 
 
-def after_scope(rule: Rule, t: Tally) -> Decision:
+def after_scope(rule: Rule, tally: Tally) -> Decision:
     """Decide for a teardown. It runs only once all in its scope have finished, in whatever state."""
-    decision = rule(t)
-    return None if decision is RUN and t.far_pending else decision
+    decision = rule(tally)
+    return None if decision is RUN and tally.far_pending else decision
 
 
-def _all_success(t: Tally) -> Decision:
-    if t.failed or t.doomed:
+def _all_success(tally: Tally) -> Decision:
+    if tally.failed or tally.doomed:
         return DOOM
-    return SKIP if t.skipped else None if t.pending else RUN
+    if tally.skipped:
+        return SKIP
+    if tally.pending:
+        return None
+    return RUN
 
 
-def _all_failed(t: Tally) -> Decision:
-    return SKIP if t.succeeded or t.skipped else _all_done(t)
+def _all_failed(tally: Tally) -> Decision:
+    return SKIP if tally.succeeded or tally.skipped else _all_done(tally)
 
 
-def _all_done(t: Tally) -> Decision:
-    return None if t.pending else RUN
+def _all_done(tally: Tally) -> Decision:
+    return None if tally.pending else RUN
 
 
-def _all_skipped(t: Tally) -> Decision:
-    return SKIP if t.succeeded or t.failed or t.doomed else _all_done(t)
+def _all_skipped(tally: Tally) -> Decision:
+    return SKIP if tally.succeeded or tally.failed or tally.doomed else _all_done(tally)
 
 
-def _all_done_min_one_success(t: Tally) -> Decision:
-    return SKIP if t.skipped else None if t.pending else RUN if t.succeeded else DOOM
+def _all_done_min_one_success(tally: Tally) -> Decision:
+    if tally.skipped:
+        return SKIP
+    if tally.pending:
+        return None
+    if tally.succeeded:
+        return RUN
+    return DOOM
 
 
-def _all_done_setup_success(t: Tally) -> Decision:
-    if t.pending or not t.setups or t.setups_succeeded:
-        return _all_done(t)
-    return SKIP if t.setups_skipped == t.setups else DOOM
+def _all_done_setup_success(tally: Tally) -> Decision:
+    if tally.pending or not tally.setups or tally.setups_succeeded:
+        return _all_done(tally)
+    return SKIP if tally.setups_skipped == tally.setups else DOOM
 
 
-def _one_success(t: Tally) -> Decision:
-    return RUN if t.succeeded else None if t.pending else DOOM if t.failed or t.doomed else SKIP
+def _one_success(tally: Tally) -> Decision:
+    if tally.succeeded:
+        return RUN
+    if tally.pending:
+        return None
+    if tally.failed or tally.doomed:
+        return DOOM
+    return SKIP
 
 
-def _one_failed(t: Tally) -> Decision:
-    return RUN if t.failed or t.doomed else None if t.pending else SKIP
+def _one_failed(tally: Tally) -> Decision:
+    if tally.failed or tally.doomed:
+        return RUN
+    if tally.pending:
+        return None
+    return SKIP
 
 
-def _one_done(t: Tally) -> Decision:
-    return RUN if t.succeeded or t.failed else None if t.pending else SKIP
+def _one_done(tally: Tally) -> Decision:
+    if tally.succeeded or tally.failed:
+        return RUN
+    if tally.pending:
+        return None
+    return SKIP
 
 
-def _none_failed(t: Tally) -> Decision:
-    return DOOM if t.failed or t.doomed else _all_done(t)
+def _none_failed(tally: Tally) -> Decision:
+    return DOOM if tally.failed or tally.doomed else _all_done(tally)
 
 
-def _none_failed_min_one_success(t: Tally) -> Decision:
-    return DOOM if t.failed or t.doomed else None if t.pending else RUN if t.succeeded else SKIP
+def _none_failed_min_one_success(tally: Tally) -> Decision:
+    if tally.failed or tally.doomed:
+        return DOOM
+    if tally.pending:
+        return None
+    if tally.succeeded:
+        return RUN
+    return SKIP
 
 
-def _none_skipped(t: Tally) -> Decision:
-    return SKIP if t.skipped else _all_done(t)
+def _none_skipped(tally: Tally) -> Decision:
+    return SKIP if tally.skipped else _all_done(tally)
 
 
-def always(t: Tally) -> Decision:
+def always(tally: Tally) -> Decision:
     return RUN
 
 

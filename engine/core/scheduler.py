@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from heapq import heappop, heappush
 from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskKey, TaskRow, split_key
 from ..model.specs import DagSpec, TaskSpec
-from ..model.states import FAILURES, FINISHED, RUN_ENDED, RunState, RunType, TaskState
+from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
+from .runs import has_nothing_left, join_line, next_in_line, tasks_outside_their_dates, verdict
 from .slots import UNLIMITED, Limit, LimitKind, Needs
-from .state import Dag, Run, TaskInstance, build_nodes
+from .state import INHERITED_ATTEMPT, Dag, Run, TaskInstance, build_nodes
 from .tasks import Tasks
 
 CUT_OFF = "The engine stopped while this attempt was running."
@@ -29,10 +29,11 @@ class Scheduler:
         self.starting = True
         """False during a graceful stop: outcomes are still recorded, but nothing new begins."""
         self.dags_with_room: dict[Dag, None] = {}
-        """DAGs that may have gained room for a scheduled run. Whoever creates runs empties this."""
+        """DAGs that may have gained room for a scheduled run."""
         self.dags_to_pause: list[Dag] = []
-        """DAGs that failed too often in a row and have stopped. Whoever stores their pause empties this."""
+        """DAGs that failed too often in a row and have stopped."""
         self._admitting: dict[Dag, None] = {}
+        """DAGs with a queued run that may be able to begin."""
         self._turns = count()
         self._overdue: list[Run] = []
 
@@ -85,33 +86,39 @@ class Scheduler:
 
     def set_spec(self, spec: DagSpec) -> Dag:
         """Add a DAG, or bring its active runs in line with an edit."""
-        dag = self.dags.get(spec.dag_id)
-        if dag is None:
-            dag = self.dags[spec.dag_id] = Dag(spec)
-        old, dag.spec = dag.spec, spec
+        if spec.dag_id not in self.dags:
+            self.dags[spec.dag_id] = Dag(spec)
+        dag = self.dags[spec.dag_id]
+        old = dag.spec
+        dag.spec = spec
         if not dag.nodes or old.tasks != spec.tasks:
             dag.nodes = build_nodes(spec.tasks, partial(self._shared_needs, dag))
             dag.mapped_nodes = [node for node in dag.nodes.values() if node.spec.mapped_by is not None]
         elif (old.max_active_tasks, old.timeout) == (spec.max_active_tasks, spec.timeout):
-            self._admitting[dag] = self.dags_with_room[dag] = None
+            self._check_queue_and_room(dag)
             return dag
-        for limit in (dag.limit, *(run.limits.get(None) for run in dag.running.values())):
-            if limit is not None:
-                self.tasks.slots.resize(limit, spec.max_active_tasks)
+        self.tasks.slots.resize(dag.limit, spec.max_active_tasks)
+        for run in dag.running.values():
+            if None in run.limits:
+                self.tasks.slots.resize(run.limits[None], spec.max_active_tasks)
         self._rebuild_runs(dag)
         return dag
 
     def set_gates(self, dag: Dag, *, loaded: bool, enabled: bool) -> None:
-        """A DAG that is paused or lacks its code starts nothing. What is running goes on."""
+        """Say whether a DAG's code is at hand and whether it is unpaused. Without both, it starts nothing new."""
         if (dag.loaded, dag.enabled) != (loaded, enabled):
-            dag.loaded, dag.enabled = loaded, enabled
+            dag.loaded = loaded
+            dag.enabled = enabled
             self._rebuild_runs(dag)
 
     def set_pool(self, name: str, slots: int) -> None:
+        """Create or resize a pool. A negative number of slots is no limit."""
         self.tasks.slots.resize(self.tasks.pool(name), UNLIMITED if slots < 0 else slots)
 
     def add_run(self, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
-        run = self.runs[row.key] = Run(row, self.dags[row.dag_id], backfill)
+        """Queue a new run."""
+        run = Run(row, self.dags[row.dag_id], backfill)
+        self.runs[row.key] = run
         run.dag.backfilling += backfill is not None
         self.tasks.changes.runs[row.key] = row
         self._queue(run)
@@ -119,29 +126,38 @@ class Scheduler:
 
     def restore_run(self, row: RunRow, rows: Iterable[TaskRow]) -> Run:
         """Take up a stored run. Its cut-off attempts stay as they are until `recover`."""
-        run = self.runs[row.key] = Run(row, self.dags[row.dag_id], announced=row.state)
+        run = Run(row, self.dags[row.dag_id], announced=row.state)
+        self.runs[row.key] = run
         if row.state not in RUN_ENDED:
             for stored in rows:
-                task = self.tasks.lingering.get((row.key, stored.key)) or TaskInstance(
-                    stored, run, None, Tally(0)
-                )
-                task.row, task.run, task.announced = stored, run, (stored.state, stored.try_number)
-                if stored.state is TaskState.RUNNING and stored.due_at is None:
-                    task.attempt = task.occupant = 0
-                run.tasks[stored.key] = task
+                run.tasks[stored.key] = self._restore_task(run, stored)
         if row.state is RunState.QUEUED:
             self._queue(run)
-        else:
-            run.dag.running[row.key], run.turn = run, next(self._turns)
-            if row.state is RunState.RUNNING:
-                self._set_going(run)
+            return run
+        run.dag.running[row.key] = run
+        run.turn = next(self._turns)
+        if row.state is RunState.RUNNING:
+            self._set_going(run)
         return run
+
+    def _restore_task(self, run: Run, row: TaskRow) -> TaskInstance:
+        task = self.tasks.lingering.get((run.row.key, row.key)) or TaskInstance(row, run, None, Tally(0))
+        task.row = row
+        task.run = run
+        task.announced = (row.state, row.try_number)
+        if row.state is TaskState.RUNNING and row.due_at is None:
+            task.attempt = INHERITED_ATTEMPT
+            task.occupant = INHERITED_ATTEMPT
+        return task
 
     def reopen(self, row: RunRow, rows: Iterable[TaskRow], is_test: bool = False) -> Run:
         """Queue a run that has ended again."""
         if (lingering := self.runs.get(row.key)) is not None:
             self.run_callbacks_done(lingering)
-        row.state, row.ended_at, row.reason, row.owes_callback = RunState.QUEUED, None, None, False
+        row.state = RunState.QUEUED
+        row.ended_at = None
+        row.reason = None
+        row.owes_callback = False
         row.is_test = is_test
         self.tasks.changes.runs[row.key] = row
         run = self.restore_run(row, rows)
@@ -158,21 +174,22 @@ class Scheduler:
             self.tasks.set_state(run.tasks[key], state, reason, now)
         if run.row.state is RunState.RUNNING:
             self.tasks.rebuild(run)
-        elif _has_nothing_left(run):
+        elif has_nothing_left(run):
             # Nothing is left to run, so it need not wait its turn.
             self._begin(run, run.row.started_at or now)
             if run.unfinished:  # an edit has changed which instances it has
                 self._put_back(run)
             else:
-                self._end(run, *_verdict(run), now, call_back=False)
+                self._end(run, *verdict(run), now, call_back=False)
 
     def set_backfill(self, run: Run, backfill: BackfillSpec | None) -> None:
         """A backfill takes a run over, or lets go of it."""
         if self.runs.get(run.row.key) is not run:
             return
         run.dag.backfilling += (backfill is not None) - (run.backfill is not None)
-        run.backfill, self.tasks.changes.runs[run.row.key] = backfill, run.row
-        self.dags_with_room[run.dag] = None
+        run.backfill = backfill
+        self.tasks.changes.runs[run.row.key] = run.row
+        self.check_room(run.dag)
         if run.row.state is RunState.RUNNING:
             self._set_going(run)
         elif run.row.state is RunState.QUEUED:
@@ -180,7 +197,8 @@ class Scheduler:
 
     def recover(self, run: Run, now: Micros) -> None:
         """Fail the attempts that the last engine left running, and make good the callbacks that it owed."""
-        effects, run.is_recovered = self.tasks.changes.effects, True
+        effects = self.tasks.changes.effects
+        run.is_recovered = True
         if run.row.owes_callback:
             effects.append(CallBack(run))
         elif run.row.is_test:
@@ -188,20 +206,20 @@ class Scheduler:
         for task in list(run.tasks.values()):
             if task.row.owes_callback:
                 effects.append(CallBack(run, task))
-            elif task.attempt == 0:
+            elif task.attempt == INHERITED_ATTEMPT:
                 task.occupant = None
-                self.tasks.attempt_ended(task, 0, Outcome(Ending.FAILED, CUT_OFF), now)
+                self.tasks.attempt_ended(task, INHERITED_ATTEMPT, Outcome(Ending.FAILED, CUT_OFF), now)
 
     def abort(self, run: Run, reason: str, tasks_become: TaskState, now: Micros) -> None:
         """Fail a run that has not ended, stopping whatever it is doing."""
-        if run.row.state not in RUN_ENDED:
-            self._force_end(
-                run,
-                lambda state: state if state in FINISHED else tasks_become,
-                f"The run ended first: {reason}.",
-                now,
-            )
-            self._end(run, RunState.FAILED, reason, now)
+        if run.row.state in RUN_ENDED:
+            return
+
+        def becomes(old: TaskState | None) -> TaskState | None:
+            return old if old in FINISHED else tasks_become
+
+        self._force_end(run, becomes, f"The run ended first: {reason}.", now)
+        self._end(run, RunState.FAILED, reason, now)
 
     def mark_run(self, run: Run, state: RunState, reason: str, now: Micros) -> None:
         """End a queued or running run from outside, as Airflow does, and without callbacks."""
@@ -209,7 +227,9 @@ class Scheduler:
         def becomes(old: TaskState | None) -> TaskState | None:
             if state is RunState.SUCCESS:
                 return old if old is TaskState.REMOVED else TaskState.SUCCESS
-            return old if old in FINISHED else TaskState.SKIPPED if old is None else TaskState.FAILED
+            if old in FINISHED:
+                return old
+            return TaskState.SKIPPED if old is None else TaskState.FAILED
 
         self._force_end(run, becomes, f"The run was {reason}.", now)
         self._end(run, state, reason, now, call_back=False)
@@ -231,6 +251,7 @@ class Scheduler:
             self.mark_run(run, RunState.FAILED, "deleted", now)
 
     def run_callbacks_done(self, run: Run) -> None:
+        """The callbacks that a run owed have run."""
         if run.row.owes_callback:
             run.row.owes_callback = False
             self.tasks.changes.runs[run.row.key] = run.row
@@ -243,23 +264,28 @@ class Scheduler:
             self.abort(self._overdue.pop(), "timed_out", TaskState.SKIPPED, now)
         while True:
             while self._admitting and self.starting:
-                self._admit(self._admitting.popitem()[0], now)
+                dag, _ = self._admitting.popitem()
+                self._admit(dag, now)
             tasks.decide(now)
             if not tasks.runs_to_check:
                 return
-            runs_to_check, tasks.runs_to_check = tasks.runs_to_check, {}
-            for run in runs_to_check:
+            runs = tasks.runs_to_check
+            tasks.runs_to_check = {}
+            for run in runs:
                 if not run.active and run.row.state is RunState.RUNNING:
                     self._judge(run, now)
 
     def advance(self, now: Micros) -> Changes:
+        """Settle, start what can start, and hand over all that has changed since the last call."""
         self.settle(now)
         if self.starting:
             self.tasks.start(now)
-        changes, self.tasks.changes = self.tasks.changes, Changes()
+        changes = self.tasks.changes
+        self.tasks.changes = Changes()
         return changes
 
     def _shared_needs(self, dag: Dag, task: TaskSpec) -> Needs:
+        """The slots that a task takes in any run: its pool's, and then that of `max_active_tis_per_dag`."""
         pool = self.tasks.pool(task.pool)
         needs: Needs = pool.one_slot if task.pool_slots == 1 else ((pool, task.pool_slots),)
         if task.max_per_dag is not None:
@@ -270,23 +296,18 @@ class Scheduler:
         return needs
 
     def _queue(self, run: Run) -> None:
-        dag, row = run.dag, run.row
-        dag.queued[row.key] = run
+        run.dag.queued[run.row.key] = run
+        self._admitting[run.dag] = None
+        if run.is_allowed:
+            join_line(run)
+
+    def _check_queue_and_room(self, dag: Dag) -> None:
         self._admitting[dag] = None
-        if not run.is_allowed:
-            return
-        if row.started_at is not None or row.backfill is not None:
-            heappush(dag.repairs, (run.date, row.key))
-            return
-        # One that is dated before another in the line may be what the running ones wait for.
-        if dag.fresh and run.date < dag.latest_fresh:
-            heappush(dag.repairs, (run.date, row.key))
-        else:
-            dag.latest_fresh = run.date
-        (dag.fresh.appendleft if row.is_test else dag.fresh.append)(run)
+        self.dags_with_room[dag] = None
 
     def _rebuild_runs(self, dag: Dag) -> None:
-        self._admitting[dag] = self.dags_with_room[dag] = None
+        """Line up a DAG's queued runs again, and rebuild those that are running."""
+        self._check_queue_and_room(dag)
         dag.fresh.clear()
         dag.repairs.clear()
         for run in dag.queued.values():
@@ -296,52 +317,59 @@ class Scheduler:
                 self._set_going(run)
 
     def _admit(self, dag: Dag, now: Micros) -> None:
-        while heads := _next_in_line(dag):
-            # The runs of a paused DAG stand still, and so do not keep a backfill out.
-            running = (
-                dag.running.values()
-                if dag.enabled
-                else [run for run in dag.running.values() if run.is_allowed]
-            )
+        """Begin as many of a DAG's queued runs as `max_active_runs` allows."""
+        while heads := next_in_line(dag):
+            running = dag.running.values()
+            if not dag.enabled:  # The runs of a paused DAG stand still, and so do not keep a backfill out.
+                running = [run for run in running if run.is_allowed]
             if len(running) < dag.spec.max_active_runs or heads[0].row.is_test:
                 self._begin(heads[0], now)
                 continue
             # A run that waits for an earlier one must not keep that one out: it goes back in the queue.
+            stuck = [run for run in running if run.held and run.is_stuck_on_past]
+            if not stuck:
+                return
             earliest = min(heads, key=_date)
-            stuck = max(
-                (run for run in running if run.held and run.is_stuck_on_past), key=_date, default=None
-            )
-            if stuck is None or stuck.date <= earliest.date:
+            latest_stuck = max(stuck, key=_date)
+            if latest_stuck.date <= earliest.date:
                 return
             self._begin(earliest, now)
-            self._put_back(stuck)
+            self._put_back(latest_stuck)
 
     def _put_back(self, run: Run) -> None:
+        """Return a running run to the queue."""
         del run.dag.running[run.row.key]
         self.tasks.timers.cancel(run.timer)
-        run.row.state, run.held, run.unfinished = RunState.QUEUED, {}, 0
+        run.row.state = RunState.QUEUED
+        run.held = {}
+        run.unfinished = 0
         self.tasks.changes.runs[run.row.key] = run.row
         self._queue(run)
 
     def _begin(self, run: Run, now: Micros) -> None:
         row = run.row
         if row.started_at is None and row.backfill is None:
-            row.excluded = _outside_their_dates(run.dag.spec, row) or None
-        row.state, row.started_at = RunState.RUNNING, now
+            row.excluded = tasks_outside_their_dates(run.dag.spec, row) or None
+        row.state = RunState.RUNNING
+        row.started_at = now
         self.tasks.changes.runs[row.key] = row
-        run.dag.running[row.key], run.turn = run.dag.queued.pop(row.key), next(self._turns)
+        run.dag.running[row.key] = run.dag.queued.pop(row.key)
+        run.turn = next(self._turns)
         self._set_going(run)
 
     def _force_end(
         self, run: Run, becomes: Callable[[TaskState | None], TaskState | None], reason: str, now: Micros
     ) -> None:
+        """Stop all of a run's tasks, and give each the state that its present one `becomes`."""
         if run.row.state is RunState.QUEUED:
             self._begin(run, run.row.started_at or now)
         for task in run.tasks.values():
             self.tasks.set_state(task, becomes(task.row.state), reason, now)
 
     def _set_going(self, run: Run) -> None:
-        spec, timers = run.dag.spec, self.tasks.timers
+        """Set a running run's limit and timeout, and rebuild its tasks."""
+        spec = run.dag.spec
+        timers = self.tasks.timers
         if run.dag.limits_each_run and None not in run.limits:
             run.limits[None] = Limit(LimitKind.MAX_ACTIVE_TASKS, spec.max_active_tasks)
         timers.cancel(run.timer)
@@ -354,7 +382,7 @@ class Scheduler:
         if run.held:
             self._admitting[run.dag] = None
         elif not run.unfinished:
-            self._end(run, *_verdict(run), now)
+            self._end(run, *verdict(run), now)
         elif run.may_start_tasks:  # what is left waits for a task that is no part of this run
             for task in run.tasks.values():
                 self.tasks.changes.tasks[task] = task.row
@@ -363,82 +391,41 @@ class Scheduler:
     def _end(
         self, run: Run, state: RunState, reason: str | None, now: Micros, call_back: bool = True
     ) -> None:
-        row, dag, changes = run.row, run.dag, self.tasks.changes
-        row.state, row.reason, row.ended_at = state, reason, now
+        row = run.row
+        changes = self.tasks.changes
+        row.state = state
+        row.reason = reason
+        row.ended_at = now
         changes.runs[row.key] = row
         self.tasks.timers.cancel(run.timer)
+        run.timer = None
         # This also frees the instances without the cycle collector.
-        run.tasks, run.mapped, run.held, run.timer = {}, {}, {}, None
-        if call_back and state in dag.spec.callbacks:
+        run.tasks = {}
+        run.mapped = {}
+        run.held = {}
+        spec = run.dag.spec
+        if call_back and state in spec.callbacks:
             row.owes_callback = True
             changes.effects.append(CallBack(run))
         else:
             self._forget(run)
-        if call_back and dag.spec.max_consecutive_failures and not row.is_test:
-            dag.failures_in_a_row = dag.failures_in_a_row + 1 if state is RunState.FAILED else 0
-            if dag.enabled and dag.failures_in_a_row >= dag.spec.max_consecutive_failures:
-                self.set_gates(dag, loaded=dag.loaded, enabled=False)
-                self.dags_to_pause.append(dag)
+        if call_back and spec.max_consecutive_failures and not row.is_test:
+            self._count_failures(run.dag, state)
+
+    def _count_failures(self, dag: Dag, state: RunState) -> None:
+        """Stop a DAG whose runs have failed too often in a row."""
+        dag.failures_in_a_row = dag.failures_in_a_row + 1 if state is RunState.FAILED else 0
+        if dag.enabled and dag.failures_in_a_row >= dag.spec.max_consecutive_failures:
+            self.set_gates(dag, loaded=dag.loaded, enabled=False)
+            self.dags_to_pause.append(dag)
 
     def _forget(self, run: Run) -> None:
-        del self.runs[run.row.key], run.dag.running[run.row.key]
+        del self.runs[run.row.key]
+        del run.dag.running[run.row.key]
         run.dag.backfilling -= run.backfill is not None
-        self._admitting[run.dag] = self.dags_with_room[run.dag] = None
+        self._check_queue_and_room(run.dag)
         self.tasks.changes.effects.append(RunEnded(run.row))
 
 
 def _date(run: Run) -> int:
     return run.date
-
-
-def _has_nothing_left(run: Run) -> bool:
-    """For a queued run. A removed task that is back in its DAG has yet to run."""
-    rows = [task.row for task in run.tasks.values() if not task.row.is_surplus]
-    left = {row.task_id for row in rows if row.state not in FINISHED or row.state is TaskState.REMOVED}
-    return run.dag.nodes.keys() <= ({row.task_id for row in rows} - left).union(run.row.excluded or ())
-
-
-def _next_in_line(dag: Dag) -> list[Run]:
-    """The first new run and the earliest repair, of those that are still queued and may start."""
-    queued, fresh, repairs = dag.queued, dag.fresh, dag.repairs
-    while fresh and not (queued.get(fresh[0].row.key) is fresh[0] and fresh[0].is_allowed):
-        fresh.popleft()
-    while repairs and not (repairs[0][1] in queued and queued[repairs[0][1]].is_allowed):
-        heappop(repairs)
-    return [*([fresh[0]] if fresh else ()), *([queued[repairs[0][1]]] if repairs else ())]
-
-
-def _verdict(run: Run) -> tuple[RunState, str]:
-    """Only the last tasks decide, so a clean-up task that succeeds hides a failure before it."""
-    if not run.dag.nodes and run.tasks:
-        return RunState.FAILED, "dag_removed"
-    for task in run.tasks.values():
-        if task.row.state in FAILURES and (node := task.node) is not None:
-            if run.dag.spec.fails_fast and node.spec.decides_run:  # what came after it was only skipped
-                return RunState.FAILED, "task_failure"
-            is_cut_short = (
-                run.row.excluded
-                and node.spec.decides_run
-                and not any(name in run.tasks or name in run.mapped for name in node.downstream)
-            )
-            if node.decides_run or is_cut_short:
-                return RunState.FAILED, "task_failure"
-    return RunState.SUCCESS, "success"
-
-
-def _outside_their_dates(spec: DagSpec, run: RunRow) -> list[str]:
-    """Airflow leaves a task out of a run whose logical date is outside the task's start and end dates."""
-    date = run.logical_date
-    if date is None:
-        return []
-    outside = [task_id for task_id, window in spec.windows.items() if not _within(date, *window)]
-    # Airflow also empties a manual run outside the DAG's own dates. The native API runs what was asked for.
-    if run.run_type is RunType.MANUAL and spec.dialect.airflow:
-        earliest = None if spec.moving_start else spec.schedule.earliest
-        if not _within(date, earliest, spec.schedule.latest):
-            return [task.task_id for task in spec.tasks]
-    return outside
-
-
-def _within(date: Micros, start: Micros | None, end: Micros | None) -> bool:
-    return (start is None or start <= date) and (end is None or date <= end)

@@ -17,12 +17,17 @@ from .rules import RULES, Rule, Tally, after_scope, after_setups, always
 from .slots import Limit, LimitKind, Needs, Ticket
 
 _RUNNING = RunState.RUNNING
+INHERITED_ATTEMPT = 0
+"""The id of an attempt that an earlier engine started. This engine's own count from 1."""
 
 
 class Past(Enum):
     """Where a task stands with its `depends_on_past`."""
 
-    UNASKED, ASKED, BLOCKED, MET = range(4)
+    UNASKED = 0
+    ASKED = 1
+    BLOCKED = 2
+    MET = 3
 
 
 class Node(Struct, eq=False):
@@ -44,6 +49,7 @@ class Node(Struct, eq=False):
     feeds: list[str] = []
     """The mapped tasks whose size depends on its result."""
     decides_run: bool = False
+    """It is one of the last tasks, whose states give the run its own."""
 
     def blank_tally(self) -> Tally:
         """Its tally while nothing has finished or expanded."""
@@ -51,6 +57,8 @@ class Node(Struct, eq=False):
 
 
 class TaskInstance(Struct, eq=False):
+    """A task within one run: its stored row, and what the scheduler derives from the rows."""
+
     row: TaskRow
     run: Run
     node: Node | None
@@ -80,7 +88,7 @@ class MappedTask(Struct, eq=False):
     """Its upstream outside its group, counted once for all instances. Their own tallies count their siblings."""
     unfinished: int
     is_stale: bool = True
-    """Its size has not been held against its sources since they last finished."""
+    """Its size has not been checked against its sources since they last finished."""
     asker: TaskInstance | None = None
     """The instance that asks about the past, for all."""
 
@@ -90,6 +98,8 @@ class MappedTask(Struct, eq=False):
 
 
 class Run(Struct, eq=False):
+    """A run that is queued, running, or waiting for its callbacks."""
+
     row: RunRow
     dag: Dag
     backfill: BackfillSpec | None = None
@@ -114,9 +124,9 @@ class Run(Struct, eq=False):
     def is_allowed(self) -> bool:
         """Neither a pause nor missing code holds it back."""
         dag = self.dag
-        return dag.loaded and (
-            dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
-        )
+        if not dag.loaded:
+            return False
+        return dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
 
     @property
     def may_start_tasks(self) -> bool:
@@ -132,6 +142,8 @@ class Run(Struct, eq=False):
 
 
 class Dag:
+    """A DAG's graph and limits, with its active runs."""
+
     def __init__(self, spec: DagSpec) -> None:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
@@ -162,11 +174,12 @@ class Dag:
 
     @property
     def limits_each_run(self) -> bool:
-        """Airflow 3 counts `max_active_tasks` in each run; 2 counts it across all runs."""
+        """Whether `max_active_tasks` counts in each run, as in Airflow 3, and not across all runs, as in 2."""
         return self.spec.dialect.airflow == 3
 
 
 def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs]) -> dict[str, Node]:
+    """Link a DAG's tasks into a graph, by their ids."""
     nodes = {task.task_id: Node(task, _rule_of(task), needs(task)) for task in tasks}
     for node in nodes.values():
         for parent in node.spec.upstream:
@@ -174,9 +187,8 @@ def build_nodes(tasks: tuple[TaskSpec, ...], needs: Callable[[TaskSpec], Needs])
             node.setups += nodes[parent].spec.is_setup
         _follow(nodes, node)
     for node in nodes.values():
-        node.decides_run = node.spec.decides_run and not any(
-            nodes[c].spec.decides_run for c in node.downstream
-        )
+        is_last = not any(nodes[child].spec.decides_run for child in node.downstream)
+        node.decides_run = node.spec.decides_run and is_last
     if not any(node.decides_run for node in nodes.values()):  # nothing but teardowns
         for node in nodes.values():
             node.decides_run = not node.downstream
@@ -201,10 +213,12 @@ def _follow(nodes: dict[str, Node], node: Node) -> None:
         for name in names:
             parent = nodes[name]
             if spec.mapped_by is None:
-                (parent.guarded if is_far else parent.children).append(spec.task_id)
+                waiting = parent.guarded if is_far else parent.children
+                waiting.append(spec.task_id)
                 continue
             parent.followers.append((spec.task_id, is_far))
             if parent.spec.mapped_by == spec.mapped_by:
                 node.siblings.append((name, is_far))
-    for source in set(spec.size.sources()) if spec.size else ():
-        nodes[source].feeds.append(spec.task_id)
+    if spec.size:
+        for source in set(spec.size.sources()):
+            nodes[source].feeds.append(spec.task_id)

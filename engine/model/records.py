@@ -13,7 +13,7 @@ from .instants import Micros
 from .states import RunState, RunType, TaskState
 
 RETURN_KEY = "return_value"
-SURPLUS = "The task no longer has this map index."
+SURPLUS_REASON = "The task no longer has this map index."
 
 TaskKey = str | tuple[str, int]
 """Names a task instance within its run: the task's id, with the index if it has one."""
@@ -96,6 +96,10 @@ class TaskRow(Struct, array_like=True, gc=False):
     """How many items its result gives a task that expands over it."""
     label: str | None = None
     """Its `map_index_template`, rendered."""
+    is_surplus: bool = False
+    """It was removed because its task no longer has this map index."""
+    timed_out: bool = False
+    """Its latest attempt ended with AirflowTaskTimeout. Callbacks that run later get that class of error."""
 
     @property
     def key(self) -> TaskKey:
@@ -106,12 +110,24 @@ class TaskRow(Struct, array_like=True, gc=False):
         return task_name(self.task_id, self.map_index)
 
     @property
-    def is_surplus(self) -> bool:
-        return self.state is TaskState.REMOVED and self.reason == SURPLUS
-
-    @property
     def awaits_trigger(self) -> bool:
         return self.deferral is not None and self.state is TaskState.DEFERRED
+
+    def set_state(self, state: TaskState | None, reason: str | None) -> None:
+        """Give it a state from outside its own tries."""
+        self.state = state
+        self.reason = reason
+        self.is_surplus = False
+        self.timed_out = False
+
+    def mark_surplus(self) -> None:
+        self.set_state(TaskState.REMOVED, SURPLUS_REASON)
+        self.is_surplus = True
+
+    def stop_waiting(self) -> None:
+        """Forget the retry, poke or trigger that it waits for."""
+        self.due_at = None
+        self.deferral = None
 
     if TYPE_CHECKING:
 
@@ -205,6 +221,8 @@ class Outcome(Struct, array_like=True, gc=False):
     label: str | None = None
     updates: list[Update] | None = None
     """What it has to add about its outlets, and the assets that it reached through an alias."""
+    timed_out: bool = False
+    """It ended with AirflowTaskTimeout."""
 
 
 class Order(Struct, array_like=True, gc=False):
@@ -247,3 +265,6 @@ class Command(Struct, array_like=True):
     cwd: str | None
     encoding: str
     longest_line: int
+
+
+SURPLUS = SURPLUS_REASON  # OLD WAY

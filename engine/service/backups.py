@@ -9,12 +9,12 @@ from collections.abc import Generator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ..execution.logs import log_files
 from ..model.errors import AirflowBadRequest, AlreadyExists, HomeError, HomeTaken
 from ..model.settings import Settings
 from ..store.checks import check
 from ..store.errors import StoreError
 from ..store.files import copy_store, replace_durably, write_durably
+from ..store.logs import Logs
 from ..store.restoring import prepare_copy, remove_wal
 from ..store.vault import read_keys, write_keys
 from .home import LockFile, prepare
@@ -23,8 +23,16 @@ _SETTINGS = "tideloop.toml"
 _KEY_SETTING = re.compile(rb"""(?im)^(\xef\xbb\xbf)?([ \t"']*secret.key.file)""")
 
 
+def check_store(settings: Settings, quick: bool) -> list[str]:
+    """List what is wrong with the home's store and its key. This blocks, and changes nothing."""
+    return check(settings.store_file, settings.key_file, quick)
+
+
 def back_up(settings: Settings, target: Path, with_key: bool) -> None:
-    """This blocks. It only reads the home, whether or not an engine is running there."""
+    """Copy the store, its key and the settings into a new folder.
+
+    This blocks. It only reads the home, whether or not an engine is running there.
+    """
     if not settings.store_file.is_file():
         raise HomeError(
             f"There is no store at {settings.store_file}. Set TIDELOOP_HOME to the home to back up."
@@ -54,7 +62,10 @@ def back_up(settings: Settings, target: Path, with_key: bool) -> None:
 
 
 def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
-    """This blocks. Returns the folder that the home's former store has moved to, if it had one."""
+    """Put a backup of any format in the place of the store, and return the folder that the former store moved to.
+
+    This blocks. The result is None if the home had no store.
+    """
     backup = Settings(home=str(source if source.is_dir() else source.parent))
     store = backup.store_file if source.is_dir() else source
     if store.resolve() == settings.store_file.resolve():
@@ -74,14 +85,17 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
             prepare_copy(draft, _last_logged_run(settings.home), pause)
             former = _set_aside(settings)
             # With both keys in place, a crash at any step leaves a store that can be read.
-            keys, old_keys = read_keys(key_file), read_keys(settings.key_file)
-            if is_new_key := bool(keys) and keys != old_keys:
+            keys = read_keys(key_file)
+            old_keys = read_keys(settings.key_file)
+            is_new_key = bool(keys) and keys != old_keys
+            if is_new_key:
                 write_keys(settings.key_file, keys + old_keys)
             remove_wal(settings.store_file)
             replace_durably(draft, settings.store_file)
             if is_new_key:
                 write_keys(settings.key_file, keys)
-        theirs, ours = Path(backup.home, _SETTINGS), Path(settings.home, _SETTINGS)
+        theirs = Path(backup.home, _SETTINGS)
+        ours = Path(settings.home, _SETTINGS)
         if theirs.exists() and not ours.exists():
             write_durably(ours, theirs.read_bytes())
     return former
@@ -89,17 +103,18 @@ def restore(settings: Settings, source: Path, pause: bool) -> Path | None:
 
 def _last_logged_run(home: str) -> int:
     """The highest key that a log is named by. No new run may take the key of a run which the backup lacks."""
-    return max((max(folder) for folder in log_files(home)), default=0)
+    return max((max(folder) for folder in Logs(home).files()), default=0)
 
 
 def _set_aside(settings: Settings) -> Path | None:
-    """The files themselves, and no copy made by SQLite: the store may be too damaged for that."""
+    """Keep the present store's files in a new folder. It may be too damaged for SQLite to copy."""
     if not settings.store_file.exists():
         return None
     folder = tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-%H%M%S-"), dir=settings.home)
     former = Settings(home=folder)
     for suffix in ("", "-wal"):
-        old, kept = f"{settings.store_file}{suffix}", f"{former.store_file}{suffix}"
+        old = f"{settings.store_file}{suffix}"
+        kept = f"{former.store_file}{suffix}"
         if os.path.exists(old):
             try:
                 os.link(old, kept)

@@ -6,23 +6,27 @@ import os
 from contextlib import suppress
 from functools import cached_property
 
-from ..execution.logs import log_files
 from ..model.dates import When
-from ..model.engine_log import note
+from ..model.engine_log import log_event
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
 from ..model.upkeep import Cleaned
+from ..runtime import deletions
 from ..store import cleaning, writes
 from ..store.database import Database
 from ..store.errors import StoreError
-from .commands import command
-from .deleting import DeleteCommands
+from ..store.logs import Logs
+from .backend import Backend
+from .commands import Service, command
 from .selection import date_range
 
 _HOUR = 3600 * SECOND
 
 
-class CleaningCommands(DeleteCommands):
+class CleaningService(Service):
+    def __init__(self, backend: Backend, _deleting: object = None) -> None:  # OLD WAY
+        super().__init__(backend)
+
     @command
     async def clean(
         self, before: When, *, dag_id: str | None = None, only_logs: bool = False, preview: bool = False
@@ -32,106 +36,145 @@ class CleaningCommands(DeleteCommands):
         No schedule runs a deleted run's interval again. With `preview`, nothing changes.
         """
         if dag_id is not None:
-            await self._dag(dag_id, current=False)
-        asked, _ = date_range(before, None, self.settings.default_timezone)
-        moment = min(asked or 0, self._runtime.driver.clock.wall())
-        cleaned, gone = Cleaned(), set[int]()
-        async with self._cleaning_turn:
-            if not only_logs:
-                await self._clean_runs(moment, dag_id, cleaned, gone if preview else None)
-                await self._clean_records(moment, dag_id, cleaned, gone, preview)
-            cleaned.logs = await self._read(
-                _clean_logs, self.settings.home, moment if only_logs else None, dag_id, gone, preview
-            )
-            if not (preview or only_logs):
-                for _ in range(self._store.shrink()):
-                    await self._write(writes.ReleaseFreePages())
-        return cleaned
+            await self._find.dag(dag_id, current=False)
+        asked, _ = date_range(before, None, self._backend.settings.default_timezone)
+        moment = min(asked or 0, self._backend.clock.wall())
+        sweep = Sweep(self._backend, moment, dag_id, preview)
+        async with self._one_at_a_time:
+            if only_logs:
+                await sweep.logs(of_old_runs=True)
+            else:
+                await sweep.everything()
+        return sweep.cleaned
 
-    async def _clean_runs(
-        self, before: Micros, dag_id: str | None, cleaned: Cleaned, gone: set[int] | None
-    ) -> None:
-        """Their logs are left for the sweep that follows."""
-        runtime, old = self._runtime, cleaning.OldRuns(self._store, before, dag_id)
-        driver = runtime.driver
-        while (keys := await runtime.shop.threads.run(old.next_page)) is not None:
-            # A run may have been cleared meanwhile. Nothing is awaited from here until its deletion is written.
-            keys = [
-                key for key in old.still_old(keys) if not (key in driver.core.runs or driver.is_dirty(key))
-            ]
-            cleaned.runs += len(keys)
-            if gone is not None:
-                gone.update(keys)
-            elif keys:
-                driver.write(writes.SaveCleanedDates(keys))
-                await self._delete_rows(keys)
-        if gone is None and cleaned.runs:
-            runtime.past.ask_again()
-
-    async def _clean_records(
-        self, before: Micros, dag_id: str | None, cleaned: Cleaned, gone: set[int], preview: bool
-    ) -> None:
-        async def delete(*deletions: writes.Write) -> None:
-            if not preview:
-                await self._write(*deletions)
-
-        after = 0 if dag_id is None else None  # an asset belongs to no DAG
-        while after is not None:
-            keys, after = await self._read(cleaning.old_events, before, after, gone)
-            cleaned.asset_events += len(keys)
-            await delete(writes.DeleteAssetEvents(keys))
-        keys = [0]
-        while keys := await self._read(cleaning.old_audit, before, dag_id, keys[-1]):
-            cleaned.audit_entries += len(keys)
-            await delete(writes.DeleteAuditEntries(keys))
-        cleaned.backfills = len(keys := await self._read(cleaning.old_backfills, before, dag_id, gone))
-        await delete(writes.DeleteBackfills(keys), writes.DeleteExpired(before))
-
-    def _start_retention(self) -> None:
-        settings, runtime = self.settings, self._runtime
-        wanted = ((settings.retention_days, False), (settings.log_retention_days, True))
-        if not (runtime.scheduling and (periods := [(days, only) for days, only in wanted if days])):
+    def start_retention(self) -> None:
+        """Apply the retention settings now and every hour, if there are any."""
+        settings = self._backend.settings
+        runtime = self._runtime
+        if not runtime.scheduling or not (settings.retention_days or settings.log_retention_days):
             return
-        clock, alarm = runtime.driver.clock, runtime.driver.steady
+        clock = self._backend.clock
+        alarm = runtime.driver.steady
         offset = clock.wall() - clock.steady()
 
         async def apply() -> None:
             # A clock that is wrongly set far ahead must not make everything old at once.
             now = min(clock.wall(), offset + clock.steady())
-            for days, only_logs in periods:
-                try:
-                    cleaned = await self.clean(to_datetime(now - round(days * DAY)), only_logs=only_logs)
-                    if cleaned != Cleaned():
-                        note(logging.INFO, "cleaned", **dict(cleaned))
-                except (HomeError, OSError, StoreError) as error:
-                    note(logging.ERROR, "clean_failed", detail=describe(error))
+            if settings.retention_days:
+                await self._retain(now, settings.retention_days, only_logs=False)
+            if settings.log_retention_days:
+                await self._retain(now, settings.log_retention_days, only_logs=True)
             alarm.after(_HOUR, start)
 
         def start() -> None:
             if runtime.driver.core.starting:
-                runtime.loader.work(apply())
+                runtime.infra.work(apply())
 
         alarm.after(0, start)
 
+    async def _retain(self, now: Micros, days: float, only_logs: bool) -> None:
+        try:
+            cleaned = await self.clean(to_datetime(now - round(days * DAY)), only_logs=only_logs)
+        except (HomeError, OSError, StoreError) as error:
+            log_event(logging.ERROR, "clean_failed", detail=describe(error))
+            return
+        if cleaned != Cleaned():
+            log_event(logging.INFO, "cleaned", **dict(cleaned))
+
     @cached_property
-    def _cleaning_turn(self) -> asyncio.Lock:
+    def _one_at_a_time(self) -> asyncio.Lock:
         return asyncio.Lock()
 
 
-def _clean_logs(
-    database: Database, home: str, before: Micros | None, dag_id: str | None, gone: set[int], preview: bool
-) -> int:
-    """Those of runs that no longer exist; and with a time, of runs that ended before it."""
-    count = 0
-    # The files are listed before their runs are looked up, so a run that is cleared meanwhile loses no new log.
-    for folder in log_files(home):
-        doomed = folder.keys() - (cleaning.runs_with_logs_to_keep(database, folder, before, dag_id) - gone)
-        paths = [path for key in doomed for path in folder[key]]
-        count += len(paths)
-        for path in () if preview else paths:
-            with suppress(FileNotFoundError):
-                os.remove(path)
-        if paths and not preview:
-            with suppress(OSError):  # unless it is empty
-                os.rmdir(os.path.dirname(paths[0]))
-    return count
+class Sweep:
+    """One pass over what is older than a time, of one DAG or of all. A preview only counts."""
+
+    def __init__(self, backend: Backend, before: Micros, dag_id: str | None, is_preview: bool) -> None:
+        self._backend = backend
+        self._before = before
+        self._dag_id = dag_id
+        self._is_preview = is_preview
+        self._as_if_deleted: set[int] = set()
+        """The runs that a preview would have deleted."""
+        self.cleaned = Cleaned()
+
+    async def everything(self) -> None:
+        await self._runs()
+        if self._dag_id is None:  # An asset belongs to no DAG.
+            await self._asset_events()
+        await self._audit_entries()
+        await self._backfills()
+        await self._delete(writes.DeleteExpired(self._before))
+        await self.logs(of_old_runs=False)
+        if not self._is_preview:
+            for _ in range(self._backend.store.shrink()):
+                await self._backend.write(writes.ReleaseFreePages())
+
+    async def logs(self, of_old_runs: bool) -> None:
+        """Delete the logs of runs that no longer exist, and if asked those of the old runs too."""
+        self.cleaned.logs = await self._backend.read(self._delete_logs, self._before if of_old_runs else None)
+
+    async def _runs(self) -> None:
+        runtime = self._backend.runtime
+        driver = runtime.driver
+        old = cleaning.OldRuns(self._backend.store, self._before, self._dag_id)
+        while (page := await runtime.infra.threads.run(old.next_page)) is not None:
+            # A run may have been cleared meanwhile. Nothing is awaited from here until its deletion is written.
+            keys = [key for key in old.still_old(page) if deletions.is_only_stored(driver, key)]
+            self.cleaned.runs += len(keys)
+            if self._is_preview:
+                self._as_if_deleted.update(keys)
+            elif keys:
+                driver.write(writes.SaveCleanedDates(keys))
+                deletions.delete_runs(runtime, keys)
+                await self._backend.commit()
+        if self.cleaned.runs and not self._is_preview:
+            runtime.past.ask_again()
+
+    async def _asset_events(self) -> None:
+        after = 0
+        while after is not None:
+            keys, after = await self._backend.read(
+                cleaning.old_events, self._before, after, self._as_if_deleted
+            )
+            self.cleaned.asset_events += len(keys)
+            await self._delete(writes.DeleteAssetEvents(keys))
+
+    async def _audit_entries(self) -> None:
+        after = 0
+        while keys := await self._backend.read(cleaning.old_audit, self._before, self._dag_id, after):
+            self.cleaned.audit_entries += len(keys)
+            await self._delete(writes.DeleteAuditEntries(keys))
+            after = keys[-1]
+
+    async def _backfills(self) -> None:
+        keys = await self._backend.read(
+            cleaning.old_backfills, self._before, self._dag_id, self._as_if_deleted
+        )
+        self.cleaned.backfills = len(keys)
+        await self._delete(writes.DeleteBackfills(keys))
+
+    async def _delete(self, deletion: writes.Write) -> None:
+        if not self._is_preview:
+            await self._backend.write(deletion)
+
+    def _delete_logs(self, database: Database, before: Micros | None) -> int:
+        count = 0
+        # The files are listed before their runs are looked up, so a run that is cleared meanwhile loses no new log.
+        for folder in Logs(self._backend.settings.home).files():
+            needed = cleaning.runs_with_logs_to_keep(database, folder, before, self._dag_id)
+            unneeded = folder.keys() - (needed - self._as_if_deleted)
+            paths = [path for key in unneeded for path in folder[key]]
+            count += len(paths)
+            if paths and not self._is_preview:
+                _remove(paths)
+        return count
+
+
+def _remove(paths: list[str]) -> None:
+    """Delete files of one folder, and the folder if that empties it."""
+    for path in paths:
+        with suppress(FileNotFoundError):
+            os.remove(path)
+    with suppress(OSError):
+        os.rmdir(os.path.dirname(paths[0]))

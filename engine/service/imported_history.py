@@ -11,28 +11,28 @@ from typing import Any
 import msgspec
 
 from ..model.errors import AirflowBadRequest
-from ..model.imported_history import TAKEN, DagPast, Offer, Verdict, digest
-from ..model.records import CursorRow, RunRow
+from ..model.imported_history import TAKEN, DagPast, Offer, Verdict
 from ..model.specs import DagSpec
-from ..model.states import RUN_ENDED, RunState
-from ..runtime import edits as repairs
+from ..runtime import imported_runs, pools
 from ..runtime.load_handlers import check_name
 from ..store import writes
-from .commands import Commands, command, command_once
+from .commands import Service, command, command_once
 
-POOL, PAUSE_FLAG = "pool", "pause flag"
+POOL = "pool"
+PAUSE_FLAG = "pause flag"
 _STAGED = "staged_runs"
 _IMPORTED = "imported"
 """The vault's kind for each setting's value as the last import left it."""
 
 
-class AdoptionCommands(Commands):
+class ImportService(Service):
     @command
     async def adopt_settings(
         self, kind: str, entries: Mapping[str, Any], overwrite: bool, dry_run: bool
     ) -> dict[str, Verdict]:
-        """Variables, connections, pools or pause flags. Without `overwrite`, what was set in this home stays."""
-        driver, verdicts = self._runtime.driver, dict[str, Verdict]()
+        """Import Variables, connections, pools or pause flags. Without `overwrite`, what was set here stays."""
+        driver = self._runtime.driver
+        verdicts: dict[str, Verdict] = {}
         own = self._settings_of(kind, [check_name(kind, name) for name in entries])
         for name, entry in entries.items():
             before = driver.vault.get(_IMPORTED, f"{kind} {name}")
@@ -64,8 +64,7 @@ class AdoptionCommands(Commands):
     def _set(self, kind: str, name: str, entry: dict[str, Any]) -> None:
         runtime = self._runtime
         if kind == POOL:
-            runtime.driver.core.set_pool(name, entry["slots"])
-            runtime.driver.write(writes.SavePool(name, **entry))
+            pools.set_pool(runtime.driver, name, entry["slots"], entry["description"])
         elif kind == PAUSE_FLAG:
             runtime.catalog.set_paused(runtime.catalog.entries[name], entry["is_paused"])
         else:
@@ -74,109 +73,58 @@ class AdoptionCommands(Commands):
     @command
     async def adopt_dags(self, encoded: str) -> None:
         """Move each schedule on to where Airflow's stands, unless it is further already."""
-        catalog, driver = self._runtime.catalog, self._runtime.driver
+        runtime = self._runtime
         dags = msgspec.json.decode(encoded, type=list[DagPast])
         for dag in dags:
-            if catalog.find(dag.dag_id) is None:  # an empty spec holds its place until its file loads
-                driver.write(writes.SaveSpec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
-        await driver.committed()
-        moved = list[CursorRow]()
-        for dag in dags:
-            entry = catalog.find(dag.dag_id)
-            if entry and dag.cursor and (entry.plan.cursor is None or entry.plan.cursor < dag.cursor):
-                entry.plan.cursor = dag.cursor
-                entry.plan.forget()
-                driver.core.check_room(entry.dag)
-                moved.append((dag.dag_id, *dag.cursor))
-        if moved:
-            await self._write(writes.SaveRows(cursors=moved))
+            if (
+                runtime.catalog.find(dag.dag_id) is None
+            ):  # An empty spec holds its place until its file loads.
+                runtime.driver.write(writes.SaveSpec(DagSpec(dag_id=dag.dag_id, fileloc=dag.fileloc)))
+        await runtime.driver.committed()
+        imported_runs.advance_schedules(runtime, dags)
+        await runtime.driver.committed()
 
     @command_once
     async def offer_runs(self, encoded: str, dry_run: bool) -> list[tuple[Verdict, int]]:
-        """What would become of each run, and the key under which to stage its rows."""
-        driver, planner = self._runtime.driver, self._runtime.planner
-        await driver.committed()
-        verdicts = [self._judge(offer)[0] for offer in msgspec.json.decode(encoded, type=list[Offer])]
-        keys = [planner.take_key() if verdict in TAKEN and not dry_run else 0 for verdict in verdicts]
-        staged, abandoned = [key for key in keys if key], self._staged()
+        """Say what would become of each run, and give each that is wanted the key under which to stage its rows."""
+        runtime = self._runtime
+        await runtime.driver.committed()
+        answers: list[tuple[Verdict, int]] = []
+        for offer in msgspec.json.decode(encoded, type=list[Offer]):
+            verdict, _ = imported_runs.judge(runtime, offer)
+            key = runtime.planner.take_key() if verdict in TAKEN and not dry_run else 0
+            answers.append((verdict, key))
+        staged = [key for _, key in answers if key]
+        abandoned = self._staged()
         if not dry_run and (staged or abandoned):
-            driver.write(
+            await self._backend.write(
                 writes.DeleteRuns(abandoned),
                 writes.SaveMeta(_STAGED, msgspec.json.encode(staged).decode()),
-                writes.SaveLastRunKey(planner.take_key()),
+                writes.SaveLastRunKey(runtime.planner.take_key()),
             )
-            await driver.committed()
-        return list(zip(verdicts, keys, strict=True))
+        return answers
 
     @command_once
     async def stage_rows(self, encoded: str) -> None:
+        """Store tasks, past tries and XComs of the runs that were just offered."""
         rows = msgspec.json.decode(encoded, type=writes.SaveRows)
-        self._require_staged(
-            {*(row.run for row in (*rows.tasks, *rows.past_tries)), *(row[0] for row in rows.xcoms)}
+        self._require_staged({row.run for row in (*rows.tasks, *rows.past_tries)})
+        self._require_staged({run for run, *_ in rows.xcoms})
+        await self._backend.write(
+            writes.SaveRows(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms)
         )
-        await self._write(writes.SaveRows(tasks=rows.tasks, past_tries=rows.past_tries, xcoms=rows.xcoms))
 
     @command_once
     async def adopt_runs(self, encoded: str) -> list[Verdict]:
-        """Each is judged again, since the engine has gone on scheduling."""
-        runtime, offers = self._runtime, msgspec.json.decode(encoded, type=list[Offer])
-        driver, core = runtime.driver, runtime.driver.core
+        """Store the runs whose rows are staged. Each is judged again, since the engine has gone on scheduling."""
+        offers = msgspec.json.decode(encoded, type=list[Offer])
         self._require_staged({offer.run.key for offer in offers})
-        verdicts, taken, doomed = list[Verdict](), list[Offer](), list[int]()
-        for offer in offers:
-            (verdict, old), row = self._judge(offer), offer.run
-            entry = runtime.catalog.find(row.dag_id)
-            verdicts.append(verdict if entry else Verdict.KEPT)
-            if entry is None or verdict not in TAKEN:
-                doomed.append(row.key)
-                continue
-            taken.append(offer)
-            if old is not None:
-                doomed.append(old.key)
-                core.discard_queued(old.key)
-            runtime.planner.claim(entry.plan, row)
-            if row.state not in RUN_ENDED:
-                core.restore_run(row, driver.history.tasks(row.key))
-        driver.write(
-            writes.DeleteRuns(doomed),
-            writes.SaveRows(runs=[offer.run for offer in taken]),
-            writes.SaveImportedDigests({offer.run.key: offer.digest for offer in taken}),
-            writes.SaveMeta(_STAGED, "[]"),
-        )
-        driver.deleting.update(doomed)
-
-        def settle(_: object) -> None:
-            driver.deleting.difference_update(doomed)
-            runtime.past.ask_again()
-
-        # A caller that is killed cancels the command, and what follows the commit must happen all the same.
-        driver.committed().add_done_callback(settle)
-        await driver.committed()
+        verdicts = imported_runs.take_in(self._runtime, offers)
+        await self._backend.write(writes.SaveMeta(_STAGED, "[]"))
         return verdicts
 
-    def _judge(self, offer: Offer) -> tuple[Verdict, RunRow | None]:
-        """The verdict, and the run that the home has under that id."""
-        driver, planner, row = self._runtime.driver, self._runtime.planner, offer.run
-        date = row.logical_date
-        if (old := driver.history.run(row.dag_id, row.run_id)) is None:
-            is_taken = planner.is_uncommitted(row.dag_id, row.run_id) or (
-                date is not None and planner.is_taken(row.dag_id, date)
-            )
-            return Verdict.KEPT if is_taken else Verdict.ADDED, None
-        if (imported := driver.history.imported_digest(old.key)) == offer.digest:
-            return Verdict.UNCHANGED, old
-        active = driver.core.runs.get(old.key)
-        is_untouched = (
-            imported is not None
-            and old.logical_date == date
-            and not driver.is_dirty(old.key)
-            and (active is None or (active.row.state is RunState.QUEUED and active.backfill is None))
-            and digest(old, repairs.current_rows(driver, old.key)) == imported
-        )
-        return Verdict.UPDATED if is_untouched else Verdict.KEPT, old
-
     def _staged(self) -> list[int]:
-        return msgspec.json.decode(self._runtime.driver.history.note(_STAGED) or "[]", type=list[int])
+        return msgspec.json.decode(self._runtime.driver.history.meta(_STAGED) or "[]", type=list[int])
 
     def _require_staged(self, keys: set[int]) -> None:
         if not keys.issubset(self._staged()):

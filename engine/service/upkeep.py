@@ -4,27 +4,28 @@ import asyncio
 import os
 from pathlib import Path
 
-from ..store import checks
 from . import backups
-from .commands import Commands, command
+from .commands import Service, command
 
 
-class UpkeepCommands(Commands):
+class UpkeepService(Service):
     """`backup` and `check_store` run in the caller's process, and work on an engine that was never started."""
 
     async def backup(self, folder: str | os.PathLike[str], *, with_key: bool = True) -> None:
         """Copy the store as of one commit, with its key and the settings, into a new folder. Logs are left out."""
-        await asyncio.to_thread(backups.back_up, self.settings, Path(folder).absolute(), with_key)
+        await asyncio.to_thread(backups.back_up, self._backend.settings, Path(folder).absolute(), with_key)
 
     async def restore(self, backup: str | os.PathLike[str], *, pause: bool = False) -> Path | None:
         """Put a backup in the place of the store, while no engine runs. Returns where the former store now is."""
-        return await asyncio.to_thread(backups.restore, self.settings, Path(backup).absolute(), pause)
+        return await asyncio.to_thread(
+            backups.restore, self._backend.settings, Path(backup).absolute(), pause
+        )
 
     async def check_store(self, *, quick: bool = False) -> list[str]:
-        """What is wrong with the store and its key."""
-        return await asyncio.to_thread(checks.check, self.settings.store_file, self.settings.key_file, quick)
+        """List what is wrong with the store and its key."""
+        return await asyncio.to_thread(backups.check_store, self._backend.settings, quick)
 
     @command
     async def store_format(self) -> int:
-        """A leader has brought its store to the format that it writes."""
-        return self._store.format()
+        """Return the store's format. The leader upgraded the store when it opened it."""
+        return self._backend.store.format()

@@ -9,111 +9,115 @@ from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FAILURES, FINISHED, RunState, TaskState
-from ..runtime import edits as repairs
+from ..runtime import edits
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
-from .commands import Commands, RunRef, command
+from .commands import Service, command
+from .lookup import RunRef
 
 _NO_DAEMON = "it waits for a daemon: none is running (`tideloop serve`)"
 
 
-class WhyCommands(Commands):
+class WhyService(Service):
     @command
     async def why_task(self, run: RunRef, task_id: str, *, map_index: int = -1) -> str:
-        """For a mapped task and no index, it speaks of the first instance that has not finished."""
-        row, runtime = self._run(run), self._runtime
-        self._require_task(row, task_id)
+        """Say what a task waits for. For a mapped task and no index, this is its first unfinished instance."""
+        runtime = self._runtime
+        row = self._find.run(run)
+        self._find.require_task(row, task_id)
         await runtime.load_dag(row.dag_id)
         await runtime.driver.committed()
-        entry, active = (
-            await self._dag(row.dag_id, current=False),
-            repairs.active_run(runtime.driver, row.key),
-        )
-        if map_index < 0 and (rows := runtime.driver.history.instances(row.key, task_id)):
-            map_index = min(
-                rows, key=lambda row: (row.state in FINISHED, row.state not in FAILURES)
-            ).map_index
-        stored = self._task(row, task_id, map_index)
+        entry = await self._find.dag(row.dag_id, current=False)
+        active = edits.active_run(runtime.driver, row.key)
+        if map_index < 0:
+            map_index = _index_to_explain(runtime.driver.history.instances(row.key, task_id))
+        stored = self._find.task(row, task_id, map_index)
         task = active and active.tasks.get(stored.key)
-        stored = task.row if task else stored
-        if stored.state in FINISHED:
-            clause = f"it waits for nothing: it ended in {stored.state}" + (
-                f" ({_reason(stored)})" if stored.reason else ""
-            )
-        elif active is None or task_id in (active.row.excluded or ()):
-            clause = "it waits for nothing: it is no part of this run, or the run ended without it"
-        else:
-            clause = (
-                _why_run(runtime, entry, active)
-                if task is None or active.row.state is RunState.QUEUED
-                else _why_task(runtime, entry, task)
-            )
-        return _sentence(clause)
+        current = task.row if task else stored
+        if current.state in FINISHED:
+            reason = f" ({_reason(current)})" if current.reason else ""
+            return _sentence(f"it waits for nothing: it ended in {current.state}{reason}")
+        if active is None or task_id in (active.row.excluded or ()):
+            return _sentence("it waits for nothing: it is no part of this run, or the run ended without it")
+        if task is None or active.row.state is RunState.QUEUED:
+            return _sentence(_why_run(runtime, entry, active))
+        return _sentence(_why_task(runtime, entry, task))
 
     @command
     async def why_dag(self, dag_id: str) -> str:
+        """Say what a DAG's next run waits for, and how its oldest active run or its last failure stands."""
         runtime = self._runtime
         await runtime.load_dag(dag_id)
-        entry = await self._dag(dag_id, current=False)
+        entry = await self._find.dag(dag_id, current=False)
         await runtime.driver.committed()
-        dag, now = entry.dag, runtime.driver.clock.wall()
+        dag = entry.dag
+        now = runtime.driver.clock.wall()
         if gate := _gate(runtime, entry):
             return _sentence(gate)
         if entry.plan.error:
             return entry.plan.error.splitlines()[0]
         upcoming = await runtime.planner.upcoming(entry, 1)
-        is_due = bool(dag.queued or (upcoming and upcoming[0].run_after <= now))
+        due_at = upcoming[0].run_after if upcoming else None
+        is_due = bool(dag.queued) or (due_at is not None and due_at <= now)
         if not runtime.scheduling and (is_due or dag.running):
             return _sentence(_NO_DAEMON)
         if is_due and len(dag.running) >= dag.spec.max_active_runs:
             clause = f"its next run waits for one of its max_active_runs={dag.spec.max_active_runs} to end"
-        elif (assets := dag.spec.schedule.assets) is not None:
-            heard = ", ".join(sorted(term.partition(":")[2] for term in runtime.driver.assets.heard(dag_id)))
-            clause = (
-                f"it waits for updates of {assets}, and has had {f'those of {heard}' if heard else 'none'}"
-            )
-            clause += f"; its next run by time is due at {_time(upcoming[0].run_after)}" if upcoming else ""
-        elif upcoming:
-            clause = f"its next run is due at {_time(upcoming[0].run_after)}"
-        elif dag.spec.schedule.timetable == "NullTimetable":
-            clause = "it has no schedule, and waits to be triggered"
         else:
-            clause = "its schedule has no more runs, so it waits to be triggered"
-        if dag.running and (
-            task := _most_telling(oldest := min(dag.running.values(), key=lambda run: run.date))
-        ):
-            clause += (
-                f"; as for the task {task.row.name} of {oldest.row.run_id}, {_why_task(runtime, entry, task)}"
-            )
+            clause = _why_schedule(runtime, entry, due_at)
+        oldest = min(dag.running.values(), key=lambda run: run.date, default=None)
+        task = oldest and _task_to_explain(oldest)
+        if task is not None:
+            waits = _why_task(runtime, entry, task)
+            clause += f"; as for the task {task.row.name} of {task.run.row.run_id}, {waits}"
         elif dag.spec.warnings:
             return dag.spec.warnings[0]
-        elif failure := await runtime.shop.threads.run(_last_failure, runtime, dag_id):
+        elif failure := await runtime.infra.threads.run(_last_failure, runtime, dag_id):
             clause += f"; {failure}"
         return _sentence(clause)
 
 
+def _index_to_explain(instances: list[TaskRow]) -> int:
+    """The index of the first instance that has not finished, or else of the first that failed."""
+    if not instances:
+        return -1
+    return min(instances, key=lambda row: (row.state in FINISHED, row.state not in FAILURES)).map_index
+
+
+def _why_schedule(runtime: Runtime, entry: Entry, due_at: Micros | None) -> str:
+    spec = entry.dag.spec
+    if spec.schedule.assets is not None:
+        heard = ", ".join(sorted(term.partition(":")[2] for term in runtime.driver.assets.heard(spec.dag_id)))
+        had = f"those of {heard}" if heard else "none"
+        by_time = "" if due_at is None else f"; its next run by time is due at {_time(due_at)}"
+        return f"it waits for updates of {spec.schedule.assets}, and has had {had}{by_time}"
+    if due_at is not None:
+        return f"its next run is due at {_time(due_at)}"
+    if spec.schedule.timetable == "NullTimetable":
+        return "it has no schedule, and waits to be triggered"
+    return "its schedule has no more runs, so it waits to be triggered"
+
+
 def _last_failure(runtime: Runtime, dag_id: str) -> str | None:
     history = runtime.driver.history
-    for run in history.runs(dag_id, None, None, None, 1):
-        if run.state is RunState.FAILED:
-            row = next((row for row in history.tasks(run.key) if row.state is TaskState.FAILED), None)
-            cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {run.reason}"
-            return f"its latest run {run.run_id} failed, {cause}"
-    return None
+    run = history.latest_run(dag_id)
+    if run is None or run.state is not RunState.FAILED:
+        return None
+    row = next((row for row in history.tasks(run.key) if row.state is TaskState.FAILED), None)
+    cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {run.reason}"
+    return f"its latest run {run.run_id} failed, {cause}"
 
 
 def _gate(runtime: Runtime, entry: Entry) -> str | None:
     spec = entry.dag.spec
     if not entry.dag.loaded and (runtime.scheduling or runtime.folder):
         error = runtime.folder and runtime.folder.errors().get(spec.fileloc)
-        return (
-            f"it waits for its file to load: {error.splitlines()[0]}"
-            if error
-            else "it waits for its code, which this engine does not have"
-        )
+        if error:
+            return f"it waits for its file to load: {error.splitlines()[0]}"
+        return "it waits for its code, which this engine does not have"
     if entry.is_paused:
-        tripped = 0 < spec.max_consecutive_failures <= entry.dag.failures_in_a_row
-        cause = f", after {entry.dag.failures_in_a_row} failed runs in a row" if tripped else ""
+        has_failed_too_often = 0 < spec.max_consecutive_failures <= entry.dag.failures_in_a_row
+        cause = f", after {entry.dag.failures_in_a_row} failed runs in a row" if has_failed_too_often else ""
         return f"the DAG is paused{cause} (`tideloop dags unpause {spec.dag_id}`)"
     return None
 
@@ -125,13 +129,14 @@ def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:
 
 
 def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
-    row, run = task.row, task.run
-    attempt = runtime.attempts.live.get(task.attempt or 0)
+    row = task.row
+    run = task.run
+    attempt = runtime.dispatcher.live.get(task.attempt or 0)
     if attempt is not None:
         if row.awaits_trigger and (deferral := attempt.order.deferral):
             return f"it is deferred, and waits for its trigger {deferral.trigger}"
         if row.state is TaskState.QUEUED:
-            return f"it is queued, and waits for {runtime.attempts.placement.awaited_by(attempt)}"
+            return f"it is queued, and waits for {runtime.dispatcher.awaited_by(attempt)}"
         if row.due_at is not None:
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"
             return f"it is a sensor, and {doing}"
@@ -142,11 +147,8 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
         return waits
     if row.state is TaskState.UP_FOR_RETRY and row.due_at and row.due_at > runtime.driver.clock.wall():
         return f"it waits for its retry at {_time(row.due_at)}: try {row.try_number} failed ({_reason(row)})"
-    if (
-        blocker := runtime.past.find_blocker(task)
-        if row.state is None and task.node and task.node.spec.depends_on_past
-        else None
-    ):
+    depends_on_past = row.state is None and task.node is not None and task.node.spec.depends_on_past
+    if depends_on_past and (blocker := runtime.past.find_blocker(task)):
         state = blocker.state or "not done"
         return f"it depends on the previous run {blocker.run.run_id}, whose task {blocker.task_id} is {state}"
     if not run.is_allowed:
@@ -159,7 +161,8 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
 
 
 def _upstream(task: TaskInstance) -> str | None:
-    node, run = task.node, task.run
+    node = task.node
+    run = task.run
     if node is None:
         return None
     if (mapped := run.mapped.get(node.spec.task_id)) is not None:
@@ -181,29 +184,33 @@ def _upstream(task: TaskInstance) -> str | None:
 
 
 def _slot(runtime: Runtime, task: TaskInstance) -> str:
+    needs = task.ticket.needs if task.ticket else ()
+    for limit, amount in needs:
+        if limit.used + amount > limit.size:
+            return _why_limit(runtime, limit)
     slots = runtime.driver.core.tasks.slots
-    for limit, amount in task.ticket.needs if task.ticket else ():
-        if limit.used + amount <= limit.size:
-            continue
-        pools = {DEFAULT_POOL, *(name for name, _, _ in runtime.driver.history.pools())}
-        if limit.kind is LimitKind.POOL and limit.name not in pools:
-            return f"it waits for {_limit_name(limit)}, which does not exist (`tideloop pools set`)"
-        holders = Counter(
-            f"{each.run.row.dag_id}.{each.task.row.task_id}"
-            + " (a waiting sensor)" * bool(each.task.row.due_at)
-            for each in runtime.attempts.live.values()
-            if each.task is not None and any(held is limit for held, _ in each.task.held)
-        )
-        by = f", by {', '.join(name for name, _ in holders.most_common(3))}" if holders else ""
-        return f"it waits for room in {_limit_name(limit)}: {limit.used} of {limit.size} slots are taken{by}"
     return f"it waits for a slot of parallelism: {slots.running} of {slots.parallelism} are taken"
+
+
+def _why_limit(runtime: Runtime, limit: Limit) -> str:
+    pools = {DEFAULT_POOL, *(name for name, _, _ in runtime.driver.history.pools())}
+    if limit.kind is LimitKind.POOL and limit.name not in pools:
+        return f"it waits for {_limit_name(limit)}, which does not exist (`tideloop pools set`)"
+    holders = Counter[str]()
+    for attempt in runtime.dispatcher.live.values():
+        task = attempt.task
+        if task is not None and any(held is limit for held, _ in task.held):
+            waiting = " (a waiting sensor)" if task.row.due_at else ""
+            holders[f"{task.run.row.dag_id}.{task.row.task_id}{waiting}"] += 1
+    by = f", by {', '.join(name for name, _ in holders.most_common(3))}" if holders else ""
+    return f"it waits for room in {_limit_name(limit)}: {limit.used} of {limit.size} slots are taken{by}"
 
 
 def _limit_name(limit: Limit) -> str:
     return f"the pool {limit.name}" if limit.kind is LimitKind.POOL else limit.kind.value
 
 
-def _most_telling(run: Run) -> TaskInstance | None:
+def _task_to_explain(run: Run) -> TaskInstance | None:
     return next((task for task in run.tasks.values() if task.active or task in run.held), None)
 
 

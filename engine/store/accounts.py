@@ -19,6 +19,10 @@ def bearer(database: Database, digest: str, is_link: bool) -> tuple[str, str] | 
     return next(iter(database.read(sql, digest, is_link)), None)
 
 
-save_account, delete_account, save_token = writes.SaveAccount, writes.DeleteAccount, writes.SaveToken  # OLD WAY
+save_account, delete_account, save_token = (
+    writes.SaveAccount,
+    writes.DeleteAccount,
+    writes.SaveToken,
+)  # OLD WAY
 delete_token, delete_tokens_of = writes.DeleteToken, writes.DeleteTokensOf  # OLD WAY
 delete_expired_tokens = writes.DeleteExpiredTokens  # OLD WAY

@@ -17,7 +17,8 @@ _MATCHING = f"SELECT event FROM asset_term WHERE term IN {EACH} AND event > ?2"
 
 class AssetEvents:
     def __init__(self, database: Database) -> None:
-        self._read, self._value = database.read, database.value
+        self._read = database.read
+        self._value = database.value
 
     def newest(self) -> int:
         return self._value("SELECT max(key) FROM asset_event") or 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TypeVar
 
+from msgspec import field
 from msgspec.structs import replace
 
 from ..model.records import XComRow
@@ -25,9 +26,9 @@ _LARGE_ROWS_PER_PART = 8
 class Batch(Tables):
     """The driver fills in the rows and `add`s the writes. The two lists of statements are the store's own."""
 
-    statements: list[Statement] = []
+    statements: list[Statement] = field(default_factory=list[Statement])
     """The writes, which go before the rows, in order."""
-    afterwards: list[Statement] = []
+    afterwards: list[Statement] = field(default_factory=list[Statement])
     """The rows that are too large to travel together. `encode` moves them here."""
 
     def add(self, *writes: Write) -> None:

@@ -1,8 +1,9 @@
 """Looking a store over for damage. Nothing here writes, so it needs no leader."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,40 +23,41 @@ _COLUMNS = (
 )
 _REPEATING = """
     SELECT DISTINCT dag_id FROM run LEFT JOIN dag USING (dag_id)
-    WHERE run_type = 'scheduled' AND key NOT IN (SELECT run FROM adopted)
+    WHERE run_type = 'scheduled' AND key NOT IN (SELECT run FROM imported_run)
         AND (cursor_start IS NULL OR (interval_start > cursor_start AND interval_end > cursor_end))
 """
 
 
 def check(store: Path, key_file: Path | None, quick: bool = False, rows: bool = True) -> list[str]:
-    """What is wrong, if anything. With `quick`, only the format and the tables are looked at.
+    """List what is wrong with a store, if anything. With `quick`, only the format and the tables are looked at.
 
-    With no key file, the secrets are not tried. Without `rows`, those that disagree with others are let pass.
+    With no key file, the secrets are not tried. Without `rows`, rows that disagree with others are let pass.
     """
     if not store.is_file():
         return [f"There is no store at {store}."]
     found: list[str] = []
     try:
-        with closing(open_reader(store)) as reader:
-
-            def read(sql: str, *parameters: Any) -> list[Any]:
-                return reader.execute(sql, parameters).fetchall()
-
-            keys = read_keys(key_file) if key_file else []
-            read("BEGIN")  # every query sees the same commit
-            version = formats.format_of(store, *read(formats.IDENTIFY)[0])
+        keys = read_keys(key_file) if key_file else []
+        with ExitStack() as stack:
+            connection = stack.enter_context(closing(open_reader(store)))
+            connection.execute("BEGIN")  # Every query sees the same commit.
+            version = formats.format_of(store, *connection.execute(formats.IDENTIFY).fetchone())
             if not version:
                 return [f"The store {store} is empty."]
-            if not quick:
-                damage = [text for (text,) in read("PRAGMA integrity_check(10)") if text != "ok"]
-                found += [f"SQLite finds damage: {text}" for text in damage]
-            if found or version < formats.current():  # the rest is written for the current format
-                return found
+            if not quick and (damage := _damage(connection)):
+                return damage
+            if version < formats.CURRENT:
+                connection = stack.enter_context(_upgraded_copy(connection, version))
+            read = partial(_read, connection)
             found += _missing(read)
-            if not (found or quick):
-                found += inconsistencies(read) if rows else ()
-                if key_file is not None:  # a rotation may be under way
-                    found += unreadable(read, Cipher(key_file, keys + read_keys(key_file)), key_file)
+            if found or quick:
+                return found
+            if rows:
+                found += inconsistencies(read)
+            if key_file is not None:
+                # The file is read again, because a rotation may be under way.
+                cipher = Cipher(key_file, keys + read_keys(key_file))
+                found += unreadable(read, cipher, key_file)
     except HomeError as error:
         found.append(str(error))
     except sqlite3.Error as error:
@@ -63,10 +65,30 @@ def check(store: Path, key_file: Path | None, quick: bool = False, rows: bool = 
     return found
 
 
+def _read(connection: sqlite3.Connection, sql: str, *parameters: object) -> list[Any]:
+    return connection.execute(sql, parameters).fetchall()
+
+
+def _damage(connection: sqlite3.Connection) -> list[str]:
+    findings = connection.execute("PRAGMA integrity_check(10)")
+    return [f"SQLite finds damage: {text}" for (text,) in findings if text != "ok"]
+
+
+@contextmanager
+def _upgraded_copy(original: sqlite3.Connection, version: int) -> Generator[sqlite3.Connection]:
+    """A temporary copy in the current format, so that an older store gets every check and stays as it is."""
+    with closing(sqlite3.connect("")) as copy:
+        original.backup(copy)
+        copy.executescript(formats.upgrade(version))
+        yield copy
+
+
 def _missing(read: Read) -> Iterator[str]:
+    """Name the tables, indexes, triggers and columns that a new store has and this one lacks."""
     with closing(sqlite3.connect(":memory:")) as model:
         model.executescript(formats.schema())
-        objects, columns = set(model.execute(_OBJECTS)), set(model.execute(_COLUMNS))
+        objects = set(model.execute(_OBJECTS))
+        columns = set(model.execute(_COLUMNS))
     lacking = objects - set(read(_OBJECTS))
     for kind, name in sorted(lacking):
         yield f"The {kind} {name} is missing."
@@ -76,6 +98,7 @@ def _missing(read: Read) -> Iterator[str]:
 
 
 def inconsistencies(read: Read) -> Iterator[str]:
+    """Describe the rows that disagree with others, or cannot be decoded."""
     for table in [table for table, name in read(_COLUMNS) if name == "run"]:
         [(count,)] = read(
             f'SELECT count(*) FROM "{table}" WHERE run != 0 AND run NOT IN (SELECT key FROM run)'

@@ -24,24 +24,30 @@ class OldRuns:
     """The runs that ended before a time, but for those that an unfinished backfill or a later run looks at."""
 
     def __init__(self, database: Database, before: Micros, dag_id: str | None) -> None:
-        self._read, self._history = database.read, History(database)
-        self._before, self._dag_id = before, dag_id
-        self._last, self._needed = 0, dict[str, set[int]]()
+        self._read = database.read
+        self._history = History(database)
+        self._before = before
+        self._dag_id = dag_id
+        self._last = 0
+        self._needed: dict[str, set[int]] = {}
 
     def next_page(self) -> list[int] | None:
-        """As many as one commit should delete. None at the end."""
+        """The keys of as many runs as one commit should delete, or None at the end."""
         rows = self._read(
             "SELECT key, dag_id, (SELECT count(*) FROM task WHERE run = key) FROM run"
             f" WHERE key > ?1 AND {_IS_OLD} AND (?3 IS NULL OR dag_id = ?3) ORDER BY key LIMIT {PAGE}",
             *(self._last, self._before, self._dag_id),
         )
-        keys, size = list[int](), 0
-        for self._last, dag_id, tasks in rows:
+        keys: list[int] = []
+        size = 0
+        for key, dag_id, tasks in rows:
+            self._last = key
             if dag_id not in self._needed:
                 self._needed[dag_id] = self._looked_back_at(dag_id)
-            if self._last not in self._needed[dag_id]:
-                keys.append(self._last)
-                if (size := size + tasks) > _ROWS_PER_COMMIT:
+            if key not in self._needed[dag_id]:
+                keys.append(key)
+                size += tasks
+                if size > _ROWS_PER_COMMIT:
                     break
         return keys if rows else None
 
@@ -73,7 +79,7 @@ class OldRuns:
 def runs_with_logs_to_keep(
     database: Database, keys: Iterable[int], before: Micros | None, dag_id: str | None
 ) -> set[int]:
-    """With no time, all that exist."""
+    """Those of these runs that are not old. With no time, that is all that exist."""
     sql = f"SELECT key FROM run WHERE key IN {EACH} AND NOT coalesce("
     sql += "ended_at < ?2 AND NOT owes_callback AND (?3 IS NULL OR dag_id = ?3), false)"
     return {key for (key,) in database.read(sql, as_json(list(keys)), before, dag_id)}
@@ -90,24 +96,24 @@ def old_events(
     sql = "SELECT key, terms FROM asset_event WHERE key > ? AND at < ? ORDER BY key LIMIT 1000"
     if not (page := database.read(sql, after, before)):
         return [], None
-    events, last = AssetEvents(database), page[-1][0]
+    events = AssetEvents(database)
+    last, _ = page[-1]
     # Listeners go first: when one uses an event, the same commit passes its claim to a run.
     claims = [({*each.terms, *each.kept}, each.consumed, last) for each in events.listeners().values()]
     causes = database.read("SELECT * FROM asset_cause WHERE after < ? AND last > ?", last, after)
     claims += [(set(json.loads(terms)), start, end) for run, terms, start, end in causes if run not in gone]
     latest = {event.key for event in events.latest()}
-    return [
-        key
-        for key, terms in page
-        if key not in latest
-        and not any(
+
+    def is_claimed(key: int, terms: str) -> bool:
+        return any(
             start < key <= end and wanted.intersection(json.loads(terms)) for wanted, start, end in claims
         )
-    ], last
+
+    return [key for key, terms in page if key not in latest and not is_claimed(key, terms)], last
 
 
 def old_backfills(database: Database, before: Micros, dag_id: str | None, gone: Container[int]) -> list[int]:
-    """Those that have no run left. The last stays, so that its id is not given out again."""
+    """The old backfills that have no run left. The last stays, so that its id is not reused."""
     sql = "SELECT key, dag_id FROM backfill WHERE ended_at < ?1 AND (?2 IS NULL OR dag_id = ?2)"
     runs = "SELECT key FROM run WHERE dag_id = ? AND backfill = ?"
     return [

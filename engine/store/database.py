@@ -25,8 +25,8 @@ _IDLE_READERS = 4
 _PAGES_PER_SHRINK = 512
 
 
-class _Unlogged(tuple[Any, ...]):
-    """At the level DEBUG, aiosqlite logs each call's parameters, which hold users' conf and XCom."""
+class _Unlogged(tuple[object, ...]):
+    """Parameters that do not show. They hold users' conf and XComs, and aiosqlite logs them at the level DEBUG."""
 
     def __repr__(self) -> str:
         return "(...)"
@@ -34,14 +34,19 @@ class _Unlogged(tuple[Any, ...]):
 
 class Database:
     def __init__(self, path: Path, writer: aiosqlite.Connection) -> None:
-        self._path, self._writer = path, writer
+        self._path = path
+        self._writer = writer
         self._idle_readers: list[sqlite3.Connection] = []
-        self._closed, self._closing = threading.Event(), AsyncExitStack()
-        self._commits, self._shrinks, self._wal_limit = 0, 0, WAL_LIMIT
+        self._closed = threading.Event()
+        self._closing = AsyncExitStack()
+        self._commits = 0
+        self._shrinks = 0
+        self._wal_limit = WAL_LIMIT
         self.on_warning: Callable[[str], None] = lambda _: None
 
     @classmethod
     async def open(cls, path: Path) -> Self:
+        """Open the store as its only writer. A missing one is created, and one of an older format is upgraded."""
         try:
             # SQLite would make the file readable by all, and its WAL takes the same mode.
             if not path.exists():
@@ -83,14 +88,10 @@ class Database:
             await writer.execute_fetchall(APPLY, _Unlogged(rows))
             return
         try:
-            for sql, parameters in (
-                ("BEGIN IMMEDIATE", ()),
-                *batch.statements,
-                (APPLY, rows),
-                *batch.afterwards,
-                ("COMMIT", ()),
-            ):
+            await writer.execute_fetchall("BEGIN IMMEDIATE", ())
+            for sql, parameters in (*batch.statements, (APPLY, rows), *batch.afterwards):
                 await writer.execute_fetchall(sql, _Unlogged(parameters))
+            await writer.execute_fetchall("COMMIT", ())
         except Exception:
             await writer.rollback()
             raise
@@ -101,7 +102,10 @@ class Database:
         return self._shrinks
 
     async def _bound_wal(self) -> None:
-        """SQLite starts the WAL afresh only at a moment with no reader, which overlapping reads never give it."""
+        """Empty a WAL that has grown too large.
+
+        SQLite itself does so only at a moment with no reader, which overlapping reads never give it.
+        """
         size = 0
         with suppress(OSError):
             size = os.stat(f"{self._path}-wal").st_size
@@ -116,7 +120,7 @@ class Database:
                     "Unless a backup or a check is running, close the program that has the store open."
                 )
 
-    def read(self, sql: str, *parameters: Any) -> list[Any]:
+    def read(self, sql: str, *parameters: object) -> list[Any]:
         """Query from any thread. A reader never waits under WAL, so the loop itself may look up a row."""
         try:
             reader = self._idle_readers.pop()
@@ -132,7 +136,7 @@ class Database:
             if self._closed.is_set():
                 self._close_readers()
 
-    def value(self, sql: str, *parameters: Any) -> Any:
+    def value(self, sql: str, *parameters: object) -> Any:
         """The first column of the first row, or None if there is no row."""
         rows = self.read(sql, *parameters)
         return rows[0][0] if rows else None
@@ -163,7 +167,7 @@ async def _set_up(path: Path, writer: aiosqlite.Connection) -> None:
     await writer.executescript(
         f"PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = {WAL_LIMIT};"
     )
-    if version < formats.current():
+    if version < formats.CURRENT:
         if version:
             await asyncio.to_thread(copy_store, path, path.with_name(f"format-{version}.db"))
         await writer.executescript(formats.upgrade(version))

@@ -50,7 +50,7 @@ def held_open(store: Path) -> Generator[Callable[[], None]]:
 
 
 def copy_store(source: Path, target: Path) -> None:
-    """Copy it as of one commit, while it may be in use. The copy is a single file, and is whole or absent."""
+    """Copy a store as of one commit, while it may be in use. The copy is a single file, and is whole or absent."""
     draft = _new_draft(target)
     try:
         with closing(open_reader(source)) as reader, closing(sqlite3.connect(draft)) as copy:
@@ -62,7 +62,7 @@ def copy_store(source: Path, target: Path) -> None:
 
 
 def write_durably(path: Path, data: bytes) -> None:
-    """For its owner alone. After a power cut the file is whole, as it was or as it is now."""
+    """Write a file that only its owner can read. After a power cut it is whole, as it was or as it is now."""
     draft = _new_draft(path)
     draft.write_bytes(data)
     replace_durably(draft, path)

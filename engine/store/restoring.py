@@ -8,7 +8,7 @@ from . import formats
 from .rows import LAST_RUN_KEY
 
 _RAISE_LAST_RUN_KEY = """
-    INSERT INTO note VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = max(value + 0, ?2)
+    INSERT INTO meta VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = max(value + 0, ?2)
 """
 
 
@@ -16,7 +16,7 @@ def prepare_copy(copy: Path, last_run_key: int, pause: bool) -> None:
     """Upgrade the copy to the current format, reserve the run keys up to this one, and pause every DAG if asked."""
     with closing(sqlite3.connect(copy)) as connection, connection:
         version = formats.format_of(copy, *connection.execute(formats.IDENTIFY).fetchone())
-        if version < formats.current():
+        if version < formats.CURRENT:
             connection.executescript(formats.upgrade(version))
         connection.execute(_RAISE_LAST_RUN_KEY, (LAST_RUN_KEY, last_run_key))
         if pause:

@@ -1,9 +1,11 @@
 """Values on their way into and out of SQL."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+
+T = TypeVar("T")
 
 Statement = tuple[str, tuple[object, ...]]
 """SQL with its parameters."""
@@ -23,7 +25,9 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def convert(rows: list[Any], kind: Any, json_column: int) -> Any:
+def convert(rows: list[Any], kind: type[T], json_column: int) -> list[T]:
+    """Make records of rows, one of whose columns holds JSON or NULL."""
+
     def parsed(row: Any) -> Any:
         return (*row[:json_column], msgspec.json.decode(row[json_column]), *row[json_column + 1 :])
 

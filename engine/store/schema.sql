@@ -1,6 +1,7 @@
 -- Times are microseconds since 1970, in UTC.
 
-CREATE TABLE note (
+-- Facts about the home itself, such as where its DAG folder is.
+CREATE TABLE meta (
     name TEXT PRIMARY KEY,
     value TEXT NOT NULL
 );
@@ -63,6 +64,8 @@ CREATE TABLE task (
     deferral TEXT,
     length INTEGER,
     label TEXT,
+    is_surplus INTEGER NOT NULL DEFAULT 0,
+    timed_out INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run, task_id, map_index)
 ) WITHOUT ROWID;
 
@@ -82,6 +85,8 @@ CREATE TABLE past_try (
     deferral TEXT,
     length INTEGER,
     label TEXT,
+    is_surplus INTEGER NOT NULL DEFAULT 0,
+    timed_out INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
 
@@ -167,7 +172,7 @@ CREATE TABLE sla_check (
 ) WITHOUT ROWID;
 
 -- What tasks keep from one try to the next, under their run; and about an asset, under the run 0.
-CREATE TABLE kept (
+CREATE TABLE state_store (
     run INTEGER NOT NULL,
     owner TEXT NOT NULL,
     key TEXT NOT NULL,
@@ -184,12 +189,12 @@ CREATE TABLE cleaned_date (
 ) WITHOUT ROWID;
 
 -- The runs that came from Airflow, as they were then. A later import replaces only those that are still so.
-CREATE TABLE adopted (
+CREATE TABLE imported_run (
     run INTEGER PRIMARY KEY,
     digest TEXT NOT NULL
 );
-CREATE TRIGGER disown AFTER DELETE ON run BEGIN
-    DELETE FROM adopted WHERE run = OLD.key;
+CREATE TRIGGER delete_imported_run AFTER DELETE ON run BEGIN
+    DELETE FROM imported_run WHERE run = OLD.key;
 END;
 
 CREATE TABLE account (
@@ -222,15 +227,15 @@ CREATE TABLE audit (
 CREATE INDEX audit_by_run ON audit (dag_id, run_id);
 
 -- People's notes on task instances, and under the task id '' on runs.
-CREATE TABLE remark (
+CREATE TABLE note (
     run INTEGER NOT NULL,
     task_id TEXT NOT NULL,
     map_index INTEGER NOT NULL,
     text TEXT NOT NULL,
     PRIMARY KEY (run, task_id, map_index)
 ) WITHOUT ROWID;
-CREATE TRIGGER forget_remarks AFTER DELETE ON run BEGIN
-    DELETE FROM remark WHERE run = OLD.key;
+CREATE TRIGGER delete_notes AFTER DELETE ON run BEGIN
+    DELETE FROM note WHERE run = OLD.key;
 END;
 
 -- The first is written once for each run, and the second only for failures, so a catchup hardly feels them.

@@ -13,11 +13,13 @@ CLEARS = "clears"
 
 
 class StateStore:
+    """Reads what is committed. `SaveState` and `IncrementCount` write it."""
+
     def __init__(self, database: Database) -> None:
         self._value = database.value
 
     def get(self, run: int, owner: str, key: str, now: Micros) -> str | None:
-        sql = "SELECT value FROM kept WHERE run = ? AND owner = ? AND key = ? AND coalesce(expires_at > ?, true)"
+        sql = "SELECT value FROM state_store WHERE run = ? AND owner = ? AND key = ? AND coalesce(expires_at > ?, true)"
         return self._value(sql, run, owner, key, now)
 
     def count(self, run: int, name: str) -> int:

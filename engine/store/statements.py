@@ -10,7 +10,7 @@ from . import writes
 from .rows import COUNTS_OWNER, EACH, LAST_RUN_KEY, Statement, as_json
 from .spread import Tables, spread
 
-_PARTS_OF_A_RUN = ("task", "past_try", "xcom", "asset_cause", "sla_check", "kept")
+_PARTS_OF_A_RUN = ("task", "past_try", "xcom", "asset_cause", "sla_check", "state_store")
 """Triggers in the schema delete a run's notes and its imported digest."""
 _PARTS_OF_A_DAG = ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
 
@@ -21,9 +21,9 @@ _DELETE_XCOMS = """
     DELETE FROM xcom
     WHERE run = ?1 AND task_id = ?2 AND (?3 IS NULL OR map_index = ?3) AND (?4 IS NULL OR key = ?4)
 """
-_DELETE_STATE = "DELETE FROM kept WHERE run = ?1 AND owner = ?2 AND (?3 IS NULL OR key = ?3)"
+_DELETE_STATE = "DELETE FROM state_store WHERE run = ?1 AND owner = ?2 AND (?3 IS NULL OR key = ?3)"
 _INCREMENT_COUNT = """
-    INSERT INTO kept VALUES (?, ?, ?, 1, NULL)
+    INSERT INTO state_store VALUES (?, ?, ?, 1, NULL)
     ON CONFLICT (run, owner, key) DO UPDATE SET value = value + 1
 """
 # A manual run that is dated to the microsecond stands in for no scheduled run, so its date is not kept.
@@ -47,7 +47,7 @@ def statements(write: writes.Write) -> Iterator[Statement]:
     """Yield the statements that carry out a write, in order. Pyright sees to it that every kind has a case."""
     match write:
         case writes.SaveMeta(name, value):
-            yield _replace("note", name, value)
+            yield _replace("meta", name, value)
         case writes.SaveLastRunKey(key):
             yield from statements(writes.SaveMeta(LAST_RUN_KEY, str(key)))
         case writes.ReleaseFreePages():
@@ -74,17 +74,17 @@ def statements(write: writes.Write) -> Iterator[Statement]:
         case writes.DeleteXComs(run, task_id, map_index, key):
             yield _DELETE_XCOMS, (run, task_id, map_index, key)
         case writes.SaveNote(run, task_id, map_index, ""):
-            yield "DELETE FROM remark WHERE (run, task_id, map_index) = (?, ?, ?)", (run, task_id, map_index)
+            yield "DELETE FROM note WHERE (run, task_id, map_index) = (?, ?, ?)", (run, task_id, map_index)
         case writes.SaveNote(run, task_id, map_index, text):
-            yield _replace("remark", run, task_id, map_index, text)
+            yield _replace("note", run, task_id, map_index, text)
         case writes.SaveSlaCheck(run, sla):
             yield "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
         case writes.SaveImportedDigests(digests):
-            yield "INSERT INTO adopted SELECT key, value FROM json_each(?)", (as_json(digests),)
+            yield "INSERT INTO imported_run SELECT key, value FROM json_each(?)", (as_json(digests),)
         case writes.SaveState(run, owner, key, None):
             yield _DELETE_STATE, (run, owner, key)
         case writes.SaveState(run, owner, key, value, expires_at):
-            yield _replace("kept", run, owner, key, value, expires_at)
+            yield _replace("state_store", run, owner, key, value, expires_at)
         case writes.IncrementCount(run, name):
             yield _INCREMENT_COUNT, (run, COUNTS_OWNER, name)
 
@@ -123,7 +123,7 @@ def statements(write: writes.Write) -> Iterator[Statement]:
         case writes.DeleteBackfills(keys):
             yield _delete_each("backfill", "key", keys)
         case writes.DeleteExpired(now):
-            yield "DELETE FROM kept WHERE expires_at <= ?", (now,)
+            yield "DELETE FROM state_store WHERE expires_at <= ?", (now,)
             yield _DELETE_PASSED_DATES, ()
 
 

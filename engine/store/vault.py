@@ -86,12 +86,14 @@ def encode_entry(kind: str, key: str, entry: Entry) -> bytes:
 
 
 class Cipher:
-    """A line that is no key is passed over."""
+    """Encrypts with the first of its keys, and decrypts with any. A line that is no key is ignored."""
 
     def __init__(self, file: Path, keys: list[bytes]) -> None:
         from cryptography.fernet import Fernet, MultiFernet
 
-        self._file, self.keys, usable = file, list[bytes](), list[Fernet]()
+        self._file = file
+        self.keys: list[bytes] = []
+        usable: list[Fernet] = []
         for key in keys:
             try:
                 usable.append(Fernet(key))
@@ -131,10 +133,11 @@ class Cipher:
 
 
 class Vault:
-    """A write can be read at once, though it is durable only when its statement is committed."""
+    """The stored secrets. A write can be read at once, though it is durable only after its commit."""
 
     def __init__(self, database: Database, key_file: Path) -> None:
-        self._read, self._value = database.read, database.value
+        self._read = database.read
+        self._value = database.value
         self._key_file = key_file
         self._cipher: Cipher | None = None
         self._uncommitted: dict[tuple[str, str], bytes | None] = {}
@@ -146,7 +149,8 @@ class Vault:
             return self._value("SELECT value FROM secret WHERE kind = ? AND key = ?", kind, key)
 
     def get(self, kind: str, key: str) -> Entry | None:
-        return None if (token := self.token(kind, key)) is None else json.loads(self.unseal(token))
+        token = self.token(kind, key)
+        return None if token is None else json.loads(self.unseal(token))
 
     def entries(self, kind: str) -> dict[str, Entry]:
         rows = self._read("SELECT key, value FROM secret WHERE kind = ? ORDER BY key", kind)
@@ -179,7 +183,10 @@ class Vault:
 
     @property
     def cipher(self) -> Cipher:
-        """A key that is not the store's counts as none, and the file is read again until it has been put back."""
+        """The cipher of the key file, which is made for the first secret.
+
+        A key that is not the store's counts as none, and the file is read again until it has been put back.
+        """
         if self._cipher is None or not self._cipher.keys:
             tokens = [token for (token,) in self._read("SELECT value FROM secret LIMIT 3")]
             if not (tokens or self._key_file.exists()):

@@ -16,7 +16,8 @@ SMALL = 2048
 
 class XComs:
     def __init__(self, database: Database) -> None:
-        self._read, self._value = database.read, database.value
+        self._read = database.read
+        self._value = database.value
         self._memory: dict[int, dict[TaskKey, dict[str, str]]] = {}
         self._items: dict[int, dict[str, list[Any]]] = {}
         """The results that tasks expand over, taken apart once for all their instances."""
@@ -46,36 +47,28 @@ class XComs:
         """The values of a mapped task's instances, in order. One that pushed nothing is left out."""
         sql = "SELECT map_index, value FROM xcom WHERE run = ? AND task_id = ? AND map_index >= 0 AND key = ?"
         found = dict(self._read(sql, run, task_id, key))
-        found |= {
-            row[2]: row[4]
-            for row in self._unsent
-            if row[2] >= 0 and (*row[:2], row[3]) == (run, task_id, key)
-        }
+        for _, _, index, _, text in self._unsent_like(run, task_id, key):
+            if index >= 0:
+                found[index] = text
         return [found[index] for index in sorted(found)]
 
     def item(self, run: int, task_id: str, index: int, is_mapped: bool) -> tuple[int, str | None]:
         """How many items a task's result has, and the one at that index."""
         known = self._items.setdefault(run, {})
         if task_id not in known:
-            text = (
-                values.join(self.gather(run, task_id, RETURN_KEY))
-                if is_mapped
-                else self.get(run, task_id, RETURN_KEY)
-            )
+            if is_mapped:
+                text = values.join(self.gather(run, task_id, RETURN_KEY))
+            else:
+                text = self.get(run, task_id, RETURN_KEY)
             known[task_id] = values.split(text or "[]")
         items = known[task_id]
         return len(items), values.encode_item(items[index]) if 0 <= index < len(items) else None
 
     def latest(self, run: int, task_id: str | None, key: str | None, index: int | None) -> str | None:
         """The value that was put last; None for the task, the key or the index stands for any."""
-        for row in reversed(self._unsent):
-            if (
-                row[0] == run
-                and task_id in (None, row[1])
-                and key in (None, row[3])
-                and index in (None, row[2])
-            ):
-                return row[4]
+        for _, _, own_index, _, text in reversed(self._unsent_like(run, task_id, key)):
+            if index in (None, own_index):
+                return text
         return self._value(
             "SELECT value FROM xcom WHERE rowid = (SELECT max(rowid) FROM xcom"
             " WHERE run = ?1 AND (?2 IS NULL OR task_id = ?2) AND (?3 IS NULL OR key = ?3)"
@@ -86,9 +79,17 @@ class XComs:
     def names(self, run: int, key: str | None) -> list[tuple[str, int, str]]:
         """The task id, index and key of each value of a run, in the order in which they were last put."""
         sql = "SELECT task_id, map_index, key FROM xcom WHERE run = ?1 AND (?2 IS NULL OR key = ?2) ORDER BY rowid"
-        unsent = [row[1:4] for row in self._unsent if row[0] == run and key in (None, row[3])]
+        unsent = [row[1:4] for row in self._unsent_like(run, None, key)]
         newest_first = dict.fromkeys(reversed([*self._read(sql, run, key), *unsent]))
         return list(reversed(newest_first))
+
+    def _unsent_like(self, run: int, task_id: str | None, key: str | None) -> list[XComRow]:
+        """The values that are not committed yet, oldest first. None stands for any task, or any key."""
+        return [
+            row
+            for row in self._unsent
+            if row[0] == run and task_id in (None, row[1]) and key in (None, row[3])
+        ]
 
     def earlier(
         self, dag_id: str, before: Micros, task_id: str | None, key: str | None, index: int | None
@@ -112,6 +113,7 @@ class XComs:
         return self._unsent[:]
 
     def committed(self, rows: list[XComRow]) -> None:
+        """Hear that what `pending` gave is stored. The large values leave memory."""
         del self._unsent[: len(rows)]
         for run, task_id, index, key, text in rows:
             if len(text) > SMALL and self.peek(run, task := task_key(task_id, index), key) is text:

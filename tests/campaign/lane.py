@@ -22,7 +22,7 @@ from support.dask_cluster import Cluster
 from support.project import TIDELOOP, is_alive
 from tideloop.engine.executors.process.process_tree import adopt_orphans
 from tideloop.engine.model.errors import TideloopError
-from tideloop.engine.service.wire import Client
+from tideloop.engine.service.client import Client, remote
 
 HERE = Path(__file__).parent
 LEASE = 4
@@ -45,16 +45,16 @@ class User(threading.Thread):
                     self.act(client, f"n{turn}")
 
     def act(self, client, name):
-        client.call("set_variable", key=name, value=name)
+        client.call(remote.config.set_variable(name, name))
         self.variables.append(name)
-        if random.random() < 0.1 and not client.call("runs", dag_id="manual", state="queued"):
-            client.call("trigger", dag_id="manual", run_id=name, conf={"run": name})
+        if random.random() < 0.1 and not client.call(remote.history.runs("manual", state="queued")):
+            client.call(remote.runs.trigger("manual", run_id=name, conf={"run": name}))
             self.triggered.append(name)
         elif random.random() < 0.03 and (older := self.triggered[-9:-3]):
             run = random.choice(older)
-            found = client.call("find_run", dag_id="manual", run_id=run)
-            if found and found["state"] == "success":
-                client.call("clear", dag_id="manual", task_ids=["last"], run_id=run)
+            found = client.call(remote.history.find_run("manual", run_id=run))
+            if found and found.state == "success":
+                client.call(remote.repair.clear("manual", task_ids=["last"], run_id=run))
                 self.cleared.append(run)
 
 

@@ -10,7 +10,7 @@ from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.executors.dask.leases import Lease
 from tideloop.engine.executors.process import launcher
 from tideloop.engine.model.states import TaskState
-from tideloop.engine.runtime.dispatch import Attempts
+from tideloop.engine.runtime.dispatch import Dispatcher
 from tideloop.engine.store.batch import Batch
 from tideloop.engine.store.database import Database
 from tideloop.engine.store.history import History
@@ -90,7 +90,7 @@ def recover_nothing():
 
 def raise_in_the_engine():
     if not IS_LAST:
-        before(Attempts, "forget", lambda _: 1 / 0)
+        before(Dispatcher, "forget", lambda _: 1 / 0)
 
 
 def misindex_the_store():

@@ -9,7 +9,9 @@ from support.project import finish, states, utc
 from tideloop.engine import DAG, Engine, task
 from tideloop.engine.authoring.assets import Asset
 from tideloop.engine.model import errors
-from tideloop.engine.service.cleaning import Cleaned
+from tideloop.engine.model.results import AuditEntry
+from tideloop.engine.model.upkeep import Cleaned
+from tideloop.engine.store import writes
 
 DAY = timedelta(days=1)
 MAY = [utc(2024, 5, day) for day in range(1, 32)]
@@ -74,7 +76,7 @@ async def test_a_cleaned_run_still_stands_in_for_a_date_that_catchup_has_not_rea
         await clock.advance(1)
         assert sorted(ran) == MAY
         await engine.clean(clock.now())
-        assert engine._database.read("SELECT * FROM cleaned_date") == []
+        assert engine._backend.store.read("SELECT * FROM cleaned_date") == []
         await engine.delete_dag("d")
         assert await engine.unpause("d") == 31
 
@@ -147,7 +149,9 @@ async def test_asset_events_go_unless_a_dag_or_a_run_still_has_a_use_for_them(ho
         await clock.advance(1)
         assert seen["waits"] == 8 + 1
         assert (
-            engine._database.read("SELECT * FROM asset_term WHERE event NOT IN (SELECT key FROM asset_event)")
+            engine._backend.store.read(
+                "SELECT * FROM asset_term WHERE event NOT IN (SELECT key FROM asset_event)"
+            )
             == []
         )
 
@@ -155,18 +159,13 @@ async def test_asset_events_go_unless_a_dag_or_a_run_still_has_a_use_for_them(ho
 async def test_old_audit_entries_and_expired_values_go(home, clock):
     async with Engine(home, [], clock=clock) as engine:
         now = clock.wall()
-        await engine._write(
-            *[
-                ("INSERT INTO audit (at, owner, via, event, detail) VALUES (?, '', '', '', '')", (at,))
-                for at in (1, now)
-            ],
-            *[
-                ("INSERT INTO kept VALUES (0, '', ?1, '', ?2)", pair)
-                for pair in enumerate((1, now * 2, None))
-            ],
-        )
+        for at in (1, now):
+            entry = AuditEntry(0, at, "", "", "", None, None, None, None, "")
+            await engine._backend.write(writes.SaveAuditEntry(entry))
+        for key, expires_at in enumerate((1, now * 2, None)):
+            await engine._backend.write(writes.SaveState(0, "", str(key), "", expires_at))
         assert await engine.clean(clock.now()) == Cleaned(audit_entries=1)
-        assert engine._database.read("SELECT at FROM audit UNION ALL SELECT key FROM kept") == [
+        assert engine._backend.store.read("SELECT at FROM audit UNION ALL SELECT key FROM state_store") == [
             (now,),
             ("1",),
             ("2",),

@@ -173,27 +173,32 @@ async def test_a_check_names_each_kind_of_damage(home, tmp_path, clock):
 
 
 async def test_an_older_store_is_upgraded_whole_or_not_at_all(home, monkeypatch):
+    """With formats that are made up, to take several steps."""
     async with Engine(home, [talker()]) as engine:
         await engine.set_pool("small", 2)
-    store, steps = (
-        home / "tideloop.db",
-        ["UPDATE pool SET slots = slots + 1", "UPDATE pool SET slots = slots * 10"],
-    )
-    monkeypatch.setattr(formats, "STEPS", [*steps, "UPDATE nowhere SET nothing = 0"])
+    store = home / "tideloop.db"
+    steps = {
+        3: "UPDATE pool SET slots = slots + 1",
+        4: "UPDATE pool SET slots = slots * 10",
+        5: "UPDATE nowhere SET nothing = 0",
+    }
+    monkeypatch.setattr(formats, "step_to", steps.get)
+    monkeypatch.setattr(formats, "CURRENT", 5)
     with pytest.raises(errors.HomeError, match="Cannot open the store"):
         await engine.__aenter__()
-    assert sql(store, "SELECT slots, user_version FROM pool, pragma_user_version") == [(2, 1)]
+    assert sql(store, "SELECT slots, user_version FROM pool, pragma_user_version") == [(2, 2)]
 
-    for known, expected in ((1, (2, 3)), (2, (3, 30)), (2, (3, 30))):
-        monkeypatch.setattr(formats, "STEPS", steps[:known])
+    for current, slots in ((3, 3), (4, 30), (4, 30)):
+        monkeypatch.setattr(formats, "CURRENT", current)
         assert await engine.check_store() == []
         async with engine:
-            assert (await engine.store_format(), (await engine.pools())[1].slots) == expected
+            assert await engine._services.upkeep.store_format() == current
+            assert (await engine.pools())[1].slots == slots
 
-    monkeypatch.setattr(formats, "STEPS", [])
-    with pytest.raises(errors.HomeError, match="format 3, and this Tideloop reads up to 1"):
+    monkeypatch.setattr(formats, "CURRENT", 2)
+    with pytest.raises(errors.HomeError, match="format 4, and this Tideloop reads up to 2"):
         await engine.__aenter__()
-    await engine.restore(home / "format-1.db")
+    await engine.restore(home / "format-2.db")
     async with engine:
         assert (await engine.pools())[1].slots == 2
 
@@ -252,7 +257,7 @@ async def test_a_rotation_that_is_cut_off_loses_nothing(home, monkeypatch):
     async with Engine(home, []) as engine:
         await engine.import_variables({"a": {"value": "1"}, "b": {"value": "2"}})
         with monkeypatch.context() as patch, pytest.raises(OSError, match="power cut"):
-            patch.setattr(rotation.RotationCommands, "_count", cut_off)
+            patch.setattr(rotation.RotationService, "_count", cut_off)
             await engine.rotate_key()
     for keys_left in (2, 1):
         assert len((home / "secret.key").read_bytes().split()) == keys_left

@@ -105,23 +105,22 @@ class SimulatedEngine(Engine):
         super().__init__(
             world.home, dags, clock=world.clock, loop_block_warning=0, shutdown_grace=1, **world.settings
         )
-        self._world, self.scheduling = world, scheduling
+        self._world, self._is_scheduling = world, scheduling
 
     async def _live(self, started):
         world, loop = self._world, asyncio.get_running_loop()
         launcher = Launcher(self.settings, -1, self.clock)
         self.runtime = runtime = Runtime(
-            self.settings, self.clock, world.disk, launcher, {}, scheduling=self.scheduling, unpause=True
+            self.settings, self.clock, world.disk, launcher, {}, scheduling=self._is_scheduling, unpause=True
         )
-        runtime.shop.threads.start = lambda work: loop.call_later(world.rng.choice((0, 0.01, 0.2)), work)
-        runtime.attempts.run_listeners += self._run_listeners
+        runtime.infra.threads.start = lambda work: loop.call_later(world.rng.choice((0, 0.01, 0.2)), work)
         runtime.use_dags(self._dags)
-        self._leading, self._database = runtime, world.disk
+        self._backend.take_lead(runtime, world.disk)
         started.set_result(None)
         try:
             await runtime.run(self._stopping, self._hurry)
         finally:
-            self._step_down()
+            self._backend.step_down()
 
     def crash(self):
         self._life.cancel()
@@ -136,13 +135,13 @@ def simulated():
     """Leave out what only costs time: log files, fsync, tracebacks, the journal, and yielding the GIL."""
     with ExitStack() as stack:
         for name, stand_in in {
-            "runtime.driver.Breather": nullcontext,
-            "executors.threads.Breather": nullcontext,
-            "execution.logs.LogWriter._append": lambda *_: None,
+            "runtime.driver.GilYielder": nullcontext,
+            "executors.threads.GilYielder": nullcontext,
+            "store.log_writer.LogWriter._append": lambda *_: None,
             "execution.run.format_error": repr,
             "store.files._sync": lambda _: None,
-            "service.engine.load_settings": cache(load_settings),
-            "service.engine.asyncio.to_thread": _in_this_thread,
+            "service.lifecycle.load_settings": cache(load_settings),
+            "service.lifecycle.asyncio.to_thread": _in_this_thread,
             "model.engine_log._logger.disabled": True,
         }.items():
             stack.enter_context(patch(f"tideloop.engine.{name}", stand_in))

@@ -7,6 +7,7 @@ from unittest.mock import patch
 from tideloop.engine.core.rules import RULES
 from tideloop.engine.model.records import Ending, Outcome
 from tideloop.engine.model.states import RunState, TaskState, TriggerRule
+from tideloop.engine.runtime import deletions
 
 from .machine import simulated
 from .world import simulate
@@ -28,7 +29,7 @@ def _release_early(run, driver, release):
         effects, changes.effects = changes.effects, []
         release(effects)
 
-    driver.on_committing.append(release_now)
+    driver.events.committing.subscribe(release_now)
     return run(driver, release)
 
 
@@ -69,13 +70,16 @@ def _lose_cursor(dag, history, dag_id):
 def _reopen_at_start(find, catalog, dag_id):
     is_new, driver = dag_id not in catalog.entries, catalog._driver
     if (entry := find(catalog, dag_id)) and is_new:
-        for run in driver.history.runs(dag_id, RunState.FAILED, None, None, None):
-            driver.core.reopen(run, [])
+        for run in map(driver.history.run_by_key, driver.history.run_keys(dag_id)):
+            if run.state is RunState.FAILED:
+                driver.core.reopen(run, [])
     return entry
 
 
-async def _clean_all(_, engine, *__):
-    await engine._delete_rows(engine._runtime.driver.history.run_keys("main"))
+async def _clean_all(_, sweep):
+    runtime = sweep._backend.runtime
+    deletions.delete_runs(runtime, runtime.driver.history.run_keys("main"))
+    await runtime.driver.committed()
 
 
 def _drop_past_tries(encode, batch):
@@ -100,19 +104,17 @@ PLANTS = {
     "callbacks": lambda: around("execution.run._call_back_for_task", lambda *_: asyncio.sleep(0)),
     "trigger rules": lambda: patch.dict(RULES, {TriggerRule.ALL_SUCCESS: RULES[TriggerRule.ALL_DONE]}),
     "limits": lambda: around("core.scheduler.Scheduler.set_pool", lambda real, *pool: real(*pool[:2], 99)),
-    "retries": lambda: returning("core.tasks._retries", 1),
-    "retry delay": lambda: returning("core.tasks.retry_delay", 0),
+    "retries": lambda: returning("core.tries._retries", 1),
+    "retry delay": lambda: returning("core.tries.retry_delay", 0),
     "tries are counted": lambda: around("store.batch.Batch.encode", _drop_past_tries),
     "xcom": lambda: returning("store.xcoms.XComs.pending", []),
     "depends_on_past": lambda: returning("runtime.past.PastKeeper.find_blocker", None),
     "no surprise runs": lambda: around("core.scheduler.Scheduler.set_gates", _ignore_pause),
     "an asset event is heard once": lambda: returning("runtime.assets.Assets.add", None),
-    "a run's verdict": lambda: returning("core.scheduler._verdict", (RunState.SUCCESS, "success")),
+    "a run's verdict": lambda: returning("core.scheduler.verdict", (RunState.SUCCESS, "success")),
     "an ended run stays ended": lambda: around("runtime.catalog.Catalog.find", _reopen_at_start),
-    "the deleted stay deleted": lambda: returning("store.history.History.note", None),
-    "only ended runs are cleaned": lambda: around(
-        "service.cleaning.CleaningCommands._clean_runs", _clean_all
-    ),
+    "the deleted stay deleted": lambda: returning("store.history.History.meta", None),
+    "only ended runs are cleaned": lambda: around("service.cleaning.Sweep._runs", _clean_all),
     "secrets stay readable": lambda: returning("store.vault.Vault.use_keys", None),
     "everything ends": lambda: returning("core.slots.Slots._wake", None),
     "nothing is left behind": lambda: returning("store.xcoms.XComs.forget_run", None),

@@ -187,7 +187,7 @@ class World:
             "slots": core.tasks.slots.running + core.tasks.pool(POOL).used + core.dags["main"].limit.used,
             "backfilling": core.dags["main"].backfilling,
             "backfills": runtime.backfills.active,
-            "attempts": runtime.attempts.live or runtime.attempts.idle,
+            "attempts": runtime.dispatcher.live or runtime.dispatcher.idle,
             "lingering": not self.referee.live and core.tasks.lingering,
             "xcoms": xcoms._memory or xcoms._items or xcoms._unsent,
             "past": runtime.past._blocked or runtime.past._by_blocker,

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from tideloop.engine.core.changes import CallBack, Start
-from tideloop.engine.core.retries import retry_delay
 from tideloop.engine.core.scheduler import Scheduler
+from tideloop.engine.core.tries import retry_delay
 from tideloop.engine.model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE
 from tideloop.engine.model.instants import DAY, SECOND
 from tideloop.engine.model.records import Ending, Outcome, RunRow, TaskRow
@@ -124,7 +124,7 @@ class World:
         self.core.tasks.attempt_ended(start.task, start.attempt, outcome, self.now)
         self.core.tasks.attempt_gone(start.task, start.attempt)
 
-    def overrule(self, rng):
+    def clear_or_mark(self, rng):
         """Clear or mark some tasks of any run, as a user would."""
         run = self.core.runs.get(key := rng.choice(list(self.runs)))
         if run is None or run.row.state in RUN_ENDED:
@@ -203,7 +203,7 @@ def test_the_live_state_is_always_what_a_rebuild_gives(seed, mapping):
             world.enabled = not world.enabled
             world.core.set_gates(world.core.dags["d"], loaded=True, enabled=world.enabled)
         elif action < 0.3:
-            world.overrule(rng)
+            world.clear_or_mark(rng)
         for effect in [effect for effect in world.owed if rng.random() < 0.5]:
             world.call_back(effect)
         for start in [start for start in world.running if rng.random() < 0.5]:

@@ -32,7 +32,7 @@ async def store(tmp_path, monkeypatch):
 
 def begin_reading(store):
     reader = sqlite3.connect(store._path, isolation_level=None, check_same_thread=False)
-    reader.execute("BEGIN").execute("SELECT count(*) FROM note").fetchall()
+    reader.execute("BEGIN").execute("SELECT count(*) FROM meta").fetchall()
     return reader
 
 
@@ -41,7 +41,7 @@ async def test_reads_that_always_overlap_do_not_grow_the_wal(store):
     await store._writer.executescript("PRAGMA busy_timeout = 30000")
     reader, largest = begin_reading(store), 0
     for _ in range(150):
-        change = Batch(statements=[("INSERT OR REPLACE INTO note VALUES (0, randomblob(100000))", ())])
+        change = Batch(statements=[("INSERT OR REPLACE INTO meta VALUES (0, randomblob(100000))", ())])
         commit = asyncio.ensure_future(store.commit(change, change.encode()))
         if not (await asyncio.wait([commit], timeout=0.05))[0]:
             reader.close()
@@ -56,7 +56,7 @@ async def test_reads_that_always_overlap_do_not_grow_the_wal(store):
 async def test_one_long_read_is_reported_and_the_wal_shrinks_after_it(store):
     await store._writer.executescript("PRAGMA busy_timeout = 1")
     store.on_warning = (warnings := []).append
-    change = Batch(statements=[("INSERT OR REPLACE INTO note VALUES (0, randomblob(100000))", ())])
+    change = Batch(statements=[("INSERT OR REPLACE INTO meta VALUES (0, randomblob(100000))", ())])
     with closing(begin_reading(store)):
         for _ in range(160):
             await store.commit(change, change.encode())
@@ -93,7 +93,7 @@ async def test_a_commit_larger_than_sqlites_largest_value_is_stored(home, monkey
     with DAG("d", max_active_runs=99, max_active_tasks=99) as dag:
         task(large)()
     async with Engine(home, [dag], parallelism=99) as engine:
-        writer, text = engine._database._writer, '"' * 8000
+        writer, text = engine._backend.store._writer, '"' * 8000
         await writer._execute(writer._conn.setlimit, sqlite3.SQLITE_LIMIT_LENGTH, 1_000_000)
         runs = await asyncio.gather(*(finish(engine, "d", {"text": text}) for _ in range(64)))
         for run in runs:

@@ -1,0 +1,27 @@
+-- Turns format 1 into format 2.
+
+ALTER TABLE task ADD COLUMN is_surplus INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE past_try ADD COLUMN is_surplus INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE task ADD COLUMN timed_out INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE past_try ADD COLUMN timed_out INTEGER NOT NULL DEFAULT 0;
+
+-- Format 1 marked these rows by their reason alone.
+UPDATE task SET is_surplus = true
+WHERE state = 'removed' AND reason = 'The task no longer has this map index.';
+UPDATE past_try SET is_surplus = true
+WHERE state = 'removed' AND reason = 'The task no longer has this map index.';
+UPDATE task SET timed_out = true WHERE reason || ': ' GLOB 'AirflowTaskTimeout: *';
+UPDATE past_try SET timed_out = true WHERE reason || ': ' GLOB 'AirflowTaskTimeout: *';
+
+DROP TRIGGER disown;
+DROP TRIGGER forget_remarks;
+ALTER TABLE note RENAME TO meta;
+ALTER TABLE remark RENAME TO note;
+ALTER TABLE kept RENAME TO state_store;
+ALTER TABLE adopted RENAME TO imported_run;
+CREATE TRIGGER delete_imported_run AFTER DELETE ON run BEGIN
+    DELETE FROM imported_run WHERE run = OLD.key;
+END;
+CREATE TRIGGER delete_notes AFTER DELETE ON run BEGIN
+    DELETE FROM note WHERE run = OLD.key;
+END;

@@ -1,4 +1,8 @@
-"""Getting hold of a run in order to change it, whether it is active or only in the store."""
+"""Changing a run, whether it is active or only in the store.
+
+A run that has ended leaves the core before its rows reach the store. So a change must wait until one of the two has
+the run as it is, read its rows there, and apply the change with no `await` between. `edit_run` holds that rule.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping

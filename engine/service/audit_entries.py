@@ -9,7 +9,7 @@ from typing import Any
 
 from ..model.errors import storable
 from ..model.instants import Micros
-from ..model.results import Deed
+from ..model.results import AuditEntry
 from ..store import writes
 from ..store.batch import Statement
 from .actor import Actor
@@ -58,7 +58,9 @@ class PendingEntry:
         map_index = details.pop("map_index", None)
         owner = storable(self.actor.name)
         detail = json.dumps(details, default=str)
-        entry = Deed(0, now, owner, self.actor.via, self.event, dag_id, run_id, task_id, map_index, detail)
+        entry = AuditEntry(
+            0, now, owner, self.actor.via, self.event, dag_id, run_id, task_id, map_index, detail
+        )
         return writes.SaveAuditEntry(entry)
 
 

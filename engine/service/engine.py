@@ -1,6 +1,5 @@
 """The Engine: a scheduler inside the caller's event loop. Its public names are those that the manual lists."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from functools import wraps
@@ -149,11 +148,6 @@ class DaemonEngine(Engine):
     """The engine of `tideloop serve`, which has its process to itself."""
 
     _is_embedded = False
-
-    async def stopped(self) -> None:
-        """Wait until the engine has stopped, because of `stop` or of a fault."""
-        if self._life is not None:
-            await asyncio.wait([self._life])
 
 
 class OfflineEngine(Engine):

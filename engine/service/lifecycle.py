@@ -8,14 +8,12 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from typing import Any, Self
 
-import msgspec
-
 from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
 from ..authoring.host import Host, process_wide
 from ..execution.capture import captured
 from ..executors.process.launcher import Launcher, outlast_survivors
-from ..model import engine_log, values
+from ..model import engine_log
 from ..model.clock import Clock
 from ..model.errors import (
     AirflowBadRequest,
@@ -29,9 +27,7 @@ from ..model.settings import Settings, load_settings, take_admin_password
 from ..runtime.runtime import Runtime
 from ..store.database import Database
 from . import follower
-from .actor import Actor, acting_as
 from .backend import Backend
-from .commands import is_stream
 from .home import LockFile, prepare
 from .leader import LeaderServer
 from .services import Services
@@ -134,6 +130,11 @@ class BaseEngine:
         if now:
             self._hurry.set()
 
+    async def stopped(self) -> None:
+        """Wait until the engine has stopped, because of `stop` or of a fault."""
+        if self._life is not None:
+            await asyncio.wait([self._life])
+
     def add_dag(self, dag: DAG) -> None:
         """Add a DAG object, or replace the one with its id.
 
@@ -214,7 +215,6 @@ class BaseEngine:
             scheduling=self._is_scheduling,
             unpause=self._unpause,
         )
-        runtime.dispatcher.serve_command = self._serve_task
         runtime.dispatcher.serve_request = ServiceHandler(self._services).serve
         runtime.events.run_ended.subscribe(
             self._services.overview.count_run, *self._services.status.run_listeners
@@ -262,14 +262,6 @@ class BaseEngine:
                 await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
                 return False
         return True
-
-    async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
-        """Carry out a command for a task. What it changes goes into the audit log under `caller`."""
-        method = self._services.commands.get(name)
-        if method is None or is_stream(method):
-            raise AirflowBadRequest(f"The engine has no command {name!r} for tasks.")
-        with acting_as(None if caller is None else Actor(caller, "task")):
-            return msgspec.to_builtins(await method(**values.decode(encoded)))
 
 
 def _dag_objects(dags: Iterable[DAG] | DAG) -> list[DAG]:

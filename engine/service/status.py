@@ -26,16 +26,21 @@ class StatusService(Service):
         self.run_listeners.append(listener)
 
     def behind(self) -> dict[str, int]:
-        """List the DAGs that have no room for another run, with how many runs each has under way."""
+        """List the DAGs that may have more runs due than room for them, with how many each has under way."""
         if not self.is_leader:
             return {}
+        core = self._runtime.driver.core
+        # When a run has just ended, its DAG has room until the planner's next turn.
         return {
             name: len(dag.running)
-            for name, dag in self._runtime.driver.core.dags.items()
-            if dag.enabled and dag.running and not dag.room
+            for name, dag in core.dags.items()
+            if dag.enabled and (dag in core.dags_with_room or (dag.running and not dag.room))
         }
 
-    def is_active(self, dag_id: str) -> bool:
-        """Tell whether a DAG is unpaused and has a run that is queued or running."""
-        dag = self._runtime.catalog.entries[dag_id].dag
-        return dag.enabled and bool(dag.running or dag.queued)
+    async def is_active(self, dag_id: str) -> bool:
+        """Tell whether a DAG has runs under way. Once it has none, listeners have heard of every end."""
+        driver = self._runtime.driver
+        dag = driver.core.dags[dag_id]
+        if not (dag.running or dag.queued):
+            await driver.committed()  # The same turn creates the next runs, if any are due.
+        return dag.enabled and bool(dag.running or dag.queued or dag in driver.core.dags_with_room)

@@ -4,8 +4,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from ..model.errors import AirflowBadRequest
 from ..model.instants import maybe_datetime
 from ..model.records import RunRow, TaskRow
@@ -65,9 +63,8 @@ class SteeringService(Service):
         await self._runtime.driver.committed()
 
     @command_once
-    async def add_run(self, fields: list[Any]) -> RunRow:
-        """Create a run of any type, with the id, dates and conf in these fields of a `RunRow`."""
-        wanted = msgspec.convert(fields, RunRow)
+    async def add_run(self, wanted: RunRow) -> RunRow:
+        """Create a run of any type, with the id, dates and conf of this row."""
         driver = self._runtime.driver
         run = await create_run(
             self._runtime.planner,

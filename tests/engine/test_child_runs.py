@@ -62,7 +62,7 @@ async def test_a_run_that_exists(home, options, state, calls):
 async def test_the_note_goes_on_the_run_that_is_started(home):
     async with Engine(home, [parent(trigger_run_id="r", note="For the audit"), child()]) as engine:
         await finish(engine, "parent")
-        assert (await engine.run_record(("child", "r"))).note == "For the audit"
+        assert (await engine._services.history.run_record(("child", "r"))).note == "For the audit"
 
 
 @pytest.mark.parametrize(("durable", "runs"), [(None, 1), (False, 2)])

@@ -75,7 +75,6 @@ def test_every_setting_is_listed():
     assert listed == {field.name for field in msgspec.structs.fields(Settings)} - {"home", "airflow"}
 
 
-def test_the_listed_methods_exist():
+def test_the_public_names_of_an_engine_are_those_listed(home):
     listed = set(re.findall(r"`(\w+)`", section("embedding.md", "Methods")))
-    assert "trigger" in listed
-    assert listed <= set(dir(Engine))
+    assert listed == {name for name in dir(Engine(home)) if not name.startswith("_")}

@@ -161,11 +161,12 @@ class AssetAll(BaseAsset):
             raise DefinitionError(
                 f"A schedule of assets needs one or more, and nothing else. It has {objects!r}."
             )
-        self.objects = [
-            part
-            for each in objects
-            for part in (each.objects if isinstance(each, AssetAll) and type(each) is type(self) else [each])
-        ]
+        self.objects: list[BaseAsset] = []
+        for each in objects:
+            if isinstance(each, AssetAll) and type(each) is type(self):  # (a & b) & c is a & b & c
+                self.objects += each.objects
+            else:
+                self.objects.append(each)
 
     def condition(self) -> Condition:
         return Condition(self.needs_all, tuple(each.condition() for each in self.objects))

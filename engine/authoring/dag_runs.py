@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.lookup import by_name
 from ..model.records import TaskKey, task_key
+from ..model.requests.searches import CountTasks
 from ..model.states import RunState, RunType, TaskState
 from .host import current_host, now
 
@@ -193,7 +194,7 @@ class DagRuns:
         query = searches.query_of(
             dag_id=dag_id, run_id=run_id, task_id=task_ids or None, state=states or None
         )
-        return searches.count("search_tasks", query)
+        return current_host().ask(CountTasks(query))
 
     def get_concurrency_reached(self, session: object = None) -> bool:
         running = self.get_num_task_instances(self.dag_id, states=[TaskState.RUNNING])

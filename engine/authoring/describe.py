@@ -34,6 +34,10 @@ RUN_CALLBACKS = {RunState.SUCCESS: "on_success_callback", RunState.FAILED: "on_f
 
 def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     # An output may have been assigned to a templated field after the task was made.
+    """Check a DAG and turn it into the plain data that the scheduler works from.
+
+    A task that blocks, and names no executor, gets `sync_executor`.
+    """
     inputs = {task.task_id: _link_inputs(task) for task in dag.tasks}
     ordered = dag.topological_sort()
     priorities = total_weights(ordered)
@@ -82,11 +86,46 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
 
 
 def _link_inputs(task: BaseOperator) -> tuple[tuple[str, str], ...]:
-    if not (outputs := outputs_in(task)):
+    """Link a task to those whose outputs it takes, and return each output's task id and key."""
+    outputs = outputs_in(task)
+    if not outputs:
         return ()
     for output in outputs:
         output.operator.tl_add_edge(task)
     return tuple(dict.fromkeys((output.operator.task_id, output.key) for output in outputs))
+
+
+def _trigger_rule(task: BaseOperator, check: Checker) -> TriggerRule:
+    """The task's trigger rule. Raises if the task cannot have it."""
+    dag = task.dag
+    rule = task.trigger_rule
+    if type(rule) is not TriggerRule:
+        rule = check.choice("trigger_rule", rule, TriggerRule)
+    if rule is TriggerRule.ALL_SUCCESS:
+        return rule
+    if rule in dag.tl_dialect.lacks_rules:
+        raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dag.tl_dialect.airflow} has")
+    if not task.is_teardown and any(parent.is_setup for parent in task.upstream_list):
+        raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
+    if dag.fail_fast and rule is not TriggerRule.ALL_DONE_SETUP_SUCCESS:
+        raise check.error("trigger_rule", rule.value, "all_success in a DAG that has fail_fast")
+    return rule
+
+
+def _executor(task: BaseOperator, sync_executor: Executor) -> Executor | None:
+    """Choose where a task runs. None if there is nothing to run."""
+    asked = Executor(task.executor) if task.executor else None
+    if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
+        return None
+    if asked not in (None, Executor.LOOP):
+        return asked
+    if task.tl_is_async:
+        return Executor.LOOP
+    if asked is Executor.LOOP:  # code that blocks never runs on the loop
+        return Executor.THREAD
+    if sync_executor is Executor.PROCESS:
+        return Executor(current_host().settings.default_executor)
+    return sync_executor
 
 
 def _task(
@@ -98,20 +137,8 @@ def _task(
 ) -> TaskSpec:
     # Attributes can be assigned after a task is made, so those that scheduling relies on are checked again.
     dag = task.dag
-    rule = task.trigger_rule
     check = Checker(f"The task {task.task_id!r} of the DAG {dag.dag_id!r}")
-    if type(rule) is not TriggerRule:
-        rule = check.choice("trigger_rule", rule, TriggerRule)
-    if rule in (dialect := dag.tl_dialect).lacks_rules:
-        raise check.error("trigger_rule", rule.value, f"a rule that Airflow {dialect.airflow} has")
-    if (
-        rule is not TriggerRule.ALL_SUCCESS
-        and not task.is_teardown
-        and any(t.is_setup for t in task.upstream_list)
-    ):
-        raise check.error("trigger_rule", rule.value, "all_success directly after a setup task")
-    if dag.fail_fast and rule not in (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS):
-        raise check.error("trigger_rule", rule.value, "all_success in a DAG that has fail_fast")
+    rule = _trigger_rule(task, check)
     # The operator of each index has its fields, and the mapped task itself has none.
     fields = () if type(task) is MappedOperator else task.template_fields
     for name in fields:
@@ -122,26 +149,13 @@ def _task(
     callbacks = tuple(
         state for state, name in TASK_CALLBACKS.items() if getattr(task, name) or task.tl_emails_on(state)
     )
-    executor: Executor | None = task.executor and Executor(task.executor)
-    if executor is None or executor is Executor.LOOP:
-        # Code that blocks never runs on the loop.
-        if task.tl_is_async:
-            executor = Executor.LOOP
-        elif executor is None:
-            executor = sync_executor
-        else:
-            executor = Executor.THREAD
-        if executor is Executor.PROCESS:
-            executor = Executor(current_host().settings.default_executor)
-    if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
-        executor = None
     backoff = task.retry_exponential_backoff
     return TaskSpec(
         task_id=task.task_id,
         operator=task.operator_name,
         upstream=tuple(sorted(task.upstream_task_ids)),
         trigger_rule=rule,
-        executor=executor,
+        executor=_executor(task, sync_executor),
         retries=check.count("retries", task.retries or 0),
         retry_delay=span(task.retry_delay),
         backoff=2.0 if backoff is True else float(backoff or 0),

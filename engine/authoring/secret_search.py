@@ -20,7 +20,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from ..model.airflow_config import SECRET, Given, find_given
 from ..model.airflow_options import Key
 from ..model.errors import AirflowConfigException, TideloopError, describe
-from ..model.lookup import by_name
 from ..model.masking import Masker, secrets_in
 from ..model.settings import Settings
 from .host import HOST, Host, current_host, mask_secret
@@ -165,7 +164,9 @@ def searched_first(backend: BaseSecretsBackend) -> Generator[None]:
 def verify_backends(settings: Settings) -> None:
     """Raise if a backend cannot be imported or its arguments cannot be read. It need not be up."""
     for options, name in _named(settings).items():
-        with by_name("engine.compat:installed")():
+        from ..imports import hook  # it reads the tables, which only a backend needs here
+
+        with hook.installed():
             _import_class(name, options, settings)
         given = find_given(options.arguments, settings.airflow_config_file)
         if given is None or not given.form:
@@ -236,7 +237,9 @@ def _make(
     _pid: int,
 ) -> tuple[BaseSecretsBackend, list[str]]:
     """A backend, and the secrets among its arguments. Forks do not share one, since it keeps its connections."""
-    by_name("engine.compat:install")()  # for good: a provider's backend imports more as it is used
+    from ..imports import hook
+
+    hook.install()  # for good: a provider's backend imports more as it is used
     kind = _import_class(name, options, settings)
     arguments = _arguments(given, settings) | dict(singles)
     secrets = list(secrets_in(arguments))

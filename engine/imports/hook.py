@@ -100,7 +100,8 @@ class _Finder(MetaPathFinder, Loader):
         if fullname in _NAMESPACES:
             spec.submodule_search_locations = folders_of(fullname)
         elif is_provider_module(fullname):
-            return spec if MODULES.get(fullname) else provider_spec(fullname, path) or spec
+            if not MODULES.get(fullname):  # otherwise a module of ours replaces the provider's
+                return provider_spec(fullname, path) or spec
         elif not _is_module(fullname):
             parent, _, name = fullname.rpartition(".")
             spec.loader_state = getattr(sys.modules[parent], name, None) if parent in _PLUGGABLE else None

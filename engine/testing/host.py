@@ -7,8 +7,7 @@ import os
 import threading
 from collections.abc import Iterable
 from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from ..authoring.dag import DAG
 from ..authoring.host import NO_STORE, Host, process_wide
@@ -44,8 +43,10 @@ class SandboxHost(Host, MaskingHandler):
         """The throw-away store, opened at its first use. Most tests never need it."""
         with self._opening:
             if self._sandbox is None:
-                self._sandbox = import_module(".sandbox", __package__).Sandbox(self.settings)
-            return cast("Sandbox", self._sandbox)
+                from .sandbox import Sandbox  # it imports the whole engine
+
+                self._sandbox = Sandbox(self.settings)
+            return self._sandbox
 
     def reset(self) -> None:
         """Throw the store away."""
@@ -72,13 +73,19 @@ class SandboxHost(Host, MaskingHandler):
     def skip(self, task_ids: Iterable[str], run: Any) -> None:
         """An operator that a test executes itself has no success to wait for. A mock of a run has no tasks."""
         if type(run) is DagRun:
-            _instances().skip_in(run, task_ids)
+            from .instances import skip_in  # it imports this module
+
+            skip_in(run, task_ids)
 
     def may_run(self, ti: Any) -> bool:
-        return _instances().may_run(ti)
+        from .instances import may_run  # it imports this module
+
+        return may_run(ti)
 
     def run_task(self, ti: Any, **options: Any) -> None:
-        _instances().run_instance(ti, **options)
+        from .instances import run_instance  # it imports this module
+
+        run_instance(ti, **options)
 
     def judge_run(self, run: int, calls_back: bool) -> list[TaskRow]:
         return self.sandbox.call(self.sandbox.engine.judge(run, calls_back))
@@ -87,10 +94,6 @@ class SandboxHost(Host, MaskingHandler):
 def named_home() -> str | None:
     """A suite that sets AIRFLOW_HOME means that, whichever home its developer's daemon has."""
     return os.environ.get("AIRFLOW_HOME") or os.environ.get("TIDELOOP_HOME")
-
-
-def _instances() -> Any:
-    return import_module(".instances", __package__)  # it imports this module
 
 
 @cache

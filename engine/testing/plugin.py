@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import ModuleType
@@ -35,7 +34,9 @@ class _FirstImport:
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
     def enter_project(self) -> None:
-        import_module("tideloop.engine.testing.project").enter(self._root)
+        from . import project  # a suite that never imports `airflow` must not pay for it
+
+        project.enter(self._root)
 
 
 def await_airflow(root: str) -> _FirstImport:

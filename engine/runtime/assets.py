@@ -6,6 +6,7 @@ not loaded when an event comes, or an engine that dies before the run is made, m
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..model.assets import EventRow, Listener, Term, Update
@@ -53,7 +54,7 @@ class Assets:
         self._unsent = []
         return rows
 
-    def committed(self, rows: list[EventRow]) -> None:
+    def committed(self, rows: Sequence[EventRow]) -> None:
         """Have the planner look at the DAGs that listen for these events, now that they are durable."""
         self.newest = rows[-1].key
         core = self._driver.core

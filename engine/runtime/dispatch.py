@@ -36,7 +36,6 @@ from .planner import Planner
 from .triggers import TriggerExecutor
 
 # Every launch reads these, and a global is quicker to read than a member of an enum.
-_PROCESS = Executor.PROCESS
 _QUEUED = TaskState.QUEUED
 _RUNNING = TaskState.RUNNING
 
@@ -239,13 +238,15 @@ class Dispatcher:
         return found
 
     def _choose_executor(self, order: Order, node: Node | None, entry: Entry) -> BaseExecutor:
-        kind = (node and node.spec.executor) or _PROCESS
+        kind = node and node.spec.executor
+        if kind is None:  # These are a run's callbacks, or an edit has left the task with nothing to run.
+            kind = Executor.THREAD if entry.file is None else Executor.PROCESS
         row = order.task
         if order.callbacks_only:
             if entry.given is not None:
                 kind = Executor.LOOP  # A sync callback moves to a thread from there.
             elif kind is Executor.DASK:
-                kind = _PROCESS  # The loss of a worker must be reported even when no worker is left.
+                kind = Executor.PROCESS  # The loss of a worker must be reported even when no worker is left.
         elif row is not None and row.deferral is not None and row.awaits_trigger:
             return self._triggers
         elif row is not None and row.state is _QUEUED:

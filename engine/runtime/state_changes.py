@@ -13,7 +13,7 @@ from msgspec import Struct
 from ..core.changes import Changes
 from ..model.errors import EngineStopped, TideloopError
 from ..model.instants import to_datetime
-from ..model.results import Fields
+from ..model.views import Fields
 
 if TYPE_CHECKING:
     from .driver import Driver

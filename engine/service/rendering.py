@@ -3,6 +3,8 @@
 import asyncio
 from typing import NoReturn
 
+from ..authoring.dag import DAG
+from ..dagfiles.file import DagFile
 from ..execution.rendering import render_fields
 from ..executors.host import InlineHost
 from ..model.errors import AirflowBadRequest
@@ -37,33 +39,42 @@ class _RenderHandler(RunHandler):
         raise AirflowBadRequest("A template that is only being looked at cannot start or change a run.")
 
     def write(self, data: bytes | str) -> None:
-        """What a macro prints belongs to no try."""
+        """Drop what a macro prints, since it belongs to no try."""
 
 
 class RenderingService(Service):
     @command
     async def rendered_fields(self, run: RunRef, task_id: str, map_index: int = -1) -> Rendered:
-        """As they come out now, from today's code and Variables, with secrets masked."""
-        row, runtime = self._find.run(run), self._runtime
-        order, entry = Order(row, self._find.task(row, task_id, map_index)), await self._find.dag(row.dag_id)
-        infra, handler = runtime.infra, _RenderHandler(runtime.dispatcher, order)
-        if (dag := entry.given) is not None:
-            host = InlineHost(infra, handler)
-            scope = host.scope()
-            work = infra.threads.run(lambda: scope.run(render_fields, dag, order, host))
-            try:
-                rendered = await asyncio.wait_for(work, self._backend.settings.load_timeout)
-            except TimeoutError:
-                rendered = Rendered(error=f"Rendering took over {self._backend.settings.load_timeout:g} s.")
+        """Render a task's fields from today's code and Variables, with secrets masked."""
+        row = self._find.run(run)
+        order = Order(row, self._find.task(row, task_id, map_index))
+        entry = await self._find.dag(row.dag_id)
+        handler = _RenderHandler(self._runtime.dispatcher, order)
+        if entry.given is not None:
+            rendered = await self._on_thread(entry.given, handler)
         elif entry.file is not None:
-            runtime.loader.queue.hurry(handler)
-            loaded, _ = await asyncio.shield(
-                runtime.loader.queue.load(handler, entry.file.source, handler, "render")
-            )
-            error = loaded.error
-            rendered = Rendered(error=error) if error and not handler.rendered.fields else handler.rendered
+            rendered = await self._in_process(entry.file, handler)
         else:
             raise AirflowBadRequest(f"The code of the DAG {row.dag_id!r} is not here.")
-        mask = runtime.driver.masker.mask
+        mask = self._runtime.driver.masker.mask
         fields = {name: mask(text) for name, text in rendered.fields.items()}
         return Rendered(fields, rendered.error and mask(rendered.error))
+
+    async def _on_thread(self, dag: DAG, handler: _RenderHandler) -> Rendered:
+        infra = self._runtime.infra
+        host = InlineHost(infra, handler)
+        scope = host.scope()
+        work = infra.threads.run(lambda: scope.run(render_fields, dag, handler.order, host))
+        timeout = self._backend.settings.load_timeout
+        try:
+            return await asyncio.wait_for(work, timeout)
+        except TimeoutError:
+            return Rendered(error=f"Rendering took over {timeout:g} s.")
+
+    async def _in_process(self, file: DagFile, handler: _RenderHandler) -> Rendered:
+        queue = self._runtime.loader.queue
+        queue.hurry(handler)
+        loaded, _ = await asyncio.shield(queue.load(handler, file.source, handler, "render"))
+        if loaded.error and not handler.rendered.fields:
+            return Rendered(error=loaded.error)
+        return handler.rendered

@@ -44,7 +44,7 @@ async def play(root, airflow, seeds):
             loaded = [seed for seed in seeds if dag_id(airflow, seed) not in errors]
             for seed in loaded:
                 dates = [LOGICAL_DATE] * 3
-                await engine.trigger_interval(dag_id(airflow, seed), confs[seed], RUN_ID, *dates)
+                await engine._services.runs.trigger_interval(dag_id(airflow, seed), confs[seed], RUN_ID, *dates)
             for _ in range(ROUNDS):
                 await clock.advance(0)
                 clock.jump(timedelta(minutes=2))
@@ -60,7 +60,7 @@ async def observe(engine, dag_id):
     (run,) = await engine.runs(dag_id)
     graph = await engine.graph(dag_id)
     instances = await engine.task_instances(run)
-    xcoms = await engine.search_xcoms(Query(limit=1000).having(dag_id=dag_id), 10_000)
+    xcoms = await engine._services.search.search_xcoms(Query(limit=1000).having({"dag_id": dag_id}), 10_000)
     seen = outcome(
         state=plain(run.state),
         edges={

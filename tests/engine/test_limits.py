@@ -9,9 +9,9 @@ from support.project import finish, reasons, soon, states
 from tideloop.engine import DAG, Engine, task
 from tideloop.engine.authoring import dag as dag_module
 from tideloop.engine.authoring.assets import Asset
-from tideloop.engine.execution.logs import TAIL, LogWriter
 from tideloop.engine.model import errors, values
 from tideloop.engine.model.masking import Masker
+from tideloop.engine.store.log_writer import TAIL, LogWriter
 from tideloop.operators import EmptyOperator
 
 

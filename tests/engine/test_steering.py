@@ -30,7 +30,7 @@ async def test_a_state_that_a_task_sets_on_itself_waits_for_its_end(project):
         run = await finish(engine, "d")
         assert await states(engine, run) == {"stop_all": "failed", "then": "skipped"}
         assert (await reasons(engine, run))["stop_all"] == "The task set its own state to failed."
-        [deed] = (await engine.search_deeds(Query())).items
+        [deed] = (await engine._services.search.search_audit(Query())).items
     assert project.trace() == ["went on", "called back 1"]
     assert (deed.owner, deed.via, deed.event, deed.task_id) == ("d.stop_all", "task", "mark_task", "then")
 
@@ -173,7 +173,7 @@ async def test_a_template_that_is_only_looked_at_changes_nothing(project):
     """)
     async with project.engine() as engine:
         run = await finish(engine, "d")
-        assert "cannot start or change a run" in (await engine.rendered_fields(run, "t")).error
+        assert "cannot start or change a run" in (await engine._services.rendering.rendered_fields(run, "t")).error
         assert [each.try_number for each in await engine.task_instances(run)] == [1]
 
 

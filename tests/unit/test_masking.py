@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from support.project import TIDELOOP
 from tideloop.engine import Engine
-from tideloop.engine.execution.logs import LogWriter
 from tideloop.engine.model.masking import REMEMBERED, Masker
+from tideloop.engine.store.log_writer import LogWriter
 
 SECRETS = ["hunter", "hunter22", "pässwörd"]
 

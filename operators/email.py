@@ -46,13 +46,13 @@ class EmailOperator(BaseOperator):
         self.custom_headers = custom_headers
 
     def execute(self, context: Context) -> None:
-        from ..engine.execution import smtp
+        from ..engine.execution.mail import messages
 
         content = self.to, self.subject, self.html_content
         options: dict[str, Any] = {name: getattr(self, name) for name in _MESSAGE_OPTIONS}
         conn_id = self.conn_id or conf.get("email", "email_conn_id")
         if self.from_email is None:
-            smtp.send_email(*content, conn_id=conn_id, **options)
+            messages.send_email(*content, conn_id=conn_id, **options)
         else:  # Airflow 3's argument. It wins over the settings, and always goes by SMTP.
-            message, recipients = smtp.build_mime_message(self.from_email, *content, **options)
-            smtp.send_mime_email(self.from_email, recipients, message, conn_id)
+            message, recipients = messages.build_mime_message(self.from_email, *content, **options)
+            messages.send_mime_email(self.from_email, recipients, message, conn_id)

@@ -188,7 +188,9 @@ class ExternalTaskSensor(NativeSensor):
         """For how many of these dates the tasks are in one of these states. Some of a date's tasks count as a part."""
         task_ids = self._tl_subject[0] if self._tl_subject else self.external_task_ids
         dates = [to_micros(date) for date in dttm_filter]
-        found = current_host().ask(GetStates(self.external_dag_id, dates, task_ids and list(task_ids)))
+        found = current_host().ask(
+            GetStates(self.external_dag_id, dates, None if task_ids is None else list(task_ids))
+        )
         return len(dates) * sum(state in states for state in found) / max(len(found), 1)
 
     def get_external_task_group_task_ids(self, session: object, dttm_filter: object) -> list[tuple[str, int]]:

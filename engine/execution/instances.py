@@ -117,7 +117,7 @@ class TaskInstance(InstanceXComs, StateQueries):
 
     def email_alert(self, exception: BaseException | str | None, task: BaseOperator) -> None:
         context = {**self.get_template_context(), "exception": exception, "task": task}
-        from .email import alert  # most tasks send none
+        from .mail.alerts import alert  # most tasks send none
 
         drive(blocking_host().resolve(alert(context)))
 

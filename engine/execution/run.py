@@ -252,15 +252,17 @@ def _outcome_of(error: BaseException, host: Host) -> Outcome:
         return Outcome(Ending.SKIPPED, storable(str(error)) or None)
     host.write(format_error(error))
     is_final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
-    return Outcome(Ending.FATAL if is_final else Ending.FAILED, describe(error))
+    ending = Ending.FATAL if is_final else Ending.FAILED
+    return Outcome(ending, describe(error), timed_out=isinstance(error, AirflowTaskTimeout))
 
 
 def _error_from(row: TaskRow) -> BaseException | None:
     """Stand in for the exception of an attempt that did not live to run its own callbacks."""
     if row.state is TaskState.SUCCESS or not row.reason:
         return None
-    name, _, detail = row.reason.partition(": ")
-    return AirflowTaskTimeout(detail) if name == AirflowTaskTimeout.__name__ else AirflowException(row.reason)
+    if row.timed_out:
+        return AirflowTaskTimeout(row.reason.removeprefix("AirflowTaskTimeout: "))
+    return AirflowException(row.reason)
 
 
 async def _call_back_for_task(context: TaskContext, error: BaseException | None, host: Host) -> None:
@@ -272,7 +274,7 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     if state is not None and state in TASK_CALLBACKS:
         await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
     if context.ti.task.tl_emails_on(state):
-        from .email import alert  # most tasks send none
+        from .mail.alerts import alert  # most tasks send none
 
         await alert(context)
 
@@ -298,7 +300,7 @@ def _telling_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
 async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
     from .slas import Miss  # it imports the code for email
 
-    miss = Miss(DagRun.from_row(dag, order.run, host), order.late)
+    miss = Miss(DagRun.from_row(dag, order.run, host), order.late or [])
     await call_back(dag.sla_miss_callback, host, *miss.arguments())
     await miss.send_email()
 

@@ -15,7 +15,7 @@ from ..model.records import RunRow
 from ..model.requests.assets import GetTriggeringEvents
 from ..model.requests.runs import CountClears
 from ..model.requests.searches import GetRunDetails
-from ..model.results import FoundRun
+from ..model.results import RunDetails
 from ..model.states import RunType
 from .asset_events import AssetEvent, as_events
 from .attributes import Record, always, as_date, derived
@@ -122,7 +122,7 @@ class RunRecord(Record, LoggingMixin):
     def date_at(self, at: Micros | None) -> datetime | None:
         return as_date(at, self.dag.tl_dialect)
 
-    def _found(self) -> FoundRun:
+    def _found(self) -> RunDetails:
         return ask(GetRunDetails(self.dag_id, self.run_id))
 
     def _refuse_in_airflow_3(self, name: str, successor: str) -> None:

@@ -13,8 +13,8 @@ from ..model.instants import Micros, to_micros
 from ..model.query import Query
 from ..model.records import RunRow, TaskRow
 from ..model.requests.runs import FindRuns, GetRun
-from ..model.requests.searches import CountTasks, SearchTasks
-from ..model.results import FoundTask
+from ..model.requests.searches import SearchTasks
+from ..model.results import TaskDetails
 from .engine_calls import ask, blocking_host
 from .stand_ins import dag_named
 
@@ -77,11 +77,7 @@ def runs_with(
     return [as_run(row, dag) for row in rows]
 
 
-def count(command: str, query: Query) -> int:
-    return ask(CountTasks(query))
-
-
-def found_tasks(query: Query) -> list[FoundTask]:
+def found_tasks(query: Query) -> list[TaskDetails]:
     return ask(SearchTasks(query))
 
 
@@ -92,8 +88,8 @@ def find_instances(query: Query, dag: DAG | None = None) -> list[TaskInstance]:
     return [runs[task.run].instance_of(_as_row(task)) for task in found if task.run in runs]
 
 
-def _as_row(found: FoundTask) -> TaskRow:
-    shared = set(TaskRow.__struct_fields__).intersection(FoundTask.__struct_fields__)
+def _as_row(found: TaskDetails) -> TaskRow:
+    shared = set(TaskRow.__struct_fields__).intersection(TaskDetails.__struct_fields__)
     return TaskRow(**{name: getattr(found, name) for name in shared})
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from ..authoring.arguments import listed
 from ..model.instants import to_pendulum
 from ..model.states import TaskState
-from .email import alert_sla
 from .instances import DagRun
+from .mail.alerts import alert_sla
 
 
 class Miss:

@@ -18,7 +18,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..core.state import Run, TaskInstance
-from ..execution.logs import LogWriter, log_path
 from ..executors.base import Job
 from ..model.engine_log import log_event
 from ..model.errors import (
@@ -30,6 +29,7 @@ from ..model.errors import (
     describe,
 )
 from ..model.instants import SECOND, Micros, span, to_datetime
+from ..model.logs import LogKey
 from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import (
     BeginWaiting,
@@ -46,6 +46,8 @@ from ..model.requests.attempts import (
 from ..model.requests.base import handles
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
+from ..store.log_writer import LogWriter
+from ..store.logs import Logs
 from .alarms import Alarm
 from .outcomes import store_outcome
 from .task_handler import TaskHandler
@@ -180,7 +182,7 @@ class Attempt(TaskHandler):
         if self._log is None:
             driver, run, row = self._driver, self.run.row.key, self.order.task
             task_id, try_number = ("", 0) if row is None else (row.name, row.try_number)
-            path = log_path(driver.settings.home, run, task_id, try_number)
+            path = Logs(driver.settings.home).path(LogKey(run, task_id, try_number))
             self._log = LogWriter(
                 path,
                 driver.settings.max_log_bytes,
@@ -276,7 +278,8 @@ class Attempt(TaskHandler):
 
     @handles(EndOwnTaskAs)
     def _end_own_task_as(self, request: EndOwnTaskAs) -> bool:
-        is_own_task = super()._end_own_task_as(request)
+        """If it is another task of its run, hold back the tasks that the change frees until this one has ended."""
+        is_own_task = self._keep_own_state(request)
         if not is_own_task and self.is_working and self._is_own_run(request):
             self._dispatcher.holds.begin(self)
         return is_own_task
@@ -386,6 +389,7 @@ class Attempt(TaskHandler):
             if isinstance(stop, AirflowTaskTerminated) and self.task and self.task.row.due_at is not None:
                 return Outcome(Ending.WITHDRAWN)  # a sensor or a trigger loses nothing by being stopped
             reason = describe(stop)
+            outcome.timed_out = isinstance(stop, AirflowTaskTimeout)
         outcome.reason = self._driver.masker.mask(reason)[:_LONGEST_REASON]
         return outcome
 

@@ -32,7 +32,7 @@ from ..model.requests.secrets import PutSecret
 from ..model.requests.xcoms import Found, GetState, GetXComItem, GetXComs, ListXComs, XComName
 from ..model.specs import TaskSpec
 from ..store import state_store
-from . import child_runs, reads
+from . import child_runs, instances, reads
 from .load_handlers import SecretsHandler
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ class RunHandler(SecretsHandler):
 
     @handles(GetTaskRows)
     def _get_task_rows(self, request: GetTaskRows) -> list[TaskRow]:
-        return reads.task_rows(self._driver, request.run, request.task_id)
+        return instances.task_rows(self._driver, request.run, request.task_id)
 
     @handles(GetStates)
     def _get_states(self, request: GetStates) -> list[str | None]:

@@ -69,7 +69,7 @@ class LoadHandler(SecretsHandler):
     @handles(GetSecret)
     def _get_secret(self, request: GetSecret) -> Entry | None:
         self._read.add((request.kind, request.key))
-        return super()._get_secret(request)
+        return self.secrets.driver.vault.get(request.kind, request.key)
 
     @handles(PutSecret)
     def _put_secret(self, request: PutSecret) -> asyncio.Future[None]:

@@ -64,8 +64,8 @@ class TaskHandler(RunHandler):
         self._driver.write(writes.SaveState(run, owner, request.key, request.value, request.expires_at))
         return self._driver.committed()
 
-    @handles(EndOwnTaskAs)
-    def _end_own_task_as(self, request: EndOwnTaskAs) -> bool:
+    def _keep_own_state(self, request: EndOwnTaskAs) -> bool:
+        """Keep the state for the attempt's end if it is meant for its own task, and return whether it is."""
         self._require_current()
         task = self.task
         if task is None or task.attempt is None or request.state not in _ENDINGS:

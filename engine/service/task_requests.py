@@ -40,7 +40,7 @@ from ..model.requests.steering import (
     SetRunState,
     SetTaskState,
 )
-from ..model.results import FoundRun, FoundTask, FoundXCom
+from ..model.results import FoundXCom, RunDetails, TaskDetails
 from ..model.states import RunState, TaskState
 from ..model.views import DagInfo, GraphInfo, PoolInfo, TaskRef, Upcoming
 from .actor import Actor, acting_as
@@ -100,12 +100,12 @@ class ServiceHandler(RequestHandler):
     # Searches
 
     @handles(GetRunDetails)
-    async def _get_run_details(self, request: GetRunDetails) -> FoundRun:
+    async def _get_run_details(self, request: GetRunDetails) -> RunDetails:
         run = (request.dag_id, request.run_id)
         return await self._services.search.run_record(run)
 
     @handles(GetTaskDetails)
-    async def _get_task_details(self, request: GetTaskDetails) -> FoundTask:
+    async def _get_task_details(self, request: GetTaskDetails) -> TaskDetails:
         run = (request.dag_id, request.run_id)
         return await self._services.search.find_task(run, request.task_id, request.map_index)
 
@@ -120,7 +120,7 @@ class ServiceHandler(RequestHandler):
         return page.total
 
     @handles(SearchTasks)
-    async def _search_tasks(self, request: SearchTasks) -> list[FoundTask]:
+    async def _search_tasks(self, request: SearchTasks) -> list[TaskDetails]:
         page = await self._services.search.search_tasks(request.query)
         return page.items
 

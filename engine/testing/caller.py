@@ -159,6 +159,7 @@ class LoneHost(CallerHost, RequestHandler):
         row.state = _STATES.get(outcome.ending, TaskState.FAILED)
         row.ended_at = self.now()
         row.reason = outcome.reason
+        row.timed_out = outcome.timed_out
         row.skips = outcome.skips
         row.length = outcome.length
         row.label = outcome.label

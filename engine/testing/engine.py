@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator
 from contextlib import AsyncExitStack, aclosing, contextmanager
 from typing import Any
 
-from msgspec import convert, to_builtins
 from msgspec.structs import replace
 
 from ..authoring.dag import DAG, Airflow2DAG
@@ -15,18 +14,23 @@ from ..core.rules import Tally
 from ..core.state import Run, TaskInstance
 from ..dagfiles.file import DagFile
 from ..executors.process.frames import Source
-from ..model import values
+from ..executors.process.launcher import Launcher
 from ..model.records import RunRow, TaskRow
+from ..model.requests.base import ServiceRequest, handles
+from ..model.requests.steering import AddRun, SetTaskState
 from ..model.settings import Settings
 from ..model.specs import DEFAULT_POOL, DagSpec
 from ..model.states import FAILURES, FINISHED, Executor, RunState, TaskState
-from ..runtime import edits as repairs
+from ..runtime import edits
 from ..runtime.manual_runs import encode_conf
 from ..runtime.runtime import Runtime
 from ..service.engine import OfflineEngine
-from ..service.lookup import Lookup, RunRef
+from ..service.lookup import Lookup
 from ..service.selection import member
+from ..service.services import Services
+from ..service.task_requests import ServiceHandler
 from ..store import writes
+from ..store.database import Database
 
 Log = Callable[[str], None]
 
@@ -48,6 +52,11 @@ class SandboxEngine(OfflineEngine):
     @property
     def runtime(self) -> Runtime:
         return self._runtime
+
+    def _make_runtime(self, database: Database, launcher: Launcher) -> Runtime:
+        runtime = super()._make_runtime(database, launcher)
+        runtime.dispatcher.serve_request = _SandboxHandler(self, self._services).serve
+        return runtime
 
     async def _take_calls(self, stack: AsyncExitStack) -> None:
         """Nobody else knows this home, and a suite may have forbidden sockets."""
@@ -86,13 +95,12 @@ class SandboxEngine(OfflineEngine):
         stored = driver.history.run_at(wanted.dag_id, wanted.logical_date)
         if stored is None:
             return await self.run_anew(wanted, conf, log)
-        await repairs.reach(driver, stored.key)
-        rows = repairs.current_rows(driver, stored.key)
-        run = repairs.take_up(driver, stored.key, rows)
-        assert run is not None
-        self._let_go_ahead(run, True)
-        failed = [row.key for row in rows if reruns_failed and row.state in FAILURES]
-        driver.core.set_states(run, dict.fromkeys(failed), None, driver.clock.wall())
+        async with edits.edit_run(driver, stored.key) as edit:
+            failed = [row.key for row in edit.tasks if reruns_failed and row.state in FAILURES]
+            run = edit.take_up()
+            assert run is not None
+            self._let_go_ahead(run, True)
+            edit.set_states(dict.fromkeys(failed))
         return await self._see_through(run, log)
 
     async def _see_through(self, run: Run, log: Log) -> RunRow:
@@ -103,18 +111,8 @@ class SandboxEngine(OfflineEngine):
                     log(item[1])
         return run.row
 
-    async def _serve_task(self, name: str, encoded: str, caller: str | None) -> Any:
-        """A test sets up whatever state it likes, where a real engine would only allow what can come about."""
-        if name == "add_run":
-            return await self._add_as_given(convert(values.decode(encoded)["fields"], RunRow))
-        if name == "set_task_state":
-            arguments = values.decode(encoded)
-            if not Lookup(self._backend).run(arguments["run"]).is_test:
-                return await self._set_as_given(**arguments)
-        return await super()._serve_task(name, encoded, None)
-
-    async def _add_as_given(self, wanted: RunRow) -> RunRow:
-        """A run that is created as running is so at once, though none of its tasks starts."""
+    async def add_as_given(self, wanted: RunRow) -> RunRow:
+        """Create a run. One that is created as running is so at once, though none of its tasks starts."""
         runtime = self._runtime
         if wanted.dag_id not in runtime.catalog.entries:
             unseen = Airflow2DAG(wanted.dag_id, schedule=None)
@@ -123,16 +121,25 @@ class SandboxEngine(OfflineEngine):
             row = replace(wanted, key=runtime.planner.take_key())
             await self._backend.write(writes.SaveRows(runs=[row]))
             return row
-        row = await self._services.steering.add_run(to_builtins(wanted))
+        row = await self._services.steering.add_run(wanted)
         if wanted.state is RunState.RUNNING:
             await self.judge(row.key, calls_back=False)
         return replace(row)
 
-    async def _set_as_given(self, run: RunRef, task_id: str, state: str | None, map_index: int) -> bool:
-        row = Lookup(self._backend).task(Lookup(self._backend).run(run), task_id, map_index)
+    async def set_as_given(self, request: SetTaskState) -> bool:
+        """Give a task instance any state at all, unless it belongs to a run that is being executed."""
+        find = Lookup(self._backend)
+        run = find.run((request.dag_id, request.run_id))
+        state = member(TaskState, request.state) if request.state else None
+        if run.is_test:
+            names = (run.dag_id, run.run_id)
+            return await self._services.steering.set_task_state(
+                names, request.task_id, state, request.map_index
+            )
+        row = find.task(run, request.task_id, request.map_index)
         had_another = row.state != state
         now = self.clock.wall()
-        row.state = member(TaskState, state) if state else None
+        row.state = state
         row.started_at = row.started_at or now
         row.ended_at = now if row.state in FINISHED else None
         await self.save_row(row)
@@ -141,8 +148,9 @@ class SandboxEngine(OfflineEngine):
     async def judge(self, key: int, calls_back: bool) -> list[TaskRow]:
         """Draw the conclusions from a run's task states. The tasks that could start are returned, and not started."""
         driver = self._runtime.driver
-        await repairs.reach(driver, key)
-        if (run := repairs.active_run(driver, key)) is None:
+        async with edits.edit_run(driver, key) as edit:
+            run = edit.active
+        if run is None:
             return []
         self._let_go_ahead(run, True)
         driver.core.settle(driver.clock.wall())
@@ -159,12 +167,33 @@ class SandboxEngine(OfflineEngine):
     async def save_row(self, row: TaskRow) -> None:
         """Store the row of a task that ran alone. Nothing follows from it until its run is looked at again."""
         driver = self._runtime.driver
-        await repairs.reach(driver, row.run)
-        if (run := repairs.active_run(driver, row.run)) is not None:
-            run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0))).row = row
+        async with edits.edit_run(driver, row.run) as edit:
+            run = edit.active
+            if run is not None:
+                run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0))).row = row
         await self._backend.write(writes.SaveRows(tasks=[row]))
 
     async def settle(self) -> None:
         """Wait until all that has happened is stored, and whatever it allows has been started."""
         driver = self._runtime.driver
         await driver.until(lambda: driver.is_quiet)
+
+
+class _SandboxHandler(ServiceHandler):
+    """Lets a test set up whatever state it likes, where a real engine allows only what can come about."""
+
+    def __init__(self, engine: SandboxEngine, services: Services) -> None:
+        super().__init__(services)
+        self._engine = engine
+
+    async def serve(self, request: ServiceRequest[Any], caller: str) -> Any:
+        """Answer the request, and keep no audit log."""
+        return await self.answer(request)
+
+    @handles(AddRun)
+    async def _add_run(self, request: AddRun) -> RunRow:
+        return await self._engine.add_as_given(request.wanted)
+
+    @handles(SetTaskState)
+    async def _set_task_state(self, request: SetTaskState) -> bool:
+        return await self._engine.set_as_given(request)

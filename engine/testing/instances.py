@@ -206,7 +206,7 @@ class _InstanceHost(LoneHost):
 
     def answer_other(self, request: Request[Any]) -> Any:
         if isinstance(request, Mask | Redact):
-            return sandbox_host().ask(request)
+            return sandbox_host().answer(request)
         return self._sandbox.ask(request, self.order)
 
     @handles(PushXComs)

@@ -65,7 +65,7 @@ class ScheduledHost(CallerHost, RequestHandler):
 
     def answer_other(self, request: Request[Any]) -> Any:
         if isinstance(request, Mask | Redact):
-            return sandbox_host().ask(request)
+            return sandbox_host().answer(request)
         return self._sandbox.ask_handler(self._attempt, request)
 
     @handles(WaitForPoke)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from html import escape
-from pathlib import Path
 from typing import Any
 
 from ...authoring.configuration import conf
 from ...authoring.host import Context, current_host, mask_known_secrets
 from ...authoring.jinja import environment
 from ...model.errors import describe
+from ...model.files import read_text
 from ...model.requests.attempts import ReportEmailFailure
 
 _TEMPLATES = {
@@ -74,7 +74,7 @@ def _compose(context: Context) -> tuple[str, str]:
         env = environment(context["task"].get_dag(), False).overlay(autoescape=is_html, finalize=masked)
         if path := conf.get("email", key, None):
             try:
-                return env.from_string(Path(path).read_text("utf-8-sig")).render({**context, **names})
+                return env.from_string(read_text(path)).render({**context, **names})
             except Exception as problem:  # the alert matters more than its looks
                 current_host().write(f"The [email] {key} {path} cannot be used. {describe(problem)}\n")
         return env.from_string(_TEMPLATES[key]).render(names, ti=ti)

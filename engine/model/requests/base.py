@@ -82,7 +82,7 @@ class RequestHandler:
     def can_answer(self, request: Request[Any]) -> bool:
         return request.__class__ in self._methods
 
-    def answer(self, request: Request[Answer]) -> Any:
+    def answer(self, request: Request[Any]) -> Any:
         """Return the answer. In the engine, one that takes time comes as an `asyncio.Future`."""
         method = self._methods.get(request.__class__)
         if method is None:

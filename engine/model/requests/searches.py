@@ -1,16 +1,16 @@
 """Requests that search the history of any DAG."""
 
 from ..query_fields import RunQuery, TaskQuery, XComQuery
-from ..results import FoundRun, FoundTask, FoundXCom
+from ..results import FoundXCom, RunDetails, TaskDetails
 from .base import ServiceRequest
 
 
-class GetRunDetails(ServiceRequest[FoundRun]):
+class GetRunDetails(ServiceRequest[RunDetails]):
     dag_id: str
     run_id: str
 
 
-class GetTaskDetails(ServiceRequest[FoundTask]):
+class GetTaskDetails(ServiceRequest[TaskDetails]):
     dag_id: str
     run_id: str
     task_id: str
@@ -25,7 +25,7 @@ class CountTasks(ServiceRequest[int]):
     query: TaskQuery
 
 
-class SearchTasks(ServiceRequest[list[FoundTask]]):
+class SearchTasks(ServiceRequest[list[TaskDetails]]):
     query: TaskQuery
 
 

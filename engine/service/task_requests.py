@@ -102,26 +102,26 @@ class ServiceHandler(RequestHandler):
     @handles(GetRunDetails)
     async def _get_run_details(self, request: GetRunDetails) -> RunDetails:
         run = (request.dag_id, request.run_id)
-        return await self._services.search.run_record(run)
+        return await self._services.history.run_record(run)
 
     @handles(GetTaskDetails)
     async def _get_task_details(self, request: GetTaskDetails) -> TaskDetails:
         run = (request.dag_id, request.run_id)
-        return await self._services.search.find_task(run, request.task_id, request.map_index)
+        return await self._services.history.find_task(run, request.task_id, request.map_index)
 
     @handles(CountRuns)
     async def _count_runs(self, request: CountRuns) -> int:
-        page = await self._services.search.search_runs(Query(request.query.where, limit=1))
+        page = await self._services.history.search_runs(Query(request.query.where, limit=1))
         return page.total
 
     @handles(CountTasks)
     async def _count_tasks(self, request: CountTasks) -> int:
-        page = await self._services.search.search_tasks(Query(request.query.where, limit=1))
+        page = await self._services.history.search_tasks(Query(request.query.where, limit=1))
         return page.total
 
     @handles(SearchTasks)
     async def _search_tasks(self, request: SearchTasks) -> list[TaskDetails]:
-        page = await self._services.search.search_tasks(request.query)
+        page = await self._services.history.search_tasks(request.query)
         return page.items
 
     @handles(SearchXComs)

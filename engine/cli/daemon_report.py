@@ -119,7 +119,7 @@ class _CatchupBars:
         """Add a bar for each catchup that has begun, move the bars on, and remove those that are done."""
         status = self._services.status
         for dag_id in self.ended.keys() - self.shown.keys():
-            if not status.is_active(dag_id):
+            if not await status.is_active(dag_id):
                 del self.ended[dag_id]
         for dag_id, running in status.behind().items():
             if dag_id not in self.shown:
@@ -129,8 +129,9 @@ class _CatchupBars:
         if display is None:
             return
         for dag_id in list(self.shown):
+            is_active = await status.is_active(dag_id)  # This waits until its last run has been counted.
             self._advance(display, dag_id)
-            if not status.is_active(dag_id):
+            if not is_active:
                 self._finish(display, dag_id)
         display.refresh()
         if not self.shown:

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..authoring.connections import CONNECTION
 from ..authoring.dag import DAG
@@ -51,10 +51,6 @@ def check_file(path: str, folders: list[str], loaded: Described) -> FileReport:
     for spec in loaded.specs:
         _check_dag(loaded.dags[spec.dag_id], spec, _COUNTING_SECONDS / len(loaded.specs), report)
     return report
-
-
-def survey(source: Any, loaded: Described) -> FileReport:  # MOVING
-    return check_file(source.path, source.folders, loaded)
 
 
 def _is_explained(error: str, findings: list[Finding]) -> bool:

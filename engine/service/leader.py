@@ -104,6 +104,3 @@ class LeaderServer:
                 writer.write(wire.encode_message(wire.Item(result_type, wire.encode_value(item))))
                 await writer.drain()
         return wire.End()
-
-
-Switchboard = LeaderServer  # MOVING

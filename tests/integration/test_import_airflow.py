@@ -18,7 +18,7 @@ from cryptography.fernet import Fernet
 from support.project import ROOT, states, utc
 from tideloop.engine import Engine
 from tideloop.engine.model.errors import TideloopError
-from tideloop.engine.service.wire import Client
+from tideloop.engine.service.client import Client
 from tideloop.engine.tools.import_airflow.connection import connect, read_url
 from tideloop.engine.tools.import_airflow.copying import Import
 from tideloop.engine.tools.import_airflow.tables import AirflowTables

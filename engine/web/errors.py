@@ -20,7 +20,7 @@ EXPECTED = (
     ClientDisconnect,
 )
 _STATUS = (
-    (errors.AlreadyExists | errors.BackfillEnded, 409),
+    (errors.AlreadyExists, 409),
     (errors.AirflowNotFoundException | errors.VariableNotFound, 404),
     (errors.EngineStopped | errors.HomeError, 503),
 )

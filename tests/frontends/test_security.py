@@ -54,11 +54,11 @@ class Door:
         return await self("POST", "/auth/token", {"username": name, "password": password})
 
     async def bearer(self, name, role="admin"):
-        reply = await self.token(name, await self.engine.create_user(name, role))
+        reply = await self.token(name, await self.engine._services.accounts.create_user(name, role))
         return {"Authorization": f"Bearer {reply.json['access_token']}"}
 
     async def follow_link(self, name):
-        link = await self.engine.login_link(name)
+        link = await self.engine._services.accounts.login_link(name)
         return await self("GET", path := link[link.index("/login") :]), path
 
 
@@ -112,12 +112,12 @@ async def test_every_route_takes_a_login_and_a_viewer_changes_nothing(door):
     page = (await door("GET", "/dags/flow", **viewer)).text
     assert "data-dialog" not in page
     assert "data-post" not in page
-    await door.engine.set_role("eve", "admin")
+    await door.engine._services.accounts.set_role("eve", "admin")
     assert (await door("GET", "/api/v2/variables", **viewer)).status == 200
 
 
 async def test_tokens_end_with_time_a_new_password_or_their_user(door, clock, home):
-    engine, password = door.engine, await door.engine.create_user("ann", "admin")
+    engine, password = door.engine, await door.engine._services.accounts.create_user("ann", "admin")
 
     async def status(token):
         return (await door("GET", "/api/v2/pools", Authorization=f"Bearer {token}")).status
@@ -148,17 +148,17 @@ async def test_tokens_end_with_time_a_new_password_or_their_user(door, clock, ho
     await clock.advance(timedelta(minutes=1))
     assert await status(token) == 401
     token = (await door.token("ann", password)).json["access_token"]
-    newer = await engine.set_password("ann")
+    newer = await engine._services.accounts.set_password("ann")
     assert (await status(token), (await door.token("ann", password)).status) == (403, 401)
     token = (await door.token("ann", newer)).json["access_token"]
-    await engine.delete_user("ann")
+    await engine._services.accounts.delete_user("ann")
     assert await status(token) == 403
 
 
 async def test_guessing_is_limited_even_side_by_side(door, clock):
     password, other = (
-        await door.engine.create_user("ann", "admin"),
-        await door.engine.create_user("bob", "admin"),
+        await door.engine._services.accounts.create_user("ann", "admin"),
+        await door.engine._services.accounts.create_user("bob", "admin"),
     )
     guesses = await asyncio.gather(*(door.token("ann", f"guess {n}") for n in range(8)))
     assert sorted(reply.status for reply in guesses) == [401] * 5 + [429] * 3
@@ -172,7 +172,7 @@ async def test_guessing_is_limited_even_side_by_side(door, clock):
 
 
 async def test_a_link_logs_in_once_and_a_login_leads_only_to_this_site(door, clock):
-    password = await door.engine.create_user("ann", "admin")
+    password = await door.engine._services.accounts.create_user("ann", "admin")
     first, path = await door.follow_link("ann")
     assert {"HttpOnly", "SameSite=lax"} <= set(first.headers["Set-Cookie"].split("; "))
     assert (await door("GET", "/", **cookie(first))).status == 200
@@ -180,7 +180,7 @@ async def test_a_link_logs_in_once_and_a_login_leads_only_to_this_site(door, clo
     await door("POST", "/logout", **cookie(first))
     assert (await door("GET", "/", **cookie(first))).headers["Location"] == "/login"
 
-    code = (await door.engine.login_link("ann")).partition("code=")[2]
+    code = (await door.engine._services.accounts.login_link("ann")).partition("code=")[2]
     assert (await door("GET", "/api/v2/dags", Authorization=f"Bearer {code}")).status == 403
     await clock.advance(timedelta(minutes=15))
     assert (await door("GET", f"/login?code={code}")).status == 401
@@ -199,7 +199,7 @@ async def test_a_link_logs_in_once_and_a_login_leads_only_to_this_site(door, clo
 
 
 async def test_other_sites_and_foreign_hosts_are_refused(door):
-    await door.engine.create_user("ann", "admin")
+    await door.engine._services.accounts.create_user("ann", "admin")
     session = cookie((await door.follow_link("ann"))[0])
     for foreign in (
         {"Sec-Fetch-Site": "cross-site"},
@@ -302,7 +302,7 @@ async def test_a_follower_serves_the_same_pages(home, clock):
         Engine(home, [flow()], clock=clock) as leader,
         opened(Engine(home, [flow()], clock=clock)) as door,
     ):
-        assert door.engine.is_following
+        assert door.engine._backend.is_following
         admin = await door.bearer("ann")
         await leader.set_variable("plain", "seen")
         body = {"dag_run_id": "r", "logical_date": None}

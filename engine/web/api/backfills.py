@@ -5,10 +5,11 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import Depends
+from fastapi import Depends, HTTPException
 from msgspec import Struct
 from pydantic import Field
 
+from ...model.errors import BackfillEnded
 from ...model.instants import maybe_datetime, to_datetime
 from ...model.query_fields import (
     BackfillQuery,
@@ -114,7 +115,10 @@ async def cancel_backfill(who: Who, backfill_id: Id) -> Backfill:
 async def _change(
     who: Caller, command: Callable[[int], Awaitable[BackfillInfo]], backfill_id: int
 ) -> Backfill:
-    await who.services.backfills.require_unfinished_backfill(backfill_id)
+    try:
+        await who.services.backfills.require_unfinished_backfill(backfill_id)
+    except BackfillEnded as error:
+        raise HTTPException(409, str(error)) from None
     await who.do(command, backfill_id)
     return await get_backfill(who, backfill_id)
 

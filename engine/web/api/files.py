@@ -9,7 +9,7 @@ from msgspec import Struct
 from ...model.errors import AirflowNotFoundException
 from ...model.instants import to_datetime
 from ...model.query import Query, select
-from ...service.directory import BrokenFile, file_token
+from ...model.summaries import BrokenFile, file_token
 from ..caller import Who
 from .dags import BUNDLE
 from .listing import Listing, equal, patterns

@@ -2,126 +2,35 @@
 
 import asyncio
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Annotated, Any, Literal, TypeVar
-from uuid import NAMESPACE_URL, UUID, uuid5
 
 from fastapi import Depends, Request
-from msgspec import Struct
-from pydantic import Field
 
 from ...model.errors import AirflowNotFoundException
 from ...model.query import Condition
-from ...model.query_fields import (
-    TaskQuery,
-    XComQuery,
-)
+from ...model.query_fields import TaskQuery, XComQuery
 from ...model.records import task_key
-from ...model.results import TaskDetails, seconds
 from ...model.states import FINISHED, TaskState
 from ...model.views import TaskRef
 from ..caller import Caller, Who
 from ..errors import invalid
-from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
-from .routing import (
-    DAG,
-    LARGEST,
-    RUN,
-    TASK,
-    Body,
-    Id,
-    Index,
-    Moment,
-    Note,
-    PathIndex,
-    Routes,
-    Unsupported,
-    UpdateMask,
+from .instance_models import (
+    Clear,
+    Dependencies,
+    Dependency,
+    InstancePatch,
+    TaskInstance,
+    TaskInstances,
+    instance_of,
 )
+from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
+from .routing import DAG, RUN, TASK, Id, Index, PathIndex, Routes, UpdateMask
 
 OfTasks = TypeVar("OfTasks", TaskQuery, XComQuery)
 routes = Routes("Task instances")
 MAPPED = TASK + "/{map_index}"
 _NO_STATE = ("none", "None", "no_status")
 _State: Any = Literal[*map(str, TaskState), *_NO_STATE]  # pyright: ignore
-
-
-class TaskInstance(Struct, kw_only=True):
-    id: UUID
-    task_id: str
-    dag_id: str
-    dag_run_id: str
-    map_index: int
-    logical_date: datetime | None
-    run_after: datetime
-    start_date: datetime | None
-    end_date: datetime | None
-    duration: float | None
-    state: TaskState | None
-    try_number: int
-    max_tries: int
-    task_display_name: str
-    dag_display_name: str
-    pool: str
-    pool_slots: int
-    queue: str
-    priority_weight: int
-    operator: str
-    operator_name: str
-    executor: str | None
-    note: str | None
-    rendered_map_index: str | None
-    rendered_fields: dict[str, str] = {}
-    executor_config: str = "{}"
-    hostname: None = None
-    unixname: None = None
-    pid: None = None
-    queued_when: None = None
-    scheduled_when: None = None
-    trigger: None = None
-    triggerer_job: None = None
-    dag_version: None = None
-
-
-class TaskInstances(Struct):
-    task_instances: list[TaskInstance]
-    total_entries: int
-
-
-class Dependency(Struct):
-    name: str
-    reason: str
-
-
-class Dependencies(Struct):
-    dependencies: list[Dependency]
-
-
-class InstancePatch(Body):
-    new_state: Literal["success", "failed", "skipped"] | None = None
-    note: Note = None
-    include_upstream: bool = False
-    include_downstream: bool = False
-    include_future: bool = False
-    include_past: bool = False
-
-
-class Clear(Body):
-    dry_run: bool = True
-    task_ids: list[str | tuple[str, Annotated[int, Field(ge=-1, le=LARGEST)]]] | None = None
-    dag_run_id: str | None = None
-    start_date: Moment | None = None
-    end_date: Moment | None = None
-    only_failed: bool = True
-    only_running: bool = False
-    include_upstream: bool = False
-    include_downstream: bool = False
-    include_future: bool = False
-    include_past: bool = False
-    note: Note = None
-    reset_dag_runs: Literal[True] = True
-    run_on_latest_version: bool | None = None
-    prevent_running_task: Unsupported = None
 
 
 def _in_states(names: list[str]) -> list[Condition[str]]:
@@ -158,7 +67,7 @@ async def get_task_instances(
     if dag_run_id == "~" and "order_by" not in request.query_params:
         query = query.sorted_by("id")  # This order needs no sorting.
     page = await who.services.history.search_tasks(await within(who, query, dag_id, dag_run_id))
-    return TaskInstances([_instance(task) for task in page.items], page.total)
+    return TaskInstances([instance_of(task) for task in page.items], page.total)
 
 
 @routes("POST", DAG + "/clearTaskInstances")
@@ -194,7 +103,7 @@ async def get_mapped_task_instances(
 ) -> TaskInstances:
     query = await within(who, query, dag_id, dag_run_id, task_id)
     page = await who.services.history.search_tasks(query.also("map_index", ">=", 0))
-    return TaskInstances([_instance(task) for task in page.items], page.total)
+    return TaskInstances([instance_of(task) for task in page.items], page.total)
 
 
 @routes("GET", TASK + "/dependencies")
@@ -216,7 +125,7 @@ async def get_task_instance_tries(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1
 ) -> TaskInstances:
     tries = await who.services.history.find_tries((dag_id, dag_run_id), task_id, map_index)
-    return TaskInstances([_instance(each) for each in tries], len(tries))
+    return TaskInstances([instance_of(each) for each in tries], len(tries))
 
 
 @routes("GET", TASK + "/tries/{task_try_number}")
@@ -225,7 +134,7 @@ async def get_task_instance_try_details(
 ) -> TaskInstance:
     for each in await who.services.history.find_tries((dag_id, dag_run_id), task_id, map_index):
         if each.try_number == task_try_number:
-            return _instance(each)
+            return instance_of(each)
     raise AirflowNotFoundException(
         f"The task {task_id!r} has no try with the task_try_number {task_try_number}."
     )
@@ -280,7 +189,7 @@ async def patch_task_instance(
 async def get_mapped_task_instance(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
 ) -> TaskInstance:
-    return _instance(await who.services.history.find_task((dag_id, dag_run_id), task_id, map_index))
+    return instance_of(await who.services.history.find_task((dag_id, dag_run_id), task_id, map_index))
 
 
 @routes("PATCH", MAPPED)
@@ -317,7 +226,7 @@ async def instances_named(who: Caller, tasks: Sequence[TaskRef]) -> TaskInstance
         names = [
             (task.dag_id, task.run_id, task.task_id, task.map_index) for task in tasks[first : first + 1000]
         ]
-        found += map(_instance, await who.services.history.named_tasks(names))
+        found += map(instance_of, await who.services.history.named_tasks(names))
     return TaskInstances(found, len(found))
 
 
@@ -361,33 +270,3 @@ async def _set_notes(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:
         await asyncio.gather(
             *(who.services.runs.set_note((t.dag_id, t.run_id), note, t.task_id, t.map_index) for t in chunk)
         )
-
-
-def _instance(task: TaskDetails) -> TaskInstance:
-    spec = task.spec
-    return TaskInstance(
-        id=uuid5(NAMESPACE_URL, f"{task.run}/{task.task_id}/{task.map_index}/{task.try_number}"),
-        task_id=task.task_id,
-        dag_id=task.dag_id,
-        dag_run_id=task.run_id,
-        map_index=task.map_index,
-        logical_date=task.logical_date,
-        run_after=task.run_after,
-        start_date=task.started_at,
-        end_date=task.ended_at,
-        duration=seconds(task),
-        state=task.state,
-        try_number=task.try_number,
-        max_tries=task.tries_forgiven + spec.retries,
-        task_display_name=spec.display_name or task.task_id,
-        dag_display_name=task.dag_name,
-        pool=spec.pool,
-        pool_slots=spec.pool_slots,
-        queue=spec.queue,
-        priority_weight=spec.priority,
-        operator=spec.operator,
-        operator_name=spec.operator,
-        executor=spec.executor,
-        note=task.note,
-        rendered_map_index=task.label or (str(task.map_index) if task.map_index >= 0 else None),
-    )

@@ -21,7 +21,8 @@ from ...model.states import RUN_ENDED, RunState, RunType
 from ..caller import Who
 from ..encoding import to_json
 from ..errors import invalid, until_stopped
-from .instances import TaskInstances, instances_named
+from .instance_models import TaskInstances
+from .instances import instances_named
 from .listing import Filter, Listing, among, any_if_tilde, compared, patterns, ranges
 from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMask
 

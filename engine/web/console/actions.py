@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from datetime import timedelta
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import fastapi
 from fastapi import APIRouter, Response
@@ -212,7 +212,7 @@ def whole_number(name: str, text: str) -> int | None:
     raise AirflowBadRequest(f"The {name} must be a whole number, not {text!r:.40}.")
 
 
-def _checkboxes(form: Fields, names: tuple[str, ...], ticked_at_first: str = "") -> dict[str, bool]:
+def _checkboxes(form: Fields, names: tuple[str, ...], ticked_at_first: str = "") -> dict[str, Any]:
     """Read which boxes are ticked. An empty one sends nothing, so `filled` tells a filled form from a new one."""
     if "filled" in form:
         return {name: name in form for name in names}

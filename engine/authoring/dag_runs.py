@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.lookup import by_name
+from ..model.query_fields import RunField
 from ..model.records import TaskKey, task_key
 from ..model.requests.searches import CountTasks
 from ..model.states import RunState, RunType, TaskState
@@ -41,11 +42,17 @@ class DagRuns:
     def _tl_dag(self) -> DAG:
         return cast("DAG", self)
 
-    def _tl_runs(self, **conditions: Any) -> list[DagRun]:
-        return searches.runs_with(self._tl_dag, dag_id=self.dag_id, **conditions)
+    def _tl_runs(
+        self,
+        fields: Mapping[RunField, object],
+        start: datetime | None = None,
+        end: datetime | None = None,
+        latest: int | None = None,
+    ) -> list[DagRun]:
+        return searches.runs_with({"dag_id": self.dag_id, **fields}, self._tl_dag, start, end, latest)
 
-    def _tl_last_run(self, **conditions: Any) -> DagRun | None:
-        return next(iter(self._tl_runs(latest=1, **conditions)), None)
+    def _tl_last_run(self, fields: Mapping[RunField, object]) -> DagRun | None:
+        return next(iter(self._tl_runs(fields, latest=1)), None)
 
     def _tl_model(self) -> dag_models.DagModel | None:
         current_host().adopt_dag(self._tl_dag)
@@ -68,7 +75,11 @@ class DagRuns:
     ) -> DagRun | None:
         if run_id is None and execution_date is None:
             raise AirflowBadRequest("Give get_dagrun a run_id or an execution_date.")
-        run = self._tl_last_run(run_id=run_id) if run_id else self._tl_last_run(logical_date=execution_date)
+        run = (
+            self._tl_last_run({"run_id": run_id})
+            if run_id
+            else self._tl_last_run({"logical_date": execution_date})
+        )
         return run and searches.tracked(session, [run])[0]
 
     @staticmethod
@@ -82,13 +93,13 @@ class DagRuns:
     def get_last_dagrun(
         self, session: object = None, include_externally_triggered: bool = False
     ) -> DagRun | None:
-        return self._tl_last_run(run_type=None if include_externally_triggered else _UNPROMPTED)
+        return self._tl_last_run({"run_type": None if include_externally_triggered else _UNPROMPTED})
 
     def has_dag_runs(self, session: object = None, include_externally_triggered: bool = True) -> bool:
         return self.get_last_dagrun(session, include_externally_triggered) is not None
 
     def get_latest_execution_date(self, session: object = None) -> datetime | None:
-        run = self._tl_last_run()
+        run = self._tl_last_run({})
         return run and run.logical_date
 
     latest_execution_date = property(get_latest_execution_date)
@@ -96,17 +107,17 @@ class DagRuns:
     def get_dagruns_between(
         self, start_date: datetime, end_date: datetime, session: object = None
     ) -> list[DagRun]:
-        return searches.tracked(session, self._tl_runs(start=start_date, end=end_date))
+        return searches.tracked(session, self._tl_runs({}, start=start_date, end=end_date))
 
     def get_active_runs(self) -> list[datetime | None]:
-        return [run.logical_date for run in self._tl_runs(state=RunState.RUNNING)]
+        return [run.logical_date for run in self._tl_runs({"state": RunState.RUNNING})]
 
     def get_num_active_runs(
         self, external_trigger: bool | None = None, only_running: bool = True, session: object = None
     ) -> int:
         states = [RunState.RUNNING] if only_running else [RunState.RUNNING, RunState.QUEUED]
         kinds = {None: None, True: RunType.MANUAL, False: _UNPROMPTED}[external_trigger]
-        return len(self._tl_runs(state=states, run_type=kinds))
+        return len(self._tl_runs({"state": states, "run_type": kinds}))
 
     def create_dagrun(
         self,
@@ -155,7 +166,9 @@ class DagRuns:
         end_date: datetime | None = None,
         dag_ids: Collection[str] | None = None,
     ) -> None:
-        for run in searches.runs_with(self._tl_dag, start_date, end_date, dag_id=dag_ids or self.dag_id):
+        for run in searches.runs_with(
+            {"dag_id": dag_ids or self.dag_id}, dag=self._tl_dag, start=start_date, end=end_date
+        ):
             run.store_state(state)
 
     # Task instances
@@ -173,14 +186,16 @@ class DagRuns:
         """
         today = now().replace(hour=0, minute=0, second=0, microsecond=0)
         start = start_date or today - timedelta(days=30)
-        query = searches.query_of(start, end_date, dag_id=self.dag_id, state=state or None)
+        query = searches.task_query(
+            {"dag_id": self.dag_id, "state": state or None}, start=start, end=end_date
+        )
         return searches.tracked(session, searches.find_instances(query, self._tl_dag))
 
     def get_task_instances_before(
         self, base_date: datetime, num: int, *, session: object = None
     ) -> list[TaskInstance]:
         """Find the task instances of the last `num` runs up to `base_date`."""
-        last = self._tl_runs(end=base_date, latest=num) if num else []
+        last = self._tl_runs({}, end=base_date, latest=num) if num else []
         return self.get_task_instances(last[0].logical_date if last else base_date, base_date, None, session)
 
     @staticmethod
@@ -191,8 +206,8 @@ class DagRuns:
         states: Iterable[str | None] | None = None,
         session: object = None,
     ) -> int:
-        query = searches.query_of(
-            dag_id=dag_id, run_id=run_id, task_id=task_ids or None, state=states or None
+        query = searches.task_query(
+            {"dag_id": dag_id, "run_id": run_id, "task_id": task_ids or None, "state": states or None}
         )
         return current_host().ask(CountTasks(query))
 
@@ -280,7 +295,9 @@ class OperatorRuns:
         end_date: datetime | None = None,
         session: object = None,
     ) -> list[TaskInstance]:
-        query = searches.query_of(start_date, end_date, dag_id=self.dag_id, task_id=self.task_id)
+        query = searches.task_query(
+            {"dag_id": self.dag_id, "task_id": self.task_id}, start=start_date, end=end_date
+        )
         return searches.tracked(session, searches.find_instances(query, self.get_dag()))
 
     def clear(

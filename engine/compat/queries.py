@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from ..authoring.defaults import in_default_zone
 from ..authoring.host import configured_host
 from ..execution.columns import Column
-from ..execution.searches import UNLIMITED
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
-from ..model.query import Query, select
+from ..model.query import UNLIMITED, Query, select, sort_of
 from ..model.refusals import Refused, refusals
 from .tables import NARROWING, TABLES, Known, Table
 
 if TYPE_CHECKING:
     from .session import Session
 
-_EVERYTHING = Query(limit=UNLIMITED)
+_EVERYTHING = Query[str](limit=UNLIMITED)
 
 
 def no_database(what: str) -> Refused:
@@ -39,7 +38,7 @@ class SessionQuery:
     _session: Session
     _entities: tuple[Any, ...]
     """A class, or some of its columns."""
-    _query: Query = _EVERYTHING
+    _query: Query[str] = _EVERYTHING
     _is_distinct: bool = False
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -61,7 +60,7 @@ class SessionQuery:
 
     def order_by(self, *columns: Column | str) -> Self:
         names = [column.name if isinstance(column, Column) else column for column in columns]
-        return self._with(order=[*self._query.order, *names])
+        return self._with(order=[*self._query.order, *map(sort_of, names)])
 
     def limit(self, limit: int) -> Self:
         return self._with(limit=limit)

@@ -14,7 +14,7 @@ from ..execution.dag_models import DagModel
 from ..execution.engine_calls import ask
 from ..execution.instances import TaskInstance
 from ..execution.runs import DagRun
-from ..execution.searches import find_instances, query_of, runs_with
+from ..execution.searches import find_instances, runs_with, task_query, xcom_query
 from ..model.refusals import refusal, refuses
 from ..model.requests.dags import DeletePool, ListDags, ListPools, SetPool
 from ..model.requests.secrets import GetSecret, ListSecrets, PutSecret
@@ -156,7 +156,7 @@ def _delete_pool(pool: Pool) -> None:
 
 
 def _find_runs(known: Known) -> list[DagRun]:
-    return runs_with(dag_id=known.get("dag_id"), run_id=known.get("run_id"))
+    return runs_with({"dag_id": known.get("dag_id"), "run_id": known.get("run_id")})
 
 
 def _delete_run(run: DagRun) -> None:
@@ -164,11 +164,11 @@ def _delete_run(run: DagRun) -> None:
 
 
 def _find_instances(known: Known) -> list[TaskInstance]:
-    return find_instances(query_of(None, None, **known))
+    return find_instances(task_query({name: known.get(name) for name in NARROWING}))
 
 
 def _find_xcoms(known: Known) -> list[XCom]:
-    return XCom.matching(query_of(None, None, **known))
+    return XCom.matching(xcom_query({name: known.get(name) for name in NARROWING}))
 
 
 def _write_xcom(xcom: XCom) -> None:
@@ -200,7 +200,7 @@ def _forget_instance(ti: TaskInstance) -> None:
 def _forget_dag(model: DagModel) -> None:
     if not configured_host().is_throwaway:
         raise refusal("Session", "delete(DagModel)")
-    for run in runs_with(dag_id=model.dag_id):
+    for run in runs_with({"dag_id": model.dag_id}):
         _delete_run(run)
 
 

@@ -13,12 +13,13 @@ from ..authoring.logs import LoggingMixin
 from ..execution.attributes import derived
 from ..execution.engine_calls import ask
 from ..execution.runs import DagRun
-from ..execution.searches import UNLIMITED, micros_of, query_of, run_named, runs_with
+from ..execution.searches import micros_of, run_named, runs_with, xcom_query
 from ..execution.task_record import TaskInstanceKey
 from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..model.instants import maybe_datetime, to_datetime
-from ..model.query import Query
+from ..model.query import UNLIMITED
+from ..model.query_fields import XComQuery
 from ..model.records import RETURN_KEY, TaskRow
 from ..model.refusals import refuses
 from ..model.requests.searches import SearchXComs
@@ -74,7 +75,7 @@ class XCom(LoggingMixin):
         return self.value
 
     @staticmethod
-    def matching(query: Query) -> FoundXComs:
+    def matching(query: XComQuery) -> FoundXComs:
         found = ask(SearchXComs(query, UNLIMITED))
         return FoundXComs(map(XCom, found))
 
@@ -93,17 +94,19 @@ class XCom(LoggingMixin):
     ) -> FoundXComs:
         """Those of the latest run come first."""
         _require_one(execution_date, run_id)
-        query = query_of(key=key or None, task_id=task_ids, dag_id=dag_ids, map_index=map_indexes)
+        query = xcom_query(
+            {"key": key or None, "task_id": task_ids, "dag_id": dag_ids, "map_index": map_indexes}
+        )
         if include_prior_dates and run_id is not None:
-            runs = runs_with(dag_id=dag_ids, run_id=run_id, latest=1)
+            runs = runs_with({"dag_id": dag_ids, "run_id": run_id}, latest=1)
             execution_date = runs[0].logical_date if runs else None
         if execution_date is None:
-            query = query.having(run_id=run_id)
+            query = query.having({"run_id": run_id})
         elif include_prior_dates:
             query = query.also("logical_date", "<=", micros_of(execution_date))
         else:
-            query = query.having(logical_date=micros_of(execution_date))
-        return XCom.matching(replace(query, order=["-logical_date"], limit=limit or UNLIMITED))
+            query = query.having({"logical_date": micros_of(execution_date)})
+        return XCom.matching(replace(query.sorted_by("logical_date", "desc"), limit=limit or UNLIMITED))
 
     @staticmethod
     def get_one(

@@ -24,49 +24,49 @@ class Column:
         self.name = name
         self.owner = owner
 
-    def __eq__(self, value: object) -> Condition:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def __eq__(self, value: object) -> Condition[str]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.in_([value])
 
-    def __ne__(self, value: object) -> Condition:  # pyright: ignore[reportIncompatibleMethodOverride]
+    def __ne__(self, value: object) -> Condition[str]:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.not_in([value])
 
-    def __lt__(self, value: object) -> Condition:
+    def __lt__(self, value: object) -> Condition[str]:
         return self.name, "<", value
 
-    def __le__(self, value: object) -> Condition:
+    def __le__(self, value: object) -> Condition[str]:
         return self.name, "<=", value
 
-    def __gt__(self, value: object) -> Condition:
+    def __gt__(self, value: object) -> Condition[str]:
         return self.name, ">", value
 
-    def __ge__(self, value: object) -> Condition:
+    def __ge__(self, value: object) -> Condition[str]:
         return self.name, ">=", value
 
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def in_(self, values: Iterable[object]) -> Condition:
+    def in_(self, values: Iterable[object]) -> Condition[str]:
         return self.name, "in", list(values)
 
-    def not_in(self, values: Iterable[object]) -> Condition:
+    def not_in(self, values: Iterable[object]) -> Condition[str]:
         return self.name, "not in", list(values)
 
-    def like(self, pattern: str) -> Condition:
+    def like(self, pattern: str) -> Condition[str]:
         return self.name, "in", _Like(pattern)
 
-    def ilike(self, pattern: str) -> Condition:
+    def ilike(self, pattern: str) -> Condition[str]:
         return self.name, "in", _Like(pattern, re.IGNORECASE)
 
-    def not_like(self, pattern: str) -> Condition:
+    def not_like(self, pattern: str) -> Condition[str]:
         return self.name, "not in", _Like(pattern)
 
-    def contains(self, text: str) -> Condition:
+    def contains(self, text: str) -> Condition[str]:
         return self.like(f"%{text}%")
 
-    def startswith(self, text: str) -> Condition:
+    def startswith(self, text: str) -> Condition[str]:
         return self.like(f"{text}%")
 
-    def endswith(self, text: str) -> Condition:
+    def endswith(self, text: str) -> Condition[str]:
         return self.like(f"%{text}")
 
     is_ = __eq__

@@ -112,7 +112,7 @@ class DagModel(Record):
 
     def get_last_dagrun(self, session: object = None, include_externally_triggered: bool = False) -> Any:
         kinds = set(RunType) if include_externally_triggered else set(RunType) - {RunType.MANUAL}
-        return next(iter(runs_with(dag_id=self.dag_id, run_type=kinds, latest=1)), None)
+        return next(iter(runs_with({"dag_id": self.dag_id, "run_type": kinds}, latest=1)), None)
 
     def store(self) -> None:
         """Store what code has assigned. A session calls this."""

@@ -23,7 +23,7 @@ from .context import TaskContext
 from .engine_calls import ask, blocking_host
 from .instance_xcoms import InstanceXComs
 from .runs import DagRun
-from .searches import find_instances, query_of, runs_with
+from .searches import find_instances, runs_with, task_query
 from .state_queries import StateQueries
 from .task_record import TaskInstanceKey
 
@@ -53,7 +53,7 @@ class TaskInstance(InstanceXComs, StateQueries):
         run = DagRun(task.dag_id, run_id, execution_date=execution_date)
         run.dag = task.get_dag() or run.dag
         if run_id is None and execution_date is not None:
-            found = runs_with(task.get_dag(), dag_id=task.dag_id, logical_date=execution_date)
+            found = runs_with({"dag_id": task.dag_id, "logical_date": execution_date}, dag=task.get_dag())
             if not found:
                 raise AirflowNotFoundException(f"The DAG {task.dag_id!r} has no run at {execution_date}.")
             run = found[0]
@@ -145,10 +145,12 @@ class TaskInstance(InstanceXComs, StateQueries):
         if self.dag_run.dag.tl_dialect.airflow != 3:
             run = self.get_previous_dagrun(state)
             return run and run.get_task_instance(self.task_id, map_index=self.map_index)
-        query = query_of(dag_id=self.dag_id, task_id=self.task_id, map_index=map_index, state=state)
+        query = task_query(
+            {"dag_id": self.dag_id, "task_id": self.task_id, "map_index": map_index, "state": state}
+        )
         if before := logical_date or self.logical_date:
             query = query.also("logical_date", "<", to_micros(before))
-        latest = with_fields(query, order=["-logical_date"], limit=1)
+        latest = with_fields(query.sorted_by("logical_date", "desc"), limit=1)
         return next(iter(find_instances(latest, self.dag_run.dag)), None)
 
     def get_previous_execution_date(
@@ -171,7 +173,9 @@ class TaskInstance(InstanceXComs, StateQueries):
 
     def get_num_running_task_instances(self, session: object = None, same_dagrun: bool = False) -> int:
         run_id = self.run_id if same_dagrun else None
-        query = query_of(dag_id=self.dag_id, task_id=self.task_id, run_id=run_id, state=TaskState.RUNNING)
+        query = task_query(
+            {"dag_id": self.dag_id, "task_id": self.task_id, "run_id": run_id, "state": TaskState.RUNNING}
+        )
         return ask(CountTasks(query))
 
     def get_relevant_upstream_map_indexes(

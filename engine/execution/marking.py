@@ -14,7 +14,7 @@ from ..model.views import TaskRef
 from .engine_calls import ask, blocking_host
 from .instances import TaskInstance
 from .runs import DagRun
-from .searches import find_instances, micros_of, query_of, run_named, runs_with
+from .searches import find_instances, micros_of, run_named, runs_with, task_query
 
 
 def clear_task_instances(
@@ -70,7 +70,9 @@ def instances_to_clear(
     found = _instances(ask(preview), dag)
     if options.get("only_failed") or options.get("only_running"):
         return found
-    unstarted = query_of(start, end, dag_id=dag.dag_id, run_id=run_id, state=[None, TaskState.SCHEDULED])
+    unstarted = task_query(
+        {"dag_id": dag.dag_id, "run_id": run_id, "state": [None, TaskState.SCHEDULED]}, start=start, end=end
+    )
     known = {ti.key.primary for ti in found}
     return found + [
         ti
@@ -106,7 +108,7 @@ def mark_tasks(
 def chosen_run(dag: DAG, run_id: str | None, date: datetime | None) -> DagRun:
     if (run_id is None) == (date is None):
         raise AirflowBadRequest("Give either a run_id or an execution_date, and not both.")
-    found = runs_with(dag, dag_id=dag.dag_id, run_id=run_id, logical_date=date)
+    found = runs_with({"dag_id": dag.dag_id, "run_id": run_id, "logical_date": date}, dag=dag)
     if not found:
         raise AirflowNotFoundException(f"The DAG {dag.dag_id!r} has no run {run_id or date}.")
     return found[0]

@@ -27,7 +27,7 @@ from ..timetables.base import Bounds, builtin_form
 from .attributes import Record, derived
 from .engine_calls import ask, blocking_host
 from .run_record import UNSAVED, RunRecord
-from .searches import as_run, find_instances, micros_of, query_of, run_named, runs_with, tracked
+from .searches import as_run, find_instances, micros_of, run_named, runs_with, task_query, tracked
 from .stand_ins import dag_named, task_of
 
 if TYPE_CHECKING:
@@ -138,7 +138,9 @@ class DagRun(RunRecord):
         state: States = None,
         session: object = None,
     ) -> list[TaskInstance]:
-        query = query_of(dag_id=[dag_id], run_id=[run_id], task_id=task_ids, state=state or None)
+        query = task_query(
+            {"dag_id": [dag_id], "run_id": [run_id], "task_id": task_ids, "state": state or None}
+        )
         return tracked(session, find_instances(query))
 
     @staticmethod
@@ -179,13 +181,15 @@ class DagRun(RunRecord):
             and not (no_backfills and kind is RunType.BACKFILL_JOB)
         ]
         found = runs_with(
+            {
+                "dag_id": dag_id,
+                "run_id": run_id,
+                "logical_date": logical_date or execution_date,
+                "state": state,
+                "run_type": kinds,
+            },
             start=logical_start_date or execution_start_date,
             end=logical_end_date or execution_end_date,
-            dag_id=dag_id,
-            run_id=run_id,
-            logical_date=logical_date or execution_date,
-            state=state,
-            run_type=kinds,
         )
         return tracked(session, found)
 
@@ -202,14 +206,14 @@ class DagRun(RunRecord):
 
     @staticmethod
     def get_latest_runs(session: object = None) -> list[DagRun]:
-        return [run for dag in ask(ListDags()) for run in runs_with(dag_id=dag.dag_id, latest=1)]
+        return [run for dag in ask(ListDags()) for run in runs_with({"dag_id": dag.dag_id}, latest=1)]
 
     @staticmethod
     def active_runs_of_dags(
         dag_ids: Iterable[str] | None = None, only_running: bool = False, session: object = None
     ) -> dict[str, int]:
         states = [RunState.RUNNING] if only_running else [RunState.RUNNING, RunState.QUEUED]
-        return dict(Counter(run.dag_id for run in runs_with(dag_id=dag_ids, state=states)))
+        return dict(Counter(run.dag_id for run in runs_with({"dag_id": dag_ids, "state": states})))
 
     def get_previous_dagrun(
         *given: Any, dag_run: DagRun | None = None, state: str | None = None, session: object = None
@@ -224,7 +228,7 @@ class DagRun(RunRecord):
 
     @staticmethod
     def get_previous_scheduled_dagrun(dag_run_id: int, session: object = None) -> DagRun | None:
-        runs = runs_with(key=dag_run_id)
+        runs = runs_with({"id": dag_run_id})
         return runs[0].previous_scheduled() if runs else None
 
     def previous_scheduled(self) -> DagRun | None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..authoring.dag import DAG
 from ..authoring.defaults import in_default_zone
 from ..authoring.host import current_host
-from ..model.instants import Micros, to_micros
-from ..model.query import Query
+from ..model.instants import Micros, maybe_micros, to_micros
+from ..model.query import UNLIMITED, F, Query
+from ..model.query_fields import RunField, RunQuery, TaskField, TaskQuery, XComField, XComQuery
 from ..model.records import RunRow, TaskRow
 from ..model.requests.runs import FindRuns, GetRun
 from ..model.requests.searches import SearchTasks
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     from .runs import DagRun
 
 T = TypeVar("T")
-UNLIMITED = 2**31 - 1
 
 
 def micros_of(moment: datetime | None) -> Micros | None:
@@ -37,16 +38,31 @@ def several(given: Any) -> list[Any]:
     return [micros_of(item) if isinstance(item, datetime) else item for item in items]
 
 
-def query_of(start: datetime | None = None, end: datetime | None = None, **fields: Any) -> Query:
-    """Everything between two logical dates whose fields have one of these values. None stands for any."""
-    query = Query(order=["logical_date"], limit=UNLIMITED)
-    for name, wanted in fields.items():
+def run_query(
+    fields: Mapping[RunField, object], start: datetime | None = None, end: datetime | None = None
+) -> RunQuery:
+    """Ask for all the runs between two logical dates whose fields have one of these values, oldest first."""
+    return _among(fields).between("logical_date", micros_of(start), micros_of(end)).sorted_by("logical_date")
+
+
+def task_query(
+    fields: Mapping[TaskField, object], start: datetime | None = None, end: datetime | None = None
+) -> TaskQuery:
+    """Ask for task instances, as `run_query` does for runs."""
+    return _among(fields).between("logical_date", micros_of(start), micros_of(end)).sorted_by("logical_date")
+
+
+def xcom_query(fields: Mapping[XComField, object]) -> XComQuery:
+    """Ask for all the XComs whose fields have one of these values, those of the oldest run first."""
+    return _among(fields).sorted_by("logical_date")
+
+
+def _among(fields: Mapping[F, object]) -> Query[F]:
+    """Ask for everything whose fields have the value given, or one of several. None stands for any."""
+    query: Query[F] = Query(limit=UNLIMITED)
+    for field, wanted in fields.items():
         if wanted is not None:
-            query = query.also(name, "in", several(wanted))
-    if start is not None:
-        query = query.also("logical_date", ">=", micros_of(start))
-    if end is not None:
-        query = query.also("logical_date", "<=", micros_of(end))
+            query = query.also(field, "in", several(wanted))
     return query
 
 
@@ -65,32 +81,42 @@ def run_named(dag_id: str, run_id: str, dag: DAG | None = None) -> DagRun | None
 
 
 def runs_with(
+    fields: Mapping[RunField, object],
     dag: DAG | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
     latest: int | None = None,
-    **columns: Any,
 ) -> list[DagRun]:
-    """The runs whose columns have one of these values, oldest first; or only the `latest` of them."""
-    equal = {name: several(wanted) for name, wanted in columns.items() if wanted is not None}
-    rows = blocking_host(dag).ask(FindRuns(equal, micros_of(start), micros_of(end), latest))
-    return [as_run(row, dag) for row in rows]
+    """Find the runs whose fields have one of these values, oldest first; or only the `latest` of them."""
+    newest_first = run_query(fields, start, end).sorted_by("logical_date", "desc")
+    rows = blocking_host(dag).ask(FindRuns(replace(newest_first, limit=latest or UNLIMITED)))
+    return [as_run(row, dag) for row in reversed(rows)]
 
 
-def found_tasks(query: Query) -> list[TaskDetails]:
+def found_tasks(query: TaskQuery) -> list[TaskDetails]:
     return ask(SearchTasks(query))
 
 
-def find_instances(query: Query, dag: DAG | None = None) -> list[TaskInstance]:
+def find_instances(query: TaskQuery, dag: DAG | None = None) -> list[TaskInstance]:
     blocking_host(dag)
     found = found_tasks(query)
-    runs = {run.row.key: run for run in runs_with(dag, key={task.run for task in found})}
+    runs = {run.row.key: run for run in runs_with({"id": {task.run for task in found}}, dag=dag)}
     return [runs[task.run].instance_of(_as_row(task)) for task in found if task.run in runs]
 
 
 def _as_row(found: TaskDetails) -> TaskRow:
-    shared = set(TaskRow.__struct_fields__).intersection(TaskDetails.__struct_fields__)
-    return TaskRow(**{name: getattr(found, name) for name in shared})
+    return TaskRow(
+        run=found.run,
+        task_id=found.task_id,
+        map_index=found.map_index,
+        try_number=found.try_number,
+        state=found.state,
+        tries_forgiven=found.tries_forgiven,
+        started_at=maybe_micros(found.started_at),
+        ended_at=maybe_micros(found.ended_at),
+        reason=found.reason,
+        label=found.label,
+    )
 
 
 def tracked(session: Any, found: list[T]) -> list[T]:

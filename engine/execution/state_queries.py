@@ -11,7 +11,7 @@ from ..model.results import seconds
 from ..model.states import FINISHED, RunState, TaskState
 from .dag_models import DagModel
 from .engine_calls import ask
-from .searches import found_tasks, query_of, run_named
+from .searches import found_tasks, run_named, run_query, task_query
 
 
 class StateQueries:
@@ -26,13 +26,15 @@ class StateQueries:
         states: Iterable[str] | None = None,
     ) -> int:
         """The state "null" stands for having none."""
-        query = query_of(
-            dag_id=dag_id,
-            map_index=map_index,
-            task_id=task_ids or None,
-            logical_date=logical_dates or None,
-            run_id=run_ids or None,
-            state=[None if state == "null" else state for state in states] if states else None,
+        query = task_query(
+            {
+                "dag_id": dag_id,
+                "map_index": map_index,
+                "task_id": task_ids or None,
+                "logical_date": logical_dates or None,
+                "run_id": run_ids or None,
+                "state": [None if state == "null" else state for state in states] if states else None,
+            }
         )
         if task_group_id:
             query = query.also("task_id", "in", _members(dag_id, task_group_id))
@@ -50,12 +52,14 @@ class StateQueries:
         """By run id, and then by task id; with its index after an underscore, for a mapped task."""
         if task_group_id:
             task_ids = [*(task_ids or ()), *_members(dag_id, task_group_id)]
-        query = query_of(
-            dag_id=dag_id,
-            map_index=map_index,
-            task_id=task_ids if task_ids or task_group_id else None,
-            logical_date=logical_dates or None,
-            run_id=run_ids or None,
+        query = task_query(
+            {
+                "dag_id": dag_id,
+                "map_index": map_index,
+                "task_id": task_ids if task_ids or task_group_id else None,
+                "logical_date": logical_dates or None,
+                "run_id": run_ids or None,
+            }
         )
         states: dict[str, dict[str, TaskState | None]] = {}
         for task in found_tasks(query):
@@ -74,7 +78,7 @@ class StateQueries:
                 "operator": task.spec.operator,
                 "duration": seconds(task),
             }
-            for task in found_tasks(query_of(dag_id=dag_id, run_id=run_id, state=FINISHED))
+            for task in found_tasks(task_query({"dag_id": dag_id, "run_id": run_id, "state": FINISHED}))
         ]
 
     @staticmethod
@@ -84,8 +88,13 @@ class StateQueries:
         run_ids: Iterable[str] | None = None,
         states: Iterable[str] | None = None,
     ) -> int:
-        query = query_of(
-            dag_id=dag_id, logical_date=logical_dates or None, run_id=run_ids or None, state=states or None
+        query = run_query(
+            {
+                "dag_id": dag_id,
+                "logical_date": logical_dates or None,
+                "run_id": run_ids or None,
+                "state": states or None,
+            }
         )
         return ask(CountRuns(query))
 

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Generic, Literal, Self, TypeVar, cast
+from typing import Any, Generic, Literal, Self, TypeVar
 
 T = TypeVar("T")
 F = TypeVar("F", bound=str)
@@ -32,15 +32,8 @@ class Query(Generic[F]):
     limit: int = 50
     offset: int = 0
 
-    def __post_init__(self) -> None:  # TRANSITION
-        order: Any = self.order
-        object.__setattr__(
-            self, "order", [sort_of(each) if isinstance(each, str) else each for each in order]
-        )
-
-    def having(self, values: Mapping[F, Any] = {}, **old: Any) -> Self:
+    def having(self, values: Mapping[F, object]) -> Self:
         """Narrow it to the items whose fields have these values. None stands for any."""
-        values = cast("Any", {**values, **old})  # TRANSITION
         more = [(field, "in", [value]) for field, value in values.items() if value is not None]
         return replace(self, where=[*self.where, *more])
 

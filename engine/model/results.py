@@ -8,7 +8,6 @@ from msgspec import Struct
 from .instants import SECOND, Micros, to_micros
 from .specs import TaskSpec
 from .states import TaskState
-from .views import Fields as Fields
 from .views import RunInfo, TaskInfo
 
 T = TypeVar("T")
@@ -100,8 +99,3 @@ def duration(item: RunInfo | TaskInfo) -> Micros | None:
 def seconds(item: RunInfo | TaskInfo) -> float | None:
     took = duration(item)
     return None if took is None else took / SECOND
-
-
-Deed = AuditEntry  # OLD WAY
-FoundRun = RunDetails
-FoundTask = TaskDetails

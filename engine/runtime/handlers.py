@@ -127,7 +127,7 @@ class RunHandler(SecretsHandler):
 
     @handles(FindRuns)
     def _find_runs(self, request: FindRuns) -> asyncio.Future[list[RunRow]]:
-        find = partial(self._driver.history.find, request.equal, request.start, request.end, request.latest)
+        find = partial(self._driver.history.runs, request.query)
         return self._in_background(self._dispatcher.infra.threads.run(find))
 
     @handles(GetTaskRows)

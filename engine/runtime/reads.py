@@ -9,7 +9,6 @@ from ..model.requests.runs import Outline
 from ..model.requests.xcoms import Found
 from ..store.xcoms import XComs
 from .driver import Driver
-from .instances import task_rows as task_rows  # OLD WAY
 
 
 def xcoms(

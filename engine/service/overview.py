@@ -15,7 +15,6 @@ from ..store import summaries
 from .backend import Backend
 from .commands import Service, command
 
-most_telling = most_urgent  # OLD WAY
 STALL = 5.0
 """Seconds without a commit after which the scheduler counts as stalled."""
 

@@ -183,18 +183,6 @@ class History:
     def latest_run(self, dag_id: str) -> RunRow | None:
         return self._first(f"dag_id = ? ORDER BY {RUN_DATE} DESC, key DESC LIMIT 1", dag_id)
 
-    def find(
-        self, equal: dict[str, list[Any]], start: Micros | None, end: Micros | None, latest: int | None
-    ) -> list[RunRow]:
-        """The runs whose columns have one of these values, oldest first; or only the `latest` of them."""
-        columns = [name for name in RunRow.__struct_fields__ if name in equal]
-        tests = [f"{name} IN (SELECT value FROM json_each(?))" for name in columns]
-        bounds = {test: at for test, at in (("logical_date >= ?", start), ("logical_date <= ?", end)) if at}
-        where = " AND ".join(["true", *tests, *bounds])
-        choices = [as_json(equal[name]) for name in columns]
-        order = "ORDER BY logical_date DESC, key DESC LIMIT ?"
-        return self._runs(f"{where} {order}", *choices, *bounds.values(), latest or -1)[::-1]
-
     def tasks(self, run: int) -> list[TaskRow]:
         return convert(self._read("SELECT * FROM task WHERE run = ?", run), TaskRow, _SKIPS)
 

@@ -44,7 +44,9 @@ async def play(root, airflow, seeds):
             loaded = [seed for seed in seeds if dag_id(airflow, seed) not in errors]
             for seed in loaded:
                 dates = [LOGICAL_DATE] * 3
-                await engine._services.runs.trigger_interval(dag_id(airflow, seed), confs[seed], RUN_ID, *dates)
+                await engine._services.runs.trigger_interval(
+                    dag_id(airflow, seed), confs[seed], RUN_ID, *dates
+                )
             for _ in range(ROUNDS):
                 await clock.advance(0)
                 clock.jump(timedelta(minutes=2))

@@ -1,8 +1,7 @@
 """Requests that read DAGs, runs and task instances, or start a run."""
 
-from typing import Any
-
 from ..instants import Micros
+from ..query_fields import RunQuery
 from ..records import RunRequest, RunRow, TaskRow
 from ..specs import TaskSpec
 from .base import Request, SlowRequest
@@ -39,12 +38,9 @@ class GetPreviousScheduledRun(Request[RunRow | None]):
 
 
 class FindRuns(SlowRequest[list[RunRow]]):
-    """The runs whose columns have one of these values, oldest first; or only the `latest` of them."""
+    """The whole rows of the runs that fit."""
 
-    equal: dict[str, list[Any]]
-    start: Micros | None
-    end: Micros | None
-    latest: int | None
+    query: RunQuery
 
 
 class GetTaskRows(Request[list[TaskRow]]):

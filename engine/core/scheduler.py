@@ -37,14 +37,6 @@ class Scheduler:
         self._turns = count()
         self._overdue: list[Run] = []
 
-    # OLD WAY {
-    def overrule(self, *arguments):  # type: ignore
-        self.set_states(*arguments)  # type: ignore
-
-    roomy = property(lambda s: s.dags_with_room, lambda s, v: setattr(s, "dags_with_room", v))  # type: ignore
-    tripped = property(lambda s: s.dags_to_pause)  # type: ignore
-    # }
-
     @property
     def has_work_for_planner(self) -> bool:
         return bool(self.dags_with_room or self.dags_to_pause)

@@ -60,9 +60,6 @@ class Ticket(Struct, order=True):
     claimant: Claimant
     needs: Needs
 
-    def __getitem__(self, index: int):  # type: ignore  # OLD WAY
-        return getattr(self, self.__struct_fields__[index])  # OLD WAY
-
 
 class Claimant(Protocol):
     ticket: Ticket | None

@@ -118,8 +118,6 @@ class Run(Struct, eq=False):
     """The run's own limits: under None for all its tasks, or under a task's id."""
     timer: Timer | None = None
 
-    fans = property(lambda s: s.mapped)  # type: ignore  # OLD WAY
-
     @property
     def is_allowed(self) -> bool:
         """Neither a pause nor missing code holds it back."""

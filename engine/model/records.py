@@ -265,6 +265,3 @@ class Command(Struct, array_like=True):
     cwd: str | None
     encoding: str
     longest_line: int
-
-
-SURPLUS = SURPLUS_REASON  # OLD WAY

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .results import Fields
+from .views import Fields
 
 
 class Cleaned(Struct, Fields):

@@ -1,6 +1,5 @@
 """Who may log in, and the tokens of those who have."""
 
-from . import writes  # OLD WAY
 from .database import Database
 
 
@@ -17,12 +16,3 @@ def bearer(database: Database, digest: str, is_link: bool) -> tuple[str, str] | 
     """The name and role of a token's owner."""
     sql = "SELECT name, role FROM token JOIN account ON name = account WHERE digest = ? AND is_link = ?"
     return next(iter(database.read(sql, digest, is_link)), None)
-
-
-save_account, delete_account, save_token = (
-    writes.SaveAccount,
-    writes.DeleteAccount,
-    writes.SaveToken,
-)  # OLD WAY
-delete_token, delete_tokens_of = writes.DeleteToken, writes.DeleteTokensOf  # OLD WAY
-delete_expired_tokens = writes.DeleteExpiredTokens  # OLD WAY

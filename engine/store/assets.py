@@ -7,7 +7,6 @@ import msgspec
 
 from ..model.assets import EventRow, Listener, Term
 from ..model.instants import Micros
-from . import writes  # OLD WAY
 from .database import Database
 from .rows import EACH, convert
 
@@ -70,6 +69,3 @@ class AssetEvents:
                 ON key = (SELECT max(event) FROM asset_term WHERE term = known.term)
         """
         return convert(self._read(sql), EventRow, _TERMS)
-
-
-save_listener, save_cause = writes.SaveListener, writes.SaveCause  # OLD WAY

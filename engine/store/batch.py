@@ -53,10 +53,6 @@ class Batch(Tables):
 
     def encode(self) -> EncodedRows:
         """Encode the rows as they stand now, for `Database.commit`. Call it once for each batch."""
-        if self.statements:  # OLD WAY
-            self.statements = [
-                s for w in self.statements for s in ([w] if type(w) is tuple else statements(w))
-            ]  # type: ignore
         rest = self
         if sum([len(row[4]) for row in self.xcoms]) > _LARGE:
             self._send_xcoms_apart()

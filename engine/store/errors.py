@@ -16,10 +16,8 @@ _PASSING = {
 }
 
 
-class CommitDelayed(sqlite3.Error):  # OLD WAY
+class CommitDelayed(Exception):
     """A commit wrote nothing, for a reason that may pass, such as a full disk. It can be repeated as it is."""
-
-    sqlite_errorcode = sqlite3.SQLITE_FULL  # OLD WAY
 
 
 def may_pass(error: sqlite3.Error) -> bool:

@@ -2,7 +2,6 @@
 
 from ..model.instants import Micros
 from ..model.records import TaskRow
-from . import writes  # OLD WAY
 from .database import Database
 from .rows import COUNTS_OWNER
 
@@ -29,6 +28,3 @@ class StateStore:
 def reschedules(row: TaskRow) -> str:
     """The name of the count of how often this try was rescheduled."""
     return f"reschedules {row.name} {row.try_number}"
-
-
-count_one, keep, Kept = writes.IncrementCount, writes.SaveState, StateStore  # OLD WAY

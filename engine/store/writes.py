@@ -10,7 +10,7 @@ from msgspec import Struct
 from ..model.assets import Listener, Term
 from ..model.instants import Micros
 from ..model.records import CursorRow, RunRow, TaskRow, XComRow
-from ..model.results import Deed
+from ..model.results import AuditEntry
 from ..model.specs import DagSpec
 
 # The home
@@ -188,7 +188,7 @@ class DeleteExpiredTokens(Struct):
 class SaveAuditEntry(Struct):
     """Append an entry to the audit log. The store gives it its key."""
 
-    entry: Deed
+    entry: AuditEntry
 
 
 # Cleaning
@@ -251,30 +251,3 @@ Write = (
     | DeleteBackfills
     | DeleteExpired
 )
-
-# OLD WAY
-save_last_run_key, save_note, save_spec, save_paused = SaveLastRunKey, SaveMeta, SaveSpec, SavePaused
-save_sla_check, save_pool, delete_pool, save_imported_digests = (
-    SaveSlaCheck,
-    SavePool,
-    DeletePool,
-    SaveImportedDigests,
-)
-
-
-def save_batch(batch):  # type: ignore
-    return SaveRows(
-        runs=batch.runs,
-        tasks=batch.tasks,
-        past_tries=batch.past_tries,
-        xcoms=batch.xcoms,
-        cursors=batch.cursors,
-    )  # type: ignore
-
-
-def delete_runs(keys: list[int]) -> list[Write]:
-    return [DeleteRuns(keys)]
-
-
-def delete_dag(dag_id: str) -> list[Write]:
-    return [DeleteDag(dag_id)]

@@ -3,13 +3,13 @@
 A value can be read as soon as it is put. Small values of active runs stay in memory.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..model import values
 from ..model.instants import Micros
 from ..model.records import RETURN_KEY, TaskKey, TaskRow, XComRow, split_key, task_key
 from .database import Database
-from .writes import DeleteXComs  # OLD WAY
 
 SMALL = 2048
 
@@ -112,7 +112,7 @@ class XComs:
                 self._items.get(row.run, {}).pop(row.task_id, None)
         return self._unsent[:]
 
-    def committed(self, rows: list[XComRow]) -> None:
+    def committed(self, rows: Sequence[XComRow]) -> None:
         """Hear that what `pending` gave is stored. The large values leave memory."""
         del self._unsent[: len(rows)]
         for run, task_id, index, key, text in rows:
@@ -132,6 +132,3 @@ class XComs:
     def forget_run(self, run: int) -> None:
         self._memory.pop(run, None)
         self._items.pop(run, None)
-
-
-delete_xcoms = DeleteXComs  # OLD WAY

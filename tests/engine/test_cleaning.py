@@ -66,7 +66,7 @@ async def test_a_cleaned_run_still_stands_in_for_a_date_that_catchup_has_not_rea
         home, [daily(ran := [], catchup=catchup_at_first)], clock=clock, unpause=False
     ) as engine:
         await engine.wait_for_backfill((await engine.backfill("d", MAY[4], MAY[9])).id)
-        async for _ in engine.test("d", logical_date=MAY[20]):
+        async for _ in engine._services.runs.test("d", logical_date=MAY[20]):
             await clock.advance(0)
         await clock.advance(1)
         assert (await engine.clean(clock.now())).runs == 5

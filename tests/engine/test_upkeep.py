@@ -16,7 +16,7 @@ from tideloop.engine import DAG, BaseOperator, Engine, TaskState, Variable, task
 from tideloop.engine.model import errors
 from tideloop.engine.service import backups, rotation
 from tideloop.engine.store import formats
-from tideloop.engine.store.vault import new_key
+from tideloop.engine.store.vault import Vault, new_key
 from tideloop.sensors.triggers import TimeDeltaTrigger
 
 
@@ -250,14 +250,18 @@ async def test_a_new_key_takes_over_every_secret_and_deferred_task(home, clock, 
 
 
 async def test_a_rotation_that_is_cut_off_loses_nothing(home, monkeypatch):
-    async def cut_off(engine, *_):
-        await engine._runtime.driver.committed()
-        raise OSError("power cut")
+    put = Vault.put
+
+    def cut_off_at_the_second(vault, kind, key, entry):
+        if key == "b":
+            raise OSError("power cut")
+        return put(vault, kind, key, entry)
 
     async with Engine(home, []) as engine:
         await engine.import_variables({"a": {"value": "1"}, "b": {"value": "2"}})
         with monkeypatch.context() as patch, pytest.raises(OSError, match="power cut"):
-            patch.setattr(rotation.RotationService, "_count", cut_off)
+            patch.setattr(rotation, "_PER_COMMIT", 1)
+            patch.setattr(Vault, "put", cut_off_at_the_second)
             await engine.rotate_key()
     for keys_left in (2, 1):
         assert len((home / "secret.key").read_bytes().split()) == keys_left
@@ -317,5 +321,5 @@ def test_the_commands_work_with_the_daemon_up_and_down(project, tmp_path):
     assert project.rows("db", "check") == []
     assert "The former store is in" in project.cli("db", "restore", backup, "-y").stdout
     assert project.rows(*clean, "--dry-run")[0]["runs"] == 2
-    assert project.rows("db", "migrate") == [{"format": 1}]
+    assert project.rows("db", "migrate") == [{"format": 2}]
     assert len(project.trace()) == 3

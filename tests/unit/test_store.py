@@ -161,8 +161,8 @@ async def test_each_page_of_a_descending_search_is_a_slice_of_the_whole(home, mo
     async with Engine(home, [dag]) as engine:
         await engine.wait_until_idle()
         for where in ([], [("state", "in", ["success"])]):
-            whole = (await engine.search_tasks(Query(where, [f"-{field}"], 100))).items
+            whole = (await engine._services.history.search_tasks(Query(where, [(field, "desc")], 100))).items
             assert len(whole) == (25 if where else 40)
             for offset in range(0, 40, 3):
-                page = await engine.search_tasks(Query(where, [f"-{field}"], 3, offset))
+                page = await engine._services.history.search_tasks(Query(where, [(field, "desc")], 3, offset))
                 assert (page.items, page.total) == (whole[offset : offset + 3], len(whole))

@@ -71,11 +71,8 @@ class Client:
         """Whether the leader schedules, and does not just hold the home for a CLI call."""
         return self.greeting.scheduling
 
-    def call(self, command: Awaitable[T], /, *_: None, **old: Any) -> T:
+    def call(self, command: Awaitable[T]) -> T:
         """Run a command on the leader, and return its result."""
-        if isinstance(command, str):  # MOVING
-            self._send(wire.Call(command, (), old))
-            return msgspec.json.decode(cast("Any", self._receive()).value)
         self._send(command)
         reply = self._receive()
         assert isinstance(reply, wire.Result)

@@ -19,7 +19,7 @@ from .actor import Actor
 from .result_types import decoder_for
 
 VERSION = 2
-"""Raise this in each release that changes a message, or a command's name, arguments or result."""
+"""Increase this in each release that changes a message, or a command's name, arguments or result."""
 LONGEST_LINE = 1 << 29
 
 
@@ -137,11 +137,3 @@ def refusal_of_other_release() -> HomeError:
 
 def unanswered() -> EngineStopped:
     return EngineStopped("The leader stopped before it answered. Check whether the command took effect.")
-
-
-def __getattr__(name: str) -> Any:  # MOVING
-    if name != "Client":
-        raise AttributeError(name)
-    from .client import Client
-
-    return Client

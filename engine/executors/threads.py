@@ -137,6 +137,3 @@ class Threads:
             if self._is_closed:
                 return
             self._idle.release()
-
-
-Breather = GilYielder  # TRANSITION

@@ -27,6 +27,3 @@ def _render(_logger: object, _level: str, entry: Any) -> Any:
     detail = entry.pop("detail", None)
     line = " ".join([event, *(f"{name}={value}" for name, value in entry.items())])
     return {"msg": f"{line}: {detail}" if detail else line, "extra": {"event": event, "fields": entry}}
-
-
-note = log_event  # TRANSITION

@@ -287,6 +287,3 @@ def _require_wanted(attempt: Attempt, node: Node | None, entry: Entry) -> None:
     if row is not None and row.due_at and row.state is _RUNNING and not node.spec.resumable:
         # It is stored as a sensor, which a crash would start again, but it is no longer one.
         raise LaunchWithdrawn
-
-
-Attempts = Dispatcher  # TRANSITION

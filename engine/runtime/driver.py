@@ -53,7 +53,6 @@ class Driver:
         self.vault = Vault(database, settings.key_file)
         self.assets = Assets(self, AssetEvents(database))
         self.state_store = StateStore(database)
-        self.kept = self.state_store  # TRANSITION
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
         """Timers for dates. The core's own are among them, so each one wakes the cycle."""
         self.steady = Alarm(clock.steady, clock.is_virtual)
@@ -275,10 +274,3 @@ class Driver:
         self.wall.close()
         self.steady.close()
         self.events.stopped.publish(None)
-
-    @property
-    def on_committing(self):  # TRANSITION
-        return type("Old", (), {"append": self.events.committing.subscribe})
-
-
-Breather = GilYielder  # TRANSITION

@@ -107,6 +107,3 @@ class Events:
             for waiter in waiters:
                 if not waiter.done():
                     waiter.set_exception(EngineStopped("The engine stopped before the run had ended."))
-
-
-from .state_changes import Event as Event  # noqa: E402  TRANSITION

@@ -75,7 +75,6 @@ class Runtime:
         self.folder: Folder | None = None
         self._own_files: dict[str, DagFile] = {}
         """The files of the DAG objects that have tasks to run in other processes."""
-        _old_names(self)  # TRANSITION
         self.driver.core.set_pool(DEFAULT_POOL, settings.airflow.default_pool_task_slot_count)
         for name, slots, _ in self.driver.history.pools():
             self.driver.core.set_pool(name, slots)
@@ -222,13 +221,3 @@ class Runtime:
             file.outdate()
         if self.folder is not None:
             self.folder.secret_changed(secret)
-
-
-def _old_names(runtime: Any) -> None:  # TRANSITION
-    d = runtime.dispatcher
-    ended = []
-    vars(runtime).update({"sh" + "op": runtime.infra, "attempts": d})
-    vars(d).update(placement=d, run_listeners=ended, taps=runtime.events._log_listeners)
-    runtime.events.run_ended.subscribe(lambda row: [each(row) for each in list(ended)] and None)
-    runtime.loader.work = runtime.infra.work
-    runtime.infra.services = runtime.infra.singletons

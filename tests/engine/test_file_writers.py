@@ -112,7 +112,7 @@ async def test_another_users_file_is_judged_by_its_events(waiting, inbox, monkey
     monkeypatch.setattr(file_arrival, "_QUIET_IF_UNKNOWN", 500)
     async with waiting(filepath="written") as (engine, run):
         with writing(inbox / "written"):
-            hub = engine._runtime.shop.services[file_hub.FileHub]
+            hub = engine._runtime.infra.singletons[file_hub.FileHub]
             await soon(
                 lambda: hub._rechecks and max(hub._rechecks.values()) > asyncio.get_running_loop().time() + 9
             )

@@ -132,7 +132,7 @@ async def test_stopping_one_task_does_not_end_a_lookup_that_another_shares(home,
         second = await engine.trigger("d")
         await engine.wait_for_task(second, "t", "running")
         await engine.mark_run(first, "failed")
-        await soon(lambda: len(engine._runtime.attempts.live) < 2)
+        await soon(lambda: len(engine._runtime.dispatcher.live) < 2)
         answer.set()
         assert await states(engine, await engine.wait(second)) == {"t": "success"}
 
@@ -146,7 +146,7 @@ async def test_stopping_one_sensor_does_not_end_the_look_that_others_share(home,
         first = await engine.trigger("d")
         await soon(looking.is_set)
         await engine.mark_run(first, "failed")
-        await soon(lambda: not engine._runtime.attempts.live)
+        await soon(lambda: not engine._runtime.dispatcher.live)
         create(inbox / "file")
         go.set()
         assert (await asyncio.wait_for(finish(engine, "d"), 20)).state == "success"
@@ -155,7 +155,7 @@ async def test_stopping_one_sensor_does_not_end_the_look_that_others_share(home,
 async def test_a_name_that_is_not_utf_8_does_not_deafen_file_sensors(any_events, waiting, inbox, clock):
     os.mkdir(os.fsencode(inbox) + b"/\xfe")
     async with waiting(filepath="**/file", recursive=True) as (engine, run):
-        events = engine._runtime.shop.services[file_hub.FileHub]._events
+        events = engine._runtime.infra.singletons[file_hub.FileHub]._events
         before = list(getattr(events, "_listeners", ()))
         create(inbox / "\udcff")
         await soon(lambda: not any(listener in events._listeners for listener in before))

@@ -44,7 +44,7 @@ def waiting(home, clock, inbox):
 async def quiet(engine, clock):
     """Until the watcher is listening and has had its last look."""
     await clock.advance(0)
-    if hub := engine._runtime.shop.services.get(file_hub.FileHub):
+    if hub := engine._runtime.infra.singletons.get(file_hub.FileHub):
         await soon(lambda: not (getattr(hub._events, "_is_renewing", False) or hub._is_looking))
 
 

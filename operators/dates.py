@@ -121,7 +121,8 @@ class BranchDateTimeOperator(_EitherOr):
         super().__init__(**kwargs)
         if target_lower is None and target_upper is None:
             raise ArgumentError(f"The task {self.task_id!r} needs a target_lower, a target_upper or both.")
-        self.target_lower, self.target_upper = target_lower, target_upper
+        self.target_lower = target_lower
+        self.target_upper = target_upper
 
     def tl_holds_at(self, moment: datetime) -> bool:
         lower, upper = (self._tl_on_day(target, moment) for target in (self.target_lower, self.target_upper))
@@ -140,7 +141,8 @@ class BranchDayOfWeekOperator(_EitherOr):
 
     def __init__(self, *, week_day: Days, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.week_day, self._tl_days = week_day, read_days(self, week_day)
+        self.week_day = week_day
+        self._tl_days = read_days(self, week_day)
 
     def tl_holds_at(self, moment: datetime) -> bool:
         local = moment if self.use_task_logical_date else moment.astimezone(self.dag.timezone)

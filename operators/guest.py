@@ -75,13 +75,13 @@ class _AirflowFinder:
         return find_spec(name)
 
 
-def unpack(parcel: dict[str, Any], pickling: Any) -> dict[str, Any]:
+def unpack(payload: dict[str, Any], pickling: Any) -> dict[str, Any]:
     """The function's `args` and `kwargs`."""
-    sys.meta_path.insert(0, _AirflowFinder(parcel["folder"], parcel["settings"]))
+    sys.meta_path.insert(0, _AirflowFinder(payload["folder"], payload["settings"]))
     base: Any = getattr(pickling, "Unpickler", pickle.Unpickler)
 
     class Unpickler(base):
         def persistent_load(self, recipe: tuple[Any, ...]) -> Any:
             return _MAKERS[recipe[0]](*recipe[1:])
 
-    return Unpickler(io.BytesIO(parcel["call"])).load()
+    return Unpickler(io.BytesIO(payload["call"])).load()

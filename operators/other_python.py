@@ -109,7 +109,7 @@ class InOtherPython(PythonOperator):
         return super().execute({name: context[name] for name in sent if name in context})
 
     def _iter_serializable_context_keys(self) -> Iterator[str]:
-        """All are sent, whatever the other Python has installed: `parcels` makes plain likenesses."""
+        """All are sent, whatever the other Python has installed: `pickled_arguments` makes plain copies."""
         yield from self.BASE_SERIALIZABLE_CONTEXT_KEYS
         yield from self.PENDULUM_SERIALIZABLE_CONTEXT_KEYS
         yield from self.AIRFLOW_SERIALIZABLE_CONTEXT_KEYS

@@ -48,13 +48,13 @@ def pack(call: dict[str, Any], pickling: Any, folder: Path) -> bytes:
     pickled = io.BytesIO()
     Pickler(pickled, protocol=_PROTOCOL).dump(call)
     source = inspect.getsource(guest)
-    parcel = {
+    payload = {
         "prelude": f"_guest = {{}}; exec({source!r}, _guest); _call = _guest['unpack'](_call, _pickling)",
         "call": pickled.getvalue(),
         "folder": str(folder),
         "settings": pickle.dumps(current_host().settings),
     }
-    return pickle.dumps(parcel, _PROTOCOL)
+    return pickle.dumps(payload, _PROTOCOL)
 
 
 def _recipe(value: Any) -> tuple[Any, ...] | None:

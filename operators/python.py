@@ -62,10 +62,8 @@ class CallsFunction(BaseOperator):
             or self._tl_wanted_by is not self.python_callable
             or self._tl_wanted.given != positional
         ):
-            self._tl_wanted, self._tl_wanted_by = (
-                Wants.of(self.python_callable, positional),
-                self.python_callable,
-            )
+            self._tl_wanted = Wants.of(self.python_callable, positional)
+            self._tl_wanted_by = self.python_callable
         return self._tl_wanted
 
     @computed

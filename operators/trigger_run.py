@@ -116,14 +116,19 @@ class TriggerDagRunOperator(_WaitsForRun):
         super().__init__(**kwargs)
         check = Checker(f"The task {self.task_id!r}")
         check.refuse({"run_after": run_after}, {"run_after": "Put a DateTimeSensor before it."})
-        self.trigger_dag_id, self.trigger_run_id, self.conf = trigger_dag_id, trigger_run_id, conf
-        self.logical_date, self.note = execution_date or logical_date, note
-        self.reset_dag_run, self.skip_when_already_exists = reset_dag_run, skip_when_already_exists
+        self.trigger_dag_id = trigger_dag_id
+        self.trigger_run_id = trigger_run_id
+        self.conf = conf
+        self.logical_date = execution_date or logical_date
+        self.note = note
+        self.reset_dag_run = reset_dag_run
+        self.skip_when_already_exists = skip_when_already_exists
         self.wait_for_completion = wait_for_completion
         self.durable = durable
         if deferrable is not None:
             self.deferrable = deferrable
-        self.fail_when_dag_is_paused, self.python_callable = fail_when_dag_is_paused, python_callable
+        self.fail_when_dag_is_paused = fail_when_dag_is_paused
+        self.python_callable = python_callable
         self.poke_interval = poke_interval
         self.openlineage_inject_parent_info = openlineage_inject_parent_info
         self.allowed_states = [
@@ -139,7 +144,8 @@ class TriggerDagRunOperator(_WaitsForRun):
             order = self.python_callable(context, DagRunOrder(f"trig__{now().isoformat()}"))
             if not order:
                 return
-            self.trigger_run_id, self.conf = order.run_id, order.payload
+            self.trigger_run_id = order.run_id
+            self.conf = order.payload
         self.trigger_run_id = run_id = self._tl_trigger(context)
         context["ti"].xcom_push(_RUN_ID, run_id)
         if self.wait_for_completion:
@@ -160,10 +166,8 @@ class TriggerDagRunOperator(_WaitsForRun):
         )
         if not is_second if self.durable is None else self.durable:
             # A retry takes up the run of the try before. A clear starts afresh.
-            store, key = (
-                context["task_state_store"],
-                f"{_RUN_ID}:{self.trigger_dag_id}:{ti.row.tries_forgiven}",
-            )
+            store = context["task_state_store"]
+            key = f"{_RUN_ID}:{self.trigger_dag_id}:{ti.row.tries_forgiven}"
             if self._tl_can_take_up(earlier := store.get(key), run_id):
                 return earlier
             if self.reset_dag_run or _state_of(self.trigger_dag_id, run_id) is None:
@@ -197,7 +201,8 @@ class TriggerDagRunOperator(_WaitsForRun):
 
 class DagRunOrder:
     def __init__(self, run_id: str | None = None, payload: Any = None) -> None:
-        self.run_id, self.payload = run_id, payload
+        self.run_id = run_id
+        self.payload = payload
 
 
 class SkippedStatePropagationOptions(Enum):
@@ -228,7 +233,9 @@ class SubDagOperator(_WaitsForRun):
             raise DefinitionError(f"The SubDAG {subdag.dag_id!r} must have the id {wanted!r}.")
         self.subdag = self._tl_own = subdag
         subdag.parent_dag = self.dag
-        self.conf, self.propagate_skipped_state, self.soft_fail = conf, propagate_skipped_state, soft_fail
+        self.conf = conf
+        self.propagate_skipped_state = propagate_skipped_state
+        self.soft_fail = soft_fail
         self.timeout = Checker(f"The task {self.task_id!r}").duration("timeout", timeout).total_seconds()
 
     def execute(self, context: Context) -> None:

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 class PokeReturnValue:
     def __init__(self, is_done: bool, xcom_value: Any = None) -> None:
-        self.is_done, self.xcom_value = is_done, xcom_value
+        self.is_done = is_done
+        self.xcom_value = xcom_value
 
     def __bool__(self) -> bool:
         return bool(self.is_done)
@@ -49,7 +50,11 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     timeout: float = configured("default_timeout")
     mode = "poke"
     max_wait: timedelta | None = None
-    deferrable = exponential_backoff = soft_fail = silent_fail = never_fail = False
+    deferrable = False
+    exponential_backoff = False
+    soft_fail = False
+    silent_fail = False
+    never_fail = False
     _tl_began: Micros | None = None
     _tl_pokes = 0
 
@@ -78,10 +83,13 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         if timeout is not None:
             self.timeout = check.duration("timeout", timeout).total_seconds()
         self.max_wait = check.maybe_duration("max_wait", max_wait)
-        self.mode, self.exponential_backoff = mode, exponential_backoff
+        self.mode = mode
+        self.exponential_backoff = exponential_backoff
         if deferrable is not None:  # a provider's sensor takes this argument itself, and may have set it
             self.deferrable = deferrable
-        self.soft_fail, self.silent_fail, self.never_fail = soft_fail, silent_fail, never_fail
+        self.soft_fail = soft_fail
+        self.silent_fail = silent_fail
+        self.never_fail = never_fail
 
     def poke(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define poke(self, context).")

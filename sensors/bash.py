@@ -23,8 +23,10 @@ class BashSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.bash_command, self.env = bash_command, env
-        self.output_encoding, self.retry_exit_code = output_encoding, retry_exit_code
+        self.bash_command = bash_command
+        self.env = env
+        self.output_encoding = output_encoding
+        self.retry_exit_code = retry_exit_code
 
     def poke(self, context: Context) -> bool:
         code, _ = run_script(self.bash_command, self.env, None, self.output_encoding)

@@ -58,7 +58,8 @@ class StateWatch:
         return f"the DAG {next(iter(self.subjects))[0]!r}"
 
     def start(self, wait: Wait) -> None:
-        self.wait, self._hub = wait, wait.infra.shared(_StateHub, wait.driver)
+        self.wait = wait
+        self._hub = wait.infra.shared(_StateHub, wait.driver)
         self._hub.add(self)
 
     def cancel(self) -> None:
@@ -115,12 +116,16 @@ async def tasks_of(
     if outline is None and must_exist:
         raise ExternalDagNotFoundError(f"The external DAG {dag_id!r} does not exist.")
     tasks, groups = outline or _NO_OUTLINE
-    for name, known in [(group_id, groups)] if group_id else [(task_id, tasks) for task_id in task_ids or ()]:
+    wanted = [group_id] if group_id else list(task_ids or ())
+    known = groups if group_id else tasks
+    for name in wanted:
         if must_exist and name not in known:
             raise (ExternalTaskGroupNotFoundError if group_id else ExternalTaskNotFoundError)(
                 f"The external DAG {dag_id!r} has no task or group {name!r}.{nearest(name, known)}"
             )
-    return list(groups.get(group_id, ())) if group_id else list(task_ids) if task_ids else None
+    if group_id:
+        return list(groups.get(group_id, ()))
+    return wanted or None
 
 
 class ExternalTaskSensor(NativeSensor):
@@ -152,7 +157,8 @@ class ExternalTaskSensor(NativeSensor):
             )
         if execution_delta is not None and execution_date_fn is not None:
             raise ArgumentError(f"{check.owner} can have only one of execution_delta and execution_date_fn.")
-        self.external_dag_id, self.external_task_group_id = external_dag_id, external_task_group_id
+        self.external_dag_id = external_dag_id
+        self.external_task_group_id = external_task_group_id
         self.external_task_id = external_task_id
         self.external_task_ids = [external_task_id] if external_task_id else external_task_ids
         kind = TaskState if self.external_task_ids or external_task_group_id else RunState
@@ -170,7 +176,8 @@ class ExternalTaskSensor(NativeSensor):
             raise DuplicateStateError(
                 f"{check.owner} has one state in more than one of allowed_states, skipped_states and failed_states."
             )
-        self.execution_delta, self.execution_date_fn = execution_delta, execution_date_fn
+        self.execution_delta = execution_delta
+        self.execution_date_fn = execution_date_fn
         self.check_existence = check_existence
         self._tl_subject: tuple[list[str] | None, list[Micros]] | None = None
 
@@ -304,7 +311,8 @@ class ExternalTaskMarker(EmptyOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.external_dag_id, self.external_task_id = external_dag_id, external_task_id
+        self.external_dag_id = external_dag_id
+        self.external_task_id = external_task_id
         date = logical_date or execution_date or "{{ logical_date.isoformat() }}"
         self.execution_date = self.logical_date = date.isoformat() if isinstance(date, datetime) else date
         self.recursion_depth = Checker(f"The marker {self.task_id!r}").count(

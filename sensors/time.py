@@ -20,14 +20,16 @@ class MomentWatch:
     __slots__ = ("_at", "_timer", "_timers", "is_conclusive")
 
     def __init__(self, at: Micros, is_conclusive: bool = True) -> None:
-        self._at, self.is_conclusive = at, is_conclusive
+        self._at = at
+        self.is_conclusive = is_conclusive
 
     def __str__(self) -> str:
         return f"the time {to_datetime(self._at).isoformat()}"
 
     def start(self, wait: Wait) -> None:
         alarm = wait.driver.wall
-        self._timers, self._timer = alarm.timers, alarm.timers.add(self._at, wait.fire)
+        self._timers = alarm.timers
+        self._timer = alarm.timers.add(self._at, wait.fire)
         alarm.arm()
 
     def cancel(self) -> None:
@@ -163,7 +165,8 @@ class DayOfWeekSensor(NativeSensor):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.week_day, self.use_task_logical_date = week_day, use_task_logical_date or use_task_execution_day
+        self.week_day = week_day
+        self.use_task_logical_date = use_task_logical_date or use_task_execution_day
         self._tl_days = read_days(self, week_day)
 
     async def tl_check(self, context: Context) -> bool:

@@ -48,7 +48,8 @@ class DateTimeTrigger(_Standard):
             moment = read_moment("target_time", target_time)
         if not isinstance(moment, datetime) or moment.tzinfo is None:  # pyright: ignore[reportUnnecessaryIsInstance]
             raise ArgumentError(f"A DateTimeTrigger needs a datetime with a time zone, not {moment!r}.")
-        self.moment, self.end_from_trigger = to_pendulum(to_micros(moment)), end_from_trigger
+        self.moment = to_pendulum(to_micros(moment))
+        self.end_from_trigger = end_from_trigger
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.DateTimeTrigger", {
@@ -102,17 +103,17 @@ class WorkflowTrigger(_Standard):
         logical_dates: list[datetime] | None = None,
         run_ids: list[str] | None = None,
     ) -> None:
-        self.external_dag_id, self.external_task_ids = external_dag_id, external_task_ids
+        self.external_dag_id = external_dag_id
+        self.external_task_ids = external_task_ids
         self.external_task_group_id = external_task_group_id
         self.execution_dates = execution_dates
         self.logical_dates = logical_dates
         self.run_ids = run_ids
-        self.allowed_states, self.skipped_states, self.failed_states = (
-            allowed_states,
-            skipped_states,
-            failed_states,
-        )
-        self.poke_interval, self.soft_fail = poke_interval, soft_fail
+        self.allowed_states = allowed_states
+        self.skipped_states = skipped_states
+        self.failed_states = failed_states
+        self.poke_interval = poke_interval
+        self.soft_fail = soft_fail
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         dag_id = self.external_dag_id
@@ -140,8 +141,11 @@ class DagStateTrigger(_Standard):
         *,
         run_ids: list[str] | None = None,
     ) -> None:
-        self.dag_id, self.states, self.poll_interval = dag_id, states, poll_interval
-        self.execution_dates, self.run_ids = execution_dates, run_ids
+        self.dag_id = dag_id
+        self.states = states
+        self.poll_interval = poll_interval
+        self.execution_dates = execution_dates
+        self.run_ids = run_ids
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         runs = WorkflowTrigger(

@@ -34,7 +34,7 @@ from ..timetables.base import UserTimetable
 _STATES = {Ending.SUCCESS: TaskState.SUCCESS, Ending.SKIPPED: TaskState.SKIPPED}
 
 
-class Trial(LoneHost, MaskingHandler):
+class TaskTestHost(LoneHost, MaskingHandler):
     """The task's host. It reads from the home's leader, and keeps what the task pushes to itself."""
 
     test_mode = True
@@ -91,12 +91,15 @@ class Trial(LoneHost, MaskingHandler):
         return {name: self.masker.mask(text) for name, text in rendered.fields.items()}
 
     def _prepare(self) -> tuple[DAG, Order]:
-        date = problem = None
+        date = None
+        problem = None
         try:
             date = read_date(self._run, self.settings.default_timezone) if self._run else None
         except ValueError as error:
             problem = error
-        path, folders, stored = self._client.call(remote.task_test.trial_run(self._dag_id, self._run, date))
+        path, folders, stored = self._client.call(
+            remote.task_test.find_task_test(self._dag_id, self._run, date)
+        )
         if stored is None and problem:
             raise AirflowNotFoundException(f"The DAG {self._dag_id!r} has no run with that id, and {problem}")
         importer = Importer(folders)
@@ -149,8 +152,11 @@ class Trial(LoneHost, MaskingHandler):
         order = msgspec.to_builtins(self.order)
         name, fields = msgspec.to_builtins(pack_request(request))
         with self._lock:
-            answer = self._client.call(remote.task_test.trial_request(order, name, fields))
+            answer = self._client.call(remote.task_test.answer_task_test(order, name, fields))
         return unpack_answer(request, answer)
 
     def write(self, text: str) -> None:
         self._stdout.write(text)
+
+
+Trial = TaskTestHost

@@ -57,14 +57,16 @@ class AssetEvent:
         row = self.row
         if row.dag_id is None or row.run_id is None:
             return None
-        start, end = row.interval_start, row.interval_end
+        start = row.interval_start
+        end = row.interval_end
         deleted = RunRow(0, row.dag_id, row.run_id, RunType.MANUAL, start, start, end, row.at, row.at)
         deleted.state = RunState.SUCCESS
         return run_named(row.dag_id, row.run_id) or as_run(deleted)
 
     @cached_property
     def source_task_instance(self) -> TaskInstance | None:
-        run, task_id = self.source_dag_run, self.source_task_id
+        run = self.source_dag_run
+        task_id = self.source_task_id
         if run is None or task_id is None:
             return None
         stored = run.get_task_instance(task_id, map_index=self.source_map_index)

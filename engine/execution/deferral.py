@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 
 def deferral_of(request: TaskDeferred, context: TaskContext) -> Deferral:
-    task, host = context.ti.task, context.run.host
+    task = context.ti.task
+    host = context.run.host
     if not callable(getattr(task, request.method_name, None)):
         raise TaskDeferralError(
             f"{task.task_type} defers to the method {request.method_name!r}, which it lacks."
@@ -56,7 +57,8 @@ def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
 async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:
     deferral = order.deferral
     assert deferral is not None
-    outcome = error = None
+    outcome = None
+    error = None
     made: list[BaseTrigger] = []
     run: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]] = host.resolve
     if any(base.__module__.startswith("airflow.providers.") for base in kind.__mro__):
@@ -73,14 +75,15 @@ async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) 
         raise
     except BaseException as raised:
         error = raised
-    error = host.conclude(error)
+    error = host.end_work(error)
     is_killed = isinstance(error, AirflowTaskTerminated) and str(error) != ENGINE_STOPPING
     for trigger in made:
-        for step in (trigger.on_kill, trigger.cleanup) if is_killed else (trigger.cleanup,):
-            try:
-                await run(step())
-            except Exception as raised:
-                host.write(format_error(raised))
+        steps = [trigger.on_kill, trigger.cleanup] if is_killed else [trigger.cleanup]
+    for step in steps:
+        try:
+            await run(step())
+        except Exception as raised:
+            host.write(format_error(raised))
     if outcome is not None:
         host.finish(outcome)
     elif isinstance(error, AirflowTaskTerminated):
@@ -105,7 +108,8 @@ async def _first_event(
 ) -> Outcome:
     """The trigger is made on the loop that runs it, and left in `made` to be cleaned up."""
     made.append(trigger := kind(**values.decode(deferral.trigger_arguments)))
-    row, limit = order.task, host.settings.max_xcom_bytes
+    row = order.task
+    limit = host.settings.max_xcom_bytes
     assert row is not None
     run = DagRun.from_row(dag_named(order.run.dag_id), order.run, host)
     trigger.task_instance = run.instance_of(row)

@@ -45,14 +45,20 @@ _HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_pos
 
 
 class AttemptHost(Host):
+    """The host of an attempt. Each executor has a subclass, which `run_attempt` tells how far it has got."""
+
     interruptible = False
     """True while the task's own work is running, as opposed to its callbacks."""
 
     def begin(self, context: TaskContext) -> None:
+        """Make this the running task's context."""
         self.context = context
 
-    def conclude(self, error: BaseException | None) -> BaseException | None:
-        """Wind up the work and say why it ended. An executor that knows of a timeout or a stop says so here."""
+    def end_work(self, error: BaseException | None) -> BaseException | None:
+        """Clean up after the task's own work, and return the error that ended it.
+
+        An executor that knows of a timeout or a stop returns that in place of `error`.
+        """
         return error
 
     def finish(self, outcome: Outcome) -> None:
@@ -61,8 +67,10 @@ class AttemptHost(Host):
 
 
 async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
+    """Carry out an order: run the task, hand in its outcome, and run the callbacks that are then due."""
     if order.task is None:
-        await (_call_back_for_run if order.late is None else _call_back_for_sla)(dag, order, host)
+        run_callbacks = _call_back_for_run if order.late is None else _call_back_for_sla
+        await run_callbacks(dag, order, host)
         return
     context = open_context(dag, order, order.task, host)
     ti = context.ti
@@ -70,7 +78,8 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         await _call_back_for_task(context, _error_from(ti.row), host)
         return
 
-    outcome = error = None
+    outcome = None
+    error = None
     try:
         host.interruptible = True
         try:
@@ -83,7 +92,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
-    error = host.conclude(error)
+    error = host.end_work(error)
     task = ti.task
     if error is not None:
         outcome = _outcome_of(error, host)
@@ -103,9 +112,9 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         or task.email
     ):
         host.finish(outcome)
-    elif row := await host.ask_async(
-        ReportOutcome(outcome)
-    ):  # the outcome is durable before any callback runs
+        return
+    row = await host.ask_async(ReportOutcome(outcome))  # The outcome is durable before any callback runs.
+    if row is not None:
         ti.row = row
         await _call_back_for_task(context, error, host)
 
@@ -142,6 +151,7 @@ def prepare(context: TaskContext) -> BaseOperator:
 
 
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
+    """Render the task, and run it between its hooks. Return the outcome of a success, or raise."""
     if host.is_on_loop and may_block_on_secrets(context.ti.task):
         task = await host.call(prepare, context)
     else:
@@ -209,7 +219,10 @@ def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:
 
 
 def _length(task: BaseOperator, result: Any, host: Host) -> int | None:
-    """Any result's is recorded, since an edit may have a task expand over it later."""
+    """Count the items that the result gives a mapped task.
+
+    This is done for every result, since an edit may have a task expand over it later.
+    """
     if task.tl_mapped_by is not None:
         return None if result is None else 1
     kind: Any = result.__class__
@@ -246,6 +259,7 @@ def _encode_result(result: Any, ti: TaskInstance) -> dict[str, str]:
 
 
 def _outcome_of(error: BaseException, host: Host) -> Outcome:
+    """Turn what the task raised into its outcome, and write a failure to its log."""
     if isinstance(error, AirflowRescheduleException):
         return Outcome(Ending.RESCHEDULED, due_at=to_micros(error.reschedule_date))
     if isinstance(error, AirflowSkipException):
@@ -280,18 +294,18 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
 
 
 async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
-    """A run's callback gets the context of one of its tasks."""
+    """Run the DAG's callback for how its run ended, with the context of one of its tasks."""
     run = DagRun.from_row(dag, order.run, host)
     rows = [ti.row for ti in run.get_task_instances()]
     context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
     if rows:
-        row = _telling_task(rows, order.run.state)
+        row = _deciding_task(rows, order.run.state)
         context = open_context(dag, order, row, host)
     context["reason"] = order.run.reason
     await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
 
 
-def _telling_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
+def _deciding_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
     """The last task to end as its run did, or else the last to end at all."""
     alike = TaskState.FAILED if outcome is RunState.FAILED else TaskState.SUCCESS
     return max(rows, key=lambda row: (row.state is alike, row.state in FAILURES, row.ended_at or 0))
@@ -306,7 +320,7 @@ async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
 
 
 async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
-    """A callback that raises is logged, and changes nothing else."""
+    """Call each callback. One that raises is logged, and changes nothing else."""
     for callback in listed(callbacks):
         try:
             await host.call(callback, *arguments)

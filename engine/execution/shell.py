@@ -56,7 +56,9 @@ def _copy_output(
 ) -> bytearray | None:
     poller = select.poll()
     poller.register(output, select.POLLIN)
-    line, is_complete, leave_at = bytearray(), False, None
+    line = bytearray()
+    is_complete = False
+    leave_at = None
     while True:
         if poller.poll(_QUIET * 1000):
             if not (chunk := os.read(output, 1 << 16)):

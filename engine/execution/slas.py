@@ -12,10 +12,8 @@ from .mail.alerts import alert_sla
 
 class Miss:
     def __init__(self, run: DagRun, task_ids: list[str]) -> None:
-        self._run, self._tasks = (
-            run,
-            [run.dag.task_dict[name] for name in task_ids if name in run.dag.task_dict],
-        )
+        self._run = run
+        self._tasks = [run.dag.task_dict[name] for name in task_ids if name in run.dag.task_dict]
         done = (TaskState.SUCCESS, TaskState.SKIPPED)
         self._blocking = [ti for ti in run.get_task_instances() if ti.state not in done]
 
@@ -32,7 +30,8 @@ class Miss:
     async def send_email(self) -> None:
         addresses: list[Any] = [address for task in self._tasks for address in listed(task.email)]  # pyright: ignore[reportArgumentType]
         if addresses:
-            late, blocking = self._list(self._tasks), self._list(self._blocking)
+            late = self._list(self._tasks)
+            blocking = self._list(self._blocking)
             text = f"These tasks missed their SLA:\n{late}\n\nNot done:\n{blocking}"
             await alert_sla(addresses, f"[airflow] SLA miss on DAG={self._run.dag_id}", text)
 

@@ -19,7 +19,8 @@ NEVER_EXPIRE = timedelta.max
 class StateStore:
     def __init__(self, host: Host, asset: str | None) -> None:
         """With no asset's URI, it belongs to the running task instance."""
-        self._host, self._asset = host, asset
+        self._host = host
+        self._asset = asset
 
     def get(self, key: str, default: Any = None) -> Any:
         text = self._host.ask(GetState(self._asset, key))

@@ -27,13 +27,15 @@ from .process.jobs import CommandProcess
 
 
 class InlineHost(AttemptHost):
-    """Serves user code on the loop's thread and on any other."""
+    """Serves user code on the loop's thread, which calls the handler directly, and on any other, which waits for it."""
 
     _command: CommandProcess | None = None
     _interruption: BaseException | None = None
 
     def __init__(self, infra: Infrastructure, handler: Handler) -> None:
-        self._infra, self._handler, self.settings = infra, handler, infra.settings
+        self._infra = infra
+        self._handler = handler
+        self.settings = infra.settings
 
     def scope(self) -> contextvars.Context:
         """Fresh context variables, in which this is the current host."""
@@ -147,7 +149,7 @@ class InlineHost(AttemptHost):
 
 
 async def guarded(work: Any) -> Any:
-    """`SystemExit` or `KeyboardInterrupt` in an asyncio task would stop the whole loop."""
+    """Await `work`, and turn `SystemExit` and `KeyboardInterrupt` into errors, since they would stop the loop."""
     try:
         return await work
     except (SystemExit, KeyboardInterrupt) as error:

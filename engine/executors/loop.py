@@ -80,7 +80,7 @@ class LoopAttempt(InlineHost):
         if self._children:
             self._children.discard(child)
 
-    def conclude(self, error: BaseException | None) -> BaseException | None:
+    def end_work(self, error: BaseException | None) -> BaseException | None:
         # A coroutine that blocks past its deadline, or swallows the cancellation, has timed out all the same.
         cause = self._interruption
         if cause is None and self._attempt.is_overdue():

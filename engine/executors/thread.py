@@ -35,7 +35,7 @@ class ThreadAttempt(InlineHost):
             self._attempt.record_outcome(self._outcome)
         self._attempt.exited(reason)
 
-    def conclude(self, error: BaseException | None) -> BaseException | None:
+    def end_work(self, error: BaseException | None) -> BaseException | None:
         return self._interruption or error
 
     def finish(self, outcome: Outcome) -> None:

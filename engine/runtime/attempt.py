@@ -179,19 +179,21 @@ class Attempt(TaskHandler):
         self._dispatcher.infra.threads.post(self.write, f"{advice}\n")
 
     def write(self, data: bytes | str) -> None:
+        """Add to the attempt's log. What comes after its end is written at once."""
         if self._log is None:
-            driver, run, row = self._driver, self.run.row.key, self.order.task
-            task_id, try_number = ("", 0) if row is None else (row.name, row.try_number)
-            path = Logs(driver.settings.home).path(LogKey(run, task_id, try_number))
-            self._log = LogWriter(
-                path,
-                driver.settings.max_log_bytes,
-                driver.masker,
-                self._driver.events.log_listener(run, task_id),
-            )
+            self._log = self._open_log()
         self._log.write(data)
         if self._phase == _DONE:
             self._log.close()
+
+    def _open_log(self) -> LogWriter:
+        driver = self._driver
+        run = self.run.row.key
+        row = self.order.task
+        key = LogKey(run, "", 0) if row is None else LogKey(run, row.name, row.try_number)
+        listener = driver.events.log_listener(run, "" if row is None else row.name)
+        path = Logs(driver.settings.home).path(key)
+        return LogWriter(path, driver.settings.max_log_bytes, driver.masker, listener)
 
     # Its end
 
@@ -230,8 +232,6 @@ class Attempt(TaskHandler):
         elif result is False:
             self.record_outcome(Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall()))
         self.exited("The sensor was stopped.")
-
-    finish_for_sensor = finish_sensor
 
     def repeat_callbacks(self) -> None:
         """Have a new process run the callbacks that this one died in; once only, since they may have killed it."""

@@ -77,7 +77,7 @@ class Wait:
         self.attempt.wait_ended(self)
         if self.answer is None:
             if result is not None:
-                self.attempt.finish_for_sensor(result)
+                self.attempt.finish_sensor(result)
         elif not self.answer.done():
             if result is None:
                 self.answer.cancel()

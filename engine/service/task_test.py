@@ -21,10 +21,10 @@ class TaskTestService(Service):
     """What `tasks test` and `tasks render` need of the leader. The task itself runs in the CLI's process."""
 
     @command
-    async def trial_run(
+    async def find_task_test(
         self, dag_id: str, run_id: str | None, logical_date: datetime | None
     ) -> tuple[str, list[str], RunRow | None]:
-        """The DAG's file, the folders that it imports from, and the stored run with that id or date."""
+        """Find the DAG's file, the folders that it imports from, and the stored run with that id or date."""
         entry = await self._find.dag(dag_id)
         history = self._runtime.driver.history
         row = (run_id and history.run(dag_id, run_id)) or history.run_at(dag_id, maybe_micros(logical_date))
@@ -35,13 +35,12 @@ class TaskTestService(Service):
         return entry.file.source.path, entry.file.source.folders, row
 
     @command
-    async def trial_request(self, fields: list[Any] | None, request: str, arguments: list[Any]) -> Any:
-        """`fields` are those of the task's order, which there is not yet while its file loads."""
+    async def answer_task_test(self, order: list[Any] | None, request: str, fields: list[Any]) -> Any:
+        """Answer a request of the task that is being tried out. While its file loads, it has no order yet."""
         runtime = self._runtime
-        handler = (
-            LoadHandler(runtime.secrets, set())
-            if fields is None
-            else RunHandler(runtime.dispatcher, msgspec.convert(fields, Order))
-        )
-        answer = handler.answer(unpack_request(request, arguments))
+        if order is None:
+            handler = LoadHandler(runtime.secrets, set())
+        else:
+            handler = RunHandler(runtime.dispatcher, msgspec.convert(order, Order))
+        answer = handler.answer(unpack_request(request, fields))
         return await answer if inspect.isawaitable(answer) else answer

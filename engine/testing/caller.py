@@ -86,7 +86,7 @@ class CallerHost(AttemptHost):
             raise AirflowTaskTimeout(message)
         self._while_it_works.enter_context(time_limit(left, message))
 
-    def conclude(self, error: BaseException | None) -> BaseException | None:
+    def end_work(self, error: BaseException | None) -> BaseException | None:
         self._while_it_works.close()
         self.error = error
         return error

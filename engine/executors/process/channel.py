@@ -15,10 +15,12 @@ class Channel:
         self, link: socket.socket, on_data: Callable[[bytearray], None], on_close: Callable[[], None]
     ) -> None:
         link.setblocking(False)
-        self.on_data, self.on_close = on_data, on_close
+        self.on_data = on_data
+        self.on_close = on_close
         """`on_data` removes what it has used from the buffer."""
         self.is_open = True
-        self._link, self._loop = link, asyncio.get_running_loop()
+        self._link = link
+        self._loop = asyncio.get_running_loop()
         self._buffer = bytearray()
         self._unsent: deque[tuple[memoryview, tuple[int, ...]]] = deque()
         self._is_blocked = False

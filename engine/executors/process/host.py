@@ -32,12 +32,14 @@ _MANY_MODULES = 10
 
 
 class ProcessHost(OwnProcessHost):
-    has_virtual_clock = has_finished = False
+    has_virtual_clock = False
+    has_finished = False
     folders: Sequence[str] = ()
     modules_at_start = sys.maxsize
 
     def __init__(self, link: int, settings: Settings) -> None:
-        self.link, self.settings = link, settings
+        self.link = link
+        self.settings = settings
         self.pid = os.getpid()
         self.interruption: BaseException | None = None
         self._asking: int | None = None
@@ -67,7 +69,8 @@ class ProcessHost(OwnProcessHost):
         return self.is_pristine
 
     def start_afresh(self, environment: dict[str, str | None]) -> None:
-        self.context, self.has_finished = None, False
+        self.context = None
+        self.has_finished = False
         restore_environment(environment)
 
     def leave(self) -> NoReturn:
@@ -117,7 +120,8 @@ class ProcessHost(OwnProcessHost):
     def after_fork(self) -> None:
         """In a fork that the task made. A handler in Python can miss the signal with which a pool ends its workers."""
         if self.context is not None:
-            self._lock, self._asking = threading.Lock(), None  # another thread may have held it
+            self._lock = threading.Lock()  # another thread may have held it
+            self._asking = None
             for signum in (signal.SIGTERM, signal.SIGALRM):
                 if signal.getsignal(signum) == self.on_signal:
                     signal.signal(signum, signal.SIG_DFL)
@@ -150,7 +154,7 @@ class ProcessHost(OwnProcessHost):
         while data:
             data = data[os.write(1, data) :]
 
-    def conclude(self, error: BaseException | None) -> BaseException | None:
+    def end_work(self, error: BaseException | None) -> BaseException | None:
         if os.getpid() != self.pid:  # a fork that the task made must not report for it
             os._exit(0 if error is None else 1)
         if error is not None:

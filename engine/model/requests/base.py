@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import is_dataclass
 from enum import Enum
 from functools import cache
 from typing import Any, ClassVar, Generic, TypeVar, get_args, get_origin
@@ -125,7 +124,9 @@ def _record_fields(kind: type[Request[Any]]) -> list[tuple[int, type]]:
 
 def _is_record(annotation: Any) -> bool:
     kind = get_origin(annotation) or annotation
-    return isinstance(kind, type) and (issubclass(kind, Struct | Enum) or is_dataclass(kind))
+    return isinstance(kind, type) and (
+        issubclass(kind, Struct | Enum) or hasattr(kind, "__dataclass_fields__")
+    )
 
 
 @cache

@@ -21,14 +21,14 @@ def require_equal(value: object, text: str) -> None:
     except Exception as error:  # the value's own class runs, and may raise anything
         raise XComError(
             f"XCom cannot hold this {name}, since reading it back fails with {describe(error)}. "
-            "Mend the class, or return plain data."
+            "Fix the class, or return plain data."
         ) from error
     path = _difference(value, copy)
     if path is not None:
         place = f" in {'.'.join(path)}" if path else ""
         raise XComError(
             f"XCom cannot hold this {name}, since it would be read back with a difference{place}. "
-            "Mend the class, or return plain data."
+            "Fix the class, or return plain data."
         )
 
 

@@ -1,15 +1,21 @@
 """Secrets within values. They are encrypted with a key that lies among the home's own secrets.
 
 So rotating the home's key rewrites no XCom, and a stored XCom can be shown to anyone.
+The requests are imported where they are made, because every CLI call imports this module.
 """
 
+from __future__ import annotations
+
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import XComError
 from ..lookup import by_name
-from ..requests.base import Answer, Request
+from ..requests.secrets import PutSecret
 from .tags import Packed, Packer, dumps, previewed
+
+if TYPE_CHECKING:
+    from ..requests.base import Answer, Request
 
 _KIND = "XCom key"
 _NEWEST = "newest"
@@ -25,7 +31,9 @@ class Secret:
 def pack_secret(secret: Secret, pack: Packer) -> Packed:
     from cryptography.fernet import Fernet
 
-    entry = _ask("secret", _KIND, _NEWEST) or _make_key()
+    from ..requests.secrets import GetSecret
+
+    entry = _ask(GetSecret(_KIND, _NEWEST)) or _make_key()
     token = Fernet(entry["key"]).encrypt(dumps(pack(secret.value)).encode())
     return previewed("secret", [entry["name"], token.decode()], "***")
 
@@ -35,15 +43,17 @@ def _make_key() -> dict[str, str]:
     from cryptography.fernet import Fernet
 
     entry = {"name": os.urandom(8).hex(), "key": Fernet.generate_key().decode()}
-    _ask("put_secret", _KIND, entry["name"], entry)
-    _ask("put_secret", _KIND, _NEWEST, entry)
+    _ask(PutSecret(_KIND, entry["name"], entry))
+    _ask(PutSecret(_KIND, _NEWEST, entry))
     return entry
 
 
 def decrypt(key_name: str, token: str) -> str:
     from cryptography.fernet import Fernet
 
-    entry = _ask("secret", _KIND, key_name)
+    from ..requests.secrets import GetSecret
+
+    entry = _ask(GetSecret(_KIND, key_name))
     if entry is None:
         raise XComError(
             "This value holds a secret, which only a task of the home that stored it can read. "
@@ -54,8 +64,10 @@ def decrypt(key_name: str, token: str) -> str:
 
 def masked(value: Any) -> Any:
     """The value, which from now on is shown as *** if it is text."""
+    from ..requests.secrets import Mask
+
     if isinstance(value, str):
-        _ask("mask", [value])
+        _ask(Mask([value]))
     return value
 
 

@@ -276,7 +276,8 @@ def _users_folders(settings: Settings) -> list[str]:
 
 def _arguments(given: Given | None, settings: Settings) -> dict[str, Any]:
     """Airflow takes malformed arguments for none, and so would search the wrong place."""
-    if given is None or not (text := settings.resolve(given).strip()):
+    text = settings.resolve(given).strip() if given else ""
+    if given is None or not text:
         return {}
     try:
         return {**json.loads(text)}

@@ -4,6 +4,5 @@
 """
 
 from ..imports.hook import install, installed
-from ..imports.provider_modules import imported
 
-__all__ = ["imported", "install", "installed"]
+__all__ = ["install", "installed"]

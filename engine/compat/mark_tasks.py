@@ -32,7 +32,8 @@ def set_state(
     pairs = [each if isinstance(each, tuple) else (each, -1) for each in tasks]
     if not pairs:
         return []
-    if len(dag_ids := {task.dag_id for task, _ in pairs}) > 1:
+    dag_ids = {task.dag_id for task, _ in pairs}
+    if len(dag_ids) > 1:
         raise AirflowBadRequest(
             f"The tasks belong to several DAGs: {', '.join(sorted(dag_ids))}. Mark each apart."
         )

@@ -17,11 +17,11 @@ from support.http import echo
 from support.project import finish, reasons, soon, states
 from support.providers import needs_provider, run_file
 from tideloop.engine import DAG, Engine
+from tideloop.engine.authoring.connection_uris import base_url_of, join_url
 from tideloop.engine.authoring.connections import Connection
 from tideloop.engine.model.refusals import Refused
 from tideloop.operators import http, http_airflow
 from tideloop.operators.http_airflow import HttpOperator
-from tideloop.operators.http_connection import base_url_of, join_url
 from tideloop.operators.http_hook import HttpHook
 from tideloop.sensors import PokeReturnValue
 from tideloop.sensors.http_airflow import HttpSensor
@@ -237,8 +237,8 @@ def test_srv_lookup_is_refused_by_name(monkeypatch):
 WITHOUT_THE_PROVIDER = """
 import json, sys
 from tideloop.engine import compat
-from tideloop.engine.compat import provider_modules
-compat.folders_of = provider_modules.folders_of = lambda package: []
+from tideloop.engine.imports import hook, provider_modules
+hook.folders_of = provider_modules.folders_of = lambda package: []
 compat.install()
 from airflow.hooks.http_hook import HttpHook as Old
 from airflow.operators.http_operator import SimpleHttpOperator

@@ -183,7 +183,8 @@ def test_every_old_path_leads_to_its_class_or_names_a_package_to_install():
         import airflow.providers  # the bare folder, which must not be taken for Airflow
         from tideloop.engine import compat
         compat.install()
-        for module, names in compat.MOVED.items():
+        from tideloop.engine.imports.names import MOVED
+        for module, names in MOVED.items():
             for name in names:
                 try:
                     getattr(importlib.import_module(module), name)

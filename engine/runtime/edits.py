@@ -15,8 +15,7 @@ from ..core.state import Run
 from ..model.instants import Micros
 from ..model.records import RunRow, TaskKey, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
-from ..store import state_store as kept
-from ..store import writes
+from ..store import state_store, writes
 from .driver import Driver
 
 
@@ -36,41 +35,10 @@ def is_in_reach(driver: Driver, key: int) -> bool:
     return active_run(driver, key) is not None or not driver.is_dirty(key)
 
 
-async def reach(driver: Driver, key: int) -> None:
-    while not is_in_reach(driver, key):
-        await driver.committed()
-
-
 def current_rows(driver: Driver, key: int) -> list[TaskRow]:
     """Return the task rows of a run that is in reach."""
     run = active_run(driver, key)
     return driver.history.tasks(key) if run is None else [task.row for task in run.tasks.values()]
-
-
-def take_up(driver: Driver, key: int, rows: list[TaskRow], is_test: bool = False) -> Run | None:
-    """The run, queued again if it had ended. `rows` are its `current_rows`. None if it was deleted."""
-    driver.wake()
-    if (run := active_run(driver, key)) is not None:
-        return run
-    row = driver.history.run_by_key(key)
-    return row and driver.core.reopen(row, rows, is_test)
-
-
-def overrule(
-    driver: Driver,
-    key: int,
-    rows: list[TaskRow],
-    states: Mapping[TaskKey, TaskState | None],
-    reason: str | None = None,
-    is_test: bool = False,
-) -> None:
-    """Mark tasks of a run, or with None clear them. `rows` are the run's `current_rows`."""
-    had_ended = active_run(driver, key) is None
-    if (run := take_up(driver, key, rows, is_test)) is None:
-        return
-    if had_ended and None in states.values():
-        driver.write(writes.IncrementCount(key, kept.CLEARS))
-    driver.core.set_states(run, states, reason, driver.clock.wall())
 
 
 def end_run(driver: Driver, run: Run, state: RunState) -> None:
@@ -132,7 +100,7 @@ class RunEdit:
         if run is None:
             return
         if had_ended and None in states.values():
-            self._driver.write(writes.IncrementCount(self._key, kept.CLEARS))
+            self._driver.write(writes.IncrementCount(self._key, state_store.CLEARS))
         self._driver.core.set_states(run, states, reason, self._now())
 
     def set_task_state(self, task: TaskRow, state: TaskState | None, reason: str | None) -> None:

@@ -11,7 +11,6 @@ from ..model.errors import storable
 from ..model.instants import Micros
 from ..model.results import AuditEntry
 from ..store import writes
-from ..store.batch import Statement
 from .actor import Actor
 
 _SAFE_NAMES = """
@@ -50,8 +49,8 @@ class PendingEntry:
     is_due: bool = True
     """False once it is written, or its command has ended."""
 
-    def to_write(self, now: Micros, more_facts: Mapping[str, object]) -> Statement:
-        details = {**self.facts, **more_facts}
+    def to_write(self, now: Micros, more_facts: Mapping[str, object]) -> writes.Write:
+        details: dict[str, Any] = {**self.facts, **more_facts}
         dag_id = _pop_id(details, "dag_id")
         run_id = _pop_id(details, "run_id")
         task_id = _pop_id(details, "task_id")

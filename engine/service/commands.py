@@ -17,7 +17,6 @@ from .actor import acting_as, current_actor
 from .audit_entries import EVENTS, PendingEntry, facts_of, pending
 from .backend import Backend
 from .lookup import Lookup
-from .lookup import RunRef as RunRef
 
 Method = Callable[..., Any]
 M = TypeVar("M", bound=Method)
@@ -62,11 +61,6 @@ def _as_command(method: M, is_repeatable: bool) -> M:
     wrapper = stream if inspect.isasyncgenfunction(method) else call
     COMMANDS.add(wrapper)
     return cast("M", wrapper)
-
-
-def is_stream(method: Method) -> bool:
-    """Tell whether a command yields items, where others return one result."""
-    return inspect.isasyncgenfunction(inspect.unwrap(method))
 
 
 class _Invocation:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from .assets import AssetService
 from .backfills import BackfillService
@@ -128,20 +128,6 @@ class Engine(BaseEngine):
     check_store = _delegate(UpkeepService.check_store)
     clean = _delegate(CleaningService.clean)
     rotate_key = _delegate(RotationService.rotate_key)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            for method in (
-                vars(self).get("_services", None).bound.values() if "_services" in vars(self) else ()
-            ):
-                if method.__name__ == name and name[0] != "_":
-                    return method
-            if name == "folder":
-                return self._services.status.folder
-            if name == "is_following":
-                return self._backend.is_following
-            raise AttributeError(name)
 
 
 class DaemonEngine(Engine):

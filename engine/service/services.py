@@ -45,7 +45,7 @@ class Services:
         self.config = ConfigService(backend)
         self.dags = DagService(backend)
         self.deleting = DeleteService(backend)
-        self.cleaning = CleaningService(backend, self.deleting)
+        self.cleaning = CleaningService(backend)
         self.directory = DirectoryService(backend)
         self.events = EventService(backend)
         self.history = HistoryService(backend)

@@ -17,7 +17,7 @@ import pytest
 
 from support.project import ROOT, eventually, finish, reasons, soon, utc
 from tideloop.engine import DAG, Engine, RunInfo, TideloopError, task
-from tideloop.engine.runtime import events as feed
+from tideloop.engine.runtime import state_changes
 from tideloop.operators import EmptyOperator
 
 
@@ -91,7 +91,7 @@ async def test_events_reach_the_leader_and_a_follower_in_order(home):
 
 
 async def test_a_subscriber_that_does_not_read_is_dropped_with_an_error(home, monkeypatch):
-    monkeypatch.setattr(feed, "LONGEST_BACKLOG", 3)
+    monkeypatch.setattr(state_changes, "LONGEST_BACKLOG", 3)
     async with Engine(home, [pair()], resources={"who": 1}) as engine, engine.events() as events:
         for _ in range(3):
             await finish(engine, "d")

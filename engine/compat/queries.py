@@ -117,7 +117,7 @@ class SessionQuery:
         return len(records)
 
     def delete(self, synchronize_session: object = None) -> int:
-        """A test that empties one of Airflow's other tables finds it empty."""
+        """Delete the records that fit. A test that empties one of Airflow's other tables finds it empty."""
         if self._kind not in TABLES and configured_host().is_throwaway:
             return 0
         records = self._records()

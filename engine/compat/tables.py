@@ -106,7 +106,8 @@ class Table:
 def _entries(kind: str, keys: list[str] | None) -> dict[str, dict[str, Any]]:
     host = current_host()
     wanted = host.ask(ListSecrets(kind)) if keys is None else keys
-    return {key: entry for key in wanted if (entry := host.ask(GetSecret(kind, key)))}
+    entries = {key: host.ask(GetSecret(kind, key)) for key in wanted}
+    return {key: entry for key, entry in entries.items() if entry}
 
 
 def _find_connections(known: Known) -> list[Connection]:
@@ -190,7 +191,7 @@ def _write_instance(ti: TaskInstance) -> None:
 
 
 def _forget_instance(ti: TaskInstance) -> None:
-    """A run always has its task instances. Outside a test, one that lost its state would run again."""
+    """Clear an instance, since a run always has all of them. Only a test may: elsewhere it would run again."""
     if not configured_host().is_throwaway:
         raise refusal("Session", "delete(TaskInstance)")
     ti.set_state(None)

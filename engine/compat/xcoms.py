@@ -92,7 +92,7 @@ class XCom(LoggingMixin):
         *,
         run_id: str | None = None,
     ) -> FoundXComs:
-        """Those of the latest run come first."""
+        """Find the XComs that fit. Those of the latest run come first."""
         _require_one(execution_date, run_id)
         query = xcom_query(
             {"key": key or None, "task_id": task_ids, "dag_id": dag_ids, "map_index": map_indexes}
@@ -120,7 +120,7 @@ class XCom(LoggingMixin):
         run_id: str | None = None,
         map_index: int | None = None,
     ) -> Any:
-        """In a task, the DAG and the run are its own unless they are given."""
+        """Read one value. In a task, the DAG and the run are its own unless they are given."""
         host = current_host()
         if host.context is not None:
             dag_id = dag_id or host.context["dag"].dag_id
@@ -145,7 +145,7 @@ class XCom(LoggingMixin):
     def get_all(
         *, key: str, dag_id: str, task_id: str, run_id: str, include_prior_dates: bool = False
     ) -> list[Any] | None:
-        """The values of all of a task's indexes, in order."""
+        """Read the values of all of a task's indexes, in order."""
         found = XCom.get_many(None, key, task_id, dag_id, None, include_prior_dates, run_id=run_id)
         return [xcom.value for xcom in sorted(found, key=lambda xcom: xcom.map_index)] or None
 
@@ -205,7 +205,7 @@ class XCom(LoggingMixin):
         xcoms: XCom | Iterable[XCom] = (),
         session: object = None,
     ) -> None:
-        """Airflow 3 takes the names of one value, and Airflow 2 what `get_many` found."""
+        """Delete values. Airflow 3 takes the names of one, and Airflow 2 what `get_many` found."""
         if isinstance(key, str):
             index = -1 if map_index is None else map_index
             ask(RemoveXComs(dag_id or "", run_id or "", task_id, index, key))

@@ -115,14 +115,14 @@ def test(
     output: str,
 ) -> None:
     """Run one task in this process, whatever its upstream. No state and no XCom is stored."""
-    from .task_test import Trial
+    from .task_test import TaskTestHost
 
     stream = sys.stderr if output in FOR_PROGRAMS else sys.stdout
     with (
         leader(subdir) as client,
-        Trial(client, dag_id, task_id, run, stream, task_params, env_vars, map_index) as trial,
+        TaskTestHost(client, dag_id, task_id, run, stream, task_params, env_vars, map_index) as host,
     ):
-        outcome = trial.render() if dry_run else trial.execute()
+        outcome = host.render() if dry_run else host.execute()
     if isinstance(outcome, dict):
         _show_fields(outcome, output)
         return
@@ -144,13 +144,13 @@ def test(
 @options.output
 def render(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None, output: str) -> None:
     """Print a task's templated fields as that run would see them."""
-    from .task_test import Trial
+    from .task_test import TaskTestHost
 
     with (
         leader(subdir) as client,
-        Trial(client, dag_id, task_id, run, sys.stderr, map_index=map_index) as trial,
+        TaskTestHost(client, dag_id, task_id, run, sys.stderr, map_index=map_index) as host,
     ):
-        fields = trial.render()
+        fields = host.render()
     _show_fields(fields, output)
 
 

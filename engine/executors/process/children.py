@@ -10,6 +10,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, Protocol
 
+import msgspec
+
 from ...model.errors import pack_error
 from ...model.requests.base import Request, unpack_request
 from ..base import Handler
@@ -72,9 +74,10 @@ class Child:
             self.line.signal(signum)
 
     def on_data(self, buffer: bytearray) -> None:
-        while len(buffer) >= HEADER.size and len(buffer) >= (
-            end := HEADER.size + HEADER.unpack_from(buffer)[0]
-        ):
+        while len(buffer) >= HEADER.size:
+            end = HEADER.size + HEADER.unpack_from(buffer)[0]
+            if len(buffer) < end:
+                return
             name, content = decode(buffer[HEADER.size : end])
             del buffer[:end]
             if name != "idle":
@@ -86,7 +89,12 @@ class Child:
                 self.send(None)
 
     def on_message(self, name: str, content: Any) -> None:
-        self.on_request(unpack_request(name, content))
+        try:
+            request = unpack_request(name, content)
+        except msgspec.ValidationError as error:  # The task passed a value of the wrong type.
+            self.send((None, pack_error(error)))
+            return
+        self.on_request(request)
 
     def on_request(self, request: Request[Any]) -> None:
         try:

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 PORT ?= 8080
 BIN := .venv/bin
+# What needs no server, browser or provider, and takes under a minute.
+QUICK := tests/unit tests/conformance/test_tables.py tests/simulation
 # What runs again at the lower bounds of the dependencies, and on the newest Python.
 OLDEST := tests/frontends/test_daemon.py tests/integration/test_http.py tests/unit/test_ignoring.py tests/frontends/test_security.py \
 	tests/integration/test_install.py::test_certificates_and_trusted_hosts \
@@ -8,7 +10,7 @@ OLDEST := tests/frontends/test_daemon.py tests/integration/test_http.py tests/un
 NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py tests/engine/test_schedules.py \
 	tests/engine/test_processes.py tests/integration/test_http.py
 
-.PHONY: run test test-platforms bench
+.PHONY: run test test-quick test-platforms bench
 
 run: .venv/installed
 	TIDELOOP_HOME=.home $(BIN)/tideloop serve examples --unpause --port $(PORT)
@@ -23,6 +25,10 @@ test: .venv/installed-test
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 3
+
+test-quick: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/pytest -q -n 2 $(QUICK)
 
 test-platforms: .venv/installed-test
 	@sh .ci/wheels

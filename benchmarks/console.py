@@ -16,7 +16,8 @@ from urllib.parse import quote
 
 from measure import HERE, cpu_share, sandbox, serve, total_memory_mb
 
-from tideloop.engine.execution.logs import log_files, log_path, log_prefix
+from tideloop.engine.model.logs import LogKey
+from tideloop.engine.store.logs import Logs
 
 PASSWORD = "for the benchmark"
 DAY = 86_400_000_000
@@ -79,10 +80,11 @@ def estate(options):
 def _copy_runs(store, home):
     [(count,)] = store.execute("SELECT max(key) FROM run")
     newest = (RUNS - 1) * count
-    for folder in list(log_files(home)):
+    for folder in list(Logs(home).files()):
         for run, paths in folder.items():
             for path in paths:
-                os.renames(path, path.replace(log_prefix(home, run), log_prefix(home, run + newest)))
+                stem = Logs(home).path(LogKey(run + newest, "", 0)).rsplit(".", 3)[0]
+                os.renames(path, f"{stem}.{os.path.basename(path).partition('.')[2]}")
     days = f"WITH RECURSIVE days(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM days WHERE n < {RUNS - 1})"
     times = "logical_date interval_start interval_end run_after queued_at started_at ended_at"
     for table, key in (("run", "key"), ("task", "run"), ("xcom", "run")):
@@ -164,7 +166,7 @@ def browser(options):
                 "SELECT key, run_id FROM run WHERE dag_id = 'wide' ORDER BY key DESC"
             ).fetchone()
         megabytes = max(1, round(1000 * options.scale))
-        with open(log_path(f"{box.folder}/home", key, "step_0_0", 1), "w") as log:
+        with open(Logs(f"{box.folder}/home").path(LogKey(key, "step_0_0", 1)), "w") as log:
             block = f"2024-01-01 00:00:00,000 INFO {'row ' * 17}ok\n" * 10_000
             log.writelines([*[block] * megabytes, "ERROR the last line\n"])
         chromium = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])

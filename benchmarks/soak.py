@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from measure import TIDELOOP, Sandbox
 
 from tideloop.engine.model.errors import AirflowNotFoundException
-from tideloop.engine.service.wire import Client
+from tideloop.engine.service.client import Client, remote
 
 TASKS_PER_RUN = 49
 GAUGES = {
@@ -45,8 +45,8 @@ def soak(root, tasks, daemon):
     def finished():
         """Catchup makes a run for each minute, oldest first, and none fails."""
         with suppress(AirflowNotFoundException):
-            for run in client.call("runs", dag_id="bulk", state="success", limit=1):
-                since = datetime.fromisoformat(run["logical_date"]) - datetime(2000, 1, 1, tzinfo=UTC)
+            for run in client.call(remote.history.runs("bulk", state="success", limit=1)):
+                since = run.logical_date - datetime(2000, 1, 1, tzinfo=UTC)
                 return int(since.total_seconds() // 60 - 16) * TASKS_PER_RUN
         return 0
 
@@ -58,11 +58,13 @@ def soak(root, tasks, daemon):
             samples.append(sample(daemon, home))
             (draft := root / "draft").write_text(source.replace("EDITION = 0", f"EDITION = {edition}"))
             draft.replace(file)
-            client.call("set_variable", key="edition", value=edition)
-            for run in client.call("runs", dag_id="bulk", state=("success", "running")[edition % 2], limit=2):
-                cleared += len(client.call("clear", dag_id="bulk", run_id=run["run_id"]))
-            assert not client.call("runs", dag_id="bulk", state="failed", limit=1)
-            cleaned += client.call("clean", before=began)["runs"]
+            client.call(remote.config.set_variable("edition", edition))
+            for run in client.call(
+                remote.history.runs("bulk", state=("success", "running")[edition % 2], limit=2)
+            ):
+                cleared += len(client.call(remote.repair.clear("bulk", run_id=run.run_id)))
+            assert not client.call(remote.history.runs("bulk", state="failed", limit=1))
+            cleaned += client.call(remote.cleaning.clean(began)).runs
         print(f"{finished():,} tasks, 200 edits, {cleared:,} tasks cleared, {cleaned:,} runs cleaned")
     return samples
 

@@ -16,7 +16,7 @@ import pytest
 from support.project import eventually, finish, needs, reasons, soon, states, utc
 from tideloop.engine import DAG, Engine, VirtualClock, task
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
-from tideloop.engine.service.engine import Caretaker
+from tideloop.engine.service.engine import OfflineEngine
 from tideloop.operators import BashOperator, EmptyOperator
 from tideloop.sensors import PythonSensor
 
@@ -148,7 +148,7 @@ async def test_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_downst
         await engine.wait_until_idle()
         assert "whose task load is failed" in await engine.why_task((await engine.runs("d"))[0], "fetch")
     broken.clear()
-    async with Caretaker(home) as caretaker:
+    async with OfflineEngine(home) as caretaker:
         await caretaker.clear("d", only_failed=True)
     async with engine:
         await engine.wait_until_idle()

@@ -157,6 +157,3 @@ class TaskTestHost(LoneHost, MaskingHandler):
 
     def write(self, text: str) -> None:
         self._stdout.write(text)
-
-
-Trial = TaskTestHost

@@ -20,11 +20,11 @@ ASKING = """
             host = current_host()
             answers = [host.ask(each) for each in (GetRun("d", "first"), GetTaskSpec("d", "ask"), GetDag("d"))]
             note(*(type(each).__name__ for each in answers), repr(answers[2].start_date.year))
-            note(host.ask(GetOutline("d")), host.ask(GetRun("d", "none")), Variable.get(5, "no such key"))
+            note(host.ask(GetOutline("d")), host.ask(GetRun("d", 5)))
 
         ask()
 """
-ANSWERS = ["RunRow TaskSpec DagInfo 2024", "(['ask'], {}) None no such key"]
+ANSWERS = ["RunRow TaskSpec DagInfo 2024", "(['ask'], {}) None"]
 
 
 @pytest.mark.parametrize("executor", ["thread", "process"])
@@ -41,6 +41,18 @@ def test_answers_have_their_types_in_tasks_test(project):
     project.cli("dags", "trigger", "d", "-r", "first")
     project.cli("tasks", "test", "d", "ask", "first")
     assert project.trace() == ANSWERS
+
+
+async def test_a_record_with_a_value_of_the_wrong_type_fails_its_task(project):
+    project.write("""
+        from airflow.api.common.trigger_dag import trigger_dag
+
+        with DAG("d", schedule=None):
+            task(lambda: trigger_dag("d", run_id=5), task_id="starts")()
+    """)
+    async with project.engine() as engine:
+        run = await finish(engine, "d")
+        assert "got `int`" in (await reasons(engine, run))["starts"]
 
 
 async def test_the_loop_must_await_an_answer_that_takes_time(project):

@@ -187,6 +187,16 @@ class Scheduler:
         elif run.row.state is RunState.QUEUED:
             self._queue(run)
 
+    def set_is_test(self, run: Run, is_test: bool) -> None:
+        """Let a run go ahead as a test's run does, or take that back. No backfill drives it afterwards."""
+        run.row.is_test = is_test
+        self.set_backfill(run, None)
+
+    def replace_row(self, run: Run, row: TaskRow) -> None:
+        """Take the row of a task that ran outside the engine. Nothing follows from it until the run is rebuilt."""
+        task = run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0)))
+        task.row = row
+
     def recover(self, run: Run, now: Micros) -> None:
         """Fail the attempts that the last engine left running, and make good the callbacks that it owed."""
         effects = self.tasks.changes.effects

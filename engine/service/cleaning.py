@@ -24,9 +24,6 @@ _HOUR = 3600 * SECOND
 
 
 class CleaningService(Service):
-    def __init__(self, backend: Backend, _deleting: object = None) -> None:  # OLD WAY
-        super().__init__(backend)
-
     @command
     async def clean(
         self, before: When, *, dag_id: str | None = None, only_logs: bool = False, preview: bool = False

@@ -14,7 +14,8 @@ from support.project import eventually, finish, utc
 from support.store import sql, talker
 from tideloop.engine import DAG, BaseOperator, Engine, TaskState, Variable, task
 from tideloop.engine.model import errors
-from tideloop.engine.service import backups, rotation
+from tideloop.engine.runtime import rotation
+from tideloop.engine.service import backups
 from tideloop.engine.store import formats
 from tideloop.engine.store.vault import Vault, new_key
 from tideloop.sensors.triggers import TimeDeltaTrigger

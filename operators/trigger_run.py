@@ -70,7 +70,7 @@ class _WaitsForRun(BaseOperator):
 
 
 def _state_of(dag_id: str, run_id: str) -> str | None:
-    return current_host().ask(GetStates(dag_id, [run_id], None))[0]
+    return current_host().ask(GetStates(dag_id, [run_id]))[0]
 
 
 @refuses("TriggerDagRunOperator")

@@ -224,9 +224,9 @@ class ExternalTaskSensor(NativeSensor):
         self._tl_subject = task_ids, dates
         self.external_dates_filter = ",".join(to_pendulum(date).isoformat() for date in dates)
         # Nothing is awaited from here until the watch is set, so no change can slip between the two.
-        states: list[str | None] = (
-            current_host().ask(GetStates(self.external_dag_id, dates, task_ids)) if task_ids != [] else [None]
-        )
+        states: list[str | None] = [None]
+        if task_ids != []:
+            states = current_host().ask(GetStates(self.external_dag_id, dates, task_ids))
         what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
         if self.tl_is_overridden("get_count"):
             outcome = await current_host().call(self._tl_verdict_by_count, dates)

@@ -55,6 +55,7 @@ def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
 
 
 async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:
+    """Run a deferred task's trigger until its first event, clean it up, and hand in the outcome."""
     deferral = order.deferral
     assert deferral is not None
     outcome = None
@@ -79,11 +80,11 @@ async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) 
     is_killed = isinstance(error, AirflowTaskTerminated) and str(error) != ENGINE_STOPPING
     for trigger in made:
         steps = [trigger.on_kill, trigger.cleanup] if is_killed else [trigger.cleanup]
-    for step in steps:
-        try:
-            await run(step())
-        except Exception as raised:
-            host.write(format_error(raised))
+        for step in steps:
+            try:
+                await run(step())
+            except Exception as raised:
+                host.write(format_error(raised))
     if outcome is not None:
         host.finish(outcome)
     elif isinstance(error, AirflowTaskTerminated):

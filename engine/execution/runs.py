@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-import msgspec
 from msgspec.structs import replace
 
 from ..authoring.dag import DAG
@@ -311,8 +310,8 @@ class DagRun(RunRecord):
                 self.row, state=wanted.state, started_at=wanted.started_at or current_host().now()
             )
 
-    def _become(self, fields: Any) -> None:
-        self.row = msgspec.convert(fields, RunRow)
+    def _become(self, row: RunRow) -> None:
+        self.row = row
         self.__dict__.pop("_conf", None)
 
     dict = Record.model_dump

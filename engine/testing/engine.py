@@ -10,8 +10,7 @@ from msgspec.structs import replace
 
 from ..authoring.dag import DAG, Airflow2DAG
 from ..authoring.describe import describe
-from ..core.rules import Tally
-from ..core.state import Run, TaskInstance
+from ..core.state import Run
 from ..dagfiles.file import DagFile
 from ..executors.process.frames import Source
 from ..executors.process.launcher import Launcher
@@ -139,7 +138,7 @@ class SandboxEngine(OfflineEngine):
         row = find.task(run, request.task_id, request.map_index)
         had_another = row.state != state
         now = self.clock.wall()
-        row.state = state
+        row.set_state(state, row.reason)
         row.started_at = row.started_at or now
         row.ended_at = now if row.state in FINISHED else None
         await self.save_row(row)
@@ -161,8 +160,7 @@ class SandboxEngine(OfflineEngine):
 
     def _let_go_ahead(self, run: Run, may_go: bool) -> None:
         """Only a test's own run goes ahead in an engine that schedules nothing."""
-        run.row.is_test = may_go
-        self._runtime.driver.core.set_backfill(run, None)  # which has the core look at the run afresh
+        self._runtime.driver.core.set_is_test(run, may_go)
 
     async def save_row(self, row: TaskRow) -> None:
         """Store the row of a task that ran alone. Nothing follows from it until its run is looked at again."""
@@ -170,7 +168,7 @@ class SandboxEngine(OfflineEngine):
         async with edits.edit_run(driver, row.run) as edit:
             run = edit.active
             if run is not None:
-                run.tasks.setdefault(row.key, TaskInstance(row, run, None, Tally(0))).row = row
+                driver.core.replace_row(run, row)
         await self._backend.write(writes.SaveRows(tasks=[row]))
 
     async def settle(self) -> None:

@@ -124,9 +124,9 @@ def _record_fields(kind: type[Request[Any]]) -> list[tuple[int, type]]:
 
 def _is_record(annotation: Any) -> bool:
     kind = get_origin(annotation) or annotation
-    return isinstance(kind, type) and (
-        issubclass(kind, Struct | Enum) or hasattr(kind, "__dataclass_fields__")
-    )
+    if hasattr(kind, "__dataclass_fields__"):
+        return True
+    return isinstance(kind, type) and issubclass(kind, Struct | Enum)
 
 
 @cache

@@ -98,8 +98,7 @@ class Layers:
         """Move each node up for as long as that saves crossings."""
         for row in range(1, len(column)):
             while row and self._saving(column[row - 1], column[row]) > 0:
-                column[row - 1] = column[row]
-                column[row] = column[row - 1]
+                column[row - 1], column[row] = column[row], column[row - 1]
                 self._row[column[row]] = row
                 row -= 1
                 self._row[column[row]] = row

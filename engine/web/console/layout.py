@@ -150,8 +150,8 @@ def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
             _arrange(box, within.get(box, []), _PADDING if box is whole else _TITLE)
     for box in boxes:
         for each in box.inside:
-            each.x = each.x + box.x
-            each.y = each.y + box.y
+            each.x += box.x
+            each.y += box.y
     return Drawing(
         whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges]
     )
@@ -184,7 +184,7 @@ def _arrange(group: Box, edges: list[Edge], top: float) -> None:
             box.y = top
             box.column_end = box.width
             x += box.width + _APART
-        top = top + max(box.height for box in row) + _APART
+        top += max(box.height for box in row) + _APART
         right = max(right, x - _APART)
     group.width = max(group.width, right + _PADDING)
     group.height = top - _APART + _PADDING

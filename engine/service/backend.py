@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Backend:
+    """One is shared by all the services of an engine. Only the engine's lifecycle changes it."""
+
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.settings = settings
         self.clock = clock

@@ -36,6 +36,8 @@ from .why import WhyService
 
 
 class Services:
+    """The services of one engine. A command's name is its method's, so no two services may share one."""
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.audit = AuditService(backend)

@@ -113,6 +113,7 @@ class SteeringService(Service):
 
 
 def _settable(state: str | None) -> TaskState | None:
+    """Check that a task may be given this state from outside. One that only asks for a run becomes None."""
     if state is None or state in _RERUN:
         return None
     chosen = member(TaskState, state)

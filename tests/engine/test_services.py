@@ -12,6 +12,8 @@ from tideloop.engine import DAG, Asset, Engine
 from tideloop.engine.model.errors import AirflowNotFoundException, AlreadyExists, BackfillEnded
 from tideloop.engine.runtime.edits import edit_run
 from tideloop.engine.service.actor import Actor, acting_as
+from tideloop.engine.service.audit_entries import EVENTS
+from tideloop.engine.service.commands import COMMANDS
 from tideloop.engine.service.engine import services_of
 from tideloop.operators import EmptyOperator
 
@@ -32,6 +34,12 @@ def read_store(engine):
     with closing(sqlite3.connect(engine.settings.store_file)) as store:
         others = [line for line in store.iterdump() if not line.startswith('INSERT INTO "audit"')]
         return others, store.execute("SELECT owner, via, event, dag_id, run_id, detail FROM audit").fetchall()
+
+
+def test_each_command_has_a_name_of_its_own_and_each_audited_name_is_a_command(home):
+    commands = services_of(Engine(home)).commands
+    assert len(commands) == len(COMMANDS)
+    assert EVENTS.keys() <= commands.keys()
 
 
 CHANGES = {

@@ -13,7 +13,7 @@ from .leader import leader
 
 
 class _ReadingHost(Host, RequestHandler):
-    """It turns to the home only for what no backend and no environment variable has."""
+    """Reads Variables and connections from the home. It is asked only for what is found nowhere else."""
 
     def __init__(self) -> None:
         self.settings = load_settings()

@@ -18,7 +18,7 @@ from ..model import values
 from ..model.clock import Clock
 from ..model.dates import read_date
 from ..model.errors import AirflowBadRequest, AirflowException, AirflowNotFoundException
-from ..model.instants import maybe_micros, to_datetime
+from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.masking import Masker
 from ..model.records import Ending, Order, RunRow, TaskRow
 from ..model.requests.base import Request, handles, pack_request, unpack_answer
@@ -91,6 +91,7 @@ class TaskTestHost(LoneHost, MaskingHandler):
         return {name: self.masker.mask(text) for name, text in rendered.fields.items()}
 
     def _prepare(self) -> tuple[DAG, Order]:
+        """Load the DAG's file in this process, and make the order for the task."""
         date = None
         problem = None
         try:
@@ -109,32 +110,12 @@ class TaskTestHost(LoneHost, MaskingHandler):
             raise AirflowBadRequest(error or f"{path} no longer has the DAG {self._dag_id!r}.")
         dag.get_task(self._task_id)
         now = Clock().wall()
-        at = maybe_micros(date) or now
-        if stored is None:
-            start, end = UserTimetable(dag.timetable).manual_span(at)
-            run_id = f"manual__{to_datetime(at).isoformat()}"
-            run = RunRow(
-                0,
-                dag.dag_id,
-                run_id,
-                RunType.MANUAL,
-                at,
-                start,
-                end,
-                at,
-                now,
-                state=RunState.RUNNING,
-                started_at=now,
-            )
-        else:
-            run = stored
+        run = stored or _unsaved_run(dag, maybe_micros(date) or now, now)
         run.conf = json.dumps(json.loads(run.conf) | (self._params or {}))
-        self.order = Order(
-            run,
-            TaskRow(
-                run.key, self._task_id, self._map_index, try_number=1, state=TaskState.RUNNING, started_at=now
-            ),
+        row = TaskRow(
+            run.key, self._task_id, self._map_index, try_number=1, state=TaskState.RUNNING, started_at=now
         )
+        self.order = Order(run, row)
         return dag, self.order
 
     @handles(PushXComs)
@@ -149,6 +130,7 @@ class TaskTestHost(LoneHost, MaskingHandler):
         return self.answer_other(request)
 
     def answer_other(self, request: Request[Any]) -> Any:
+        """Pass the request on to the home's leader."""
         order = msgspec.to_builtins(self.order)
         name, fields = msgspec.to_builtins(pack_request(request))
         with self._lock:
@@ -157,3 +139,21 @@ class TaskTestHost(LoneHost, MaskingHandler):
 
     def write(self, text: str) -> None:
         self._stdout.write(text)
+
+
+def _unsaved_run(dag: DAG, logical_date: Micros, now: Micros) -> RunRow:
+    """Make up a manual run, for a date that has no stored one."""
+    start, end = UserTimetable(dag.timetable).manual_span(logical_date)
+    return RunRow(
+        key=0,
+        dag_id=dag.dag_id,
+        run_id=f"manual__{to_datetime(logical_date).isoformat()}",
+        run_type=RunType.MANUAL,
+        logical_date=logical_date,
+        interval_start=start,
+        interval_end=end,
+        run_after=logical_date,
+        queued_at=now,
+        state=RunState.RUNNING,
+        started_at=now,
+    )

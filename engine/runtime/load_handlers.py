@@ -1,4 +1,4 @@
-"""The requests that both tasks and loading files may make of the engine."""
+"""The engine's answers to the requests that both tasks and loading files may make."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def check_name(kind: str, key: str) -> str:
 
 
 class Secrets:
-    """Variables and connections. Whoever has loaded a file hears when one changes."""
+    """Stores Variables and connections, and tells `on_change` of each change so that files can be loaded again."""
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver

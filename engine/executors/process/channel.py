@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 
 class Channel:
-    """It can also carry descriptors."""
+    """Sends and receives bytes on a socket without blocking. It can also carry descriptors."""
 
     def __init__(
         self, link: socket.socket, on_data: Callable[[bytearray], None], on_close: Callable[[], None]

@@ -28,7 +28,10 @@ class RunStates(NamedTuple):
 
 def last_runs(database: Database, dag_ids: Sequence[str]) -> dict[str, LastRun]:
     latest = f"SELECT key FROM run WHERE dag_id = value {_NEWEST_OF_DAG} LIMIT 1"
-    last_ended = f"SELECT state FROM run WHERE dag_id = value AND +state IN ('success', 'failed') {_NEWEST_OF_DAG} LIMIT 1"
+    last_ended = (
+        "SELECT state FROM run WHERE dag_id = value AND +state IN ('success', 'failed')"
+        f" {_NEWEST_OF_DAG} LIMIT 1"
+    )
     outcome = f"CASE WHEN state IN ('queued', 'running') THEN ({last_ended}) ELSE state END"
     columns = f"value, json_array(state, started_at, {outcome})"
     source = f"{EACH} LEFT JOIN run ON key = ({latest})"

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from ..dagfiles.loader import SecretId
 from ..model.errors import AirflowBadRequest, storable
 from ..model.instants import Micros
 from ..model.masking import Masker
@@ -10,8 +11,6 @@ from ..model.requests.attempts import GetTime
 from ..model.requests.base import handles
 from ..model.requests.secrets import Entry, GetSecret, ListSecrets, MaskingHandler, PutSecret
 from .driver import Driver
-
-SecretId = tuple[str, str]
 
 
 def check_name(kind: str, key: str) -> str:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
+from ..dagfiles.loader import SecretId
 from ..executors.base import Handler
 from ..executors.host import InlineHost
 from ..loading.dagbag import find_dag
@@ -31,7 +32,6 @@ from ..model.specs import DagSpec
 from ..model.states import Executor, RunType
 from ..runtime.attempt import Attempt
 from ..runtime.handlers import RunHandler
-from ..runtime.load_handlers import SecretId
 from .engine import SandboxEngine
 from .scheduled import ScheduledHost
 

@@ -6,8 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..model.files import Signature as Signature
-from ..model.files import signature as signature
+from ..model.files import Signature, signature
 from ..model.settings import Settings
 from .ignoring import Rule, Syntax, is_ignored, read_rules
 

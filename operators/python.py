@@ -23,12 +23,20 @@ from .scripts import function_source
 Function = Callable[..., Any]
 
 
+def _is_coroutine_function(function: Any) -> bool:
+    """Unlike inspect's, this also knows an object with an async `__call__`."""
+    if type(function) is not FunctionType and inspect.iscoroutinefunction(type(function).__call__):
+        return True
+    return inspect.iscoroutinefunction(function)
+
+
 class CallsFunction(BaseOperator):
     """What the Python operators and the Python sensor share."""
 
     template_fields = ("templates_dict", "op_args", "op_kwargs")
     _tl_wanted: Wants | None = None
     _tl_wanted_by: object = None
+    _tl_wanted_is_async = False
 
     def __init__(
         self,
@@ -56,7 +64,10 @@ class CallsFunction(BaseOperator):
 
     def _tl_wants(self) -> Wants:
         """A subclass may change the function or its arguments at any time."""
-        positional = len(self.op_args) if hasattr(self.op_args, "__len__") else 0
+        try:
+            positional = len(self.op_args)
+        except TypeError:  # It is a placeholder, which has not been rendered yet.
+            positional = 0
         if (
             self._tl_wanted is None
             or self._tl_wanted_by is not self.python_callable
@@ -64,6 +75,7 @@ class CallsFunction(BaseOperator):
         ):
             self._tl_wanted = Wants.of(self.python_callable, positional)
             self._tl_wanted_by = self.python_callable
+            self._tl_wanted_is_async = _is_coroutine_function(self.python_callable)
         return self._tl_wanted
 
     @computed
@@ -72,10 +84,9 @@ class CallsFunction(BaseOperator):
 
     @property
     def tl_calls_coroutine(self) -> bool:
-        function: Any = self.python_callable
-        if type(function) is not FunctionType and inspect.iscoroutinefunction(type(function).__call__):
-            return True
-        return inspect.iscoroutinefunction(function)
+        if self._tl_wanted_by is self.python_callable:
+            return self._tl_wanted_is_async
+        return _is_coroutine_function(self.python_callable)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """What the function is called with. By now the context has the `op_kwargs` too."""
@@ -112,14 +123,11 @@ class PythonOperator(CallsFunction):
     def tl_call_function(self, context: Context) -> Any:
         if type(self).aexecute is not PythonOperator.aexecute and self.tl_calls_coroutine:
             return self.tl_result_of(self.aexecute(context))
-        self._tl_take_context(context)
+        self.op_kwargs = self.tl_keyword_arguments(context)
+        self._tl_context = context
         if type(self).aexecute_callable is not PythonOperator.aexecute_callable and self.tl_calls_coroutine:
             return self.tl_result_of(self.aexecute_callable())
         return self.execute_callable()
-
-    def _tl_take_context(self, context: Context) -> None:
-        self.op_kwargs = self.tl_keyword_arguments(context)
-        self._tl_context = context
 
     def execute_callable(self) -> Any:
         result = self.python_callable(*self.op_args, **self.op_kwargs)
@@ -128,7 +136,7 @@ class PythonOperator(CallsFunction):
         return self.tl_result_of(result)
 
     async def aexecute(self, context: Context) -> Any:
-        self._tl_take_context(context)
+        self.op_kwargs = self.tl_keyword_arguments(context)
         return await self.aexecute_callable()
 
     async def aexecute_callable(self) -> Any:
@@ -204,7 +212,7 @@ class Decorated(CallsFunction):
             ) from None
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        given = super().determine_kwargs(context)
+        given = self._tl_wants().pick(context)
         return self._tl_absent | given if self._tl_absent else given
 
 

@@ -11,8 +11,10 @@ def is_loop_running() -> bool:
     """Whether the caller is async code of a task. Most processes never import asyncio."""
     asyncio: Any = sys.modules.get("asyncio")
     loop = asyncio and asyncio._get_running_loop()
+    if loop is None:
+        return False
     host = current_host()
-    return loop not in (None, host.callers_loop) and host.context is not None
+    return loop is not host.callers_loop and host.context is not None
 
 
 def wait_for(pending: Awaitable[Any]) -> Any:

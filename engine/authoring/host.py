@@ -9,6 +9,7 @@ from contextvars import ContextVar, copy_context
 from datetime import datetime, timedelta
 from importlib import import_module
 from inspect import isawaitable
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from ..model.clock import Clock
@@ -285,4 +286,5 @@ def then(value: Any, step: Callable[[Any], Any]) -> Any:
 
 def is_pending(value: object) -> bool:
     """`isawaitable`, which is slow to say no."""
-    return value.__class__ not in _DATA and isawaitable(value)
+    kind = value.__class__
+    return kind is CoroutineType or (kind not in _DATA and isawaitable(value))

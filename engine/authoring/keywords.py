@@ -113,7 +113,7 @@ class Wants(NamedTuple):
         """The keyword arguments to call the function with."""
         if self.everything:
             return {name: context[name] for name in context if name not in self.taken}
-        return {name: context[name] for name in self.names if name in context}
+        return {name: context[name] for name in self.names if name in context} if self.names else {}
 
 
 _inspected: WeakKeyDictionary[Function, dict[int, Wants]] = WeakKeyDictionary()

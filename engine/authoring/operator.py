@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -198,10 +198,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
 
     def tl_is_overridden(self, method: str) -> bool:
         """Whether the user has given this method to the task's class, or to the task itself."""
-        if method in self.__dict__:
-            return True
-        home = getattr(getattr(type(self), method), "__module__", None) or ""
-        return not home.startswith(OUR_PACKAGES)
+        return method in self.__dict__ or _is_users(getattr(type(self), method))
 
     def tl_is_running_task(self) -> bool:
         """Whether this is the operator that the engine runs, and not one that a task or a test calls."""
@@ -474,3 +471,9 @@ def _name_the_options(init: Any) -> None:
 
 
 _name_the_options(BaseOperator.__init__)
+
+
+@lru_cache(maxsize=256)
+def _is_users(method: object) -> bool:
+    home = getattr(method, "__module__", None) or ""
+    return not home.startswith(OUR_PACKAGES)

@@ -132,17 +132,13 @@ def get_custom_secret_backend() -> BaseSecretsBackend | None:
 
 
 def has_backend(settings: Settings) -> bool:
-    return bool(_first or settings.airflow.backend or settings.airflow.secrets_backend)
+    airflow = settings.airflow
+    return bool(_first or airflow.backend or airflow.secrets_backend)
 
 
 def has_used_backend() -> bool:
     """Whether this process has read something that can change without the engine hearing of it."""
     return _make.cache_info().misses > 0
-
-
-def may_block_on_secrets(task: Any) -> bool:
-    """Whether rendering a task's templates could have to wait for a backend."""
-    return has_backend(current_host().settings) and bool(task.template_fields or task.tl_expansion)
 
 
 async def off_loop(read: Callable[..., T], *arguments: Any) -> T:

@@ -150,6 +150,8 @@ class Templater:
         if isinstance(content, str):
             return self._tl_render_text(content, context, jinja_env)
         render = self.render_template
+        if kind is tuple:  # Nearly every Python task has its arguments in one.
+            return tuple([render(item, context, jinja_env, seen_oids) for item in content])
         if issubclass(kind, dict):
             return {key: render(item, context, jinja_env, seen_oids) for key, item in content.items()}
         if not issubclass(kind, list | tuple | set):

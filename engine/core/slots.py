@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from heapq import heappop, heappush
 from itertools import count
-from typing import Generic, Protocol, TypeVar, cast
+from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -113,7 +113,7 @@ class Slots(Generic[C]):
                     claimant.blocked_by = None
                     claimant.held = needs
                     claimant.is_counted = True
-                    yield cast("C", claimant)
+                    yield claimant  # pyright: ignore[reportReturnType]
             # A limit wakes one task at a time. Whatever became of this one, the next may fit.
             for limit, _ in needs:
                 if limit.parked and limit.used < limit.size:

@@ -46,8 +46,9 @@ class TaskContext(dict[str, Any]):
         else:
             self._table = _AIRFLOW_2 if airflow == 2 else _DATED
         # In a file of Airflow's, a function's own parameter of this name must keep its default.
-        if airflow is None or run.host.resources():
-            self["resources"] = Resources(run.host.resources() or {})
+        resources = run.host.resources()
+        if airflow is None or resources:
+            self["resources"] = Resources(resources or ())
 
     if not TYPE_CHECKING:  # a dict's own methods would see only what has been computed
         get = MutableMapping.get

@@ -12,7 +12,7 @@ from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
 from ..authoring.host import Host
 from ..authoring.operator import BaseOperator
 from ..authoring.retry_policy import RetryPolicy, apply_retry_policy
-from ..authoring.secret_search import may_block_on_secrets
+from ..authoring.secret_search import has_backend
 from ..model.errors import (
     AirflowException,
     AirflowFailException,
@@ -102,7 +102,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
             await host.ask_async(ReportUnwound())
             await call_back(task.on_kill, host)
     assert outcome is not None
-    if ti.map_index >= 0 and task.map_index_template:
+    if task.map_index_template and ti.map_index >= 0:
         outcome.label = _label(task, context, host)
     if not (
         task.on_failure_callback
@@ -144,7 +144,7 @@ def prepare(context: TaskContext) -> BaseOperator:
         task.tl_given_data = arguments.data
     if "params" in task.__dict__ and task.params:
         context["params"]  # a value that breaks the task's own Param fails it, read or not
-    if task.dag.tl_dialect.airflow == 2:
+    if context.run.dag.tl_dialect.airflow == 2:
         task.params = context["params"]
     task.tl_render(context)
     return task
@@ -152,19 +152,20 @@ def prepare(context: TaskContext) -> BaseOperator:
 
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
     """Render the task, and run it between its hooks. Return the outcome of a success, or raise."""
-    if host.is_on_loop and may_block_on_secrets(context.ti.task):
-        task = await host.call(prepare, context)
+    task = context.ti.task
+    if has_backend(host.settings) and host.is_on_loop and (task.template_fields or task.tl_expansion):
+        task = await host.call(prepare, context)  # A template may have to wait for the secrets backend.
     else:
         task = prepare(context)
-    if hooks := _hooks(task, "pre_execute"):
-        await _call_hooks(hooks, host, context)
+    if _has_hooks(task):
+        await _call_hooks(_hooks(task, "pre_execute"), host, context)
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
     result = await _result(task, order, context, host)
-    hooks = _hooks(task, "post_execute")
+    hooks = _hooks(task, "post_execute") if _has_hooks(task) else None
     if hooks and task.dag.tl_dialect.airflow == 3:  # which pushes the result only afterwards
         await _call_hooks(hooks, host, context, result)
-        hooks = []
+        hooks = None
     pushed = result if task.do_xcom_push else None
     length = _length(task, pushed, host)
     xcoms = None if pushed is None else _encode_result(pushed, context.ti)
@@ -186,22 +187,32 @@ async def _result(task: BaseOperator, order: Order, context: TaskContext, host: 
             if task.start_from_trigger:
                 task.tl_start_from_trigger(context)
             result = await host.resolve(task.execute(context))
-        return await _drained(result, context, host)
+        if result.__class__ is GeneratorType:
+            result = await host.call(drain, result, context)
+        return result
     except SystemExit as request:
         if request.code not in (None, 0):
             raise
         return None
 
 
-async def _drained(result: Any, context: TaskContext, host: Host) -> Any:
-    return await host.call(drain, result, context) if result.__class__ is GeneratorType else result
-
-
 async def _call_hooks(
     hooks: list[Callable[..., Any]], host: Host, context: TaskContext, *result: Any
 ) -> None:
     for hook in hooks:
-        await _drained(await host.call(hook, context, *result), context, host)
+        returned = await host.call(hook, context, *result)
+        if returned.__class__ is GeneratorType:
+            await host.call(drain, returned, context)
+
+
+def _has_hooks(task: BaseOperator) -> bool:
+    """Whether `_hooks` has anything to give. Most tasks have none, and this is quick to say so."""
+    kind = type(task)
+    if kind.pre_execute is not BaseOperator.pre_execute or kind.post_execute is not BaseOperator.post_execute:
+        return True
+    if task.tl_pre_execute_hook or task.tl_post_execute_hook:
+        return True
+    return "pre_execute" in task.__dict__ or "post_execute" in task.__dict__
 
 
 def _hooks(task: BaseOperator, name: str) -> list[Callable[..., Any]]:

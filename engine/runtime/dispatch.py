@@ -93,7 +93,7 @@ class Dispatcher:
                 case Start(task, number, row):
                     attempt = Attempt(self, number, task.run, task, Order(task.run.row, row))
                     self.live[number] = attempt
-                    if not self.holds.keep(attempt):
+                    if not (self.holds.by_run and self.holds.keep(attempt)):
                         starting.append(attempt)
                 case RunEnded(row):
                     self.driver.xcoms.forget_run(row.key)
@@ -120,7 +120,8 @@ class Dispatcher:
         self.live.pop(attempt.number, None)
         self.idle.discard(attempt)
         self.resident.discard(attempt)
-        self.holds.end(attempt)
+        if self.holds.by_run:
+            self.holds.end(attempt)
         self.driver.wake()
 
     def awaited_by(self, attempt: Attempt) -> str:

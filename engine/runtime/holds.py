@@ -37,18 +37,18 @@ class Holds:
         self._driver = driver
         self._idle = idle
         self._launch = launch
-        self._by_run: dict[int, _Hold] = {}
+        self.by_run: dict[int, _Hold] = {}
 
     def begin(self, holder: Attempt) -> None:
         """Start no task of this attempt's run until it has ended, or for five seconds."""
         run = holder.run.row.key
-        if run not in self._by_run:
+        if run not in self.by_run:
             timer = self._driver.steady.after(_LONGEST, partial(self.end, holder))
-            self._by_run[run] = _Hold(holder, timer)
+            self.by_run[run] = _Hold(holder, timer)
 
     def keep(self, attempt: Attempt) -> bool:
         """Keep an attempt for later if its run is held, and say whether it was."""
-        hold = self._by_run.get(attempt.run.row.key)
+        hold = self.by_run.get(attempt.run.row.key)
         if hold is None:
             return False
         hold.held.append(attempt)
@@ -58,10 +58,10 @@ class Holds:
     def end(self, holder: Attempt) -> None:
         """Launch what this attempt holds back, if anything."""
         run = holder.run.row.key
-        hold = self._by_run.get(run)
+        hold = self.by_run.get(run)
         if hold is None or hold.holder is not holder:
             return
-        del self._by_run[run]
+        del self.by_run[run]
         self._driver.steady.timers.cancel(hold.timer)
         self._infra.work(self._launch_after_commit(hold.held))
 

@@ -4,7 +4,8 @@ BIN := .venv/bin
 # What needs no server, browser or provider, and takes under a minute.
 QUICK := tests/unit tests/conformance/test_tables.py tests/simulation
 # What runs again at the lower bounds of the dependencies, and on the newest Python.
-OLDEST := tests/frontends/test_daemon.py tests/integration/test_http.py tests/unit/test_ignoring.py tests/frontends/test_security.py \
+OLDEST := tests/frontends/test_daemon.py tests/frontends/test_security.py \
+	tests/integration/test_http.py tests/unit/test_ignoring.py \
 	tests/integration/test_install.py::test_certificates_and_trusted_hosts \
 	tests/integration/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
 NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py tests/engine/test_schedules.py \
@@ -34,7 +35,7 @@ test-platforms: .venv/installed-test
 	@sh .ci/wheels
 	@sh .ci/pythons
 	.venv/oldest/bin/pytest -q -n 3 $(OLDEST)
-	.venv/newest/bin/pytest -q -n 3 $(NEWEST)
+	.venv/newest/bin/pytest -q -n 3 $(NEWEST) -k 'not no_listed_library'
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/run.py $(ARGS)

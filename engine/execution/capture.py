@@ -26,12 +26,14 @@ class AttemptHandler(logging.Handler):
 class _Stream:
     """Stands in for stdout or stderr. Outside an attempt it is the stream that it replaced."""
 
+    masks_all = False
+
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
     def write(self, text: str) -> int:
         if (host := HOST.get()) is None:
-            self.stream.write(masked(text) if _owned else text)
+            self.stream.write(masked(text) if self.masks_all else text)
             return len(text)
         host.write(text)
         return len(text)
@@ -46,12 +48,11 @@ class _Stream:
 
 _handler = AttemptHandler()
 _maskers: list[Masker] = []
-_owned: list[bool] = []
 
 
 def mask_all_output() -> None:
     """For a process that is Tideloop's alone. A thread that a task starts is in no attempt, and may print a secret."""
-    _owned.append(True)
+    _Stream.masks_all = True
 
 
 def masked(text: str) -> str:

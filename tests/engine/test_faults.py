@@ -148,8 +148,8 @@ async def test_a_clear_with_the_daemon_down_does_not_deadlock_on_wait_for_downst
         await engine.wait_until_idle()
         assert "whose task load is failed" in await engine.why_task((await engine.runs("d"))[0], "fetch")
     broken.clear()
-    async with OfflineEngine(home) as caretaker:
-        await caretaker.clear("d", only_failed=True)
+    async with OfflineEngine(home) as offline:
+        await offline.clear("d", only_failed=True)
     async with engine:
         await engine.wait_until_idle()
     assert ran == ["fetch 01", "load 01", "load 01", "fetch 02", "load 02"]

@@ -30,9 +30,9 @@ async def test_a_state_that_a_task_sets_on_itself_waits_for_its_end(project):
         run = await finish(engine, "d")
         assert await states(engine, run) == {"stop_all": "failed", "then": "skipped"}
         assert (await reasons(engine, run))["stop_all"] == "The task set its own state to failed."
-        [deed] = (await engine._services.search.search_audit(Query())).items
+        [entry] = (await engine._services.search.search_audit(Query())).items
     assert project.trace() == ["went on", "called back 1"]
-    assert (deed.owner, deed.via, deed.event, deed.task_id) == ("d.stop_all", "task", "mark_task", "then")
+    assert (entry.owner, entry.via, entry.event, entry.task_id) == ("d.stop_all", "task", "mark_task", "then")
 
 
 @pytest.mark.parametrize(("seconds", "seen"), [(2, "success"), (3600, "running")])

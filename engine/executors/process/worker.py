@@ -242,7 +242,7 @@ def _command(host: ProcessHost, command: Any) -> bool:
 _JOBS: dict[str, Callable[..., bool]] = {
     "load": _load_and_serve,
     "preload": _preload_and_serve,
-    "survey": _load_and_check,
+    "check": _load_and_check,
     "render": _load_and_render,
     "attempt": _load_and_attempt,
     "command": _command,

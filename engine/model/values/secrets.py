@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import XComError
 from ..lookup import by_name
+from ..masking import MASK
 from ..requests.secrets import PutSecret
 from .tags import Packed, Packer, dumps, previewed
 
@@ -35,7 +36,7 @@ def pack_secret(secret: Secret, pack: Packer) -> Packed:
 
     entry = _ask(GetSecret(_KIND, _NEWEST)) or _make_key()
     token = Fernet(entry["key"]).encrypt(dumps(pack(secret.value)).encode())
-    return previewed("secret", [entry["name"], token.decode()], "***")
+    return previewed("secret", [entry["name"], token.decode()], MASK)
 
 
 def _make_key() -> dict[str, str]:

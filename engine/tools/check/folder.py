@@ -67,7 +67,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
 
     async def check(file: str) -> FileReport:
         handler = _CheckHandler()
-        error = (await queue.load(file, Source(file, folders), handler, "survey"))[0].error
+        error = (await queue.load(file, Source(file, folders), handler, "check"))[0].error
         report = handler.report or FileReport([], load_faults(file, error or ""))
         asked = [found for kind, key in handler.asked for found in need(kind, key, None)]
         report.findings = _tidy([*report.findings, *asked], handler.masker)

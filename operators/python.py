@@ -124,10 +124,13 @@ class PythonOperator(CallsFunction):
         if type(self).aexecute is not PythonOperator.aexecute and self.tl_calls_coroutine:
             return self.tl_result_of(self.aexecute(context))
         self.op_kwargs = self.tl_keyword_arguments(context)
-        self._tl_context = context
         if type(self).aexecute_callable is not PythonOperator.aexecute_callable and self.tl_calls_coroutine:
             return self.tl_result_of(self.aexecute_callable())
-        return self.execute_callable()
+        self._tl_context = context
+        try:
+            return self.execute_callable()
+        finally:
+            self._tl_context = None  # The context holds this task, so only the collector could free the two.
 
     def execute_callable(self) -> Any:
         result = self.python_callable(*self.op_args, **self.op_kwargs)

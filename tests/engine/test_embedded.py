@@ -1,6 +1,7 @@
 """DAG objects in an Engine inside the test's own loop: loop tasks and thread tasks."""
 
 import asyncio
+import gc
 import logging
 import signal
 import sqlite3
@@ -8,6 +9,7 @@ import stat
 import sys
 import threading
 import time
+import weakref
 from contextlib import closing
 from datetime import timedelta
 
@@ -461,3 +463,24 @@ async def test_a_newer_store_and_a_lost_key_are_refused(home):
     with pytest.raises(errors.HomeError, match="store format 99"):
         async with Engine(home, []):
             pass
+
+
+@pytest.mark.parametrize("executor", ["loop", "thread"])
+async def test_an_attempt_is_freed_without_the_collector(home, executor):
+    copies = []
+
+    def plain():
+        copies.append(weakref.ref(get_current_context()["task"]))
+
+    async def coroutine():
+        plain()
+
+    with DAG("d") as dag:
+        task(coroutine if executor == "loop" else plain, executor=executor)()
+    async with Engine(home, [dag]) as engine:
+        gc.disable()
+        try:
+            await finish(engine, "d")
+            await soon(lambda: copies[0]() is None)
+        finally:
+            gc.enable()

@@ -98,7 +98,7 @@ class Report:
     async def _update_bars(self) -> None:
         behind = self._engine.behind()
         for dag_id in self._in_spell.keys() - self._bar_of.keys():
-            if not self._engine.is_active(dag_id):
+            if not await self._engine.is_active(dag_id):
                 del self._in_spell[dag_id]
         for dag_id in behind.keys() - self._bar_of.keys():
             ended = self._in_spell[dag_id].total()
@@ -109,9 +109,10 @@ class Report:
         if (bars := self._bars) is None:
             return
         for dag_id, (bar, began) in list(self._bar_of.items()):
+            is_active = await self._engine.is_active(dag_id)
             done = self._in_spell[dag_id].total()
             _advance(bars, bar, done)
-            if not self._engine.is_active(dag_id):
+            if not is_active:
                 bars.refresh()
                 bars.remove_task(bar)
                 del self._bar_of[dag_id]

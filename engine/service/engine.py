@@ -200,17 +200,24 @@ class Engine(
         self._run_listeners.append(listener)
 
     def behind(self) -> dict[str, int]:
-        """The DAGs that have no room for another run, with how many runs each has under way."""
-        dags = {} if self._leading is None else self._leading.driver.core.dags
+        """The DAGs that may have more runs due than they have room for, with how many each has under way."""
+        if self._leading is None:
+            return {}
+        core = self._leading.driver.core
+        # When a run has just ended, its DAG has room until the planner's next turn.
         return {
             name: len(dag.running)
-            for name, dag in dags.items()
-            if dag.enabled and dag.running and not dag.room
+            for name, dag in core.dags.items()
+            if dag.enabled and (dag in core.roomy or (dag.running and not dag.room))
         }
 
-    def is_active(self, dag_id: str) -> bool:
-        dag = self._runtime.driver.core.dags[dag_id]
-        return dag.enabled and bool(dag.running or dag.queued)
+    async def is_active(self, dag_id: str) -> bool:
+        """Whether the DAG has runs under way. Once it has none, listeners have heard of every end."""
+        driver = self._runtime.driver
+        dag = driver.core.dags[dag_id]
+        if not (dag.running or dag.queued):
+            await driver.committed()  # the same turn creates the next runs, if any are due
+        return dag.enabled and bool(dag.running or dag.queued or dag in driver.core.roomy)
 
     def problem(self) -> str | None:
         """Why the engine is not scheduling, if it is not."""

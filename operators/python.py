@@ -215,7 +215,7 @@ class Decorated(CallsFunction):
             ) from None
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        given = self._tl_wants().pick(context)
+        given = super().determine_kwargs(context)
         return self._tl_absent | given if self._tl_absent else given
 
 

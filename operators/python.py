@@ -15,7 +15,7 @@ from ..engine.authoring.expansions import Arguments, Expansion, Rows
 from ..engine.authoring.host import Context
 from ..engine.authoring.keywords import CONTEXT_KEYS, Wants
 from ..engine.authoring.operator import BaseOperator
-from ..engine.execution.yields import drain
+from ..engine.execution.asset_events import drain
 from ..engine.model.errors import ArgumentError
 from ..engine.model.refusals import refuses
 from .scripts import function_source

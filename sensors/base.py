@@ -9,9 +9,8 @@ from random import random
 from typing import TYPE_CHECKING, Any
 
 from ..engine.authoring.arguments import Checker
-from ..engine.authoring.awaiting import is_loop_running
 from ..engine.authoring.defaults import configured
-from ..engine.authoring.host import Context, current_host, drive
+from ..engine.authoring.host import Context, current_host, drive, is_loop_running
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import (
     AirflowException,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from ..model.requests.assets import GetAssetUri
+from ..model.requests.dags import GetAssetUri
 from ..model.signatures import signature_of
 from .assets import Asset, AssetAll, BaseAsset
 from .dag import DAG, Airflow3DAG

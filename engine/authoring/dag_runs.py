@@ -10,7 +10,7 @@ from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.lookup import by_name
 from ..model.query_fields import RunField
 from ..model.records import TaskKey, task_key
-from ..model.requests.searches import CountTasks
+from ..model.requests.runs import CountTasks
 from ..model.states import RunState, RunType, TaskState
 from .host import current_host, now
 

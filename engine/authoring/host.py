@@ -288,3 +288,18 @@ def is_pending(value: object) -> bool:
     """`isawaitable`, which is slow to say no."""
     kind = value.__class__
     return kind is CoroutineType or (kind not in _DATA and isawaitable(value))
+
+
+def is_loop_running() -> bool:
+    """Whether the caller is async code of a task. Most processes never import asyncio."""
+    asyncio: Any = sys.modules.get("asyncio")
+    loop = asyncio and asyncio._get_running_loop()
+    if loop is None:
+        return False
+    host = current_host()
+    return loop is not host.callers_loop and host.context is not None
+
+
+def wait_for(pending: Awaitable[Any]) -> Any:
+    """Block until the result is there."""
+    return drive(current_host().resolve(pending))

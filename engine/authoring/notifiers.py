@@ -7,9 +7,8 @@ from copy import copy
 from typing import Any, Self
 
 from . import jinja
-from .awaiting import wait_for
 from .dag import DAG
-from .host import Context, current_host
+from .host import Context, current_host, wait_for
 from .logs import LoggingMixin
 from .templater import Templater
 

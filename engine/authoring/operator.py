@@ -25,12 +25,11 @@ from ..model.specs import Marker
 from ..model.states import TriggerRule
 from . import jinja
 from .arguments import Checker, listed
-from .awaiting import is_loop_running, wait_for
 from .computed import computed
 from .dag_runs import OperatorRuns
 from .default_args import OUR_PACKAGES, with_default_args
 from .edges import Linkable, Linkables
-from .host import Context, current_host, is_pending
+from .host import Context, current_host, is_loop_running, is_pending, wait_for
 from .logs import TASK_LOGGER as TASK_LOGGER
 from .logs import LoggingMixin as LoggingMixin
 from .nodes import DAGNode

@@ -10,8 +10,7 @@ from ..model.errors import counted
 from ..model.views import BackfillInfo
 from ..service.client import Client, remote
 from .leader import leader
-from .output import FOR_PROGRAMS, Row, as_text, iso, show, warn
-from .progress import progress_bars
+from .output import FOR_PROGRAMS, Row, as_text, iso, progress_bars, show, warn
 
 _SECONDS_BETWEEN_LINES = 5.0
 

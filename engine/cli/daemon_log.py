@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from ..authoring.host import HOST
 from ..execution.capture import AttemptHandler, mask_all_output, masked
-from .output import as_text
-from .progress import real_stream
+from .output import as_text, real_stream
 
 
 def set_up_logging() -> None:

@@ -13,8 +13,7 @@ from ..model.errors import TideloopError, counted
 from ..model.records import RunRow
 from ..model.states import RunState
 from ..service.services import Services
-from .output import as_text
-from .progress import progress_bars
+from .output import as_text, progress_bars
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

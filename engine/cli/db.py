@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from ..model.errors import counted
+from ..model.results import Cleaned
 from ..model.settings import load_settings
-from ..model.upkeep import Cleaned
 from ..service.client import remote
 from . import options
 from .leader import leader
@@ -148,7 +148,7 @@ def rotate_key(discard_unreadable: bool, yes: bool, output: str) -> None:
     if discard_unreadable:
         options.confirm("Delete for good every Variable and connection that the key cannot decrypt?", yes)
     with leader() as client:
-        rotated = client.call(remote.rotation.rotate_key(discard_unreadable=discard_unreadable))
+        rotated = client.call(remote.upkeep.rotate_key(discard_unreadable=discard_unreadable))
     sentence = f"Encrypted {counted(rotated.encrypted, 'secret')} under a new key."
     if rotated.discarded:
         sentence += f" Deleted: {', '.join(rotated.discarded)}."

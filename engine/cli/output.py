@@ -1,10 +1,12 @@
-"""Printing rows in Airflow's four formats: table, plain, JSON and YAML."""
+"""Printing rows in Airflow's four formats (table, plain, JSON and YAML), and drawing progress bars."""
+
+from __future__ import annotations
 
 import json
 import re
 from datetime import datetime
 from itertools import zip_longest
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import click
 import msgspec
@@ -84,3 +86,29 @@ def _cell(value: object) -> str:
     if isinstance(value, dict):
         return as_text(json.dumps(value, ensure_ascii=False))
     return as_text(str(value))
+
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
+
+
+def real_stream(stream: TextIO) -> TextIO:
+    """Return the terminal's own stream, from behind the wrapper that routes tasks' prints to their logs."""
+    return getattr(stream, "stream", stream)
+
+
+def progress_bars(stream: TextIO, *columns: ProgressColumn) -> Progress:
+    """Make bars that are drawn only when they are refreshed.
+
+    rich must not take over `sys.stdout` and `sys.stderr`, through which async tasks' prints find their logs.
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(
+        *columns,
+        console=Console(file=real_stream(stream)),
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )

@@ -1,4 +1,7 @@
-"""Airflow's database session, over the store. It has the part of SQLAlchemy's that DAGs and their tests use."""
+"""Airflow's database session and `airflow.utils.db`, over the store.
+
+The session has the part of SQLAlchemy's that DAGs and their tests use.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,10 @@ from copy import copy
 from functools import partial, wraps
 from typing import Any, NoReturn, Self, cast
 
+from ..authoring.connections import Connection
+from ..authoring.host import configured_host
 from ..model.errors import AlreadyExists
+from ..model.refusals import refusal
 from ..model.signatures import signature_of
 from .queries import SessionQuery, no_database, table_of
 from .tables import Table
@@ -148,3 +154,23 @@ def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs, session=session)
 
     return with_session
+
+
+def initdb(*_: object, **__: object) -> None:
+    """Do nothing: the store makes and upgrades itself when it is opened."""
+
+
+def resetdb(*_: object, **__: object) -> None:
+    """Empty a test's store."""
+    if not configured_host().is_throwaway:
+        raise refusal("db", "resetdb")
+    from ..testing.host import sandbox_host  # only a test needs it
+
+    sandbox_host().reset()
+
+
+def merge_conn(conn: Connection, session: object = None) -> None:
+    """Store a connection, unless one with its id is there."""
+    with create_session() as own:
+        if not own.query(Connection).filter_by(conn_id=conn.conn_id).count():
+            own.add(conn)

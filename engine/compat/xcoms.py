@@ -22,7 +22,7 @@ from ..model.query import UNLIMITED
 from ..model.query_fields import XComQuery
 from ..model.records import RETURN_KEY, TaskRow
 from ..model.refusals import refuses
-from ..model.requests.searches import SearchXComs
+from ..model.requests.runs import SearchXComs
 from ..model.requests.steering import RemoveXComs
 from ..model.requests.xcoms import GetXComs
 from ..model.results import FoundXCom

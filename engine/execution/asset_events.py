@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from ..authoring.assets import Asset, AssetAlias, AssetRef, BaseAsset, Metadata, as_json
 from ..authoring.defaults import default_zone
-from ..authoring.host import Host
+from ..authoring.host import Context, Host
 from ..model.assets import EventRow, Update
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowException
 from ..model.instants import Micros, maybe_micros
 from ..model.records import RunRow, TaskRow
 from ..model.refusals import refuses
-from ..model.requests.assets import CountAssetEvents, GetAssetUri, ListAssetEvents
+from ..model.requests.dags import CountAssetEvents, GetAssetUri, ListAssetEvents
 from ..model.states import RunState, RunType
 from .attributes import as_date
 from .searches import as_run, run_named
@@ -291,3 +291,17 @@ class Outlets(_ByAsset):
         return [
             Update(asset.uri, asset.name, extra, tuple(aliases)) for (asset, extra), aliases in found.items()
         ]
+
+
+def drain(steps: Any, context: Context) -> Any:
+    """Run the generator to its end, and give what it returns."""
+    while True:
+        try:
+            step = next(steps)
+        except StopIteration as end:
+            return end.value
+        if not isinstance(step, Metadata):
+            raise AirflowException(
+                f"A task's function can yield only Metadata, not {step!r:.80}. Return a list instead."
+            )
+        context["outlet_events"].take(step)

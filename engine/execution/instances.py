@@ -15,7 +15,7 @@ from ..model.instants import maybe_micros, maybe_pendulum, to_micros
 from ..model.records import TaskRow
 from ..model.refusals import refuses
 from ..model.requests.attempts import EndOwnTaskAs
-from ..model.requests.searches import CountTasks
+from ..model.requests.runs import CountTasks
 from ..model.requests.steering import SetNote, SetTaskState
 from ..model.states import RunState, TaskState
 from .attributes import Record

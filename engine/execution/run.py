@@ -35,10 +35,10 @@ from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import ReportOutcome, ReportUnwound
 from ..model.requests.xcoms import PushXComs
 from ..model.states import FAILURES, RunState, TaskState
+from .asset_events import drain
 from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
-from .yields import drain
 
 _SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
 _HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}

@@ -12,9 +12,8 @@ from ..authoring.host import Host, current_host
 from ..authoring.logs import LoggingMixin
 from ..model.instants import Micros
 from ..model.records import RunRow
-from ..model.requests.assets import GetTriggeringEvents
-from ..model.requests.runs import CountClears
-from ..model.requests.searches import GetRunDetails
+from ..model.requests.dags import GetTriggeringEvents
+from ..model.requests.runs import CountClears, GetRunDetails
 from ..model.results import RunDetails
 from ..model.states import RunType
 from .asset_events import AssetEvent, as_events

@@ -14,8 +14,7 @@ from ..model.instants import Micros, maybe_micros, to_micros
 from ..model.query import UNLIMITED, F, Query
 from ..model.query_fields import RunField, RunQuery, TaskField, TaskQuery, XComField, XComQuery
 from ..model.records import RunRow, TaskRow
-from ..model.requests.runs import FindRuns, GetRun
-from ..model.requests.searches import SearchTasks
+from ..model.requests.runs import FindRuns, GetRun, SearchTasks
 from ..model.results import TaskDetails
 from .engine_calls import ask, blocking_host
 from .stand_ins import dag_named

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..model.errors import AirflowNotFoundException, DagNotFound, nearest
 from ..model.requests.dags import GetGraph
-from ..model.requests.searches import CountRuns, CountTasks
+from ..model.requests.runs import CountRuns, CountTasks
 from ..model.results import seconds
 from ..model.states import FINISHED, RunState, TaskState
 from .dag_models import DagModel

@@ -14,8 +14,7 @@ from ..authoring.operator import BaseOperator
 from ..model import values
 from ..model.instants import SECOND, span
 from ..model.records import Deferral, TaskRow
-from ..model.requests.runs import GetTaskSpec
-from ..model.requests.searches import GetTaskDetails
+from ..model.requests.runs import GetTaskDetails, GetTaskSpec
 from ..model.states import TaskState
 from .attributes import Record, always, derived
 from .engine_calls import ask

@@ -1,4 +1,4 @@
-"""What searches return: the views of `views`, with the details that REST and the console show."""
+"""What searches and the store's upkeep return. Searches add to `views` the details that REST and the console show."""
 
 from datetime import datetime
 from typing import Generic, TypeVar
@@ -8,7 +8,7 @@ from msgspec import Struct
 from .instants import SECOND, Micros, to_micros
 from .specs import TaskSpec
 from .states import TaskState
-from .views import RunInfo, TaskInfo
+from .views import Fields, RunInfo, TaskInfo
 
 T = TypeVar("T")
 
@@ -99,3 +99,19 @@ def duration(item: RunInfo | TaskInfo) -> Micros | None:
 def seconds(item: RunInfo | TaskInfo) -> float | None:
     took = duration(item)
     return None if took is None else took / SECOND
+
+
+class Cleaned(Struct, Fields):
+    """How many of each were deleted."""
+
+    runs: int = 0
+    logs: int = 0
+    asset_events: int = 0
+    backfills: int = 0
+    audit_entries: int = 0
+
+
+class Rotated(Struct, Fields):
+    encrypted: int
+    """The Variables, connections and deferred tasks that are now under the new key."""
+    discarded: list[str]

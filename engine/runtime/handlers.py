@@ -12,9 +12,9 @@ from ..model.assets import EventRow
 from ..model.engine_log import log_event
 from ..model.errors import AirflowNotFoundException
 from ..model.records import Order, RunRow, TaskRow
-from ..model.requests.assets import CountAssetEvents, GetAssetUri, GetTriggeringEvents, ListAssetEvents
 from ..model.requests.attempts import CountReschedules, EndOwnRunAs, EndOwnTaskAs, ReportEmailFailure
 from ..model.requests.base import Request, ServiceRequest, handles
+from ..model.requests.dags import CountAssetEvents, GetAssetUri, GetTriggeringEvents, ListAssetEvents
 from ..model.requests.runs import (
     CountClears,
     FindRuns,

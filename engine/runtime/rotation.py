@@ -2,7 +2,7 @@
 
 from ..model.errors import HomeError
 from ..model.records import task_key
-from ..model.upkeep import Rotated
+from ..model.results import Rotated
 from ..store.vault import Cipher, StoredDeferral, new_key, read_keys, write_keys
 from .runtime import Runtime
 

@@ -15,7 +15,7 @@ from ..store.checks import check
 from ..store.errors import StoreError
 from ..store.files import copy_store, replace_durably, write_durably
 from ..store.logs import Logs
-from ..store.restoring import prepare_copy, remove_wal
+from ..store.offline import prepare_copy, remove_wal
 from ..store.vault import read_keys, write_keys
 from .home import LockFile, prepare
 

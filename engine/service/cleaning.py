@@ -10,7 +10,7 @@ from ..model.dates import When
 from ..model.engine_log import log_event
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
-from ..model.upkeep import Cleaned
+from ..model.results import Cleaned
 from ..runtime import deletions
 from ..store import cleaning, writes
 from ..store.database import Database

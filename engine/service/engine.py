@@ -16,7 +16,6 @@ from .history import HistoryService
 from .lifecycle import BaseEngine
 from .logs import LogService
 from .repair import RepairService
-from .rotation import RotationService
 from .runs import RunService
 from .services import Services
 from .upkeep import UpkeepService
@@ -127,7 +126,7 @@ class Engine(BaseEngine):
     restore = _delegate(UpkeepService.restore)
     check_store = _delegate(UpkeepService.check_store)
     clean = _delegate(CleaningService.clean)
-    rotate_key = _delegate(RotationService.rotate_key)
+    rotate_key = _delegate(UpkeepService.rotate_key)
 
 
 class DaemonEngine(Engine):

@@ -25,7 +25,6 @@ from .logs import LogService
 from .overview import OverviewService
 from .rendering import RenderingService
 from .repair import RepairService
-from .rotation import RotationService
 from .runs import RunService
 from .search import SearchService
 from .status import StatusService
@@ -56,7 +55,6 @@ class Services:
         self.overview = OverviewService(backend)
         self.rendering = RenderingService(backend)
         self.repair = RepairService(backend)
-        self.rotation = RotationService(backend)
         self.runs = RunService(backend, self.deleting)
         self.search = SearchService(backend)
         self.status = StatusService(backend)

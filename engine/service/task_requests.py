@@ -18,7 +18,7 @@ from ..model.requests.dags import (
     SetPaused,
     SetPool,
 )
-from ..model.requests.searches import (
+from ..model.requests.runs import (
     CountRuns,
     CountTasks,
     GetRunDetails,

@@ -1,9 +1,12 @@
-"""Commands about the store as a whole: backups and checks."""
+"""Commands about the store as a whole: backups, checks, and changing the key that encrypts the secrets."""
 
 import asyncio
 import os
+from functools import cached_property
 from pathlib import Path
 
+from ..model.results import Rotated
+from ..runtime.rotation import rotate_key
 from . import backups
 from .commands import Service, command
 
@@ -29,3 +32,17 @@ class UpkeepService(Service):
     async def store_format(self) -> int:
         """Return the store's format. The leader upgraded the store when it opened it."""
         return self._backend.store.format()
+
+    @command
+    async def rotate_key(self, *, discard_unreadable: bool = False) -> Rotated:
+        """Encrypt every secret under a new key. After a crash on the way, all can still be read: call it again.
+
+        With `discard_unreadable`, the Variables and connections that the present key cannot read are deleted.
+        """
+        runtime = self._runtime
+        async with self._one_at_a_time:
+            return await rotate_key(runtime, discard_unreadable)
+
+    @cached_property
+    def _one_at_a_time(self) -> asyncio.Lock:
+        return asyncio.Lock()

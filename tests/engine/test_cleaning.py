@@ -9,8 +9,7 @@ from support.project import finish, states, utc
 from tideloop.engine import DAG, Engine, task
 from tideloop.engine.authoring.assets import Asset
 from tideloop.engine.model import errors
-from tideloop.engine.model.results import AuditEntry
-from tideloop.engine.model.upkeep import Cleaned
+from tideloop.engine.model.results import AuditEntry, Cleaned
 from tideloop.engine.store import writes
 
 DAY = timedelta(days=1)

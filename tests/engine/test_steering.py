@@ -9,7 +9,7 @@ import pytest
 
 from support.project import finish, reasons, states, utc
 from tideloop.engine import DAG, Engine, Param, sleep, task
-from tideloop.engine.authoring.awaiting import wait_for
+from tideloop.engine.authoring.host import wait_for
 from tideloop.engine.model.query import Query
 
 pytestmark = pytest.mark.anyio

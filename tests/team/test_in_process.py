@@ -11,8 +11,7 @@ import pytest
 
 from tideloop.engine import DAG, AirflowException, Connection, Engine, Variable, task
 from tideloop.engine.authoring.host import current_host, drive
-from tideloop.engine.compat.orm import resetdb
-from tideloop.engine.compat.session import Session, create_session
+from tideloop.engine.compat.session import Session, create_session, resetdb
 from tideloop.engine.compat.tables import Pool
 from tideloop.engine.execution.instances import TaskInstance
 from tideloop.engine.testing.runs import BackfillUnfinished

@@ -1,7 +1,8 @@
-"""Requests about DAGs and pools, which Airflow's `DagModel` and `Pool` make."""
+"""Requests about DAGs, pools and assets."""
 
+from ..assets import EventRow, Term
 from ..views import DagInfo, GraphInfo, PoolInfo, Upcoming
-from .base import ServiceChange, ServiceRequest
+from .base import Request, ServiceChange, ServiceRequest
 
 
 class ListDags(ServiceRequest[list[DagInfo]]):
@@ -37,3 +38,25 @@ class SetPool(ServiceChange[None]):
 
 class DeletePool(ServiceChange[None]):
     name: str
+
+
+class GetAssetUri(Request[str]):
+    name: str
+
+
+class CountAssetEvents(Request[int]):
+    term: Term
+
+
+class ListAssetEvents(Request[list[EventRow]]):
+    """One page of events, oldest first."""
+
+    term: Term
+    count: int
+    first: int
+
+
+class GetTriggeringEvents(Request[list[EventRow]]):
+    """The events that started a run."""
+
+    run: int

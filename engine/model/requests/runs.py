@@ -1,10 +1,11 @@
-"""Requests that read DAGs, runs and task instances, or start a run."""
+"""Requests that read or search DAGs, runs and task instances, or start a run."""
 
 from ..instants import Micros
-from ..query_fields import RunQuery
+from ..query_fields import RunQuery, TaskQuery, XComQuery
 from ..records import RunRequest, RunRow, TaskRow
+from ..results import FoundXCom, RunDetails, TaskDetails
 from ..specs import TaskSpec
-from .base import Request, SlowRequest
+from .base import Request, ServiceRequest, SlowRequest
 
 Outline = tuple[list[str], dict[str, tuple[str, ...]]]
 """A DAG's task ids, and those of each of its groups."""
@@ -66,3 +67,33 @@ class StartRun(SlowRequest[RunRow]):
     """The run is durable when the answer comes."""
 
     wanted: RunRequest
+
+
+class GetRunDetails(ServiceRequest[RunDetails]):
+    dag_id: str
+    run_id: str
+
+
+class GetTaskDetails(ServiceRequest[TaskDetails]):
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+
+class CountRuns(ServiceRequest[int]):
+    query: RunQuery
+
+
+class CountTasks(ServiceRequest[int]):
+    query: TaskQuery
+
+
+class SearchTasks(ServiceRequest[list[TaskDetails]]):
+    query: TaskQuery
+
+
+class SearchXComs(ServiceRequest[list[FoundXCom]]):
+    query: XComQuery
+    longest: int
+    """How much of each encoded value is wanted."""

@@ -16,7 +16,6 @@ from ...model.states import RUN_ENDED
 from ...service.client import Client, remote
 from ...service.imported_history import PAUSE_FLAG, POOL
 from ...store.writes import SaveRows, XComRow
-from .notes import Notes
 from .tables import ABANDONED, LOST_CONF, AirflowTables, Page
 from .values import Keys, read_xcom
 
@@ -254,3 +253,28 @@ def _encoded(rows: object) -> str:
 
 def _chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:
     return (list(items[first : first + size]) for first in range(0, len(items), size))
+
+
+_MOST_NAMED = 5
+
+
+class Notes:
+    """Counts the things that each note is about, and keeps the names of the first few."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._examples: defaultdict[str, list[str]] = defaultdict(list)
+
+    def add(self, text: str, name: str) -> None:
+        self._counts[text] += 1
+        if self._counts[text] <= _MOST_NAMED:
+            self._examples[text].append(name)
+
+    def sentences(self) -> list[str]:
+        sentences: list[str] = []
+        for text, count in self._counts.items():
+            names = ", ".join(self._examples[text])
+            if count > _MOST_NAMED:
+                names += f" and {count - _MOST_NAMED:,} more"
+            sentences.append(f"{text}: {names}.")
+        return sentences

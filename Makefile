@@ -11,6 +11,9 @@ OLDEST := tests/frontends/test_daemon.py tests/frontends/test_security.py \
 NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py tests/engine/test_schedules.py \
 	tests/engine/test_processes.py tests/integration/test_http.py
 
+# The tests start thousands of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-quick test-platforms bench
 
 run: .venv/installed
@@ -25,7 +28,7 @@ test: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 3 --dist worksteal
 
 test-quick: .venv/installed-test
 	$(BIN)/ruff check .

@@ -35,6 +35,9 @@ def uv_install(
     files = _file_options([*_source_lines(settings), *wanted.requirements], wanted.constraints, scratch)
     command = [find_uv_bin(), "pip", "install", "--python", python, *files, *_flags(settings), *options]
     environment = _environment(settings, scratch)
+    if python == sys.executable:
+        # As pip does. Where Python may not write its cache, each process would compile every library again.
+        environment.setdefault("UV_COMPILE_BYTECODE", "1")
     if settings.extra_index_url:
         environment.setdefault("UV_INDEX_STRATEGY", "unsafe-first-match" if in_order else "unsafe-best-match")
     # uv cannot prefer wheels, but it can insist on them.

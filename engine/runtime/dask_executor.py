@@ -13,8 +13,8 @@ import anyio
 from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
 from ..executors.dask.cluster import Cluster, Seat
-from ..executors.dask.code_sync import Listing, list_code
 from ..executors.dask.leases import Lease
+from ..executors.dask.shipping import Shipment
 from ..executors.dask.worker_client import WorkerClient, WorkerLost
 from ..executors.process.children import Forks
 from ..executors.process.frames import Source
@@ -76,7 +76,6 @@ class _Copies:
 
     def __init__(self, load: Load) -> None:
         self.load = load
-        self.listing: asyncio.Task[Listing] | None = None
         self.by_worker: dict[WorkerClient, asyncio.Task[_Copy]] = {}
 
 
@@ -91,6 +90,8 @@ class DaskExecutor(BaseExecutor):
         """While there are any, attempts of an earlier engine may still be running on workers."""
         self._old_leases_ended: asyncio.Task[None] | None = None
         self._copies: WeakKeyDictionary[DagFile, _Copies] = WeakKeyDictionary()
+        self._shipments: dict[str, Shipment] = {}
+        """By DAG folder."""
 
     @property
     def _cluster(self) -> Cluster:
@@ -186,7 +187,8 @@ class DaskExecutor(BaseExecutor):
         load = file.fresh(local=False) or await file.refresh()
         if load is None or attempt.run.row.dag_id not in file.specs:
             return False
-        copy = await asyncio.shield(self._copy_on(seat.worker, file, load))
+        source = await asyncio.shield(self._cluster.start(self._send_code(seat.worker, file.source, load)))
+        copy = await asyncio.shield(self._copy_on(seat.worker, file, source, load))
         if attempt.is_stopped or attempt.task is None or attempt.task.attempt != attempt.number:
             return False
         if copy.parent is not None and copy.parent.is_usable:
@@ -198,23 +200,31 @@ class DaskExecutor(BaseExecutor):
         attempt.job = process
         return True
 
-    def _copy_on(self, worker: WorkerClient, file: DagFile, load: Load) -> asyncio.Task[_Copy]:
+    async def _send_code(self, worker: WorkerClient, source: Source, load: Load) -> Source:
+        """Bring a worker's files up to date, and return where it has this one. A task may read any of them."""
+        settings = self._infra.settings
+        if not settings.dask_send_code:
+            return source
+        folder = source.folders[0]
+        if folder not in self._shipments:
+            self._shipments[folder] = Shipment(source, settings.home, self._infra.threads)
+        shipment = self._shipments[folder]
+        return await worker.copy_of(source, await shipment.listing(load.inputs), shipment.python_path)
+
+    def _copy_on(
+        self, worker: WorkerClient, file: DagFile, source: Source, load: Load
+    ) -> asyncio.Task[_Copy]:
         """Return the task that gives a worker its copy of a load. All attempts there share it."""
         copies = self._copies.get(file)
         if copies is None or copies.load is not load:
             copies = _Copies(load)
             self._copies[file] = copies
         if worker not in copies.by_worker:
-            copies.by_worker[worker] = self._cluster.start(self._load_on(worker, file.source, copies))
+            copies.by_worker[worker] = self._cluster.start(self._load_on(worker, source, load))
         return copies.by_worker[worker]
 
-    async def _load_on(self, worker: WorkerClient, source: Source, copies: _Copies) -> _Copy:
+    async def _load_on(self, worker: WorkerClient, source: Source, load: Load) -> _Copy:
         settings = self._infra.settings
-        load = copies.load
-        if settings.dask_send_code:
-            if copies.listing is None:
-                copies.listing = self._cluster.start(self._infra.threads.run(list_code, source.folders))
-            source = await worker.copy_of(source, await asyncio.shield(copies.listing))
         if load.parent is None:
             return _Copy(source, None)
         process = LoadProcess(worker.launcher, self._loader.new_handler(load.secrets), source, settings)

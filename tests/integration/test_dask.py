@@ -158,6 +158,27 @@ async def test_workers_get_the_folder_and_follow_its_edits(project, cluster):
     assert not os.path.exists(copy)
 
 
+async def test_workers_get_the_include_folder_beside_the_dags(project):
+    (project.root / "include").mkdir()
+    (project.root / "include/one.sql").touch()
+    project.write("""
+        from pathlib import Path
+        with DAG("d", schedule=None):
+            @task(queue="a")
+            def look():
+                return sorted(path.name for path in Path(__file__).parents[1].glob("include/*.sql"))
+            look()
+    """)
+    async with project.engine() as engine:
+        assert await engine.xcom(await finish(engine, "d"), "look") == ["one.sql"]
+        (project.root / "include/two.sql").touch()
+
+        async def sees_both():
+            return await engine.xcom(await finish(engine, "d"), "look") == ["one.sql", "two.sql"]
+
+        await soon(sees_both)
+
+
 async def test_a_file_that_does_not_load_on_the_worker_fails_its_task_with_the_cause(project):
     project.write("""
         if "WORKER" in os.environ:

@@ -1,4 +1,4 @@
-"""Keeping a worker's copy of the DAG and plugin folders up to date. All of this blocks."""
+"""Keeping a worker's copy of the team's code up to date. All of this blocks."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ Piece = tuple[bytes, bytes, int | None]
 
 
 def list_code(folders: list[str]) -> Listing:
-    """List the files to send. Refuse a folder that is a home, or too large."""
+    """List the files to send, of these folders and single files. Refuse a folder that is a home, or too large."""
     listing: Listing = {}
     size = 0
     for folder in folders:
@@ -31,9 +31,9 @@ def list_code(folders: list[str]) -> Listing:
             raise AirflowException(
                 f"{folder} is also a home, which is not sent to Dask workers. Give the DAGs a folder of their own."
             )
-        for path in _walk(folder, ()):
+        for path in [folder] if os.path.isfile(folder) else _walk(folder, ()):
             found = signature(path)
-            if found:
+            if found and path not in listing:
                 listing[path] = found
                 size = size + found[1]
             if len(listing) > MOST_FILES or size > MOST_BYTES:

@@ -73,7 +73,7 @@ class WorkerClient:
             for job in list(self._lines):
                 self.on_exited(job, f"was lost with the Dask worker {self.address}: {self.why_lost}")
 
-    async def copy_of(self, source: Source, listing: code_sync.Listing) -> Source:
+    async def copy_of(self, source: Source, listing: code_sync.Listing, python_path: list[str]) -> Source:
         """Send what has changed in its folders, and return where the worker has them."""
         async with self._sending:
             key = tuple(source.folders)
@@ -86,7 +86,12 @@ class WorkerClient:
                 while chunk := await self._threads.run(lambda: next(packing, None)):
                     await self._send_code([], chunk)
                 self._sent[key] = listing
-        return Source(self._root + source.path, [self._root + folder for folder in source.folders], True)
+        return Source(
+            self._root + source.path,
+            [self._root + folder for folder in source.folders],
+            is_copy=True,
+            python_path=[self._root + folder for folder in python_path],
+        )
 
     def fork(self, parent: int, child: Child) -> _RemoteLine:
         if self.why_lost is not None:

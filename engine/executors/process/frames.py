@@ -32,6 +32,8 @@ class Source(msgspec.Struct, array_like=True):
     """What the job "preload" imports, in place of a file."""
     finds_libraries: bool = False
     """Its process has libraries that were imported for other files."""
+    python_path: list[str] = []
+    """A Dask worker's copies of the folders on the engine's `PYTHONPATH`. They go first on `sys.path`."""
 
 
 class Loaded(msgspec.Struct, array_like=True):

@@ -20,6 +20,12 @@ class ReportStart(Request[None]):
     """A process that had to load its file first now begins the attempt, so its timeout starts to count."""
 
 
+class ReportNoCode(Request[None]):
+    """The attempt's own import of its file failed, or lacked its task. Its process now exits, with no outcome."""
+
+    reason: str
+
+
 class ReportImports(Request[None]):
     """The libraries that the attempt had to import, so that later attempts may find them imported."""
 

@@ -28,7 +28,7 @@ from ...model.summaries import NO_STATE, Column, most_urgent
 from ...model.views import TaskInfo
 from . import layout
 from .home import RunFilter, audit_table, run_lengths, run_table
-from .outline import Item, neighbourhood, outline
+from .outline import Item, outline
 from .view import Live, PageNumber, View, Words, paged
 
 router = APIRouter(prefix="/dags/{dag_id}")
@@ -37,7 +37,6 @@ RunCount = Annotated[int, fastapi.Query(ge=1, le=200)]
 _GRID_ROWS = 250
 _GANTT_ROWS = 200
 _PLOTS = 12
-_NEARBY = 60
 _LONGEST_COLOURED = 60_000
 _TICKS = [1000 * ms for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)] + [
     SECOND * seconds
@@ -86,26 +85,17 @@ async def graph(
     card = await view.services.directory.dag_card(dag_id, whole=True)
     spec = card.spec
     choice = await _choose_run(view, dag_id, run_id)
-    root = outline(spec, fold or ())
-    edges = layout.shown_edges(spec, root)
-    is_partial = False
-    nearby = _NEARBY
-    while not layout.is_drawable(root, edges):
-        root = outline(spec, (), neighbourhood(spec, around, nearby))
-        edges = layout.shown_edges(spec, root)
-        is_partial = True
-        nearby = nearby // 2
+    drawing = layout.draw(spec, fold or (), around)
     run: RunRow | RunDetails | None = choice["run"]
     column = (await view.services.overview.columns([run.key]))[0] if run else Column({}, {})
-    states = {item: _state(item, column) for item in root.walk()}
-    drawing = layout.draw(root, edges)
+    states = {item: _state(item, column) for box in drawing.boxes if (item := box.item)}
     return view.page(
         "graph",
         card=card,
         drawing=drawing,
         states=states,
         column=column,
-        is_partial=is_partial,
+        is_partial=drawing.is_partial,
         around=around,
         **choice,
     )

@@ -1,106 +1,55 @@
 """Where a graph's boxes and edges go, from left to right.
 
-Each open group is laid out by itself, and then stands as one large node among its siblings.
+Each open group is laid out by itself, and then stands as one large node among its siblings. An edge that crosses
+a group's border has a lane in each column on its way there, so no edge passes behind a box.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from contextlib import suppress
 from itertools import pairwise
 from math import isqrt
 
 from ...model.specs import DagSpec
-from .layers import Layers
-from .outline import Item
+from .layers import Anchor, Layers
+from .outline import Item, neighbourhood, outline
+from .shapes import TURN, Box, Drawing, Edge, Leg, Port
 
-HEIGHT = 48
 _NARROWEST = 120
-_WIDEST = 260
+_WIDEST = 300
 _LETTER = 7.8
 _SIGN = 58
 _GAP = 40
 _LABELLED_GAP = 116
+_STEEPEST = 6
+"""A gap is widened, up to `_LABELLED_GAP`, if an edge would climb more than this many times its width."""
 _APART = 20
 _PADDING = 16
 _TITLE = 36
 _MOST_BOXES = 400
 _MOST_EDGES = 1200
 _MOST_LANES = 1500
-Point = tuple[float, float]
+_NEARBY = 60
 
 
-@dataclass(eq=False)
-class Box:
-    """A task or a group in the drawing. One with no item is a lane for a long edge.
-
-    Its position is relative to its parent's until the whole layout is done.
-    """
-
-    item: Item | None
-    width: float = 0
-    height: float = HEIGHT
-    x: float = 0
-    y: float = 0
-    column_end: float = 0
-    """How far to the right of `x` its column reaches."""
-    inside: list["Box"] = field(default_factory=list["Box"])
-
-    @property
-    def middle(self) -> float:
-        return self.y + self.height / 2
+class _TooLarge(Exception):
+    """The layout would not be quick."""
 
 
-@dataclass(eq=False)
-class Edge:
-    start: list[Box]
-    """The boxes from the outermost group down to the task or folded group."""
-    end: list[Box]
-    label: str | None
-    lanes: list[Box] = field(default_factory=list[Box])
-    level: int = 0
-    """Where `start` and `end` part."""
-
-    @property
-    def ends(self) -> tuple[Box, Box]:
-        """The two siblings that it joins."""
-        return self.start[self.level], self.end[self.level]
-
-    def points(self) -> list[Point]:
-        """List the edge's corners in pairs. Each pair is a straight stretch, and a curve leads to the next."""
-        first = self.start[-1]
-        last = self.end[-1]
-        left, right = self.ends
-        points = [(first.x + first.width, first.middle), (left.x + left.column_end, first.middle)]
-        for lane in self.lanes:
-            points += [(lane.x, lane.middle), (lane.x + lane.column_end, lane.middle)]
-        return [*points, (right.x - 8, last.middle), (last.x - 2, last.middle)]
-
-    def path(self) -> str:
-        """Write the edge as an SVG path."""
-        points = self.points()
-        steps = ["M{:.0f} {:.0f}".format(*points[0])]
-        for index, ((x0, y0), (x, y)) in enumerate(pairwise(points)):
-            half = (x0 + x) / 2
-            if index % 2:
-                steps.append(f"C{half:.0f} {y0:.0f} {half:.0f} {y:.0f} {x:.0f} {y:.0f}")
-            else:
-                steps.append(f"H{x:.0f}")
-        return "".join(steps)
-
-    def label_at(self) -> Point:
-        (x0, y0), (x, y) = self.points()[-3:-1]
-        return (x0 + x) / 2, (y0 + 3 * y) / 4
+def draw(spec: DagSpec, toggled: Collection[str] = (), around: str = "") -> Drawing:
+    """Lay out a DAG, with these groups folded or unfolded. Of one that is too large, draw the part around a task."""
+    root = outline(spec, toggled)
+    nearby = _NEARBY
+    while True:
+        with suppress(_TooLarge):
+            drawing = _Layout(root).draw(_shown_edges(spec, root))
+            drawing.is_partial = nearby < _NEARBY
+            return drawing
+        root = outline(spec, (), neighbourhood(spec, around, nearby))
+        nearby //= 2
 
 
-@dataclass
-class Drawing:
-    width: float
-    height: float
-    boxes: list[Box]
-    """Each group before what is in it."""
-    edges: list[Edge]
-
-
-def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None]:
+def _shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None]:
     """Find the edges to draw, with their labels. An edge to a task of a folded group goes to the group."""
     shown = {name: item for item in root.walk() if not item.children for name in item.members}
     labels = {(up, down): label for up, down, label in spec.labels}
@@ -114,47 +63,108 @@ def shown_edges(spec: DagSpec, root: Item) -> dict[tuple[Item, Item], str | None
     return edges
 
 
-def is_drawable(root: Item, links: Collection[tuple[Item, Item]]) -> bool:
-    """Tell whether the layout would be quick. An edge needs a lane in each column that it skips."""
-    place = {item: index for index, item in enumerate(root.walk())}
-    if len(place) > _MOST_BOXES or len(links) > _MOST_EDGES:
-        return False
-    column = dict.fromkeys(place, 0)
-    for start, end in sorted(links, key=lambda link: place[link[1]]):
-        column[end] = max(column[end], column[start] + 1)
-    return sum(abs(column[end] - column[start]) - 1 for start, end in links) <= _MOST_LANES
+class _Layout:
+    """The making of one drawing."""
 
+    def __init__(self, root: Item) -> None:
+        self._chains: dict[Item, list[Box]] = {}
+        """The boxes from the whole drawing down to each item."""
+        self._legs: defaultdict[Box, list[Leg]] = defaultdict(list)
+        self._ports: defaultdict[Box, dict[tuple[Box, bool], Port]] = defaultdict(dict)
+        self._lanes = 0
+        self._whole = self._enclose(root, [])
 
-def draw(root: Item, links: dict[tuple[Item, Item], str | None]) -> Drawing:
-    """Lay out the items below `root` and the edges between them."""
-    chains: dict[Item, list[Box]] = {}
+    def draw(self, links: dict[tuple[Item, Item], str | None]) -> Drawing:
+        whole = self._whole
+        boxes = [chain[-1] for chain in self._chains.values()]
+        if len(boxes) - 1 > _MOST_BOXES or len(links) > _MOST_EDGES:
+            raise _TooLarge
+        edges = [self._connect(start, end, label) for (start, end), label in links.items()]
+        for box in reversed(boxes):
+            if box.inside:
+                self._arrange(box, _PADDING if box is whole else _TITLE)
+        for box in boxes:
+            for each in box.inside:
+                each.x += box.x
+                each.y += box.y
+        return Drawing(whole.width, whole.height, boxes[1:], edges)
 
-    def enclose(item: Item, chain: list[Box]) -> Box:
+    def _enclose(self, item: Item, chain: list[Box]) -> Box:
         box = Box(item, _width(item))
-        chain = [*chain, box]
-        chains[item] = chain
-        box.inside = [enclose(child, chain) for child in item.children]
+        chain = self._chains[item] = [*chain, box]
+        box.inside = [self._enclose(child, chain) for child in item.children]
         return box
 
-    whole = enclose(root, [])
-    within: dict[Box, list[Edge]] = {}
-    for (start, end), label in links.items():
-        edge = Edge(chains[start], chains[end], label)
-        edge.level = next(
-            i for i, pair in enumerate(zip(edge.start, edge.end, strict=False)) if pair[0] is not pair[1]
-        )
-        within.setdefault(edge.start[edge.level - 1], []).append(edge)
-    boxes = [chain[-1] for chain in chains.values()]
-    for box in reversed(boxes):
-        if box.inside:
-            _arrange(box, within.get(box, []), _PADDING if box is whole else _TITLE)
-    for box in boxes:
-        for each in box.inside:
-            each.x += box.x
-            each.y += box.y
-    return Drawing(
-        whole.width, whole.height, boxes[1:], [edge for edges in within.values() for edge in edges]
-    )
+    def _connect(self, start: Item, end: Item, label: str | None) -> Edge:
+        above_start = self._chains[start]
+        above_end = self._chains[end]
+        shared = sum(left is right for left, right in zip(above_start, above_end, strict=False))
+        leg = Leg(self._port(above_start[shared:], True), self._port(above_end[shared:], False), label)
+        self._legs[above_start[shared - 1]].append(leg)
+        return Edge(start, end, leg)
+
+    def _port(self, chain: list[Box], is_exit: bool) -> Port:
+        """Return the port of the chain's first box for its last. Only the edges of one task share a way."""
+        box, *below = chain
+        if not below:
+            return Port(box)
+        ports = self._ports[box]
+        key = below[-1], is_exit
+        if key not in ports:
+            inner = self._port(below, is_exit)
+            leg = Leg(inner, None) if is_exit else Leg(None, inner)
+            self._legs[box].append(leg)
+            ports[key] = Port(box, leg)
+        return ports[key]
+
+    def _arrange(self, group: Box, top: float) -> None:
+        """Place what is directly in a group, and give the group its size and its ports their places."""
+        parts = _connected(group.inside, self._legs[group])
+        right = 0.0
+        for members, legs in parts:
+            if legs:
+                boxes = self._rank(members, legs)
+                group.inside += boxes[len(members) :]
+                shift = top - min(box.y for box in boxes)
+                for box in boxes:
+                    box.y += shift
+                right = max(right, max(box.column_end for box in boxes) + _room_to_turn(legs))
+                top = max(box.y + box.height for box in boxes) + _APART
+        lone = [members[0] for members, legs in parts if not legs]
+        across = max(1, isqrt(len(lone) // 4))
+        for row in (lone[first : first + across] for first in range(0, len(lone), across)):
+            x = _PADDING
+            for box in row:
+                box.x = x
+                box.y = top
+                x += box.width + _APART
+            top += max(box.height for box in row) + _APART
+            right = max(right, x - _APART)
+        group.width = max(group.width, right + _PADDING)
+        group.height = top - _APART + _PADDING
+        for (_, is_exit), port in self._ports[group].items():
+            port.drop = _y_at_border(port, is_exit) - group.height / 2
+
+    def _rank(self, members: list[Box], legs: list[Leg]) -> list[Box]:
+        """Put connected boxes into columns. Return them, followed by the lanes that their legs need."""
+        number = {box: index for index, box in enumerate(members)}
+
+        def anchor(port: Port | None) -> Anchor | None:
+            return port and Anchor(number[port.box], port.drop)
+
+        links = [(anchor(leg.start), anchor(leg.end)) for leg in legs]
+        layers = Layers(len(members), links)
+        self._lanes += layers.size - len(members)
+        if self._lanes > _MOST_LANES:
+            raise _TooLarge
+        boxes = members + [Box(None, height=0) for _ in range(len(members), layers.size)]
+        for box, middle in zip(boxes, layers.arrange([box.height for box in boxes], _APART), strict=True):
+            box.y = middle - box.height / 2
+        for leg, link, lanes in zip(legs, links, layers.lanes, strict=True):
+            leg.lanes = [boxes[lane] for lane in lanes]
+            leg.leads_back = layers.leads_back(link)
+        _space_out([[boxes[node] for node in nodes] for nodes in layers.columns], legs)
+        return boxes
 
 
 def _width(item: Item) -> float:
@@ -162,66 +172,50 @@ def _width(item: Item) -> float:
     return min(_WIDEST, max(_NARROWEST, _SIGN + _LETTER * letters))
 
 
-def _arrange(group: Box, edges: list[Edge], top: float) -> None:
-    """Place what is directly in a group, and give the group its size."""
-    parts = _connected(group.inside, edges)
-    right = 0.0
-    for members, links in parts:
-        if links:
-            boxes = _rank(members, links)
-            group.inside += boxes[len(members) :]
-            shift = top - min(box.y for box in boxes)
-            for box in boxes:
-                box.y += shift
-                right = max(right, box.x + box.width)
-            top = max(box.y + box.height for box in boxes) + _APART
-    lone = [members[0] for members, links in parts if not links]
-    across = max(1, isqrt(len(lone) // 4))
-    for row in (lone[first : first + across] for first in range(0, len(lone), across)):
-        x = _PADDING
-        for box in row:
+def _room_to_turn(legs: list[Leg]) -> float:
+    return TURN if any(leg.leads_back for leg in legs) else 0
+
+
+def _stops(leg: Leg) -> list[Port]:
+    """List what a leg meets in each column, from left to right."""
+    lanes = [Port(lane) for lane in leg.lanes]
+    return lanes if leg.leads_back else [stop for stop in (leg.start, *lanes, leg.end) if stop]
+
+
+def _y_at_border(port: Port, is_exit: bool) -> float:
+    assert port.leg is not None
+    return _stops(port.leg)[-1 if is_exit else 0].y
+
+
+def _space_out(columns: list[list[Box]], legs: list[Leg]) -> None:
+    """Place the columns side by side, with room before each for the labels and the curves that lead to it."""
+    gaps: defaultdict[Box, float] = defaultdict(lambda: _GAP)
+    for leg in legs:
+        for left, right in pairwise(_stops(leg)):
+            gaps[right.box] = max(gaps[right.box], abs(right.y - left.y) // _STEEPEST)
+        if leg.label and leg.end:
+            gaps[leg.end.box] = _LABELLED_GAP
+    x = _PADDING + _room_to_turn(legs)
+    for column in columns:
+        if column is not columns[0]:
+            x += min(_LABELLED_GAP, max(gaps[box] for box in column))
+        width = max(box.width for box in column)
+        for box in column:
             box.x = x
-            box.y = top
-            box.column_end = box.width
-            x += box.width + _APART
-        top += max(box.height for box in row) + _APART
-        right = max(right, x - _APART)
-    group.width = max(group.width, right + _PADDING)
-    group.height = top - _APART + _PADDING
+            box.column_width = width
+        x += width
 
 
-def _connected(boxes: list[Box], edges: list[Edge]) -> list[tuple[list[Box], list[Edge]]]:
-    """Split boxes into the parts that no edge joins, each with its edges."""
-    parts = {box: ([box], list[Edge]()) for box in boxes}
-    for edge in edges:
-        small, large = sorted((parts[box] for box in edge.ends), key=lambda part: len(part[0]))
+def _connected(boxes: list[Box], legs: list[Leg]) -> list[tuple[list[Box], list[Leg]]]:
+    """Split boxes into the parts that no leg joins, each with its legs."""
+    parts = {box: ([box], list[Leg]()) for box in boxes}
+    for leg in legs:
+        joined = sorted((parts[box] for box in leg.boxes), key=lambda part: len(part[0]))
+        small = joined[0]
+        large = joined[-1]
         if small is not large:
             large[0].extend(small[0])
             large[1].extend(small[1])
             parts |= dict.fromkeys(small[0], large)
-        large[1].append(edge)
+        large[1].append(leg)
     return list({id(part): part for part in parts.values()}.values())
-
-
-def _rank(members: list[Box], edges: list[Edge]) -> list[Box]:
-    """Put connected boxes into columns. Returns them, followed by the lanes that their edges need."""
-    number = {box: index for index, box in enumerate(members)}
-    links = {edge: (number[edge.ends[0]], number[edge.ends[1]]) for edge in edges}
-    layers = Layers(len(members), links.values())
-    boxes = members + [Box(None, height=0) for _ in range(len(members), layers.size)]
-    for edge, link in links.items():
-        edge.lanes = [boxes[lane] for lane in layers.lanes.get(link, ())]
-    for box, middle in zip(boxes, layers.middles([box.height for box in boxes], _APART), strict=True):
-        box.y = middle - box.height / 2
-
-    labelled = {edge.ends[1] for edge in edges if edge.label}
-    x = _PADDING - _GAP
-    for nodes in layers.columns:
-        column = [boxes[node] for node in nodes]
-        x += _GAP if labelled.isdisjoint(column) else _LABELLED_GAP
-        width = max(box.width for box in column)
-        for box in column:
-            box.x = x
-            box.column_end = width
-        x += width
-    return boxes

@@ -15,7 +15,7 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..executors.process.children import Forks
-from ..executors.process.frames import Source, load_timeout_message
+from ..executors.process.loads import LoadFile, Source, load_timeout_message
 from ..loading.importer import Importer, explain
 from ..model.errors import describe
 from ..model.files import Signature, signature
@@ -174,7 +174,7 @@ class DagFile:
 
         try:
             handler = loader.new_handler(load.secrets)
-            loaded, parent = await loader.queue.load(load, self.source, handler, "load", begin)
+            loaded, parent = await loader.queue.load(load, LoadFile(self.source), handler, begin)
         except OSError as error:
             self.is_stranded = True
             self._fail(f"{path}: No process could be started to load the file. {describe(error)}")

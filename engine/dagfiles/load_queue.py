@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from ..executors.base import Handler
 from ..executors.process.children import Forks
-from ..executors.process.frames import Loaded, Source
-from ..executors.process.jobs import LoadProcess
 from ..executors.process.launcher import Launcher
+from ..executors.process.loads import FileJob, Loaded, LoadFile, LoadProcess
 from ..executors.process.preload import PreloadServers
 from ..model.settings import Settings
 
@@ -39,12 +38,13 @@ class LoadQueue:
             self._admit()
 
     async def load(
-        self, key: Hashable, source: Source, handler: Handler, job: str, begin: Callable[[], object] = bool
+        self, key: Hashable, job: FileJob, handler: Handler, begin: Callable[[], object] = bool
     ) -> tuple[Loaded, Forks | None]:
         """Load a file in a child, and return the result and the child if it stays as a parent.
 
         `begin` is called just before the fork.
         """
+        source = job.source
         turn = asyncio.get_running_loop().create_future()
         queue = self._urgent if key in self._hurried else self._others
         queue[key] = turn
@@ -54,13 +54,13 @@ class LoadQueue:
             parent = await self.preload_servers.for_attempts(source.path) if key in self._hurried else None
             waiting = len(self._urgent) + len(self._others)
             given = source
-            if parent is None and job == "load":
+            if parent is None and isinstance(job, LoadFile):
                 parent = await self.preload_servers.with_libraries(source.path, waiting)
                 given = replace(source, finds_libraries=parent is not None)
             parent = parent or await self.preload_servers.with_providers(waiting)
             begin()
             began = time.monotonic()
-            process = LoadProcess(parent, handler, given, self._settings, job)
+            process = LoadProcess(parent, handler, replace(job, source=given), self._settings)
             # Many slow loads mean a busy machine, where letting in more would only make them all time out.
             await asyncio.wait([process.loaded], timeout=_PATIENCE * (1 + self._slow) ** 2)
         finally:
@@ -78,7 +78,7 @@ class LoadQueue:
         if loaded.steers and given.finds_libraries:
             if was_hurried:
                 self.hurry(key)
-            return await self.load(key, source, handler, job, begin)
+            return await self.load(key, job, handler, begin)
         return loaded, process.parent
 
     def _admit(self) -> None:

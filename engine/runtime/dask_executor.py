@@ -17,8 +17,8 @@ from ..executors.dask.leases import Lease
 from ..executors.dask.shipping import Shipment
 from ..executors.dask.worker_client import WorkerClient, WorkerLost
 from ..executors.process.children import Forks
-from ..executors.process.frames import Source
-from ..executors.process.jobs import AttemptProcess, LoadProcess
+from ..executors.process.jobs import AttemptProcess
+from ..executors.process.loads import LoadFile, LoadProcess, Source
 from ..model.engine_log import log_event
 from ..model.errors import AirflowException
 from ..model.requests.attempts import BeginWaiting, FreeSlots, WaitForPoke
@@ -227,7 +227,9 @@ class DaskExecutor(BaseExecutor):
         settings = self._infra.settings
         if load.parent is None:
             return _Copy(source, None)
-        process = LoadProcess(worker.launcher, self._loader.new_handler(load.secrets), source, settings)
+        process = LoadProcess(
+            worker.launcher, self._loader.new_handler(load.secrets), LoadFile(source), settings
+        )
         await process.loaded
         if process.parent is not None:
             self._infra.loop.call_later(max(0.05, load.expires - time.monotonic()), process.parent.retire)

@@ -7,6 +7,7 @@ from ..authoring.dag import DAG
 from ..dagfiles.file import DagFile
 from ..execution.rendering import render_fields
 from ..executors.host import InlineHost
+from ..executors.process.loads import RenderTask
 from ..model.errors import AirflowBadRequest
 from ..model.records import Order
 from ..model.requests.base import handles
@@ -74,7 +75,7 @@ class RenderingService(Service):
     async def _in_process(self, file: DagFile, handler: _RenderHandler) -> Rendered:
         queue = self._runtime.loader.queue
         queue.hurry(handler)
-        loaded, _ = await asyncio.shield(queue.load(handler, file.source, handler, "render"))
+        loaded, _ = await asyncio.shield(queue.load(handler, RenderTask(file.source), handler))
         if loaded.error and not handler.rendered.fields:
             return Rendered(error=loaded.error)
         return handler.rendered

@@ -12,8 +12,8 @@ from ..authoring.dag import DAG, Airflow2DAG
 from ..authoring.describe import describe
 from ..core.state import Run
 from ..dagfiles.file import DagFile
-from ..executors.process.frames import Source
 from ..executors.process.launcher import Launcher
+from ..executors.process.loads import Source
 from ..model.records import RunRow, TaskRow
 from ..model.requests.base import ServiceRequest, handles
 from ..model.requests.steering import AddRun, SetTaskState

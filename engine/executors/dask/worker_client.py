@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 
 from ..process.children import Child
-from ..process.frames import Source
+from ..process.loads import Source
 from ..threads import Threads
 from . import code_sync
 from .leases import Lease

@@ -6,9 +6,7 @@ from typing import Any
 
 import msgspec
 
-from ...model.files import Signature
 from ...model.records import Order
-from ...model.settings import Settings
 
 HEADER = struct.Struct("!I")
 encode = msgspec.msgpack.Encoder().encode
@@ -34,19 +32,6 @@ class Source(msgspec.Struct, array_like=True):
     """Its process has libraries that were imported for other files."""
     python_path: list[str] = []
     """A Dask worker's copies of the folders on the engine's `PYTHONPATH`. They go first on `sys.path`."""
-
-
-class Loaded(msgspec.Struct, array_like=True):
-    specs: bytes
-    """Still encoded: most loads give the same specs as the last, and those need no decoding."""
-    error: str | None
-    inputs: dict[str, Signature]
-    can_fork: bool
-    providers: list[str] = []
-    """The modules that it had to import, and that any file may find imported."""
-    libraries: list[str] = []
-    """Those that a file may find imported unless it `steers`."""
-    steers: bool = False
 
 
 def frame(message: Any) -> bytes:
@@ -75,10 +60,3 @@ def send(descriptor: int, message: Any) -> None:
             sent += os.write(descriptor, memoryview(data)[sent:])
     except OSError:
         os._exit(1)
-
-
-def load_timeout_message(settings: Settings) -> str:
-    return (
-        f"The file took over {settings.load_timeout:g} s to load. "
-        "Move slow work into a task, or raise the setting load_timeout."
-    )

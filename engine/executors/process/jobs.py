@@ -1,4 +1,4 @@
-"""The process executor: loads, attempts and commands, each in a child process."""
+"""The process executor: attempts and commands, each in a child process."""
 
 from __future__ import annotations
 
@@ -12,50 +12,9 @@ from ...model.errors import AirflowException, AirflowTaskTimeout, unpack_error
 from ...model.records import Command, Ending, Order, Outcome
 from ...model.requests.attempts import ReportOutcome
 from ...model.requests.base import Request
-from ...model.settings import Settings
 from ..base import AttemptHandler, Handler
 from .children import Child, Forks
-from .frames import Loaded, Source, encode, load_timeout_message
-
-
-class LoadProcess(Child):
-    """Loads a file. If it can, it then stays as the parent of that file's attempts."""
-
-    def __init__(
-        self, launcher: Forks, handler: Handler, source: Source, settings: Settings, job: str = "load"
-    ) -> None:
-        super().__init__(launcher, handler)
-        loop = asyncio.get_running_loop()
-        self.loaded: asyncio.Future[Loaded] = loop.create_future()
-        self.parent: Forks | None = None
-        self._path = source.path
-        # The child gives up by itself, and names the line. This is for one that cannot.
-        self._deadline = loop.call_later(settings.load_timeout + 2, self._give_up, settings)
-        self.send((job, source))
-
-    def on_message(self, name: str, content: Any) -> None:
-        if name != "loaded":
-            super().on_message(name, content)
-            return
-        loaded = msgspec.convert(content, Loaded)
-        if loaded.can_fork:
-            self.parent = self.line.become_parent()
-        self._deliver(loaded)
-
-    def on_exit(self, how: str) -> None:
-        self._fail(f"The process that was loading the file {how}. Look for os._exit() or a crashing library.")
-
-    def _give_up(self, settings: Settings) -> None:
-        self._fail(load_timeout_message(settings))
-        self.signal(signal.SIGKILL)
-
-    def _fail(self, why: str) -> None:
-        self._deliver(Loaded(encode([]), f"{self._path}: {why}", {}, False))
-
-    def _deliver(self, loaded: Loaded) -> None:
-        self._deadline.cancel()
-        if not self.loaded.done():
-            self.loaded.set_result(loaded)
+from .loads import RunAttempt, RunCommand, Source
 
 
 class _Interruptible(Child):
@@ -77,7 +36,7 @@ class AttemptProcess(_Interruptible):
         self._has_ended_well = False
         self._is_calling_back = order.callbacks_only
         super().__init__(parent, handler)
-        self.send(order if source is None else ("attempt", source, order))
+        self.send(order if source is None else RunAttempt(source, order))
 
     def on_message(self, name: str, content: Any) -> None:
         if name == "called_back":
@@ -121,7 +80,7 @@ class CommandProcess(_Interruptible):
     def __init__(self, launcher: Forks, handler: Handler, command: Command) -> None:
         super().__init__(launcher, handler)
         self.result: asyncio.Future[tuple[int, str | None]] = asyncio.get_running_loop().create_future()
-        self.send(("command", command))
+        self.send(RunCommand(command))
 
     def on_message(self, name: str, content: Any) -> None:
         self.line.drain_output()

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from ...model.settings import Settings
 from ..base import Handler
 from .children import Forks
-from .frames import Loaded, Source
-from .jobs import LoadProcess
 from .launcher import Launcher
+from .loads import Loaded, LoadProcess, Preload, Source
 
 _MANY_LOADS = 8
 """So many loads must be waiting before anything is imported for them."""
@@ -50,7 +49,7 @@ class _PreloadServer:
     async def build(self, modules: Iterable[str]) -> None:
         began = time.monotonic()
         source = Source("", [], modules=list(modules))
-        process = LoadProcess(await self._launcher.ready(), self._handler, source, self._settings, "preload")
+        process = LoadProcess(await self._launcher.ready(), self._handler, Preload(source), self._settings)
         await process.loaded
         if self._server is not None:
             self._server.retire()

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from itertools import count
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Union
 
 import msgspec
 
@@ -29,15 +29,26 @@ from ...loading.importer import Described, Importer, load_and_describe
 from ...loading.inputs import LoadWatch
 from ...model.errors import AirflowTaskTimeout, format_error, pack_error
 from ...model.masking import add_sensitive_words
-from ...model.records import Command, Order
 from ...model.requests.attempts import ReportStart
 from ...model.requests.inspecting import GetOrder, ReportFindings, ReportRendered
 from ...model.settings import Settings, export_environment
 from ...model.states import FORKED
 from . import process_tree
 from .forkserver import TIDY_EXIT, ForkServer
-from .frames import ORDER, Loaded, Source, decode, encode, load_timeout_message, receive, send
+from .frames import ORDER, encode, receive, send
 from .host import ProcessHost, flush_output
+from .loads import (
+    CheckFile,
+    Job,
+    Loaded,
+    LoadFile,
+    Preload,
+    RenderTask,
+    RunAttempt,
+    RunCommand,
+    Source,
+    load_timeout_message,
+)
 from .preloading import (
     is_steering,
     is_wanted,
@@ -69,7 +80,9 @@ _BUSY_AFTER = 2
 _COMPILING_TIME = 0.05
 
 
-def main(link: int, settings_json: str, clock: str) -> NoReturn:
+def main(
+    link: int, settings_json: str, clock: str, fork_guardian: Callable[[], int] = process_tree.fork_guardian
+) -> NoReturn:
     settings = msgspec.json.decode(settings_json, type=Settings)
     host = ProcessHost(link, settings)
     add_sensitive_words(settings.airflow.sensitive_var_conn_names)
@@ -84,7 +97,7 @@ def main(link: int, settings_json: str, clock: str) -> NoReturn:
     process_tree.keep_fork_as_default()
     rehearse(host, THOROUGH)
     rehearse_loading()
-    lifeline = process_tree.fork_guardian()
+    lifeline = fork_guardian()
     os.register_at_fork(before=host.before_fork, after_in_child=host.after_fork)
     signal.signal(signal.SIGTERM, host.on_signal)
     with suppress(OSError):  # the engine has gone already, as serving will find
@@ -118,12 +131,12 @@ def _serve(
 
 
 def _do_job(host: ProcessHost) -> bool:
-    order = decode(receive(host.link))
-    return order is not None and _JOBS[order[0]](host, *order[1:])
+    job: Job | None = _decode_job(receive(host.link))
+    return job is not None and _JOBS[type(job)](host, job)
 
 
-def _preload_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
-    can_fork = preload(msgspec.convert(fields, Source).modules)
+def _preload_and_serve(host: ProcessHost, job: Preload) -> NoReturn:
+    can_fork = preload(job.source.modules)
     send(host.link, ("loaded", Loaded(b"", None, {}, can_fork)))
     if not can_fork:
         os._exit(1)
@@ -139,6 +152,7 @@ def _load(host: ProcessHost, source: Source) -> Described:
         host.settings = msgspec.structs.replace(host.settings, **folders)
     elif host.settings.dags_folder is None:  # the home remembers it
         host.settings = msgspec.structs.replace(host.settings, dags_folder=source.folders[0])
+    sys.path[:0] = source.python_path
     importer = Importer(source.folders)
     host.folders = source.folders
     reseed_numpy()
@@ -161,8 +175,8 @@ def _shareable(modules: list[str]) -> list[str]:
     return take_providers() + [name for name in modules if name == "jsonschema"]
 
 
-def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
-    source = msgspec.convert(fields, Source)
+def _load_and_serve(host: ProcessHost, job: LoadFile) -> NoReturn:
+    source = job.source
     watch = LoadWatch(source.folders)
     mark = newest_module()
     dags, specs, error = _load(host, source)
@@ -197,16 +211,16 @@ def _load_and_serve(host: ProcessHost, fields: Any) -> NoReturn:
     _serve(host, lambda host: host.take_order(dags, error), fork)
 
 
-def _load_and_check(host: ProcessHost, fields: Any) -> NoReturn:
-    source = msgspec.convert(fields, Source)
+def _load_and_check(host: ProcessHost, job: CheckFile) -> NoReturn:
+    source = job.source
     mark = newest_module()
     host.ask(ReportFindings(check_file(source.path, source.folders, _load(host, source))))
     send(host.link, ("loaded", Loaded(b"", None, {}, False, _shareable(modules_after(mark)))))
     _end_load()
 
 
-def _load_and_render(host: ProcessHost, fields: Any) -> NoReturn:
-    dags, _, error = _load(host, msgspec.convert(fields, Source))
+def _load_and_render(host: ProcessHost, job: RenderTask) -> NoReturn:
+    dags, _, error = _load(host, job.source)
     order = host.ask(GetOrder())
     if order.run.dag_id in dags:
         host.ask(ReportRendered(render_fields(dags[order.run.dag_id], order, host)))
@@ -219,17 +233,17 @@ def _end_load() -> NoReturn:
     os._exit(1 if process_tree.has_children() else TIDY_EXIT)
 
 
-def _load_and_attempt(host: ProcessHost, source: Any, order: Any) -> bool:
-    dags, _, error = _load(host, msgspec.convert(source, Source))
+def _load_and_attempt(host: ProcessHost, job: RunAttempt) -> bool:
+    dags, _, error = _load(host, job.source)
     host.ask(ReportStart())
-    host.attempt(dags, error, msgspec.convert(order, Order))
+    host.attempt(dags, error, job.order)
     return False
 
 
-def _command(host: ProcessHost, command: Any) -> bool:
+def _command(host: ProcessHost, job: RunCommand) -> bool:
     host.interruptible = True
     try:
-        reply = host.run_command(msgspec.convert(command, Command)), None
+        reply = host.run_command(job.command), None
     except BaseException as error:
         reply = None, pack_error(error)
     host.interruptible = False
@@ -239,11 +253,13 @@ def _command(host: ProcessHost, command: Any) -> bool:
     return reply[0] is not None
 
 
-_JOBS: dict[str, Callable[..., bool]] = {
-    "load": _load_and_serve,
-    "preload": _preload_and_serve,
-    "check": _load_and_check,
-    "render": _load_and_render,
-    "attempt": _load_and_attempt,
-    "command": _command,
+_JOBS: dict[type[Job], Callable[[ProcessHost, Any], bool]] = {
+    LoadFile: _load_and_serve,
+    Preload: _preload_and_serve,
+    CheckFile: _load_and_check,
+    RenderTask: _load_and_render,
+    RunAttempt: _load_and_attempt,
+    RunCommand: _command,
 }
+"""What carries out each job. It returns whether its process could take another."""
+_decode_job = msgspec.msgpack.Decoder(Union[*_JOBS, None]).decode

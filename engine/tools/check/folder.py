@@ -8,8 +8,8 @@ import msgspec
 
 from ...authoring.configuration import verify_settings
 from ...dagfiles.load_queue import LoadQueue
-from ...executors.process.frames import Source
 from ...executors.process.launcher import Launcher
+from ...executors.process.loads import CheckFile, Source
 from ...loading.check import load_faults, need
 from ...loading.dagbag import duplicate_dag
 from ...loading.discovery import Finder
@@ -67,7 +67,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
 
     async def check(file: str) -> FileReport:
         handler = _CheckHandler()
-        error = (await queue.load(file, Source(file, folders), handler, "check"))[0].error
+        error = (await queue.load(file, CheckFile(Source(file, folders)), handler))[0].error
         report = handler.report or FileReport([], load_faults(file, error or ""))
         asked = [found for kind, key in handler.asked for found in need(kind, key, None)]
         report.findings = _tidy([*report.findings, *asked], handler.masker)

@@ -71,11 +71,22 @@ def has_nothing_left(run: Run) -> bool:
     return run.dag.nodes.keys() <= done.union(run.row.excluded or ())
 
 
+def state_in_marked_run(old: TaskState | None, marked: RunState) -> TaskState | None:
+    """The state that a task is given when its run is marked."""
+    if marked is RunState.SUCCESS:
+        return old if old is TaskState.REMOVED else TaskState.SUCCESS
+    if old in FINISHED:
+        return old
+    return TaskState.SKIPPED if old is None else TaskState.FAILED
+
+
 def verdict(run: Run) -> tuple[RunState, str]:
     """The state and reason that a run ends with, once all its tasks have finished.
 
     Only the last tasks decide, so a clean-up task that succeeds hides a failure before it.
     """
+    if run.row.ends_as is not None:
+        return run.row.ends_as, f"marked {run.row.ends_as}"
     if not run.dag.nodes and run.tasks:
         return RunState.FAILED, "dag_removed"
     for task in run.tasks.values():

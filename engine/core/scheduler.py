@@ -11,7 +11,14 @@ from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
-from .runs import has_nothing_left, join_line, next_in_line, tasks_outside_their_dates, verdict
+from .runs import (
+    has_nothing_left,
+    join_line,
+    next_in_line,
+    state_in_marked_run,
+    tasks_outside_their_dates,
+    verdict,
+)
 from .slots import UNLIMITED, Limit, LimitKind, Needs
 from .state import INHERITED_ATTEMPT, Dag, Run, TaskInstance, build_nodes
 from .tasks import Tasks
@@ -67,6 +74,12 @@ class Scheduler:
 
     def set_conf(self, run: Run, conf: str) -> None:
         run.row.conf = conf
+        self.tasks.changes.runs[run.row.key] = run.row
+
+    def set_course(self, run: Run, excluded: list[str] | None, ends_as: RunState | None) -> None:
+        """Say which tasks a run leaves out, and whether its end is decided. `set_states` must follow."""
+        run.row.excluded = excluded
+        run.row.ends_as = ends_as
         self.tasks.changes.runs[run.row.key] = run.row
 
     def discard_queued(self, key: int) -> None:
@@ -174,12 +187,13 @@ class Scheduler:
             else:
                 self._end(run, *verdict(run), now, call_back=False)
 
-    def set_backfill(self, run: Run, backfill: BackfillSpec | None) -> None:
-        """A backfill takes a run over, or lets go of it."""
+    def set_backfill(self, run: Run, backfill: BackfillSpec | None, is_paused: bool = False) -> None:
+        """A backfill takes a run over, or lets go of it. One that is paused keeps it from beginning."""
         if self.runs.get(run.row.key) is not run:
             return
         run.dag.backfilling += (backfill is not None) - (run.backfill is not None)
         run.backfill = backfill
+        run.is_held = is_paused and run.row.state is RunState.QUEUED
         self.tasks.changes.runs[run.row.key] = run.row
         self.check_room(run.dag)
         if run.row.state is RunState.RUNNING:
@@ -225,15 +239,7 @@ class Scheduler:
 
     def mark_run(self, run: Run, state: RunState, reason: str, now: Micros) -> None:
         """End a queued or running run from outside, as Airflow does, and without callbacks."""
-
-        def becomes(old: TaskState | None) -> TaskState | None:
-            if state is RunState.SUCCESS:
-                return old if old is TaskState.REMOVED else TaskState.SUCCESS
-            if old in FINISHED:
-                return old
-            return TaskState.SKIPPED if old is None else TaskState.FAILED
-
-        self._force_end(run, becomes, f"The run was {reason}.", now)
+        self._force_end(run, partial(state_in_marked_run, marked=state), f"The run was {reason}.", now)
         self._end(run, state, reason, now, call_back=False)
 
     def end_run(self, run: Run, state: RunState, reason: str | None, now: Micros) -> None:
@@ -350,7 +356,8 @@ class Scheduler:
 
     def _begin(self, run: Run, now: Micros) -> None:
         row = run.row
-        if row.started_at is None and row.backfill is None:
+        run.is_held = False
+        if row.started_at is None and row.backfill is None and row.excluded is None:
             row.excluded = tasks_outside_their_dates(run.dag.spec, row) or None
         row.state = RunState.RUNNING
         row.started_at = now
@@ -398,6 +405,7 @@ class Scheduler:
         row.state = state
         row.reason = reason
         row.ended_at = now
+        row.ends_as = None
         changes.runs[row.key] = row
         self.tasks.timers.cancel(run.timer)
         run.timer = None

@@ -104,6 +104,8 @@ class Run(Struct, eq=False):
     dag: Dag
     backfill: BackfillSpec | None = None
     """Set while a backfill is driving this run."""
+    is_held: bool = False
+    """It is queued, and its backfill is paused."""
     tasks: dict[TaskKey, TaskInstance] = {}
     mapped: dict[str, MappedTask] = {}
     unfinished: int = 0
@@ -122,7 +124,7 @@ class Run(Struct, eq=False):
     def is_allowed(self) -> bool:
         """Neither a pause nor missing code holds it back."""
         dag = self.dag
-        if not dag.loaded:
+        if not dag.loaded or self.is_held:
             return False
         return dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
 

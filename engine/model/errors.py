@@ -65,6 +65,10 @@ class BackfillEnded(AirflowBadRequest):
     """The backfill can no longer be changed."""
 
 
+class PlanChanged(AirflowBadRequest):
+    """A command would now do something other than what its confirmed preview showed."""
+
+
 class AirflowNotFoundException(AirflowException, LookupError):
     """There is no such DAG, task, run or connection."""
 

@@ -57,7 +57,7 @@ class RunRow(Struct, array_like=True, gc=False):
     is_test: bool = False
     """Made by `dags test`: it goes ahead though its DAG is paused or full."""
     excluded: list[str] | None = None
-    """The tasks that are no part of this run, because its date lies outside theirs or a backfill left them out."""
+    """The tasks that are no part of this run, because of their own dates, or a backfill or a clear left them out."""
     backfill: int | None = None
     """The backfill that made this run, or last took it over."""
     state: RunState = RunState.QUEUED
@@ -65,6 +65,8 @@ class RunRow(Struct, array_like=True, gc=False):
     ended_at: Micros | None = None
     reason: str | None = None
     owes_callback: bool = False
+    ends_as: RunState | None = None
+    """It has been marked so, and only waits for its teardowns."""
 
     @property
     def date(self) -> Micros:
@@ -164,6 +166,10 @@ class BackfillSpec(Struct, frozen=True):
     while_paused: bool = True
     pool: str | None = None
     max_active_runs: int | None = None
+    due_by: Micros | None = None
+    """When it was asked for. The intervals that had not ended by then are no part of it."""
+    schedule: str | None = None
+    """The summary of the schedule that gave its dates."""
 
 
 class BackfillRow(Struct, array_like=True):
@@ -181,6 +187,9 @@ class BackfillRow(Struct, array_like=True):
     already_failed: int = 0
     ended_at: Micros | None = None
     reason: str | None = None
+    """What it waits for, or what made it end early."""
+    under_way: int = 0
+    """Its runs that are queued or running."""
 
 
 class Ending(StrEnum):

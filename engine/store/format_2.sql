@@ -25,3 +25,15 @@ END;
 CREATE TRIGGER delete_notes AFTER DELETE ON run BEGIN
     DELETE FROM note WHERE run = OLD.key;
 END;
+
+ALTER TABLE run ADD COLUMN ends_as TEXT;
+
+-- Format 1 let a backfill's counts fall behind its runs. Runs that have been cleaned away stay counted.
+ALTER TABLE backfill ADD COLUMN under_way INTEGER NOT NULL DEFAULT 0;
+UPDATE backfill SET (succeeded, failed, under_way) = (
+    SELECT
+        iif(count(*) < succeeded + failed, succeeded, count(*) FILTER (WHERE run.state = 'success')),
+        iif(count(*) < succeeded + failed, failed, count(*) FILTER (WHERE run.state = 'failed')),
+        count(*) FILTER (WHERE run.state IN ('queued', 'running'))
+    FROM run WHERE run.dag_id = backfill.dag_id AND run.backfill = backfill.key
+);

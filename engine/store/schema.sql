@@ -40,7 +40,8 @@ CREATE TABLE run (
     started_at INTEGER,
     ended_at INTEGER,
     reason TEXT,
-    owes_callback INTEGER NOT NULL
+    owes_callback INTEGER NOT NULL,
+    ends_as TEXT
 );
 CREATE UNIQUE INDEX run_by_id ON run (dag_id, run_id);
 CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);
@@ -112,7 +113,8 @@ CREATE TABLE backfill (
     already_done INTEGER NOT NULL,
     already_failed INTEGER NOT NULL,
     ended_at INTEGER,
-    reason TEXT
+    reason TEXT,
+    under_way INTEGER NOT NULL DEFAULT 0
 );
 
 -- Variables and connections. The value is a Fernet token.

@@ -79,7 +79,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         owners=tuple(dag.owner.split(", ")) if dag.task_dict else (),
         tags=_tags(dag),
         warnings=tuple(_warnings(dag, schedule, moving)),
-        timezone=str(dag.timezone),
+        timezone=dag.timezone.name,
         renders_natively=bool(dag.render_template_as_native_obj),
         search_path=tuple(map(str, dag.template_searchpath or ())),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from math import prod
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from .assets import Condition, Update
 from .dialects import NATIVE, Dialect
-from .instants import DAY, SECOND, Micros
+from .instants import DAY, SECOND, Micros, Zone, zone_of
 from .states import Executor, TaskState, TriggerRule
 
 DEFAULT_POOL = "default_pool"
@@ -176,5 +177,11 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     tags: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     timezone: str = "UTC"
+    """The zone's name, or its offset as in `+01:00`."""
     renders_natively: bool = False
     search_path: tuple[str, ...] = ()
+
+    @property
+    def zone(self) -> Zone:
+        is_offset = self.timezone.startswith(("+", "-"))
+        return zone_of(datetime.strptime(self.timezone, "%z").tzinfo) if is_offset else self.timezone

@@ -84,6 +84,8 @@ class Host:
     """The tasks that this one has ruled out."""
     is_pristine = False
     """Nothing of the user's has run in this process since it was forked."""
+    has_own_process = False
+    """It runs in a process that the engine has started for it."""
     is_throwaway = False
     """Its store is a test's, and may be emptied."""
     callers_loop: object = None
@@ -100,6 +102,9 @@ class Host:
     async def ask_async(self, request: Request[Answer]) -> Answer:
         """Put a request to the engine and await its answer. This works for any request, also on the loop."""
         return self.ask(request)
+
+    def tell(self, request: Request[None]) -> None:
+        """Pass something on to the engine without waiting for it. With no engine, nobody hears it."""
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call user code that may block or may be a coroutine function."""

@@ -22,6 +22,7 @@ from .runs import (
 from .slots import UNLIMITED, Limit, LimitKind, Needs
 from .state import INHERITED_ATTEMPT, Dag, Run, TaskInstance, build_nodes
 from .tasks import Tasks
+from .tries import follow_version
 
 CUT_OFF = "The engine stopped while this attempt was running."
 INTERRUPTED_TEST = "the test was interrupted"
@@ -104,6 +105,8 @@ class Scheduler:
             return dag
         self.tasks.slots.resize(dag.limit, spec.max_active_tasks)
         for run in dag.running.values():
+            if run.row.state is RunState.RUNNING:
+                follow_version(run, self.tasks.changes)
             if None in run.limits:
                 self.tasks.slots.resize(run.limits[None], spec.max_active_tasks)
         self._rebuild_runs(dag)
@@ -359,9 +362,12 @@ class Scheduler:
         run.is_held = False
         if row.started_at is None and row.backfill is None and row.excluded is None:
             row.excluded = tasks_outside_their_dates(run.dag.spec, row) or None
+        if row.started_at is None:
+            row.first_version = run.dag.version
         row.state = RunState.RUNNING
         row.started_at = now
         self.tasks.changes.runs[row.key] = row
+        follow_version(run, self.tasks.changes)
         run.dag.running[row.key] = run.dag.queued.pop(row.key)
         run.turn = next(self._turns)
         self._set_going(run)

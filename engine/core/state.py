@@ -148,6 +148,10 @@ class Dag:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
         self.mapped_nodes: list[Node] = []
+        self.version: int | None = None
+        """The number of the version that its code is at."""
+        self.used_version: int | None = None
+        """The latest version that a run has been on."""
         self.loaded = False
         """Its code is at hand."""
         self.enabled = False

@@ -10,7 +10,7 @@ from .changes import CallBack, Start, Stop
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
 from .slots import Limit
 from .state import INHERITED_ATTEMPT, TaskInstance
-from .tries import CLEARED, begin_try, clear, record_outcome
+from .tries import CLEARED, begin_try, clear, follow_version, record_outcome
 
 # Looking a member up in its enum is slow, and these are on the path of every task.
 RUNNING = TaskState.RUNNING
@@ -25,6 +25,8 @@ class Tasks(Decisions):
         super().__init__(timers, parallelism, max_map_length)
         self.lingering: dict[tuple[int, TaskKey], TaskInstance] = {}
         """Tasks whose stopped code may still be running. A run that is cleared after its end must still wait for it."""
+        self.leader: int | None = None
+        """The key of the engine that starts the attempts."""
         self._attempt_ids = count(1)
 
     @property
@@ -43,6 +45,10 @@ class Tasks(Decisions):
             if row.state is None or row.state is UP_FOR_RETRY:
                 begin_try(row, changes, now)
             row.state = RUNNING
+            row.leader = self.leader
+            row.version = task.run.dag.version
+            if row.version != task.run.row.version:
+                follow_version(task.run, changes)
             row.due_at = now if node and node.spec.resumable else None
             row.ended_at = None
             row.reason = None
@@ -64,6 +70,13 @@ class Tasks(Decisions):
         task.attempt = attempt
         task.occupant = attempt
         self.changes.effects.append(Start(task, attempt, task.row.__copy__()))
+
+    def attempt_reloaded(self, task: TaskInstance, attempt: int) -> None:
+        """An attempt's file has changed between its grant and its launch, so it runs the newer version."""
+        if attempt == task.attempt:
+            task.row.version = task.run.dag.version
+            self.changes.tasks[task] = task.row
+            follow_version(task.run, self.changes)
 
     def attempt_placed(self, task: TaskInstance, now: Micros) -> None:
         """A queued attempt has a worker. A sensor or a resumed task keeps its first start."""

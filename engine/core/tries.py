@@ -39,6 +39,14 @@ def begin_try(row: TaskRow, changes: Changes, now: Micros) -> None:
     row.deferral = None
 
 
+def follow_version(run: Run, changes: Changes) -> None:
+    """Put on record that a run goes on with the version that its DAG is at now."""
+    version = run.dag.version
+    if version is not None:
+        run.row.version = run.dag.used_version = version
+        changes.runs[run.row.key] = run.row
+
+
 def record_outcome(task: TaskInstance, outcome: Outcome, deferral: str | None, now: Micros) -> TaskState:
     """Copy an attempt's outcome into the task's row, and return the state that it leads to."""
     row = task.row
@@ -114,3 +122,5 @@ def clear(row: TaskRow, changes: Changes, now: Micros) -> None:
     row.skips = None
     row.length = None
     row.label = None
+    row.version = None
+    row.leader = None

@@ -61,6 +61,12 @@ class InlineHost(AttemptHost):
             return await answer
         return answer
 
+    def tell(self, request: Request[None]) -> None:
+        if get_ident() == self._infra.loop_thread:
+            self._handler.answer(request)
+        else:
+            self._infra.threads.post(self._handler.answer, request)
+
     async def resolve(self, value: Any) -> Any:
         if not is_pending(value):
             return value

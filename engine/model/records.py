@@ -19,6 +19,8 @@ TaskKey = str | tuple[str, int]
 """Names a task instance within its run: the task's id, with the index if it has one."""
 XComRow = tuple[int, str, int, str, str]
 """The run's key, the task's id, the map index, the XCom's key and its encoded value."""
+TryRecord = tuple[int, str, int, int, str | None, int | None, str | None]
+"""The run's key, the task's id, the map index and the try's number; then its host, its process and its fields."""
 CursorRow = tuple[str, Micros, Micros]
 """A DAG's id, and the start and end of its last scheduled interval."""
 
@@ -67,6 +69,10 @@ class RunRow(Struct, array_like=True, gc=False):
     owes_callback: bool = False
     ends_as: RunState | None = None
     """It has been marked so, and only waits for its teardowns."""
+    first_version: int | None = None
+    """The version of its DAG that it began on. None until then, and for a run that is older than versions."""
+    version: int | None = None
+    """The version that it was last worked on with, which an edit or a clear moves on."""
 
     @property
     def date(self) -> Micros:
@@ -102,6 +108,10 @@ class TaskRow(Struct, array_like=True, gc=False):
     """It was removed because its task no longer has this map index."""
     timed_out: bool = False
     """Its latest attempt ended with AirflowTaskTimeout. Callbacks that run later get that class of error."""
+    version: int | None = None
+    """The version of its DAG that its latest try ran."""
+    leader: int | None = None
+    """The key of the engine that started that try."""
 
     @property
     def key(self) -> TaskKey:

@@ -33,6 +33,7 @@ from .executors import (
 from .holds import Holds
 from .load_handlers import Secrets
 from .planner import Planner
+from .record import TryRecorder
 from .triggers import TriggerExecutor
 
 # Every launch reads these, and a global is quicker to read than a member of an enum.
@@ -63,6 +64,7 @@ class Dispatcher:
         self.catalog = catalog
         self.planner = planner
         self.find_dag = find_dag
+        self.recorder = TryRecorder(self.driver)
         self.live: dict[int, Attempt] = {}
         self.idle: set[Attempt] = set()
         """The live attempts that are waiting for time to pass or for something to happen."""
@@ -220,6 +222,8 @@ class Dispatcher:
                 raise LaunchFailed(str(error)) from error
             if row.awaits_trigger:
                 return
+        if row.version != attempt.run.dag.version and attempt.task is not None:
+            self.driver.core.tasks.attempt_reloaded(attempt.task, attempt.number)
         if node.spec.inputs:
             order.inputs = self._small_inputs(attempt.run, node, row.map_index)
         mapping = attempt.run.mapped.get(row.task_id)

@@ -27,6 +27,7 @@ from ..store.history import History
 from ..store.spread import EncodedRows
 from ..store.state_store import StateStore
 from ..store.vault import Vault
+from ..store.versions import Versions
 from ..store.writes import Write
 from ..store.xcoms import XComs
 from .alarms import Alarm
@@ -49,6 +50,7 @@ class Driver:
         self.events = Events()
         self.masker = Masker()
         self.history = History(database)
+        self.versions = Versions(database)
         self.xcoms = XComs(database)
         self.vault = Vault(database, settings.key_file)
         self.assets = Assets(self, AssetEvents(database))
@@ -60,6 +62,8 @@ class Driver:
         self.core = Scheduler(self.wall.timers, settings.parallelism, settings.max_map_length)
         self.planners: list[Callable[[Micros, Batch], None]] = []
         """Each creates the runs that are due, and adds how far it has got to the same commit."""
+        self.complete_batch: Callable[[Batch], None] = lambda _: None
+        """Adds to each commit what is not worth one of its own."""
         self.deleting: set[int] = set()
         """The runs that are being deleted."""
 
@@ -223,6 +227,7 @@ class Driver:
         batch.replaced = changes.replaced
         batch.xcoms = self.xcoms.pending(changes.past_tries)
         batch.events = self.assets.pending()
+        self.complete_batch(batch)
         return batch
 
     async def _commit(self, changes: Changes) -> None:

@@ -13,6 +13,7 @@ from ..model.instants import SECOND
 from ..model.records import Ending, Order, Outcome, task_key
 from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs
 from ..model.requests.base import handles
+from ..model.requests.inspecting import ReportFields
 from ..model.requests.xcoms import PushXComs, SetState
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import writes
@@ -56,6 +57,11 @@ class TaskHandler(RunHandler):
             raise AirflowException("A DAG's callback cannot push an XCom.")
         self._driver.xcoms.put(self.task.row, request.values)
         return self._driver.committed()
+
+    @handles(ReportFields)
+    def _report_fields(self, request: ReportFields) -> None:
+        if self.order.task is not None:
+            self._dispatcher.recorder.add(self.order.task, request)
 
     @handles(SetState)
     def _set_state(self, request: SetState) -> asyncio.Future[None]:

@@ -48,6 +48,7 @@ class Batch(Tables):
             or self.backfills
             or self.replaced
             or self.events
+            or self.try_records
             or self.statements
         )
 
@@ -60,11 +61,12 @@ class Batch(Tables):
         rows = rest.rows()
         if sum(map(len, filter(None, rows))) <= _LARGEST:
             return rows
-        # What makes these rows large is a conf, a deferral or an event's extra.
+        # What makes these rows large is a conf, a deferral, an event's extra or rendered fields.
         self.afterwards += [spread(Tables(runs=part)) for part in _parts(self.runs)]
         self.afterwards += [spread(Tables(tasks=part)) for part in _parts(self.tasks)]
         self.afterwards += [spread(Tables(events=part)) for part in _parts(self.events)]
-        return replace(rest, runs=(), tasks=(), events=()).rows()
+        self.afterwards += [spread(Tables(try_records=part)) for part in _parts(self.try_records)]
+        return replace(rest, runs=(), tasks=(), events=(), try_records=()).rows()
 
     def _send_xcoms_apart(self) -> None:
         """Give each large value its own statement, in which it is neither escaped nor parsed. The order is kept."""

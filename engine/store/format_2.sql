@@ -37,3 +37,43 @@ UPDATE backfill SET (succeeded, failed, under_way) = (
         count(*) FILTER (WHERE run.state IN ('queued', 'running'))
     FROM run WHERE run.dag_id = backfill.dag_id AND run.backfill = backfill.key
 );
+
+ALTER TABLE run ADD COLUMN first_version INTEGER;
+ALTER TABLE run ADD COLUMN version INTEGER;
+ALTER TABLE task ADD COLUMN version INTEGER;
+ALTER TABLE past_try ADD COLUMN version INTEGER;
+ALTER TABLE task ADD COLUMN leader INTEGER;
+ALTER TABLE past_try ADD COLUMN leader INTEGER;
+
+CREATE TABLE content (
+    digest TEXT PRIMARY KEY,
+    data BLOB NOT NULL
+);
+
+CREATE TABLE dag_version (
+    dag_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    spec TEXT NOT NULL,
+    source TEXT,
+    git_commit TEXT,
+    PRIMARY KEY (dag_id, number)
+) WITHOUT ROWID;
+
+CREATE TABLE leader (
+    key INTEGER PRIMARY KEY,
+    since INTEGER NOT NULL,
+    hostname TEXT NOT NULL,
+    pid INTEGER NOT NULL
+);
+
+CREATE TABLE try_record (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    try_number INTEGER NOT NULL,
+    hostname TEXT,
+    pid INTEGER,
+    fields TEXT,
+    PRIMARY KEY (run, task_id, map_index, try_number)
+) WITHOUT ROWID;

@@ -41,7 +41,9 @@ CREATE TABLE run (
     ended_at INTEGER,
     reason TEXT,
     owes_callback INTEGER NOT NULL,
-    ends_as TEXT
+    ends_as TEXT,
+    first_version INTEGER,
+    version INTEGER
 );
 CREATE UNIQUE INDEX run_by_id ON run (dag_id, run_id);
 CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);
@@ -67,6 +69,8 @@ CREATE TABLE task (
     label TEXT,
     is_surplus INTEGER NOT NULL DEFAULT 0,
     timed_out INTEGER NOT NULL DEFAULT 0,
+    version INTEGER,
+    leader INTEGER,
     PRIMARY KEY (run, task_id, map_index)
 ) WITHOUT ROWID;
 
@@ -88,6 +92,44 @@ CREATE TABLE past_try (
     label TEXT,
     is_surplus INTEGER NOT NULL DEFAULT 0,
     timed_out INTEGER NOT NULL DEFAULT 0,
+    version INTEGER,
+    leader INTEGER,
+    PRIMARY KEY (run, task_id, map_index, try_number)
+) WITHOUT ROWID;
+
+-- The specs and the sources of versions, each stored once.
+CREATE TABLE content (
+    digest TEXT PRIMARY KEY,
+    data BLOB NOT NULL
+);
+
+CREATE TABLE dag_version (
+    dag_id TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    spec TEXT NOT NULL,
+    source TEXT,
+    git_commit TEXT,
+    PRIMARY KEY (dag_id, number)
+) WITHOUT ROWID;
+
+-- Each engine that has run tasks. Loop and thread tasks have its host and its process.
+CREATE TABLE leader (
+    key INTEGER PRIMARY KEY,
+    since INTEGER NOT NULL,
+    hostname TEXT NOT NULL,
+    pid INTEGER NOT NULL
+);
+
+-- What a try has reported: its own process if it has one, and its rendered fields if it has any.
+CREATE TABLE try_record (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    try_number INTEGER NOT NULL,
+    hostname TEXT,
+    pid INTEGER,
+    fields TEXT,
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
 

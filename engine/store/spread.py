@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import msgspec
 
 from ..model.assets import EventRow
-from ..model.records import BackfillRow, CursorRow, RunRow, TaskRow, XComRow
+from ..model.records import BackfillRow, CursorRow, RunRow, TaskRow, TryRecord, XComRow
 from .rows import Statement
 
 EncodedRows = tuple[str | None, ...]
@@ -31,6 +31,7 @@ class Tables(msgspec.Struct):
     """The runs and ids of the mapped tasks whose unexpanded row is deleted."""
     events: Sequence[EventRow] = ()
     cursors: list[CursorRow] = []
+    try_records: Sequence[TryRecord] = ()
 
     def rows(self) -> EncodedRows:
         tables = (
@@ -42,6 +43,7 @@ class Tables(msgspec.Struct):
             self.backfills,
             self.replaced,
             self.events,
+            self.try_records,
         )
         return tuple([_encode(rows).decode() if rows else None for rows in tables])
 
@@ -58,10 +60,10 @@ _RUN_FIELDS = RunRow.__struct_fields__
 _TASK_FIELDS = TaskRow.__struct_fields__
 _RUN_UPDATES = ", ".join(f"{name} = excluded.{name}" for name in _RUN_FIELDS[_RUN_FIELDS.index("conf") :])
 
-APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+APPLY = "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
 PREPARE = f"""
-CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills, replaced, events)
-    AS SELECT 0, 0, 0, 0, 0, 0, 0, 0;
+CREATE TEMP VIEW batch (runs, tasks, past_tries, xcoms, cursors, backfills, replaced, events, try_records)
+    AS SELECT 0, 0, 0, 0, 0, 0, 0, 0, 0;
 CREATE TEMP TRIGGER spread INSTEAD OF INSERT ON batch BEGIN
     INSERT INTO run SELECT {_columns(len(_RUN_FIELDS))} FROM json_each(NEW.runs) WHERE true
         ON CONFLICT (key) DO UPDATE SET {_RUN_UPDATES};
@@ -80,6 +82,12 @@ CREATE TEMP TRIGGER announce INSTEAD OF INSERT ON batch WHEN NEW.events IS NOT N
     INSERT INTO asset_event SELECT {_columns(len(EventRow.__struct_fields__))} FROM json_each(NEW.events);
     INSERT OR IGNORE INTO asset_term SELECT term.value, json_extract(event.value, '$[0]')
         FROM json_each(NEW.events) AS event, json_each(event.value, '$[5]') AS term;
+END;
+CREATE TEMP TRIGGER record INSTEAD OF INSERT ON batch WHEN NEW.try_records IS NOT NULL BEGIN
+    INSERT INTO try_record SELECT {_columns(7)} FROM json_each(NEW.try_records) AS report
+        WHERE EXISTS (SELECT 1 FROM run WHERE run.key = json_extract(report.value, '$[0]'))
+        ON CONFLICT (run, task_id, map_index, try_number) DO UPDATE
+        SET hostname = excluded.hostname, pid = excluded.pid, fields = coalesce(excluded.fields, fields);
 END;
 CREATE TEMP TRIGGER archive INSTEAD OF INSERT ON batch WHEN NEW.past_tries IS NOT NULL BEGIN
     INSERT OR IGNORE INTO past_try SELECT {_columns(len(_TASK_FIELDS))} FROM json_each(NEW.past_tries);

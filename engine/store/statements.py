@@ -10,9 +10,9 @@ from . import writes
 from .rows import COUNTS_OWNER, EACH, LAST_RUN_KEY, Statement, as_json
 from .spread import Tables, spread
 
-_PARTS_OF_A_RUN = ("task", "past_try", "xcom", "asset_cause", "sla_check", "state_store")
+_PARTS_OF_A_RUN = ("task", "past_try", "try_record", "xcom", "asset_cause", "sla_check", "state_store")
 """Triggers in the schema delete a run's notes and its imported digest."""
-_PARTS_OF_A_DAG = ("dag", "dag_spec", "backfill", "asset_listener", "cleaned_date")
+_PARTS_OF_A_DAG = ("dag", "dag_spec", "dag_version", "backfill", "asset_listener", "cleaned_date")
 
 _SAVE_PAUSED = """
     INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2
@@ -41,6 +41,15 @@ _DELETE_ASSET_TERMS = f"""
         SELECT value, event.key FROM asset_event AS event, json_each(terms) WHERE event.key IN {EACH}
     )
 """
+_DELETE_VERSIONS = """
+    DELETE FROM dag_version
+    WHERE (dag_id, number) IN (SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?))
+"""
+_DELETE_UNUSED_CONTENT = """
+    DELETE FROM content
+    WHERE digest NOT IN (SELECT spec FROM dag_version UNION SELECT source FROM dag_version WHERE source NOT NULL)
+"""
+_SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 
 
 def statements(write: writes.Write) -> Iterator[Statement]:
@@ -50,16 +59,24 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _replace("meta", name, value)
         case writes.SaveLastRunKey(key):
             yield from statements(writes.SaveMeta(LAST_RUN_KEY, str(key)))
+        case writes.SaveLeader(key, since, hostname, pid):
+            yield _replace("leader", key, since, hostname, pid)
         case writes.ReleaseFreePages():
             yield "SELECT 1", ()
 
         case writes.SaveSpec(spec):
             yield _replace("dag_spec", spec.dag_id, spec.fileloc, msgspec.json.encode(spec))
+        case writes.SaveVersion(version, spec, source):
+            yield _replace("dag_version", *msgspec.structs.astuple(version))
+            yield _SAVE_CONTENT, (version.spec, msgspec.json.encode(spec))
+            if source is not None:
+                yield _SAVE_CONTENT, (version.source, source.encode())
         case writes.SavePaused(dag_id, is_paused):
             yield _SAVE_PAUSED, (dag_id, is_paused)
         case writes.DeleteDag(dag_id):
             for table in _PARTS_OF_A_DAG:
                 yield f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)
+            yield _DELETE_UNUSED_CONTENT, ()
         case writes.SavePool(name, slots, description):
             yield _replace("pool", name, slots, description)
         case writes.DeletePool(name):
@@ -122,6 +139,13 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _delete_each("audit", "key", keys)
         case writes.DeleteBackfills(keys):
             yield _delete_each("backfill", "key", keys)
+        case writes.DeleteVersions(versions):
+            yield _DELETE_VERSIONS, (as_json(versions),)
+            yield _DELETE_UNUSED_CONTENT, ()
+        case writes.DeleteUnusedContent():
+            yield _DELETE_UNUSED_CONTENT, ()
+        case writes.DeleteLeaders(keys):
+            yield _delete_each("leader", "key", keys)
         case writes.DeleteExpired(now):
             yield "DELETE FROM state_store WHERE expires_at <= ?", (now,)
             yield _DELETE_PASSED_DATES, ()

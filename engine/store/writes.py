@@ -12,6 +12,7 @@ from ..model.instants import Micros
 from ..model.records import CursorRow, RunRow, TaskRow, XComRow
 from ..model.results import AuditEntry
 from ..model.specs import DagSpec
+from ..model.versions import VersionRow
 
 # The home
 
@@ -29,6 +30,15 @@ class SaveLastRunKey(Struct):
     key: int
 
 
+class SaveLeader(Struct):
+    """Record the host and the process of an engine that runs tasks."""
+
+    key: int
+    since: Micros
+    hostname: str
+    pid: int
+
+
 class ReleaseFreePages(Struct):
     """Make a commit happen, which gives some free pages back to the file system after `Database.shrink`."""
 
@@ -38,6 +48,14 @@ class ReleaseFreePages(Struct):
 
 class SaveSpec(Struct):
     spec: DagSpec
+
+
+class SaveVersion(Struct):
+    """Store a version with its spec and its source, in place of any that has its number."""
+
+    version: VersionRow
+    spec: DagSpec
+    source: str | None
 
 
 class SavePaused(Struct):
@@ -212,6 +230,19 @@ class DeleteBackfills(Struct):
     keys: list[int]
 
 
+class DeleteVersions(Struct):
+    versions: list[tuple[str, int]]
+    """The id of each one's DAG, and its number."""
+
+
+class DeleteUnusedContent(Struct):
+    """Delete the specs and sources that no version has."""
+
+
+class DeleteLeaders(Struct):
+    keys: list[int]
+
+
 class DeleteExpired(Struct):
     """Delete the state that has expired by this time, and the cleaned dates that their schedule has passed."""
 
@@ -222,7 +253,9 @@ Write = (
     SaveMeta
     | SaveLastRunKey
     | ReleaseFreePages
+    | SaveLeader
     | SaveSpec
+    | SaveVersion
     | SavePaused
     | DeleteDag
     | SavePool
@@ -249,5 +282,8 @@ Write = (
     | DeleteAssetEvents
     | DeleteAuditEntries
     | DeleteBackfills
+    | DeleteVersions
+    | DeleteUnusedContent
+    | DeleteLeaders
     | DeleteExpired
 )

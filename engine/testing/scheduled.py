@@ -63,6 +63,9 @@ class ScheduledHost(CallerHost, RequestHandler):
     def ask(self, request: Request[Answer]) -> Answer:
         return self.answer(request)
 
+    def tell(self, request: Request[None]) -> None:
+        self._infra.threads.post(self._attempt.answer, request)
+
     def answer_other(self, request: Request[Any]) -> Any:
         if isinstance(request, Mask | Redact):
             return sandbox_host().answer(request)

@@ -132,7 +132,8 @@ async def test_every_row_is_kept_and_the_tables_are_those_of_a_new_store(home, t
     assert sql(store, "SELECT under_way FROM backfill") == [(1,)]
     for table in ("task", "past_try", "run", "backfill"):  # These have gained columns.
         after[table] = [row[: len(before[table][0])] for row in after[table]]
-    assert after == {RENAMED.get(table, table): rows for table, rows in before.items()}
+    kept = {RENAMED.get(table, table): rows for table, rows in before.items()}
+    assert after == {table: [] for table in after} | kept
     assert structure(store) == structure(tmp_path / "new.db")
     assert contents(home / "format-1.db") == before
 

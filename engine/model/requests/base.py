@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum
 from functools import cache
+from types import NoneType, UnionType
 from typing import Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
 import msgspec
@@ -123,6 +124,8 @@ def _record_fields(kind: type[Request[Any]]) -> list[tuple[int, type]]:
 
 
 def _is_record(annotation: Any) -> bool:
+    if isinstance(annotation, UnionType):
+        return all(part is NoneType or _is_record(part) for part in get_args(annotation))
     kind = get_origin(annotation) or annotation
     if hasattr(kind, "__dataclass_fields__"):
         return True

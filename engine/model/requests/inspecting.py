@@ -1,9 +1,10 @@
-"""Requests of a process that loads a file only to look at it: for `check`, or to render a task's fields."""
+"""Requests that bring back what there is to look at: a task's rendered fields, and the findings of `check`."""
 
 from msgspec import Struct
 
 from ..findings import FileReport
 from ..records import Order
+from ..rendered import Captured
 from .base import Request
 
 
@@ -20,6 +21,14 @@ class GetOrder(Request[Order]):
 
 class ReportRendered(Request[None]):
     rendered: Rendered
+
+
+class ReportFields(Request[None]):
+    """What a try runs with, and the process that it has to itself. It is told, and gets no answer."""
+
+    captured: Captured | None
+    hostname: str | None = None
+    pid: int | None = None
 
 
 class ReportFindings(Request[None]):

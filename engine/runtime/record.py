@@ -1,0 +1,122 @@
+"""Keeping what ran: the version of each DAG, and the process and rendered fields of each try."""
+
+import asyncio
+import os
+from functools import lru_cache
+
+import msgspec
+
+from ..core.state import Dag
+from ..dagfiles.sources import digest_of, git_commit, loaded_source
+from ..model.files import Signature
+from ..model.records import TaskRow, TryRecord
+from ..model.rendered import conceal
+from ..model.requests.inspecting import ReportFields
+from ..model.specs import DagSpec
+from ..model.versions import VersionRow, in_order, versioned
+from ..store import writes
+from ..store.batch import Batch
+from ..store.rows import as_json
+from .driver import Driver
+
+_LONGEST_UNSTORED = 0.5
+"""Seconds for which a try's record waits for a commit that happens anyway."""
+
+
+class TryRecorder:
+    """Takes what attempts report about themselves, and has it join the next commit without causing one."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._reports: list[tuple[TaskRow, ReportFields]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._is_leader_stored = False
+        driver.core.tasks.leader = driver.versions.last_leader() + 1
+        driver.complete_batch = self._complete
+
+    def add(self, row: TaskRow, report: ReportFields) -> None:
+        self._reports.append((row, report))
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_LONGEST_UNSTORED, self._driver.wake)
+
+    async def stored(self) -> None:
+        """Wait until readers can see all that has been reported."""
+        if self._reports or self._driver.in_flight is not None:
+            await self._driver.committed()
+
+    def _complete(self, batch: Batch) -> None:
+        """Add the waiting records to a commit, and this engine's own with its first tasks."""
+        driver = self._driver
+        if not self._is_leader_stored and batch.tasks:
+            self._is_leader_stored = True
+            key = driver.core.tasks.leader
+            batch.add(writes.SaveLeader(key, driver.clock.wall(), os.uname().nodename, os.getpid()))
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+            batch.try_records = [self._record(row, report) for row, report in self._reports]
+            self._reports = []
+
+    def _record(self, row: TaskRow, report: ReportFields) -> TryRecord:
+        driver = self._driver
+        limit = driver.settings.airflow.max_templated_field_length
+        fields = report.captured and as_json(conceal(report.captured, driver.masker, limit))
+        return row.run, row.task_id, row.map_index, row.try_number, report.hostname, report.pid, fields
+
+
+class VersionRecorder:
+    """Gives a DAG a new version whenever a load gives another graph, or comes from another text."""
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._latest: dict[str, VersionRow | None] = {}
+        self._seen: dict[str, tuple[DagSpec, Signature]] = {}
+        self._source = lru_cache(4)(loaded_source)  # One file may have hundreds of DAGs.
+
+    def note(self, dag: Dag, spec: DagSpec, loaded: Signature) -> None:
+        """Set a DAG's version, from the spec that its file gave when it had the signature `loaded`."""
+        dag_id = spec.dag_id
+        if self._seen.get(dag_id) == (spec, loaded):
+            return
+        self._seen[dag_id] = spec, loaded
+        driver = self._driver
+        if dag_id not in self._latest:
+            stored = self._latest[dag_id] = driver.versions.latest(dag_id)
+            dag.used_version = stored and stored.number  # An earlier engine may have used it.
+        latest = self._latest[dag_id]
+        kept = versioned(spec)
+        digest = digest_of(msgspec.json.encode(in_order(kept), order="deterministic"))
+        source = self._source(spec.fileloc, loaded)
+        source_digest = source and source.digest
+        if latest is None or (latest.spec, latest.source) != (digest, source_digest):
+            number = _next_number(dag, latest, source_digest)
+            latest = VersionRow(
+                dag_id, number, driver.clock.wall(), digest, source_digest, git_commit(spec.fileloc)
+            )
+            # A secret that is changed later would no longer be masked when the text is shown.
+            driver.write(writes.SaveVersion(latest, kept, source and driver.masker.mask(source.text)))
+            if number == dag.version:
+                driver.write(writes.DeleteUnusedContent())
+        self._latest[dag_id] = latest
+        dag.version = latest.number
+
+    def start_afresh(self, dag: Dag, has_code: bool) -> None:
+        """Forget the versions of a DAG that is being deleted. One whose code is still here begins again at 1."""
+        self._latest[dag.spec.dag_id] = None
+        seen = self._seen.pop(dag.spec.dag_id, None)
+        dag.version = None
+        dag.used_version = None
+        if has_code and seen is not None:
+            self.note(dag, *seen)
+
+
+def _next_number(dag: Dag, latest: VersionRow | None, source: str | None) -> int:
+    """Number a new version.
+
+    It takes the place of the latest if no run has used that, and its text is the same or was never read.
+    Otherwise a file that gives another graph at each load would make thousands of versions a day.
+    """
+    if latest is None:
+        return 1
+    is_replaced = dag.used_version != latest.number and latest.source in (source, None)
+    return latest.number if is_replaced else latest.number + 1

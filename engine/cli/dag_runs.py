@@ -22,6 +22,7 @@ from .output import FOR_PROGRAMS, Row, as_text, iso, show, tell, warn
 @click.option("--state", type=click.Choice(["queued", "running", "success", "failed"], case_sensitive=False))
 @click.option("-s", "--start-date", type=options.DATE, help="The earliest logical date.")
 @click.option("-e", "--end-date", type=options.DATE, help="The latest logical date.")
+@click.option("--limit", type=click.IntRange(min=1), help="At most this many.")
 @click.option("--no-backfill", is_flag=True, help="Leave out backfill runs.")
 @options.output
 def list_runs(
@@ -30,19 +31,22 @@ def list_runs(
     state: str | None,
     start_date: datetime | None,
     end_date: datetime | None,
+    limit: int | None,
     no_backfill: bool,
     output: str,
 ) -> None:
-    """List a DAG's runs, newest first."""
+    """List the runs of a DAG, or of all DAGs, newest first."""
     dag_id = dag_id or named_dag_id
-    if not dag_id:
-        raise click.UsageError("Missing argument 'DAG_ID'.")
     wanted = None if state is None else RunState(state)
     with leader() as client:
-        runs = client.call(remote.history.runs(dag_id, wanted, start=start_date, end=end_date))
+        runs = client.call(
+            remote.history.runs(
+                dag_id, wanted, start=start_date, end=end_date, limit=None if no_backfill else limit
+            )
+        )
     if no_backfill:
         runs = [run for run in runs if run.run_type is not RunType.BACKFILL_JOB]
-    show([_run_row(run, output) for run in runs], output)
+    show([_run_row(run, output) for run in runs[:limit]], output)
 
 
 @click.command(cls=options.Command)

@@ -1,13 +1,15 @@
 """Dates as people give them."""
 
 import re
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 from .errors import AirflowBadRequest
-from .instants import Zone, with_zone
+from .instants import EPOCH, Micros, Zone, span, to_micros, with_zone
 
 When = datetime | date | str
 """A day alone is its midnight. Without a zone, the time is in that of the setting `default_timezone`."""
+_LENGTH = r"(\d{1,9}(?:\.\d+)?) ?(weeks?|days?|hours?|hrs?|minutes?|mins?|seconds?|secs?|[wdhms])"
+_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
@@ -21,6 +23,19 @@ def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
         return read_date(str(when), zone)
     except ValueError as error:
         raise AirflowBadRequest(str(error)) from None
+
+
+def moment_ago(when: When | timedelta, now: Micros, zone: Zone = "UTC") -> Micros:
+    """Return the time that lies a length such as "90m" or "1d 12h" before now, or else the date that is given."""
+    if isinstance(when, str) and re.fullmatch(rf"(\s*{_LENGTH})+\s*", when, re.IGNORECASE):
+        parts = re.findall(_LENGTH, when.lower())
+        return max(0, now - sum(span(float(amount) * _SECONDS[unit[0]]) for amount, unit in parts))
+    if isinstance(when, timedelta):
+        return max(0, now - span(when))
+    try:
+        return to_micros(as_datetime(when, zone) or EPOCH)
+    except AirflowBadRequest as error:
+        raise AirflowBadRequest(f"{error} Or give a length of time, such as 90m, 12h or 2d.") from None
 
 
 def read_date(text: str, zone: Zone = "UTC") -> datetime:

@@ -108,3 +108,20 @@ def with_zone(moment: datetime, zone: Zone) -> datetime:
     local = datetime.combine(moment.date(), moment.time(), to_tzinfo(zone))
     later = max(to_micros(local.replace(fold=fold)) for fold in (0, 1))
     return to_datetime(later).astimezone(local.tzinfo)
+
+
+def length_of_time(micros: Micros | float | None) -> str:
+    """Write a duration in the units that suit its size."""
+    if micros is None:
+        return ""
+    seconds = max(0, micros) / SECOND
+    if seconds < 0.9995:
+        decimals = 1 if 0 < seconds < 0.01 else 0
+        return f"{seconds * 1000:.{decimals}f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"

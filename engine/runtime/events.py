@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from ..core.changes import Changes
 from ..core.state import Dag
 from ..model.errors import EngineStopped
+from ..model.incidents import Incident
 from ..model.records import RunRow
 
 T = TypeVar("T")
@@ -52,6 +53,8 @@ class Events:
         """A run has ended, and its callbacks are done."""
         self.dag_loaded = Topic[Dag]()
         """A DAG has loaded for the first time, or with a new spec."""
+        self.incident = Topic[Incident]()
+        """Something has gone wrong that no run or task shows, such as a callback."""
         self.stopped = Topic[None]()
         """The engine has stopped, and no event follows."""
         self._log_listeners: dict[int, LogListener] = {}

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ..model.assets import EventRow
 from ..model.engine_log import log_event
 from ..model.errors import AirflowNotFoundException
+from ..model.incidents import Incident, Kind
 from ..model.records import Order, RunRow, TaskRow
-from ..model.requests.attempts import CountReschedules, EndOwnRunAs, EndOwnTaskAs, ReportEmailFailure
+from ..model.requests.attempts import CountReschedules, EndOwnRunAs, EndOwnTaskAs, ReportCallbackFailure
 from ..model.requests.base import Request, ServiceRequest, handles
 from ..model.requests.dags import CountAssetEvents, GetAssetUri, GetTriggeringEvents, ListAssetEvents
 from ..model.requests.runs import (
@@ -186,18 +187,22 @@ class RunHandler(SecretsHandler):
 
     # The rest
 
-    @handles(ReportEmailFailure)
-    def _report_email_failure(self, request: ReportEmailFailure) -> None:
-        """Say in the engine's log that an alert was not sent, since without it nobody reads the task's log."""
+    @handles(ReportCallbackFailure)
+    def _report_callback_failure(self, request: ReportCallbackFailure) -> None:
+        """Tell the engine's log and its alerts, since without the callback nobody reads the task's log."""
+        run = self.order.run
         row = self.order.task
+        detail = self._driver.masker.mask(request.detail)
         log_event(
-            logging.ERROR,
-            "email_failed",
-            dag=self.order.run.dag_id,
-            run=self.order.run.run_id,
-            task=row and row.name,
-            detail=self._driver.masker.mask(request.detail),
+            logging.ERROR, request.event, dag=run.dag_id, run=run.run_id, task=row and row.name, detail=detail
         )
+        incident = Incident(
+            Kind.CALLBACK_FAILED, self._driver.clock.wall(), run.dag_id, run.run_id, cause=detail
+        )
+        if row is not None:
+            incident.task_id = row.task_id
+            incident.map_index = row.map_index
+        self._driver.events.incident.publish(incident)
 
     def answer_other(self, request: Request[Any]) -> Any:
         """Pass on to the services what they serve."""

@@ -36,15 +36,16 @@ class HistoryService(Service):
     @command
     async def runs(
         self,
-        dag_id: str,
+        dag_id: str | None = None,
         state: RunState | None = None,
         *,
         start: When | None = None,
         end: When | None = None,
         limit: int | None = None,
     ) -> list[RunInfo]:
-        """List a DAG's runs, newest first. `start` and `end` bound the logical date."""
-        await self.require(dag_id)
+        """List the runs of a DAG, or of all, newest first. `start` and `end` bound the logical date."""
+        if dag_id is not None:
+            await self.require(dag_id)
         first, last = date_range(start, end, self._backend.settings.default_timezone)
         query = RunQuery(order=[("date", "desc")], limit=UNLIMITED if limit is None else limit)
         query = query.having({"dag_id": dag_id, "state": state and member(RunState, state)})

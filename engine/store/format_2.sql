@@ -77,3 +77,18 @@ CREATE TABLE try_record (
     fields TEXT,
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
+
+-- Trouble in any DAG. `unsent` has a bit for each channel of alerts that has yet to tell of it.
+CREATE TABLE incident (
+    key INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    subject TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    unsent INTEGER NOT NULL,
+    UNIQUE (kind, at, subject, run_id, task_id, map_index)
+);
+CREATE INDEX unsent_incident ON incident (key) WHERE unsent;

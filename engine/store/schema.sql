@@ -285,3 +285,18 @@ END;
 -- The first is written once for each run, and the second only for failures, so a catchup hardly feels them.
 CREATE INDEX run_by_time ON run (dag_id, coalesce(logical_date, run_after));
 CREATE INDEX failed_task ON task (state) WHERE state = 'failed' OR state = 'upstream_failed';
+
+-- Trouble in any DAG. `unsent` has a bit for each channel of alerts that has yet to tell of it.
+CREATE TABLE incident (
+    key INTEGER PRIMARY KEY,
+    kind TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    subject TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    cause TEXT NOT NULL,
+    unsent INTEGER NOT NULL,
+    UNIQUE (kind, at, subject, run_id, task_id, map_index)
+);
+CREATE INDEX unsent_incident ON incident (key) WHERE unsent;

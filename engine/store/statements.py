@@ -55,6 +55,11 @@ _SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 def statements(write: writes.Write) -> Iterator[Statement]:
     """Yield the statements that carry out a write, in order. Pyright sees to it that every kind has a case."""
     match write:
+        case writes.AddIncident(incident, channels):
+            row = (None, *msgspec.structs.astuple(incident), channels)
+            yield f"INSERT OR IGNORE INTO incident VALUES ({_placeholders(row)})", row
+        case writes.MarkIncidentsSent(channel, last):
+            yield "UPDATE incident SET unsent = unsent & ~? WHERE unsent AND key <= ?", (channel, last)
         case writes.SaveMeta(name, value):
             yield _replace("meta", name, value)
         case writes.SaveLastRunKey(key):
@@ -148,6 +153,7 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _delete_each("leader", "key", keys)
         case writes.DeleteExpired(now):
             yield "DELETE FROM state_store WHERE expires_at <= ?", (now,)
+            yield "DELETE FROM incident WHERE at < ? AND NOT unsent", (now,)
             yield _DELETE_PASSED_DATES, ()
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..model.assets import Listener, Term
+from ..model.incidents import Incident
 from ..model.instants import Micros
 from ..model.records import CursorRow, RunRow, TaskRow, XComRow
 from ..model.results import AuditEntry
@@ -41,6 +42,20 @@ class SaveLeader(Struct):
 
 class ReleaseFreePages(Struct):
     """Make a commit happen, which gives some free pages back to the file system after `Database.shrink`."""
+
+
+class AddIncident(Struct):
+    """Record an incident, unless it is recorded already. `channels` are the bits of those that are to tell of it."""
+
+    incident: Incident
+    channels: int
+
+
+class MarkIncidentsSent(Struct):
+    """Record that a channel has told of its incidents up to this key."""
+
+    channel: int
+    last: int
 
 
 # DAGs and pools
@@ -252,6 +267,8 @@ class DeleteExpired(Struct):
 Write = (
     SaveMeta
     | SaveLastRunKey
+    | AddIncident
+    | MarkIncidentsSent
     | ReleaseFreePages
     | SaveLeader
     | SaveSpec

@@ -11,7 +11,7 @@ from ...authoring.host import Context, current_host, mask_known_secrets
 from ...authoring.jinja import environment
 from ...model.errors import describe
 from ...model.files import read_text
-from ...model.requests.attempts import ReportEmailFailure
+from ...model.requests.attempts import ReportCallbackFailure
 
 _TEMPLATES = {
     "subject_template": "Airflow alert: {{ ti }}",  # people's mail filters match Airflow's subject
@@ -48,7 +48,7 @@ async def _send(addresses: str | Iterable[str], compose: Callable[[], tuple[str,
     except Exception as error:
         detail = f"The email to {addresses} was not sent. {describe(error)}"
         host.write(f"{detail}\n")
-        host.ask(ReportEmailFailure(detail))
+        host.ask(ReportCallbackFailure("email_failed", detail))
 
 
 def _compose(context: Context) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Requests by which an attempt tells of its progress, waits, and ends."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ..instants import Micros
 from ..records import Outcome, TaskRow
@@ -36,7 +36,10 @@ class ReportUnwound(Request[None]):
     """The task has stopped as it was told to, and is about to call its `on_kill`."""
 
 
-class ReportEmailFailure(Request[None]):
+class ReportCallbackFailure(Request[None]):
+    """Say that a callback raised an error, or that a task's email was not sent."""
+
+    event: Literal["callback_failed", "email_failed"]
     detail: str
 
 

@@ -1,6 +1,7 @@
 """Reaching the home's leader: the daemon, or else an engine started for this call alone."""
 
 import threading
+import time
 from collections.abc import Generator
 from contextlib import closing, contextmanager
 
@@ -8,26 +9,45 @@ from ..model.errors import HomeTaken
 from ..model.settings import Settings, load_settings
 from ..service.client import Client
 
+_HANDOVER = 5.0
+"""Seconds within which a daemon that was given the home answers, unless it has failed to start."""
+_PAUSE = 0.02
+
 
 @contextmanager
 def leader(dags_folder: str | None = None) -> Generator[Client]:
-    """Connect to the leader. If there is none, lead the home from a thread until the block ends."""
+    """Connect to the leader. If there is none, lead the home from a thread until the block ends or a daemon starts."""
     settings = load_settings(dags_folder=dags_folder)
-    offline: _OfflineEngineThread | None = None
-    try:
+    engines: list[_OfflineEngineThread] = []
+
+    def connect() -> Client:
         while (client := Client.connect(settings.home)) is None:
-            if offline is not None and offline.failure is not None:
-                raise offline.failure
-            if offline is None or not offline.is_alive():
-                offline = _OfflineEngineThread(settings)
-                offline.start()
-            offline.ready.wait()
-        with closing(client):
+            if engines and engines[-1].failure is not None:
+                raise engines[-1].failure
+            if not engines or not engines[-1].is_alive():
+                engines.append(_OfflineEngineThread(settings))
+                engines[-1].start()
+            elif engines[-1].ready.is_set():
+                time.sleep(_PAUSE)  # It is giving way.
+            engines[-1].ready.wait()
+        return client
+
+    def find_successor() -> Client:
+        give_up = time.monotonic() + _HANDOVER
+        while time.monotonic() < give_up:
+            time.sleep(_PAUSE)
+            if (client := Client.connect(settings.home)) is not None:
+                return client
+        return connect()
+
+    try:
+        with closing(connect()) as client:
+            client.find_successor = find_successor
             yield client
     finally:
-        if offline is not None:
-            offline.finished.set()
-            offline.join()
+        for engine in engines:
+            engine.finished.set()
+            engine.join()
 
 
 class _OfflineEngineThread(threading.Thread):
@@ -65,6 +85,8 @@ class _OfflineEngineThread(threading.Thread):
             engine = OfflineEngine(self._settings.home, self._settings.dags_folder, unpause=False)
             async with engine:
                 self.ready.set()
+                stopped = asyncio.ensure_future(engine.stopped())
+                stopped.add_done_callback(lambda _: self.finished.set())
                 await asyncio.to_thread(self.finished.wait)
                 await engine.hand_over()
 

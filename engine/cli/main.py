@@ -10,6 +10,7 @@ from .output import as_text
 
 _GROUPS = (
     "serve",
+    "stop",
     "check",
     "dags",
     "tasks",

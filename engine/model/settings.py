@@ -40,7 +40,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     load_timeout: Seconds = 30.0
     reload_interval: Seconds = 30.0
     callback_timeout: Seconds = 300.0
-    shutdown_grace: Seconds = 10.0
+    shutdown_grace: Seconds | None = None
+    killed_task_cleanup_time: Seconds = 10.0
+    tasks_outlive_daemon: bool | None = None
     max_xcom_bytes: Annotated[int, msgspec.Meta(ge=1, le=256 << 20)] = 32 << 20
     max_log_bytes: Count = 256 << 20
     retention_days: Days | None = None
@@ -66,6 +68,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def key_file(self) -> Path:
         return self.home / Path(self.secret_key_file).expanduser()
+
+    @property
+    def grace_before_ending(self) -> float:
+        """How long running tasks get at a stop that is meant to end them, unlike SIGTERM."""
+        return 10.0 if self.shutdown_grace is None else self.shutdown_grace
 
     def resolve(self, given: Given) -> str:
         """The value that one of Airflow's options stands for, whichever form it was written in."""

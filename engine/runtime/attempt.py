@@ -56,8 +56,6 @@ from .waits import Wait, Watch
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
 
-KILL_GRACE = 2.0
-"""Real seconds between asking an attempt to stop and forcing it."""
 MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
@@ -77,6 +75,8 @@ class Attempt(TaskHandler):
     """Set while the attempt waits for its outcome's commit. It gives the row whose callbacks are to run."""
     on_done: Callable[[], None] | None = None
     """Called at the end of callbacks that the core does not track, such as those for a missed SLA."""
+    can_outlive_engine = False
+    """Its code goes on when the engine stops, and the next engine takes it up."""
     is_repeat = False
     """It runs callbacks that an earlier process died in."""
     is_opaque = False
@@ -138,7 +138,7 @@ class Attempt(TaskHandler):
         self._interruption = error
         if self.job is not None:
             reached = self._phase == _WORKING and (self.job.interrupt(error) or bool(self._waits))
-            self._kill_after(self._driver.settings.airflow.killed_task_cleanup_time if reached else 0)
+            self._kill_after(self._driver.settings.killed_task_cleanup_time if reached else 0)
         for wait in self._waits:
             wait.end(error)
 
@@ -246,6 +246,10 @@ class Attempt(TaskHandler):
         self.job = None
         self.callback_signal = None
         self._dispatcher.forget(self)
+
+    def leave(self) -> None:
+        """Drop an attempt that goes on running, for the next engine to take up."""
+        self.abandon()
 
     def _release(self) -> None:
         """Count its callbacks as done, and drop it. Code that could not be stopped may still be running."""

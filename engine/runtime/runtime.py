@@ -1,6 +1,5 @@
 """The parts of a running engine, put together, with their start and their stop."""
 
-import asyncio
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -17,14 +16,13 @@ from ..executors.loop import guarding_subtasks
 from ..executors.process.frames import Source
 from ..executors.process.launcher import Launcher
 from ..model.clock import Clock
-from ..model.errors import AirflowTaskTerminated, DefinitionError
+from ..model.errors import DefinitionError
 from ..model.instants import Micros
 from ..model.settings import Settings, export_environment
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FORKED, Executor
 from ..store import writes
 from ..store.database import Database
-from .attempt import KILL_GRACE
 from .backfills import Backfills
 from .catalog import Catalog, Entry
 from .dispatch import Dispatcher
@@ -34,6 +32,7 @@ from .past import PastKeeper
 from .planner import Planner
 from .slas import Slas
 from .state_changes import StateChanges
+from .stopping import StopRequest, wind_down
 
 _FOLDER_KEY = "dags_folder"
 
@@ -80,13 +79,16 @@ class Runtime:
             self.driver.core.set_pool(name, slots)
 
     def use_folder(self, path: str | None) -> None:
-        """Take DAGs from a folder: this one, or else the one last served from this home, or else the default."""
-        history = self.driver.history
+        """Take DAGs from this folder, or else from the usual one."""
         if path is not None and self.scheduling:
             self.driver.write(writes.SaveMeta(_FOLDER_KEY, path))
-        path = path or history.meta(_FOLDER_KEY) or self.driver.settings.default_dags_folder
+        path = path or self.usual_folder()
         if os.path.exists(path):
             self.folder = Folder(path, self.loader, self.catalog, self.scheduling, self.driver.wake)
+
+    def usual_folder(self) -> str:
+        """Return the folder last served from this home, or else the default."""
+        return self.driver.history.meta(_FOLDER_KEY) or self.driver.settings.default_dags_folder
 
     def use_dags(self, dags: Sequence[DAG]) -> None:
         """Take DAG objects that the embedding program has made."""
@@ -107,7 +109,7 @@ class Runtime:
                 file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
             self.catalog.publish(spec, file, dag)
 
-    async def run(self, stop: asyncio.Event, hurry: asyncio.Event) -> None:
+    async def run(self, stop: StopRequest) -> None:
         """Run until asked to stop. A fault in any part stops them all; the store then holds what was committed."""
         driver = self.driver
         cause: BaseException | None = None
@@ -122,8 +124,10 @@ class Runtime:
                         self.backfills.resume_all()
                     if self.folder is not None and self.scheduling:
                         self.infra.spawn(self.folder.follow())
-                    await stop.wait()
-                    await self._wind_down(hurry)
+                    await stop.asked.wait()
+                    if self.folder is not None:
+                        self.folder.close()
+                    await wind_down(self.dispatcher, stop)
         except BaseException as error:
             cause = error
             raise
@@ -133,6 +137,9 @@ class Runtime:
             driver.clock.sleepers.remove(self)
             driver.close(cause)
             for attempt in list(self.dispatcher.live.values()):
+                if stop.leaves(attempt):
+                    attempt.leave()
+                    continue
                 if attempt.job is not None:
                     attempt.job.kill()
                 attempt.abandon()
@@ -140,31 +147,6 @@ class Runtime:
                 self.folder.close()
             self.loader.close()
             await self.infra.close()
-
-    async def _wind_down(self, no_grace: asyncio.Event) -> None:
-        """Start nothing new, give what is running its grace period, and store the outcomes."""
-        driver = self.driver
-        live = self.dispatcher.live
-        driver.core.stop_starting()
-        if self.folder is not None:
-            self.folder.close()
-        await driver.committed()
-        stopping = AirflowTaskTerminated("The engine was stopped while this attempt was running.")
-        for attempt in list(live.values()):
-            attempt.suspend()
-        over = asyncio.ensure_future(driver.until(lambda: driver.is_quiet and not live))
-        hurry = asyncio.ensure_future(no_grace.wait())
-        try:
-            await asyncio.wait(
-                [over, hurry], timeout=driver.settings.shutdown_grace, return_when=asyncio.FIRST_COMPLETED
-            )
-            for attempt in [attempt for attempt in live.values() if attempt.is_working]:
-                attempt.stop(stopping)
-            await asyncio.wait([over], timeout=KILL_GRACE + 1)
-        finally:
-            over.cancel()
-            hurry.cancel()
-        await driver.committed()
 
     def is_settled(self) -> bool:
         """Say whether nothing more happens until time passes."""

@@ -6,10 +6,11 @@ from contextlib import AbstractAsyncContextManager
 from typing import Concatenate, ParamSpec, TypeVar
 
 from ..model.clock import Clock
-from ..model.errors import EngineStopped
+from ..model.errors import EngineStopped, counted
 from ..model.settings import Settings
 from ..runtime.edits import RunEdit, edit_run
 from ..runtime.runtime import Runtime
+from ..runtime.stopping import StopRequest
 from ..store.database import Database
 from ..store.writes import Write
 from .audit_entries import take_pending_entry
@@ -21,9 +22,15 @@ T = TypeVar("T")
 class Backend:
     """One is shared by all the services of an engine. Only the engine's lifecycle changes it."""
 
-    def __init__(self, settings: Settings, clock: Clock) -> None:
+    def __init__(self, settings: Settings, clock: Clock, is_embedded: bool) -> None:
         self.settings = settings
         self.clock = clock
+        self.is_embedded = is_embedded
+        self.stop = StopRequest()
+        self.is_giving_way = False
+        """It stops so that a daemon can lead, which then takes over its callers' commands."""
+        self.commands_that_must_end = 0
+        """How many commands of other processes are under way that could not be sent again."""
         self.is_following = False
         """Another engine leads the home, and this one passes its commands on."""
         self._runtime: Runtime | None = None
@@ -56,6 +63,18 @@ class Backend:
         if self._store is None:
             raise _not_running()
         return self._store
+
+    def count_working(self, only_bound: bool = False) -> int:
+        """Count the attempts that a stop would wait for; with `only_bound`, those that cannot outlive the engine."""
+        if self._runtime is None:
+            return 0
+        dispatcher = self._runtime.dispatcher
+        working = (attempt for attempt in dispatcher.live.values() if attempt not in dispatcher.idle)
+        return sum(not (only_bound and attempt.can_outlive_engine) for attempt in working)
+
+    def describe_draining(self) -> str:
+        tasks = counted(self.count_working(only_bound=self.stop.leaves_tasks), "running task")
+        return f"The engine is draining: it starts nothing new, and stops after {tasks}."
 
     async def read(
         self, query: Callable[Concatenate[Database, P], T], *args: P.args, **kwargs: P.kwargs

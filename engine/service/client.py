@@ -12,11 +12,13 @@ from __future__ import annotations
 import os
 import pwd
 import socket
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import msgspec
 
+from ..model.errors import NotLeader
 from . import wire
 from .actor import Actor
 from .home import socket_path
@@ -48,6 +50,8 @@ class Client:
     """A connection to the leader of a home. It makes one call at a time."""
 
     greeting: wire.Greeting
+    find_successor: Callable[[], Client] | None = None
+    """Connects to the next leader. With it, a command goes on there if this leader gives way."""
 
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
@@ -74,15 +78,20 @@ class Client:
     def call(self, command: Awaitable[T]) -> T:
         """Run a command on the leader, and return its result."""
         self._send(command)
-        reply = self._receive()
+        reply = self._receive(command)
         assert isinstance(reply, wire.Result)
         return reply.decode()
 
     def stream(self, command: AsyncIterator[T]) -> Iterator[T]:
         """Run a streaming command on the leader, and yield its items. Read them all before the next call."""
         self._send(command)
-        while isinstance(reply := self._receive(), wire.Item):
+        while isinstance(reply := self._receive(command), wire.Item):
             yield reply.decode()
+
+    def wait_until_closed(self) -> None:
+        """Block until the leader hangs up, as it does when it stops."""
+        with suppress(ConnectionError):
+            self._lines.read()
 
     def close(self) -> None:
         self._lines.close()
@@ -92,17 +101,25 @@ class Client:
         assert isinstance(command, wire.Call)
         self.greeting.require_same_version()
         request = wire.encode_request(command, Actor(_user_name(), "cli"))
-        try:
+        with suppress(ConnectionError):  # The leader's last words say whether it has merely given way.
             self._socket.sendall(request)
-        except ConnectionResetError:
-            raise wire.unanswered() from None
 
-    def _receive(self) -> wire.Result | wire.End:
-        try:
-            line = self._lines.readline()
-        except ConnectionResetError:
-            raise wire.unanswered() from None
-        return wire.decode_reply(line)
+    def _receive(self, command: object) -> wire.Result | wire.End:
+        """Read the next line of a command's reply."""
+        while True:
+            try:
+                return wire.decode_reply(self._lines.readline())
+            except ConnectionResetError:
+                raise wire.unanswered() from None
+            except NotLeader:
+                if self.find_successor is None:
+                    raise
+            self.close()
+            successor = self.find_successor()
+            self.greeting = successor.greeting
+            self._socket = successor._socket
+            self._lines = successor._lines
+            self._send(command)
 
 
 def _user_name() -> str:

@@ -21,7 +21,8 @@ from .lookup import Lookup
 Method = Callable[..., Any]
 M = TypeVar("M", bound=Method)
 
-COMMANDS: set[Method] = set()
+COMMANDS: dict[Method, bool] = {}
+"""Each command, and whether it may be sent again."""
 _RETRY_PAUSE = 0.01
 
 
@@ -59,7 +60,7 @@ def _as_command(method: M, is_repeatable: bool) -> M:
         return invocation.items()
 
     wrapper = stream if inspect.isasyncgenfunction(method) else call
-    COMMANDS.add(wrapper)
+    COMMANDS[wrapper] = is_repeatable
     return cast("M", wrapper)
 
 

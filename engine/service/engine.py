@@ -1,6 +1,7 @@
 """The Engine: a scheduler inside the caller's event loop. Its public names are those that the manual lists."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
@@ -133,6 +134,18 @@ class DaemonEngine(Engine):
     """The engine of `tideloop serve`, which has its process to itself."""
 
     _is_embedded = False
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._backend.stop.is_asked
+
+    def drain(self, *, leaves_tasks: bool, now: bool = False) -> None:
+        """Begin a stop that is meant to cost no try. The tasks that it does not leave running are waited for."""
+        grace = math.inf if self.settings.shutdown_grace is None else self.settings.shutdown_grace
+        self._backend.stop.ask(0 if now else grace, leaves_tasks=leaves_tasks)
+
+    def count_working(self, only_bound: bool = False) -> int:
+        return self._backend.count_working(only_bound)
 
 
 class OfflineEngine(Engine):

@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from ..model.errors import HomeError
 from ..model.mounts import mount_of
@@ -61,6 +61,14 @@ class LockFile:
         if self.descriptor in _held:
             _held.remove(self.descriptor)
             os.close(self.descriptor)
+
+
+def is_led(home: str) -> bool:
+    """Say whether a process holds the home, even if it does not answer yet or any more."""
+    if not os.path.exists(f"{home}/leader.lock"):
+        return False
+    with closing(LockFile(home, "leader.lock")) as lock:
+        return not lock.try_lock()
 
 
 def _drop_locks() -> None:

@@ -5,13 +5,17 @@ import inspect
 import logging
 import os
 import socket
+from collections.abc import Callable
 from contextlib import aclosing, suppress
-from typing import Any
+from types import MethodType
+from typing import Any, cast
 
 from ..model.engine_log import log_event
-from ..model.errors import NotLeader, TideloopError, format_error, pack_error
+from ..model.errors import EngineStopped, NotLeader, TideloopError, format_error, pack_error
 from . import wire
-from .actor import acting_as
+from .actor import Actor, acting_as
+from .backend import Backend
+from .commands import COMMANDS
 from .home import socket_path
 from .result_types import describe_result
 from .services import Services
@@ -20,9 +24,10 @@ from .services import Services
 class LeaderServer:
     """Listens on the home's socket, which only the home's owner may open."""
 
-    def __init__(self, services: Services, home: str, scheduling: bool) -> None:
+    def __init__(self, services: Services, backend: Backend, scheduling: bool) -> None:
         self._services = services
-        self._home = home
+        self._backend = backend
+        self._home = backend.settings.home
         self._greeting = wire.encode_message(wire.Greeting(os.getpid(), scheduling, wire.VERSION))
         self._is_closing = False
         self._server: asyncio.Server | None = None
@@ -49,7 +54,7 @@ class LeaderServer:
         with suppress(FileNotFoundError):
             os.remove(f"{self._home}/leader.sock")
         await asyncio.sleep(0)  # A connection that was just accepted joins the callers.
-        if self._callers:
+        if self._callers and not self._backend.is_giving_way:
             await asyncio.wait(self._callers, timeout=timeout)
         for caller in self._callers:
             caller.cancel()
@@ -72,6 +77,11 @@ class LeaderServer:
             if answering is not None:
                 answering.cancel()
                 await asyncio.gather(answering, return_exceptions=True)
+            if self._backend.is_giving_way:  # Its command, or else its next one, is for the daemon.
+                with suppress(OSError, RuntimeError):
+                    writer.write(
+                        wire.encode_message(wire.Failure(pack_error(NotLeader("A daemon leads now."))))
+                    )
             writer.close()
             self._callers.discard(caller)
 
@@ -81,6 +91,8 @@ class LeaderServer:
         except ConnectionError:
             return
         except Exception as error:
+            if isinstance(error, EngineStopped) and self._backend.is_giving_way:
+                return  # The caller is sent on to the daemon when its connection is closed.
             if not isinstance(error, TideloopError):
                 log_event(logging.ERROR, "command_failed", detail=format_error(error))
             reply = wire.Failure(pack_error(error))
@@ -92,8 +104,18 @@ class LeaderServer:
         command = self._services.commands.get(call.name)
         if command is None:
             raise wire.refusal_of_other_release()
-        if not self._services.status.is_leader:
+        must_end = not COMMANDS[cast("MethodType", command).__func__]
+        if not self._backend.is_leader or (must_end and self._backend.is_giving_way):
             raise NotLeader("The leader is starting or stopping.")
+        self._backend.commands_that_must_end += must_end
+        try:
+            return await self._carry_out(command, call, actor, writer)
+        finally:
+            self._backend.commands_that_must_end -= must_end
+
+    async def _carry_out(
+        self, command: Callable[..., Any], call: wire.Call, actor: Actor | None, writer: asyncio.StreamWriter
+    ) -> wire.Result | wire.End:
         result_type = describe_result(inspect.unwrap(command))
         outcome = command(*call.args, **call.kwargs)
         if not inspect.isasyncgen(outcome):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from itertools import count
 from typing import Any, Self
 
 from ..authoring.configuration import verify_settings
@@ -18,13 +20,14 @@ from ..model.clock import Clock
 from ..model.errors import (
     AirflowBadRequest,
     AirflowNotFoundException,
+    EngineStopped,
     HomeError,
     HomeTaken,
-    NotLeader,
     nearest,
 )
 from ..model.settings import Settings, load_settings, take_admin_password
 from ..runtime.runtime import Runtime
+from ..runtime.stopping import StopRequest
 from ..store.database import Database
 from . import follower
 from .backend import Backend
@@ -32,9 +35,11 @@ from .home import LockFile, prepare
 from .leader import LeaderServer
 from .services import Services
 from .task_requests import ServiceHandler
+from .wire import OtherRelease
 
 PathLike = str | os.PathLike[str]
 _TAKEOVER_CHECK = 0.05
+_CHECKS_BEFORE_TELLING = 20
 
 
 class BaseEngine:
@@ -59,13 +64,11 @@ class BaseEngine:
             settings["dags_folder"] = os.fspath(dags)
         elif dags is not None:
             self._dags = _dag_objects(dags)
-        self._backend = Backend(load_settings(home, **settings), clock or Clock())
+        self._backend = Backend(load_settings(home, **settings), clock or Clock(), self._is_embedded)
         self._services = Services(self._backend)
         self._unpause = unpause
         self._resources = dict(resources or {})
         self._added: dict[str, DAG] = {}
-        self._stopping = asyncio.Event()
-        self._hurry = asyncio.Event()
         self._admin_password = take_admin_password()
         self._life: asyncio.Task[None] | None = None
 
@@ -88,13 +91,12 @@ class BaseEngine:
     async def __aenter__(self) -> Self:
         if self._life is not None:
             raise AirflowBadRequest("This engine is already running.")
+        self._backend.stop = StopRequest()
         folder = self.settings.dags_folder
         if self._is_scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
             raise HomeError(f"The DAG folder {folder} does not exist.")
         if self._is_scheduling:
             await asyncio.to_thread(verify_settings, self.settings)
-        self._stopping = asyncio.Event()
-        self._hurry = asyncio.Event()
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # The engine lives in a task of its own, so that it shares no cancel scope with the caller's code.
         life = asyncio.create_task(self._live(started), name="tideloop")
@@ -114,7 +116,8 @@ class BaseEngine:
         life = self._life
         if life is None:
             return
-        self.stop()
+        if not self._backend.stop.is_asked:
+            self.stop()
         try:
             await asyncio.shield(life)
         except asyncio.CancelledError:
@@ -126,9 +129,7 @@ class BaseEngine:
 
     def stop(self, now: bool = False) -> None:
         """Begin to stop. With `now`, running attempts get no grace period."""
-        self._stopping.set()
-        if now:
-            self._hurry.set()
+        self._backend.stop.ask(0 if now else self.settings.grace_before_ending)
 
     async def stopped(self) -> None:
         """Wait until the engine has stopped, because of `stop` or of a fault."""
@@ -162,7 +163,10 @@ class BaseEngine:
 
     def problem(self) -> str | None:
         """Tell why the engine is not scheduling, or return None if it is."""
-        if self._stopping.is_set() or not (self.is_leader or self._backend.is_following):
+        is_stopping = self._backend.stop.is_asked
+        if is_stopping and self.is_leader:
+            return self._backend.describe_draining()
+        if is_stopping or not (self.is_leader or self._backend.is_following):
             return "The engine is stopping or has stopped."
         return self._runtime.driver.trouble if self.is_leader else None
 
@@ -189,7 +193,7 @@ class BaseEngine:
                 started.set_result(None)
             try:
                 with self._sharing_process(runtime):
-                    await runtime.run(self._stopping, self._hurry)
+                    await runtime.run(self._backend.stop)
             except ExceptionGroup as faults:
                 raise faults.exceptions[0] from None
 
@@ -230,7 +234,7 @@ class BaseEngine:
 
     async def _take_calls(self, stack: AsyncExitStack) -> None:
         """Open the home's socket, for followers and the CLI."""
-        self._server = LeaderServer(self._services, self.settings.home, self._is_scheduling)
+        self._server = LeaderServer(self._services, self._backend, self._is_scheduling)
         stack.push_async_callback(self._server.close, 0.1)
         await self._server.open()
 
@@ -247,21 +251,36 @@ class BaseEngine:
             process_wide.remove(outside)
 
     async def _become_leader(self, lock: LockFile, started: asyncio.Future[None]) -> bool:
-        """Follow until the home is free. A CLI call that holds it is only waited for. False if stopped first."""
-        while not lock.try_lock():
-            with suppress(NotLeader):
-                if not self._backend.is_following:
-                    greeting, _, link = await follower.connect(self.settings.home)
-                    link.close()
-                    if not self._is_scheduling:
-                        raise HomeTaken(f"Process {greeting.pid} leads the home {self.settings.home}.")
-                    if greeting.scheduling:
-                        self._backend.is_following = True
-                        started.set_result(None)
+        """Follow until the home is free. A CLI call that holds it is asked to give way. False if stopped first."""
+        obstacle = None
+        for checks in count():
+            if lock.try_lock():
+                break
+            if not self._backend.is_following:
+                with suppress(EngineStopped, OtherRelease):
+                    obstacle = await self._meet_leader(started)
+            if checks == _CHECKS_BEFORE_TELLING and self._is_scheduling and not started.done():
+                detail = f"Scheduling begins after the end of {obstacle or 'a command that holds the home'}."
+                engine_log.log_event(logging.WARNING, "home_held", detail=detail)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), _TAKEOVER_CHECK)
+                await asyncio.wait_for(self._backend.stop.asked.wait(), _TAKEOVER_CHECK)
                 return False
         return True
+
+    async def _meet_leader(self, started: asyncio.Future[None]) -> str | None:
+        """Follow a leader that schedules. Ask any other to give way, and return what that waits for."""
+        home = self.settings.home
+        greeting, _, link = await follower.connect(home)
+        link.close()
+        if not self._is_scheduling:
+            raise HomeTaken(f"Process {greeting.pid} leads the home {home}.")
+        if greeting.scheduling:
+            self._backend.is_following = True
+            started.set_result(None)
+            return None
+        arguments = {"dags_folder": self.settings.dags_folder if self._dags is None else os.devnull}
+        [obstacle] = [reply async for reply in follower.call(home, "give_way", arguments, None)]
+        return obstacle
 
 
 def _dag_objects(dags: Iterable[DAG] | DAG) -> list[DAG]:

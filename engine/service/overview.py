@@ -69,6 +69,8 @@ class OverviewService(Service):
         driver = self._runtime.driver
         if driver.trouble is not None:
             raise HomeError("The store cannot be written.")
+        if self._backend.stop.is_asked:
+            raise HomeError(self._backend.describe_draining())
         began = time.monotonic()
         await driver.committed()
         return time.monotonic() - began

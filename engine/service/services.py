@@ -15,6 +15,7 @@ from .backfills import BackfillService
 from .cleaning import CleaningService
 from .commands import COMMANDS, Service
 from .config import ConfigService
+from .control import ControlService
 from .dags import DagService
 from .deleting import DeleteService
 from .directory import DirectoryService
@@ -44,6 +45,7 @@ class Services:
         self.assets = AssetService(backend)
         self.backfills = BackfillService(backend)
         self.config = ConfigService(backend)
+        self.control = ControlService(backend)
         self.dags = DagService(backend)
         self.deleting = DeleteService(backend)
         self.cleaning = CleaningService(backend)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import socket
 from typing import TYPE_CHECKING
 
@@ -17,27 +18,32 @@ if TYPE_CHECKING:
 class Port:
     """Watches a listening socket, and starts the web server on it when it is first needed."""
 
-    def __init__(self, engine: Engine, listener: socket.socket) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._listener = listener
+        self._listener: socket.socket | None = None
         self._closing = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
 
-    def open(self) -> None:
-        asyncio.get_running_loop().add_reader(self._listener.fileno(), self._on_first_caller)
+    def open(self, listener: socket.socket) -> None:
+        """Serve on this socket, which is closed at the end."""
+        self._listener = listener
+        asyncio.get_running_loop().add_reader(listener.fileno(), self._on_first_caller, listener)
 
     async def aclose(self) -> None:
         self._closing.set()
-        if self._serving is None:
-            asyncio.get_running_loop().remove_reader(self._listener.fileno())
-        else:
-            await self._serving
+        if self._listener is None:
+            return
+        with self._listener:
+            if self._serving is None:
+                asyncio.get_running_loop().remove_reader(self._listener.fileno())
+            else:
+                await self._serving
 
-    def _on_first_caller(self) -> None:
-        asyncio.get_running_loop().remove_reader(self._listener.fileno())
-        self._serving = asyncio.create_task(self._serve())
+    def _on_first_caller(self, listener: socket.socket) -> None:
+        asyncio.get_running_loop().remove_reader(listener.fileno())
+        self._serving = asyncio.create_task(self._serve(listener))
 
-    async def _serve(self) -> None:
+    async def _serve(self, listener: socket.socket) -> None:
         def load() -> "Server":
             from .server import Server
 
@@ -46,7 +52,9 @@ class Port:
         threads = Threads()  # A busy loop does not starve these threads.
         try:
             server = await threads.run(load)
-            await server.serve([self._listener.dup()])
+            served = listener.dup()
+            os.register_at_fork(after_in_child=served.close)
+            await server.serve([served])
         except Exception as error:  # scheduling goes on, and callers are refused instead of left waiting
             log_event(logging.ERROR, "console_failed", detail=format_error(error))
-            self._listener.close()
+            listener.close()

@@ -103,7 +103,7 @@ def test_a_callback_that_a_crash_cut_off_is_made_again_but_its_task_is_not(proje
     assert project.trace() == ["task", "callback", "callback"]
 
 
-def test_sigterm_lets_short_tasks_finish_and_stops_long_ones(project, monkeypatch):
+def test_ctrl_c_lets_short_tasks_finish_and_stops_long_ones(project, monkeypatch):
     monkeypatch.setenv("TIDELOOP_SHUTDOWN_GRACE", "2")
     project.write("""
         with DAG("d", schedule="@once", start_date=START):
@@ -114,8 +114,8 @@ def test_sigterm_lets_short_tasks_finish_and_stops_long_ones(project, monkeypatc
     daemon = project.serve("--unpause")
     eventually(lambda: len(project.trace()) == 2)
     family = psutil.Process(daemon.pid).children(recursive=True)
-    daemon.terminate()
-    eventually(lambda: "Stopping" in project.output.read_text())
+    daemon.send_signal(signal.SIGINT)
+    eventually(lambda: "ending 2 running tasks" in project.output.read_text())
     project.allow("go")
     assert daemon.wait() == 0
     assert not any(is_alive(process.pid) for process in family)
@@ -151,8 +151,6 @@ def test_the_port_answers_the_health_check_on_loopback(project):
     with pytest.raises(HTTPError, match="401") as caught:
         build_opener(ProxyHandler({})).open(url + "x")
     caught.value.close()
-    port = url.split(":")[2].split("/")[0]
-    assert "Choose another with --port" in project.cli("serve", "--port", port, ok=False).stderr
 
 
 def test_a_second_daemon_stands_by_and_takes_over(project):

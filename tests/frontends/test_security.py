@@ -65,10 +65,10 @@ class Door:
 @asynccontextmanager
 async def opened(engine):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = Port(engine, listener)
+        port = Port(engine)
         try:
             async with engine:
-                port.open()
+                port.open(listener)
                 yield Door(engine, listener.getsockname()[1])
         finally:
             await port.aclose()

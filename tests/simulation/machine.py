@@ -118,7 +118,7 @@ class SimulatedEngine(Engine):
         self._backend.take_lead(runtime, world.disk)
         started.set_result(None)
         try:
-            await runtime.run(self._stopping, self._hurry)
+            await runtime.run(self._backend.stop)
         finally:
             self._backend.step_down()
 

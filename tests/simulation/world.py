@@ -201,7 +201,7 @@ class World:
 
     async def _act(self, engine):
         await asyncio.sleep(self.rng.random() * self.rng.choice((0.3, 1.5, 4)))
-        if self.life is engine and not engine._stopping.is_set():
+        if self.life is engine and not engine._backend.stop.is_asked:
             runs = [run for run in self.referee.runs.values() if run.dag_id == "main"]
             name = self.rng.choice(_ACTIONS if runs else ("trigger", "edit", "pause", "backfill", "jump"))
             run = self.rng.choice(runs) if runs else None

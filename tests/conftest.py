@@ -46,6 +46,7 @@ def clock():
 def project(tmp_path, monkeypatch):
     project = Project(tmp_path)
     monkeypatch.setenv("TIDELOOP_DAGS_FOLDER", str(project.dags))
+    monkeypatch.setenv("TIDELOOP_DEPLOY_GRACE", "0")
     monkeypatch.setenv("TRACE", str(project.trace_file))
     yield project
     project.close()

@@ -34,6 +34,7 @@ class Load:
         self.expires = 0.0
         self.secrets: set[SecretId] = set()
         self.inputs: dict[str, Signature] = {}
+        self.asked_network = False
         self.is_outdated = False
         """Something that it read has changed."""
         self.is_suspect = False

@@ -6,28 +6,24 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Protocol
 
 from ..executors.process.frames import Source
 from ..loading.dagbag import duplicate_dag
-from ..loading.discovery import Finder
+from ..loading.discovery import Finder, misnamed
 from ..model.engine_log import log_event
-from ..model.errors import describe
+from ..model.errors import describe, storable
 from ..model.files import signature
 from ..model.specs import DagSpec
 from .file import DagFile
 from .loader import Loader, SecretId
+from .reloading import UPKEEP_SHARE, Reloads
 from .watching import watch_folder
 
-MISSING_GRACE = 3.0
-"""Seconds for which a DAG may be missing, as it is during a deploy, before its runs are ended."""
 _SCAN_INTERVAL = 5.0
 _LONGEST_SCAN_INTERVAL = 30.0
 _FEW = 16
 """Up to this many edited files are loaded ahead of the others."""
-_UPKEEP_SHARE = 1 / 1000
-"""Scans and reloads that nothing asked for are spaced out to take about this much of a core."""
 
 
 class DagRegistry(Protocol):
@@ -39,17 +35,17 @@ class DagRegistry(Protocol):
 
     def file_of(self, dag_id: str) -> DagFile | None: ...
 
-    def is_in_use(self, dag_id: str) -> bool:
-        """Say whether this engine has taken up the DAG, or the store has active runs of it."""
+    def has_doubts(self) -> bool:
+        """Say whether a DAG is held back for a while, because its file may be half-written."""
         ...
+
+    def drop_doubts(self) -> None: ...
 
     def newest_asset_event(self) -> int: ...
 
-    def publish(self, spec: DagSpec, file: DagFile, *, since: int | None) -> None: ...
+    def offer(self, spec: DagSpec, file: DagFile, since: int | None) -> None: ...
 
     def withhold(self, dag_id: str) -> None: ...
-
-    def retire(self, dag_id: str) -> None: ...
 
 
 class Folder:
@@ -63,7 +59,6 @@ class Folder:
     ) -> None:
         self.path = path
         self.files: dict[str, DagFile] = {}
-        self.missing: dict[str, asyncio.TimerHandle] = {}
         self.is_scanned = False
         self._loader = loader
         self._catalog = catalog
@@ -73,6 +68,9 @@ class Folder:
         self._root = os.path.dirname(path) if os.path.isfile(path) else path
         self._importable = settings.import_folders(self._root)
         self._finder = Finder(path, settings)
+        self._reloads = Reloads(settings.reload_interval)
+        self._misnamed: list[str] = []
+        """The files whose paths are not text, as they are shown."""
         self._stored_owners = catalog.stored_paths()
         self._claims: dict[str, dict[str, DagFile]] = {}
         """By DAG id: the files that declare it, by path."""
@@ -85,11 +83,17 @@ class Folder:
 
     @property
     def is_busy(self) -> bool:
-        return not self.is_scanned or self._changed.is_set() or self._scanning.locked() or bool(self.missing)
+        is_scanning = not self.is_scanned or self._changed.is_set() or self._scanning.locked()
+        return is_scanning or self._catalog.has_doubts()
+
+    def holds(self, path: str) -> bool:
+        """Say whether a path lies in the folder, whether or not anything is there."""
+        return path.startswith(f"{self._root}/")
 
     def errors(self) -> dict[str, str]:
         """Return what is wrong with each file that has a fault, by path."""
         found = {path: [file.error] for path, file in self.files.items() if file.error}
+        found |= {path: [misnamed(path)] for path in self._misnamed}
         for dag_id, claims in self._claims.items():
             owner = self._owner(dag_id)
             for path in claims.keys() - {owner}:
@@ -99,11 +103,9 @@ class Folder:
     async def scan(self, retry_failed: bool = False) -> list[DagFile]:
         """Start loading every file that is new or has changed, and return those files."""
         async with self._scanning:
-            found = await self._loader.infra.threads.run(self._finder.find_all)
+            found = await self._find()
             for path in self.files.keys() - set(found):
-                gone = self.files.pop(path)
-                gone.retire()
-                self._reclaim(gone, set())
+                self._drop(path)
             due = [
                 file
                 for file in map(self._file, found)
@@ -111,12 +113,14 @@ class Folder:
             ]
             # Someone is waiting to see an edit, though a shared module may have outdated every other file too.
             edited = {file for file in due if _is_edited(file)}
+            for file in edited:
+                self._reloads.forget(file)
             for file in due:
                 file.request_load(is_urgent=len(edited) <= _FEW and file in edited)
             if not self.is_scanned:
                 for dag_id, path in self._stored_owners.items():
-                    if self._scheduling and self._is_inside(path) and not os.path.exists(path):
-                        self._went_missing(dag_id)
+                    if self.holds(path) and path not in self.files and dag_id not in self._claims:
+                        self._catalog.withhold(dag_id)
             self.is_scanned = True
         self._on_scanned()
         return due
@@ -125,7 +129,7 @@ class Folder:
         """Bring the file that last had this DAG up to date, and no other."""
         known = self._catalog.file_of(dag_id)
         path = known.source.path if known else self._stored_owners.get(dag_id, "")
-        if not (self._is_inside(path) and os.path.isfile(path)):
+        if not (self.holds(path) and os.path.isfile(path)):
             return
         file = self._file(path)
         if not file.check_inputs(force=True):
@@ -142,26 +146,18 @@ class Folder:
         """Keep up with the folder. Scanning is the truth; the watcher only says when to look early."""
         self._loader.infra.spawn(self._watch(self._root))
         plugins = self._importable[1]
-        if os.path.isdir(plugins) and not self._is_inside(plugins):
+        if os.path.isdir(plugins) and not self.holds(plugins):
             self._loader.infra.spawn(self._watch(plugins))
-        reloaded = time.monotonic()
         has_changed = False
         while True:
             began = time.process_time()
             await self.scan(retry_failed=has_changed)
             interval = _SCAN_INTERVAL
             if not has_changed:
-                affordable = (time.process_time() - began) / _UPKEEP_SHARE
+                affordable = (time.process_time() - began) / UPKEEP_SHARE
                 interval = min(_LONGEST_SCAN_INTERVAL, max(_SCAN_INTERVAL, affordable))
-            # A file may build its DAGs from something that cannot be watched, such as a database.
-            cost = sum(
-                min(file.load.duration, 1) for file in self.files.values() if file.load and not file.error
-            )
+            self._reloads.sweep(self.files.values())
             wanted = self._loader.infra.settings.reload_interval
-            if wanted and time.monotonic() - reloaded > wanted * max(1, cost / 30 / _UPKEEP_SHARE):
-                reloaded = time.monotonic()
-                for file in self.files.values():
-                    file.request_load()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), min(interval, wanted or interval))
             has_changed = self._changed.is_set()
@@ -189,8 +185,32 @@ class Folder:
         if is_outdated or any(map(_may_change_listing, paths)):
             self._changed.set()
 
-    def _is_inside(self, path: str) -> bool:
-        return path.startswith(f"{self._root}/")
+    async def _find(self) -> list[str]:
+        """List the files to load. Those that cannot even be named are left out, and reported."""
+        settings = self._loader.infra.settings
+        importable = settings.import_folders(self._root)
+        if importable != self._importable and os.path.isdir(importable[1]):  # A deploy has brought plugins.
+            self._importable = importable
+            self._finder = Finder(self.path, settings)
+            for path in list(self.files):
+                self._drop(path)
+        found = await self._loader.infra.threads.run(self._finder.find_all)
+        shown = [storable(path) for path in found if storable(path) != path]
+        for path in set(shown).difference(self._misnamed):
+            self._log_error(path, misnamed(path))
+        self._misnamed = shown
+        return [path for path in found if storable(path) == path]
+
+    def _drop(self, path: str) -> None:
+        gone = self.files.pop(path)
+        gone.retire()
+        self._reloads.forget(gone)
+        self._reclaim(gone, set())
+
+    def _log_error(self, path: str, error: str | None) -> None:
+        if self._scheduling and error and self._logged_errors.get(path) != error:
+            log_event(logging.ERROR, "import_error", detail=error)
+        self._logged_errors[path] = error
 
     def _file(self, path: str) -> DagFile:
         if path not in self.files:
@@ -203,9 +223,9 @@ class Folder:
         path = file.source.path
         if self.files.get(path) is not file:
             return
-        if self._scheduling and file.error and self._logged_errors.get(path) != file.error:
-            log_event(logging.ERROR, "import_error", detail=file.error)
-        self._logged_errors[path] = file.error
+        self._log_error(path, file.error)
+        if self._scheduling:
+            self._reloads.plan(file)
         self._reclaim(file, set(file.specs))
         # It may have changed again while it was loading. A machine that is out of processes gets until the next scan.
         if not (file.is_stranded or file.check_inputs(force=True)):
@@ -226,17 +246,11 @@ class Folder:
         for dag_id in sorted(before | dag_ids):
             claims = self._claims.get(dag_id)
             if claims:
-                if dag_id in self.missing:
-                    self.missing.pop(dag_id).cancel()
                 owner = claims[self._owner(dag_id)]
-                self._catalog.publish(owner.specs[dag_id], owner, since=since)
+                self._catalog.offer(owner.specs[dag_id], owner, since)
                 continue
             self._claims.pop(dag_id, None)
             self._catalog.withhold(dag_id)
-            if file.error and path in self.files:
-                self._claimed_by[path] = self._claimed_by[path] | {dag_id}  # it is broken, not gone
-            elif self._scheduling:
-                self._went_missing(dag_id)
 
     def _owner(self, dag_id: str) -> str:
         """Return the path of the file that owns a DAG id. Of two, the one that had it before keeps it."""
@@ -246,24 +260,10 @@ class Folder:
             return known
         return next(iter(claims))
 
-    def _went_missing(self, dag_id: str) -> None:
-        """Retire a DAG unless it is back within `MISSING_GRACE`."""
-        if dag_id not in self.missing and self._catalog.is_in_use(dag_id):
-            self.missing[dag_id] = self._loader.infra.loop.call_later(
-                MISSING_GRACE, partial(self._retire, dag_id)
-            )
-
-    def _retire(self, dag_id: str) -> None:
-        del self.missing[dag_id]
-        if any(file.load is None and file.is_loading for file in self.files.values()):
-            self._went_missing(dag_id)  # it may have moved to a file that is still loading
-        else:
-            self._catalog.retire(dag_id)
-
     def close(self) -> None:
         self._closed.set()
-        for timer in self.missing.values():
-            timer.cancel()
+        self._reloads.close()
+        self._catalog.drop_doubts()
 
 
 def _may_change_listing(path: str) -> bool:

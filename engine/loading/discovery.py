@@ -12,6 +12,8 @@ from .ignoring import Rule, Syntax, is_ignored, read_rules
 
 _Rules = dict[Syntax, list[Rule]]
 """The rules so far, in each syntax under which the walk has come this far."""
+_DEEPEST = 200
+"""Folders below this depth are not searched, since the walk would run out of stack."""
 _LOCAL_SETTINGS = "airflow_local_settings.py"
 _POLICY = re.compile(
     rb"^[^#\n]*\b((dag_|task_)?policy|(pod|task_instance)_mutation_hook|get_airflow_context_vars"
@@ -23,6 +25,11 @@ _POLICY = re.compile(
 def is_archive(path: str) -> bool:
     """Whether a file is a zip file, from the top of which Airflow would load DAG files."""
     return path.lower().endswith((".zip", ".egg", ".whl"))
+
+
+def misnamed(shown_path: str) -> str:
+    """The error of a DAG file whose path is not UTF-8, and so can be neither stored nor shown as it is."""
+    return f"{shown_path}: The file's path is not UTF-8. Rename it, for example with `convmv`."
 
 
 def sets_policies(path: str) -> bool:
@@ -77,7 +84,7 @@ class Finder:
     def _walk(
         self, folder: str, prefix: str, rules: _Rules, visited: set[str]
     ) -> Iterator[tuple[str, _Rules]]:
-        if (real := os.path.realpath(folder)) in visited:
+        if (real := os.path.realpath(folder)) in visited or prefix.count("/") > _DEEPEST:
             return
         visited.add(real)
         try:
@@ -92,10 +99,11 @@ class Finder:
             rules = {each: rules[each] + read_rules(lines, prefix, each, not self._syntax) for each in rules}
         for entry in entries:
             name = entry.name
-            is_folder = entry.is_dir()
+            # The entry's own method is quicker, but raises at a link to itself.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
             if name.startswith(".") or name == "__pycache__" or entry.path == self._home:
                 continue
-            if not (is_folder or ((name.endswith(".py") or is_archive(name)) and entry.is_file())):
+            if not (is_folder or ((name.endswith(".py") or is_archive(name)) and os.path.isfile(entry))):
                 continue
             allowed: _Rules = {
                 each: own for each, own in rules.items() if not is_ignored(own, prefix + name, is_folder)
@@ -129,7 +137,7 @@ def _chosen_syntax(settings: Settings) -> Syntax | None:
 
 def _read(path: str) -> bytes | None:
     try:
-        return Path(path).read_bytes()
+        return Path(path).read_bytes() if os.path.isfile(path) else None  # A named pipe would block.
     except OSError:
         return None
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
 from ..authoring.dag import DAG
 from ..core.state import Dag
 from ..dagfiles.file import DagFile
+from ..dagfiles.shrinking import Loss, loss_between, time_to_believe
 from ..model.engine_log import log_event
 from ..model.instants import Micros
 from ..model.records import Slot
@@ -49,6 +52,19 @@ class Plan:
 
 
 @dataclass(eq=False)
+class Doubt:
+    """A load has taken something out of a DAG. Its runs wait, in case the file is only half-written."""
+
+    loss: Loss
+    timer: asyncio.TimerHandle
+    """Takes the load in, when the wait is over."""
+
+    @property
+    def seconds_left(self) -> float:
+        return self.timer.when() - asyncio.get_running_loop().time()
+
+
+@dataclass(eq=False)
 class Entry:
     """All that the engine knows of one DAG."""
 
@@ -62,6 +78,14 @@ class Entry:
     """The object that was handed to the engine, if one was."""
     awaiting_code: list[Callable[[], None]] = field(default_factory=list[Callable[[], None]])
     """Each starts callbacks that could not run while the file did not load."""
+    doubt: Doubt | None = None
+    accepted_inputs: object = None
+    """The files that were read by the load which gave its spec."""
+
+    @property
+    def is_present(self) -> bool:
+        """Its code is at hand, or will be in a moment."""
+        return self.dag.loaded or self.doubt is not None
 
     @property
     def is_paused(self) -> bool:
@@ -76,6 +100,7 @@ class Catalog:
         self._core = driver.core
         self.scheduling = scheduling
         self._unpause = unpause
+        self._doubted: set[Entry] = set()
 
     def find(self, dag_id: str) -> Entry | None:
         """Return a DAG's entry. The first call takes up its stored runs, under the spec that they last ran with."""
@@ -100,11 +125,27 @@ class Catalog:
         entry = self.entries.get(dag_id)
         return entry and entry.file
 
-    def is_in_use(self, dag_id: str) -> bool:
-        return dag_id in self.entries or bool(self._driver.history.active_runs(dag_id))
+    def has_doubts(self) -> bool:
+        return bool(self._doubted)
+
+    def drop_doubts(self) -> None:
+        """Leave what is in doubt to the next engine, since this one is stopping."""
+        for entry in list(self._doubted):
+            self._end_doubt(entry)
 
     def newest_asset_event(self) -> int:
         return self._driver.assets.newest
+
+    def offer(self, spec: DagSpec, file: DagFile, since: int | None) -> None:
+        """Publish a DAG of the folder, unless it has lost tasks or dependencies too lately to be believed."""
+        entry = self.find(spec.dag_id)
+        if entry is not None and entry.dag.spec is not spec:
+            loss = loss_between(entry.dag.spec, spec)
+            seconds = self._time_to_doubt(entry, spec, file, loss) if loss else 0
+            if seconds > 0:
+                self._doubt(entry, loss, seconds, partial(self._accept, spec, file, since))
+                return
+        self._accept(spec, file, since)
 
     def publish(
         self, spec: DagSpec, file: DagFile | None, given: DAG | None = None, since: int | None = None
@@ -117,6 +158,7 @@ class Catalog:
         old = entry and entry.dag.spec
         if entry is None:
             entry = self._add(spec, None, None)
+        self._end_doubt(entry)
         is_first = entry.file is None and entry.given is None
         entry.file = file
         entry.given = given
@@ -146,19 +188,21 @@ class Catalog:
             self._driver.events.dag_loaded.publish(entry.dag)
 
     def withhold(self, dag_id: str) -> None:
-        """Make a DAG's runs wait, because its file does not load or no longer has it."""
-        if dag_id in self.entries:
-            self._set_gates(self.entries[dag_id], loaded=False)
+        """Make a DAG's runs wait, because its file is missing, does not load or no longer has it.
 
-    def retire(self, dag_id: str) -> None:
-        """Remove what the runs of a DAG that is gone for good had left to do. Its history stays."""
-        entry = self.find(dag_id)
-        if entry is None:
+        They wait for as long as that takes. Only a person gives them up.
+        """
+        is_new = dag_id not in self.entries
+        if is_new and not (self.scheduling and self._driver.history.active_runs(dag_id)):
             return
-        self._core.set_spec(msgspec.structs.replace(entry.dag.spec, tasks=(), callbacks=()))
-        entry.file = None
-        entry.given = None
-        self._resume_callbacks(entry)
+        entry = self.find(dag_id)
+        assert entry is not None
+        runs = len(entry.dag.running) + len(entry.dag.queued)
+        if self.scheduling and runs and (is_new or entry.is_present):
+            detail = f"{runs} of its runs wait until {entry.dag.spec.fileloc} gives it again"
+            log_event(logging.WARNING, "dag_missing", dag=dag_id, detail=detail)
+        self._end_doubt(entry)
+        self._set_gates(entry, loaded=False)
 
     def reset(self, entry: Entry) -> None:
         """Forget a paused DAG whose runs have been deleted. One whose code is still here stays, as if new."""
@@ -171,6 +215,7 @@ class Catalog:
         if entry.given is not None or os.path.exists(spec.fileloc):
             self._driver.write(writes.SaveSpec(spec), writes.SavePaused(spec.dag_id, True))
         else:
+            self._end_doubt(entry)
             del self.entries[spec.dag_id]
             del self._core.dags[spec.dag_id]
 
@@ -183,6 +228,40 @@ class Catalog:
         self._set_gates(entry, entry.dag.loaded)
         for child in filter(None, map(self.find, entry.dag.spec.subdags.values())):
             self.set_paused(child, is_paused)
+
+    def _accept(self, spec: DagSpec, file: DagFile, since: int | None) -> None:
+        self.publish(spec, file, since=since)
+        self.entries[spec.dag_id].accepted_inputs = file.load and file.load.inputs
+
+    def _time_to_doubt(self, entry: Entry, spec: DagSpec, file: DagFile, loss: Loss) -> float:
+        """Return how many seconds must still pass before a loss is believed."""
+        load = file.load
+        has_runs = bool(entry.dag.running or entry.dag.queued)
+        if load is None or not (self.scheduling or has_runs):
+            return 0
+        if entry.doubt is not None and entry.doubt.loss == loss:
+            return entry.doubt.seconds_left
+        if load.inputs == entry.accepted_inputs and not load.asked_network:
+            return 0  # No deploy did this, but a Variable or the date.
+        schedule = entry.dag.spec.schedule
+        is_scheduled = not entry.is_paused and (schedule.is_periodic or schedule.assets is not None)
+        grace = 1.0
+        return time_to_believe(entry.dag.spec, spec, load, grace, has_runs or is_scheduled)
+
+    def _doubt(self, entry: Entry, loss: Loss, seconds: float, accept: Callable[[], None]) -> None:
+        if self.scheduling and (entry.doubt is None or entry.doubt.loss != loss):
+            detail = f"its file has lost {loss}; its runs wait {seconds:.0f} s in case that comes back"
+            log_event(logging.INFO, "dag_held", dag=entry.dag.spec.dag_id, detail=detail)
+        self._end_doubt(entry)
+        entry.doubt = Doubt(loss, asyncio.get_running_loop().call_later(seconds, accept))
+        self._doubted.add(entry)
+        self._set_gates(entry, loaded=False)
+
+    def _end_doubt(self, entry: Entry) -> None:
+        if entry.doubt is not None:
+            entry.doubt.timer.cancel()
+            entry.doubt = None
+            self._doubted.discard(entry)
 
     def _add(self, spec: DagSpec, cursor: tuple[Micros, Micros] | None, is_paused: bool | None) -> Entry:
         plan = Plan(cursor, *self._driver.history.highest(spec.dag_id))

@@ -182,7 +182,7 @@ def _field_readers(
         "owners": lambda entry: entry.dag.spec.owners,
         "paused": lambda entry: entry.is_paused,
         "running": lambda entry: bool(entry.dag.running),
-        "stale": lambda entry: not entry.dag.loaded,
+        "stale": lambda entry: not entry.is_present,
         "gone": lambda entry: _is_gone(entry, errors),
         "has_import_errors": lambda entry: entry.dag.spec.fileloc in errors,
         "next_dagrun": lambda entry: entry.plan.slot and entry.plan.slot.run_after,
@@ -194,4 +194,4 @@ def _field_readers(
 
 def _is_gone(entry: Entry, errors: dict[str, str]) -> bool:
     """Whether a DAG has been taken out of its file, as opposed to being in one that is broken."""
-    return not entry.dag.loaded and entry.dag.spec.fileloc not in errors
+    return not entry.is_present and entry.dag.spec.fileloc not in errors

@@ -52,7 +52,7 @@ class Lookup:
         if not has_code:
             for dag_id in self._runtime.driver.history.dag_files():
                 catalog.find(dag_id)
-        return [entry for _, entry in sorted(catalog.entries.items()) if entry.dag.loaded or not has_code]
+        return [entry for _, entry in sorted(catalog.entries.items()) if entry.is_present or not has_code]
 
     async def dag(self, dag_id: str, *, current: bool = True) -> Entry:
         """Find a DAG's entry. Unless it must be `current`, one that the store knows is not loaded again."""
@@ -63,7 +63,7 @@ class Lookup:
         entry = runtime.catalog.find(dag_id)
         if entry is None:
             raise AirflowNotFoundException(f"There is no DAG {dag_id!r}.{self._hint(dag_id)}")
-        if entry.dag.loaded or not current or not self._has_code():
+        if entry.is_present or not current or not self._has_code():
             return entry
         path = entry.dag.spec.fileloc
         if cause := _first_line(self._load_errors().get(path, "")):

@@ -121,7 +121,7 @@ class RunService(Service):
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
         """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run."""
         entry = await self._find.dag(dag_id)
-        if not entry.dag.loaded:
+        if not entry.is_present:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
         verify_settings(self._backend.settings)
         encode_conf(entry, conf)

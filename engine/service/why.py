@@ -1,5 +1,6 @@
 """One sentence on what a task or a DAG is waiting for, from the engine's live state."""
 
+import os
 from collections import Counter
 
 from ..core import mapping
@@ -111,15 +112,29 @@ def _last_failure(runtime: Runtime, dag_id: str) -> str | None:
 def _gate(runtime: Runtime, entry: Entry) -> str | None:
     spec = entry.dag.spec
     if not entry.dag.loaded and (runtime.scheduling or runtime.folder):
-        error = runtime.folder and runtime.folder.errors().get(spec.fileloc)
-        if error:
-            return f"it waits for its file to load: {error.splitlines()[0]}"
-        return "it waits for its code, which this engine does not have"
+        return _why_no_code(runtime, entry)
     if entry.is_paused:
         has_failed_too_often = 0 < spec.max_consecutive_failures <= entry.dag.failures_in_a_row
         cause = f", after {entry.dag.failures_in_a_row} failed runs in a row" if has_failed_too_often else ""
         return f"the DAG is paused{cause} (`tideloop dags unpause {spec.dag_id}`)"
     return None
+
+
+def _why_no_code(runtime: Runtime, entry: Entry) -> str:
+    path = entry.dag.spec.fileloc
+    folder = runtime.folder
+    if entry.doubt is not None:
+        seconds = max(1, round(entry.doubt.seconds_left))
+        return (
+            f"it waits {seconds} s more in case its file is half-written: {path} has lost {entry.doubt.loss}"
+        )
+    if folder is None or not folder.holds(path):
+        return "it waits for its code, which this engine does not have"
+    if error := folder.errors().get(path):
+        return f"it waits for its file to load: {error.splitlines()[0]}"
+    if not os.path.exists(path):
+        return f"it waits for its file, which is missing: {path}. To give a run up, mark it failed"
+    return f"it waits for its file, which no longer has the DAG: {path}. To give a run up, mark it failed"
 
 
 def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:

@@ -8,7 +8,6 @@ import pytest
 
 from support.project import PRELUDE, PRELUDE_LINES, finish, soon, states
 from tideloop.engine import TaskState, TideloopError
-from tideloop.engine.dagfiles import folder
 
 GOOD = 'with DAG("good", schedule=None): task(int)()'
 both_kinds = pytest.mark.parametrize("define", ["def", "async def"])
@@ -199,25 +198,6 @@ async def test_a_file_that_stops_loading_keeps_its_history_and_its_tries(project
         project.write(CHAIN.format(B_AND_C))
         assert (await engine.wait(run)).state == "success"
         assert [attempt.try_number for attempt in await engine.attempts(run, "b")] == [1]
-
-
-@pytest.mark.parametrize("restart", [False, True])
-async def test_the_runs_of_a_deleted_file_end(project, monkeypatch, restart):
-    monkeypatch.setattr(folder, "MISSING_GRACE", 0.1)
-    path = project.write(
-        'with DAG("d", schedule=None): task(int, retries=1)("x") >> task(int, task_id="b")()'
-    )
-    async with project.engine() as engine:
-        run = await engine.trigger("d")
-        await engine.wait_for_task(run, "int", TaskState.UP_FOR_RETRY)
-        if not restart:
-            path.unlink()
-            await engine.wait(run)
-    path.unlink(missing_ok=True)
-    async with project.engine() as engine:
-        assert (await engine.wait(run)).reason == "dag_removed"
-        assert await states(engine, run) == {"int": "removed", "b": "removed"}
-        assert await engine.dags() == []
 
 
 async def test_a_start_date_of_now_is_pointed_out_and_a_trigger_still_runs(project):

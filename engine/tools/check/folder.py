@@ -12,9 +12,9 @@ from ...executors.process.launcher import Launcher
 from ...executors.process.loads import CheckFile, Source
 from ...loading.check import load_faults, need
 from ...loading.dagbag import duplicate_dag
-from ...loading.discovery import Finder
+from ...loading.discovery import Finder, misnamed
 from ...model.clock import Clock
-from ...model.errors import AirflowException
+from ...model.errors import AirflowException, storable
 from ...model.findings import FileReport, Finding, Level
 from ...model.masking import Masker
 from ...model.requests.base import Request, handles
@@ -66,6 +66,8 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
     folders = settings.import_folders(os.path.dirname(path) if os.path.isfile(path) else path)
 
     async def check(file: str) -> FileReport:
+        if storable(file) != file:
+            return FileReport([], load_faults(storable(file), misnamed(storable(file))))
         handler = _CheckHandler()
         error = (await queue.load(file, CheckFile(Source(file, folders)), handler))[0].error
         report = handler.report or FileReport([], load_faults(file, error or ""))
@@ -79,7 +81,7 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         try:
             launcher.parent()  # it starts while the folder is searched
             files = Finder(path, settings).find_all()
-            reports = dict(zip(files, await asyncio.gather(*map(check, files)), strict=True))
+            reports = dict(zip(map(storable, files), await asyncio.gather(*map(check, files)), strict=True))
         finally:
             await launcher.close()
     owners: dict[str, str] = {}

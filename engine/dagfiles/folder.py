@@ -144,6 +144,8 @@ class Folder:
 
     async def follow(self) -> None:
         """Keep up with the folder. Scanning is the truth; the watcher only says when to look early."""
+        if not os.path.exists(self.path):
+            log_event(logging.WARNING, "folder_missing", folder=self.path, detail="its DAGs wait for it")
         self._loader.infra.spawn(self._watch(self._root))
         plugins = self._importable[1]
         if os.path.isdir(plugins) and not self.holds(plugins):

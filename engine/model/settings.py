@@ -39,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     plugins_folder: str | None = None
     load_timeout: Seconds = 30.0
     reload_interval: Seconds = 30.0
+    deploy_grace: Seconds = 30.0
     callback_timeout: Seconds = 300.0
     shutdown_grace: Seconds | None = None
     killed_task_cleanup_time: Seconds = 10.0

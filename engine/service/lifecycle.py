@@ -93,7 +93,9 @@ class BaseEngine:
             raise AirflowBadRequest("This engine is already running.")
         self._backend.stop = StopRequest()
         folder = self.settings.dags_folder
-        if self._is_scheduling and self._dags is None and folder is not None and not os.path.exists(folder):
+        is_missing = self._dags is None and folder is not None and not os.path.exists(folder)
+        # A home that has been served before waits for its folder, which a deploy may be replacing.
+        if self._is_scheduling and is_missing and not self.settings.store_file.exists():
             raise HomeError(f"The DAG folder {folder} does not exist.")
         if self._is_scheduling:
             await asyncio.to_thread(verify_settings, self.settings)

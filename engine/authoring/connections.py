@@ -203,7 +203,7 @@ class Connection(LoggingMixin):
             found = find_connection(conn_id)
         if found is None:
             raise missing_connection(conn_id)
-        mask_secret({"password": found.password, "extra": found.extra_dejson})
+        mask_secret({"password": found.password, "extra": found.extra, "host": found.host})
         return found
 
     @classmethod

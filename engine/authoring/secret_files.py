@@ -4,7 +4,7 @@ import os
 from typing import Any, cast
 
 from ..model.errors import AirflowBadRequest
-from ..model.named_values import read_named_values
+from ..model.named_values import read_named_values, text_of
 from .connections import Connection
 from .logs import LoggingMixin
 from .secret_backends import BaseSecretsBackend
@@ -29,7 +29,7 @@ class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
         return load_variables(self.variables_file).get(key) if self.variables_file else None
 
     def get_connection(self, conn_id: str, team_name: str | None = None) -> Connection | None:
-        entry = load_variables(self.connections_file).get(conn_id) if self.connections_file else None
+        entry = _load(self.connections_file, True).get(conn_id) if self.connections_file else None
         return None if entry is None else connection_from_entry(conn_id, entry)
 
     def get_config(self, key: str) -> str | None:
@@ -37,8 +37,12 @@ class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
 
 
 def load_variables(file_path: str) -> dict[str, Any]:
+    return _load(file_path, as_written=False)
+
+
+def _load(file_path: str, as_written: bool) -> dict[str, Any]:
     path = str(file_path)
-    values = read_named_values(path, verbatim=True)
+    values = read_named_values(path, verbatim=True, as_written=as_written)
     if not values and not path.endswith(".env") and not os.path.getsize(path):
         raise AirflowBadRequest(
             f"{path} is empty, as a failed copy leaves it. Write {{}} if it is meant to be."
@@ -47,7 +51,7 @@ def load_variables(file_path: str) -> dict[str, Any]:
 
 
 def load_connections_dict(file_path: str) -> dict[str, Connection]:
-    return {name: connection_from_entry(name, entry) for name, entry in load_variables(file_path).items()}
+    return {name: connection_from_entry(name, entry) for name, entry in _load(file_path, True).items()}
 
 
 def connection_from_entry(conn_id: str, entry: Any) -> Connection:
@@ -57,13 +61,12 @@ def connection_from_entry(conn_id: str, entry: Any) -> Connection:
     """
     match entry:
         case str():
-            return Connection.tl_from_text(conn_id, entry)
+            return Connection.tl_from_text(conn_id, str(entry))
         case dict():
-            # `connections get -o json` adds derived fields, and YAML reads a password such as 1234 as a number.
             fields = {
-                name.replace("extra_dejson", "extra"): str(value) if isinstance(value, int | float) else value
+                name.replace("extra_dejson", "extra"): text_of(value)
                 for name, value in cast("dict[str, Any]", entry).items()
-                if name not in _DERIVED
+                if name not in _DERIVED  # which `connections get -o json` adds
             }
             return Connection.from_fields(conn_id, fields)
         case [only]:  # pyright: ignore[reportUnknownVariableType]

@@ -71,9 +71,8 @@ class Variable(LoggingMixin):
             if fallback is NOTSET:
                 raise missing_variable(key)
             return fallback
-        parsed = _parse(key, found, deserialize_json)
-        mask_secret([found, parsed], key)
-        return parsed if deserialize_json else found
+        mask_secret(found, key)
+        return _parse(key, found) if deserialize_json else found
 
     @staticmethod
     def get_variable_from_secrets(key: str, team_name: str | None = None) -> Any:
@@ -163,17 +162,14 @@ class Variable(LoggingMixin):
         return f"<Variable: {self.key}>"
 
 
-def _parse(key: str, found: Any, must_parse: bool) -> Any:
-    """JSON is parsed even if it is not asked for, so that the secrets inside it are masked."""
+def _parse(key: str, found: Any) -> Any:
     if not isinstance(found, str):  # a backend's own file has parsed it
         return found
     try:
-        return json.loads(found) if must_parse or found.startswith("{") else None
+        return json.loads(found)
     except ValueError as error:
-        if must_parse:
-            error.add_note(f"The Variable {key} is not JSON.")
-            raise
-        return None
+        error.add_note(f"The Variable {key} is not JSON.")
+        raise
 
 
 def _refuse_team(team_name: str | None) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from ..model.errors import counted
-from ..model.masking import MASK, redact_entries
 from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
@@ -25,11 +24,9 @@ def connections() -> None:
 def list_connections(conn_id: str | None, output: str) -> None:
     """List the stored connections, with their secrets hidden."""
     with leader() as client:
-        stored = client.call(remote.config.connections())
+        stored = client.call(remote.config.shown_connections())
     rows = [_connection_row(name, fields) for name, fields in stored.items() if conn_id in (None, name)]
     for row in rows:
-        row["password"] = row["password"] and MASK
-        row["extra_dejson"] = redact_entries(row["extra_dejson"])
         del row["get_uri"]
     show(rows, output)
 
@@ -104,7 +101,8 @@ def import_connections(file: str, overwrite: bool, output: str) -> None:
     """Import connections from a JSON, YAML or .env file. All are stored, or none."""
     from ..authoring.secret_files import connection_from_entry
 
-    entries = {name: connection_from_entry(name, entry).fields() for name, entry in read_file(file).items()}
+    found = read_file(file, as_written=True)
+    entries = {name: connection_from_entry(name, entry).fields() for name, entry in found.items()}
     on_existing = "overwrite" if overwrite else "skip"
     with leader() as client:
         stored = client.call(remote.config.import_connections(entries, on_existing))

@@ -11,11 +11,11 @@ from ..model.named_values import parse_named_values, read_named_values
 from .output import tell
 
 
-def read_file(name: str) -> dict[str, Any]:
+def read_file(name: str, as_written: bool = False) -> dict[str, Any]:
     """Read names and their values from a file, or from stdin if the name is `-`."""
     if name == "-":
-        return parse_named_values(name, sys.stdin.buffer.read())
-    return read_named_values(name)
+        return parse_named_values(name, sys.stdin.buffer.read(), as_written=as_written)
+    return read_named_values(name, as_written=as_written)
 
 
 def write_file(name: str, text: str, count: int, noun: str, output: str) -> None:

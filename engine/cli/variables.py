@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ..model.errors import AirflowBadRequest, VariableNotFound, counted
+from ..model.named_values import Unquoted, text_of
 from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
@@ -91,9 +92,7 @@ def delete_variable(key: str, output: str) -> None:
 @options.output
 def import_variables(file: str, on_existing: str, output: str) -> None:
     """Import Variables from a JSON, YAML or .env file. All are stored, or none."""
-    entries = {
-        key: value if _is_described(value) else {"value": value} for key, value in read_file(file).items()
-    }
+    entries = {key: _entry(value) for key, value in read_file(file, as_written=True).items()}
     with leader() as client:
         stored = client.call(remote.config.import_variables(entries, on_existing))
     tell(
@@ -119,6 +118,13 @@ def export_variables(file: str, output: str) -> None:
     write_file(file, json.dumps(exported, indent=4, sort_keys=True), len(exported), "variable", output)
 
 
+def _entry(found: Any) -> dict[str, str | None]:
+    """Make a Variable of what a file has for it. Only a value with parts is written anew, as JSON."""
+    value, description = (found["value"], found["description"]) if _is_described(found) else (found, None)
+    text = str(value) if isinstance(value, str) else text_of(value, indent=2) or "null"
+    return {"value": text, "description": text_of(description)}
+
+
 def _is_described(value: Any) -> bool:
     """Say whether this is the object as which Airflow 3 exports a Variable that has a description."""
     return hasattr(value, "keys") and value.keys() == {"value", "description"}
@@ -133,6 +139,7 @@ def _parsed(text: str) -> Any:
         return text
     if isinstance(value, str):
         return text
-    if type(value) in (dict, list) or json.dumps(value) == text:
-        return value
-    return text
+    if type(value) in (dict, list):
+        as_written = json.loads(text, parse_int=Unquoted.of, parse_float=Unquoted.of)
+        return value if text_of(as_written) == json.dumps(value) else text
+    return value if json.dumps(value) == text else text

@@ -61,6 +61,10 @@ class AlreadyExists(AirflowBadRequest):
     """The id or date is taken."""
 
 
+class ChangedMeanwhile(AirflowBadRequest):
+    """What an edit started from is no longer what is stored."""
+
+
 class BackfillEnded(AirflowBadRequest):
     """The backfill can no longer be changed."""
 

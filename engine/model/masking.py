@@ -1,29 +1,46 @@
 """The redactor: everything that decides what is a secret, and hides it.
 
-A secret is recognised in two ways. `redact` goes by the name that a value stands under, such as `password`.
-A `Masker` goes by the text of the secrets that it has been told of. Given a masker's `mask`, `redact` does both.
+A secret is recognised in two ways. `secrets_in` and `redact` go by where a value stands: under a name such as
+`password`, or in a URL. A `Masker` goes by the text of the secrets that it has been told of, and its `redact`
+does both. Only the standard library is needed, so any process can mask.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import chain
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-MASK = "***"
-SHORTEST = 4
-"""Masking anything shorter would garble every log and hide nothing."""
-REMEMBERED = 500
-"""How many forms of secrets a masker keeps beyond those that are still in use."""
+from .secret_forms import FormIndex, forms_of
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+MASK = "***"
+REMEMBERED = 500
+"""How many secrets a masker keeps beyond those that are still in use."""
+JSON_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+
 _sensitive_words = {
     *("access_key", "access_token", "api_key", "apikey", "auth_header", "authorization", "bearer"),
     *("connection_string", "dsn", "keyfile_dict", "passphrase", "passwd", "password", "private_key"),
     *("proxies", "proxy", "secret", "service_account", "service_key", "token", "webhook_url"),
 }
+_QUANTITY = re.compile(
+    r"(?i)(tokens|ttl|port|timeout|seconds|minutes|hours|days|lifetime|length|limit|count|size|version"
+    r"|expires|expires_in|expires_at|expiry)$"
+)
+_NUMBER = re.compile(r"-?[0-9.]+")
+_STARTS_AS_JSON = re.compile(r"[\s\ufeff]*[\[{]")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+_IN_URL = re.compile(
+    r"""://(?:[^/\s:"']*:(?P<password>[^/\s"]+)|(?P<token>[\w-]{20,}|\*\*\*))@"""
+    r"""|[?&](?P<name>[\w-]+)=(?P<value>[^\s&#"'{$][^\s&#"']*)"""
+)
+_IN_SETTINGS = re.compile(
+    rf"""{_IN_URL.pattern}|(?<![\w-])(?P<setting>[\w-]+)"""
+    r"""(?:[ \t]*=[ \t]*|:[ \t]+(?:Bearer |Basic )?(?=["']|\S{1,4096}[ \t\r]*(?:\n|$)))"""
+    r"""(?=(?P<given>"[^"\n]+"|'[^'\n]+'|[^\s;&"'{]{1,4096}))"""
+)
 
 
 def add_sensitive_words(words: str) -> None:
@@ -43,16 +60,90 @@ def _plain_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.strip().lower())
 
 
+def is_secret(value: object, name: str) -> bool:
+    """Tell whether a value is hidden whole for its name. A switch is not, nor a number such as `max_tokens`."""
+    return is_sensitive(name) and _may_be_secret(value, name)
+
+
+def _may_be_secret(value: object, name: str) -> bool:
+    if isinstance(value, Mapping):
+        entries = cast("Mapping[object, object]", value)
+        return any(_may_be_secret(item, str(key)) for key, item in entries.items())
+    if isinstance(value, list | tuple | set):
+        return any(_may_be_secret(item, name) for item in cast("Iterable[object]", value))
+    if value is None or isinstance(value, bool):
+        return False
+    if isinstance(value, str | int | float):
+        return value != "" and not (_QUANTITY.search(name) and _NUMBER.fullmatch(str(value)))
+    return True
+
+
 def secrets_in(value: object, name: str | None = None) -> Iterator[str]:
-    """Yield the strings in `value` that stand under a sensitive name. With no name, a bare string is secret."""
+    """Yield the secrets in a value, also those in its JSON texts and URLs. With no name, a bare value is one."""
     if isinstance(value, Mapping):
         for key, item in cast("Mapping[object, object]", value).items():
-            yield from secrets_in(item, name if name and is_sensitive(name) else str(key))
+            yield from secrets_in(item, f"{name or ''} {key}")
     elif isinstance(value, list | tuple | set):
-        for item in cast("Sequence[object]", value):
+        for item in cast("Iterable[object]", value):
             yield from secrets_in(item, name)
-    elif isinstance(value, str) and (name is None or is_sensitive(name)):
-        yield value
+    elif isinstance(value, str | int | float):
+        is_whole = _may_be_secret(value, "") if name is None else is_secret(value, name)
+        if is_whole:
+            yield str(value)
+        if isinstance(value, str):
+            yield from _secrets_in_text(value, name)
+
+
+def _secrets_in_text(text: str, name: str | None) -> Iterator[str]:
+    if (parsed := parse_container(text, numbers=str)) is not None:
+        found = dict.fromkeys(secrets_in(parsed, name or ""))
+        yield from found
+        if found and "\\" in text:  # JSON has several spellings of one string, and this one gets printed.
+            yield from (each[1:-1] for each in re.findall(JSON_STRING, text) if json.loads(each) in found)
+    elif spans := secret_spans(text, has_settings=True):
+        from urllib.parse import unquote
+
+        for _, start, end in spans:
+            yield from (text[start:end], unquote(text[start:end]))
+
+
+def parse_container(text: str, numbers: Callable[[str], object] | None = None) -> Any:
+    """Parse a JSON object or array. Return None for other text."""
+    if not _STARTS_AS_JSON.match(text):
+        return None
+    try:
+        return json.loads(text.lstrip("\ufeff"), parse_int=numbers, parse_float=numbers)
+    except (ValueError, RecursionError):
+        return None
+
+
+def secret_spans(text: str, has_settings: bool = False) -> list[tuple[str, int, int]]:
+    """Find the secrets in the URLs of a text: the words that lead up to each, its start and its end.
+
+    With `has_settings`, also those in `password=x` and `password: x`, which code and prose only resemble.
+    """
+    if "://" not in text and not (has_settings and ("=" in text or ": " in text)):
+        return []
+    spans: list[tuple[str, int, int]] = []
+    for found in (_IN_SETTINGS if has_settings else _IN_URL).finditer(text):
+        part = cast("str", found.lastgroup)
+        start, end = found.span(part)
+        name = found["name"] or (has_settings and found["setting"])
+        if (name and not is_secret(found[part], name)) or (spans and start < spans[-1][2]):
+            continue
+        quote = int(part == "given" and text[start] in "\"'")
+        spans.append((text[found.start() : start], start + quote, end - quote))
+    return spans
+
+
+def replace_spans(text: str, replacements: Iterable[tuple[int, int, str]]) -> str:
+    """Put new text in place of each of these spans, which are in order."""
+    pieces: list[str] = []
+    position = 0
+    for start, end, new in replacements:
+        pieces += text[position:start], new
+        position = end
+    return "".join(pieces) + text[position:]
 
 
 def passwords_in(text: str) -> list[str]:
@@ -60,197 +151,167 @@ def passwords_in(text: str) -> list[str]:
     return [found.removesuffix("@").rpartition(":")[2] for found in _URL_CREDENTIALS.findall(text)]
 
 
+def redact_urls(text: str) -> str:
+    """Mask the login and the password of each URL in a text."""
+    return _URL_CREDENTIALS.sub(f"{MASK}@", text)
+
+
 def redact(
     value: object,
     name: str = "",
     *,
-    mask_text: Callable[[str], str] | None = None,
+    mask_text: Callable[[str], str] = str,
     only_strings: bool = False,
     replacement: str = MASK,
 ) -> Any:
-    """Copy `value`, with a mask in place of whatever stands under a sensitive name.
+    """Copy `value`, with a mask in place of whatever stands under a sensitive name or is a password in a URL.
 
-    `mask_text` is applied to the strings that remain. With `only_strings`, a container under a sensitive name
-    keeps its shape and its numbers, as Airflow's own `redact` has it.
+    `mask_text` is applied to what remains. With `only_strings`, the answer is that of Airflow's own `redact`:
+    a container under a sensitive name keeps its shape and its numbers, and texts are not looked into.
     """
 
     def visit(item: object, path: str) -> object:
-        may_hide = isinstance(item, str) if only_strings else item is not None
-        if may_hide and is_sensitive(path):
+        if (isinstance(item, str) and is_sensitive(path)) if only_strings else is_secret(item, path):
             return replacement
-        if isinstance(item, str) and mask_text is not None:
-            return mask_text(item).replace(MASK, replacement)
+        if isinstance(item, str):
+            return mask_text(item).replace(MASK, replacement) if only_strings else visit_text(item, path)
         if isinstance(item, Mapping):
             entries = cast("Mapping[object, object]", item)
-            return {key: visit(entry, f"{path} {key}") for key, entry in entries.items()}
+            return {visit_key(key): visit(entry, f"{path} {key}") for key, entry in entries.items()}
         if isinstance(item, list):
             return [visit(member, path) for member in cast("list[object]", item)]
         if isinstance(item, tuple):
             members = cast("tuple[object, ...]", item)
             rebuild = getattr(members, "_make", tuple[object, ...])  # A named tuple keeps its names.
             return rebuild(visit(member, path) for member in members)
+        if isinstance(item, int | float) and not only_strings and mask_text(str(item)) == MASK:
+            return replacement
         return item
+
+    def visit_key(key: object) -> object:
+        return mask_text(key) if isinstance(key, str) and not only_strings else key
+
+    def visit_text(text: str, path: str) -> str:
+        text = mask_text(text)
+        if (parsed := parse_container(text)) is None:
+            return replace_spans(text, ((start, end, MASK) for _, start, end in secret_spans(text)))
+        hidden = visit(parsed, path)
+        return text if hidden == parsed else json.dumps(hidden, ensure_ascii=False)
 
     return visit(value, name)
 
 
-def redact_entries(entries: Mapping[str, object]) -> dict[str, object]:
-    """Copy a mapping, masking the whole of each entry that has a secret anywhere in it."""
-    return {name: value if redact(value, name) == value else MASK for name, value in entries.items()}
-
-
-def redact_urls(text: str) -> str:
-    """Mask the login and the password of each URL in a text."""
-    return _URL_CREDENTIALS.sub(f"{MASK}@", text)
-
-
-def redact_variable(key: str, text: str | None) -> str | None:
-    """Mask a Variable's value: all of it if its key is sensitive, or else the secrets in its JSON."""
-    if not text:
-        return text
-    if is_sensitive(key):
-        return MASK
-    return _redact_json(text) or text
-
-
-def redact_connection(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Mask a connection's password and the secrets in its extra. An extra that is not JSON is masked whole."""
-    shown = dict(fields)
-    if fields["password"]:
-        shown["password"] = MASK
-    if fields["extra"]:
-        shown["extra"] = _redact_json(fields["extra"]) or MASK
-    return shown
-
-
-def _redact_json(text: str) -> str | None:
-    """Mask the secrets in a JSON object or array. Return None for other text, which has no names to go by."""
-    value = _parse_json(text)
-    if not isinstance(value, dict | list):
-        return None
-    hidden = redact(cast("object", value))
-    return text if hidden == value else json.dumps(hidden, ensure_ascii=False)
-
-
-def restore_text(new: str | None, old: str | None) -> str | None:
-    """Undo the masking of a text that was shown and sent back: each mask keeps the stored value in its place."""
-    if new is None or old is None or MASK not in new:
-        return new
-    if new == MASK:
-        return old
-    value = _parse_json(new)
-    restored = _restore(value, _parse_json(old))
-    return new if restored == value else json.dumps(restored, ensure_ascii=False)
-
-
-def restore_connection(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply changed fields to a stored connection. Each mask that was sent back keeps the stored value."""
-    fields = {**old, **new}
-    for name in ("password", "extra"):
-        fields[name] = restore_text(fields[name], old[name])
-    return fields
-
-
-def _restore(new: object, old: object) -> object:
-    if isinstance(new, dict) and isinstance(old, dict):
-        entries = cast("dict[str, object]", new)
-        old_entries = cast("dict[str, object]", old)
-        return {key: _restore(item, old_entries.get(key, item)) for key, item in entries.items()}
-    if isinstance(new, list) and isinstance(old, list):
-        items = cast("list[object]", new)
-        old_items = cast("list[object]", old)
-        return [*map(_restore, items, old_items), *items[len(old_items) :]]
-    return cast("object", old if new == MASK else new)
-
-
-def _parse_json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
 class Masker:
-    """Masks known secrets wherever they occur in a text.
+    """Masks known secrets wherever they occur in a text, at a cost that does not grow with their number.
 
-    It knows the secrets of whatever is still running, and only the latest of the rest. Otherwise tasks that
-    fetch a fresh token each time would slow down every line of every log for ever.
+    It knows the secrets of whatever still holds them, and only the latest of the rest. Otherwise tasks that
+    fetch a fresh token each time would fill the memory. One thread adds, and any may mask.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._recent: dict[str, None] = {}
-        self._held: WeakKeyDictionary[object, tuple[frozenset[str], ...]] = WeakKeyDictionary()
-        self._longest_first: list[str] = []
+        self._held: WeakKeyDictionary[object, set[str]] = WeakKeyDictionary()
+        self._index = FormIndex()
         self._capacity = REMEMBERED
+        self.on_new: Callable[[list[str]], None] | None = None
+        """Hears what `add` has just learned, so that a copy elsewhere can keep up."""
+        self.add(secrets)
 
     @property
     def longest(self) -> int:
-        return len(self._longest_first[0]) if self._longest_first else 0
+        return self._index.longest
 
-    def add(self, secrets: list[str], holder: object = None) -> None:
+    def secrets(self) -> list[str]:
+        """List all that it knows. A masker that is given these masks alike."""
+        return list(self._recent)
+
+    def add(self, secrets: Iterable[str], holder: object = None) -> None:
         """Mask these secrets from now on: for at least as long as `holder` lives, or for ever if there is none."""
         recent = self._recent
-        known_before = len(recent)
-        if holder is None:
-            holder = self
-        for forms in filter(None, map(_forms, secrets)):
-            held = self._held.get(holder, ())
-            if forms not in held:
-                self._held[holder] = (*held, forms)
-            for form in forms:
-                recent[form] = recent.pop(form, None)  # This moves it to the end, as the latest.
-        if len(recent) == known_before:
-            return
+        new: list[str] = []
+        for secret in secrets:
+            if secret not in recent:
+                if not (forms := forms_of(secret)):
+                    continue
+                self._index.add(secret, forms)
+                new.append(secret)
+            recent[secret] = recent.pop(secret, None)  # This moves it to the end, as the latest.
+            self._held.setdefault(self if holder is None else holder, set()).add(secret)
+        if new and self.on_new is not None:
+            self.on_new(new)
         if len(recent) > 2 * self._capacity:
             self._forget_unused()
-        self._longest_first = sorted(self._recent, key=len, reverse=True)
 
     def _forget_unused(self) -> None:
-        latest = set(list(self._recent)[-REMEMBERED:])
-        kept = latest.union(*chain.from_iterable(self._held.values()))
-        self._recent = {form: None for form in self._recent if form in kept}
+        kept = set(chain(list(self._recent)[-REMEMBERED:], *self._held.values()))
         self._capacity = len(kept)
+        if len(kept) == len(self._recent):
+            return
+        self._recent = {secret: None for secret in self._recent if secret in kept}
+        self._index = self._index.narrowed(kept)
 
     def mask(self, text: str) -> str:
         """Replace each known secret in a text with the mask."""
-        for secret in self._longest_first:
-            text = text.replace(secret, MASK)
+        for form in self._index.find(text):
+            text = text.replace(form, MASK)
         return text
+
+    def found_in(self, text: str) -> set[str]:
+        """Return the known secrets that occur in a text, in any form."""
+        index = self._index
+        return {index.secret_of[form] for form in index.find(text)}
+
+    def redact(self, value: object, name: str = "") -> Any:
+        """Copy a value with every secret masked, whether it is known or stands under a sensitive name."""
+        try:
+            return redact(value, name, mask_text=self.mask)
+        except RecursionError:
+            return MASK
+
+    def redact_json(self, text: str, name: str = "", parse: Callable[[str], object] = json.loads) -> str:
+        """Do as `redact` does, on JSON text. It comes back as it is if it has no secret."""
+        try:
+            value = parse(text)
+            hidden = redact(value, name, mask_text=self.mask if self._index.find(text) else str)
+            return text if hidden == value else json.dumps(hidden, ensure_ascii=False)
+        except RecursionError:
+            return self.redact_start(text, name)
+
+    def redact_start(self, text: str, name: str = "") -> str:
+        """Mask JSON text that has been cut short. It ends at the first sensitive name, whose value may not."""
+        if is_sensitive(name):
+            return f'"{MASK}"'
+        for key in re.finditer(r'"([\w .-]{1,250})\\*":', text):
+            if is_sensitive(key[1]) and not _QUANTITY.search(key[1]):
+                return f'{self.redact(text[: key.end()])} "{MASK}"…'
+        start = text.rfind('"') + 1
+        unfinished = text[start:]
+        unfinished = re.sub(r"(?<=://)[^/\s@]*$", "", unfinished[: self.settled(unfinished)])
+        return self.redact(text[:start] + unfinished)
 
     def settled(self, text: str) -> int:
         """Return how much of a stream's text can be masked now. An unfinished line may end in part of a secret."""
+        longest = self.longest
         line = text.rfind("\n") + 1
-        cut = max(line, len(text) - self.longest)
+        cut = max(line, len(text) - longest)
+        forms = self._index.find(text[max(line, cut - 4 * longest) :]) if cut > line else ()
         while cut > line:
-            starts = (
-                text.find(secret, max(line, cut - len(secret) + 1), cut + len(secret) - 1)
-                for secret in self._longest_first
-            )
+            starts = (text.find(form, max(line, cut - len(form) + 1), cut + len(form) - 1) for form in forms)
             start = min((start for start in starts if start >= 0), default=cut)
             if start == cut:
                 break
             # A secret that overlaps itself, printed without end, must not be held without end.
-            if len(text) - start > 4 * self.longest:
+            if len(text) - start > 4 * longest:
                 return cut
             cut = start
         return cut
 
 
-@lru_cache(REMEMBERED)  # many sensors that wait with one password share its forms
-def _forms(secret: str) -> frozenset[str]:
-    """List the ways in which a secret can be written: in a repr, JSON, a URL or a shell command.
+def restore_text(new: str | None, old: str | None) -> str | None:
+    """The service restores masks. This goes with its last caller, in the console."""
+    return new
 
-    Each of its lines counts too, because a log is masked line by line.
-    """
-    from urllib.parse import quote, quote_plus
 
-    forms = {
-        secret,
-        repr(secret)[1:-1],
-        json.dumps(secret)[1:-1],
-        quote(secret, safe="", errors="replace"),
-        quote_plus(secret, errors="replace"),
-        secret.replace("'", """'"'"'"""),
-        *secret.splitlines(),
-    }
-    return frozenset(form for form in forms if len(form.strip()) >= SHORTEST)
+def restore_connection(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
+    """The service restores masks. This goes with its last caller, in the console."""
+    return {**old, **new}

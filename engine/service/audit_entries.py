@@ -19,7 +19,7 @@ _SAFE_NAMES = """
 """
 _SAFE_ARGUMENTS = frozenset(_SAFE_NAMES.split())
 """The arguments that cannot hold a secret, whose values an entry may tell."""
-_LISTED_ARGUMENTS = ("conf", "entries", "pools", "task_ids")
+_LISTED_ARGUMENTS = ("changes", "conf", "entries", "pools", "task_ids")
 """The collections of which an entry tells the names, and not the values."""
 _LONGEST_LIST = 20
 
@@ -34,6 +34,8 @@ EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
     "set_task_state": "mark_task",
     "set_run_state": "mark_run",
     "create_variable": "set_variable",
+    "edit_variable": "set_variable",
+    "edit_connection": "edit_connection",
     "create_pool": "set_pool",
 }
 """For each command that is audited, the event that it is recorded as."""

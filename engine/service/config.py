@@ -1,11 +1,21 @@
 """Commands about Variables, connections and pools."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from ..authoring.connection_uris import normal_type
 from ..authoring.connections import CONNECTION, Connection, missing_connection
 from ..authoring.variables import VARIABLE, missing_variable, variable_entry
-from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
+from ..model.errors import (
+    AirflowBadRequest,
+    AirflowNotFoundException,
+    AlreadyExists,
+    ChangedMeanwhile,
+    nearest,
+    storable,
+)
+from ..model.masked_texts import ShownEntry, restored_entry, shown_entry
 from ..model.specs import DEFAULT_POOL
 from ..model.views import PoolInfo
 from ..runtime import pools as runtime_pools
@@ -15,6 +25,7 @@ from .commands import Service, command, command_once
 
 T = TypeVar("T")
 _LONGEST_POOL_NAME = 256
+_NOUNS = {VARIABLE: "Variable", CONNECTION: "connection"}
 _MOST_SLOTS = 2**31 - 1
 
 
@@ -38,15 +49,25 @@ class ConfigService(Service):
         return self._vault.entries(VARIABLE)
 
     @command
-    async def variable_entry(self, key: str) -> dict[str, Any]:
-        """Return the `value` and `description` of a Variable that must exist."""
-        return _pick(self._vault.entries(VARIABLE), key, "Variable")
+    async def shown_variables(self) -> dict[str, dict[str, Any]]:
+        """Return the `value` and `description` of each Variable, with their secrets masked."""
+        return {key: shown_entry(key, entry) for key, entry in self._vault.entries(VARIABLE).items()}
+
+    @command
+    async def shown_variable(self, key: str) -> ShownEntry:
+        """Return a Variable that must exist, with its secrets masked, as an edit starts from it."""
+        return ShownEntry(shown_entry(key, self._existing(VARIABLE, key)), self._version(VARIABLE, key))
+
+    @command_once
+    async def edit_variable(self, key: str, changes: Mapping[str, Any], version: str | None = None) -> None:
+        """Change a Variable's `value` or `description`. With a `version`, only if it is still that one."""
+        await self._edit(VARIABLE, key, changes, version)
 
     @command
     async def set_variable(
         self, key: str, value: Any, description: str | None = None, serialize_json: bool = False
     ) -> None:
-        """Create or change a Variable."""
+        """Create or change a Variable. A mask in the value keeps the secret that it stands for."""
         await self._put(VARIABLE, {key: variable_entry(value, description, serialize_json)})
 
     @command_once
@@ -79,9 +100,24 @@ class ConfigService(Service):
         return self._vault.entries(CONNECTION)
 
     @command
-    async def connection(self, conn_id: str) -> dict[str, Any]:
-        """Return the fields of a connection that must exist."""
-        return _pick(self._vault.entries(CONNECTION), conn_id, "connection")
+    async def shown_connections(self) -> dict[str, dict[str, Any]]:
+        """Return the fields of each connection, with their secrets masked."""
+        return {key: shown_entry(key, entry) for key, entry in self._vault.entries(CONNECTION).items()}
+
+    @command
+    async def shown_connection(self, conn_id: str) -> ShownEntry:
+        """Return a connection that must exist, with its secrets masked, as an edit starts from it."""
+        fields = shown_entry(conn_id, self._existing(CONNECTION, conn_id))
+        return ShownEntry(fields, self._version(CONNECTION, conn_id))
+
+    @command_once
+    async def edit_connection(
+        self, conn_id: str, changes: Mapping[str, Any], version: str | None = None
+    ) -> None:
+        """Change some fields of a connection. With a `version`, only if it is still that one."""
+        if "conn_type" in changes:
+            changes = {**changes, "conn_type": _required_type(conn_id, changes["conn_type"])}
+        await self._edit(CONNECTION, conn_id, changes, version)
 
     @command
     async def add_connection(self, conn_id: str, overwrite: bool = False, **fields: Any) -> None:
@@ -164,16 +200,41 @@ class ConfigService(Service):
             )
         if on_existing != "overwrite":
             entries = {key: entry for key, entry in entries.items() if key not in existing}
-        for key, entry in entries.items():
-            encode_entry(kind, key, entry)  # One that is too large keeps out all.
         await self._put(kind, entries)
         return list(entries)
 
+    def _existing(self, kind: str, key: str) -> dict[str, Any]:
+        entry = self._vault.get(kind, key) if storable(key) == key else None
+        return entry or _pick(self._vault.entries(kind), key, _NOUNS[kind])
+
+    def _version(self, kind: str, key: str) -> str:
+        """Name an entry as it now is. The digest is of its encrypted form, and so tells nothing of it."""
+        return hashlib.sha256(self._vault.token(kind, key) or b"").hexdigest()[:32]
+
+    async def _edit(self, kind: str, key: str, changes: Mapping[str, Any], version: str | None) -> None:
+        if version is not None and version != self._version(kind, key):
+            what = "deleted" if self._vault.token(kind, key) is None else "changed"
+            raise ChangedMeanwhile(
+                f"The {_NOUNS[kind]} {key!r} has been {what} since it was read, so nothing was saved. "
+                "Look at it again, and make your change anew."
+            )
+        old = self._existing(kind, key)
+        for name in changes.keys() - old.keys():
+            raise AirflowBadRequest(f"A {_NOUNS[kind]} has no field {name!r}.{nearest(name, old)}")
+        await self._put(kind, {key: old | dict(changes)})
+
     async def _put(self, kind: str, entries: Mapping[str, dict[str, Any] | None]) -> None:
-        """Store Variables or connections in one commit. An entry of None deletes."""
-        for key, entry in entries.items():
+        """Store Variables or connections in one commit, or none if one is refused. An entry of None deletes."""
+        whole = {key: entry and self._unmasked(kind, key, entry) for key, entry in entries.items()}
+        for key, entry in whole.items():
             self._runtime.secrets.put(kind, key, entry)
         await self._backend.commit()
+
+    def _unmasked(self, kind: str, key: str, entry: dict[str, Any]) -> dict[str, Any]:
+        """Give an entry the secrets that its masks stand for, and check that it can be stored."""
+        entry = restored_entry(key, entry, self._vault.get(kind, check_name(kind, key)))
+        encode_entry(kind, key, entry)
+        return entry
 
 
 def _pick(entries: Mapping[str, T], name: str, kind: str) -> T:
@@ -189,7 +250,13 @@ def _check_pool(name: str, slots: int) -> None:
 
 
 def _connection_fields(conn_id: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    connection = Connection.from_fields(conn_id, fields)
-    if not connection.conn_type:
+    stored = Connection.from_fields(conn_id, fields).fields()
+    _required_type(conn_id, stored["conn_type"])
+    # JSON may give a password as a number.
+    return {name: each if name == "port" or each is None else str(each) for name, each in stored.items()}
+
+
+def _required_type(conn_id: str, conn_type: str | None) -> str | None:
+    if not conn_type:
         raise AirflowBadRequest(f"The connection {conn_id!r} needs a URI or a type.")
-    return connection.fields()
+    return normal_type(conn_type)

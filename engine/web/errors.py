@@ -21,6 +21,7 @@ EXPECTED = (
 )
 _STATUS = (
     (errors.AlreadyExists, 409),
+    (errors.ChangedMeanwhile, 412),
     (errors.AirflowNotFoundException | errors.VariableNotFound, 404),
     (errors.EngineStopped | errors.HomeError, 503),
 )

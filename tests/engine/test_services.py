@@ -124,7 +124,7 @@ async def test_creating_keeps_what_exists_and_a_missing_name_suggests_the_neares
         for name in ("small", "default_pool"):
             with pytest.raises(AlreadyExists):
                 await config.create_pool(name, 2)
-        assert (await config.variable_entry("colour"))["value"] == "red"
+        assert (await config.shown_variable("colour")).fields["value"] == "red"
         assert (await config.pool("small")).slots == 1
         with pytest.raises(AirflowNotFoundException, match=r"There is no pool 'smal'.*'small'"):
             await config.pool("smal")

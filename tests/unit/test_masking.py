@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support.project import TIDELOOP
 from tideloop.engine import Engine
 from tideloop.engine.model.masking import REMEMBERED, Masker
+from tideloop.engine.model.secret_forms import FormIndex, forms_of
 from tideloop.engine.store.log_writer import LogWriter
 
 SECRETS = ["hunter", "hunter22", "pässwörd"]
@@ -37,6 +38,19 @@ def test_a_secret_is_masked_in_the_forms_that_code_gives_it():
     (masker := Masker()).add([secret := 'it\'s "é" a/b'])
     for form in (str, repr, json.dumps, shlex.quote, quote_plus, lambda text: quote(text, safe="")):
         assert masker.mask(form(secret)).strip("'\"") == "***"
+
+
+@given(st.lists(st.text("abé\n", max_size=12), max_size=4), st.text("abé\n", max_size=40), st.integers(0, 9))
+def test_the_index_finds_what_trying_each_form_would(secrets, text, shift):
+    index = FormIndex()
+    for secret in secrets:
+        index.add(secret, forms_of(secret))
+    text = "x" * (shift if shift < 8 else (1 << 16) - shift) + "".join(secrets[:2]) + text
+    assert set(index.find(text)) == {form for form in index.secret_of if form in text}
+
+
+def test_a_masker_can_be_sent_as_its_secrets():
+    assert Masker(json.loads(json.dumps(Masker(SECRETS).secrets()))).mask("a pässwörd") == "a ***"
 
 
 def test_years_of_fresh_tokens_are_forgotten_but_not_that_of_a_task_still_running():

@@ -4,15 +4,16 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from fastapi import Depends
+from fastapi import Depends, Header, Response
 from msgspec import Struct
 from pydantic import Field, field_validator
 
 from ...model.errors import AirflowBadRequest
-from ...model.masking import MASK, redact_connection, redact_variable, restore_connection, restore_text
+from ...model.masking import MASK
 from ...model.query import Query, select
 from ...model.views import PoolInfo
 from ..caller import Who
+from ..encoding import json_reply
 from ..errors import if_it_exists
 from .listing import Listing, patterns
 from .routing import LARGEST, Body, Routes, Unsupported, UpdateMask
@@ -27,6 +28,11 @@ _CONNECTIONS = Listing(
     patterns("connection_id"),
 )
 _POOLS = Listing("id=name name pool=name", patterns("pool_name", "name"))
+_NOT_STORED = ("key", "connection_id", "team_name")
+_IfMatch = Annotated[
+    str | None,
+    Header(description="The ETag of a GET. The change is refused if there has been another since."),
+]
 _Slots = Annotated[int, Field(ge=-1, le=LARGEST)]
 
 
@@ -111,11 +117,7 @@ class ConnectionBody(Body):
 
     def stored(self, mask: list[str] | None = None) -> dict[str, Any]:
         """Return the fields that were sent, as the service takes them."""
-        return {
-            name: value
-            for name, value in self.chosen(mask).items()
-            if name not in ("connection_id", "team_name")
-        }
+        return {name: value for name, value in self.chosen(mask).items() if name not in _NOT_STORED}
 
 
 class PoolBody(Body):
@@ -137,32 +139,31 @@ class PoolPatch(Body):
 @routes("GET", "/variables")
 async def get_variables(who: Who, query: Annotated[Query[str], Depends(_VARIABLES)]) -> Variables:
     """A value is masked if its key, or a key inside its JSON, names a secret."""
-    entries = await who.services.config.variable_entries()
-    return Variables(*select((_variable(*each) for each in entries.items()), query))
+    entries = await who.services.config.shown_variables()
+    return Variables(*select((Variable(key, **fields) for key, fields in entries.items()), query))
 
 
 @routes("POST", "/variables", 201)
 async def post_variable(who: Who, body: VariableBody) -> Variable:
     with if_it_exists(f"A Variable with the key {body.key!r} exists. Change it with PATCH."):
         await who.do(who.services.config.create_variable, body.key, body.value, body.description)
-    return await get_variable(who, body.key)
+    return Variable(body.key, **(await who.services.config.shown_variable(body.key)).fields)
 
 
 @routes("GET", _VARIABLE)
-async def get_variable(who: Who, variable_key: str) -> Variable:
-    return _variable(variable_key, await who.services.config.variable_entry(variable_key))
+async def get_variable(who: Who, variable_key: str) -> Variable | Response:
+    shown = await who.services.config.shown_variable(variable_key)
+    return _tagged(Variable(variable_key, **shown.fields), shown.version)
 
 
 @routes("PATCH", _VARIABLE)
 async def patch_variable(
-    who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None
-) -> Variable:
+    who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None, if_match: _IfMatch = None
+) -> Variable | Response:
     """A mask that is sent back keeps what it stands for."""
     _refuse_rename("key", body.key, variable_key)
-    old = await who.services.config.variable_entry(variable_key)
-    new = old | body.chosen(update_mask)
-    value = restore_text(new["value"], old["value"])
-    await who.do(who.services.config.set_variable, variable_key, value, new["description"])
+    changes = {name: value for name, value in body.chosen(update_mask).items() if name not in _NOT_STORED}
+    await who.do(who.services.config.edit_variable, variable_key, changes, _version(if_match))
     return await get_variable(who, variable_key)
 
 
@@ -174,32 +175,36 @@ async def delete_variable(who: Who, variable_key: str) -> None:
 @routes("GET", "/connections")
 async def get_connections(who: Who, query: Annotated[Query[str], Depends(_CONNECTIONS)]) -> Connections:
     """The password is masked, and so is each secret of the extra."""
-    found = await who.services.config.connections()
-    shown = [Connection(name, **redact_connection(fields)) for name, fields in found.items()]
-    return Connections(*select(shown, query))
+    found = await who.services.config.shown_connections()
+    return Connections(*select((Connection(name, **fields) for name, fields in found.items()), query))
 
 
 @routes("POST", "/connections", 201)
 async def post_connection(who: Who, body: ConnectionBody) -> Connection:
-    await who.do(who.services.config.add_connection, body.connection_id, **body.stored())
-    return await get_connection(who, body.connection_id)
+    service = who.services.config
+    await who.do(service.add_connection, body.connection_id, **body.stored())
+    return Connection(body.connection_id, **(await service.shown_connection(body.connection_id)).fields)
 
 
 @routes("GET", _CONNECTION)
-async def get_connection(who: Who, connection_id: str) -> Connection:
-    fields = await who.services.config.connection(connection_id)
-    return Connection(connection_id, **redact_connection(fields))
+async def get_connection(who: Who, connection_id: str) -> Connection | Response:
+    shown = await who.services.config.shown_connection(connection_id)
+    return _tagged(Connection(connection_id, **shown.fields), shown.version)
 
 
 @routes("PATCH", _CONNECTION)
 async def patch_connection(
-    who: Who, connection_id: str, body: ConnectionBody, update_mask: UpdateMask = None
-) -> Connection:
+    who: Who,
+    connection_id: str,
+    body: ConnectionBody,
+    update_mask: UpdateMask = None,
+    if_match: _IfMatch = None,
+) -> Connection | Response:
     """A mask that is sent back keeps what it stands for."""
     _refuse_rename("connection_id", body.connection_id, connection_id)
-    old = await who.services.config.connection(connection_id)
-    fields = restore_connection(body.stored(update_mask), old)
-    await who.do(who.services.config.add_connection, connection_id, overwrite=True, **fields)
+    await who.do(
+        who.services.config.edit_connection, connection_id, body.stored(update_mask), _version(if_match)
+    )
     return await get_connection(who, connection_id)
 
 
@@ -267,8 +272,13 @@ def check_extra(text: str | None) -> str | None:
     raise AirflowBadRequest('The extra must be a JSON object, such as {"sslmode": "require"}')
 
 
-def _variable(key: str, entry: Mapping[str, Any]) -> Variable:
-    return Variable(key, redact_variable(key, entry["value"]), entry["description"])
+def _tagged(reply: Variable | Connection, version: str) -> Response:
+    return json_reply(reply, headers={"ETag": f'"{version}"'})
+
+
+def _version(if_match: str | None) -> str | None:
+    """Read the version in an If-Match header. A proxy that compresses replies marks their tags as weak."""
+    return None if if_match in (None, "*") else if_match.removeprefix("W/").strip('"')
 
 
 def _refuse_rename(field: str, given: str, named: str) -> None:

@@ -8,6 +8,7 @@ from support.project import Project
 from tideloop.engine import VirtualClock
 
 pytest_plugins = [
+    "support.browser",
     "support.databases",
     "support.file_sensors",
     "support.http",

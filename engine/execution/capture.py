@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from ..authoring.host import HOST, current_host
@@ -11,10 +12,17 @@ from ..authoring.logs import TASK_LOGGER
 from ..model.masking import Masker
 
 
+class _Stamped(logging.Formatter):
+    """Gives each time its offset, so that it can be shown in any zone, wherever the task ran."""
+
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        return datetime.fromtimestamp(record.created, UTC).astimezone().isoformat(" ", "milliseconds")
+
+
 class AttemptHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        self.setFormatter(_Stamped("%(asctime)s %(levelname)s %(message)s"))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+CALLBACKS_BEGIN = "--- The try has failed. What follows is from its callbacks. ---\n"
+"""The line that parts a failed try's own output from its callbacks', so that a reader can find its error."""
+WAITING_FOR = "Waiting for "
+"""How the line begins in which a sensor's log says what it waits for."""
+
 
 @dataclass(frozen=True, slots=True)
 class LogKey:

@@ -35,9 +35,19 @@ TaskField = Literal[
     "dag_and_task_id",  # the two ids, with a space between
 ]
 XComField = Literal[RunIdentity, "id", "task_id", "map_index", "key"]
-AuditField = Literal["id", "when", "owner", "event", "dag_id", "run_id", "task_id", "map_index"]
+AuditField = Literal[
+    "id",
+    "when",
+    "owner",
+    "event",
+    "dag_id",
+    "run_id",
+    "task_id",
+    "map_index",
+    "text",  # all that an entry says
+]
 AssetEventField = Literal["id", "timestamp", "name", "dag_id", "run_id", "task_id", "map_index"]
-BackfillField = Literal["id", "dag_id", "state"]
+BackfillField = Literal["id", "dag_id", "state", "spec.start", "spec.end"]
 DagField = Literal[
     "dag_id",
     "dag_display_name",

@@ -33,6 +33,21 @@ class RunState(StrEnum):
 
 
 RUN_ENDED = frozenset({RunState.SUCCESS, RunState.FAILED})
+_RUN_REASONS: dict[str | None, str] = {
+    None: "no reason was recorded",
+    "success": "its last tasks succeeded or were skipped",
+    "task_failure": "a task failed",
+    "timed_out": "it ran past its dagrun_timeout",
+    "dag_removed": "its DAG no longer has any of its tasks",
+    "all_tasks_deadlocked": "its remaining tasks wait for tasks that are no part of it",
+    "cancelled with its backfill": "it was cancelled with its backfill",
+    **{f"{how} {state}": f"it was {how} {state}" for how in ("marked", "set to") for state in RunState},
+}
+
+
+def explain_run(reason: str | None) -> str:
+    """Say in a clause why a run ended. Its reason is often one of the words that Airflow gives a DAG's callback."""
+    return _RUN_REASONS.get(reason, reason or "")
 
 
 class RunType(StrEnum):

@@ -83,6 +83,7 @@ _AUDIT_EXPRESSIONS: dict[AuditField, str] = {
     "when": "at",
     "owner": "owner",
     "event": "event",
+    "text": "printf('%s %s %s %s %s %s', replace(event, '_', ' '), owner, dag_id, run_id, task_id, detail)",
     "dag_id": "dag_id",
     "run_id": "run_id",
     "task_id": "task_id",

@@ -35,19 +35,29 @@ class LogReader:
             data = whole_lines or data.rstrip(_CONTINUATION_BYTES)[:-1] or data
         return Window(data.decode(errors="replace"), chunk.start, chunk.start + len(data), chunk.size)
 
-    async def read_before(self, end: int | None, most: int, lines: int) -> Window:
+    async def read_before(self, end: int | None, most: int, lines: int, not_before: int = 0) -> Window:
         """Read the last `lines` before `end`, or before the log's end."""
         size = (await self._read(self._log, 0, 0)).size
         end = size if end is None else min(end, size)
-        start = max(0, end - most)
+        start = max(not_before, end - most)
         data = (await self._read(self._log, start, end - start)).data
-        if start > 0:
+        if start > not_before:
             whole_lines = data.partition(b"\n")[2]
             data = whole_lines or data.lstrip(_CONTINUATION_BYTES)
         parts = data.rsplit(b"\n", lines + 1)
         if len(parts) > lines + 1:
             data = data[len(parts[0]) + 1 :]
         return Window(data.decode(errors="replace"), end - len(data), end, size)
+
+    async def find_last(self, mark: bytes, within: int) -> int | None:
+        """Find where some bytes last stand among the log's last `within`."""
+        size = (await self._read(self._log, 0, 0)).size
+        for end in range(size, max(0, size - within), -_STREAMED_WINDOW):
+            start = max(0, end - _STREAMED_WINDOW)
+            at = (await self._read(self._log, start, end - start + len(mark))).data.rfind(mark)
+            if at >= 0:
+                return start + at
+        return None
 
     async def read_all(self, start: int = 0) -> AsyncGenerator[Window]:
         """Read as far as the log went at the first read, however fast it grows."""

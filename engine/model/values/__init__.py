@@ -11,7 +11,7 @@ from ..errors import XComError, describe
 from .comparing import require_equal
 from .packing import ValuePacker
 from .secrets import Secret
-from .showing import preview, readable
+from .showing import preview, readable, type_name
 from .sizes import IntegerKeys, is_slight, measure
 from .tags import TAG, dumps, scan, tagged
 from .unpacking import decode
@@ -26,6 +26,7 @@ __all__ = [
     "preview",
     "readable",
     "split",
+    "type_name",
 ]
 
 _PLAIN = frozenset[type]({int, bool, type(None), str, list, dict})

@@ -12,6 +12,32 @@ from .models import public_fields
 from .tags import TAG, TAG_TEXT
 
 _PREVIEW = re.compile(rf'\{{{re.escape(TAG_TEXT)}:"[^"]+","preview":("(?:[^"\\]|\\.)*")')
+_TAGGED = re.compile(rf'\{{{re.escape(TAG_TEXT)}:"([^"]+)"')
+_JSON_TYPES = {'"': "str", "[": "list", "{": "dict", "t": "bool", "f": "bool", "n": "None"}
+_TAG_TYPES = {
+    "constructed": "object",
+    "decimal": "Decimal",
+    "duration": "timedelta",
+    "microseconds": "timedelta",
+    "model": "pydantic model",
+    "moment": "datetime",
+    "numpy": "numpy scalar",
+    "object array": "array",
+    "path": "Path",
+    "pendulum": "datetime",
+    "pendulum date": "date",
+    "record": "object",
+    "time of day": "time",
+    "uuid": "UUID",
+}
+"""The tags that are not the names by which people know their types."""
+
+
+def type_name(start: str) -> str:
+    """Name the type of an encoded value, from only the start of its text."""
+    if found := _TAGGED.match(start):
+        return _TAG_TYPES.get(found[1], found[1])
+    return _JSON_TYPES.get(start[:1]) or ("int" if start.removeprefix("-").isdecimal() else "float")
 
 
 def readable(text: str) -> Any:

@@ -1,53 +1,63 @@
 """The pages for Variables, connections, pools and assets, and the API's description."""
 
 import json
+import shlex
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...model.masking import restore_connection, restore_text
-from ...model.query import Query, select
-from ...model.query_fields import (
-    AssetEventQuery,
-)
+from ...model.query import select
+from ...model.query_fields import AssetEventField
 from ..api import assets, config
 from ..errors import if_it_exists
 from .actions import whole_number
 from .params import read_object
-from .view import Live, PageNumber, Still, View, Words, paged
+from .tables import Asked, Columns
+from .view import Live, Still, View
 
 router = APIRouter()
-_CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "schema", "extra")
+_VARIABLES = Columns("key", {"Key": "key", "Value": "value", "Description": "description"}, "key")
+_CONNECTIONS = Columns(
+    "connection_id",
+    {
+        "Id": "connection_id",
+        "Type": "conn_type",
+        "Host": "host",
+        "Login": "login",
+        "Schema": "schema",
+        "Description": "description",
+    },
+    "connection_id",
+)
+_POOLS = Columns(
+    "name",
+    {
+        "Pool": "name",
+        "Slots": "slots",
+        "In use": "occupied_slots",
+        "Waiting": "scheduled_slots",
+        "Description": "description",
+    },
+    "name",
+)
+_ASSETS = Columns("text", {"Asset": "name", "Last update": "updated"}, "name")
+_ASSET_FIELDS: dict[str, Callable[[assets.Asset], object]] = {
+    "text": lambda asset: (
+        asset.name,
+        asset.uri,
+        *(each.dag_id for each in (*asset.producing_tasks, *asset.scheduled_dags)),
+    ),
+    "updated": lambda asset: asset.last_asset_event.id if asset.last_asset_event else 0,
+}
+_EVENTS = Columns[AssetEventField]("dag_id", {"When": "id", "Source": "dag_id"}, "-id")
 
 
 @router.get("/variables")
-async def variables(view: Live, q: Words = "", page: PageNumber = 1) -> Response:
-    query = paged(Query[str](), page).also("key", "like", q)
-    return view.page("variables", found=await config.get_variables(view.who, query), query=query, q=q)
-
-
-@router.get("/variables/edit")
-async def variable_dialog(view: Still, key: str | None = None) -> Response:
-    old = None if key is None else await config.get_variable(view.who, key)
-    return view.page("dialogs/variable", old=old)
-
-
-@router.post("/variables/edit")
-async def save_variable(view: Still, key: str | None = None) -> Response:
-    service = view.services.config
-    form = await view.fields()
-    name = key or form.get("key", "").strip()
-    value = form.get("value", "").replace("\r\n", "\n")
-    description = form.get("description") or None
-    if key is None:
-        with _as_new("Variable", name):
-            await view.who.do(service.create_variable, name, value, description)
-    else:
-        value = restore_text(value, await service.variable(name))
-        await view.who.do(service.set_variable, name, value, description)
-    return view.done(f"The Variable {name} is saved.")
+async def variables(view: Live, asked: Asked) -> Response:
+    table = asked.of(_VARIABLES)
+    return view.page("variables", found=await config.get_variables(view.who, table.query), table=table)
 
 
 @router.api_route("/variables/delete", methods=["GET", "POST"])
@@ -58,32 +68,9 @@ async def delete_variable(view: Still, key: str) -> Response:
 
 
 @router.get("/connections")
-async def connections(view: Live, q: Words = "", page: PageNumber = 1) -> Response:
-    query = paged(Query[str](), page).also("connection_id", "like", q)
-    return view.page("connections", found=await config.get_connections(view.who, query), query=query, q=q)
-
-
-@router.get("/connections/edit")
-async def connection_dialog(view: Still, key: str | None = None) -> Response:
-    old = None if key is None else await config.get_connection(view.who, key)
-    return view.page("dialogs/connection", old=old)
-
-
-@router.post("/connections/edit")
-async def save_connection(view: Still, key: str | None = None) -> Response:
-    service = view.services.config
-    form = await view.fields()
-    name = key or form.get("key", "").strip()
-    fields: dict[str, Any] = {each: form.get(each, "").strip() or None for each in _CONNECTION_TEXTS}
-    fields["password"] = form.get("password") or None
-    fields["port"] = whole_number("port", form.get("port", ""))
-    config.check_extra(fields["extra"])
-    stored = await service.connections()
-    if name in stored:
-        fields = restore_connection(fields, stored[name])
-    with _as_new("connection", name):
-        await view.who.do(service.add_connection, name, overwrite=key is not None, **fields)
-    return view.done(f"The connection {name} is saved.")
+async def connections(view: Live, asked: Asked) -> Response:
+    table = asked.of(_CONNECTIONS)
+    return view.page("connections", found=await config.get_connections(view.who, table.query), table=table)
 
 
 @router.api_route("/connections/delete", methods=["GET", "POST"])
@@ -94,9 +81,9 @@ async def delete_connection(view: Still, key: str) -> Response:
 
 
 @router.get("/pools")
-async def pools(view: Live, page: PageNumber = 1) -> Response:
-    query = paged(Query[str](), page)
-    return view.page("pools", found=await config.get_pools(view.who, query), query=query)
+async def pools(view: Live, asked: Asked) -> Response:
+    table = asked.of(_POOLS)
+    return view.page("pools", found=await config.get_pools(view.who, table.query), table=table)
 
 
 @router.get("/pools/edit")
@@ -125,20 +112,18 @@ async def delete_pool(view: Still, key: str) -> Response:
 
 
 @router.get("/assets")
-async def asset_list(view: Live, q: Words = "", page: PageNumber = 1) -> Response:
-    query = paged(Query[str]().sorted_by("name"), page).also("text", "like", q)
-    found, total = select(
-        await assets.all_assets(view.who), query, {"text": lambda each: (each.name, each.uri)}
-    )
-    return view.page("assets", found=found, total=total, query=query, q=q)
+async def asset_list(view: Live, asked: Asked) -> Response:
+    table = asked.of(_ASSETS)
+    found, total = select(await assets.all_assets(view.who), table.query, _ASSET_FIELDS)
+    return view.page("assets", found=found, total=total, table=table)
 
 
 @router.get("/assets/{asset_id}")
-async def asset_page(view: Live, asset_id: int, page: PageNumber = 1) -> Response:
+async def asset_page(view: Live, asset_id: int, asked: Asked) -> Response:
     asset = await assets.get_asset(view.who, asset_id)
-    query = paged(AssetEventQuery().sorted_by("id", "desc"), page)
-    found = await assets.get_asset_events(view.who, query, asset_id)
-    return view.page("asset", asset=asset, found=found, query=query, dumps=json.dumps)
+    table = asked.of(_EVENTS)
+    found = await assets.get_asset_events(view.who, table.query, asset_id)
+    return view.page("asset", asset=asset, found=found, table=table, dumps=json.dumps)
 
 
 @router.api_route("/assets/{asset_id}/event", methods=["GET", "POST"])
@@ -158,7 +143,26 @@ async def api_docs(view: Still) -> Response:
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
             groups.setdefault(operation["tags"][0], []).append((method, path, operation))
-    return view.page("api", groups=groups, schemas=document["components"]["schemas"])
+    return view.page(
+        "api",
+        groups=groups,
+        schemas=document["components"]["schemas"],
+        example=_example_call(view),
+    )
+
+
+def _example_call(view: View) -> str:
+    """Write shell commands that list the DAGs, at the address by which the reader came."""
+    address = view.request.url.replace(path=view.to.prefix, query="")
+    call = f"curl -s {shlex.quote(f'{address}/api/v2/dags')}"
+    if not view.request.app.state.has_login:
+        return call
+    login = json.dumps({"username": view.who.user.name, "password": "PASSWORD"})
+    return (
+        f"TOKEN=$(curl -s {shlex.quote(f'{address}/auth/token')} -H 'Content-Type: application/json' \\\n"
+        f"  -d {shlex.quote(login)} | cut -d '\"' -f 4)\n"
+        f'{call} -H "Authorization: Bearer $TOKEN"'
+    )
 
 
 def _as_new(kind: str, name: str) -> AbstractContextManager[None]:

@@ -17,8 +17,6 @@ from markupsafe import Markup, escape
 from ...model.instants import SECOND, maybe_micros
 from ...model.query import Query
 from ...model.query_fields import (
-    AuditQuery,
-    BackfillQuery,
     RunQuery,
     TaskQuery,
 )
@@ -27,7 +25,7 @@ from ...model.results import RunDetails
 from ...model.summaries import NO_STATE, Column, most_urgent
 from ...model.views import TaskInfo
 from . import layout
-from .home import RunFilter, audit_table, run_lengths, run_table
+from .home import run_lengths
 from .outline import Item, outline
 from .view import Live, PageNumber, View, Words, paged
 
@@ -133,20 +131,6 @@ async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 
     return view.page("gantt", card=card, found=found, query=query, **values, **choice)
 
 
-@router.get("/runs")
-async def run_list(
-    view: Live,
-    dag_id: str,
-    state: RunFilter = "",
-    q: Words = "",
-    day: date | None = None,
-    page: PageNumber = 1,
-) -> Response:
-    card = await view.services.directory.dag_card(dag_id)
-    query = paged(_latest_runs(dag_id), page)
-    return view.page("runs", card=card, **await run_table(view, query, state, q, day))
-
-
 @router.get("/durations")
 async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words = "") -> Response:
     services = view.services
@@ -205,15 +189,6 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
     )
 
 
-@router.get("/backfills")
-async def backfill_list(view: Live, dag_id: str, page: PageNumber = 1) -> Response:
-    card = await view.services.directory.dag_card(dag_id)
-    query = paged(BackfillQuery().sorted_by("id", "desc"), page)
-    return view.page(
-        "backfills", card=card, query=query, found=await view.services.search.search_backfills(dag_id, query)
-    )
-
-
 @router.get("/code")
 async def code(view: Live, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id)
@@ -227,15 +202,6 @@ async def code(view: Live, dag_id: str) -> Response:
 async def details(view: Live, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id, whole=True)
     return view.page("details", card=card, why=await view.services.why.why_dag(dag_id))
-
-
-@router.get("/audit")
-async def audit_log(
-    view: Live, dag_id: str, owner: Words = "", q: Words = "", page: PageNumber = 1
-) -> Response:
-    card = await view.services.directory.dag_card(dag_id)
-    query = paged(AuditQuery().sorted_by("id", "desc"), page).having({"dag_id": dag_id})
-    return view.page("audit", card=card, **await audit_table(view, query, owner, q))
 
 
 def _latest_runs(dag_id: str) -> RunQuery:

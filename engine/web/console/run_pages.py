@@ -1,45 +1,42 @@
 """The views of one run, and of one of its task instances."""
 
-import asyncio
 import json
 import re
-import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
 import fastapi
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
-from markupsafe import Markup, escape
 
 from ...model import values
 from ...model.errors import AirflowNotFoundException
-from ...model.query_fields import (
-    TaskQuery,
-    XComQuery,
-)
-from ...model.states import FINISHED
+from ...model.query_fields import TaskField, TaskQuery, XComField
+from ...model.states import FINISHED, TaskState
 from ...model.summaries import NO_STATE
 from ..api.instances import OfTasks
-from ..encoding import to_json
+from ..encoding import json_reply
 from ..logs import LogReader
-from .live import STREAM_LIFE, event_stream
-from .view import Live, PageNumber, Still, View, Words, paged
-from .wording import size
+from .log_text import LINES, WINDOW, read_additions, read_failure
+from .tables import Asked, Columns
+from .view import Live, Still, View, Words
 
 router = APIRouter(prefix="/dags/{dag_id}/runs/{run_id}")
 Page = Callable[..., Awaitable[Response]]
 Offset = Annotated[int | None, fastapi.Query(ge=0, le=2**53)]
-_WINDOW = 1 << 17
-_LINES = 1000
-_POLL = 0.25
 _SHOWN_VALUE = 20_000
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_SEVERITY = re.compile(
-    r"\b(ERROR|CRITICAL|FATAL)\b|^(Traceback|[\w.]*(?:Error|Exception|Timeout)\b)|\b(WARN(?:ING)?)\b"
-)
+_TASK_SORTS: dict[str, TaskField] = {
+    "Task": "task_id",
+    "State": "state",
+    "Try": "try_number",
+    "Start": "start_order",
+    "Duration": "duration",
+}
+_TASKS = Columns[TaskField]("task_id", _TASK_SORTS, "start_order", page_size=100)
+_MAPPED = Columns[TaskField]("map_index", {**_TASK_SORTS, "Task": "map_index"}, "map_index", page_size=100)
+_XCOMS = Columns[XComField]("key", {"Key": "key"}, "key")
 
 
 class Instance:
@@ -92,27 +89,27 @@ def task_route(tab: str) -> Callable[[Page], Page]:
 
 
 @router.get("")
-async def run_page(view: Live, dag_id: str, run_id: str, state: Words = "", page: PageNumber = 1) -> Response:
+async def run_page(view: Live, dag_id: str, run_id: str, asked: Asked, state: Words = "") -> Response:
     services = view.services
     run = await view.services.history.run_record((dag_id, run_id))
-    tasks = TaskQuery().having({"dag_id": dag_id, "run_id": run_id}).sorted_by("start_order")
-    query = paged(_in_state(tasks, state), page, size=100)
+    table = asked.of(_TASKS)
+    query = _in_state(table.query.having({"dag_id": dag_id, "run_id": run_id}), state)
     [column] = await services.overview.columns([run.key])
     counts = Counter(each for name, each in column.states.items() if name not in column.counts)
     for each in column.counts.values():
         counts.update(each)
     log = LogReader(services.logs.read_log, await services.logs.find_log((dag_id, run_id), None))
-    callbacks = await log.read_before(None, _WINDOW, _LINES)
+    callbacks = await log.read_before(None, WINDOW, LINES)
     return view.page(
         "run",
         run=run,
         conf=_pretty(run.conf_text, len(run.conf_text)),
         found=await services.history.search_tasks(query),
-        query=query,
+        table=table,
         counts=counts,
         state=state,
         failure=(await services.overview.first_failures([run.key])).get(run.key),
-        callbacks=log_markup(callbacks.text),
+        callbacks=callbacks.text,
     )
 
 
@@ -120,11 +117,11 @@ async def run_page(view: Live, dag_id: str, run_id: str, state: Words = "", page
 async def log_page(
     view: Live,
     named: NamedInstance,
+    asked: Asked,
     try_number: Offset = None,
     before: Offset = None,
     after: Offset = None,
     state: Words = "",
-    page: PageNumber = 1,
 ) -> Response:
     """Show a part of a try's log, or list the instances of a mapped task."""
     services = view.services
@@ -133,27 +130,25 @@ async def log_page(
         await services.history.require(*named.run, named.task_id)
         [column] = await services.overview.columns([run.key], [named.task_id])
         if counts := column.counts.get(named.task_id):
-            tasks = named.narrow(TaskQuery()).sorted_by("map_index")
-            query = paged(_in_state(tasks, state), page, size=100)
-            found = await services.history.search_tasks(query)
+            table = asked.of(_MAPPED)
+            found = await services.history.search_tasks(_in_state(named.narrow(table.query), state))
             values = {"task_id": named.task_id, "whole": column.states[named.task_id], "counts": counts}
-            return view.page("mapped", run=run, found=found, query=query, state=state, **values)
+            return view.page("mapped", run=run, found=found, table=table, state=state, **values)
     header = await named.header(view)
     tries = await services.history.find_tries(named.run, named.task_id, named.index)
     chosen = try_number or max((each.try_number for each in tries), default=0)
     log = await named.log(view, chosen or None)
-    if after is None:
-        window = await log.read_before(before, _WINDOW, _LINES)
-    else:
-        window = await log.read_from(after, _WINDOW)
     attempt = next((each for each in tries if each.try_number == chosen), None)
-    values = {
-        "tries": tries,
-        "chosen": chosen,
-        "attempt": attempt,
-        "is_tail": before is None and after is None,
-    }
-    return view.page("log", window=window, text=log_markup(window.text), **values, **header)
+    is_tail = before is None and after is None
+    callbacks = None
+    if after is not None:
+        window = await log.read_from(after, WINDOW)
+    elif is_tail and attempt and attempt.state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+        window, callbacks = await read_failure(log)
+    else:
+        window = await log.read_before(before, WINDOW, LINES)
+    values = {"tries": tries, "chosen": chosen, "attempt": attempt, "is_tail": is_tail}
+    return view.page("log", window=window, callbacks=callbacks, **values, **header)
 
 
 @task_route("/log.txt")
@@ -164,33 +159,13 @@ async def log_download(view: Still, named: NamedInstance, try_number: Offset = N
     return StreamingResponse(chunks, media_type="text/plain", headers=saved)
 
 
-@task_route("/log.events")
-async def log_events(
+@task_route("/log.more")
+async def log_additions(
     view: Still, named: NamedInstance, try_number: Offset = None, since: Offset = 0
 ) -> Response:
-    """Stream what is added to a log. A reader who falls behind skips ahead, so nothing is kept for them."""
-    log = await named.log(view, try_number)
-    resumed = view.request.headers.get("last-event-id", "")
-    offset = int(resumed) if re.fullmatch("[0-9]{1,15}", resumed) else since or 0
-
-    async def additions() -> AsyncGenerator[bytes]:
-        nonlocal offset
-        yield b"retry: 200\n\n"
-        ends = time.monotonic() + STREAM_LIFE
-        while time.monotonic() < ends and await view.services.events.revision():
-            window = await log.read_from(offset, _WINDOW)
-            gap = Markup()
-            if window.end < window.size or window.text.count("\n") > _LINES:
-                window = await log.read_before(None, _WINDOW // 4, _LINES // 4)
-                gap = Markup('<span class="skipped">\n… {} skipped …\n</span>').format(
-                    size(max(0, window.start - offset))
-                )
-            if window.text:
-                offset = window.end
-                yield b"id: %d\ndata: %b\n\n" % (offset, to_json(str(gap + log_markup(window.text))))
-            await asyncio.sleep(_POLL)
-
-    return event_stream(additions())
+    """Give what has been added to a log. A page asks again and again, so that it holds no connection."""
+    markup, end = await read_additions(await named.log(view, try_number), since or 0, view.when)
+    return json_reply({"markup": str(markup), "end": end})
 
 
 @task_route("/rendered")
@@ -205,13 +180,13 @@ async def rendered_page(view: Still, named: NamedInstance) -> Response:
 
 
 @task_route("/xcom")
-async def xcom_page(view: Live, named: NamedInstance, page: PageNumber = 1) -> Response:
+async def xcom_page(view: Live, named: NamedInstance, asked: Asked) -> Response:
     header = await named.header(view)
-    xcoms = named.narrow(XComQuery()).having({"map_index": named.index})
-    query = paged(xcoms.sorted_by("key"), page)
+    table = asked.of(_XCOMS)
+    query = named.narrow(table.query).having({"map_index": named.index})
     found = await view.services.search.search_xcoms(query, _SHOWN_VALUE)
-    entries = [(each, _pretty(each.text, each.size)) for each in found.items]
-    return view.page("xcom", found=found, query=query, entries=entries, **header)
+    entries = [(each, values.type_name(each.text), _pretty(each.text, each.size)) for each in found.items]
+    return view.page("xcom", found=found, table=table, entries=entries, **header)
 
 
 @task_route("/details")
@@ -222,19 +197,6 @@ async def details_page(view: Live, named: NamedInstance) -> Response:
         tries=await view.services.history.find_tries(named.run, named.task_id, named.index),
         **header,
     )
-
-
-def log_markup(text: str) -> Markup:
-    """Wrap each line of a log in a span, marked if it reports an error or a warning."""
-    spans: list[str] = []
-    for line in str(escape(_COLOURS.sub("", text))).splitlines(keepends=True):
-        found = _SEVERITY.search(line, 0, 200)
-        if found is None:
-            spans.append(f"<span>{line}</span>")
-        else:
-            kind = "warning" if found[3] else "error"
-            spans.append(f'<span class="{kind}">{line}</span>')
-    return Markup("".join(spans))
 
 
 def _in_state(query: TaskQuery, state: str) -> TaskQuery:

@@ -15,12 +15,14 @@ from markupsafe import Markup
 from starlette.datastructures import ImmutableMultiDict
 
 from ...model.errors import counted
+from ...model.instants import length_of_time
 from ...model.query import F, Query
 from ...model.records import task_name
 from ..caller import caller_of
 from ..encoding import json_reply, read_form
 from ..gate import own_path, prefix_of
 from . import wording
+from .log_text import log_markup
 
 STATIC = Path(__file__).with_name("static")
 PAGE = 50
@@ -69,6 +71,14 @@ class Links:
         asked = self._request.query_params
         kept: dict[str, object] = {name: asked.getlist(name) for name in asked if name != "page"}
         return self(quote(self.path, safe="/:+"), **kept | changes)
+
+    def asked(self, name: str) -> str:
+        """Return what this page's address gives for a parameter."""
+        return self._request.query_params.get(name, "")
+
+    def unfiltered(self) -> str:
+        """Link to this page with no search or filter."""
+        return self(quote(self.path, safe="/:+"), sort=self.asked("sort"))
 
     def toggled(self, name: str, value: str) -> str:
         """Link to this page with one value of a repeated parameter added, or removed if it is there."""
@@ -164,8 +174,11 @@ _TEMPLATES = jinja2.Environment(
 )
 _FILTERS: dict[str, Any] = {
     "micros": wording.micros,
-    "length_of_time": wording.length,
+    "length_of_time": length_of_time,
     "state_name": wording.state_name,
+    "run_ending": wording.run_ending,
+    "clipped": wording.clipped,
+    "log_markup": log_markup,
     "counted": counted,
     "size": wording.size,
     "markdown": _markdown,

@@ -1,5 +1,6 @@
 """Times, lengths and states in words."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, tzinfo
 from zoneinfo import ZoneInfo
@@ -7,26 +8,14 @@ from zoneinfo import ZoneInfo
 from markupsafe import Markup
 
 from ...model.errors import AirflowBadRequest, counted
-from ...model.instants import SECOND, Micros, to_datetime, to_micros
+from ...model.instants import SECOND, Micros, length_of_time, to_datetime, to_micros
+from ...model.states import RunState, explain_run
 
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
-
-
-def length(micros: Micros | float | None) -> str:
-    """Write a duration in the units that suit its size."""
-    if micros is None:
-        return ""
-    seconds = max(0, micros) / SECOND
-    if seconds < 0.9995:
-        decimals = 1 if 0 < seconds < 0.01 else 0
-        return f"{seconds * 1000:.{decimals}f} ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min {rest} s"
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
+_MOMENT = re.compile(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d:\d\d(?![\w/])")
+"""A time as the engine writes it in a sentence. One that is part of a run id or a path is no such thing."""
+_LONGEST_UNCLIPPED = 22
+_KEPT_END = 12
 
 
 def state_name(state: str | None) -> str:
@@ -39,6 +28,21 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f} {unit}"
     return counted(count, "byte")
+
+
+def clipped(name: str) -> str:
+    """Mark up a name that has only one line. If it is too long for that it loses its middle, not its end."""
+    if len(name) <= _LONGEST_UNCLIPPED:
+        return name
+    return Markup('<span class="clip"><span>{}</span><span>{}</span></span>').format(
+        name[:-_KEPT_END], name[-_KEPT_END:]
+    )
+
+
+def run_ending(reason: str | None) -> str:
+    """Say in a sentence why a run ended as it did. One that simply succeeded needs none."""
+    clause = "" if reason in (None, RunState.SUCCESS) else explain_run(reason)
+    return clause and f"{clause[0].upper()}{clause[1:].rstrip('.')}."
 
 
 def micros(at: Micros | datetime) -> Micros:
@@ -74,11 +78,22 @@ class Times:
     def short(self, at: Micros | datetime) -> str:
         return f"{self.local(at):%b %-d, %H:%M}"
 
+    def restate(self, stamp: str, precision: str = "seconds") -> str:
+        """Rewrite an ISO time, which has an offset, in the reader's zone."""
+        try:
+            return self.local(datetime.fromisoformat(stamp)).replace(tzinfo=None).isoformat(" ", precision)
+        except ValueError:
+            return stamp
+
+    def within(self, sentence: str) -> str:
+        """Rewrite the times in one of the engine's sentences in the reader's zone."""
+        return _MOMENT.sub(lambda found: self.restate(found[0]), sentence)
+
     def __call__(self, at: Micros | datetime | None) -> Markup:
         if at is None:
             return Markup("")
         stamp = self.local(at).isoformat(timespec="seconds")
-        return Markup(f'<time datetime="{stamp}">{stamp[:10]} {stamp[11:19]}</time>')
+        return Markup(f'<time datetime="{stamp}"><span>{stamp[:10]}</span> {stamp[11:19]}</time>')
 
     def ago(self, at: Micros) -> Markup:
         """Say how long ago a moment was, or how far ahead it is."""
@@ -99,9 +114,9 @@ class Times:
         if start is None:
             return Markup()
         if end is not None:
-            return Markup(length(micros(end) - micros(start)))
+            return Markup(length_of_time(micros(end) - micros(start)))
         elapsed = self.now - micros(start)
-        return Markup(f'<span data-elapsed="{elapsed // 1000:d}">{length(elapsed)}</span>')
+        return Markup(f'<span data-elapsed="{elapsed // 1000:d}">{length_of_time(elapsed)}</span>')
 
     def read(self, name: str, text: str) -> datetime | None:
         """Parse a date that was typed into a form. With no offset, it is in the reader's zone."""

@@ -5,7 +5,6 @@
 const root = document.documentElement;
 const $ = (selector, within = document) => within.querySelector(selector);
 const STALE = 30_000; // "5 min ago" ages even when nothing happens
-const LONGEST_LOG = 5000;
 
 function morph(old, fresh) {
   if (old.isEqualNode(fresh)) return;
@@ -52,9 +51,9 @@ async function fetchPage(cause) {
   if (!response.ok) return showPulse(false);
   const fresh = $("#main", parse(await response.text()));
   if (address !== location.href || !fresh) return;
+  document.dispatchEvent(new Event("refreshing"));
   morph($("#main"), fresh);
   shownAt = performance.now();
-  followLog();
   document.dispatchEvent(new Event("refreshed"));
 }
 
@@ -64,42 +63,52 @@ function showPulse(isLive) {
   if (pulse.textContent !== words) Object.assign(pulse, { textContent: words, className: isLive ? "" : "lost" });
 }
 
-let changes = null;
+// A browser allows a host six connections. So of all the tabs that show, only the one that began last has a stream.
+// It tells the others the revision every second, and when it falls silent they begin their own.
 
-function listen() {
-  const revision = $("#main")?.dataset.revision;
-  if (!revision || document.hidden || (changes && changes.readyState !== EventSource.CLOSED)) return;
-  let doubt;
-  changes = new EventSource(`${root.dataset.root}/events?since=${encodeURIComponent(revision)}`);
-  changes.onmessage = () => refresh();
-  changes.onopen = () => {
-    doubt = clearTimeout(doubt);
-    showPulse(true);
-  };
-  // The server ends each stream after a while, so one error is no news.
-  changes.onerror = () => {
-    doubt ??= setTimeout(() => document.hidden || showPulse(false), 2000);
-    if (changes.readyState === EventSource.CLOSED) refresh();
-  };
+const tabs = new BroadcastChannel(`tideloop ${root.dataset.root}`);
+const isLive = () => Boolean($("#main")?.dataset.revision) && !document.hidden;
+let stream = null; // { source, began, isUp }
+let revision = $("#main")?.dataset.revision;
+let toldAt = -Infinity;
+
+function hear(latest) {
+  if (latest !== revision && latest !== $("#main").dataset.revision) refresh();
+  revision = latest;
 }
 
-let followed = { log: null, stream: null };
+const tell = () => stream && tabs.postMessage({ began: stream.began, isUp: stream.isUp, revision });
 
-function followLog() {
-  const log = $("#log[data-follow]");
-  if (log === followed.log && followed.stream?.readyState !== EventSource.CLOSED) return;
-  followed.stream?.close();
-  if (log && log !== followed.log) log.scrollTop = log.scrollHeight;
-  if (!log || document.hidden) return;
-  const stream = new EventSource(log.dataset.follow);
-  stream.onmessage = ({ data, lastEventId }) => {
-    const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
-    log.insertAdjacentHTML("beforeend", JSON.parse(data)); // the server has escaped it
-    log.dataset.follow = log.dataset.follow.replace(/since=\d+/, `since=${lastEventId}`);
-    for (let extra = log.childElementCount - LONGEST_LOG * (isAtEnd ? 1 : 4); extra > 0; extra--) log.firstChild.remove();
-    if (isAtEnd) log.scrollTop = log.scrollHeight;
+function hangUp() {
+  stream?.source.close();
+  stream = null;
+}
+
+tabs.onmessage = ({ data }) => {
+  if (!isLive() || stream?.began > data.began) return;
+  hangUp();
+  toldAt = performance.now();
+  showPulse(data.isUp);
+  hear(data.revision);
+};
+
+function listen() {
+  const source = new EventSource(`${root.dataset.root}/events?since=${encodeURIComponent(revision)}`);
+  const own = (stream = { source, began: Date.now() + Math.random(), isUp: stream?.isUp ?? true });
+  let doubt;
+  source.onmessage = ({ lastEventId }) => {
+    hear(lastEventId);
+    tell();
   };
-  followed = { log, stream };
+  source.onopen = () => {
+    doubt = clearTimeout(doubt);
+    showPulse((own.isUp = true));
+  };
+  // The server ends each stream after a while, so one error is no news.
+  source.onerror = () => {
+    doubt ??= setTimeout(() => stream?.source.readyState !== EventSource.OPEN && stream && showPulse((stream.isUp = false)), 2000);
+    if (source.readyState === EventSource.CLOSED) refresh();
+  };
 }
 
 function countOn() {
@@ -110,16 +119,12 @@ function countOn() {
 }
 
 function keepUp() {
-  // A browser allows a host six connections, which hidden tabs must not use up.
-  if (document.hidden) {
-    changes?.close();
-    followed.stream?.close();
-    return;
-  }
-  listen();
-  followLog();
-  countOn();
-  if (changes && performance.now() - shownAt > STALE && !underWay) refresh();
+  if (!document.hidden) countOn();
+  if (!isLive()) return hangUp();
+  const needsStream = stream ? stream.source.readyState === EventSource.CLOSED : performance.now() - toldAt > 2500;
+  if (needsStream) listen();
+  tell();
+  if (performance.now() - shownAt > STALE && !underWay) refresh();
 }
 
 document.addEventListener("visibilitychange", keepUp);

@@ -12,6 +12,7 @@ _GROUPS = (
     "serve",
     "stop",
     "check",
+    "report",
     "dags",
     "tasks",
     "backfill",

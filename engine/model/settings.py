@@ -20,6 +20,8 @@ from .masking import add_sensitive_words
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
 Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
+SecretUrl = Annotated[str, msgspec.Meta(pattern=r"(?i)^(https?://[^\s/]+\S*)?$")]
+"""An address that starts with http:// or https://, and whose path may be a token."""
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -55,6 +57,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     loop_block_warning: Seconds = 0.5
     base_url: str = "http://localhost:8080"
     allowed_hosts: str = ""
+    alert_url: SecretUrl = ""
+    alert_email: str = ""
+    heartbeat_url: SecretUrl = ""
     token_lifetime: Seconds = 86_400.0
     default_executor: Literal["process", "dask"] = "process"
     dask_address: str | None = None
@@ -159,6 +164,10 @@ def _checked(name: str, value: Any, kind: Any, place: str) -> Any:
         checked = msgspec.convert(value, kind, strict=False)
         return named_zone(checked) if name == "default_timezone" else checked
     except (msgspec.ValidationError, DefinitionError) as error:
+        if kind == SecretUrl:
+            raise AirflowConfigException(
+                f"The setting {place} must start with https:// or http://."
+            ) from None
         raise AirflowConfigException(f"The setting {place} is {value!r}. {str(error).rstrip('.')}.") from None
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,6 +71,8 @@ class Runtime:
         self.backfills = Backfills(self.infra, self.driver, self.catalog, self.planner)
         self.driver.planners = [self.backfills.plan, self.planner.plan]
         self.events.run_ended.subscribe(self.backfills.run_ended)
+        self.last_steps: list[Callable[[], Awaitable[None]]] = []
+        """What is still to do at a planned stop, once the tasks have ended."""
         self.folder: Folder | None = None
         self._own_files: dict[str, DagFile] = {}
         """The files of the DAG objects that have tasks to run in other processes."""
@@ -128,6 +130,8 @@ class Runtime:
                     if self.folder is not None:
                         self.folder.close()
                     await wind_down(self.dispatcher, stop)
+                    for step in self.last_steps:
+                        await step()
         except BaseException as error:
             cause = error
             raise

@@ -17,6 +17,7 @@ from .history import HistoryService
 from .lifecycle import BaseEngine
 from .logs import LogService
 from .repair import RepairService
+from .report import ReportService
 from .runs import RunService
 from .services import Services
 from .upkeep import UpkeepService
@@ -80,6 +81,7 @@ class Engine(BaseEngine):
     xcom = _delegate(HistoryService.xcom)
     log = _delegate(LogService.log)
     log_file = _delegate(LogService.log_file)
+    report = _delegate(ReportService.report)
     why_task = _delegate(WhyService.why_task)
 
     # Events

@@ -188,6 +188,7 @@ class BaseEngine:
             stack.callback(self._backend.step_down)
             self._backend.take_lead(runtime, database)
             self._services.cleaning.start_retention()
+            self._services.alerts.start_alerts()
             if self._admin_password is not None and self._is_scheduling:
                 accounts = self._services.accounts
                 await stack.enter_async_context(accounts.setting_admin_password(self._admin_password))

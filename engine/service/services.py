@@ -8,6 +8,7 @@ from typing import Any
 from ..model.clock import Clock
 from ..model.settings import Settings
 from .accounts import AccountService
+from .alerts import AlertService
 from .assets import AssetService
 from .audit import AuditService
 from .backend import Backend
@@ -26,6 +27,7 @@ from .logs import LogService
 from .overview import OverviewService
 from .rendering import RenderingService
 from .repair import RepairService
+from .report import ReportService
 from .runs import RunService
 from .search import SearchService
 from .status import StatusService
@@ -42,6 +44,7 @@ class Services:
         self._backend = backend
         self.audit = AuditService(backend)
         self.accounts = AccountService(backend, self.audit)
+        self.alerts = AlertService(backend)
         self.assets = AssetService(backend)
         self.backfills = BackfillService(backend)
         self.config = ConfigService(backend)
@@ -57,6 +60,7 @@ class Services:
         self.overview = OverviewService(backend)
         self.rendering = RenderingService(backend)
         self.repair = RepairService(backend)
+        self.report = ReportService(backend)
         self.runs = RunService(backend, self.deleting)
         self.search = SearchService(backend)
         self.status = StatusService(backend)

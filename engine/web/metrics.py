@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..model.instants import SECOND
 from ..service.services import Services
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
@@ -48,6 +49,16 @@ async def exposition(services: Services) -> bytes:
         add("runs", "Runs under way.", [(each[:2], each[2]) for each in load.active_runs], "dag_id state")
         ended = [(each[:2], each[2]) for each in load.ended_runs]
         add("runs_ended_total", "Runs that have ended since this leader started.", ended, "dag_id state")
+        successes = await services.report.last_successes()
+        ends = [([dag_id], at / SECOND) for dag_id, at, _ in successes]
+        add(
+            "dag_last_success_timestamp_seconds",
+            "When the DAG's latest successful run ended.",
+            ends,
+            "dag_id",
+        )
+        durations = [([dag_id], took / SECOND) for dag_id, _, took in successes]
+        add("dag_last_success_duration_seconds", "How long that run took.", durations, "dag_id")
         add("tasks_running", "Tasks that hold a slot of parallelism.", load.running_tasks)
         add("tasks_waiting", "Sensors and deferred tasks that wait.", load.waiting_tasks)
         add("parallelism", "How many tasks may run at once.", load.parallelism)

@@ -13,6 +13,7 @@ from ..engine.authoring.connections import BaseHook
 from ..engine.authoring.host import Context, current_host, then
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.context import task_environment
+from ..engine.execution.reports import report_fields
 from ..engine.model.errors import AirflowException, AirflowSkipException
 from ..engine.model.records import Command
 from ..engine.model.refusals import refuses
@@ -170,6 +171,7 @@ class DecoratedBashOperator(Decorated, BashOperator):
                     f"The function of {self.task_id!r} must return a command, not {command!r}."
                 )
             self.bash_command = self.render_template(command, context)
+            report_fields(self, current_host())
             if self.tl_is_async:
                 return current_host().call(BashOperator.execute, self, context)
             return BashOperator.execute(self, context)

@@ -32,6 +32,7 @@ from ..model.errors import (
 )
 from ..model.instants import to_micros
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
+from ..model.rendered import failed
 from ..model.requests.attempts import ReportOutcome, ReportUnwound
 from ..model.requests.xcoms import PushXComs
 from ..model.states import FAILURES, RunState, TaskState
@@ -39,6 +40,7 @@ from .asset_events import drain
 from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
+from .reports import report, report_fields
 
 _SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
 _HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}
@@ -94,6 +96,8 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         error = raised
     error = host.end_work(error)
     task = ti.task
+    if task.overwrite_rtif_after_execution:
+        report_fields(task, host)
     if error is not None:
         outcome = _outcome_of(error, host)
         if outcome.ending is Ending.FAILED and isinstance(task.retry_policy, RetryPolicy):
@@ -153,10 +157,18 @@ def prepare(context: TaskContext) -> BaseOperator:
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
     """Render the task, and run it between its hooks. Return the outcome of a success, or raise."""
     task = context.ti.task
-    if has_backend(host.settings) and host.is_on_loop and (task.template_fields or task.tl_expansion):
-        task = await host.call(prepare, context)  # A template may have to wait for the secrets backend.
-    else:
-        task = prepare(context)
+    try:
+        if has_backend(host.settings) and host.is_on_loop and (task.template_fields or task.tl_expansion):
+            task = await host.call(prepare, context)  # A template may have to wait for the secrets backend.
+        else:
+            task = prepare(context)
+    except Exception as error:
+        report(failed(error), host)
+        raise
+    if order.deferral is None:
+        report_fields(task, host)
+    else:  # The record keeps the fields that it did its work with, before it deferred.
+        report(None, host)
     if _has_hooks(task):
         await _call_hooks(_hooks(task, "pre_execute"), host, context)
     if task.on_execute_callback:

@@ -15,6 +15,7 @@ from .errors import describe, storable
 from .masking import Masker, redact
 from .views import Fields
 
+LONGEST_FIELD = 4096
 _SPARE = 16_384
 """Characters that are captured beyond the limit, so that a secret which crosses it is whole, and is masked."""
 _DEEPEST = 30

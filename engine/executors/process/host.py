@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -32,6 +32,7 @@ _MANY_MODULES = 10
 
 
 class ProcessHost(OwnProcessHost):
+    has_own_process = True
     has_virtual_clock = False
     has_finished = False
     folders: Sequence[str] = ()
@@ -88,20 +89,33 @@ class ProcessHost(OwnProcessHost):
         os._exit(TIDY_EXIT)
 
     def ask(self, request: Request[Answer]) -> Answer:
+        with self._turn_on_socket():
+            send(self.link, pack_request(request))
+            value, error = decode(receive(self.link))
+        self._raise_on_main_thread()
+        if error:
+            raise unpack_error(*error)
+        return unpack_answer(request, value)
+
+    def tell(self, request: Request[None]) -> None:
+        with self._turn_on_socket():
+            send(self.link, ("tell", pack_request(request)))
+        self._raise_on_main_thread()
+
+    @contextmanager
+    def _turn_on_socket(self) -> Generator[None]:
         with self._lock:
             self._asking = threading.get_ident()
             try:
                 self._lock_out_forks(os.F_LOCK)
-                send(self.link, pack_request(request))
-                value, error = decode(receive(self.link))
+                yield
             finally:
                 self._lock_out_forks(os.F_ULOCK)
                 self._asking = None
+
+    def _raise_on_main_thread(self) -> None:
         if threading.current_thread() is threading.main_thread():
             self._raise_interruption()
-        if error:
-            raise unpack_error(*error)
-        return unpack_answer(request, value)
 
     def now(self) -> Micros:
         return self.ask(GetTime()) if self.has_virtual_clock else super().now()

@@ -11,7 +11,7 @@ import msgspec
 from ...model.errors import AirflowException, AirflowTaskTimeout, unpack_error
 from ...model.records import Command, Ending, Order, Outcome
 from ...model.requests.attempts import ReportOutcome
-from ...model.requests.base import Request
+from ...model.requests.base import Request, unpack_request
 from ..base import AttemptHandler, Handler
 from .children import Child, Forks
 from .loads import RunAttempt, RunCommand, Source
@@ -41,6 +41,8 @@ class AttemptProcess(_Interruptible):
     def on_message(self, name: str, content: Any) -> None:
         if name == "called_back":
             self._is_calling_back = False
+        elif name == "tell":
+            self.handler.answer(unpack_request(*content))
         elif name == "finish":
             outcome = msgspec.convert(content, Outcome)
             self._note_outcome(outcome, has_callbacks=False)

@@ -20,7 +20,7 @@ from ...model.instants import DAY, EPOCH
 from ...model.records import RETURN_KEY, Order, RunRow, TaskRow
 from ...model.requests.base import Request
 from ...model.states import RunType
-from .frames import receive, send
+from .frames import send
 from .host import ProcessHost
 
 
@@ -54,9 +54,7 @@ def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
 
     def ask_for_last_success(request: Request[Any]) -> Any:
         send(engine.fileno(), (_RUN, None))
-        answer = ask(request)
-        receive(engine.fileno())
-        return answer
+        return ask(request)
 
     with engine, child:
         host.link, host.ask = child.fileno(), ask_for_last_success  # pyright: ignore[reportAttributeAccessIssue]
@@ -64,7 +62,7 @@ def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
             _dag.tl_environments.clear()
             send(engine.fileno(), replace(_ORDER, task=TaskRow(0, task_id)))
             host.take_order({_dag.dag_id: _dag}, None)
-            receive(engine.fileno())
+            engine.recv(1 << 16)  # all that the attempt has sent
             host.start_afresh(before)
     del host.ask
     host.link, host.modules_at_start = link, sys.maxsize

@@ -33,7 +33,7 @@ from ..model.errors import (
 from ..model.instants import to_micros
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.rendered import failed
-from ..model.requests.attempts import ReportOutcome, ReportUnwound
+from ..model.requests.attempts import ReportCallbackFailure, ReportOutcome, ReportUnwound
 from ..model.requests.xcoms import PushXComs
 from ..model.states import FAILURES, RunState, TaskState
 from .asset_events import drain
@@ -350,6 +350,6 @@ async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
         except GeneratorExit:
             raise
         except BaseException as error:
-            host.write(
-                f"The callback {getattr(callback, '__name__', callback)} failed.\n{format_error(error)}"
-            )
+            failure = f"The callback {getattr(callback, '__name__', callback)} failed."
+            host.write(f"{failure}\n{format_error(error)}")
+            host.ask(ReportCallbackFailure("callback_failed", f"{failure} {describe(error)}"))

@@ -1,13 +1,16 @@
 """Alerts, the heartbeat and the report, with a real web hook and mail server on loopback."""
 
 import asyncio
+import email
 import shlex
 import socket
 import subprocess
 from datetime import timedelta
+from email import policy
 
 import pytest
 from aiohttp import web
+from aiosmtpd.smtp import SMTP
 
 from support.project import TIDELOOP, finish, soon, states, utc
 from tideloop.engine import DAG, Asset, Engine, mask_secret, sleep, task
@@ -123,6 +126,35 @@ async def test_an_alert_outlasts_a_hook_that_is_down_and_a_restart(home, clock, 
     async with Engine(home, dags=[orders()], clock=clock) as engine:
         await finish(engine, "orders")
     assert hook.kinds() == [[("failed", 1)], [("recovered", 1)]]
+
+
+async def test_a_callback_that_raises_is_told_by_email(home, clock, monkeypatch):
+    inbox = []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            inbox.append(
+                (envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=policy.default))
+            )
+            return "250 OK"
+
+    def page(context):
+        raise KeyError("<pager>")
+
+    loop = asyncio.get_running_loop()
+    async with await loop.create_server(lambda: SMTP(Handler(), hostname="localhost"), "127.0.0.1") as server:
+        monkeypatch.setenv("AIRFLOW__SMTP__SMTP_HOST", "127.0.0.1")
+        monkeypatch.setenv("AIRFLOW__SMTP__SMTP_PORT", str(server.sockets[0].getsockname()[1]))
+        monkeypatch.setenv("AIRFLOW__SMTP__SMTP_STARTTLS", "False")
+        dags = [orders(on_success_callback=page)]
+        async with Engine(home, dags=dags, clock=clock, alert_email="a@example.com, b@example.com") as engine:
+            await finish(engine, "orders")
+            await clock.advance(MINUTE)
+
+    [(to, message)] = inbox
+    assert to == ["a@example.com", "b@example.com"]
+    assert message["Subject"] == "Tideloop: 1 callback raised an error: orders"
+    assert "The callback page failed. KeyError: &#x27;&lt;pager&gt;&#x27;" in message.get_body().get_content()
 
 
 async def test_a_run_far_slower_than_usual_is_told_while_it_runs(home, clock, hook):

@@ -23,12 +23,15 @@ from ..engine.model.errors import (
     describe,
 )
 from ..engine.model.instants import SECOND, Micros, to_datetime
+from ..engine.model.masking import is_sensitive
 from ..engine.model.requests.attempts import BeginWaiting, WaitForPoke, WaitForWatch
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
 
 if TYPE_CHECKING:
     from ..engine.runtime.waits import Watch
+
+_LONGEST_SUBJECT = 500
 
 
 class PokeReturnValue:
@@ -99,6 +102,16 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 
     async def tl_before_waiting(self) -> None:
         """Look up what the watch needs, without blocking the loop."""
+
+    def tl_subject(self) -> str:
+        """What its pokes ask about, for its log. The templated fields that are text usually say that."""
+        fields = ((name, getattr(self, name, None)) for name in self.template_fields)
+        given = [
+            f"{name}={value}"
+            for name, value in fields
+            if isinstance(value, str) and 0 < len(value) <= _LONGEST_SUBJECT and not is_sensitive(name)
+        ]
+        return f"{self.task_type} to succeed" + (f", with {', '.join(given)}" if given else "")
 
     def tl_next_interval(self, waited: float) -> float:
         began = to_datetime(current_host().now() - round(waited * SECOND))
@@ -182,9 +195,8 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             if watch is not None:
                 await host.ask_async(WaitForWatch(watch, left))
             elif is_running_task or host.context is None:
-                await host.ask_async(
-                    WaitForPoke(min(self.tl_next_interval(waited), left), self._tl_waiting_state())
-                )
+                pause = min(self.tl_next_interval(waited), left)
+                await host.ask_async(WaitForPoke(pause, self._tl_waiting_state(), self.tl_subject()))
             else:  # A pause may end the attempt and start it again, which would repeat the caller's work.
                 await host.resolve(host.sleep(min(self.tl_next_interval(waited), left)))
         return await self._tl_finish(context, answer)

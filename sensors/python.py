@@ -12,6 +12,10 @@ class PythonSensor(CallsFunction, BaseSensorOperator):
     def tl_pokes_async(self) -> bool:
         return super().tl_pokes_async if self.tl_is_overridden("poke") else self.tl_calls_coroutine
 
+    def tl_subject(self) -> str:
+        name = getattr(self.python_callable, "__name__", None)
+        return f"the function {name} to return true" if name else super().tl_subject()
+
     def poke(self, context: Context) -> Any:
         return self.tl_result_of(self.tl_call_function(context))
 

@@ -7,7 +7,7 @@ from itertools import count
 from ..model.instants import Micros
 from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskKey, TaskRow, split_key
 from ..model.specs import DagSpec, TaskSpec
-from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
+from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState, explain_run
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
@@ -237,7 +237,7 @@ class Scheduler:
         def becomes(old: TaskState | None) -> TaskState | None:
             return old if old in FINISHED else tasks_become
 
-        self._force_end(run, becomes, f"The run ended first: {reason}.", now)
+        self._force_end(run, becomes, f"The run ended first: {explain_run(reason)}.", now)
         self._end(run, RunState.FAILED, reason, now)
 
     def mark_run(self, run: Run, state: RunState, reason: str, now: Micros) -> None:

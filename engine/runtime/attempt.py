@@ -29,7 +29,7 @@ from ..model.errors import (
     describe,
 )
 from ..model.instants import SECOND, Micros, span, to_datetime
-from ..model.logs import LogKey
+from ..model.logs import WAITING_FOR, LogKey
 from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import (
     BeginWaiting,
@@ -84,6 +84,9 @@ class Attempt(TaskHandler):
     _waits: tuple[Wait, ...] = ()
     _shown: TaskState | None = None
     """The state that it shows as a waiting sensor."""
+    _subject: str | None = None
+    """What its pokes ask about."""
+    _has_logged_wait = False
     _log: LogWriter | None = None
     _timer: Timer | None = None
     _deadline: Micros | None = None
@@ -185,6 +188,22 @@ class Attempt(TaskHandler):
         self._log.write(data)
         if self._phase == _DONE:
             self._log.close()
+
+    def log_wait(self) -> None:
+        """Say in its log, once, what it waits for as a sensor or a deferred task.
+
+        On the loop this is put off until someone looks, so that a hundred thousand sensors need no file each.
+        """
+        subject = self._subject
+        if subject is None and self._shown is not None:
+            subject = self.waiting_for
+        elif (
+            self.order.deferral is not None and self.order.task is not None and self.order.task.awaits_trigger
+        ):
+            subject = f"its trigger {self.order.deferral.trigger}"
+        if subject and not self._has_logged_wait:
+            self._has_logged_wait = True
+            self.write(f"{WAITING_FOR}{subject}.\n")
 
     def _open_log(self) -> LogWriter:
         driver = self._driver
@@ -328,12 +347,16 @@ class Attempt(TaskHandler):
         """Wait for a sensor's next poke, or reschedule it if waiting would hold a process, thread or slot."""
         seconds = request.seconds
         shown = request.shown
+        self._subject = request.subject
+        if self.executor is not Executor.LOOP:
+            self.log_wait()
         resident = self._dispatcher.resident
         if self.executor is not Executor.LOOP and self not in resident:
             if shown == TaskState.UP_FOR_RESCHEDULE or len(resident) >= MOST_RESIDENT:
                 raise self._reschedule_in(seconds)
             resident.add(self)
         elif shown == TaskState.UP_FOR_RESCHEDULE and self.task is not None and self.task.held:
+            self.log_wait()
             raise self._reschedule_in(seconds)  # each poke needs a slot in its pool again
         self._show_waiting(shown)
         return self._wait(self._driver.steady, span(seconds), None)

@@ -2,6 +2,8 @@
 
 from ..model.errors import AirflowNotFoundException
 from ..model.logs import LogChunk, LogKey
+from ..model.records import TaskRow
+from ..runtime import edits
 from ..store.logs import Logs
 from .backend import Backend
 from .commands import Service, command
@@ -28,6 +30,7 @@ class LogService(Service):
             raise AirflowNotFoundException(
                 f"The task {task_id!r} has no try {try_number}: it has had {latest}."
             )
+        self._log_wait(task)
         return LogKey(row.key, task.name, try_number or latest)
 
     @command
@@ -49,6 +52,13 @@ class LogService(Service):
     ) -> str:
         """Return the path of that log, for other programs. The file exists only if the try wrote something."""
         return self._logs.path(await self.find_log(run, task_id, try_number, map_index=map_index))
+
+    def _log_wait(self, task: TaskRow) -> None:
+        """Have a task that is waiting say in its log what for, now that someone is about to read that."""
+        run = edits.active_run(self._runtime.driver, task.run)
+        instance = run and run.tasks.get(task.key)
+        if instance and (attempt := self._runtime.dispatcher.live.get(instance.attempt or 0)):
+            attempt.log_wait()
 
 
 def _as_text(chunk: LogChunk) -> str:

@@ -9,7 +9,7 @@ from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
 from ..model.specs import DEFAULT_POOL
-from ..model.states import FAILURES, FINISHED, RunState, TaskState
+from ..model.states import FAILURES, FINISHED, RunState, TaskState, explain_run
 from ..runtime import edits
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
@@ -105,7 +105,7 @@ def _last_failure(runtime: Runtime, dag_id: str) -> str | None:
     if run is None or run.state is not RunState.FAILED:
         return None
     row = next((row for row in history.tasks(run.key) if row.state is TaskState.FAILED), None)
-    cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {run.reason}"
+    cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {explain_run(run.reason)}"
     return f"its latest run {run.run_id} failed, {cause}"
 
 

@@ -22,6 +22,8 @@ class Caller:
     via: str
     """The front end, as the audit log names it: api or console."""
     address: str
+    is_head: bool
+    """It asks only for the headers, as a mail scanner or a link preview does."""
     user: User = NOBODY
 
     @property

@@ -91,12 +91,15 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if scope["method"] == "HEAD":  # the server leaves the body out
+        is_head = scope["method"] == "HEAD"
+        if is_head:  # the server leaves the body out
             scope = {**scope, "method": "GET"}
+        if scope["path"] == scope.get("root_path"):
+            scope = {**scope, "path": f"{scope['path']}/"}
         request = Request(scope)
         via = "api" if is_for_programs(request) else "console"
         address = request.client.host if request.client else ""
-        caller = Caller(self._services, via, address)
+        caller = Caller(self._services, via, address, is_head)
         scope[KEY] = caller
 
         async def send_guarded(message: Message) -> None:

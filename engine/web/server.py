@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Generator
 from contextlib import contextmanager
+from urllib.parse import unquote, urlsplit
 
 import uvicorn
 
@@ -13,8 +14,11 @@ from .app import web_app
 
 class Server(uvicorn.Server):
     def __init__(self, engine: Engine, closing: asyncio.Event) -> None:
+        app = web_app(engine)
+        # Links get the path of `base_url`. A request is answered with it or without, as a proxy may strip it.
+        app.root_path = unquote(urlsplit(engine.settings.base_url).path).rstrip("/")
         config = uvicorn.Config(
-            web_app(engine),
+            app,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -91,6 +91,8 @@ class WaitForPoke(SlowRequest[object]):
 
     seconds: float
     shown: TaskState
+    subject: str | None = None
+    """What the pokes ask about, in words that follow "waiting for"."""
 
 
 class WaitForWatch(SlowRequest[bool]):

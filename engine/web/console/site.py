@@ -54,7 +54,7 @@ async def login_page(
     view: Still, code: str = "", wanted: Annotated[str, fastapi.Query(alias="next")] = ""
 ) -> Response:
     _require_own_login(view)
-    if not code:
+    if not code or view.who.is_head:
         return view.page("login", wanted=wanted, problem=None, username="")
     user = await view.services.accounts.redeem_link(code)
     if isinstance(user, User):

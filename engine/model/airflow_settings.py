@@ -44,6 +44,7 @@ class AirflowSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     ignore_first_depends_on_past_by_default: bool = True
     allow_illegal_arguments: bool = False
     default_pool_task_slot_count: Annotated[int, msgspec.Meta(ge=-1, lt=2**31)] = -1
+    max_templated_field_length: Whole = 4096
     check_slas: bool = True
     default_retention_days: Whole = 0
     sensitive_var_conn_names: str = ""

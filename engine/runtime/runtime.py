@@ -84,8 +84,12 @@ class Runtime:
         """Take DAGs from this folder, or else from the usual one."""
         if path is not None and self.scheduling:
             self.driver.write(writes.SaveMeta(_FOLDER_KEY, path))
+        is_named = path is not None
         path = path or self.usual_folder()
-        if os.path.exists(path):
+        had_dags = any(file.startswith(f"{path}/") for file in self.driver.history.dag_files().values())
+        if os.path.exists(path) or (
+            self.scheduling and (is_named or had_dags)
+        ):  # A deploy may bring it back.
             self.folder = Folder(path, self.loader, self.catalog, self.scheduling, self.driver.wake)
 
     def usual_folder(self) -> str:

@@ -31,6 +31,7 @@ from ..model.errors import (
     too_long,
 )
 from ..model.instants import to_micros
+from ..model.logs import CALLBACKS_BEGIN
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.rendered import failed
 from ..model.requests.attempts import ReportCallbackFailure, ReportOutcome, ReportUnwound
@@ -306,6 +307,8 @@ async def _call_back_for_task(context: TaskContext, error: BaseException | None,
     state = context.ti.row.state
     if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
         context["exception"] = error
+        if getattr(context.ti.task, TASK_CALLBACKS[state]):
+            host.write(CALLBACKS_BEGIN)
     elif context["dag"].tl_dialect.airflow == 3:
         context["exception"] = None
     if state is not None and state in TASK_CALLBACKS:

@@ -16,7 +16,7 @@ async function ask(address, options) {
   if (response.ok) return response;
   const reply = await response.json().catch(() => ({}));
   const message = response.status === 401 ? "You are logged out. Reload the page." : (reply.detail ?? response.statusText);
-  throw Object.assign(new Error(message), { reply });
+  throw Object.assign(new Error(message), { reply, status: response.status });
 }
 
 async function act(address, body) {
@@ -52,30 +52,37 @@ on("click", "[data-dialog]", async (button) => {
   }
 });
 
-on("submit", "dialog form", async (form, event) => {
-  event.preventDefault();
-  const button = $("footer :last-child", form);
-  button.disabled = true;
-  await act(form.getAttribute("action"), new URLSearchParams(new FormData(form))).catch((error) => {
-    complain(form, error.message);
-    form.dispatchEvent(new CustomEvent("refused", { bubbles: true, detail: error.reply ?? {} }));
-  });
-  button.disabled = false;
-});
-
 let previews = 0;
+let previewing = null;
 
-on("change", "dialog form:has(.preview)", async (form) => {
-  if (!form.checkValidity()) return;
+/** Show what the form would do as it now stands. Returns why that cannot be done, if so. */
+async function preview(form) {
   const mine = ++previews;
   try {
     const response = await ask(`${form.getAttribute("action")}&${new URLSearchParams(new FormData(form))}`);
     const fresh = $(".preview", parse(await response.text()));
     if (mine === previews) morph($(".preview", form), fresh);
-    complain(form, "");
+    return "";
   } catch (error) {
-    complain(form, error.message);
+    return error.message;
   }
+}
+
+on("change", "dialog form:has(.preview)", (form) => {
+  if (form.checkValidity()) previewing = preview(form).then((problem) => complain(form, problem));
+});
+
+on("submit", "dialog form", async (form, event) => {
+  event.preventDefault();
+  const button = $("footer :last-child", form);
+  button.disabled = true;
+  await previewing;
+  await act(form.getAttribute("action"), new URLSearchParams(new FormData(form))).catch(async (error) => {
+    if (error.status === 409 && $(".preview", form)) await preview(form); // what it would do has changed meanwhile
+    complain(form, error.message);
+    form.dispatchEvent(new CustomEvent("refused", { bubbles: true, detail: error.reply ?? {} }));
+  });
+  button.disabled = false;
 });
 
 if (dialog && sessionStorage.message) {

@@ -270,7 +270,9 @@ def _params(dag: DAG) -> dict[str, ParamSpec]:
                     f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
                 ) from None
             required = True
-        specs[str(name)] = ParamSpec(required, schema, _as_json(param), _text(param.description))
+        default = _as_json(param)
+        is_opaque = default == "null" and param.has_value
+        specs[str(name)] = ParamSpec(required, schema, default, _text(param.description), is_opaque)
     return specs
 
 

@@ -42,7 +42,7 @@ def details(asset: str, output: str) -> None:
 def events(asset: str | None, limit: int, output: str) -> None:
     """List the updates of an asset, or of all, newest first."""
     with leader() as client:
-        found = client.call(remote.assets.asset_events(asset, limit=limit))
+        found = client.call(remote.assets.asset_events(asset, limit=limit, masked=True))
     show([as_row(event) for event in found], output)
 
 

@@ -70,12 +70,13 @@ def trigger(
     """Create a run. The daemon executes it."""
     with leader(subdir) as client:
         run = client.call(remote.runs.trigger(dag_id, conf, run_id=run_id, logical_date=logical_date))
+        shown = client.call(remote.history.run_record((dag_id, run.run_id)))
         dag = client.call(remote.dags.dag(dag_id))
     row = _run_row(run, output)
     if output in FOR_PROGRAMS:
         row |= {
             "dag_run_id": run.run_id,
-            "conf": run.conf,
+            "conf": shown.conf,
             "run_type": run.run_type,
             "data_interval_start": iso(run.data_interval_start),
             "data_interval_end": iso(run.data_interval_end),
@@ -136,7 +137,7 @@ def test(
 def state(dag_id: str, run: str, subdir: str | None, output: str) -> None:
     """Print a run's state, and its conf if it has one. RUN is a run id or a logical date."""
     with leader(subdir) as client:
-        found = find_run(client, dag_id, run)
+        found = client.call(remote.history.run_record(find_run_ref(client, dag_id, run)))
     sentence = str(found.state)
     if found.conf:
         sentence += f", {json.dumps(found.conf)}"

@@ -3,7 +3,6 @@
 from heapq import heappop, heappush
 
 from ..model.instants import Micros
-from ..model.records import RunRow
 from ..model.specs import DagSpec
 from ..model.states import FAILURES, FINISHED, RunState, RunType, TaskState
 from .state import Dag, Node, Run
@@ -46,13 +45,12 @@ def next_in_line(dag: Dag) -> list[Run]:
     return heads
 
 
-def tasks_outside_their_dates(spec: DagSpec, run: RunRow) -> list[str]:
+def tasks_outside_their_dates(spec: DagSpec, date: Micros | None, run_type: RunType) -> list[str]:
     """The tasks that are left out of a run, as in Airflow, because its logical date is outside their own dates."""
-    date = run.logical_date
     if date is None:
         return []
     # Airflow also empties a manual run outside the DAG's own dates. The native API runs what was asked for.
-    if run.run_type is RunType.MANUAL and spec.dialect.airflow:
+    if run_type is RunType.MANUAL and spec.dialect.airflow:
         earliest = None if spec.moving_start else spec.schedule.earliest
         if not _within(date, earliest, spec.schedule.latest):
             return [task.task_id for task in spec.tasks]

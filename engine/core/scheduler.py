@@ -361,7 +361,7 @@ class Scheduler:
         row = run.row
         run.is_held = False
         if row.started_at is None and row.backfill is None and row.excluded is None:
-            row.excluded = tasks_outside_their_dates(run.dag.spec, row) or None
+            row.excluded = tasks_outside_their_dates(run.dag.spec, row.logical_date, row.run_type) or None
         if row.started_at is None:
             row.first_version = run.dag.version
         row.state = RunState.RUNNING

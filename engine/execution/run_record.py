@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ..authoring.dag import DAG
-from ..authoring.host import Host, current_host
+from ..authoring.host import Host, current_host, mask_secret
 from ..authoring.logs import LoggingMixin
 from ..model.instants import Micros
 from ..model.records import RunRow
@@ -85,7 +85,9 @@ class RunRecord(Record, LoggingMixin):
 
     @cached_property
     def _conf(self) -> dict[str, Any]:
-        return json.loads(self.row.conf)
+        conf = json.loads(self.row.conf)
+        mask_secret(conf, "")
+        return conf
 
     @derived
     def execution_date(self) -> datetime | None:

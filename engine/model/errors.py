@@ -65,6 +65,14 @@ class ChangedMeanwhile(AirflowBadRequest):
     """What an edit started from is no longer what is stored."""
 
 
+class BadRunId(AirflowBadRequest):
+    """A run cannot have this id."""
+
+
+class DateOutOfRange(AirflowBadRequest):
+    """A run of this logical date would have no task."""
+
+
 class BackfillEnded(AirflowBadRequest):
     """The backfill can no longer be changed."""
 

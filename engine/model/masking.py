@@ -8,6 +8,7 @@ does both. Only the standard library is needed, so any process can mask.
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from typing import Any, cast
@@ -80,12 +81,17 @@ def _may_be_secret(value: object, name: str) -> bool:
 
 def secrets_in(value: object, name: str | None = None) -> Iterator[str]:
     """Yield the secrets in a value, also those in its JSON texts and URLs. With no name, a bare value is one."""
+    with suppress(RecursionError):  # What is nested that deeply is hidden whole when it is shown.
+        yield from _secrets_in(value, name)
+
+
+def _secrets_in(value: object, name: str | None) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in cast("Mapping[object, object]", value).items():
-            yield from secrets_in(item, f"{name or ''} {key}")
+            yield from _secrets_in(item, f"{name or ''} {key}")
     elif isinstance(value, list | tuple | set):
         for item in cast("Iterable[object]", value):
-            yield from secrets_in(item, name)
+            yield from _secrets_in(item, name)
     elif isinstance(value, str | int | float):
         is_whole = _may_be_secret(value, "") if name is None else is_secret(value, name)
         if is_whole:
@@ -201,6 +207,11 @@ def redact(
     return visit(value, name)
 
 
+def _first_sensitive_key(text: str) -> re.Match[str] | None:
+    keys = re.finditer(r'"([\w .-]{1,250})\\*":', text)
+    return next((key for key in keys if is_sensitive(key[1]) and not _QUANTITY.search(key[1])), None)
+
+
 class Masker:
     """Masks known secrets wherever they occur in a text, at a cost that does not grow with their number.
 
@@ -274,16 +285,16 @@ class Masker:
             value = parse(text)
             hidden = redact(value, name, mask_text=self.mask if self._index.find(text) else str)
             return text if hidden == value else json.dumps(hidden, ensure_ascii=False)
-        except RecursionError:
-            return self.redact_start(text, name)
+        except RecursionError:  # It is nested too deeply to be walked.
+            has_secret = self.redact(text, name) != text or _first_sensitive_key(text)
+            return json.dumps({MASK: MASK}) if has_secret else text
 
     def redact_start(self, text: str, name: str = "") -> str:
         """Mask JSON text that has been cut short. It ends at the first sensitive name, whose value may not."""
         if is_sensitive(name):
             return f'"{MASK}"'
-        for key in re.finditer(r'"([\w .-]{1,250})\\*":', text):
-            if is_sensitive(key[1]) and not _QUANTITY.search(key[1]):
-                return f'{self.redact(text[: key.end()])} "{MASK}"…'
+        if key := _first_sensitive_key(text):
+            return f'{self.redact(text[: key.end()])} "{MASK}"…'
         start = text.rfind('"') + 1
         unfinished = text[start:]
         unfinished = re.sub(r"(?<=://)[^/\s@]*$", "", unfinished[: self.settled(unfinished)])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from .errors import ParamValidationError
 from .specs import ParamSpec
@@ -40,9 +40,34 @@ def missing_param(name: str) -> ParamValidationError:
     )
 
 
-def check_conf(params: Mapping[str, ParamSpec], conf: Mapping[str, Any]) -> None:
+def checked_conf(params: Mapping[str, ParamSpec], conf: Mapping[str, Any]) -> dict[str, Any]:
+    """Check a conf against a DAG's params, and return it with an int wherever a schema asks for an integer."""
+    checked = dict(conf)
     for name, param in params.items():
         if name in conf:
             check_param(name, conf[name], param.schema)
+            checked[name] = _with_integers(conf[name], param.schema)
         elif param.required:
             raise missing_param(name)
+    return checked
+
+
+def types_of(schema: Mapping[str, Any]) -> list[str]:
+    """List the types that a schema allows. It is empty if the schema does not say."""
+    declared: str | list[str] = schema.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
+
+
+def _with_integers(value: Any, schema: Any) -> Any:
+    """JSON Schema counts 5.0 as an integer, and `range` does not."""
+    match value, schema:
+        case float(), dict() if value.is_integer():
+            types = types_of(cast("dict[str, Any]", schema))
+            return int(value) if "integer" in types and "number" not in types else value
+        case list(), {"items": items}:
+            return [_with_integers(item, items) for item in cast("list[Any]", value)]
+        case dict(), {"properties": properties}:
+            members = cast("dict[str, Any]", value)
+            return {key: _with_integers(item, properties.get(key)) for key, item in members.items()}
+        case _:
+            return cast("Any", value)

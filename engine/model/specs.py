@@ -129,6 +129,8 @@ class ParamSpec(Struct, frozen=True):
     default: str = "null"
     """As JSON."""
     description: str | None = None
+    is_opaque: bool = False
+    """Its default is an object that JSON has no form for, and not the null that stands in for it."""
 
 
 class Marker(Struct, frozen=True):

@@ -154,6 +154,7 @@ class Catalog:
 
         A new one hears of the asset events after `since`.
         """
+        spec = self._driver.known_secrets.without_secrets(spec)
         entry = self.find(spec.dag_id)
         old = entry and entry.dag.spec
         if entry is None:

@@ -33,6 +33,7 @@ from ..store.xcoms import XComs
 from .alarms import Alarm
 from .assets import Assets
 from .events import Events
+from .known_secrets import KnownSecrets
 
 _SLOW_COMMIT = 0.003
 """A disk counts as slow when its commits take longer than this many seconds on average."""
@@ -51,8 +52,9 @@ class Driver:
         self.masker = Masker()
         self.history = History(database)
         self.versions = Versions(database)
-        self.xcoms = XComs(database)
         self.vault = Vault(database, settings.key_file)
+        self.known_secrets = KnownSecrets(self.masker, self.vault, self.write)
+        self.xcoms = XComs(database, self.known_secrets.keep_with_run)
         self.assets = Assets(self, AssetEvents(database))
         self.state_store = StateStore(database)
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)

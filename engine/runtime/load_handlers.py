@@ -31,6 +31,7 @@ class Secrets:
         vault = self.driver.vault
         if vault.get(kind, key) != entry:
             self.driver.write(vault.put(kind, key, entry))
+            self.driver.known_secrets.learn(kind, key, entry)
             if announce:
                 self.on_change((kind, key))
         return self.driver.committed()

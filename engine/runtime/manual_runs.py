@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from ..core.runs import tasks_outside_their_dates
 from ..core.state import Run
-from ..model.errors import AirflowBadRequest
+from ..model.errors import AirflowBadRequest, BadRunId, DateOutOfRange
 from ..model.instants import Micros, maybe_micros, to_datetime
-from ..model.schemas import check_conf
+from ..model.schemas import checked_conf
+from ..model.specs import DagSpec
 from ..model.states import RunType
 from ..model.values import measure
 from ..timetables import BuiltinTimetable
@@ -30,8 +32,12 @@ async def create_run(
     logical_date: datetime | None,
     is_test: bool = False,
     run_type: RunType = RunType.MANUAL,
+    may_be_empty: bool = True,
 ) -> Run:
-    """Create a run, with the dates and id that its DAG's version of Airflow would give it. It is not committed yet."""
+    """Create a run, with the dates and id that its DAG's version of Airflow would give it. It is not committed yet.
+
+    One whose date leaves it no task is refused, unless it `may_be_empty`.
+    """
     spec = entry.dag.spec
     text = encode_conf(entry, conf)
     if run_id is not None:
@@ -57,16 +63,34 @@ async def create_run(
     if date is None and has_date:
         date = moment
     run_id = run_id or own_id or _manual_id(named_for)
+    if date is not None and not may_be_empty:
+        _require_tasks(spec, date, run_type)
     run = planner.trigger(entry, run_id, date, covered, moment, text, is_test)
     run.row.run_type = run_type
     planner.claim(entry.plan, run.row)  # again, since the schedule keeps clear of the ids of its own type
     return run
 
 
+def _require_tasks(spec: DagSpec, date: Micros, run_type: RunType) -> None:
+    if not spec.tasks or len(tasks_outside_their_dates(spec, date, run_type)) < len(spec.tasks):
+        return
+    start, end = spec.schedule.earliest, spec.schedule.latest
+    if start is not None and date < start:
+        where = f"before the start_date of the DAG {spec.dag_id!r}, {to_datetime(start).isoformat()}"
+    elif end is not None and date > end:
+        where = f"after the end_date of the DAG {spec.dag_id!r}, {to_datetime(end).isoformat()}"
+    else:
+        where = f"outside the start_date and end_date of each task of the DAG {spec.dag_id!r}"
+    raise DateOutOfRange(
+        f"The logical date {to_datetime(date).isoformat()} is {where}, so no task would run. "
+        "Choose another date, or backfill this one."
+    )
+
+
 def _check_run_id(run_id: str, run_type: RunType) -> None:
     is_reserved = run_type is RunType.MANUAL and run_id.startswith(_RESERVED)
     if is_reserved or not _RUN_ID.fullmatch(run_id):
-        raise AirflowBadRequest(
+        raise BadRunId(
             f"The run id {run_id!r:.260} cannot be used. It takes up to 250 letters, digits and _ . ~ : + -, "
             f"and must not be . or .. or ~ alone, nor start with {' or '.join(_RESERVED[:2])}."
         )
@@ -102,5 +126,5 @@ def encode_conf(entry: Entry, conf: object) -> str:
             f"The conf takes {size:,} bytes or more, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
         )
     if params := entry.dag.spec.params:
-        check_conf(params, json.loads(text))
+        return json.dumps(checked_conf(params, json.loads(text)))
     return text

@@ -104,8 +104,10 @@ class Planner:
                 f"The DAG {dag_id!r} already has a run at {date}. Choose another logical date."
             )
         start, end = covered or (None, None)
+        key = self.take_key()
+        self._driver.known_secrets.keep_conf(key, conf)
         row = RunRow(
-            key=self.take_key(),
+            key=key,
             dag_id=dag_id,
             run_id=run_id,
             run_type=RunType.MANUAL,

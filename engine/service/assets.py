@@ -10,6 +10,7 @@ from ..model.assets import Update
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.specs import DagSpec
 from ..runtime.manual_runs import LARGEST_CONF
+from . import shown
 from .commands import Service, command, command_once
 
 
@@ -19,7 +20,9 @@ class AssetService(Service):
         """List the assets that a DAG names, and those that have had an event."""
         specs = [entry.dag.spec for entry in await self._find.listed_dags()]
         found = _named_assets(specs)
-        for row in self._runtime.driver.assets.events.latest():
+        for asset in found.values():
+            asset.extra = self._runtime.driver.masker.redact(asset.extra)
+        for row in await shown.asset_events(self._runtime, self._runtime.driver.assets.events.latest()):
             found.setdefault(row.uri, AssetInfo(row.uri, row.name)).last_event = AssetEventInfo.of(row)
         _add_consumers(found, specs)
         return [asset for _, asset in sorted(found.items())]
@@ -35,12 +38,14 @@ class AssetService(Service):
 
     @command
     async def asset_events(
-        self, asset: str | None = None, *, limit: int = 100, offset: int = 0
+        self, asset: str | None = None, *, limit: int = 100, offset: int = 0, masked: bool = False
     ) -> list[AssetEventInfo]:
-        """List the events of one asset or of all, newest first."""
+        """List the events of one asset or of all, newest first. A `masked` extra shows no secret."""
         term = None if asset is None else f"uri:{(await self.asset(asset)).uri}"
         events = self._runtime.driver.assets.events
         rows = await self._runtime.infra.threads.run(events.page, term, limit, offset, True)
+        if masked:
+            rows = await shown.asset_events(self._runtime, rows)
         return [AssetEventInfo.of(row) for row in rows]
 
     @command_once

@@ -18,6 +18,7 @@ from ..model.results import Page
 from ..model.states import RunState
 from ..model.summaries import BrokenFile, Census, DagCard, LastRun, file_token
 from ..runtime.catalog import Entry
+from ..runtime.known_secrets import shown_spec
 from ..store import summaries
 from .commands import Service, command
 
@@ -89,13 +90,14 @@ class DirectoryService(Service):
 
     @command
     async def dag_source(self, dag_id: str) -> str:
-        """Read the file that defines a DAG."""
+        """Read the file that defines a DAG, with the secrets that are known masked."""
         entry = await self._find.dag(dag_id, current=False)
         path = entry.dag.spec.fileloc
+        masker = self._runtime.driver.masker
 
         def read() -> str:
             with tokenize.open(path) as file:
-                return file.read()
+                return masker.mask(file.read())
 
         try:
             return await self._runtime.infra.threads.run(read)
@@ -155,7 +157,7 @@ class DirectoryService(Service):
             shown = replace(spec, tasks=(), groups={}, labels=(), windows={}, markers={}, doc_md=None)
         loaded_at, load_seconds = self._last_load(spec.fileloc)
         return DagCard(
-            spec=shown,
+            spec=shown_spec(self._runtime.driver.masker, shown, with_schemas=True),
             task_count=len(spec.tasks),
             has_task_limits=any(task.max_per_dag or task.max_per_run for task in spec.tasks),
             is_paused=entry.is_paused,

@@ -15,7 +15,7 @@ from ..model.views import RunInfo, TaskInfo
 from ..runtime import instances
 from ..store import search
 from ..store.database import Database
-from . import details
+from . import details, shown
 from .commands import Service, command
 from .lookup import RunRef
 from .selection import date_range, member
@@ -67,15 +67,18 @@ class HistoryService(Service):
         return None if row is None else RunInfo.of(row)
 
     @command
-    async def run_record(self, run: tuple[str, str]) -> RunDetails:
-        """Read one run with its details."""
+    async def run_record(self, run: tuple[str, str], masked: bool = True) -> RunDetails:
+        """Read one run with its details. Only a task needs its conf not to be `masked`."""
         await self.require(run[0])
         query = RunQuery().having({"id": self._find.run(run).key})
         [match] = search.runs(self._backend.store, query, brief=False).items
-        return details.of_run(self._runtime.driver.core, match)
+        found = details.of_run(self._runtime.driver.core, match)
+        return (await shown.runs(self._runtime, [found]))[0] if masked else found
 
     @command
-    async def search_runs(self, query: RunQuery, brief: bool = False) -> Page[RunDetails]:
+    async def search_runs(
+        self, query: RunQuery, brief: bool = False, masked: bool = True
+    ) -> Page[RunDetails]:
         """Find a page of runs. A `brief` one has only the start of its conf, as text."""
         core = self._runtime.driver.core
 
@@ -83,7 +86,8 @@ class HistoryService(Service):
             page = search.runs(store, query, brief)
             return Page([details.of_run(core, match) for match in page.items], page.total)
 
-        return await self._backend.read(find)
+        page = await self._backend.read(find)
+        return Page(await shown.runs(self._runtime, page.items), page.total) if masked else page
 
     @command
     async def task_instances(self, run: RunRef) -> list[TaskInfo]:
@@ -170,6 +174,12 @@ class HistoryService(Service):
             return text
         texts = xcoms.gather(row.key, task_id, key)
         return values.join(texts) if texts else None
+
+    @command
+    async def shown_xcom(self, run: RunRef, task_id: str, key: str) -> str | None:
+        """Read an encoded XCom with its secrets masked."""
+        text = await self.encoded_xcom(run, task_id, key)
+        return text and await shown.xcom(self._runtime, self._find.run(run).key, key, text)
 
     def _match(self, run: RunRef, task_id: str, map_index: int) -> search.TaskMatch:
         row = self._find.run(run)

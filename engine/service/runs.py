@@ -43,8 +43,7 @@ class RunService(Service):
         logical_date: When | None = None,
     ) -> RunInfo:
         """Create a manual run. It is durable when this returns."""
-        entry = await self._find.dag(dag_id)
-        run = await create_run(self._runtime.planner, entry, conf, run_id, self._moment(logical_date))
+        run = await self._create(dag_id, conf, run_id, logical_date)
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
 
@@ -60,8 +59,7 @@ class RunService(Service):
     ) -> RunInfo:
         """Create a manual run with a data interval of the caller's choice."""
         interval = date_range(start, end, self._backend.settings.default_timezone)
-        entry = await self._find.dag(dag_id)
-        run = await create_run(self._runtime.planner, entry, conf, run_id, self._moment(logical_date))
+        run = await self._create(dag_id, conf, run_id, logical_date)
         run.row.interval_start, run.row.interval_end = interval
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
@@ -76,7 +74,8 @@ class RunService(Service):
             )
         if task_id is not None:
             self._find.task(row, task_id, map_index)
-        await self._backend.write(writes.SaveNote(row.key, task_id or "", map_index, storable(text)))
+        note = self._runtime.driver.masker.mask(storable(text))
+        await self._backend.write(writes.SaveNote(row.key, task_id or "", map_index, note))
 
     @command
     async def wait(self, run: RunRef) -> RunInfo:
@@ -165,6 +164,15 @@ class RunService(Service):
                 f"The run {old.run_id!r} has that logical date and has not ended. Test another date."
             )
         await self._deleting.delete_runs([old.key])
+
+    async def _create(
+        self, dag_id: str, conf: Mapping[str, Any] | None, run_id: str | None, logical_date: When | None
+    ) -> Run:
+        entry = await self._find.dag(dag_id)
+        if isinstance(conf, Mapping):
+            conf = self._runtime.driver.known_secrets.unmasked_conf(entry.dag.spec, conf)
+        date = self._moment(logical_date)
+        return await create_run(self._runtime.planner, entry, conf, run_id, date, may_be_empty=False)
 
     def _moment(self, when: When | None) -> datetime | None:
         return as_datetime(when, self._backend.settings.default_timezone)

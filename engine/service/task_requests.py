@@ -102,7 +102,7 @@ class ServiceHandler(RequestHandler):
     @handles(GetRunDetails)
     async def _get_run_details(self, request: GetRunDetails) -> RunDetails:
         run = (request.dag_id, request.run_id)
-        return await self._services.history.run_record(run)
+        return await self._services.history.run_record(run, masked=False)
 
     @handles(GetTaskDetails)
     async def _get_task_details(self, request: GetTaskDetails) -> TaskDetails:
@@ -111,7 +111,7 @@ class ServiceHandler(RequestHandler):
 
     @handles(CountRuns)
     async def _count_runs(self, request: CountRuns) -> int:
-        page = await self._services.history.search_runs(Query(request.query.where, limit=1))
+        page = await self._services.history.search_runs(Query(request.query.where, limit=1), masked=False)
         return page.total
 
     @handles(CountTasks)
@@ -126,7 +126,7 @@ class ServiceHandler(RequestHandler):
 
     @handles(SearchXComs)
     async def _search_xcoms(self, request: SearchXComs) -> list[FoundXCom]:
-        page = await self._services.search.search_xcoms(request.query, request.longest)
+        page = await self._services.search.search_xcoms(request.query, request.longest, masked=False)
         return page.items
 
     # Changes to runs

@@ -21,6 +21,7 @@ _DELETE_XCOMS = """
     DELETE FROM xcom
     WHERE run = ?1 AND task_id = ?2 AND (?3 IS NULL OR map_index = ?3) AND (?4 IS NULL OR key = ?4)
 """
+_DELETE_RUN_SECRETS = f"DELETE FROM secret WHERE kind = ?2 AND CAST(key AS INTEGER) IN {EACH}"
 _DELETE_STATE = "DELETE FROM state_store WHERE run = ?1 AND owner = ?2 AND (?3 IS NULL OR key = ?3)"
 _INCREMENT_COUNT = """
     INSERT INTO state_store VALUES (?, ?, ?, 1, NULL)
@@ -93,6 +94,7 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             for table in _PARTS_OF_A_RUN:
                 yield _delete_each(table, "run", keys)
             yield _delete_each("run", "key", keys)
+            yield _DELETE_RUN_SECRETS, (as_json(keys), writes.RUN_SECRETS)
         case writes.DeleteXComs(run, task_id, map_index, key):
             yield _DELETE_XCOMS, (run, task_id, map_index, key)
         case writes.SaveNote(run, task_id, map_index, ""):

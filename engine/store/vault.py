@@ -4,6 +4,7 @@ The file has a key on each line. The first encrypts; there are more only while i
 """
 
 import json
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from ..model.errors import AirflowBadRequest, HomeError
 from .database import Database
 from .files import write_durably
 from .rows import Read
-from .writes import SaveSecret
+from .writes import RUN_SECRETS, SaveSecret
 
 Entry = dict[str, Any]
 LARGEST_ENTRY = 32 << 20
@@ -152,9 +153,24 @@ class Vault:
         token = self.token(kind, key)
         return None if token is None else json.loads(self.unseal(token))
 
-    def entries(self, kind: str) -> dict[str, Entry]:
-        rows = self._read("SELECT key, value FROM secret WHERE kind = ? ORDER BY key", kind)
-        return {key: json.loads(self.unseal(token)) for key, token in rows}
+    def entries(self, kind: str, longest: int = 2 * LARGEST_ENTRY) -> dict[str, Entry]:
+        """Read the entries of one kind that take up to `longest` bytes when encrypted."""
+        sql = "SELECT key, value FROM secret WHERE kind = ? AND length(value) <= ? ORDER BY key"
+        return {key: json.loads(self.unseal(token)) for key, token in self._read(sql, kind, longest)}
+
+    def put_run_secrets(self, run: int, secrets: list[str]) -> SaveSecret:
+        """Add to the secrets that a run keeps until it is deleted. The caller must commit the result."""
+        return self.put(RUN_SECRETS, f"{run} {os.urandom(8).hex()}", {"secrets": secrets})
+
+    def run_secrets(self, run: int) -> list[str]:
+        return self._run_secrets("AND key > ? AND key < ?", f"{run} ", f"{run}!")
+
+    def latest_run_secrets(self, most: int) -> list[str]:
+        return self._run_secrets("ORDER BY rowid DESC LIMIT ?", most)
+
+    def _run_secrets(self, clause: str, *arguments: object) -> list[str]:
+        rows = self._read(f"SELECT value FROM secret WHERE kind = ? {clause}", RUN_SECRETS, *arguments)
+        return [secret for (token,) in rows for secret in json.loads(self.unseal(token))["secrets"]]
 
     def put(self, kind: str, key: str, entry: Entry | None) -> SaveSecret:
         """Encrypt an entry, or with None delete it. The caller must pass the result to the next commit."""

@@ -181,6 +181,10 @@ class SaveCause(Struct):
 # Secrets, accounts and the audit log
 
 
+RUN_SECRETS = "secret of the run"
+"""The kind of the secrets that runs keep for masking. The key of each starts with that of its run."""
+
+
 class SaveSecret(Struct):
     """Store an encrypted Variable or connection, or with None delete it. `Vault.put` makes these."""
 

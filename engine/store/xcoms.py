@@ -3,7 +3,7 @@
 A value can be read as soon as it is put. Small values of active runs stay in memory.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..model import values
@@ -15,7 +15,8 @@ SMALL = 2048
 
 
 class XComs:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, on_put: Callable[[int, Iterable[str]], None]) -> None:
+        self._on_put = on_put
         self._read = database.read
         self._value = database.value
         self._memory: dict[int, dict[TaskKey, dict[str, str]]] = {}
@@ -24,6 +25,7 @@ class XComs:
         self._unsent: list[XComRow] = []
 
     def put(self, row: TaskRow, texts: dict[str, str]) -> None:
+        self._on_put(row.run, texts.values())
         self._memory.setdefault(row.run, {}).setdefault(row.key, {}).update(texts)
         if row.run in self._items:
             self._items[row.run].pop(row.task_id, None)

@@ -182,7 +182,11 @@ async def test_a_task_is_no_part_of_runs_outside_its_own_dates(home, clock):
             ["new", "old"],
             ["old"],
         ]
-        assert (await finish(engine, "d", logical_date=utc(2020, 1, 1))).excluded == ("old", "new")
+        assert (await finish(engine, "d", logical_date=utc(2024, 5, 30, 9))).excluded == ("new",)
+        with pytest.raises(
+            ValueError, match=r"2020-01-01.* is before the start_date of the DAG 'd', 2024-05-30"
+        ):
+            await engine.trigger("d", logical_date=utc(2020, 1, 1))
 
 
 async def test_a_users_timetable_from_a_sibling_module(project, clock):

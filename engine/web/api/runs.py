@@ -205,9 +205,7 @@ async def wait_dag_run_until_finished(
                 if (state := (await services.history.run_record(run)).state) not in RUN_ENDED:
                     yield to_json({"state": state}) + b"\n"
                 await asyncio.wait([ended], timeout=max(interval, 0.05))
-            texts = {
-                name: await services.history.encoded_xcom(run, name, RETURN_KEY) for name in result or ()
-            }
+            texts = {name: await services.history.shown_xcom(run, name, RETURN_KEY) for name in result or ()}
             results = {name: values.readable(text) for name, text in texts.items() if text is not None}
             last_line: dict[str, object] = {"state": ended.result().state}
             if result:

@@ -16,6 +16,7 @@ from ..core.state import Dag
 from ..dagfiles.file import DagFile
 from ..dagfiles.shrinking import Loss, loss_between, time_to_believe
 from ..model.engine_log import log_event
+from ..model.files import signature
 from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.specs import DagSpec
@@ -23,6 +24,7 @@ from ..model.timers import Timer
 from ..store import writes
 from ..timetables import BuiltinTimetable
 from .driver import Driver
+from .record import VersionRecorder
 
 
 @dataclass(eq=False)
@@ -100,6 +102,7 @@ class Catalog:
         self._core = driver.core
         self.scheduling = scheduling
         self._unpause = unpause
+        self._versions = VersionRecorder(driver)
         self._doubted: set[Entry] = set()
 
     def find(self, dag_id: str) -> Entry | None:
@@ -163,6 +166,9 @@ class Catalog:
         is_first = entry.file is None and entry.given is None
         entry.file = file
         entry.given = given
+        load = file.load if file is not None and given is None else None
+        loaded = signature(spec.fileloc) if load is None else load.inputs.get(spec.fileloc)
+        self._versions.note(entry.dag, spec, loaded)
         if old is not spec and old != spec:
             self._core.set_spec(spec)
             if is_first or not _only_start_has_moved(old, spec):
@@ -213,7 +219,9 @@ class Catalog:
         self._driver.assets.forget(spec.dag_id)
         entry.plan = Plan(None, None, None)
         entry.dag.failures_in_a_row = 0
-        if entry.given is not None or os.path.exists(spec.fileloc):
+        has_code = entry.given is not None or os.path.exists(spec.fileloc)
+        self._versions.start_afresh(entry.dag, has_code)
+        if has_code:
             self._driver.write(writes.SaveSpec(spec), writes.SavePaused(spec.dag_id, True))
         else:
             self._end_doubt(entry)

@@ -12,6 +12,9 @@ _LENGTH = r"(\d{1,9}(?:\.\d+)?) ?(weeks?|days?|hours?|hrs?|minutes?|mins?|second
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
+_TIME = re.compile(r"\d:\d|\dT\d|\d\s*[AP]M|^\s*\d[\d-]{7,9}\s+\d", re.IGNORECASE)
+
+
 def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
     if when is None:
         return None
@@ -36,6 +39,12 @@ def moment_ago(when: When | timedelta, now: Micros, zone: Zone = "UTC") -> Micro
         return to_micros(as_datetime(when, zone) or EPOCH)
     except AirflowBadRequest as error:
         raise AirflowBadRequest(f"{error} Or give a length of time, such as 90m, 12h or 2d.") from None
+
+
+def day_in(when: When, zone: Zone) -> When:
+    """Read a day that has no time as its midnight in this zone. Anything else is left as it is."""
+    names_a_time = isinstance(when, datetime) or (isinstance(when, str) and _TIME.search(when))
+    return when if names_a_time else as_datetime(when, zone) or when
 
 
 def read_date(text: str, zone: Zone = "UTC") -> datetime:

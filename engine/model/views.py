@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from .backfills import backfill_outcome, not_run
 from .instants import maybe_datetime, to_datetime
 from .records import BackfillRow, BackfillState, RunRow, TaskRow
 from .states import RunState, RunType, TaskState
@@ -56,7 +57,7 @@ class RunInfo(Struct, Fields, frozen=True):
     conf: dict[str, Any]
     reason: str | None
     excluded: tuple[str, ...]
-    """The tasks that are no part of this run, because its date lies outside theirs."""
+    """The tasks that are no part of this run, because of their own dates, or a backfill or a clear left them out."""
 
     @classmethod
     def of(cls, row: RunRow, **details: Any) -> Self:
@@ -127,17 +128,17 @@ class PoolInfo(Struct, Fields, frozen=True):
 
 
 class TaskRef(Struct, Fields, frozen=True, gc=False):
-    """A task instance that a clear or a mark changes, with the state that it had."""
+    """A task instance that a clear or a mark changes or sets going, with the state that it had."""
 
     dag_id: str
     run_id: str
     task_id: str
     state: TaskState | None
     map_index: int = -1
-
-    @classmethod
-    def of(cls, run: RunRow, task: TaskRow) -> Self:
-        return cls(run.dag_id, run.run_id, task.task_id, task.state, task.map_index)
+    becomes: TaskState | None = None
+    """The state that it is marked with. With None, it is to run."""
+    is_paused: bool = False
+    """Its DAG is paused, so nothing runs until that is unpaused."""
 
 
 class Failure(Struct, Fields, frozen=True):
@@ -165,9 +166,14 @@ class BackfillInfo(Struct, Fields, frozen=True):
     reason: str | None
     failures: tuple[Failure, ...] = ()
     dates: tuple[datetime, ...] = ()
+    under_way: int = 0
+    """Its runs that are queued or running."""
+    not_run: int = 0
+    """The dates that it has not come to."""
 
     @classmethod
     def of(cls, row: BackfillRow, failures: Iterable[Failure] = (), dates: Iterable[datetime] = ()) -> Self:
+        row = backfill_outcome(row)
         return cls(
             id=row.key,
             dag_id=row.dag_id,
@@ -184,6 +190,8 @@ class BackfillInfo(Struct, Fields, frozen=True):
             reason=row.reason,
             failures=tuple(failures),
             dates=tuple(dates),
+            under_way=row.under_way,
+            not_run=not_run(row),
         )
 
 

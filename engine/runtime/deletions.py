@@ -1,36 +1,56 @@
 """Deleting runs, which the core, a commit under way or a running attempt may still hold."""
 
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import asynccontextmanager
+
 from ..store import writes
-from .driver import Driver
-from .edits import is_in_core
+from .edits import Turn, is_in_core
 from .runtime import Runtime
 
 
-def is_only_stored(driver: Driver, key: int) -> bool:
-    """Whether a run can be deleted now. A row that is still on its way to the store would bring it back."""
-    return not (is_in_core(driver, key) or driver.is_dirty(key))
+class RunRemoval(Turn):
+    """The sibling of `RunEdit` for deleting: a `with` block that must await nothing.
+
+    It takes only the runs that the store alone has. A row that is still on its way there would bring its run back.
+    """
+
+    def __init__(self, runtime: Runtime, keys: Iterable[int], on_change: Callable[[], None] | None = None) -> None:
+        driver = runtime.driver
+        super().__init__(driver, on_change)
+        self._planner = runtime.planner
+        self.keys = [key for key in keys if not (is_in_core(driver, key) or driver.is_dirty(key))]
+
+    def delete(self, *, keeps_dates: bool = False) -> None:
+        """Have the next commit delete the runs. Until then nothing can take them up, and their keys stay used.
+
+        With `keeps_dates`, a schedule that has yet to reach their dates passes over them.
+        """
+        self._begin_change()
+        driver = self._driver
+        keys = self.keys
+        if keeps_dates:
+            driver.write(writes.SaveCleanedDates(keys))
+        driver.write(writes.SaveLastRunKey(self._planner.take_key()), writes.DeleteRuns(keys))
+        driver.deleting.update(keys)
+        driver.committed().add_done_callback(lambda _: driver.deleting.difference_update(keys))
 
 
-async def stop_runs(driver: Driver, keys: list[int]) -> None:
-    """End these runs, and wait until only the store has them. Delete them before awaiting anything else."""
-    while not all(is_only_stored(driver, key) for key in keys):
+@asynccontextmanager
+async def remove_runs(
+    runtime: Runtime, keys: list[int], on_change: Callable[[], None]
+) -> AsyncGenerator[RunRemoval]:
+    """Stop these runs, and wait until all can be deleted. What `on_change` writes joins the first commit."""
+    driver = runtime.driver
+    while True:
+        with RunRemoval(runtime, keys, on_change) as removal:
+            if len(removal.keys) == len(keys):
+                yield removal
+                return
         for key in keys:
             if is_in_core(driver, key):
+                on_change()
                 driver.core.drop(driver.core.runs[key], driver.clock.wall())
         await driver.committed()
-
-
-def delete_runs(runtime: Runtime, keys: list[int]) -> None:
-    """Have the next commit delete runs that only the store has. Their keys are never given out again."""
-    runtime.driver.write(writes.SaveLastRunKey(runtime.planner.take_key()))
-    delete_rows(runtime.driver, keys)
-
-
-def delete_rows(driver: Driver, keys: list[int]) -> None:
-    """Have the next commit delete these runs' rows. Until then, nothing can take the runs up."""
-    driver.write(writes.DeleteRuns(keys))
-    driver.deleting.update(keys)
-    driver.committed().add_done_callback(lambda _: driver.deleting.difference_update(keys))
 
 
 async def wait_for_attempts(runtime: Runtime, keys: list[int]) -> None:

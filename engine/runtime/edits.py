@@ -1,7 +1,8 @@
 """Changing a run, whether it is active or only in the store.
 
 A run that has ended leaves the core before its rows reach the store. So a change must wait until one of the two has
-the run as it is, read its rows there, and apply the change with no `await` between. `edit_run` holds that rule.
+the run as it is, read its rows there, and apply the change with no `await` between. `edit_run` holds that rule,
+and `deletions.remove_runs` holds it for deleting.
 """
 
 import asyncio
@@ -35,24 +36,17 @@ def is_in_reach(driver: Driver, key: int) -> bool:
     return active_run(driver, key) is not None or not driver.is_dirty(key)
 
 
-def current_rows(driver: Driver, key: int) -> list[TaskRow]:
-    """Return the task rows of a run that is in reach."""
-    run = active_run(driver, key)
-    return driver.history.tasks(key) if run is None else [task.row for task in run.tasks.values()]
-
-
 def end_run(driver: Driver, run: Run, state: RunState) -> None:
     """End an active run because code has set its state."""
     driver.core.end_run(run, state, f"set to {state}", driver.clock.wall())
     driver.wake()
 
 
-class RunEdit:
-    """A run as it stands now, and the changes that can be made to it. `edit_run` gives one."""
+class Turn:
+    """The time in which runs may be changed: from when they were found in reach, until the next wait."""
 
-    def __init__(self, driver: Driver, key: int, on_change: Callable[[], None] | None) -> None:
+    def __init__(self, driver: Driver, on_change: Callable[[], None] | None) -> None:
         self._driver = driver
-        self._key = key
         self._on_change = on_change
         self._is_current = True
         # This runs as soon as the loop has control, and so before the editing coroutine resumes from any wait.
@@ -64,6 +58,25 @@ class RunEdit:
     def __exit__(self, *_: object) -> None:
         self._expiry.cancel()
         self._expire()
+
+    def _begin_change(self) -> None:
+        if not self._is_current:
+            raise RuntimeError("A run was changed after a wait, so its rows may be out of date.")
+        self._driver.wake()
+        if self._on_change is not None:
+            self._on_change()
+
+    def _expire(self) -> None:
+        self._is_current = False
+
+
+class RunEdit(Turn):
+    """A run as it stands now, and the changes that can be made to it. `edit_run` gives one."""
+
+    def __init__(self, driver: Driver, key: int, on_change: Callable[[], None] | None) -> None:
+        super().__init__(driver, on_change)
+        self._key = key
+        self._had_ended = self.active is None
 
     @property
     def active(self) -> Run | None:
@@ -78,7 +91,8 @@ class RunEdit:
     @cached_property
     def tasks(self) -> list[TaskRow]:
         """The rows of its task instances."""
-        return current_rows(self._driver, self._key)
+        run = self.active
+        return self._driver.history.tasks(self._key) if run is None else [task.row for task in run.tasks.values()]
 
     def take_up(self, is_test: bool = False) -> Run | None:
         """Queue the run again if it has ended, and return it. None if it has been deleted."""
@@ -95,13 +109,18 @@ class RunEdit:
         self, states: Mapping[TaskKey, TaskState | None], reason: str | None = None, is_test: bool = False
     ) -> None:
         """Mark task instances, or with None clear them. A run that has ended is taken up for it."""
-        had_ended = self.active is None
         run = self.take_up(is_test)
         if run is None:
             return
-        if had_ended and None in states.values():
+        if self._had_ended and None in states.values():
             self._driver.write(writes.IncrementCount(self._key, state_store.CLEARS))
         self._driver.core.set_states(run, states, reason, self._now())
+
+    def set_course(self, excluded: list[str] | None, ends_as: RunState | None) -> None:
+        """Take the run up, with the tasks that it leaves out and the end that it is bound for. Set states next."""
+        run = self.take_up()
+        if run is not None:
+            self._driver.core.set_course(run, excluded, ends_as)
 
     def set_task_state(self, task: TaskRow, state: TaskState | None, reason: str | None) -> None:
         """Give one task instance a state. A run that has ended stays as it ended."""
@@ -137,18 +156,6 @@ class RunEdit:
         run = self.take_up()
         if run is not None:
             end_run(self._driver, run, state)
-
-    def _begin_change(self) -> None:
-        if not self._is_current:
-            raise RuntimeError(
-                f"The run {self._key} was changed after a wait, so its rows may be out of date."
-            )
-        self._driver.wake()
-        if self._on_change is not None:
-            self._on_change()
-
-    def _expire(self) -> None:
-        self._is_current = False
 
     def _now(self) -> Micros:
         return self._driver.clock.wall()

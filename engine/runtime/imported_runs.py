@@ -4,8 +4,8 @@ from ..model.imported_history import TAKEN, DagPast, Offer, Verdict, digest
 from ..model.records import CursorRow, RunRow
 from ..model.states import RUN_ENDED, RunState
 from ..store import writes
-from .deletions import delete_rows
-from .edits import current_rows
+from .deletions import RunRemoval
+from .edits import edit_run_now
 from .runtime import Runtime
 
 
@@ -51,12 +51,14 @@ def _is_taken(runtime: Runtime, row: RunRow) -> bool:
 def _is_as(runtime: Runtime, row: RunRow, imported_digest: str) -> bool:
     """Whether this engine has left a run as it was imported."""
     driver = runtime.driver
-    if driver.is_dirty(row.key):
+    edit = None if driver.is_dirty(row.key) else edit_run_now(driver, row.key)
+    if edit is None:
         return False
-    active = driver.core.runs.get(row.key)
-    if active is not None and (active.row.state is not RunState.QUEUED or active.backfill is not None):
-        return False
-    return digest(row, current_rows(driver, row.key)) == imported_digest
+    with edit:
+        active = driver.core.runs.get(row.key)
+        if active is not None and (active.row.state is not RunState.QUEUED or active.backfill is not None):
+            return False
+        return digest(row, edit.tasks) == imported_digest
 
 
 def take_in(runtime: Runtime, offers: list[Offer]) -> list[Verdict]:
@@ -80,7 +82,8 @@ def take_in(runtime: Runtime, offers: list[Offer]) -> list[Verdict]:
         runtime.planner.claim(entry.plan, row)
         if row.state not in RUN_ENDED:
             driver.core.restore_run(row, driver.history.tasks(row.key))
-    delete_rows(driver, unwanted)
+    with RunRemoval(runtime, unwanted) as removal:
+        removal.delete()
     driver.write(
         writes.SaveRows(runs=[offer.run for offer in taken]),
         writes.SaveImportedDigests({offer.run.key: offer.digest for offer in taken}),

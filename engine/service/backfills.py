@@ -1,23 +1,27 @@
 """Commands about backfills."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncGenerator, Mapping
 from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
 
-from ..model.dates import When
+from ..model.backfills import UNFINISHED, backfill_outcome
+from ..model.dates import When, day_in
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, BackfillEnded, nearest
 from ..model.instants import Micros, to_datetime
+from ..model.plans import Confirmed, require_same
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..model.views import BackfillInfo, Failure
-from ..runtime.backfills import UNFINISHED, to_run_again
+from ..runtime.backfill_dates import LeftAlone, chunk_after, chunks, survey, to_run_again
 from ..runtime.catalog import Entry
 from ..runtime.manual_runs import encode_conf
+from ..timetables.base import Span
 from .commands import Service, command, command_once
-from .selection import date_range, member, select_tasks
+from .selection import Reach, date_range, member, select_tasks
 
 _MOST_FAILURES = 20
 _REPORT_INTERVAL = 0.25
@@ -43,17 +47,22 @@ class BackfillService(Service):
         max_active_runs: int | None = None,
         while_paused: bool = True,
         preview: bool = False,
+        confirmed: Confirmed | None = None,
     ) -> BackfillInfo:
         """Run the schedule's dates from `start` to `end`, both included. It is durable when this returns.
 
-        Asking again for a backfill that has not finished goes on with that one. With `preview`, nothing
-        changes, and the result's `dates` are those that would run.
+        A day alone is a day in the DAG's time zone. Intervals that have not ended are left to the schedule.
+        Asking again for a backfill that has not finished goes on with that one.
+
+        With `preview`, nothing changes, and the result's `dates` are those that would run. Pass that result as
+        `confirmed` to have `PlanChanged` raised if they would now be others.
         """
         runtime = self._runtime
         entry = await self._find.dag(dag_id)
         dag = entry.dag
         now = self._backend.clock.wall()
-        first, last = date_range(start, end, self._backend.settings.default_timezone)
+        first, last = date_range(
+ day_in(start, dag.spec.zone), day_in(end, dag.spec.zone), self._backend.settings.default_timezone)
         if first is None or last is None or first > now:
             raise AirflowBadRequest(
                 "A backfill needs a start and an end, and its start must not be in the future."
@@ -67,7 +76,7 @@ class BackfillService(Service):
             raise AirflowBadRequest(f"max_active_runs must be 1 or more, not {max_active_runs}.")
         if pool is not None:
             self._require_pool(pool)
-        names = select_tasks(dag, None, task_regex, upstream=not ignore_dependencies, downstream=False)
+        names = select_tasks(dag, None, task_regex, Reach(upstream=not ignore_dependencies, setups=True))
         if backwards:
             _refuse_depends_on_past(entry, names)
         spec = BackfillSpec(
@@ -83,16 +92,23 @@ class BackfillService(Service):
             while_paused=while_paused,
             pool=pool,
             max_active_runs=max_active_runs,
+            due_by=now,
+            schedule=dag.spec.schedule.summary,
         )
         if preview:
             return await self._preview(entry, spec)
-        for stored in runtime.driver.history.backfills(dag_id):
-            row = runtime.backfills.latest(stored)
+        marks, total = await survey(runtime.planner, entry, spec)
+        if not total:
+            raise AirflowBadRequest(await self._no_dates(entry, spec))
+        if confirmed is not None:
+            require_same(confirmed, await self._preview(entry, spec))
+        for row in runtime.backfills.unfinished(dag_id):
             # An end in the future is cut to the time of asking, and so differs each time.
             earlier = replace(row.spec, end=spec.end) if last > now else row.spec
-            if row.state in UNFINISHED and earlier == spec:
+            if replace(earlier, due_by=now, while_paused=while_paused, schedule=row.spec.schedule or spec.schedule) == spec:
+                runtime.backfills.set_while_paused(row, while_paused)
                 return await self._set_state(row.key, BackfillState.RUNNING)
-        row = await runtime.backfills.create(entry, spec)
+        row = runtime.backfills.create(entry, spec, marks, total)
         await self._backend.commit(backfill_id=row.key)
         return BackfillInfo.of(row)
 
@@ -120,9 +136,11 @@ class BackfillService(Service):
         runtime = self._runtime
         row = await self._latest(backfill_id)
         if row.state is BackfillState.RUNNING:
-            driven = runtime.backfills.take_up(row).row
-            await runtime.driver.until(lambda: driven.state is not BackfillState.RUNNING)
+            runtime.backfills.watch(row)
+            await runtime.driver.until(lambda: row.state is not BackfillState.RUNNING)
         await runtime.driver.committed()
+        if runtime.scheduling:  # It may have ended, and have runs that were cleared since.
+            await runtime.driver.until(lambda: not self._has_runs_to_wait_for(backfill_id))
         row = self._backfill_row(backfill_id)
         return BackfillInfo.of(row, failures=self._first_failures(row))
 
@@ -158,7 +176,7 @@ class BackfillService(Service):
 
     @command
     async def pause_backfill(self, backfill_id: int) -> BackfillInfo:
-        """Start no more dates. The runs that it has made go on."""
+        """Start no more dates, and hold those that are queued. Its running runs go on."""
         return await self._set_state(backfill_id, BackfillState.PAUSED)
 
     @command
@@ -195,6 +213,10 @@ class BackfillService(Service):
             await self._find.dag(row.dag_id, current=needs_code)
         return runtime.backfills.latest(row)
 
+    def _has_runs_to_wait_for(self, backfill_id: int) -> bool:
+        rows = self._runtime.driver.history.backfills(key=backfill_id)
+        return any(row.ended_at and backfill_outcome(row).state is BackfillState.RUNNING for row in rows)
+
     def _backfill_row(self, backfill_id: int) -> BackfillRow:
         for row in self._runtime.driver.history.backfills(key=backfill_id):
             return row
@@ -220,22 +242,46 @@ class BackfillService(Service):
     async def _preview(self, entry: Entry, spec: BackfillSpec) -> BackfillInfo:
         """Describe the backfill that a spec would make, with the dates that would run."""
         dates: list[datetime] = []
-        total = 0
-        async for chunk in self._runtime.backfills.chunks(entry, spec):
-            total += len(chunk)
-            dates += [to_datetime(slot.start) for slot in chunk if self._would_run(entry, spec, slot.start)]
+        left: Counter[LeftAlone] = Counter()
+        last = None
+        async for chunk in chunks(self._runtime.planner, entry, spec):
+            last = chunk[-1][:2]
+            for slot in chunk:
+                if (why := self._left_alone(entry, spec, slot.start)) is None:
+                    dates.append(to_datetime(slot.start))
+                else:
+                    left[why] += 1
         if spec.backwards:
             dates.reverse()
-        now = self._backend.clock.wall()
-        row = BackfillRow(0, entry.dag.spec.dag_id, spec, now, total, already_done=total - len(dates))
+        row = BackfillRow(
+            0,
+            entry.dag.spec.dag_id,
+            spec,
+            self._backend.clock.wall(),
+            len(dates) + left.total(),
+            already_done=left[LeftAlone.DONE],
+            already_failed=left[LeftAlone.FAILED],
+            reason=await self._unended(entry, spec, last),
+        )
         return BackfillInfo.of(row, dates=dates)
 
-    def _would_run(self, entry: Entry, spec: BackfillSpec, date: Micros) -> bool:
+    def _left_alone(self, entry: Entry, spec: BackfillSpec, date: Micros) -> LeftAlone | None:
         history = self._runtime.driver.history
         run = history.run_at(entry.dag.spec.dag_id, date)
         if run is None or run.state not in RUN_ENDED:
-            return True
-        return to_run_again(spec, run, history.tasks(run.key), entry.dag.nodes) is not None
+            return None
+        again = to_run_again(spec, run, history.tasks(run.key), entry.dag.nodes)
+        return again if isinstance(again, LeftAlone) else None
+
+    async def _unended(self, entry: Entry, spec: BackfillSpec, last: Span | None) -> str | None:
+        """Say so if the range goes on, after its last date, into an interval that has not ended."""
+        if await chunk_after(self._runtime.planner, entry, replace(spec, due_by=None), last):
+            return "The last interval of the range has not ended, so it is left to the schedule."
+        return None
+
+    async def _no_dates(self, entry: Entry, spec: BackfillSpec) -> str:
+        unended = await self._unended(entry, spec, None)
+        return f"The schedule of the DAG {entry.dag.spec.dag_id!r} has no run in that range. {unended or ''}".strip()
 
 
 def _refuse_depends_on_past(entry: Entry, task_ids: set[str] | None) -> None:

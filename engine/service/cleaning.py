@@ -11,7 +11,7 @@ from ..model.engine_log import log_event
 from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
 from ..model.results import Cleaned
-from ..runtime import deletions
+from ..runtime.deletions import RunRemoval
 from ..store import cleaning, writes
 from ..store.database import Database
 from ..store.errors import StoreError
@@ -38,6 +38,8 @@ class CleaningService(Service):
         moment = min(asked or 0, self._backend.clock.wall())
         sweep = Sweep(self._backend, moment, dag_id, preview)
         async with self._one_at_a_time:
+            if not preview:
+                await self._backend.commit()  # Its audit entry comes first, since no commit tells of a deleted log.
             if only_logs:
                 await sweep.logs(of_old_runs=True)
             else:
@@ -113,17 +115,15 @@ class Sweep:
 
     async def _runs(self) -> None:
         runtime = self._backend.runtime
-        driver = runtime.driver
         old = cleaning.OldRuns(self._backend.store, self._before, self._dag_id)
         while (page := await runtime.infra.threads.run(old.next_page)) is not None:
-            # A run may have been cleared meanwhile. Nothing is awaited from here until its deletion is written.
-            keys = [key for key in old.still_old(page) if deletions.is_only_stored(driver, key)]
-            self.cleaned.runs += len(keys)
-            if self._is_preview:
-                self._as_if_deleted.update(keys)
-            elif keys:
-                driver.write(writes.SaveCleanedDates(keys))
-                deletions.delete_runs(runtime, keys)
+            with RunRemoval(runtime, old.still_old(page)) as removal:  # A run may have been cleared meanwhile.
+                self.cleaned.runs += len(removal.keys)
+                if self._is_preview:
+                    self._as_if_deleted.update(removal.keys)
+                elif removal.keys:
+                    removal.delete(keeps_dates=True)
+            if removal.keys and not self._is_preview:
                 await self._backend.commit()
         if self.cleaned.runs and not self._is_preview:
             runtime.past.ask_again()

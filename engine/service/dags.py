@@ -1,8 +1,12 @@
 """Commands about DAGs."""
 
+from ..model.backfills import not_run
 from ..model.errors import AirflowNotFoundException
 from ..model.findings import MOST_COUNTED
-from ..model.instants import maybe_datetime, to_datetime
+from ..model.instants import Micros, maybe_datetime, to_datetime
+from ..model.plans import Confirmed, UnpausePlan, plan_changed, unpause_limit
+from ..model.records import BackfillState
+from ..model.states import RunState
 from ..model.views import DagInfo, GraphInfo, Upcoming
 from ..runtime.catalog import Entry
 from .commands import Service, command
@@ -50,31 +54,78 @@ class DagService(Service):
         return dict(sorted(self._find.file_errors().items()))
 
     @command
-    async def pause(self, dag_id: str) -> None:
-        """Create no more runs and start no more tasks. What is running goes on."""
-        self._runtime.catalog.set_paused(await self._find.dag(dag_id, current=False), True)
+    async def pause(self, dag_id: str) -> list[int]:
+        """Create no more runs and start no more tasks. What is running goes on.
+
+        Its backfills wait too, until it is unpaused. The ids of those that were running are returned.
+        """
+        runtime = self._runtime
+        entry = await self._find.dag(dag_id, current=False)
+        runtime.catalog.set_paused(entry, True)
+        backfills = runtime.backfills.stop_with_dag(entry)
         await self._backend.commit()
+        return backfills
 
     @command
-    async def unpause(self, dag_id: str) -> int:
-        """Let a DAG run again. Return how many runs this starts, counting no further than 100,000."""
+    async def unpause(self, dag_id: str, *, confirmed: Confirmed | None = None) -> int:
+        """Let a DAG run again. Return how many runs this starts, counting no further than 100,000.
+
+        `confirmed` is the result of `preview_unpause`. `PlanChanged` is raised if more would now run than it told,
+        other than the intervals that have come due since.
+        """
         entry = await self._find.dag(dag_id)
-        starts = await self.backlog(dag_id) if entry.is_paused else 0
+        if confirmed is not None and entry.is_paused:
+            at, most = unpause_limit(confirmed)
+            plan = await self._waiting(entry, at)
+            if plan.starts + plan.resumed > most:
+                raise plan_changed()
+        starts = (await self._plan_unpause(entry)).starts
         self._runtime.catalog.set_paused(entry, False)
         await self._backend.commit()
         return starts
 
     @command
+    async def preview_unpause(self, dag_id: str) -> UnpausePlan:
+        """Tell what unpausing a DAG would set going, which is nothing if it is not paused."""
+        return await self._plan_unpause(await self._find.dag(dag_id))
+
+    @command
     async def backlog(self, dag_id: str) -> int:
         """Count the runs that are due or queued and have not started, up to 100,000."""
+        return (await self._waiting(await self._find.dag(dag_id), self._backend.clock.wall())).starts
+
+    async def _plan_unpause(self, entry: Entry) -> UnpausePlan:
+        now = self._backend.clock.wall()
+        if not entry.is_paused:
+            return UnpausePlan(entry.dag.spec.dag_id, to_datetime(now))
+        return await self._waiting(entry, now)
+
+    async def _waiting(self, entry: Entry, until: Micros) -> UnpausePlan:
+        """Find the runs that a pause holds back, or would: those that exist, and those due by a time."""
         runtime = self._runtime
-        entry = await self._find.dag(dag_id)
-        queued = len(entry.dag.queued)
-        latest = entry.plan.highest_date
-        slots = await runtime.planner.upcoming(entry, MOST_COUNTED, until=runtime.driver.clock.wall())
-        taken = runtime.driver.history.dates(dag_id, slots[0].start, latest) if slots else set[int]()
-        due = sum(slot.start not in taken for slot in slots)
-        return min(MOST_COUNTED, queued + due)
+        dag = entry.dag
+        dag_id = dag.spec.dag_id
+        slots = await runtime.planner.upcoming(entry, MOST_COUNTED, until)
+        taken = runtime.driver.history.dates(dag_id, slots[0].start, entry.plan.highest_date) if slots else set[int]()
+        dates = [slot.start for slot in slots if slot.start not in taken]
+        condition = dag.spec.schedule.assets
+        has_heard_enough = condition is not None and condition.holds(runtime.driver.assets.heard(dag_id))
+        backfills = runtime.backfills.unfinished(dag_id)
+        waiting = [row for row in backfills if row.state is BackfillState.RUNNING and not row.spec.while_paused]
+        paused = {row.key for row in backfills if row.state is BackfillState.PAUSED}
+        ahead = {row.key for row in backfills if row.spec.while_paused}
+        queued = [run.row for run in dag.queued.values() if run.row.backfill not in paused | ahead]
+        running = [run.row for run in dag.running.values() if run.row.state is RunState.RUNNING]
+        return UnpausePlan(
+            dag_id,
+            to_datetime(until),
+            scheduled=len(dates) + has_heard_enough,
+            first=maybe_datetime(min(dates, default=None)),
+            last=maybe_datetime(max(dates, default=None)),
+            queued=len(queued),
+            backfilled=sum(map(not_run, waiting)),
+            resumed=sum(row.backfill not in ahead and not row.is_test for row in running),
+        )
 
     @command
     async def next_runs(self, dag_id: str, count: int = 1) -> list[Upcoming]:

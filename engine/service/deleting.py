@@ -1,6 +1,7 @@
 """Commands that delete runs."""
 
 from ..model.records import BackfillState
+from ..model.states import RunType
 from ..runtime import deletions
 from ..store.logs import Logs
 from .commands import Service, command_once
@@ -12,10 +13,13 @@ _RUNS_PER_DELETE = 100
 class DeleteService(Service):
     @command_once
     async def delete_run(self, run: RunRef) -> None:
-        """Stop a run, and delete it with its tasks, XComs and logs. Its interval is not scheduled again."""
+        """Stop a run, and delete it with its tasks, XComs and logs.
+
+        The interval of a scheduled or a backfill run is not scheduled again. A manual run's date is free again.
+        """
         row = self._find.run(run)
         await self._find.dag(row.dag_id, current=False)
-        await self.delete_runs([row.key])
+        await self.delete_runs([row.key], keeps_dates=row.run_type is RunType.BACKFILL_JOB)
 
     @command_once
     async def delete_dag(self, dag_id: str) -> int:
@@ -35,14 +39,14 @@ class DeleteService(Service):
         await driver.committed()
         return deleted
 
-    async def delete_runs(self, keys: list[int]) -> None:
+    async def delete_runs(self, keys: list[int], keeps_dates: bool = False) -> None:
         """Stop the runs with these keys, and delete them and then their logs."""
         runtime = self._runtime
         for first in range(0, len(keys), _RUNS_PER_DELETE):
             chunk = keys[first : first + _RUNS_PER_DELETE]
-            await deletions.stop_runs(runtime.driver, chunk)
-            deletions.delete_runs(runtime, chunk)
-            await self._backend.commit()
+            async with deletions.remove_runs(runtime, chunk, self._backend.audit) as removal:
+                removal.delete(keeps_dates=keeps_dates)
+            await runtime.driver.committed()
         runtime.past.ask_again()
         await deletions.wait_for_attempts(runtime, keys)
         await runtime.infra.threads.run(Logs(self._backend.settings.home).remove, keys)

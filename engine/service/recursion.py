@@ -13,7 +13,7 @@ from ..model.records import RunRow, TaskKey
 from ..model.specs import Marker
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
-from .selection import select_tasks
+from .selection import Reach, select_tasks
 
 Work = dict[tuple[str, int], Collection[TaskKey] | None]
 """By DAG id and run key: the tasks to clear, or None for all."""
@@ -91,7 +91,7 @@ async def follow_subdags(runtime: Runtime, find: Find, work: Work) -> None:
 
 
 def _with_descendants(entry: Entry, task_ids: list[str]) -> set[str]:
-    return select_tasks(entry.dag, task_ids, None, upstream=False, downstream=True) or set()
+    return select_tasks(entry.dag, task_ids, None, Reach(downstream=True, setups=True)) or set()
 
 
 def _marked_task(marker: Marker, run: RunRow) -> tuple[str, str, Micros]:

@@ -1,23 +1,27 @@
 """Commands that change the past: clearing and marking."""
 
-from collections.abc import Collection
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
 
 from ..model.dates import When
-from ..model.errors import AirflowBadRequest
-from ..model.records import RunRow, TaskKey, TaskRow, split_key, task_key
+from ..model.errors import AirflowBadRequest, counted
+from ..model.plans import Confirmed, RunMarkPlan, change_of, plan_changed, require_same
+from ..model.records import TaskKey, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
 from ..model.views import RunInfo, TaskRef
 from ..runtime.edits import RunEdit
 from .commands import Service, command, command_once
 from .lookup import RunRef
 from .recursion import Work, follow_markers, follow_subdags
-from .selection import date_range, member, select_instances
+from .run_plans import RunPlan, RunPlanner
+from .selection import Reach, date_range, member, select_instances
 
 _ROWS_PER_COMMIT = 250
 _UNDER_WAY = frozenset({TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE})
-_RUNS_PER_COMMIT = 32
 _MARKS = (TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
+_Repairs = Mapping[int, Callable[[RunPlanner], RunPlan]]
+"""For the key of each run to repair, how to plan that."""
 
 
 class RepairService(Service):
@@ -38,37 +42,29 @@ class RepairService(Service):
         recursive: bool = False,
         only_failed: bool = False,
         only_running: bool = False,
+        setups: bool = True,
         preview: bool = False,
+        confirmed: Confirmed | None = None,
     ) -> list[TaskRef]:
         """Have tasks run again, with their retries afresh, and return them with the states that they had.
 
         The runs are the one with `run_id`, widened by `past` and `future`; or those from `start` to `end`; or all.
         A mapped task is cleared whole, unless it is named with an index, as `("load", 3)`.
-        `recursive` follows ExternalTaskMarkers and SubDAGs into other DAGs. With `preview`, nothing changes.
+        As in Airflow, the `setups` and teardowns around a task are cleared with it.
+        `recursive` follows ExternalTaskMarkers and SubDAGs into other DAGs.
+
+        With `preview`, nothing changes. Pass that result as `confirmed` to have exactly it done, or `PlanChanged` raised.
         """
         dag = (await self._find.dag(dag_id)).dag
-        names = select_instances(dag, task_ids, task_regex, upstream, downstream)
+        names = select_instances(dag, task_ids, task_regex, Reach(upstream, downstream, setups))
         keys = await self._select_runs(dag_id, run_id, start, end, past, future)
         work: Work = {(dag_id, key): names for key in keys}
         if recursive:
             await follow_markers(self._runtime, self._find.dag, work)
             await follow_subdags(self._runtime, partial(self._find.dag, current=False), work)
-        states = _states_to_clear(only_failed, only_running)
-        cleared: list[TaskRef] = []
-        rows_since_commit = 0
-        for (_, key), wanted in work.items():
-            async with self._backend.edit_run(key) as edit:
-                chosen = [task for task in edit.tasks if task.state in states and _is_among(task, wanted)]
-                if chosen and edit.row is not None:
-                    cleared += [TaskRef.of(edit.row, task) for task in chosen]
-                if chosen and not preview:
-                    edit.clear(chosen)
-                rows_since_commit += len(edit.tasks) + 1
-            if rows_since_commit > _ROWS_PER_COMMIT:
-                rows_since_commit = 0
-                await self._runtime.driver.committed()
-        await self._runtime.driver.committed()
-        return cleared
+        only = (FAILURES if only_failed else frozenset[TaskState]()).union(_UNDER_WAY if only_running else ())
+        repairs = {key: partial(RunPlanner.clear, wanted=wanted, only=only) for (_, key), wanted in work.items()}
+        return await self._repair(repairs, preview, confirmed)
 
     @command
     async def mark_task(
@@ -83,40 +79,49 @@ class RepairService(Service):
         upstream: bool = False,
         downstream: bool = False,
         preview: bool = False,
+        confirmed: Confirmed | None = None,
     ) -> list[TaskRef]:
         """Set a task to success, failed or skipped, stopping it if it is running. Returns what changes.
 
-        As in Airflow, the failed tasks after it are cleared, so that its run goes on.
-        A mapped task is marked whole, unless `map_index` is given.
+        As in Airflow, the failed tasks after it are cleared, so that its run goes on. They are returned too.
+        A mapped task is marked whole, unless `map_index` is given. `preview` and `confirmed` are as for `clear`.
         """
         state = member(TaskState, state)
         if state not in _MARKS:
             raise AirflowBadRequest(f"A task can be marked success, failed or skipped, not {state}.")
         first = self._find.run(run)
-        dag = (await self._find.dag(first.dag_id)).dag
+        await self._runtime.load_dag(first.dag_id)
+        # While its file is broken, the DAG as it last loaded will do: a task that hangs must be stoppable.
+        dag = (await self._find.dag(first.dag_id, current=False)).dag
         if map_index >= 0:
             self._find.task(first, task_id, map_index)
-        names = select_instances(dag, [task_key(task_id, map_index)], None, upstream, downstream) or set()
-        with_descendants = select_instances(dag, names, None, upstream=False, downstream=True) or names
+        names = select_instances(dag, [task_key(task_id, map_index)], None, Reach(upstream, downstream)) or ()
+        after = select_instances(dag, names, None, Reach(downstream=True, setups=True)) or ()
         keys = await self._select_runs(first.dag_id, first.run_id, None, None, past, future)
-        changed: list[TaskRef] = []
-        for count, key in enumerate(keys, 1):
-            async with self._backend.edit_run(key) as edit:
-                if edit.row is None:
-                    continue
-                chosen = _to_mark(edit.row, edit.tasks, names, state)
-                in_order = sorted(chosen, key=lambda task: split_key(task.key))
-                changed += [TaskRef.of(edit.row, task) for task in in_order]
-                if chosen and not preview:
-                    _mark(edit, chosen, state, after=with_descendants - names)
-            if count % _RUNS_PER_COMMIT == 0:
-                await self._runtime.driver.committed()
-        await self._runtime.driver.committed()
-        return changed
+        plan = partial(RunPlanner.mark_tasks, names=names, state=state, after=after)
+        return await self._repair(dict.fromkeys(keys, plan), preview, confirmed)
 
     @command
-    async def mark_run(self, run: RunRef, state: RunState) -> RunInfo:
-        """End a run, stopping what is running. Success marks all its tasks so; failed skips those not started."""
+    async def mark_run(self, run: RunRef, state: RunState, *, confirmed: Confirmed | None = None) -> RunInfo:
+        """End a run, stopping what is running. Success marks its tasks so; failed skips those not started.
+
+        As in Airflow, the teardowns of what has been set up still run, and the run ends only after them.
+        `confirmed` is the result of `preview_mark_run`.
+        """
+        async with self._planning_mark(run, state) as (edit, plan):
+            require_same(confirmed, _as_mark_plan(plan))
+            plan.carry_out(edit)
+        await self._runtime.driver.committed()
+        return RunInfo.of(self._find.run(run))
+
+    @command
+    async def preview_mark_run(self, run: RunRef, state: RunState) -> RunMarkPlan:
+        """List the tasks that `mark_run` would mark, and the teardowns that it would leave to run."""
+        async with self._planning_mark(run, state) as (_, plan):
+            return _as_mark_plan(plan)
+
+    @asynccontextmanager
+    async def _planning_mark(self, run: RunRef, state: RunState) -> AsyncGenerator[tuple[RunEdit, RunPlan]]:
         state = member(RunState, state)
         if state not in RUN_ENDED:
             raise AirflowBadRequest(
@@ -125,9 +130,39 @@ class RepairService(Service):
         row = self._find.run(run)
         await self._find.dag(row.dag_id, current=False)
         async with self._backend.edit_run(row.key) as edit:
-            edit.mark(state)
-        await self._runtime.driver.committed()
-        return RunInfo.of(self._find.run(run))
+            yield edit, RunPlanner(self._runtime, edit, self._find.run(run)).mark_run(state)
+
+    async def _repair(self, repairs: _Repairs, preview: bool, confirmed: Confirmed | None) -> list[TaskRef]:
+        """Show or carry out a repair. One that was confirmed is checked as a whole before any run is changed."""
+        if preview or confirmed is None:
+            return await self._go_through(repairs, preview)
+        listed = await self._go_through(repairs, is_preview=True)
+        require_same(confirmed, listed)
+        return await self._go_through(repairs, is_preview=False, allowed=set(map(change_of, listed)))
+
+    async def _go_through(
+        self, repairs: _Repairs, is_preview: bool, allowed: set[object] | None = None
+    ) -> list[TaskRef]:
+        """Plan for each run, and carry that out. Many runs take many commits, so each plan is held to `allowed`."""
+        driver = self._runtime.driver
+        listed: list[TaskRef] = []
+        rows_since_commit = 0
+        for key, make_plan in repairs.items():
+            async with self._backend.edit_run(key) as edit:
+                if edit.row is None:
+                    continue
+                plan = make_plan(RunPlanner(self._runtime, edit, edit.row))
+                if allowed is not None and not allowed.issuperset(map(change_of, plan.listed)):
+                    raise plan_changed(f"It stopped after {counted(len(listed), 'task instance')}")
+                if not is_preview:
+                    plan.carry_out(edit)
+                listed += plan.listed
+                rows_since_commit += len(edit.tasks) + 1
+            if rows_since_commit > _ROWS_PER_COMMIT:
+                rows_since_commit = 0
+                await driver.committed()
+        await driver.committed()
+        return listed
 
     async def _select_runs(
         self,
@@ -155,32 +190,6 @@ class RepairService(Service):
         return await runtime.infra.threads.run(runtime.driver.history.run_keys, dag_id, first, last)
 
 
-def _states_to_clear(only_failed: bool, only_running: bool) -> set[TaskState]:
-    states: set[TaskState] = set()
-    if only_failed:
-        states.update(FAILURES)
-    if only_running:
-        states.update(_UNDER_WAY)
-    return states or set(TaskState)
-
-
-def _to_mark(run: RunRow, tasks: list[TaskRow], names: set[TaskKey], state: TaskState) -> list[TaskRow]:
-    """Pick the named task instances that lack the state. Those that have no row yet are among them."""
-    accounted_for = {*(run.excluded or ()), *(task.task_id for task in tasks)}
-    unwritten = [
-        TaskRow(run.key, name) for name in names if isinstance(name, str) and name not in accounted_for
-    ]
-    return [task for task in (*tasks, *unwritten) if _is_among(task, names) and task.state is not state]
-
-
-def _mark(edit: RunEdit, chosen: list[TaskRow], state: TaskState, after: set[TaskKey]) -> None:
-    """Mark task instances. Unless they are marked failed, clear the failed ones that come `after` them."""
-    states: dict[TaskKey, TaskState | None] = {}
-    if state is not TaskState.FAILED:
-        states = {task.key: None for task in edit.tasks if task.state in FAILURES and _is_among(task, after)}
-    states |= {task.key: state for task in chosen}
-    edit.set_states(states, f"The task was marked {state}.")
-
-
-def _is_among(row: TaskRow, wanted: Collection[TaskKey] | None) -> bool:
-    return not row.is_surplus and (wanted is None or row.task_id in wanted or row.key in wanted)
+def _as_mark_plan(plan: RunPlan) -> RunMarkPlan:
+    marked = [task for task in plan.listed if task.becomes is not None]
+    return RunMarkPlan(marked, [task for task in plan.listed if task.becomes is None])

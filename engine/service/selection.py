@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from enum import StrEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..authoring.dag import unknown_task
 from ..core.state import Dag
@@ -15,6 +15,15 @@ from ..model.records import TaskKey, task_key
 E = TypeVar("E", bound=StrEnum)
 
 
+class Reach(NamedTuple):
+    """Which other tasks are selected along with those that were named."""
+
+    upstream: bool = False
+    downstream: bool = False
+    setups: bool = False
+    """The setups that any of them lies in the scope of, and the teardowns of those."""
+
+
 def compile_pattern(regex: str) -> re.Pattern[str]:
     try:
         return re.compile(regex)
@@ -22,9 +31,7 @@ def compile_pattern(regex: str) -> re.Pattern[str]:
         raise AirflowBadRequest(f"{regex!r} is not a regular expression: {error}.") from None
 
 
-def select_tasks(
-    dag: Dag, task_ids: Collection[str] | None, regex: str | None, upstream: bool, downstream: bool
-) -> set[str] | None:
+def select_tasks(dag: Dag, task_ids: Collection[str] | None, regex: str | None, reach: Reach) -> set[str] | None:
     """Select tasks by id, group or pattern, with their relatives if asked. None stands for every task."""
     if task_ids is None and regex is None:
         return None
@@ -42,18 +49,39 @@ def select_tasks(
                 f"No task of the DAG {dag.spec.dag_id!r} matches {regex!r}.{nearest(regex, dag.nodes)}"
             )
         chosen.update(matches)
-    ancestors = relatives(dag, chosen, upstream=True) if upstream else set[str]()
-    descendants = relatives(dag, chosen, upstream=False) if downstream else set[str]()
-    return chosen | ancestors | descendants
+    ancestors = relatives(dag, chosen, upstream=True) if reach.upstream else set[str]()
+    descendants = relatives(dag, chosen, upstream=False) if reach.downstream else set[str]()
+    chosen |= ancestors | descendants
+    return chosen | _setups_and_teardowns(dag, chosen) if reach.setups else chosen
+
+
+def _setups_and_teardowns(dag: Dag, chosen: set[str]) -> set[str]:
+    """Find the setups that are chosen or that chosen work needs, and their teardowns.
+
+    As in Airflow, work needs a setup that comes before it, if a teardown of that comes after it or there is none.
+    """
+    nodes = dag.nodes
+    work = {name for name in chosen if not (nodes[name].spec.is_setup or nodes[name].spec.is_teardown)}
+    found: set[str] = set()
+    for name in relatives(dag, chosen, upstream=True):
+        if not nodes[name].spec.is_setup:
+            continue
+        teardowns = {child for child in nodes[name].downstream if nodes[child].spec.is_teardown}
+        needing = work & relatives(dag, {name}, upstream=False)
+        if needing and teardowns:
+            needing &= relatives(dag, teardowns, upstream=True)
+        if needing or name in chosen:
+            found |= {name, *teardowns}
+    return found
 
 
 def select_instances(
-    dag: Dag, keys: Collection[TaskKey] | None, regex: str | None, upstream: bool, downstream: bool
+    dag: Dag, keys: Collection[TaskKey] | None, regex: str | None, reach: Reach
 ) -> set[TaskKey] | None:
     """Select tasks, each of which may have a map index. Its relatives in its mapped group get that index."""
     keys = [keys] if isinstance(keys, str) else keys
     whole = None if keys is None else [key for key in keys if isinstance(key, str)]
-    if (chosen := select_tasks(dag, whole, regex, upstream, downstream)) is None:
+    if (chosen := select_tasks(dag, whole, regex, reach)) is None:
         return None
     indexes: dict[str, list[int]] = {}
     for task_id, index in (key for key in keys or () if not isinstance(key, str)):
@@ -63,7 +91,7 @@ def select_instances(
         if task_id not in dag.nodes:
             raise unknown_task(dag.spec.dag_id, task_id, dag.nodes)
         group = dag.nodes[task_id].spec.mapped_by
-        for name in select_tasks(dag, [task_id], None, upstream, downstream) or ():
+        for name in select_tasks(dag, [task_id], None, reach) or ():
             is_sibling = name == task_id or (group is not None and dag.nodes[name].spec.mapped_by == group)
             found.update([task_key(name, index) for index in listed] if is_sibling else [name])
     return found

@@ -162,10 +162,6 @@ class History:
         sql = "SELECT run_id, state FROM run WHERE dag_id = ? AND backfill = ? AND ended_at NOT NULL ORDER BY ended_at"
         return {run_id: RunState(state) for run_id, state in self._read(sql, backfill.dag_id, backfill.key)}
 
-    def count_backfill_runs(self, backfill: BackfillRow, state: RunState) -> int:
-        sql = "SELECT count(*) FROM run WHERE dag_id = ? AND state = ? AND owes_callback = 0 AND backfill = ?"
-        return self._value(sql, backfill.dag_id, state, backfill.key)
-
     def active_runs(self, dag_id: str) -> list[RunRow]:
         """Read the runs that the scheduler must hold: those not ended, and those that still owe a callback."""
         return self._runs(

@@ -78,7 +78,9 @@ def _reopen_at_start(find, catalog, dag_id):
 
 async def _clean_all(_, sweep):
     runtime = sweep._backend.runtime
-    deletions.delete_runs(runtime, runtime.driver.history.run_keys("main"))
+    with deletions.RunRemoval(runtime, ()) as removal:
+        removal.keys = runtime.driver.history.run_keys("main")
+        removal.delete()
     await runtime.driver.committed()
 
 

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from ..model.asset_views import AssetInfo
+from ..model.plans import seal
 from ..service.client import remote
 from . import options
 from .leader import leader
-from .output import Row, as_row, show, tell
+from .output import Row, as_row, show, tell, warn
 
 
 @click.group("assets", cls=options.Group)
@@ -49,11 +50,18 @@ def events(asset: str | None, limit: int, output: str) -> None:
 @assets.command("add-event")
 @click.argument("asset")
 @click.option("--extra", type=options.JSON_OBJECT, help="What to say about the update, as a JSON object.")
+@options.flag("-n", "--dry-run", help="Only say what it would mean to each DAG.")
 @options.output
-def add_event(asset: str, extra: dict[str, Any] | None, output: str) -> None:
+def add_event(asset: str, extra: dict[str, Any] | None, dry_run: bool, output: str) -> None:
     """Say that an asset was updated, which starts the DAGs that wait for it."""
     with leader() as client:
-        event = client.call(remote.assets.add_asset_event(asset, extra))
+        plan = client.call(remote.assets.preview_asset_event(asset))
+        if dry_run:
+            show([{"dag_id": dag_id, "effect": hearing} for dag_id, hearing in plan.dags.items()], output)
+            return
+        for dag_id, hearing in plan.dags.items():
+            warn(f"{dag_id} {hearing.words}.")
+        event = client.call(remote.assets.add_asset_event(asset, extra, confirmed=seal(plan)))
     tell(f"Recorded an update of {event.name}.", as_row(event), output)
 
 

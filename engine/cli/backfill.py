@@ -1,13 +1,13 @@
 """`tideloop dags backfill`, as in Airflow 2, and `tideloop backfill`, as in Airflow 3."""
 
 from collections.abc import Awaitable
-from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict, Unpack
 
 import click
 
 from ..model.errors import counted
+from ..model.plans import seal
 from ..model.records import BackfillState, Reprocess
 from ..model.views import BackfillInfo
 from ..service.client import remote
@@ -35,9 +35,13 @@ class _RunOptions(TypedDict):
 
 @click.command("backfill", cls=options.Command)
 @options.dag_id
-@click.option("-s", "--start-date", "start", type=options.DATE, help="The first logical date.")
+@click.option("-s", "--start-date", "start", type=options.DATE_AS_GIVEN, help="The first logical date.")
 @click.option(
-    "-e", "--end-date", "end", type=options.DATE, help="The last logical date. Either alone means one date."
+    "-e",
+    "--end-date",
+    "end",
+    type=options.DATE_AS_GIVEN,
+    help="The last logical date. Either alone means one date.",
 )
 @options.conf
 @click.option("-t", "--task-regex", help="Only the tasks whose id this matches, and those before them.")
@@ -68,8 +72,8 @@ class _RunOptions(TypedDict):
 @options.output
 def backfill_dag(
     dag_id: str,
-    start: datetime | None,
-    end: datetime | None,
+    start: str | None,
+    end: str | None,
     rerun_failed_tasks: bool,
     reset_dagruns: bool,
     dry_run: bool,
@@ -99,19 +103,29 @@ def backfill_dag(
             if dry_run:
                 show_preview(client.call(start_backfill(preview=True)), output)
                 continue
+            confirmed = None
             if reset_dagruns and not yes:
-                dates = client.call(start_backfill(preview=True)).dates
-                options.confirm(f"Run {counted(len(dates), 'date')} of {name}, whether done or not?", yes)
-            started = client.call(start_backfill())
+                plan = client.call(start_backfill(preview=True))
+                options.confirm(
+                    f"Run {counted(len(plan.dates), 'date')} of {name}, whether done or not?", yes
+                )
+                confirmed = seal(plan)
+            started = client.call(start_backfill(confirmed=confirmed))
+            if started.reason:
+                warn(started.reason)
             ended.append(watch_backfill(client, started.id, verbose=verbose, is_ours=True))
     if not dry_run:
         show_endings(ended, output)
 
-    tolerated = {BackfillState.SUCCESS}
-    if chosen["continue_on_failures"]:
-        tolerated.add(BackfillState.FAILED)
-    if any(each.state not in tolerated or each.reason for each in ended):
+    if not all(_is_acceptable(each, chosen["continue_on_failures"]) for each in ended):
         raise SystemExit(1)
+
+
+def _is_acceptable(ended: BackfillInfo, allows_failures: bool) -> bool:
+    """As in Airflow, dates may fail if that was asked for. They must all have run."""
+    if allows_failures and ended.state is BackfillState.FAILED:
+        return not (ended.not_run or ended.under_way)
+    return ended.state is BackfillState.SUCCESS
 
 
 @click.group(cls=options.Group)
@@ -121,8 +135,8 @@ def backfill() -> None:
 
 @backfill.command()
 @click.option("--dag-id", required=True)
-@click.option("--from-date", "start", type=options.DATE, required=True)
-@click.option("--to-date", "end", type=options.DATE, required=True)
+@click.option("--from-date", "start", type=options.DATE_AS_GIVEN, required=True)
+@click.option("--to-date", "end", type=options.DATE_AS_GIVEN, required=True)
 @click.option("--dag-run-conf", "conf", type=options.JSON_OBJECT)
 @click.option(
     "--reprocess-behavior", "reprocess", type=click.Choice(["none", "failed", "completed"]), default="none"
@@ -134,8 +148,8 @@ def backfill() -> None:
 @options.output
 def create(
     dag_id: str,
-    start: datetime,
-    end: datetime,
+    start: str,
+    end: str,
     conf: dict[str, Any] | None,
     reprocess: str,
     max_active_runs: int | None,
@@ -164,6 +178,8 @@ def create(
         show_preview(made, output)
         return
     show([backfill_row(made)], output)
+    if made.reason and not dag.is_paused:
+        warn(made.reason)
     if dag.is_paused:
         warn(f"The DAG is paused, so the backfill waits for `tideloop dags unpause {dag_id}`.")
     elif not client.has_daemon:
@@ -196,7 +212,7 @@ def watch(backfill_id: int, output: str) -> None:
 @_backfill_id
 @options.output
 def pause(backfill_id: int, output: str) -> None:
-    """Start no more of its dates."""
+    """Start no more of its dates. Its running runs go on."""
     _change(remote.backfills.pause_backfill(backfill_id), output)
 
 

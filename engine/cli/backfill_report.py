@@ -24,6 +24,8 @@ def backfill_row(backfill: BackfillInfo) -> Row:
         "to_date": iso(backfill.end),
         "total": backfill.total,
         **_counts(backfill),
+        "under_way": backfill.under_way,
+        "reason": backfill.reason,
     }
 
 
@@ -31,6 +33,10 @@ def show_preview(preview: BackfillInfo, output: str) -> None:
     """List the dates that a backfill would run."""
     show([{"dag_id": preview.dag_id, "logical_date": iso(date)} for date in preview.dates], output)
     warn(f"{len(preview.dates):,} of {counted(preview.total, 'date')} would run.")
+    if preview.already_failed:
+        warn(f"{counted(preview.already_failed, 'date')} failed before, and would be left alone.")
+    if preview.reason:
+        warn(preview.reason)
 
 
 def watch_backfill(client: Client, backfill_id: int, *, verbose: bool, is_ours: bool) -> BackfillInfo:
@@ -53,7 +59,7 @@ def watch_backfill(client: Client, backfill_id: int, *, verbose: bool, is_ours: 
 def show_endings(ended: list[BackfillInfo], output: str) -> None:
     """Say how each backfill ended, and which of its runs failed."""
     if output in FOR_PROGRAMS:
-        rows = [backfill_row(each) | {"reason": each.reason, "failures": each.failures} for each in ended]
+        rows = [backfill_row(each) | {"failures": each.failures} for each in ended]
         show(rows, output)
         return
     for backfill in ended:
@@ -89,6 +95,8 @@ def _progress_text(backfill: BackfillInfo, dates_seen: int, seconds: float) -> s
     """Describe the progress, and estimate the time left from the `dates_seen` to end in these `seconds`."""
     done = _done(backfill)
     text = f"{done:,}/{backfill.total:,} dates, {backfill.failed + backfill.already_failed:,} failed"
+    if backfill.reason and backfill.ended_at is None:
+        return f"{text}. {backfill.reason}"
     if dates_seen > 0 and done < backfill.total:
         seconds_left = seconds / dates_seen * (backfill.total - done)
         text += f", about {timedelta(seconds=round(seconds_left))} left"
@@ -97,8 +105,10 @@ def _progress_text(backfill: BackfillInfo, dates_seen: int, seconds: float) -> s
 
 def _summary(backfill: BackfillInfo) -> str:
     parts = [f"{count:,} {name.replace('_', ' ')}" for name, count in _counts(backfill).items() if count]
-    if not_run := backfill.total - _done(backfill):
-        parts.append(f"{not_run:,} not run")
+    if backfill.under_way:
+        parts.append(f"{backfill.under_way:,} under way")
+    if backfill.not_run:
+        parts.append(f"{backfill.not_run:,} not run")
     lines = [
         f"Backfill {backfill.id} of {backfill.dag_id}: {backfill.state}.",
         f"Dates: {', '.join(parts)}.",

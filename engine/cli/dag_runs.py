@@ -7,13 +7,15 @@ from typing import Any
 
 import click
 
+from ..model.plans import paused_dags, seal
+from ..model.records import task_name
 from ..model.states import RunState, RunType, TaskState
 from ..model.views import RunInfo
 from ..service.client import remote
 from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref
-from .output import FOR_PROGRAMS, Row, as_text, iso, show, tell, warn
+from .output import FOR_PROGRAMS, Row, as_row, as_text, iso, show, tell, warn
 
 
 @click.command("list-runs", cls=options.Command)
@@ -148,11 +150,21 @@ def state(dag_id: str, run: str, subdir: str | None, output: str) -> None:
 @options.dag_id
 @click.argument("run")
 @click.argument("new_state", metavar="STATE", type=click.Choice(["success", "failed"], case_sensitive=False))
+@options.flag("-n", "--dry-run", help="Only list what would change.")
 @options.output
-def mark(dag_id: str, run: str, new_state: str, output: str) -> None:
-    """Mark a run success or failed, and stop what it is running."""
+def mark(dag_id: str, run: str, new_state: str, dry_run: bool, output: str) -> None:
+    """Mark a run success or failed, and stop what it is running. Its teardowns still run."""
     with leader() as client:
-        marked = client.call(remote.repair.mark_run(find_run_ref(client, dag_id, run), RunState(new_state)))
+        run_ref = find_run_ref(client, dag_id, run)
+        plan = client.call(remote.repair.preview_mark_run(run_ref, RunState(new_state)))
+        if dry_run:
+            show([as_row(task) for task in (*plan.marked, *plan.teardowns)], output)
+            return
+        if plan.teardowns:
+            names = ", ".join(task_name(task.task_id, task.map_index) for task in plan.teardowns)
+            when = ", which wait until the DAG is unpaused" if paused_dags(plan.teardowns) else ""
+            warn(f"The run ends after its teardowns{when}: {names}.")
+        marked = client.call(remote.repair.mark_run(run_ref, RunState(new_state), confirmed=seal(plan)))
     show([_run_row(marked, output)], output)
 
 
@@ -162,7 +174,7 @@ def mark(dag_id: str, run: str, new_state: str, output: str) -> None:
 @options.yes
 @options.output
 def delete_run(dag_id: str, run: str, yes: bool, output: str) -> None:
-    """Delete a run with its XComs and logs. Its interval is not scheduled again."""
+    """Delete a run with its XComs and logs. A scheduled or backfilled interval is not scheduled again."""
     with leader() as client:
         run_id = find_run(client, dag_id, run).run_id
         options.confirm(f"Delete the run {run_id} of {dag_id}?", yes)

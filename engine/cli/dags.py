@@ -4,6 +4,7 @@ import click
 
 from ..model.errors import counted
 from ..model.findings import MOST_COUNTED
+from ..model.plans import UnpausePlan, runs_in_words, seal
 from ..model.views import DagInfo, Upcoming
 from ..service.client import remote
 from . import dag_runs, options
@@ -59,28 +60,39 @@ def pause(dag_id: str, is_regex: bool, yes: bool, subdir: str | None, output: st
     """Create no more runs and start no more tasks. What is running goes on."""
     with leader(subdir) as client:
         names = select_dags(client, dag_id, is_regex)
+        if is_regex and not yes:
+            warn("\n".join(f"  {name}" for name in names))
+            options.confirm(f"Pause {counted(len(names), 'DAG')}?", yes)
         for name in names:
-            client.call(remote.dags.pause(name))
+            for backfill_id in client.call(remote.dags.pause(name)):
+                warn(f"The backfill {backfill_id} waits too, until {name} is unpaused.")
     show([{"dag_id": name, "is_paused": True} for name in names], output)
 
 
 @dags.command()
 @options.dag_id
 @options.dag_id_is_regex
+@options.flag("-n", "--dry-run", help="Only say what it would start.")
 @options.yes
 @options.subdir
 @options.output
-def unpause(dag_id: str, is_regex: bool, yes: bool, subdir: str | None, output: str) -> None:
-    """Let a DAG run, and say how many runs that starts."""
+def unpause(dag_id: str, is_regex: bool, dry_run: bool, yes: bool, subdir: str | None, output: str) -> None:
+    """Let a DAG run, and say how many runs that starts. With a regular expression, it asks first."""
     with leader(subdir) as client:
         names = select_dags(client, dag_id, is_regex)
-        counts = {name: client.call(remote.dags.unpause(name)) for name in names}
+        asks = is_regex and not yes
+        plans = [client.call(remote.dags.preview_unpause(name)) for name in names if asks or dry_run]
+        if dry_run:
+            show([as_row(plan) | {"runs_to_start": plan.starts} for plan in plans], output)
+            return
+        if asks:
+            _confirm_unpause(plans)
+        seals = {plan.dag_id: seal(plan) for plan in plans}
+        counts = {name: client.call(remote.dags.unpause(name, confirmed=seals.get(name))) for name in names}
         _warn_about([client.call(remote.dags.dag(name)) for name in names])
     rows = [{"dag_id": name, "is_paused": False, "runs_to_start": count} for name, count in counts.items()]
     show(rows, output)
-    runs = counted(sum(counts.values()), "run")
-    if MOST_COUNTED in counts.values():
-        runs = f"at least {runs}"
+    runs = runs_in_words(sum(counts.values()))
     when = "" if client.has_daemon else " once the daemon is running"
     click.echo(f"This starts {runs}{when}.", err=output in FOR_PROGRAMS)
 
@@ -167,6 +179,14 @@ def delete(dag_id: str, yes: bool, output: str) -> None:
         options.confirm(f"Delete the whole history of {dag_id}?", yes)
         count = client.call(remote.deleting.delete_dag(dag_id))
     tell(f"Deleted {counted(count, 'run')} of {dag_id}.", {"dag_id": dag_id, "runs_deleted": count}, output)
+
+
+def _confirm_unpause(plans: list[UnpausePlan]) -> None:
+    for plan in plans:
+        dates = f" (from {iso(plan.first)} to {iso(plan.last)})" if plan.first else ""
+        warn(f"  {plan.dag_id}: {', '.join(plan.parts()) or 'no runs'}{dates}")
+    runs = runs_in_words(sum(plan.starts for plan in plans))
+    options.confirm(f"Unpause {counted(len(plans), 'DAG')}, which starts {runs}?", False)
 
 
 def _dag_row(dag: DagInfo) -> Row:

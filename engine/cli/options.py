@@ -22,6 +22,14 @@ class _Date(click.ParamType[Any]):
             self.fail(str(error), param, ctx)
 
 
+class _DateAsGiven(_Date):
+    """Checks a date and keeps its text, for a command that reads a day in its DAG's time zone."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        super().convert(value, param, ctx)
+        return value
+
+
 class _JsonObject(click.ParamType[Any]):
     name = "json"
 
@@ -40,6 +48,7 @@ class _JsonObject(click.ParamType[Any]):
 
 TAKES_DASHES = {"ignore_unknown_options": True}  # so that a value can be -1
 DATE = _Date()
+DATE_AS_GIVEN = _DateAsGiven()
 JSON_OBJECT = _JsonObject()
 
 output = click.option(

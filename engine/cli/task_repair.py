@@ -1,17 +1,19 @@
 """`tideloop tasks clear` and `tideloop tasks mark`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any, TypedDict, Unpack
 
 import click
 
 from ..model.errors import counted
+from ..model.plans import change_of, paused_dags, plan_changed, seal
 from ..model.records import task_name
 from ..model.states import TaskState
 from ..model.views import TaskRef
-from ..service.client import remote
+from ..service.client import Client, remote
 from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref, select_dags
@@ -84,40 +86,45 @@ def clear(
         names = select_dags(client, dag_id, dag_regex)
         run_ids = {name: run and find_run(client, name, run).run_id for name in names}
 
-        def send(preview: bool) -> list[TaskRef]:
-            found: list[TaskRef] = []
-            for name, run_id in run_ids.items():
-                command = remote.repair.clear(
-                    name,
-                    task_regex=task_regex,
-                    run_id=run_id,
-                    start=start,
-                    end=end,
-                    only_failed=only_failed,
-                    only_running=only_running,
-                    recursive=recursive and not exclude_subdags,
-                    preview=preview,
-                    **reach,
-                )
-                found += client.call(command)
-            return found
-
+        commands = [
+            partial(
+                remote.repair.clear,
+                name,
+                task_regex=task_regex,
+                run_id=run_id,
+                start=start,
+                end=end,
+                only_failed=only_failed,
+                only_running=only_running,
+                recursive=recursive and not exclude_subdags,
+                **reach,
+            )
+            for name, run_id in run_ids.items()
+        ]
+        # With several DAGs, the previews find a fault in any of them before the first is changed.
+        needs_preview = dry_run or not yes or len(commands) > 1
+        plans = [client.call(command(preview=True)) if needs_preview else [] for command in commands]
+        listed = _each_once(chain(*plans))
         if dry_run:
-            _show_tasks(send(preview=True), output)
+            _show_tasks(listed, output)
             return
-        # With several DAGs, the preview finds a fault in any of them before the first is changed.
-        needs_preview = not yes or len(names) > 1
+        if listed and not yes:
+            _list_tasks(listed)
+            options.confirm(f"Clear {counted(len(listed), 'task instance')}?", yes)
         cleared: list[TaskRef] = []
-        if not needs_preview or _confirm("Clear", send(preview=True), yes):
-            cleared = send(preview=False)
+        allowed = set(map(change_of, listed))
+        for command, plan in zip(commands, plans, strict=True):
+            if cleared and not yes:  # Clearing one DAG may have reached into this one.
+                plan = client.call(command(preview=True))
+                if not allowed.issuperset(map(change_of, plan)):
+                    raise plan_changed(f"It stopped after {counted(len(cleared), 'task instance')}")
+            cleared += client.call(command(confirmed=None if yes else seal(plan)))
 
+    cleared = _each_once(cleared)
     if output in FOR_PROGRAMS:
         _show_tasks(cleared, output)
-        return
-    sentence = f"Cleared {counted(len(cleared), 'task instance')}."
-    if cleared and not client.has_daemon:
-        sentence += " They run once the daemon does."
-    click.echo(sentence)
+    else:
+        click.echo(f"Cleared {counted(len(cleared), 'task instance')}.{_when_they_run(cleared, client)}")
 
 
 @click.command(cls=options.Command)
@@ -148,27 +155,50 @@ def mark(
         if dry_run:
             _show_tasks(client.call(mark_task(preview=True)), output)
             return
-        needs_preview = not yes and any(reach.values())
-        marked: list[TaskRef] = []
-        if not needs_preview or _confirm("Mark", client.call(mark_task(preview=True)), yes):
-            marked = client.call(mark_task())
+        confirmed = None
+        if not yes:
+            plan = client.call(mark_task(preview=True))
+            confirmed = seal(plan)
+            if len(plan) > 1:
+                _list_tasks(plan)
+            if plan and any(reach.values()):
+                options.confirm(f"Change {counted(len(plan), 'task instance')}?", yes)
+        changed = client.call(mark_task(confirmed=confirmed))
 
     if output in FOR_PROGRAMS:
-        _show_tasks(marked, output)
-    else:
-        click.echo(f"Marked {counted(len(marked), 'task instance')}.")
+        _show_tasks(changed, output)
+        return
+    restarted = [task for task in changed if task.becomes is None]
+    sentence = f"Marked {counted(len(changed) - len(restarted), 'task instance')}."
+    if restarted:
+        sentence += f" Cleared {len(restarted):,} more.{_when_they_run(restarted, client)}"
+    click.echo(sentence)
 
 
-def _confirm(verb: str, preview: list[TaskRef], yes: bool) -> bool:
-    """List what would change, and ask unless `yes`. Return whether there is anything to change."""
-    if preview and not yes:
-        for task in preview[:_MOST_LISTED]:
-            warn(f"  {task.dag_id} {task.run_id} {task_name(task.task_id, task.map_index)} ({task.state})")
-        if len(preview) > _MOST_LISTED:
-            warn(f"  and {len(preview) - _MOST_LISTED:,} more")
-        warn("")
-        options.confirm(f"{verb} {counted(len(preview), 'task instance')}?", yes)
-    return bool(preview)
+def _each_once(tasks: Iterable[TaskRef]) -> list[TaskRef]:
+    found: dict[object, TaskRef] = {}
+    for task in tasks:
+        found.setdefault(change_of(task), task)
+    return list(found.values())
+
+
+def _when_they_run(tasks: list[TaskRef], client: Client) -> str:
+    if paused := paused_dags(tasks):
+        return f" Nothing runs in {', '.join(paused)} until `tideloop dags unpause`."
+    return " They run once the daemon does." if tasks and not client.has_daemon else ""
+
+
+def _list_tasks(plan: list[TaskRef]) -> None:
+    """Say what is about to happen to each task instance."""
+    for task in plan[:_MOST_LISTED]:
+        fate = "to run" if task.becomes is None else f"to be marked {task.becomes}"
+        name = task_name(task.task_id, task.map_index)
+        warn(f"  {task.dag_id} {task.run_id} {name} ({task.state or 'not started'}), {fate}")
+    if len(plan) > _MOST_LISTED:
+        warn(f"  and {len(plan) - _MOST_LISTED:,} more")
+    for dag_id in paused_dags(plan):
+        warn(f"The DAG {dag_id} is paused, so its tasks will wait.")
+    warn("")
 
 
 def _show_tasks(tasks: list[TaskRef], output: str) -> None:

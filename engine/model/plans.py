@@ -39,6 +39,16 @@ class UnpausePlan(Struct, Fields, frozen=True):
     def starts(self) -> int:
         return min(MOST_COUNTED, self.scheduled + self.queued + self.backfilled)
 
+    def parts(self) -> list[str]:
+        """Say in words what there is of each kind."""
+        words = {
+            f"{runs_in_words(self.scheduled)} that its schedule calls for": self.scheduled,
+            f"{counted(self.queued, 'queued run')}": self.queued,
+            f"up to {counted(self.backfilled, 'date')} of its backfills": self.backfilled,
+            f"the rest of {counted(self.resumed, 'run')} that had begun": self.resumed,
+        }
+        return [part for part, count in words.items() if count]
+
 
 class RunMarkPlan(Struct, Fields, frozen=True):
     """What marking a run does."""
@@ -53,9 +63,15 @@ class Hearing(StrEnum):
 
     STARTS = "starts"
     WAITS = "waits"
-    """It needs other assets too."""
     MISSES = "misses"
-    """It is paused, and will not hear of the event even when it is unpaused."""
+
+    @property
+    def words(self) -> str:
+        return {
+            Hearing.STARTS: "gets a run",
+            Hearing.WAITS: "hears of it, and waits for other assets",
+            Hearing.MISSES: "is paused, and will never hear of it",
+        }[self]
 
 
 class AssetEventPlan(Struct, Fields, frozen=True):
@@ -90,6 +106,11 @@ def seal(preview: Confirmed) -> str:
 def change_of(task: TaskRef) -> tuple[str, str, str, int, str]:
     """Tell which task instance changes, and to what, whichever state it has come to meanwhile."""
     return task.dag_id, task.run_id, task.task_id, task.map_index, task.becomes or ""
+
+
+def paused_dags(tasks: Sequence[TaskRef]) -> list[str]:
+    """Name the DAGs whose pause keeps some of these tasks from running."""
+    return sorted({task.dag_id for task in tasks if task.is_paused and task.becomes is None})
 
 
 def require_same(confirmed: Confirmed | None, plan: Confirmed) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Iterable
 from enum import Enum, auto
+from typing import NamedTuple
 
 from ..model.errors import AirflowBadRequest
 from ..model.records import BackfillSpec, Reprocess, RunRow, Slot, TaskKey, TaskRow
@@ -20,6 +21,13 @@ class LeftAlone(Enum):
     FAILED = auto()
 
 
+class Survey(NamedTuple):
+    marks: list[Span | None]
+    """The slot before each chunk, with the next to use last."""
+    total: int
+    last: Span | None
+
+
 async def chunks(planner: Planner, entry: Entry, spec: BackfillSpec) -> AsyncGenerator[list[Slot]]:
     """Yield the slots of the range in chunks, oldest first."""
     last = None
@@ -27,7 +35,9 @@ async def chunks(planner: Planner, entry: Entry, spec: BackfillSpec) -> AsyncGen
     while chunk := await chunk_after(planner, entry, spec, last):
         seen += len(chunk)
         if seen > MOST_DATES or (seen == CHUNK and _is_far_too_long(chunk, spec)):
-            raise AirflowBadRequest(f"The range has over {MOST_DATES:,} dates. Split it into several backfills.")
+            raise AirflowBadRequest(
+                f"The range has over {MOST_DATES:,} dates. Split it into several backfills."
+            )
         yield chunk
         if len(chunk) < CHUNK:
             return
@@ -43,14 +53,14 @@ async def chunk_after(planner: Planner, entry: Entry, spec: BackfillSpec, last: 
     return [slot for slot in in_range if slot.end <= spec.due_by and slot.run_after <= spec.due_by]
 
 
-async def survey(planner: Planner, entry: Entry, spec: BackfillSpec) -> tuple[list[Span | None], int]:
-    """Go through the range. Return the slot before each chunk, with the next to use last, and the number of dates."""
+async def survey(planner: Planner, entry: Entry, spec: BackfillSpec) -> Survey:
+    """Go through the range, and count its dates."""
     marks: list[Span | None] = [None]
     total = 0
     async for chunk in chunks(planner, entry, spec):
         marks.append(chunk[-1][:2])
         total += len(chunk)
-    return marks[:-1] if spec.backwards else marks[-2::-1], total
+    return Survey(marks[:-1] if spec.backwards else marks[-2::-1], total, marks[-1])
 
 
 def to_run_again(
@@ -75,7 +85,9 @@ def to_run_again(
         return LeftAlone.DONE
     # A run that timed out or was marked failed may have no failed task, only skipped ones.
     has_failed_elsewhere = any(row.state in FAILURES and row.task_id not in wanted for row in rows)
-    if not failed and (has_failed_elsewhere or (spec.task_ids and set(states.values()) == {TaskState.SUCCESS})):
+    if not failed and (
+        has_failed_elsewhere or (spec.task_ids and set(states.values()) == {TaskState.SUCCESS})
+    ):
         return LeftAlone.DONE
     skipped = [name for name, state in states.items() if state is TaskState.SKIPPED]
     return skipped if spec.reprocess is Reprocess.FAILED_TASKS and skipped else LeftAlone.FAILED

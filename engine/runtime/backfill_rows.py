@@ -71,7 +71,9 @@ class BackfillRows:
         known = None if key is None else self._touched.get(key)
         # A backfill that has ended may have been cleaned away or deleted.
         is_certain = known is not None and known.ended_at is None
-        for row in [known] if known and is_certain else map(self.latest, self._driver.history.backfills(key=key)):
+        for row in (
+            [known] if known and is_certain else map(self.latest, self._driver.history.backfills(key=key))
+        ):
             if state is RunState.SUCCESS:
                 row.succeeded += change
             elif state is RunState.FAILED:

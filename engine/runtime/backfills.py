@@ -17,7 +17,7 @@ from ..model.records import BackfillRow, BackfillSpec, BackfillState, RunRow, Sl
 from ..model.states import RunState, RunType
 from ..store.batch import Batch
 from ..timetables.base import Span
-from .backfill_dates import LeftAlone, chunk_after, survey, to_run_again
+from .backfill_dates import LeftAlone, Survey, chunk_after, survey, to_run_again
 from .backfill_rows import BackfillRows
 from .catalog import Catalog, Entry
 from .driver import Driver
@@ -58,10 +58,12 @@ class Backfills:
         self._driver = driver
         self.rows = BackfillRows(driver)
 
-    def create(self, entry: Entry, spec: BackfillSpec, marks: list[Span | None], total: int) -> BackfillRow:
+    def create(self, entry: Entry, spec: BackfillSpec, dates: Survey) -> BackfillRow:
         """Begin a backfill over a range that has been surveyed."""
-        row = BackfillRow(self.rows.take_key(), entry.dag.spec.dag_id, spec, self._driver.clock.wall(), total)
-        self.active[row.key] = Backfill(row, entry, marks)
+        row = BackfillRow(
+            self.rows.take_key(), entry.dag.spec.dag_id, spec, self._driver.clock.wall(), dates.total
+        )
+        self.active[row.key] = Backfill(row, entry, dates.marks)
         self._touch(row)
         return row
 
@@ -337,9 +339,11 @@ class Backfills:
         entry = backfill.entry
         try:
             if row.spec.schedule not in (None, entry.dag.spec.schedule.summary):
-                raise AirflowBadRequest("The DAG's schedule has changed, and with it the dates. Backfill anew.")
+                raise AirflowBadRequest(
+                    "The DAG's schedule has changed, and with it the dates. Backfill anew."
+                )
             if backfill.marks is None:
-                backfill.marks, _ = await survey(self._planner, entry, row.spec)
+                backfill.marks = (await survey(self._planner, entry, row.spec)).marks
             if backfill.marks:
                 chunk = await chunk_after(self._planner, entry, row.spec, backfill.marks.pop())
                 direction = -1 if row.spec.backwards else 1

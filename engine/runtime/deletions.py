@@ -14,7 +14,9 @@ class RunRemoval(Turn):
     It takes only the runs that the store alone has. A row that is still on its way there would bring its run back.
     """
 
-    def __init__(self, runtime: Runtime, keys: Iterable[int], on_change: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, runtime: Runtime, keys: Iterable[int], on_change: Callable[[], None] | None = None
+    ) -> None:
         driver = runtime.driver
         super().__init__(driver, on_change)
         self._planner = runtime.planner

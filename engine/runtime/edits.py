@@ -92,7 +92,11 @@ class RunEdit(Turn):
     def tasks(self) -> list[TaskRow]:
         """The rows of its task instances."""
         run = self.active
-        return self._driver.history.tasks(self._key) if run is None else [task.row for task in run.tasks.values()]
+        return (
+            self._driver.history.tasks(self._key)
+            if run is None
+            else [task.row for task in run.tasks.values()]
+        )
 
     def take_up(self, is_test: bool = False) -> Run | None:
         """Queue the run again if it has ended, and return it. None if it has been deleted."""

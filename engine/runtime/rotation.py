@@ -1,5 +1,7 @@
 """Encrypting all that the store keeps secret under a new key, while the engine goes on."""
 
+from collections.abc import Callable
+
 from ..model.errors import HomeError
 from ..model.records import task_key
 from ..model.results import Rotated
@@ -9,7 +11,7 @@ from .runtime import Runtime
 _PER_COMMIT = 200
 
 
-async def rotate_key(runtime: Runtime, discard_unreadable: bool) -> Rotated:
+async def rotate_key(runtime: Runtime, discard_unreadable: bool, on_change: Callable[[], None]) -> Rotated:
     """Change the key. Its file holds the old keys too until all is committed, so a crash loses nothing."""
     driver = runtime.driver
     vault = driver.vault
@@ -28,6 +30,7 @@ async def rotate_key(runtime: Runtime, discard_unreadable: bool) -> Rotated:
     # This is done on the loop, so that no task's first secret can make a key of its own meanwhile.
     write_keys(file, keys)
     vault.use_keys(keys)  # The old ones stay in memory, for attempts that are just being started.
+    on_change()
     await driver.committed()
 
     rotated = Rotated(encrypted=0, discarded=[])

@@ -8,6 +8,7 @@ from ..authoring.assets import Asset, as_json
 from ..model.asset_views import AssetEventInfo, AssetInfo
 from ..model.assets import Update
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
+from ..model.plans import AssetEventPlan, Confirmed, Hearing, require_same
 from ..model.specs import DagSpec
 from ..runtime.manual_runs import LARGEST_CONF
 from . import shown
@@ -49,9 +50,15 @@ class AssetService(Service):
         return [AssetEventInfo.of(row) for row in rows]
 
     @command_once
-    async def add_asset_event(self, asset: str, extra: Mapping[str, Any] | None = None) -> AssetEventInfo:
-        """Say that something outside has updated an asset, which starts the DAGs that wait for it."""
+    async def add_asset_event(
+        self, asset: str, extra: Mapping[str, Any] | None = None, *, confirmed: Confirmed | None = None
+    ) -> AssetEventInfo:
+        """Say that something outside has updated an asset, which starts the DAGs that wait for it.
+
+        `confirmed` is the result of `preview_asset_event`. `PlanChanged` is raised if other DAGs would now start.
+        """
         known = await self.asset(asset)
+        require_same(confirmed, self._plan_event(known))
         text = as_json(extra or {}, asset)
         if len(text) > LARGEST_CONF:
             raise AirflowBadRequest(
@@ -60,6 +67,30 @@ class AssetService(Service):
         row = self._runtime.driver.assets.add(Update(known.uri, known.name, text))
         await self._backend.commit()
         return AssetEventInfo.of(row)
+
+    @command
+    async def preview_asset_event(self, asset: str) -> AssetEventPlan:
+        """Tell what an update of an asset would mean to each DAG that is scheduled on it."""
+        return self._plan_event(await self.asset(asset))
+
+    def _plan_event(self, asset: AssetInfo) -> AssetEventPlan:
+        runtime = self._runtime
+        terms = set(Update(asset.uri, asset.name).terms())
+        dags: dict[str, Hearing] = {}
+        # A DAG whose file does not load hears of the event too, and runs once it loads.
+        listeners = {*runtime.catalog.entries, *runtime.driver.assets.events.listeners()}
+        for entry in filter(None, map(runtime.catalog.find, sorted(listeners))):
+            spec = entry.dag.spec
+            condition = spec.schedule.assets
+            if condition is None or terms.isdisjoint(condition.terms()):
+                continue
+            if entry.is_paused:
+                dags[spec.dag_id] = Hearing.MISSES
+            elif condition.holds(terms | runtime.driver.assets.heard(spec.dag_id)):
+                dags[spec.dag_id] = Hearing.STARTS
+            else:
+                dags[spec.dag_id] = Hearing.WAITS
+        return AssetEventPlan(asset.name, dags)
 
 
 def _named_assets(specs: list[DagSpec]) -> dict[str, AssetInfo]:

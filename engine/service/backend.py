@@ -94,14 +94,15 @@ class Backend:
         Await nothing between the changes and this call, or they may be committed without the entry.
         `facts` are for what the command's arguments do not tell, such as the id of a new run.
         """
-        self._write_audit_entry(**facts)
+        self.audit(**facts)
         return self.runtime.driver.committed()
 
     def edit_run(self, key: int) -> AbstractAsyncContextManager[RunEdit]:
         """Get hold of a run. The first change to it takes the command's audit entry into its commit."""
-        return edit_run(self.runtime.driver, key, on_change=self._write_audit_entry)
+        return edit_run(self.runtime.driver, key, on_change=self.audit)
 
-    def _write_audit_entry(self, **facts: object) -> None:
+    def audit(self, **facts: object) -> None:
+        """Add the command's audit entry to the next commit, unless it has been written."""
         entry = take_pending_entry()
         if entry is not None:
             self.runtime.driver.write(entry.to_write(self.clock.wall(), facts))

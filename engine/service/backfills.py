@@ -62,7 +62,8 @@ class BackfillService(Service):
         dag = entry.dag
         now = self._backend.clock.wall()
         first, last = date_range(
- day_in(start, dag.spec.zone), day_in(end, dag.spec.zone), self._backend.settings.default_timezone)
+            day_in(start, dag.spec.zone), day_in(end, dag.spec.zone), self._backend.settings.default_timezone
+        )
         if first is None or last is None or first > now:
             raise AirflowBadRequest(
                 "A backfill needs a start and an end, and its start must not be in the future."
@@ -97,20 +98,21 @@ class BackfillService(Service):
         )
         if preview:
             return await self._preview(entry, spec)
-        marks, total = await survey(runtime.planner, entry, spec)
-        if not total:
-            raise AirflowBadRequest(await self._no_dates(entry, spec))
+        dates = await survey(runtime.planner, entry, spec)
+        unended = await self._unended(entry, spec, dates.last)
+        if not dates.total:
+            raise AirflowBadRequest(
+                unended or f"The schedule of the DAG {dag_id!r} has no run in that range."
+            )
         if confirmed is not None:
             require_same(confirmed, await self._preview(entry, spec))
         for row in runtime.backfills.unfinished(dag_id):
-            # An end in the future is cut to the time of asking, and so differs each time.
-            earlier = replace(row.spec, end=spec.end) if last > now else row.spec
-            if replace(earlier, due_by=now, while_paused=while_paused, schedule=row.spec.schedule or spec.schedule) == spec:
+            if _is_same_request(row.spec, spec, has_open_end=last > now):
                 runtime.backfills.set_while_paused(row, while_paused)
                 return await self._set_state(row.key, BackfillState.RUNNING)
-        row = runtime.backfills.create(entry, spec, marks, total)
+        row = runtime.backfills.create(entry, spec, dates)
         await self._backend.commit(backfill_id=row.key)
-        return BackfillInfo.of(row)
+        return BackfillInfo.of(replace(row, reason=row.reason or unended))
 
     @command
     async def backfills(self, dag_id: str | None = None) -> list[BackfillInfo]:
@@ -279,9 +281,16 @@ class BackfillService(Service):
             return "The last interval of the range has not ended, so it is left to the schedule."
         return None
 
-    async def _no_dates(self, entry: Entry, spec: BackfillSpec) -> str:
-        unended = await self._unended(entry, spec, None)
-        return f"The schedule of the DAG {entry.dag.spec.dag_id!r} has no run in that range. {unended or ''}".strip()
+
+def _is_same_request(earlier: BackfillSpec, spec: BackfillSpec, has_open_end: bool) -> bool:
+    """Compare what was asked for. An end in the future is cut to the time of asking, and so differs each time."""
+    return spec == replace(
+        earlier,
+        end=spec.end if has_open_end else earlier.end,
+        due_by=spec.due_by,
+        while_paused=spec.while_paused,
+        schedule=earlier.schedule or spec.schedule,
+    )
 
 
 def _refuse_depends_on_past(entry: Entry, task_ids: set[str] | None) -> None:

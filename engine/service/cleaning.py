@@ -39,7 +39,9 @@ class CleaningService(Service):
         sweep = Sweep(self._backend, moment, dag_id, preview)
         async with self._one_at_a_time:
             if not preview:
-                await self._backend.commit()  # Its audit entry comes first, since no commit tells of a deleted log.
+                await (
+                    self._backend.commit()
+                )  # Its audit entry comes first, since no commit tells of a deleted log.
             if only_logs:
                 await sweep.logs(of_old_runs=True)
             else:
@@ -117,7 +119,9 @@ class Sweep:
         runtime = self._backend.runtime
         old = cleaning.OldRuns(self._backend.store, self._before, self._dag_id)
         while (page := await runtime.infra.threads.run(old.next_page)) is not None:
-            with RunRemoval(runtime, old.still_old(page)) as removal:  # A run may have been cleared meanwhile.
+            with RunRemoval(
+                runtime, old.still_old(page)
+            ) as removal:  # A run may have been cleared meanwhile.
                 self.cleaned.runs += len(removal.keys)
                 if self._is_preview:
                     self._as_if_deleted.update(removal.keys)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 from ..model.errors import EngineStopped, NotLeader
+from ..model.plans import seal
 from ..model.views import RunInfo
 from ..runtime.runtime import Runtime
 from . import follower
@@ -81,6 +82,7 @@ class _Invocation:
         self._args = args
         self._kwargs = kwargs
         self._is_repeatable = is_repeatable
+        self._actor = current_actor()
         self._is_answered = False
 
     async def result(self) -> Any:
@@ -88,17 +90,20 @@ class _Invocation:
             replies = [reply async for reply in self._ask_leader()]
             if self._is_answered:
                 return replies[-1]
-        return await self._run_audited()
+        if self._actor is None:
+            return await self._run()
+        async with self._auditing():
+            return await self._run()
 
     def items(self) -> AsyncGenerator[Any]:
-        return self._relay_items() if self._backend.is_following else self._run()
+        return self._relay_items() if self._backend.is_following else self._own_items()
 
     async def _relay_items(self) -> AsyncGenerator[Any]:
         async with aclosing(self._ask_leader()) as items:
             async for item in items:
                 yield item
         if not self._is_answered:
-            async with aclosing(self._run()) as items:
+            async with aclosing(self._own_items()) as items:
                 async for item in items:
                     yield item
 
@@ -109,7 +114,7 @@ class _Invocation:
         arguments = self._named_arguments()
         while self._backend.is_following:
             try:
-                async with aclosing(follower.call(home, name, arguments, current_actor())) as replies:
+                async with aclosing(follower.call(home, name, arguments, self._actor)) as replies:
                     async for reply in replies:
                         yield reply
                 self._is_answered = True
@@ -122,23 +127,39 @@ class _Invocation:
     def _run(self) -> Any:
         return self._method(self._service, *self._args, **self._kwargs)
 
-    async def _run_audited(self) -> Any:
-        actor = current_actor()
-        if actor is None:
-            return await self._run()
+    def _own_items(self) -> AsyncGenerator[Any]:
+        return self._audited_items() if self._method.__name__ in EVENTS else self._run()
+
+    async def _audited_items(self) -> AsyncGenerator[Any]:
+        """Run a stream that changes something. It does so before its first item, which it must have."""
+        async with aclosing(self._run()) as items:
+            async with self._auditing():
+                first = await anext(items)
+            yield first
+            async for item in items:
+                yield item
+
+    @asynccontextmanager
+    async def _auditing(self) -> AsyncGenerator[None]:
+        """Have what the block changes recorded under the caller's name, however the block ends."""
         event = EVENTS.get(self._method.__name__)
         with acting_as(None):  # A command that calls another makes one entry.
-            if event is None or self._kwargs.get("preview"):
-                return await self._run()
-            entry = PendingEntry(actor, event, facts_of(self._named_arguments()))
+            if self._actor is None or event is None or self._kwargs.get("preview"):
+                yield
+                return
+            entry = PendingEntry(self._actor, event, facts_of(self._named_arguments()))
             with pending(entry):
-                result = await self._run()
+                try:
+                    yield
+                except asyncio.CancelledError:
+                    if self._backend.is_leader:  # The caller has hung up, perhaps halfway through a change.
+                        self._backend.audit(interrupted=True)
+                    raise
                 if entry.is_due:  # It found nothing to change, and so made no commit.
                     await self._backend.commit()
-                return result
 
     def _named_arguments(self) -> dict[str, Any]:
-        """Give each argument by name, and a run as its pair of ids."""
+        """Give each argument by name, a run as its pair of ids, and a confirmed preview as its seal."""
         signature = inspect.signature(self._method)
         signature.bind(self._service, *self._args, **self._kwargs)  # Raises as the call itself would.
         names = list(signature.parameters)[1:]
@@ -146,4 +167,6 @@ class _Invocation:
         for name, value in named.items():
             if isinstance(value, RunInfo):
                 named[name] = (value.dag_id, value.run_id)
+            elif name == "confirmed" and value is not None:
+                named[name] = seal(value)
         return named

@@ -106,12 +106,18 @@ class DagService(Service):
         dag = entry.dag
         dag_id = dag.spec.dag_id
         slots = await runtime.planner.upcoming(entry, MOST_COUNTED, until)
-        taken = runtime.driver.history.dates(dag_id, slots[0].start, entry.plan.highest_date) if slots else set[int]()
+        taken = (
+            runtime.driver.history.dates(dag_id, slots[0].start, entry.plan.highest_date)
+            if slots
+            else set[int]()
+        )
         dates = [slot.start for slot in slots if slot.start not in taken]
         condition = dag.spec.schedule.assets
         has_heard_enough = condition is not None and condition.holds(runtime.driver.assets.heard(dag_id))
         backfills = runtime.backfills.unfinished(dag_id)
-        waiting = [row for row in backfills if row.state is BackfillState.RUNNING and not row.spec.while_paused]
+        waiting = [
+            row for row in backfills if row.state is BackfillState.RUNNING and not row.spec.while_paused
+        ]
         paused = {row.key for row in backfills if row.state is BackfillState.PAUSED}
         ahead = {row.key for row in backfills if row.spec.while_paused}
         queued = [run.row for run in dag.queued.values() if run.row.backfill not in paused | ahead]

@@ -117,9 +117,9 @@ class LeaderServer:
         self, command: Callable[..., Any], call: wire.Call, actor: Actor | None, writer: asyncio.StreamWriter
     ) -> wire.Result | wire.End:
         result_type = describe_result(inspect.unwrap(command))
-        outcome = command(*call.args, **call.kwargs)
-        if not inspect.isasyncgen(outcome):
-            with acting_as(actor):
+        with acting_as(actor):
+            outcome = command(*call.args, **call.kwargs)
+            if not inspect.isasyncgen(outcome):
                 return wire.Result(result_type, wire.encode_value(await outcome))
         async with aclosing(outcome):
             async for item in outcome:

@@ -63,7 +63,9 @@ class RepairService(Service):
             await follow_markers(self._runtime, self._find.dag, work)
             await follow_subdags(self._runtime, partial(self._find.dag, current=False), work)
         only = (FAILURES if only_failed else frozenset[TaskState]()).union(_UNDER_WAY if only_running else ())
-        repairs = {key: partial(RunPlanner.clear, wanted=wanted, only=only) for (_, key), wanted in work.items()}
+        repairs = {
+            key: partial(RunPlanner.clear, wanted=wanted, only=only) for (_, key), wanted in work.items()
+        }
         return await self._repair(repairs, preview, confirmed)
 
     @command

@@ -127,6 +127,7 @@ class RunService(Service):
         logical_date = self._moment(logical_date)
         await self.make_way(dag_id, maybe_micros(logical_date))
         run = await create_run(self._runtime.planner, entry, conf, None, logical_date, is_test=True)
+        self._backend.audit(run_id=run.row.run_id)
         async with aclosing(self.follow_test(run)) as items:
             async for item in items:
                 yield item

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from ..model.assets import EventRow
+from ..model.backfills import backfill_outcome
 from ..model.query import select
 from ..model.query_fields import AssetEventQuery, AuditQuery, BackfillQuery, XComQuery
 from ..model.records import BackfillRow
@@ -47,7 +48,7 @@ class SearchService(Service):
         keys = query.only("id")
         key = keys.pop() if keys else None
         rows = await runtime.infra.threads.run(runtime.driver.history.backfills, dag_id, key)
-        found, total = select(rows, query, {"id": lambda row: row.key})
+        found, total = select([backfill_outcome(row) for row in rows], query, {"id": lambda row: row.key})
         redact = runtime.driver.masker.redact_json
         return Page(
             [replace(row, spec=replace(row.spec, conf=redact(row.spec.conf))) for row in found], total

@@ -31,7 +31,9 @@ def compile_pattern(regex: str) -> re.Pattern[str]:
         raise AirflowBadRequest(f"{regex!r} is not a regular expression: {error}.") from None
 
 
-def select_tasks(dag: Dag, task_ids: Collection[str] | None, regex: str | None, reach: Reach) -> set[str] | None:
+def select_tasks(
+    dag: Dag, task_ids: Collection[str] | None, regex: str | None, reach: Reach
+) -> set[str] | None:
     """Select tasks by id, group or pattern, with their relatives if asked. None stands for every task."""
     if task_ids is None and regex is None:
         return None

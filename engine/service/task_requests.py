@@ -172,7 +172,7 @@ class ServiceHandler(RequestHandler):
     @handles(MarkTask)
     async def _mark_task(self, request: MarkTask) -> list[TaskRef]:
         run = (request.dag_id, request.run_id)
-        return await self._services.repair.mark_task(
+        changed = await self._services.repair.mark_task(
             run,
             request.task_id,
             member(TaskState, request.state),
@@ -183,10 +183,13 @@ class ServiceHandler(RequestHandler):
             downstream=request.downstream,
             preview=request.preview,
         )
+        return [task for task in changed if task.becomes is not None]
 
     @handles(ClearTasks)
     async def _clear_tasks(self, request: ClearTasks) -> None:
-        await self._services.repair.clear(request.dag_id, _keys(request.tasks), run_id=request.run_id)
+        await self._services.repair.clear(
+            request.dag_id, _keys(request.tasks), run_id=request.run_id, setups=False
+        )
 
     @handles(PreviewClear)
     async def _preview_clear(self, request: PreviewClear) -> list[TaskRef]:
@@ -199,6 +202,7 @@ class ServiceHandler(RequestHandler):
             recursive=request.recursive,
             only_failed=request.only_failed,
             only_running=request.only_running,
+            setups=False,  # As in Airflow, code clears only the tasks that it names.
             preview=True,
         )
 

@@ -41,7 +41,7 @@ class UpkeepService(Service):
         """
         runtime = self._runtime
         async with self._one_at_a_time:
-            return await rotate_key(runtime, discard_unreadable)
+            return await rotate_key(runtime, discard_unreadable, on_change=self._backend.audit)
 
     @cached_property
     def _one_at_a_time(self) -> asyncio.Lock:

@@ -138,6 +138,8 @@ def _why_no_code(runtime: Runtime, entry: Entry) -> str:
 
 
 def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:
+    if run.is_held:
+        return f"its backfill is paused (`tideloop backfill unpause {run.row.backfill}`)"
     if not run.is_allowed:
         return _gate(runtime, entry) or _NO_DAEMON
     return f"its run is queued until one of the DAG's max_active_runs={entry.dag.spec.max_active_runs} ends"

@@ -20,7 +20,7 @@ EXPECTED = (
     ClientDisconnect,
 )
 _STATUS = (
-    (errors.AlreadyExists, 409),
+    (errors.AlreadyExists | errors.PlanChanged, 409),
     (errors.ChangedMeanwhile, 412),
     (errors.AirflowNotFoundException | errors.VariableNotFound, 404),
     (errors.EngineStopped | errors.HomeError, 503),

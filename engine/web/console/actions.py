@@ -1,17 +1,16 @@
 """What can be done to a DAG, a run or a task. A GET gives the dialog with its preview, and a POST does it."""
 
 from contextlib import suppress
-from datetime import timedelta
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import fastapi
 from fastapi import APIRouter, Response
 
-from ...model.errors import AirflowBadRequest, TideloopError, counted
-from ...model.findings import MOST_COUNTED
+from ...model.errors import AirflowBadRequest, counted
+from ...model.plans import Hearing, paused_dags, runs_in_words, seal
 from ...model.records import task_key
-from ...model.states import RunState, TaskState
-from ...model.views import BackfillInfo, TaskRef
+from ...model.states import RunState, RunType, TaskState
+from ...model.views import TaskRef
 from .params import form_fields, read_conf, read_object
 from .view import Fields, Still, View
 
@@ -23,25 +22,28 @@ _REACH = ("past", "future", "upstream", "downstream")
 
 @router.post("/pause")
 async def pause(view: Still, dag_id: str) -> Response:
-    await view.who.do(view.services.dags.pause, dag_id)
-    return view.done(f"{dag_id} is paused. What is running goes on.")
+    backfills = await view.who.do(view.services.dags.pause, dag_id)
+    also = "".join(f" The backfill #{each} waits too." for each in backfills)
+    return view.done(f"{dag_id} is paused. What is running goes on.{also}")
 
 
 @router.get("/unpause")
 async def unpause_dialog(view: Still, dag_id: str) -> Response:
-    return view.page("dialogs/unpause", dag_id=dag_id, runs=_runs(await view.services.dags.backlog(dag_id)))
+    plan = await view.services.dags.preview_unpause(dag_id)
+    return view.page("dialogs/unpause", plan=plan, seal=seal(plan), runs=runs_in_words(plan.starts))
 
 
 @router.post("/unpause")
 async def unpause(view: Still, dag_id: str) -> Response:
-    started = await view.who.do(view.services.dags.unpause, dag_id)
-    return view.done(f"{dag_id} is active, and starts {_runs(started)} now.")
+    confirmed = (await view.fields()).get("confirmed")
+    started = await view.who.do(view.services.dags.unpause, dag_id, confirmed=confirmed)
+    return view.done(f"{dag_id} is active, and starts {runs_in_words(started)} now.")
 
 
 @router.get("/trigger")
 async def trigger_dialog(view: Still, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id)
-    backlog = _runs(await view.services.dags.backlog(dag_id)) if card.is_paused else None
+    backlog = runs_in_words(await view.services.dags.backlog(dag_id)) if card.is_paused else None
     return view.page("dialogs/trigger", card=card, fields=form_fields(card.spec.params), backlog=backlog)
 
 
@@ -68,10 +70,16 @@ async def clear(
     chosen = _checkboxes(form, (*_REACH, "recursive", "only_failed"), "downstream" if task_id else "")
     tasks = None if task_id is None else [task_key(task_id, index)]
     cleared = await view.who.do(
-        view.services.repair.clear, dag_id, tasks, run_id=run_id, preview=is_preview, **chosen
+        view.services.repair.clear,
+        dag_id,
+        tasks,
+        run_id=run_id,
+        preview=is_preview,
+        confirmed=form.get("confirmed"),
+        **chosen,
     )
     if not is_preview:
-        return view.done(f"{counted(len(cleared), 'task instance')} cleared.")
+        return view.done(f"{counted(len(cleared), 'task instance')} cleared.{_waits(cleared)}")
     return _preview(view, "clear", dag_id, run_id, task_id, index, cleared, chosen=chosen)
 
 
@@ -88,20 +96,41 @@ async def mark_task(view: Still, dag_id: str, run_id: str, task_id: str, index: 
         state,
         map_index=index,
         preview=is_preview,
+        confirmed=form.get("confirmed"),
         **chosen,
     )
     if not is_preview:
-        return view.done(f"{counted(len(changed), 'task instance')} marked {state}.")
+        marked = sum(task.becomes is not None for task in changed)
+        cleared = f", and {len(changed) - marked:,} cleared" if marked < len(changed) else ""
+        return view.done(f"{counted(marked, 'task instance')} marked {state}{cleared}.{_waits(changed)}")
     return _preview(view, "mark", dag_id, run_id, task_id, index, changed, chosen=chosen, state=state)
 
 
 @router.api_route("/mark-run", methods=["GET", "POST"])
 async def mark_run(view: Still, dag_id: str, run_id: str) -> Response:
+    repair = view.services.repair
+    form = await view.fields()
+    state = _state(form, RunState.SUCCESS, RunState.FAILED)
     if view.request.method == "GET":
-        return view.page("dialogs/mark_run", run=await view.services.history.run_record((dag_id, run_id)))
-    state = _state(await view.fields(), RunState.SUCCESS, RunState.FAILED)
-    await view.who.do(view.services.repair.mark_run, (dag_id, run_id), state)
-    return view.done(f"The run is marked {state}.")
+        plan = await repair.preview_mark_run((dag_id, run_id), state)
+        paused = paused_dags(plan.teardowns)
+        return view.page(
+            "dialogs/mark_run", run_id=run_id, state=state, plan=plan, seal=seal(plan), paused=paused
+        )
+    run = await view.who.do(repair.mark_run, (dag_id, run_id), state, confirmed=form.get("confirmed"))
+    return view.done(f"The run is marked {state}{'' if run.ended_at else ', and ends after its teardowns'}.")
+
+
+@router.api_route("/asset-event", methods=["GET", "POST"])
+async def asset_event(view: Still, asset: str) -> Response:
+    assets = view.services.assets
+    if view.request.method == "GET":
+        plan = await assets.preview_asset_event(asset)
+        return view.page("dialogs/event", plan=plan, seal=seal(plan), starting=plan.having(Hearing.STARTS))
+    form = await view.fields()
+    extra = read_object("extra", form.get("extra", ""))
+    event = await view.who.do(assets.add_asset_event, asset, extra, confirmed=form.get("confirmed"))
+    return view.done(f"{event.name} is marked as updated.")
 
 
 @router.api_route("/note", methods=["GET", "POST"])
@@ -132,73 +161,16 @@ async def delete(view: Still, dag_id: str, run_id: str | None = None) -> Respons
                 "If its file remains, it is left paused."
             )
         else:
-            effect = (
-                "It is stopped, and its tasks, XComs and logs are deleted. "
-                "Its interval is not scheduled again."
-            )
+            effect = "It is stopped, and its tasks, XComs and logs are deleted."
+            run = await view.services.history.run_record((dag_id, run_id))
+            if run.run_type in (RunType.SCHEDULED, RunType.BACKFILL_JOB):
+                effect += " Its interval is not scheduled again."
         return view.page("dialogs/delete", what=run_id or f"the history of {dag_id}", effect=effect)
     if run_id is None:
         runs = await view.who.do(view.services.deleting.delete_dag, dag_id)
         return view.done(f"{counted(runs, 'run')} of {dag_id} deleted.", view.to("/"))
     await view.who.do(view.services.deleting.delete_run, (dag_id, run_id))
     return view.done("The run is deleted.", view.to.dag(dag_id))
-
-
-@router.get("/backfill")
-async def backfill_dialog(view: Still, dag_id: str) -> Response:
-    card = await view.services.directory.dag_card(dag_id)
-    form = await view.fields()
-    today = view.when.local(view.when.now).date()
-    week = {"start": f"{today - timedelta(7)}T00:00", "end": f"{today}T00:00"}
-    if "filled" not in form:
-        form = Fields(week)
-    plan = problem = None
-    try:
-        plan = await _backfill(view, dag_id, form, preview=True)
-    except TideloopError as error:
-        problem = str(error)
-    return view.page("dialogs/backfill", card=card, form=form, plan=plan, problem=problem)
-
-
-@router.post("/backfill")
-async def backfill(view: Still, dag_id: str) -> Response:
-    started = await _backfill(view, dag_id, await view.fields(), preview=False)
-    return view.done(
-        f"A backfill of {counted(started.total, 'date')} has started.", view.to.dag(dag_id, "backfills")
-    )
-
-
-@router.post("/backfill/{change}")
-async def change_backfill(
-    view: Still,
-    change: Literal["pause", "unpause", "cancel"],
-    backfill_id: Annotated[int, fastapi.Query(le=2**53)],
-) -> Response:
-    commands = {
-        "pause": view.services.backfills.pause_backfill,
-        "unpause": view.services.backfills.unpause_backfill,
-        "cancel": view.services.backfills.cancel_backfill,
-    }
-    changed = await view.who.do(commands[change], backfill_id)
-    return view.done(f"The backfill is {changed.state}.")
-
-
-async def _backfill(view: View, dag_id: str, form: Fields, preview: bool) -> BackfillInfo:
-    start, end = (view.when.read(name, form.get(name, "")) for name in ("start", "end"))
-    if start is None or end is None:
-        raise AirflowBadRequest("Give a start and an end.")
-    return await view.who.do(
-        view.services.backfills.backfill,
-        dag_id,
-        start,
-        end,
-        conf=read_object("conf", form.get("conf", "")),
-        reprocess=form.get("reprocess", "none"),
-        backwards="backwards" in form,
-        max_active_runs=whole_number("number of runs at once", form.get("max_active_runs", "")),
-        continue_on_failures="stop_on_failure" not in form,
-        preview=preview,
-    )
 
 
 def whole_number(name: str, text: str) -> int | None:
@@ -240,11 +212,17 @@ def _preview(
 ) -> Response:
     runs = len({(task.dag_id, task.run_id) for task in tasks})
     names = {"dag_id": dag_id, "run_id": run_id, "task_id": task_id, "index": index}
-    return view.page("dialogs/repair", action=action, tasks=tasks, runs=runs, **names, **more)
+    return view.page(
+        "dialogs/repair",
+        action=action,
+        tasks=tasks,
+        runs=runs,
+        seal=seal(tasks),
+        paused=paused_dags(tasks),
+        **names,
+        **more,
+    )
 
 
-def _runs(count: int) -> str:
-    if not count:
-        return "no runs"
-    runs = counted(count, "run")
-    return f"at least {runs}" if count >= MOST_COUNTED else runs
+def _waits(tasks: list[TaskRef]) -> str:
+    return "".join(f" {dag_id} is paused, so its tasks wait." for dag_id in paused_dags(tasks))

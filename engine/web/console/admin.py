@@ -13,7 +13,6 @@ from ...model.query_fields import AssetEventField
 from ..api import assets, config
 from ..errors import if_it_exists
 from .actions import whole_number
-from .params import read_object
 from .tables import Asked, Columns
 from .view import Live, Still, View
 
@@ -124,16 +123,6 @@ async def asset_page(view: Live, asset_id: int, asked: Asked) -> Response:
     table = asked.of(_EVENTS)
     found = await assets.get_asset_events(view.who, table.query, asset_id)
     return view.page("asset", asset=asset, found=found, table=table, dumps=json.dumps)
-
-
-@router.api_route("/assets/{asset_id}/event", methods=["GET", "POST"])
-async def add_event(view: Still, asset_id: int) -> Response:
-    asset = await assets.get_asset(view.who, asset_id)
-    if view.request.method == "GET":
-        return view.page("dialogs/event", asset=asset)
-    extra = read_object("extra", (await view.fields()).get("extra", ""))
-    await assets.create_asset_event(view.who, assets.NewEvent(asset_id=asset_id, extra=extra))
-    return view.done(f"{asset.name} is marked as updated.")
 
 
 @router.get("/docs")

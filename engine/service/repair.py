@@ -53,7 +53,7 @@ class RepairService(Service):
         As in Airflow, the `setups` and teardowns around a task are cleared with it.
         `recursive` follows ExternalTaskMarkers and SubDAGs into other DAGs.
 
-        With `preview`, nothing changes. Pass that result as `confirmed` to have exactly it done, or `PlanChanged` raised.
+        With `preview`, nothing changes. Given that result as `confirmed`, it does just that or raises `PlanChanged`.
         """
         dag = (await self._find.dag(dag_id)).dag
         names = select_instances(dag, task_ids, task_regex, Reach(upstream, downstream, setups))

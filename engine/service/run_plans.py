@@ -161,7 +161,9 @@ class RunPlanner:
         if not names:
             return set()
         if row.backfill is None:
-            return names.intersection(tasks_outside_their_dates(self._entry.dag.spec, row))
+            return names.intersection(
+                tasks_outside_their_dates(self._entry.dag.spec, row.logical_date, row.run_type)
+            )
         for backfill in self._runtime.driver.history.backfills(key=row.backfill):
             if backfill.spec.task_ids is not None:
                 return names.difference(backfill.spec.task_ids).intersection(row.excluded or ())

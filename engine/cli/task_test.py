@@ -17,10 +17,11 @@ from ..loading.importer import Importer, load_and_describe
 from ..model import values
 from ..model.clock import Clock
 from ..model.dates import read_date
-from ..model.errors import AirflowBadRequest, AirflowException, AirflowNotFoundException
+from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.masking import Masker
 from ..model.records import Ending, Order, RunRow, TaskRow
+from ..model.rendered import RenderedFields, as_preview
 from ..model.requests.base import Request, handles, pack_request, unpack_answer
 from ..model.requests.secrets import MaskingHandler
 from ..model.requests.xcoms import Found, GetXComs, PushXComs
@@ -83,12 +84,9 @@ class TaskTestHost(LoneHost, MaskingHandler):
             self.write(f"XCom {key}: {values.preview(text) or text:.2000}\n")
         return _STATES.get(self.outcome.ending, TaskState.FAILED)
 
-    def render(self) -> dict[str, str]:
+    def render(self) -> RenderedFields:
         dag, order = self._prepare()
-        rendered = render_fields(dag, order, self)
-        if rendered.error:
-            raise AirflowException(self.masker.mask(rendered.error))
-        return {name: self.masker.mask(text) for name, text in rendered.fields.items()}
+        return as_preview(render_fields(dag, order, self), self.masker)
 
     def _prepare(self) -> tuple[DAG, Order]:
         """Load the DAG's file in this process, and make the order for the task."""

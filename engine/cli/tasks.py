@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
+from ..model.errors import AirflowException, AirflowNotFoundException
+from ..model.rendered import RenderedFields
 from ..model.states import TaskState
 from ..service.client import remote
 from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref
-from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell
+from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell, warn
 from .task_logs import logs
 from .task_repair import clear, mark
 
@@ -123,7 +125,7 @@ def test(
         TaskTestHost(client, dag_id, task_id, run, stream, task_params, env_vars, map_index) as host,
     ):
         outcome = host.render() if dry_run else host.execute()
-    if isinstance(outcome, dict):
+    if isinstance(outcome, RenderedFields):
         _show_fields(outcome, output)
         return
     tell(
@@ -139,25 +141,62 @@ def test(
 @options.dag_id
 @click.argument("task_id")
 @click.argument("run")
+@click.option(
+    "--try-number", type=click.IntRange(min=1), help="The try to show. By default it is the latest."
+)
+@click.option(
+    "--preview", is_flag=True, help="Render from today's code and Variables, even if the task has run."
+)
 @options.subdir
 @options.map_index
 @options.output
-def render(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None, output: str) -> None:
-    """Print a task's templated fields as that run would see them."""
-    from .task_test import TaskTestHost
+def render(
+    dag_id: str,
+    task_id: str,
+    run: str,
+    try_number: int | None,
+    preview: bool,
+    map_index: int,
+    subdir: str | None,
+    output: str,
+) -> None:
+    """Print the templated fields that a task ran with. If it has not run, print a preview from today's code."""
+    if preview and try_number is not None:
+        raise click.UsageError("A preview belongs to no try. Give either --try-number or --preview.")
+    with leader(subdir) as client:
+        rendered = None
+        try:
+            if not preview:
+                run_ref = find_run_ref(client, dag_id, run)
+                rendered = client.call(remote.rendering.kept_fields(run_ref, task_id, try_number, map_index))
+        except AirflowNotFoundException:  # A date that has no run can still be previewed.
+            if try_number is not None:
+                raise
+        if rendered is None:
+            from .task_test import TaskTestHost
 
-    with (
-        leader(subdir) as client,
-        TaskTestHost(client, dag_id, task_id, run, sys.stderr, map_index=map_index) as host,
-    ):
-        fields = host.render()
-    _show_fields(fields, output)
+            with TaskTestHost(client, dag_id, task_id, run, sys.stderr, map_index=map_index) as host:
+                rendered = host.render()
+    _show_fields(rendered, output)
 
 
-def _show_fields(fields: dict[str, str], output: str) -> None:
+def _show_fields(rendered: RenderedFields, output: str) -> None:
+    """Print the fields, and on stderr where they come from."""
+    if rendered.error is not None:
+        raise AirflowException(
+            rendered.error if rendered.is_preview else f"{rendered.origin} {rendered.error}"
+        )
+    warn(
+        rendered.origin
+        if rendered.is_kept
+        else f"{rendered.origin} --preview renders them from today's code."
+    )
+    if rendered.truncated:
+        warn(f"Only the start of these is shown: {', '.join(rendered.truncated)}.")
     rule = "# " + "-" * 58
+    texts = rendered.texts
     tell(
-        "\n".join(f"{rule}\n# property: {name}\n{rule}\n{text}\n" for name, text in fields.items()),
-        fields,
+        "\n".join(f"{rule}\n# property: {name}\n{rule}\n{text}\n" for name, text in texts.items()),
+        texts,
         output,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..authoring.host import Host
 from ..authoring.operator import BaseOperator
-from ..model.rendered import LONGEST_FIELD, Captured, capture
+from ..model.rendered import Captured, capture
 from ..model.requests.inspecting import ReportFields
 
 _MAY_BE_EMPTY = frozenset({type(None), tuple, dict, list})
@@ -27,7 +27,7 @@ def report_fields(task: BaseOperator, host: Host) -> None:
                 break
         else:
             return
-    report(capture(fields_of(task), LONGEST_FIELD), host)
+    report(capture(fields_of(task), host.settings.airflow.max_templated_field_length), host)
 
 
 def report(captured: Captured | None, host: Host) -> None:

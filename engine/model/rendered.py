@@ -10,12 +10,14 @@ from itertools import takewhile
 from typing import Any, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .errors import describe, storable
-from .masking import Masker, redact
+from .masking import Masker
 from .views import Fields
 
-LONGEST_FIELD = 4096
+LONGEST_PREVIEW = 1_000_000
+"""A preview is not stored, so it may have this many characters of each field."""
 _SPARE = 16_384
 """Characters that are captured beyond the limit, so that a secret which crosses it is whole, and is masked."""
 _DEEPEST = 30
@@ -92,7 +94,7 @@ def conceal(captured: Captured, masker: Masker, limit: float) -> RenderedFields:
     fields: dict[str, Any] = {}
     truncated: list[str] = []
     for name, value in captured.fields.items():
-        fields[name] = redact(value, name, mask_text=masker.mask)
+        fields[name] = masker.redact(value, name)
         text = str(fields[name])
         # What was captured in part may end in half a secret, which the masker cannot know.
         end = len(text) - masker.longest - _DEEPEST if name in captured.partial else len(text)
@@ -103,6 +105,10 @@ def conceal(captured: Captured, masker: Masker, limit: float) -> RenderedFields:
     return RenderedFields(fields, truncated=truncated, error=error)
 
 
+def as_preview(captured: Captured, masker: Masker) -> RenderedFields:
+    return replace(conceal(captured, masker, LONGEST_PREVIEW), is_preview=True)
+
+
 class _Copier:
     """Copies one value until it has no more room, so that a huge one costs no more than a long one."""
 
@@ -110,7 +116,7 @@ class _Copier:
         self.room = room
 
     def copy(self, value: Any, depth: int) -> Any:
-        kind: Any = type(value)
+        kind = cast("Any", type(value))  # A proxy lies about its `__class__`.
         self.room -= _PER_ITEM
         if kind is str:
             return self._text(value)

@@ -1,13 +1,14 @@
 """What searches and the store's upkeep return. Searches add to `views` the details that REST and the console show."""
 
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from .instants import SECOND, Micros, to_micros
 from .specs import TaskSpec
 from .states import TaskState
+from .versions import VersionInfo
 from .views import Fields, RunInfo, TaskInfo
 
 T = TypeVar("T")
@@ -19,7 +20,7 @@ class Page(Struct, Generic[T]):
     """How many items fit the query, on all its pages."""
 
 
-class RunDetails(RunInfo, frozen=True):
+class RunDetails(RunInfo, frozen=True, kw_only=True):
     """A run with what is known about it beyond its row. A brief search leaves `conf` and `excluded` empty."""
 
     key: int
@@ -29,6 +30,8 @@ class RunDetails(RunInfo, frozen=True):
     note: str | None
     triggered_by: tuple[str, str] | None
     """Who triggered it, and through what."""
+    versions: tuple[VersionInfo, ...]
+    """All that it has run with, oldest first. One that has not started has the version that it would begin on."""
 
     @property
     def date(self) -> datetime:
@@ -49,6 +52,11 @@ class TaskDetails(TaskInfo, frozen=True, kw_only=True):
     tries_forgiven: int
     note: str | None
     spec: TaskSpec
+    """As its version has it."""
+    version: VersionInfo | None
+    rendered_fields: dict[str, Any]
+    hostname: str | None = None
+    pid: int | None = None
 
     @property
     def may_log(self) -> bool:
@@ -109,6 +117,7 @@ class Cleaned(Struct, Fields):
     asset_events: int = 0
     backfills: int = 0
     audit_entries: int = 0
+    dag_versions: int = 0
 
 
 class Rotated(Struct, Fields):

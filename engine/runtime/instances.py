@@ -14,6 +14,7 @@ from ..model.records import TaskKey, TaskRow
 from ..model.results import Page
 from ..model.specs import TaskSpec
 from ..model.states import FINISHED, RUN_ENDED, TaskState
+from ..model.summaries import NO_STATE
 from ..store import search
 from ..store.database import Database
 from .driver import Driver
@@ -32,6 +33,19 @@ def shown_state(run: Run | None, key: TaskKey, stored: TaskState | None) -> Task
         return stored
     task = run.tasks.get(key)
     return TaskState.SCHEDULED if task is not None and task.active else None
+
+
+def shown_counts(run: Run | None, task_id: str, stored: dict[str, int]) -> dict[str, int]:
+    """Count a mapped task's instances by the state that readers see, given their counts by the stored one."""
+    mapped = run.mapped.get(task_id) if run is not None and NO_STATE in stored else None
+    if mapped is None:
+        return stored
+    # An instance that has been granted its slots is active too, and has no state in the store until its commit.
+    unready = sum(task.row.state is None and not task.active for task in mapped.instances)
+    unready = min(unready, stored[NO_STATE])
+    scheduled = stored.get(TaskState.SCHEDULED, 0) + stored[NO_STATE] - unready
+    counts = stored | {NO_STATE: unready, TaskState.SCHEDULED.value: scheduled}
+    return {state: count for state, count in counts.items() if count}
 
 
 def _scheduled_rows(run: Run) -> list[TaskRow]:

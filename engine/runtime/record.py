@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
@@ -10,7 +11,7 @@ from ..core.state import Dag
 from ..dagfiles.sources import digest_of, git_commit, loaded_source
 from ..model.files import Signature
 from ..model.records import TaskRow, TryRecord
-from ..model.rendered import LONGEST_FIELD, conceal
+from ..model.rendered import conceal
 from ..model.requests.inspecting import ReportFields
 from ..model.specs import DagSpec
 from ..model.versions import VersionRow, in_order, versioned
@@ -30,8 +31,10 @@ class TryRecorder:
         self._driver = driver
         self._reports: list[tuple[TaskRow, ReportFields]] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._taken_in_cycle = -1
         self._is_leader_stored = False
-        driver.core.tasks.leader = driver.versions.last_leader() + 1
+        self._leader = driver.versions.last_leader() + 1
+        driver.core.tasks.leader = self._leader
         driver.complete_batch = self._complete
 
     def add(self, row: TaskRow, report: ReportFields) -> None:
@@ -40,26 +43,28 @@ class TryRecorder:
             self._timer = asyncio.get_running_loop().call_later(_LONGEST_UNSTORED, self._driver.wake)
 
     async def stored(self) -> None:
-        """Wait until readers can see all that has been reported."""
-        if self._reports or self._driver.in_flight is not None:
-            await self._driver.committed()
+        """Wait until readers can see all that has been reported. While the store cannot be written, they go without."""
+        driver = self._driver
+        if (self._reports or driver.cycle == self._taken_in_cycle) and driver.trouble is None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(driver.committed(), _LONGEST_UNSTORED)
 
     def _complete(self, batch: Batch) -> None:
         """Add the waiting records to a commit, and this engine's own with its first tasks."""
         driver = self._driver
         if not self._is_leader_stored and batch.tasks:
             self._is_leader_stored = True
-            key = driver.core.tasks.leader
-            batch.add(writes.SaveLeader(key, driver.clock.wall(), os.uname().nodename, os.getpid()))
+            batch.add(writes.SaveLeader(self._leader, driver.clock.wall(), os.uname().nodename, os.getpid()))
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
             batch.try_records = [self._record(row, report) for row, report in self._reports]
             self._reports = []
+            self._taken_in_cycle = driver.cycle
 
     def _record(self, row: TaskRow, report: ReportFields) -> TryRecord:
         driver = self._driver
-        limit = LONGEST_FIELD
+        limit = driver.settings.airflow.max_templated_field_length
         fields = report.captured and as_json(conceal(report.captured, driver.masker, limit))
         return row.run, row.task_id, row.map_index, row.try_number, report.hostname, report.pid, fields
 

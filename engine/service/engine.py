@@ -16,11 +16,13 @@ from .events import EventService
 from .history import HistoryService
 from .lifecycle import BaseEngine
 from .logs import LogService
+from .rendering import RenderingService
 from .repair import RepairService
 from .report import ReportService
 from .runs import RunService
 from .services import Services
 from .upkeep import UpkeepService
+from .versions import VersionService
 from .why import WhyService
 
 P = ParamSpec("P")
@@ -70,6 +72,9 @@ class Engine(BaseEngine):
     unpause = _delegate(DagService.unpause)
     backlog = _delegate(DagService.backlog)
     next_runs = _delegate(DagService.next_runs)
+    dag_versions = _delegate(VersionService.dag_versions)
+    version_source = _delegate(VersionService.version_source)
+    version_changes = _delegate(VersionService.version_changes)
     why_dag = _delegate(WhyService.why_dag)
 
     # History
@@ -78,6 +83,7 @@ class Engine(BaseEngine):
     task_instances = _delegate(HistoryService.task_instances)
     task_instance = _delegate(HistoryService.task_instance)
     attempts = _delegate(HistoryService.attempts)
+    rendered_fields = _delegate(RenderingService.rendered_fields)
     xcom = _delegate(HistoryService.xcom)
     log = _delegate(LogService.log)
     log_file = _delegate(LogService.log_file)

@@ -15,8 +15,9 @@ from ..model.views import RunInfo, TaskInfo
 from ..runtime import instances
 from ..store import search
 from ..store.database import Database
-from . import details, shown
+from . import shown
 from .commands import Service, command
+from .details import Details
 from .lookup import RunRef
 from .selection import date_range, member
 
@@ -72,7 +73,7 @@ class HistoryService(Service):
         await self.require(run[0])
         query = RunQuery().having({"id": self._find.run(run).key})
         [match] = search.runs(self._backend.store, query, brief=False).items
-        found = details.of_run(self._runtime.driver.core, match)
+        found = self._details().of_run(match)
         return (await shown.runs(self._runtime, [found]))[0] if masked else found
 
     @command
@@ -80,11 +81,11 @@ class HistoryService(Service):
         self, query: RunQuery, brief: bool = False, masked: bool = True
     ) -> Page[RunDetails]:
         """Find a page of runs. A `brief` one has only the start of its conf, as text."""
-        core = self._runtime.driver.core
+        details = self._details()
 
         def find(store: Database) -> Page[RunDetails]:
             page = search.runs(store, query, brief)
-            return Page([details.of_run(core, match) for match in page.items], page.total)
+            return Page([details.of_run(match) for match in page.items], page.total)
 
         page = await self._backend.read(find)
         return Page(await shown.runs(self._runtime, page.items), page.total) if masked else page
@@ -98,31 +99,31 @@ class HistoryService(Service):
         await driver.committed()
         tasks = instances.task_rows(driver, row.key)
         tasks.sort(key=lambda task: (task.task_id, task.map_index))
-        return [TaskInfo.of(task) for task in tasks]
+        return self._details().infos(row, tasks)
 
     @command
     async def task_instance(self, run: RunRef, task_id: str, *, map_index: int = -1) -> TaskInfo:
-        return TaskInfo.of(self._find.task(self._find.run(run), task_id, map_index))
+        match = await self._match(run, task_id, map_index)
+        return self._details().infos(match.run, [match.row])[0]
 
     @command
     async def find_task(self, run: RunRef, task_id: str, map_index: int) -> TaskDetails:
         """Read one task instance with its details."""
-        return details.of_task(self._runtime.driver.core, self._match(run, task_id, map_index))
+        return self._details().of_tasks([await self._match(run, task_id, map_index)])[0]
 
     @command
     async def attempts(self, run: RunRef, task_id: str, *, map_index: int = -1) -> list[TaskInfo]:
         """List each try of a task, oldest first."""
-        task = self._find.task(self._find.run(run), task_id, map_index)
-        tries = self._runtime.driver.history.tries(task.run, task_id, map_index)
-        return [TaskInfo.of(each) for each in tries]
+        match = await self._match(run, task_id, map_index)
+        tries = self._runtime.driver.history.tries(match.run.key, task_id, map_index)
+        return self._details().infos(match.run, tries)
 
     @command
     async def find_tries(self, run: RunRef, task_id: str, map_index: int) -> list[TaskDetails]:
         """List each try of a task with its details, oldest first."""
-        driver = self._runtime.driver
-        match = self._match(run, task_id, map_index)
-        tries = driver.history.tries(match.run.key, task_id, map_index)
-        return [details.of_task(driver.core, match._replace(row=each)) for each in tries]
+        match = await self._match(run, task_id, map_index)
+        tries = self._runtime.driver.history.tries(match.run.key, task_id, map_index)
+        return self._details().of_tasks([match._replace(row=each) for each in tries])
 
     @command
     async def earlier_tries(self, run: int, task_ids: Sequence[str]) -> list[TaskInfo]:
@@ -135,10 +136,12 @@ class HistoryService(Service):
     async def search_tasks(self, query: TaskQuery) -> Page[TaskDetails]:
         """Find a page of task instances. Those of a run under way are found whether they have started or not."""
         core = self._runtime.driver.core
+        details = self._details()
+        await self._runtime.dispatcher.recorder.stored()
 
         def find(store: Database) -> Page[TaskDetails]:
             page = instances.search_tasks(store, core, query)
-            return Page([details.of_task(core, match) for match in page.items], page.total)
+            return Page(details.of_tasks(page.items), page.total)
 
         return await self._backend.read(find)
 
@@ -146,7 +149,7 @@ class HistoryService(Service):
     async def named_tasks(self, names: Sequence[tuple[str, str, str, int]]) -> list[TaskDetails]:
         """Read task instances by DAG id, run id, task id and map index."""
         matches = await self._backend.read(search.named_tasks, names)
-        return [details.of_task(self._runtime.driver.core, match) for match in matches]
+        return self._details().of_tasks(matches)
 
     @command
     async def map_indexes(self, run: RunRef, task_id: str) -> list[int]:
@@ -181,7 +184,11 @@ class HistoryService(Service):
         text = await self.encoded_xcom(run, task_id, key)
         return text and await shown.xcom(self._runtime, self._find.run(run).key, key, text)
 
-    def _match(self, run: RunRef, task_id: str, map_index: int) -> search.TaskMatch:
+    def _details(self) -> Details:
+        return Details(self._runtime.driver)
+
+    async def _match(self, run: RunRef, task_id: str, map_index: int) -> search.TaskMatch:
+        await self._runtime.dispatcher.recorder.stored()
         row = self._find.run(run)
         task = self._find.task(row, task_id, map_index)
         note = self._runtime.driver.history.task_note(row.key, task_id, map_index)

@@ -34,6 +34,7 @@ from .status import StatusService
 from .steering import SteeringService
 from .task_test import TaskTestService
 from .upkeep import UpkeepService
+from .versions import VersionService
 from .why import WhyService
 
 
@@ -67,6 +68,7 @@ class Services:
         self.steering = SteeringService(backend)
         self.task_test = TaskTestService(backend)
         self.upkeep = UpkeepService(backend)
+        self.versions = VersionService(backend)
         self.why = WhyService(backend)
 
         self.bound = self._bind_methods()

@@ -8,11 +8,11 @@ import msgspec
 
 from ..model.instants import Micros
 from ..model.records import TaskRow
-from ..model.specs import DagSpec
+from ..model.specs import DagSpec, TaskSpec
 from ..model.versions import VersionRow
 from .database import Database
 from .query_sql import columns_of, gather
-from .rows import as_json
+from .rows import EACH, as_json
 
 _TASK_TABLES = ("task", "past_try")
 _TRY = ", ".join(f"json_extract(value, '$[{index}]')" for index in range(4))
@@ -34,6 +34,8 @@ class Versions:
         self._database = database
         self.spec = lru_cache(8)(self._spec)
         """Read the spec that has this digest."""
+        self.tasks = lru_cache(8)(self._tasks)
+        """Read the tasks of that spec, by id."""
 
     def latest(self, dag_id: str) -> VersionRow | None:
         return self._first("dag_id = ? ORDER BY number DESC LIMIT 1", dag_id)
@@ -57,13 +59,18 @@ class Versions:
         ]
         return {number for (number,) in self._database.read(" UNION ".join(selects), run)}
 
-    def try_facts(self, tries: Sequence[TaskRow]) -> list[TryFacts]:
+    def task_ids(self, runs: Sequence[int]) -> set[str]:
+        """Read the ids of the tasks that have a row in any of these runs."""
+        source = f"(SELECT DISTINCT task_id FROM task WHERE run IN {EACH})"
+        return {name for (name,) in gather(self._database, tuple[str], "task_id", source, as_json(runs))}
+
+    def try_facts(self, tries: Sequence[TaskRow], with_fields: bool = True) -> list[TryFacts]:
         names = [(row.run, row.task_id, row.map_index, row.try_number, row.leader) for row in tries]
         source = (
             f"json_each(?) LEFT JOIN try_record t ON (run, task_id, map_index, try_number) = ({_TRY})"
             " LEFT JOIN leader l ON l.key = json_extract(value, '$[4]')"
         )
-        columns = "t.hostname, t.pid, t.fields, l.hostname, l.pid"
+        columns = f"t.hostname, t.pid, {'t.fields' if with_fields else 'NULL'}, l.hostname, l.pid"
         return gather(self._database, TryFacts, columns, source, as_json(names))
 
     def last_leader(self) -> int:
@@ -71,6 +78,9 @@ class Versions:
 
     def _spec(self, digest: str) -> DagSpec:
         return msgspec.json.decode(self._content(digest), type=DagSpec)
+
+    def _tasks(self, digest: str) -> dict[str, TaskSpec]:
+        return {task.task_id: task for task in self.spec(digest).tasks}
 
     def _content(self, digest: str) -> bytes:
         return self._database.value("SELECT data FROM content WHERE digest = ?", digest)

@@ -126,6 +126,7 @@ def dags(c, site):
     double = c.get_task("etl", "double")
     assert (double.is_mapped, double.retries, double.downstream_task_ids) == (True, 1, ["last"])
     assert 'DAG("etl"' in c.get_dag_source("etl").content
+    assert c.get_dag_versions("etl").dag_versions == [c.get_dag_version("etl", 1)]
     assert c.get_dag_tags().tags == ["a", "b"]
     [error] = eventually(lambda: c.get_import_errors().import_errors)
     assert error.filename == "broken.py"

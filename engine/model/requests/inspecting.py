@@ -1,18 +1,9 @@
 """Requests that bring back what there is to look at: a task's rendered fields, and the findings of `check`."""
 
-from msgspec import Struct
-
 from ..findings import FileReport
 from ..records import Order
 from ..rendered import Captured
 from .base import Request
-
-
-class Rendered(Struct, frozen=True):
-    """A task's templated fields as text, or why they cannot be rendered."""
-
-    fields: dict[str, str] = {}
-    error: str | None = None
 
 
 class GetOrder(Request[Order]):
@@ -20,7 +11,7 @@ class GetOrder(Request[Order]):
 
 
 class ReportRendered(Request[None]):
-    rendered: Rendered
+    captured: Captured
 
 
 class ReportFields(Request[None]):

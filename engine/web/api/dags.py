@@ -21,9 +21,9 @@ from ...model.summaries import DagCard, file_token
 from ..caller import Who
 from .listing import Filter, Listing, among, equal, patterns
 from .routing import DAG, Body, Routes, UpdateMask
+from .versions import BUNDLE, DagVersion, version_of
 
 routes = Routes("DAGs")
-BUNDLE = "dags-folder"
 
 
 class Tag(Struct):
@@ -80,8 +80,8 @@ class DagDetails(Dag, kw_only=True):
     concurrency: int
     render_template_as_native_obj: bool
     template_search_path: tuple[str, ...] | None
+    latest_dag_version: DagVersion | None
     default_args: None = None
-    latest_dag_version: None = None
 
 
 class Dags(Struct):
@@ -174,8 +174,10 @@ async def get_dag_details(who: Who, dag_id: str) -> DagDetails:
     card = await who.services.directory.dag_card(dag_id, whole=True)
     spec = card.spec
     schedule = card.spec.schedule
+    latest = await who.services.versions.latest_version(dag_id)
     return DagDetails(
         **_fields(card),
+        latest_dag_version=latest and version_of(latest, spec.display_name or dag_id),
         catchup=schedule.catchup,
         dag_run_timeout=None if spec.timeout is None else timedelta(microseconds=spec.timeout),
         asset_expression=schedule.assets and _expression(schedule.assets),

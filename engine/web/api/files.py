@@ -1,9 +1,9 @@
-"""The files of the DAG folder: their source, their import errors, and loading them again."""
+"""The files of the DAG folder: their import errors, and loading them again."""
 
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends
 from msgspec import Struct
 
 from ...model.errors import AirflowNotFoundException
@@ -11,18 +11,11 @@ from ...model.instants import to_datetime
 from ...model.query import Query, select
 from ...model.summaries import BrokenFile, file_token
 from ..caller import Who
-from .dags import BUNDLE
 from .listing import Listing, equal, patterns
 from .routing import Id, Routes
+from .versions import BUNDLE
 
 routes = Routes("DAGs")
-
-
-class Source(Struct):
-    content: str
-    dag_id: str
-    dag_display_name: str
-    version_number: int = 1
 
 
 class FileError(Struct):
@@ -42,20 +35,6 @@ _ERRORS = Listing(
     "id=import_error_id import_error_id timestamp filename",
     patterns("filename") | {"filename": equal("filename")},
 )
-
-
-@routes("GET", "/dagSources/{dag_id}")
-async def get_dag_source(
-    who: Who, request: Request, dag_id: str, version_number: int = 1
-) -> Source | Response:
-    """The file as it is now. With `Accept: text/plain`, only its text."""
-    if version_number != 1:
-        raise AirflowNotFoundException("Only the current code is kept, and its version_number is 1.")
-    card = await who.services.directory.dag_card(dag_id)
-    text = await who.services.directory.dag_source(dag_id)
-    if request.headers.get("accept", "").startswith("text/plain"):
-        return Response(text, media_type="text/plain")
-    return Source(text, dag_id, card.spec.display_name or dag_id)
 
 
 @routes("GET", "/importErrors")

@@ -1,7 +1,7 @@
 """The bodies and replies of the routes for task instances."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from pydantic import Field
 from ...model.results import TaskDetails, seconds
 from ...model.states import TaskState
 from .routing import LARGEST, Body, Moment, Note, Unsupported
+from .versions import DagVersion, version_of
 
 
 class TaskInstance(Struct, kw_only=True):
@@ -37,16 +38,16 @@ class TaskInstance(Struct, kw_only=True):
     executor: str | None
     note: str | None
     rendered_map_index: str | None
-    rendered_fields: dict[str, str] = {}
+    rendered_fields: dict[str, Any]
+    hostname: str | None
+    pid: int | None
+    dag_version: DagVersion | None
     executor_config: str = "{}"
-    hostname: None = None
     unixname: None = None
-    pid: None = None
     queued_when: None = None
     scheduled_when: None = None
     trigger: None = None
     triggerer_job: None = None
-    dag_version: None = None
 
 
 class TaskInstances(Struct):
@@ -118,4 +119,8 @@ def instance_of(task: TaskDetails) -> TaskInstance:
         executor=spec.executor,
         note=task.note,
         rendered_map_index=task.label or (str(task.map_index) if task.map_index >= 0 else None),
+        rendered_fields=task.rendered_fields,
+        hostname=task.hostname,
+        pid=task.pid,
+        dag_version=task.version and version_of(task.version, task.dag_name),
     )

@@ -25,6 +25,7 @@ from .instance_models import TaskInstances
 from .instances import instances_named
 from .listing import Filter, Listing, among, any_if_tilde, compared, patterns, ranges
 from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMask
+from .versions import DagVersion, version_of
 
 routes = Routes("Runs")
 _TRIGGERED_BY_TYPE = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.MANUAL: None}
@@ -49,9 +50,9 @@ class Run(Struct, kw_only=True):
     triggering_user_name: str | None
     conf: dict[str, Any]
     note: str | None
-    dag_versions: tuple[str, ...] = ()
+    dag_versions: list[DagVersion]
+    bundle_version: str | None
     last_scheduling_decision: None = None
-    bundle_version: None = None
     partition_key: None = None
     partition_date: None = None
 
@@ -237,4 +238,6 @@ def _run(run: RunDetails) -> Run:
         triggering_user_name=person,
         conf=run.conf,
         note=run.note,
+        dag_versions=[version_of(version, run.dag_name) for version in run.versions],
+        bundle_version=run.versions[-1].git_commit if run.versions else None,
     )

@@ -133,7 +133,9 @@ async def log_page(
             table = asked.of(_MAPPED)
             found = await services.history.search_tasks(_in_state(named.narrow(table.query), state))
             values = {"task_id": named.task_id, "whole": column.states[named.task_id], "counts": counts}
-            return view.page("mapped", run=run, found=found, table=table, state=state, **values)
+            is_waiting = not counts.keys() <= FINISHED
+            why = await services.why.why_task(named.run, named.task_id) if is_waiting else None
+            return view.page("mapped", why=why, run=run, found=found, table=table, state=state, **values)
     header = await named.header(view)
     tries = await services.history.find_tries(named.run, named.task_id, named.index)
     chosen = try_number or max((each.try_number for each in tries), default=0)
@@ -169,14 +171,17 @@ async def log_additions(
 
 
 @task_route("/rendered")
-async def rendered_page(view: Still, named: NamedInstance) -> Response:
-    """Show the templated fields. The page does not refresh itself, since rendering runs the DAG's file."""
+async def rendered_page(
+    view: Still, named: NamedInstance, try_number: Offset = None, preview: bool = False
+) -> Response:
+    """Show what a try ran with, or a preview. The page does not refresh itself, since a preview runs the DAG's file."""
+    services = view.services
     header = await named.header(view)
-    return view.page(
-        "rendered",
-        rendered=await view.services.rendering.rendered_fields(named.run, named.task_id, named.index),
-        **header,
+    rendered = await services.rendering.rendered_fields(
+        named.run, named.task_id, try_number, map_index=named.index, preview=preview
     )
+    tries = await services.history.find_tries(named.run, named.task_id, named.index)
+    return view.page("rendered", rendered=rendered, tries=tries, **header)
 
 
 @task_route("/xcom")

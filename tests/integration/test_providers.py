@@ -9,9 +9,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from support.databases import free_port
 from support.http import echo
-from support.project import eventually, soon
+from support.project import soon
 from support.providers import needs_provider, run_file
 
 pytestmark = needs_provider("amazon")
@@ -25,26 +24,6 @@ def nothing_of_the_users(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("AWS_PROFILE", "SSH_AUTH_SOCK"):
         monkeypatch.delenv(name, raising=False)
-
-
-@pytest.fixture
-def launch(tmp_path):
-    """Start a Python module that serves on the port that stands for {} in its arguments."""
-    started = []
-
-    def start(ready, *arguments):
-        port, output = free_port(), tmp_path / "server.log"
-        with output.open("w") as log:
-            command = [sys.executable, "-m", *(str(argument).format(port) for argument in arguments)]
-            started.append(subprocess.Popen(command, stdout=log, stderr=log))
-        eventually(lambda: ready in output.read_text() or started[-1].poll() is not None, 60)
-        assert started[-1].poll() is None, output.read_text()
-        return port
-
-    yield start
-    for server in started:
-        server.kill()
-        server.wait()
 
 
 def recording(requests, answer):

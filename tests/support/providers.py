@@ -2,11 +2,14 @@
 
 import os
 import socket
+import subprocess
+import sys
 from importlib import metadata
 
 import pytest
 
-from support.project import finish, reasons
+from support.databases import free_port
+from support.project import eventually, finish, reasons
 
 
 def needs_provider(name):
@@ -51,3 +54,36 @@ async def run_file(project, source, **options):
     async with project.engine(load_timeout=120) as engine:
         await engine.wait_until_idle()
         return await Ran.of(engine, **options)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Start a Python module that serves on the port that stands for {} in its arguments."""
+    started = []
+
+    def start(ready, *arguments):
+        port, output = free_port(), tmp_path / "server.log"
+        with output.open("w") as log:
+            command = [sys.executable, "-m", *(str(argument).format(port) for argument in arguments)]
+            started.append(subprocess.Popen(command, stdout=log, stderr=log))
+        eventually(lambda: ready in output.read_text() or started[-1].poll() is not None, 60)
+        assert started[-1].poll() is None, output.read_text()
+        return port
+
+    yield start
+    for server in started:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture
+def moto(launch, monkeypatch):
+    """Start a stand-in for AWS, and point the environment at it alone."""
+    url = f"http://127.0.0.1:{launch('Running on', 'moto.server', '-H', '127.0.0.1', '-p', '{}')}"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", url)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "testing")
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    return url

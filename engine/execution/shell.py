@@ -10,12 +10,21 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from ..authoring.host import current_host
 from ..model.records import Command
 from . import scratch
 
 _BASH = shutil.which("bash") or "bash"
 _LONGEST_ARGUMENT = 30_000  # characters; Linux refuses an argument over 128 KB
 _QUIET = 0.05
+_CHUNK = 1 << 16
+_TELL_AFTER = 2.0
+_STILL_WAITING = (
+    b"The script has ended, and the task waits for background jobs that hold its output. "
+    b"To leave one running, redirect it, as in `job >/dev/null 2>&1 &`.\n"
+)
+_SHARE_FOR_TRAPS = 0.9
+"""Of `killed_task_cleanup_time`. In the rest, the task's process reports before it is killed itself."""
 
 
 def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int, str | None]:
@@ -46,7 +55,7 @@ def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int
             last = _copy_output(process, output, write, command.longest_line)
             code = process.wait()
         except BaseException:
-            _stop(process)
+            _stop(process, output, write)
             raise
     return code, None if last is None else last.decode(command.encoding, "backslashreplace").rstrip()
 
@@ -54,35 +63,61 @@ def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int
 def _copy_output(
     process: subprocess.Popen[bytes], output: int, write: Callable[[bytes], object], longest: int
 ) -> bytearray | None:
+    """Read to the end, as Airflow does: background jobs and `>(...)` may still be at work when the script exits."""
     poller = select.poll()
     poller.register(output, select.POLLIN)
     line = bytearray()
     is_complete = False
-    leave_at = None
+    has_told = False
     while True:
-        if poller.poll(_QUIET * 1000):
-            if not (chunk := os.read(output, 1 << 16)):
-                break
-            write(chunk)
-            start = chunk.rfind(b"\n", 0, -1) + 1
-            if start or is_complete:
-                line.clear()
-            if len(line) <= longest:
-                line += chunk[start:]
-            is_complete = chunk.endswith(b"\n")
-        elif leave_at is not None:
-            break
-        # A background job can hold the pipe open long after the script has ended.
-        if leave_at is None and process.poll() is not None:
-            leave_at = time.monotonic() + 1
-        elif leave_at is not None and time.monotonic() > leave_at:
-            break
-    return line if len(line) <= longest else None
+        if not poller.poll(_TELL_AFTER * 1000):
+            if not has_told and process.poll() is not None:
+                has_told = True
+                write(_STILL_WAITING)
+            continue
+        if not (chunk := os.read(output, _CHUNK)):
+            return line if len(line) <= longest else None
+        write(chunk)
+        start = chunk.rfind(b"\n", 0, -1) + 1
+        if start or is_complete:
+            line.clear()
+        if len(line) <= longest:
+            line += chunk[start:]
+        is_complete = chunk.endswith(b"\n")
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """Give the script's traps a moment. What escapes its process group is ended by the attempt's parent."""
-    for signum in (signal.SIGTERM, signal.SIGKILL):
+def _stop(process: subprocess.Popen[bytes], output: int, write: Callable[[bytes], object]) -> None:
+    """Give the script's traps their time, and log what they print.
+
+    What escapes its process group is ended by the attempt's parent.
+    """
+    kill_at = time.monotonic() + current_host().settings.killed_task_cleanup_time * _SHARE_FOR_TRAPS
+    poller = select.poll()
+    poller.register(output, select.POLLIN)
+    try:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGTERM)
+            while time.monotonic() < kill_at:
+                if poller.poll(_QUIET * 1000) and (chunk := os.read(output, _CHUNK)):
+                    write(chunk)
+                elif _has_group_ended(process):
+                    break
+                else:
+                    time.sleep(_QUIET / 10)
+    finally:
         with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signum)
-            process.wait(0.25)
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait(1)
+
+
+def _has_group_ended(process: subprocess.Popen[bytes]) -> bool:
+    if process.poll() is None:
+        return False
+    with suppress(ChildProcessError):  # Its orphans may have become children of this process.
+        while os.waitpid(-process.pid, os.WNOHANG)[0]:
+            pass
+    try:
+        os.killpg(process.pid, 0)
+    except OSError:
+        return True
+    return False

@@ -5,25 +5,35 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
+import sys
+import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from inspect import iscoroutinefunction
 from threading import get_ident
 from typing import Any
 
-from ..authoring.host import HOST, is_pending
+from ..authoring.host import HOST, Host, is_pending
 from ..execution.context import task_environment
 from ..execution.engine_calls import would_block_loop
 from ..execution.run import AttemptHost
-from ..model.errors import AirflowException, describe
+from ..model.errors import AirflowException, EngineStopped, describe
 from ..model.instants import Micros
 from ..model.records import Command
 from ..model.requests.attempts import Sleep
 from ..model.requests.base import Answer, Request, SlowRequest, Write
+from ..model.requests.secrets import GetSecret, ListSecrets, Mask, Redact
+from ..model.requests.xcoms import GetXComs
 from ..model.settings import Settings
 from .base import Handler
 from .infrastructure import Infrastructure
 from .process.jobs import CommandProcess
+
+_SECRET_READS = (GetSecret, ListSecrets, Mask, Redact)
+_READS = (*_SECRET_READS, GetXComs)
+"""The requests that a thread may answer for itself while the loop stands still."""
+_LOOK_AGAIN = 0.05
+_LOOKS_TO_DEADLOCK = 3
 
 
 class InlineHost(AttemptHost):
@@ -45,7 +55,7 @@ class InlineHost(AttemptHost):
 
     def ask(self, request: Request[Answer]) -> Answer:
         if get_ident() != self._infra.loop_thread:
-            return self._wait_for(lambda: self._handler.answer(request))
+            return self._wait_for(lambda: self._handler.answer(request), isinstance(request, _READS))
         if isinstance(request, SlowRequest):
             raise would_block_loop()
         answer: Any = self._handler.answer(request)
@@ -87,15 +97,24 @@ class InlineHost(AttemptHost):
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if iscoroutinefunction(function) or get_ident() != self._infra.loop_thread:
             return await self.resolve(function(*arguments))
-        working = self._infra.threads.submit(contextvars.copy_context().run, function, *arguments)
-        self.adopt(working)
-        result, error = await asyncio.shield(working)
+        ended: Future[None] = Future()
+        scope = contextvars.copy_context()
+
+        def work() -> Any:
+            try:
+                return scope.run(function, *arguments)
+            finally:
+                ended.set_result(None)
+
+        working = self._infra.threads.submit(work)
+        self.adopt_call(ended)
+        result, error = await working
         if error is not None:
             raise error
         return await self.resolve(result)
 
-    def adopt(self, child: asyncio.Future[Any]) -> None:
-        """Told of each subtask and thread call that its code starts."""
+    def adopt_call(self, call: Future[Any]) -> None:
+        """Hear of a function that its code has handed to another thread."""
 
     def shared(self, kind: Callable[[Settings], Any]) -> Any:
         return self._infra.shared(kind, self.settings)
@@ -129,7 +148,7 @@ class InlineHost(AttemptHost):
             self._command.kill()
         return False
 
-    def _wait_for(self, call: Callable[[], Any]) -> Any:
+    def _wait_for(self, call: Callable[[], Any], is_read: bool = False) -> Any:
         """From a thread: make a call on the loop, and block until it, or the future that it returns, is done."""
         done: Future[Any] = Future()
 
@@ -140,6 +159,8 @@ class InlineHost(AttemptHost):
                 done.set_result(answer.result())
 
         def on_loop() -> None:
+            if not done.set_running_or_notify_cancel():
+                return
             try:
                 answer = call()
             except BaseException as error:
@@ -151,7 +172,46 @@ class InlineHost(AttemptHost):
                 done.set_result(answer)
 
         self._infra.threads.post(on_loop)
+        looks_while_blocked = 0
+        while not wait([done], _LOOK_AGAIN if is_read else 1).done:
+            if self._infra.loop.is_closed():
+                raise EngineStopped("The engine has stopped.")
+            looks_while_blocked = looks_while_blocked + 1 if self._is_loop_waiting_for_thread() else 0
+            if is_read and looks_while_blocked and done.cancel():
+                return call()
+            if looks_while_blocked >= _LOOKS_TO_DEADLOCK and self._has_the_loop() and done.cancel():
+                raise AirflowException(
+                    "This thread needs the engine, whose loop its async task blocks by waiting for the thread. "
+                    "Await it with asyncio.to_thread, or make the task a plain def."
+                )
         return done.result()
+
+    def _is_loop_waiting_for_thread(self) -> bool:
+        """Tell whether code on the loop is blocked in `Future.result`, `Thread.join` or the like."""
+        frame = sys._current_frames().get(self._infra.loop_thread)  # pyright: ignore[reportPrivateUsage]
+        return frame is not None and frame.f_globals is vars(threading)
+
+    def _has_the_loop(self) -> bool:
+        """Tell whether it is this host's own code that the loop is running."""
+        return False
+
+
+class OutsideHost(Host):
+    """Serves code in the engine's process that is in no attempt. It may read secrets, and a write fails."""
+
+    def __init__(self, infra: Infrastructure, handler: Handler) -> None:
+        self.settings = infra.settings
+        self._inside = InlineHost(infra, handler)
+        self._pid = os.getpid()
+
+    def ask(self, request: Request[Answer]) -> Answer:
+        if os.getpid() != self._pid and isinstance(request, GetSecret | ListSecrets):
+            raise AirflowException(
+                "A fork of an async or thread task cannot reach the engine. "
+                "Pass it the Variable or connection, or give the task executor='process'."
+            )
+        is_served = isinstance(request, _SECRET_READS) and os.getpid() == self._pid
+        return self._inside.ask(request) if is_served else super().ask(request)
 
 
 async def guarded(work: Any) -> Any:

@@ -14,6 +14,8 @@ from ..authoring.host import HOST
 from ..model.clock import Clock
 from ..model.settings import Settings
 from .process.launcher import Launcher
+from .subprocesses import Subprocesses
+from .survivors import Unstopped
 from .threads import Threads
 from .watchdog import Watchdog
 
@@ -39,6 +41,9 @@ class Infrastructure:
         self.resources = resources
         self.threads = Threads()
         self.watchdog = Watchdog(settings.loop_block_warning)
+        self.subprocesses = Subprocesses(settings.home)
+        self.unstopped: set[Unstopped] = set()
+        """The attempts in this process whose code has outlived their end."""
         self.loop = asyncio.get_running_loop()
         self.loop_thread = get_ident()
         self.singletons: dict[object, Any] = {}
@@ -88,6 +93,7 @@ class Infrastructure:
         self._is_closed = True
         for singleton in self.singletons.values():
             await singleton.close()
+        self.subprocesses.close()
         self.watchdog.close()
         self.threads.close()
 

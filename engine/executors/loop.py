@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
@@ -13,15 +15,19 @@ from ..execution.run import AttemptHost
 from ..model.errors import HandedOver, describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler
-from .host import InlineHost, guarded
+from .host import guarded
 from .infrastructure import Infrastructure
+from .inline import InlineAttempt
+
+_AWAITERS = ("gather", "wait_for", "as_completed", "_AsCompletedIterator", "TaskGroup")
+"""The parts of asyncio that make a task of a coroutine for their caller alone."""
 
 
-class LoopAttempt(InlineHost):
+class LoopAttempt(InlineAttempt):
     """An attempt or a trigger that is running on the loop, and the host of its code."""
 
-    _children: set[asyncio.Future[Any]] | None = None
-    """Its subtasks and thread calls. It has not exited until they have."""
+    _subtasks: set[asyncio.Task[Any]] | None = None
+    """The asyncio tasks that are surely its own. It has not exited until they have."""
 
     def __init__(
         self,
@@ -32,14 +38,16 @@ class LoopAttempt(InlineHost):
         order: Order,
     ) -> None:
         """`run` and `subject` are `run_attempt` and a DAG, or `run_trigger` and a trigger's class."""
-        self._infra = infra
-        self._handler = handler
-        self._attempt = handler
-        self.settings = infra.settings
+        super().__init__(infra, handler, order)
         # A plain asyncio task: under an anyio scope, an `await` in the user's `finally` would be cancelled too.
         task = asyncio.Task(self._run(run, subject, order), loop=infra.loop, context=self.scope())
         self._task: asyncio.Task[None] | None = task
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
+
+    @property
+    def is_running(self) -> bool:
+        is_on_loop = self._task is not None or bool(self._subtasks)
+        return (is_on_loop and not self._infra.loop.is_closed()) or super().is_running
 
     @property
     def is_on_loop(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -62,23 +70,36 @@ class LoopAttempt(InlineHost):
             del self._infra.watchdog.suspects[self._task]
             self._task = None
             self.context = None
-        if self._children:
-            everyone = asyncio.gather(*self._children, return_exceptions=True)
-            everyone.add_done_callback(lambda _: self._attempt.exited(reason))
+        if self._subtasks:
+            everyone = asyncio.gather(*self._subtasks, return_exceptions=True)
+            everyone.add_done_callback(lambda _: self._exit(reason))
         else:
-            self._attempt.exited(reason)
+            self._exit(reason)
 
-    def adopt(self, child: asyncio.Future[Any]) -> None:
-        if self._children is None:
-            self._children = set()
-        self._children.add(child)
-        self._infra.watchdog.watch(child, self._attempt.warn_of_blocked_loop)
-        child.add_done_callback(self._release)
+    def adopt(self, task: asyncio.Task[Any], is_awaited_here: bool) -> None:
+        """Hear of an asyncio task that was made in its context.
 
-    def _release(self, child: asyncio.Future[Any]) -> None:
-        del self._infra.watchdog.suspects[child]
-        if self._children:
-            self._children.discard(child)
+        One that `create_task` gave to the code may be shared, as by a cache or a client, and is left alone.
+        """
+        if is_awaited_here and self._has_the_loop():
+            if self._subtasks is None:
+                self._subtasks = set()
+            self._subtasks.add(task)
+        self._infra.watchdog.watch(task, self._attempt.warn_of_blocked_loop)
+        task.add_done_callback(self._release)
+
+    def adopt_call(self, call: Future[Any]) -> None:
+        if not self.is_on_loop or self._has_the_loop():
+            super().adopt_call(call)
+
+    def _has_the_loop(self) -> bool:
+        task = asyncio.current_task(self._infra.loop)
+        return task is not None and (task is self._task or task in (self._subtasks or ()))
+
+    def _release(self, task: asyncio.Task[Any]) -> None:
+        del self._infra.watchdog.suspects[task]
+        if self._subtasks:
+            self._subtasks.discard(task)
 
     def end_work(self, error: BaseException | None) -> BaseException | None:
         # A coroutine that blocks past its deadline, or swallows the cancellation, has timed out all the same.
@@ -88,14 +109,11 @@ class LoopAttempt(InlineHost):
         if cause is not None and error is not None and error is not cause:
             cause = cause.with_traceback(error.__traceback__)
         error = cause or error
-        if self._children:
-            subtasks = [child for child in self._children if isinstance(child, asyncio.Task)]
-            # What a successful task leaves running, such as a shared client's upkeep, is no longer the task.
-            for subtask in subtasks:
-                if error is None:
-                    self._children.discard(subtask)
-                else:
-                    subtask.cancel()
+        if error is None:
+            self._subtasks = None
+        for subtask in self._subtasks or ():
+            subtask.cancel()
+        self._leave_work_behind(has_failed=error is not None)
         return error
 
     def finish(self, outcome: Outcome) -> None:
@@ -115,6 +133,16 @@ class LoopAttempt(InlineHost):
         return super().kill()
 
 
+def _is_made_to_be_awaited() -> bool:
+    """In the task factory: tell whether the task is for `gather` or its like, and not for `create_task`."""
+    frame = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
+    while frame is not None and frame.f_globals.get("__package__") == "asyncio":
+        if frame.f_code.co_qualname.partition(".")[0] in _AWAITERS:
+            return True
+        frame = frame.f_back
+    return False
+
+
 @contextmanager
 def guarding_subtasks() -> Generator[None]:
     """Have the tasks that attempts create guarded and tracked. The host's own tasks are made as before."""
@@ -128,7 +156,7 @@ def guarding_subtasks() -> Generator[None]:
             previous(loop, wrapped, **options) if previous else asyncio.Task(wrapped, loop=loop, **options)
         )
         if isinstance(host, LoopAttempt):
-            host.adopt(task)
+            host.adopt(task, _is_made_to_be_awaited())
             task.add_done_callback(lambda _: work.close())  # it was never started, if cancelled at once
         return task
 

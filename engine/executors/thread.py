@@ -8,18 +8,22 @@ from ..execution.run import call_back, run_attempt
 from ..model.errors import describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler
-from .host import InlineHost
 from .infrastructure import Infrastructure
+from .inline import InlineAttempt
 
 
-class ThreadAttempt(InlineHost):
+class ThreadAttempt(InlineAttempt):
     """An attempt that is running on a thread, and the host of its code."""
 
     def __init__(self, infra: Infrastructure, handler: AttemptHandler, dag: DAG, order: Order) -> None:
-        super().__init__(infra, handler)
-        self._attempt = handler
+        super().__init__(infra, handler, order)
+        self._has_thread = True
         self._outcome: Outcome | None = None
         infra.threads.start(lambda: self.scope().run(self._run, dag, order))
+
+    @property
+    def is_running(self) -> bool:
+        return self._has_thread or super().is_running
 
     def _run(self, dag: DAG, order: Order) -> None:
         reason = "The attempt ended without an outcome."
@@ -28,22 +32,30 @@ class ThreadAttempt(InlineHost):
         except BaseException as error:
             reason = describe(error)
         self.context = None
+        self._has_thread = False
         self._infra.threads.post(self._end, reason)
 
     def _end(self, reason: str) -> None:
         if self._outcome is not None:
             self._attempt.record_outcome(self._outcome)
-        self._attempt.exited(reason)
+        self._exit(reason)
 
     def end_work(self, error: BaseException | None) -> BaseException | None:
-        return self._interruption or error
+        error = self._interruption or error
+        self._leave_work_behind(has_failed=error is not None)
+        return error
 
     def finish(self, outcome: Outcome) -> None:
         self._outcome = outcome
 
     def interrupt(self, error: BaseException) -> bool:
         self._interruption = error
-        return self._command is not None and self._command.interrupt(error)
+        if self._command is not None:
+            return self._command.interrupt(error)
+        if self._offspring is None or not self._offspring.has_processes():
+            return False
+        self._offspring.terminate()  # The thread is probably waiting for one of them.
+        return True
 
     def kill(self) -> bool:
         # A thread cannot be stopped, but `on_kill` may end what it is blocked on.

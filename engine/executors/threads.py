@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -96,6 +97,20 @@ class Threads:
             except BaseException as error:
                 result = None, error
             self.post(lambda: done.cancelled() or done.set_result(result))
+
+        self.start(work)
+        return done
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
+        """From any thread, call a function on another. The future does not depend on the loop."""
+        done: Future[T] = Future()
+        done.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                done.set_result(function(*arguments))
+            except BaseException as error:
+                done.set_exception(error)
 
         self.start(work)
         return done

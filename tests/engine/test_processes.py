@@ -106,10 +106,10 @@ async def test_no_child_outlives_a_failed_try(project, clock, end):
         assert await engine.xcom(await engine.wait(run), "work") is False
 
 
-async def test_a_background_job_neither_holds_up_its_task_nor_outlives_the_engine(project):
+async def test_a_redirected_background_job_neither_holds_up_its_task_nor_outlives_the_engine(project):
     project.write("""
         with DAG("d", schedule=None):
-            BashOperator(task_id="start", bash_command="sleep 600 & echo $!")
+            BashOperator(task_id="start", bash_command="sleep 600 >/dev/null 2>&1 & echo $!")
     """)
     async with project.engine() as engine:
         pid = await engine.xcom(await finish(engine, "d"), "start")

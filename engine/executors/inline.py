@@ -1,0 +1,90 @@
+"""What attempts on the loop and on threads have in common: code of theirs that can outlast their work."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from ..model.records import Order
+from . import inheritance
+from .base import AttemptHandler
+from .host import InlineHost
+from .infrastructure import Infrastructure
+from .offspring import Offspring
+
+_making_offspring = threading.Lock()
+
+
+class InlineAttempt(InlineHost, inheritance.Ancestor):
+    """An attempt in the engine's own process.
+
+    If it fails, the processes that it started are ended, and the next try waits for the calls that it
+    handed to other threads. What a successful one leaves running is no longer the task.
+    """
+
+    _offspring: Offspring | None = None
+    _calls: set[Future[Any]] | None = None
+    _ending: Future[None] | None = None
+    """The end of a failed attempt's processes, which takes a limited time."""
+
+    def __init__(self, infra: Infrastructure, handler: AttemptHandler, order: Order) -> None:
+        self._infra = infra
+        self._handler = handler
+        self._attempt = handler
+        self.order = order
+        self.settings = infra.settings
+        inheritance.install()
+
+    @property
+    def is_running(self) -> bool:
+        """Whether any of its code still runs. Any thread may ask, also after the engine has stopped."""
+        return bool(self._calls)
+
+    def offspring(self) -> Offspring:
+        with _making_offspring:
+            if self._offspring is None:
+                self._offspring = Offspring(self._infra, self._handler)
+            return self._offspring
+
+    def adopt_call(self, call: Future[Any]) -> None:
+        if self._calls is None:
+            self._calls = set()
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+
+    def write(self, text: str) -> None:
+        if self._offspring is None:
+            super().write(text)
+        else:
+            self._offspring.write(text)
+
+    def kill(self) -> bool:
+        self._infra.unstopped.add(self)
+        if self._offspring is not None:
+            self._offspring.kill()
+        return super().kill()
+
+    def _leave_work_behind(self, has_failed: bool) -> None:
+        """Deal with the calls and processes that are left at the end of the task's own work."""
+        offspring = self._offspring
+        if offspring is not None:
+            offspring.drain()
+        if not has_failed:
+            self._calls = None
+        elif offspring is not None:
+            self._ending = offspring.end(self.settings.killed_task_cleanup_time)
+
+    def _exit(self, reason: str) -> None:
+        """On the loop: say that the attempt has exited, as soon as none of its calls is running."""
+        awaited = self._ending
+        if awaited is None or awaited.done():
+            awaited = next((call for call in list(self._calls or ()) if not call.done()), None)
+        if awaited is None:
+            self._infra.unstopped.discard(self)
+            self._attempt.exited(reason)
+            return
+        if awaited is not self._ending:
+            self._infra.unstopped.add(self)
+            self._attempt.fence_off(reason)
+        awaited.add_done_callback(lambda _: self._infra.threads.post(self._exit, reason))

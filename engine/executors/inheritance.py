@@ -126,7 +126,7 @@ def _own_variables() -> dict[str, str]:
 
 @contextmanager
 def _as_child_of(offspring: Offspring, options: dict[str, Any]) -> Generator[None]:
-    """Change the options of a process that the block starts: mark it, and send the output it would inherit to the log."""
+    """Change the options of a process that the block starts: mark it, and send its output to the log."""
     given: Mapping[Any, Any] | None = options.get("env")
     options["env"] = {**(os.environ if given is None else given), MARK: offspring.mark}
     inherited = (None, sys.stdout, sys.stderr)

@@ -235,11 +235,15 @@ class Attempt(TaskHandler):
 
     def exited(self, reason: str) -> None:
         """None of the attempt's code is running any more. If it gave no outcome, it fails for this reason."""
+        self.fence_off(reason)
+        if self.task is not None:
+            self._driver.core.tasks.attempt_gone(self.task, self.number)
+
+    def fence_off(self, reason: str) -> None:
+        """End the attempt, whether or not its code has. Only the task's next try waits for `exited`."""
         if self._phase == _WORKING:
             self._fail(reason)
         self._release()
-        if self.task is not None:
-            self._driver.core.tasks.attempt_gone(self.task, self.number)
 
     def finish_sensor(self, result: bool | BaseException) -> None:
         """End a sensor whose code has left its wait to the engine.
@@ -441,9 +445,7 @@ class Attempt(TaskHandler):
     def _kill(self) -> None:
         """End the attempt by force. One that cannot be killed, such as a thread, is fenced off."""
         if self.job is not None and not self.job.kill():
-            if self._phase == _WORKING:
-                self._fail("The attempt could not be stopped.")
-            self._release()
+            self.fence_off("The attempt could not be stopped.")
 
     def _clean_up(self) -> None:
         """Enter the last phase: cancel its timers and waits, and close its log."""

@@ -1,5 +1,6 @@
 """The interface of an executor, and the executors on this machine: loop, thread, process and the caller's."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ from ..execution.run import run_attempt
 from ..executors.infrastructure import Infrastructure
 from ..executors.loop import LoopAttempt
 from ..executors.process.jobs import AttemptProcess
+from ..executors.survivors import LOOK_AGAIN, Survivors
 from ..executors.thread import ThreadAttempt
 from ..model.errors import describe
+from ..model.records import TaskRow
 from ..model.states import Executor
 from .attempt import Attempt
 from .catalog import Entry
@@ -130,6 +133,22 @@ class ThreadExecutor(InProcessExecutor):
 
     def __init__(self, infra: Infrastructure) -> None:
         self._infra = infra
+        self._survivors = Survivors(infra.settings.home)
+
+    def has_survivors(self) -> bool:
+        return bool(self._survivors)
+
+    def wait_for_survivors(self, attempt: Attempt) -> Delay | None:
+        row = attempt.order.task
+        if row is None or attempt.order.callbacks_only or not self._survivors.has(row):
+            return None
+        attempt.write("Waiting for an earlier try, whose thread has outlived the engine that started it.\n")
+        return self._outlast(attempt, row)
+
+    async def _outlast(self, attempt: Attempt, row: TaskRow) -> TryAgain:
+        while self._survivors.has(row) and not attempt.is_stopped:
+            await asyncio.sleep(LOOK_AGAIN)
+        return TryAgain()
 
     def run(self, attempt: Attempt, dag: DAG) -> None:
         attempt.executor = Executor.THREAD

@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import threading
 import time
 from collections import deque
@@ -70,7 +69,7 @@ class Offspring:
 
     def terminate(self) -> None:
         """Send SIGTERM to every process, and return at once."""
-        self._infra.threads.start(lambda: self._infra.subprocesses.signal(self.mark, signal.SIGTERM))
+        self._infra.threads.start(lambda: self._infra.subprocesses.terminate(self.mark))
 
     def end(self, grace: float) -> Future[None]:
         """Begin to end the processes that there are so far. Later ones, such as a callback's, are spared."""

@@ -68,8 +68,12 @@ class Subprocesses:
     def has_noted(self, mark: str) -> bool:
         return any(map(_is_alive, _noted(self._folder, mark)))
 
-    def signal(self, mark: str, signum: int) -> None:
-        _send(_find(self._folder, mark, set()), signum)
+    def terminate(self, mark: str) -> None:
+        """Send SIGTERM to the processes with this mark. They are recorded first, since their parents may now end."""
+        found = _find(self._folder, mark, set())
+        for process in found:
+            self.note(process.pid, mark)
+        _send(found, signal.SIGTERM)
 
     def end(self, mark: str, grace: float) -> None:
         """End the processes with this mark, and block until they are gone."""

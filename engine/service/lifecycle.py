@@ -12,8 +12,10 @@ from typing import Any, Self
 
 from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
-from ..authoring.host import Host, process_wide
+from ..authoring.host import process_wide
 from ..execution.capture import captured
+from ..executors import subprocesses, survivors
+from ..executors.host import OutsideHost
 from ..executors.process.launcher import Launcher, outlast_survivors
 from ..model import engine_log
 from ..model.clock import Clock
@@ -26,6 +28,7 @@ from ..model.errors import (
     nearest,
 )
 from ..model.settings import Settings, load_settings, take_admin_password
+from ..runtime.load_handlers import LoadHandler
 from ..runtime.runtime import Runtime
 from ..runtime.stopping import StopRequest
 from ..store.database import Database
@@ -181,9 +184,12 @@ class BaseEngine:
             if not await self._become_leader(lock, started):
                 return
             launcher = await self._open_launcher(stack)
+            for left in subprocesses.left_by_dead_engines(self.settings.home):
+                await asyncio.to_thread(subprocesses.end_all_of, left)
             database = await Database.open(self.settings.store_file)
             stack.push_async_callback(database.close)
             runtime = self._make_runtime(database, launcher)
+            stack.callback(survivors.announce, self.settings.home, runtime.infra.unstopped)
             await self._take_calls(stack)
             stack.callback(self._backend.step_down)
             self._backend.take_lead(runtime, database)
@@ -244,8 +250,7 @@ class BaseEngine:
     @contextmanager
     def _sharing_process(self, runtime: Runtime) -> Generator[None]:
         """Route attempts' output to their logs. A write from outside any attempt fails, since it would be lost."""
-        outside = Host()
-        outside.settings = self.settings
+        outside = OutsideHost(runtime.infra, LoadHandler(runtime.secrets, set()))
         process_wide.append(outside)
         try:
             with captured(runtime.driver.masker, self.settings.airflow.logging_level):

@@ -227,7 +227,7 @@ async def test_a_bash_command_and_its_children_are_killed_on_every_executor(home
     script = f"trap '' TERM; setsid sleep 600 & echo $$ $! > {pids}.new; mv {pids}.new {pids}; wait"
     with DAG("d") as dag:
         BashOperator(task_id="work", bash_command=script, execution_timeout=HOUR, executor=executor)
-    async with Engine(home, [dag], clock=clock) as engine:
+    async with Engine(home, [dag], clock=clock, killed_task_cleanup_time=0.3) as engine:
         run = await engine.trigger("d")
         await soon(pids.exists)
         clock.jump(HOUR)

@@ -98,7 +98,7 @@ async def test_no_child_outlives_a_failed_try(project, clock, end):
                 {end}
             work()
     """)
-    async with project.engine(clock=clock) as engine:
+    async with project.engine(clock=clock, killed_task_cleanup_time=1) as engine:
         run = await engine.trigger("d")
         await soon(project.trace)
         if end.endswith(("('never')", "swallow()")):

@@ -195,7 +195,7 @@ async def test_overruling_a_running_process_ends_it_and_its_children(project, ho
         with DAG("d", schedule=None):
             BashOperator(task_id="work", bash_command=script) >> task(int)()
     """)
-    async with project.engine() as engine:
+    async with project.engine(killed_task_cleanup_time=0.3) as engine:
         run = await engine.trigger("d")
         [pid] = await soon(project.trace)
         if how == "delete":

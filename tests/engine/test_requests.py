@@ -107,7 +107,7 @@ async def test_a_callback_hears_of_the_timeout_of_a_task_that_had_to_be_killed(p
 
             deaf()
     """)
-    async with project.engine() as engine:
+    async with project.engine(killed_task_cleanup_time=0.3) as engine:
         await finish(engine, "d")
     assert project.trace() == ["AirflowTaskTimeout The task ran past its execution_timeout of 1 s."]
 

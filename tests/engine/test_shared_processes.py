@@ -62,7 +62,7 @@ async def test_plain_commands_share_processes(project, options):
         {"task": "on_success_callback=id"},
         {"top": "old = BashOperator.execute; BashOperator.execute = lambda *given: old(*given)"},
         {"top": "class BashOperator(BashOperator): pass"},
-        {"command": "sleep 600 &"},
+        {"command": "sleep 600 >/dev/null 2>&1 &"},
         {"command": "exit 1", "task": "trigger_rule='all_done'"},
     ],
     ids=lambda options: " ".join(options.values())[:40],

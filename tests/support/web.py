@@ -37,7 +37,7 @@ def call(method, url, body=None, **headers):
 class Site:
     def __init__(self, project):
         self.project, self.greeting = project, project.output.read_text()
-        self.url = re.search(r"Console: (\S+)", self.greeting)[1]
+        self.url = "http://localhost:" + re.search(r"Health check: \S+:(\d+)", self.greeting)[1]
         self.password = re.search(r"password (\w+)\.", self.greeting)[1]
         login = call("POST", f"{self.url}/auth/token", {"username": "admin", "password": self.password})
         assert login.status == 201
@@ -62,7 +62,7 @@ class Site:
 
 
 @contextmanager
-def served(folder, files, dag_count):
+def served(folder, files, dag_count, **settings):
     with closing(Project(folder)) as project:
         for name, text in files.items():
             project.write(text, name)
@@ -70,6 +70,8 @@ def served(folder, files, dag_count):
             for name in [name for name in os.environ if name.startswith(("TIDELOOP_", "AIRFLOW"))]:
                 patch.delenv(name)
             patch.setenv("TIDELOOP_HOME", str(project.home))
+            for name, value in settings.items():
+                patch.setenv(f"TIDELOOP_{name.upper()}", value)
             patch.setenv("TRACE", str(project.trace_file))
             project.serve("--unpause")
         site = Site(project)

@@ -117,7 +117,11 @@ def test_each_task_is_drawn_once_inside_its_groups_and_no_edge_passes_behind_a_b
 
 def test_edges_into_and_out_of_a_group_go_round_its_other_tasks():
     spec = dag({"a.a": [], "a.b": ["a.a"], "a.c": ["a.b", "y"], "y": [], "x": ["a.a"]})
-    check_edges(spec, draw(spec))
+    check_edges(spec, drawing := draw(spec))
+    middles = {box.item.name: box.middle for box in drawing.boxes}
+    assert (middles["y"] - middles["a.b"]) * (
+        middles["x"] - middles["a.b"]
+    ) < 0  # one passes above, one below
 
 
 def linked(*upstreams):

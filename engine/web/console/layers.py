@@ -4,10 +4,13 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
+from random import Random
 from statistics import fmean, median
 from typing import NamedTuple
 
 _ORDERING_ROUNDS = 6
+_MOST_STARTS = 5
+_NODES_RESTARTED = 150
 _ALIGNING_ROUNDS = 8
 _WITHIN_ROW = 1e-7
 """Scales a drop so that it orders the links of one node, and never reaches the next row."""
@@ -116,7 +119,24 @@ class Layers:
         return seen
 
     def _untangle(self) -> None:
-        """Sweep right and left in turn, and keep the order that had the fewest crossings."""
+        """Keep the order with the fewest crossings that sweeps find. A small graph gets several starts."""
+        fewest, best = self._sweep()
+        random = Random(0)  # so that a graph is always drawn alike
+        for _ in range(min(_MOST_STARTS, _NODES_RESTARTED // self.size)):
+            if not fewest:
+                break
+            for column in self.columns:
+                random.shuffle(column)
+                for row, node in enumerate(column):
+                    self._row[node] = row
+            crossings, order = self._sweep()
+            if crossings < fewest:
+                fewest = crossings
+                best = order
+        self.columns = best
+
+    def _sweep(self) -> tuple[int, list[list[int]]]:
+        """Sweep right and left in turn. Return the fewest crossings that there were, and the order that had them."""
         fewest = self._crossings()
         best = [list(column) for column in self.columns]
         sweeps = [(self.columns, self._before), (self.columns[::-1], self._after)] * _ORDERING_ROUNDS
@@ -131,7 +151,7 @@ class Layers:
             if crossings < fewest:
                 fewest = crossings
                 best = [list(column) for column in self.columns]
-        self.columns = best
+        return fewest, best
 
     def _sort(self, column: list[int], neighbours: Neighbours) -> None:
         """Sort by the mean row of a node's neighbours. One that has none keeps its row."""

@@ -12,7 +12,7 @@ from ...model.instants import SECOND, Micros, length_of_time, to_datetime, to_mi
 from ...model.states import RunState, explain_run
 
 _UNITS = (("y", 365 * 86_400), ("d", 86_400), ("h", 3600), ("min", 60))
-_MOMENT = re.compile(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d:\d\d(?![\w/])")
+_MOMENT = re.compile(r"(?<= )\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?[+-]\d\d:\d\d(?![\w/])")
 """A time as the engine writes it in a sentence. One that is part of a run id or a path is no such thing."""
 _LONGEST_UNCLIPPED = 22
 _KEPT_END = 12

@@ -139,6 +139,16 @@ def details(dag_id: str, subdir: str | None, output: str) -> None:
 @dags.command()
 @options.dag_id
 @options.output
+def versions(dag_id: str, output: str) -> None:
+    """List the versions of a DAG that are kept, oldest first."""
+    with leader() as client:
+        found = client.call(remote.versions.dag_versions(dag_id))
+    show([as_row(version) | {"created_at": iso(version.created_at)} for version in found], output)
+
+
+@dags.command()
+@options.dag_id
+@options.output
 def why(dag_id: str, output: str) -> None:
     """Say what the DAG is waiting for."""
     with leader() as client:

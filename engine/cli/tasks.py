@@ -60,6 +60,8 @@ def states_for_dag_run(dag_id: str, run: str, output: str) -> None:
             "end_date": iso(task.ended_at),
             "reason": task.reason,
         }
+        if output in FOR_PROGRAMS:
+            row |= {"hostname": task.hostname, "pid": task.pid, "dag_version": task.dag_version}
         if not shows_index:
             del row["map_index"]
         rows.append(row)

@@ -64,7 +64,7 @@ DagField = Literal[
     "next_dagrun",
     "last_run_state",
     "last_run_start_date",
-    "outcome",  # the state of the latest run that has ended
+    "failing",  # the state of the latest run that has ended
 ]
 
 RunQuery = Query[RunField]

@@ -55,8 +55,6 @@ class TaskDetails(TaskInfo, frozen=True, kw_only=True):
     """As its version has it."""
     version: VersionInfo | None
     rendered_fields: dict[str, Any]
-    hostname: str | None = None
-    pid: int | None = None
 
     @property
     def may_log(self) -> bool:

@@ -65,7 +65,7 @@ class Census(Struct, frozen=True):
     paused: int
     running: int
     failing: int
-    """Those whose last finished run failed."""
+    """Those whose latest or last finished run failed."""
     tags: dict[str, int]
 
 
@@ -93,12 +93,12 @@ class Load(Struct, frozen=True):
 
 
 class LastRun(NamedTuple):
-    """The state and the start of a DAG's latest run. All is None for a DAG that has not run."""
+    """The state and the start of a DAG's latest run. Both are None for a DAG that has not run."""
 
     state: RunState | None
     started_at: Micros | None
-    outcome: RunState | None
-    """The state of the latest run that has ended."""
+    is_failing: bool
+    """Of its runs that have ended, the latest by date or the last to end has failed."""
 
 
 class FirstFailure(NamedTuple):
@@ -110,12 +110,18 @@ class FirstFailure(NamedTuple):
 
 
 class TaskDuration(NamedTuple):
-    """How long a task took in one run. A mapped task lasts from its first start to its last end."""
+    """How long a task has worked in one run: the sum of the tries that have ended, of all its instances."""
 
     task_id: str
     run: int
     took: Micros
-    failed: bool
+    tries: int
+    states: list[str]
+    """Those that its instances are in now."""
+
+    @property
+    def state(self) -> str:
+        return most_urgent(self.states or [TaskState.REMOVED])
 
 
 def most_urgent(states: Iterable[str]) -> str:

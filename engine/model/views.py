@@ -58,6 +58,8 @@ class RunInfo(Struct, Fields, frozen=True):
     reason: str | None
     excluded: tuple[str, ...]
     """The tasks that are no part of this run, because of their own dates, or a backfill or a clear left them out."""
+    dag_version: int | None = None
+    """The version of its DAG that it was last worked on with. None until it starts, and if it is older than versions."""
 
     @classmethod
     def of(cls, row: RunRow, **details: Any) -> Self:
@@ -77,6 +79,7 @@ class RunInfo(Struct, Fields, frozen=True):
             conf={} if row.conf == "{}" else json.loads(row.conf),
             reason=row.reason,
             excluded=tuple(row.excluded or ()),
+            dag_version=row.version,
             **details,
         )
 
@@ -94,6 +97,10 @@ class TaskInfo(Struct, Fields, frozen=True):
     """Why it failed or was skipped."""
     label: str | None = None
     """Its `map_index_template`, rendered."""
+    dag_version: int | None = None
+    """The version of its DAG that the try ran."""
+    hostname: str | None = None
+    pid: int | None = None
 
     @classmethod
     def of(cls, row: TaskRow, **details: Any) -> Self:
@@ -107,6 +114,7 @@ class TaskInfo(Struct, Fields, frozen=True):
             ended_at=maybe_datetime(row.ended_at),
             reason=row.reason,
             label=row.label,
+            dag_version=row.version,
             **details,
         )
 

@@ -12,7 +12,7 @@ from ..model.errors import HomeError, describe
 from ..model.instants import DAY, SECOND, Micros, to_datetime
 from ..model.results import Cleaned
 from ..runtime.deletions import RunRemoval
-from ..store import cleaning, writes
+from ..store import cleaning, versions, writes
 from ..store.database import Database
 from ..store.errors import StoreError
 from ..store.logs import Logs
@@ -105,6 +105,7 @@ class Sweep:
             await self._asset_events()
         await self._audit_entries()
         await self._backfills()
+        await self._versions()
         await self._delete(writes.DeleteExpired(self._before))
         await self.logs(of_old_runs=False)
         if not self._is_preview:
@@ -154,6 +155,16 @@ class Sweep:
         )
         self.cleaned.backfills = len(keys)
         await self._delete(writes.DeleteBackfills(keys))
+
+    async def _versions(self) -> None:
+        """Delete the versions that no run is left of, and the engines that no try is left of."""
+        read = self._backend.read
+        await self._backend.runtime.driver.committed()
+        if unused := await read(versions.unused_versions, self._before, self._dag_id, self._as_if_deleted):
+            self.cleaned.dag_versions = len(unused)
+            await self._delete(writes.DeleteVersions(unused))
+        if leaders := await read(versions.unused_leaders, self._before):
+            await self._delete(writes.DeleteLeaders(leaders))
 
     async def _delete(self, deletion: writes.Write) -> None:
         if not self._is_preview:

@@ -56,7 +56,10 @@ class Details:
     def infos(self, run: RunRow, rows: Sequence[TaskRow]) -> list[TaskInfo]:
         """Make the plain views of task instances of one run, or of their tries."""
         facts = self._driver.versions.try_facts(rows, with_fields=False)
-        return [TaskInfo.of(row) for row, _ in zip(rows, facts, strict=True)]
+        return [
+            TaskInfo.of(row, **_place(row, self._spec(run, row), each))
+            for row, each in zip(rows, facts, strict=True)
+        ]
 
     def fields(self, row: TaskRow) -> RenderedFields:
         """Read the fields that a try ran with."""

@@ -2,13 +2,13 @@
 
 import os
 import time
-import tokenize
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from ..dagfiles.sources import read_source
 from ..model.errors import AirflowNotFoundException, TideloopError, describe, storable
 from ..model.instants import Micros, span
 from ..model.query import select
@@ -22,7 +22,7 @@ from ..runtime.known_secrets import shown_spec
 from ..store import summaries
 from .commands import Service, command
 
-_BY_LAST_RUN: set[DagField] = {"last_run_state", "last_run_start_date", "outcome"}
+_BY_LAST_RUN: set[DagField] = {"last_run_state", "last_run_start_date", "failing"}
 
 
 class DirectoryService(Service):
@@ -58,7 +58,7 @@ class DirectoryService(Service):
             total=len(shown),
             paused=sum(entry.is_paused for entry in shown.values()),
             running=sum(bool(entry.dag.running) for entry in shown.values()),
-            failing=sum(last.outcome is RunState.FAILED for last in last_runs.values()),
+            failing=sum(last.is_failing for last in last_runs.values()),
             tags=Counter(tag for entry in shown.values() for tag in entry.dag.spec.tags),
         )
 
@@ -69,6 +69,11 @@ class DirectoryService(Service):
         They are rows and not views, because a list of DAGs takes hundreds and shows one date of each.
         """
         return await self._backend.read(summaries.recent_runs, dag_ids, count)
+
+    @command
+    async def standing_failures(self, dag_ids: Sequence[str]) -> dict[str, RunRow]:
+        """Read the run that makes each of these DAGs count as failed, as briefly as `recent_runs` does."""
+        return {run.dag_id: run for run in await self._backend.read(summaries.standing_failures, dag_ids)}
 
     @command
     async def run_counts(self, dag_ids: Sequence[str]) -> list[tuple[str, str, dict[RunState, int]]]:
@@ -94,13 +99,8 @@ class DirectoryService(Service):
         entry = await self._find.dag(dag_id, current=False)
         path = entry.dag.spec.fileloc
         masker = self._runtime.driver.masker
-
-        def read() -> str:
-            with tokenize.open(path) as file:
-                return masker.mask(file.read())
-
         try:
-            return await self._runtime.infra.threads.run(read)
+            return await self._runtime.infra.threads.run(lambda: masker.mask(read_source(path)))
         except (OSError, SyntaxError, ValueError) as error:
             raise AirflowNotFoundException(
                 f"The file of the DAG {dag_id!r} cannot be read. {describe(error)}"
@@ -190,7 +190,7 @@ def _field_readers(
         "next_dagrun": lambda entry: entry.plan.slot and entry.plan.slot.run_after,
         "last_run_state": lambda entry: last_runs[entry.dag.spec.dag_id].state,
         "last_run_start_date": lambda entry: last_runs[entry.dag.spec.dag_id].started_at,
-        "outcome": lambda entry: last_runs[entry.dag.spec.dag_id].outcome,
+        "failing": lambda entry: last_runs[entry.dag.spec.dag_id].is_failing,
     }
 
 

@@ -93,8 +93,10 @@ class OverviewService(Service):
         counts: dict[str, dict[str, int]] = {}
         for task_id, state, count in stored.mapped:
             counts.setdefault(task_id, {})[state] = count
-        states = stored.plain | {task_id: most_urgent(each) for task_id, each in counts.items()}
         run = self._runtime.driver.core.runs.get(stored.run)
+        for task_id, each in counts.items():
+            counts[task_id] = instances.shown_counts(run, task_id, each)
+        states = stored.plain | {task_id: most_urgent(each) for task_id, each in counts.items()}
         for task_id in instances.expected_task_ids(run, task_ids or None):
             if states.get(task_id, NO_STATE) == NO_STATE:
                 states[task_id] = instances.shown_state(run, task_id, None) or NO_STATE

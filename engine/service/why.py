@@ -22,7 +22,7 @@ _NO_DAEMON = "it waits for a daemon: none is running (`tideloop serve`)"
 class WhyService(Service):
     @command
     async def why_task(self, run: RunRef, task_id: str, *, map_index: int = -1) -> str:
-        """Say what a task waits for. For a mapped task and no index, this is its first unfinished instance."""
+        """Say what a task waits for. For a mapped task and no index, this is its first waiting instance."""
         runtime = self._runtime
         row = self._find.run(run)
         self._find.require_task(row, task_id)
@@ -79,10 +79,13 @@ class WhyService(Service):
 
 
 def _index_to_explain(instances: list[TaskRow]) -> int:
-    """The index of the first instance that has not finished, or else of the first that failed."""
+    """The index of the first instance that waits, or else of the first that runs, or that failed."""
     if not instances:
         return -1
-    return min(instances, key=lambda row: (row.state in FINISHED, row.state not in FAILURES)).map_index
+    return min(
+        instances,
+        key=lambda row: (row.state in FINISHED, row.state is TaskState.RUNNING, row.state not in FAILURES),
+    ).map_index
 
 
 def _why_schedule(runtime: Runtime, entry: Entry, due_at: Micros | None) -> str:

@@ -92,3 +92,4 @@ CREATE TABLE incident (
     UNIQUE (kind, at, subject, run_id, task_id, map_index)
 );
 CREATE INDEX unsent_incident ON incident (key) WHERE unsent;
+CREATE INDEX failed_run ON run (dag_id, ended_at) WHERE state = 'failed';

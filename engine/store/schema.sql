@@ -282,7 +282,7 @@ CREATE TRIGGER delete_notes AFTER DELETE ON run BEGIN
     DELETE FROM note WHERE run = OLD.key;
 END;
 
--- The first is written once for each run, and the second only for failures, so a catchup hardly feels them.
+-- The first is written once for each run, and the others only for failures, so a catchup hardly feels them.
 CREATE INDEX run_by_time ON run (dag_id, coalesce(logical_date, run_after));
 CREATE INDEX failed_task ON task (state) WHERE state = 'failed' OR state = 'upstream_failed';
 
@@ -300,3 +300,4 @@ CREATE TABLE incident (
     UNIQUE (kind, at, subject, run_id, task_id, map_index)
 );
 CREATE INDEX unsent_incident ON incident (key) WHERE unsent;
+CREATE INDEX failed_run ON run (dag_id, ended_at) WHERE state = 'failed';

@@ -14,6 +14,19 @@ from .search import BRIEF_RUN, RUN_DATE
 
 _NEWEST_OF_DAG = f"ORDER BY {RUN_DATE} DESC, key DESC"
 _QUARTER_HOUR = 900 * SECOND
+_STANDING_FAILURE = f"""coalesce(
+    (SELECT key FROM (
+        SELECT key, state FROM run WHERE dag_id = value AND +state IN ('success', 'failed') {_NEWEST_OF_DAG} LIMIT 1
+    ) WHERE state = 'failed'),
+    (SELECT key FROM (
+        SELECT key, ended_at FROM run INDEXED BY failed_run WHERE dag_id = value AND state = 'failed'
+        ORDER BY ended_at DESC, key DESC LIMIT 1
+    ) AS failure WHERE (
+        SELECT key FROM run WHERE dag_id = value AND (ended_at, key) > (failure.ended_at, failure.key)
+        {_NEWEST_OF_DAG} LIMIT 1
+    ) IS NULL)
+)"""
+"""The run that makes the DAG `value` count as failed: the latest by date of those that ended, or the last to end."""
 
 
 class RunStates(NamedTuple):
@@ -28,14 +41,15 @@ class RunStates(NamedTuple):
 
 def last_runs(database: Database, dag_ids: Sequence[str]) -> dict[str, LastRun]:
     latest = f"SELECT key FROM run WHERE dag_id = value {_NEWEST_OF_DAG} LIMIT 1"
-    last_ended = (
-        "SELECT state FROM run WHERE dag_id = value AND +state IN ('success', 'failed')"
-        f" {_NEWEST_OF_DAG} LIMIT 1"
-    )
-    outcome = f"CASE WHEN state IN ('queued', 'running') THEN ({last_ended}) ELSE state END"
-    columns = f"value, json_array(state, started_at, {outcome})"
+    columns = f"value, json_array(state, started_at, {_STANDING_FAILURE} NOT NULL)"
     source = f"{EACH} LEFT JOIN run ON key = ({latest})"
     return dict(gather(database, tuple[str, LastRun], columns, source, as_json(dag_ids)))
+
+
+def standing_failures(database: Database, dag_ids: Sequence[str]) -> list[RunRow]:
+    """Read the run that makes each of these DAGs count as failed, without its `conf` and `excluded`."""
+    source = f"{EACH} CROSS JOIN run r ON key = {_STANDING_FAILURE}"
+    return gather(database, RunRow, BRIEF_RUN, source, as_json(dag_ids))
 
 
 def recent_runs(database: Database, dag_ids: Sequence[str], count: int) -> list[RunRow]:
@@ -81,21 +95,25 @@ def task_states(database: Database, runs: Sequence[int], task_ids: Sequence[str]
 
 def slowest_tasks(database: Database, runs: Sequence[int], count: int) -> list[str]:
     """Find the ids of the tasks that took longest in any of these runs."""
-    source = (
-        f"(SELECT task_id FROM task WHERE run IN {EACH} AND ended_at > started_at"
-        " GROUP BY task_id ORDER BY max(ended_at - started_at) DESC LIMIT ?2)"
-    )
+    source = f"(SELECT task_id FROM ({_work('true')}) GROUP BY task_id ORDER BY max(took) DESC LIMIT ?2)"
     return [name for (name,) in gather(database, tuple[str], "task_id", source, as_json(runs), count)]
 
 
 def task_durations(database: Database, runs: Sequence[int], task_ids: Sequence[str]) -> list[TaskDuration]:
-    source = (
-        "(SELECT task_id, run, max(ended_at) - min(started_at) took, max(state IS 'failed') failed FROM task"
-        f" WHERE run IN {EACH} AND task_id IN (SELECT value FROM json_each(?2)) AND ended_at > started_at"
-        " GROUP BY run, task_id)"
-    )
-    columns = "task_id, run, took, failed"
+    states = "SELECT json_group_array(DISTINCT coalesce(state, 'none')) FROM task WHERE (run, task_id) = (w.run, w.task_id)"
+    source = f"({_work('task_id IN (SELECT value FROM json_each(?2))')}) w"
+    columns = f"task_id, run, took, tries, json(({states}))"
     return gather(database, TaskDuration, columns, source, as_json(runs), as_json(task_ids))
+
+
+def _work(where: str) -> str:
+    """Select how long each task has worked in each of the runs `?1`, over all its instances and their tries."""
+    tries = " UNION ALL ".join(
+        f"SELECT run, task_id, ended_at - started_at took FROM {table}"
+        f" WHERE run IN {EACH} AND {where} AND ended_at > started_at"
+        for table in ("task", "past_try")
+    )
+    return f"SELECT run, task_id, sum(took) took, count(*) tries FROM ({tries}) GROUP BY run, task_id"
 
 
 def runs_over_time(

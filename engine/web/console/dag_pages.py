@@ -6,11 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
-from importlib import import_module
 from typing import Annotated, Any
 
 import fastapi
-from anyio import to_thread
 from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
@@ -20,8 +18,8 @@ from ...model.query_fields import (
     RunQuery,
     TaskQuery,
 )
-from ...model.records import RunRow
 from ...model.results import RunDetails
+from ...model.states import TaskState
 from ...model.summaries import NO_STATE, Column, most_urgent
 from ...model.views import TaskInfo
 from . import layout
@@ -35,7 +33,6 @@ RunCount = Annotated[int, fastapi.Query(ge=1, le=200)]
 _GRID_ROWS = 250
 _GANTT_ROWS = 200
 _PLOTS = 12
-_LONGEST_COLOURED = 60_000
 _TICKS = [1000 * ms for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)] + [
     SECOND * seconds
     for seconds in (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
@@ -56,7 +53,8 @@ async def grid(
     found = await services.history.search_runs(paged(_latest_runs(dag_id), older, size=runs), brief=True)
     shown = found.items[::-1]
     query = paged(Query[str](), page, size=_GRID_ROWS)
-    everything = list(outline(card.spec, fold or ()).walk())
+    spec = await services.versions.graph_of_runs(dag_id, [run.key for run in shown])
+    everything = list(outline(spec, fold or ()).walk())
     items = everything[query.offset : query.offset + query.limit]
     wanted = None
     if len(items) < len(everything):
@@ -68,6 +66,7 @@ async def grid(
         runs=shown,
         lengths=run_lengths(shown, view.when.now),
         rows=[(item, _cells(item, columns)) for item in items],
+        present={task.task_id for task in card.spec.tasks},
         total_rows=len(everything),
         total_runs=found.total,
         query=query,
@@ -81,10 +80,11 @@ async def graph(
     view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = ""
 ) -> Response:
     card = await view.services.directory.dag_card(dag_id, whole=True)
-    spec = card.spec
+    versions = view.services.versions
     choice = await _choose_run(view, dag_id, run_id)
+    run: RunDetails | None = choice["run"]
+    spec = await versions.graph_of_run((dag_id, run.run_id)) if run else card.spec
     drawing = layout.draw(spec, fold or (), around)
-    run: RunRow | RunDetails | None = choice["run"]
     column = (await view.services.overview.columns([run.key]))[0] if run else Column({}, {})
     states = {item: _state(item, column) for box in drawing.boxes if (item := box.item)}
     return view.page(
@@ -93,6 +93,7 @@ async def graph(
         drawing=drawing,
         states=states,
         column=column,
+        latest=await versions.latest_version(dag_id),
         is_partial=drawing.is_partial,
         around=around,
         **choice,
@@ -107,7 +108,7 @@ async def gantt(view: Live, dag_id: str, run_id: Words = "", page: PageNumber = 
     choice = await _choose_run(view, dag_id, run_id)
     started = TaskQuery().also("start_date", ">=", 0).sorted_by("start_date")
     query = paged(started, page, size=_GANTT_ROWS)
-    run: RunRow | RunDetails | None = choice["run"]
+    run: RunDetails | None = choice["run"]
     found = await services.history.search_tasks(
         query.having({"dag_id": dag_id, "run_id": run.run_id if run else ""})
     )
@@ -138,10 +139,10 @@ async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words
     query = paged(_latest_runs(dag_id), 1, size=runs)
     shown = (await services.history.search_runs(query, brief=True)).items[::-1]
     by_task: dict[str, dict[int, tuple[int, str]]] = {}
-    for name, key, took, failed in await services.overview.task_durations(
-        [run.key for run in shown], [task_id] if task_id else [], _PLOTS
-    ):
-        by_task.setdefault(name, {})[key] = took, "failed" if failed else "success"
+    keys = [run.key for run in shown]
+    for each in await services.overview.task_durations(keys, [task_id] if task_id else [], _PLOTS):
+        state = TaskState.QUEUED if each.state == NO_STATE else each.state  # It is to run again.
+        by_task.setdefault(each.task_id, {})[each.run] = each.took, state
     plots = {
         name: _plot([each.get(run.key, (0, NO_STATE)) for run in shown]) for name, each in by_task.items()
     }
@@ -155,6 +156,7 @@ async def durations(view: Live, dag_id: str, runs: RunCount = 40, task_id: Words
         plots=sorted(plots.items(), key=lambda each: -each[1]["longest"]),
         count=runs,
         task_id=task_id,
+        tasks=(await services.versions.graph_of_runs(dag_id, keys)).tasks,
     )
 
 
@@ -189,15 +191,6 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
     )
 
 
-@router.get("/code")
-async def code(view: Live, dag_id: str) -> Response:
-    card = await view.services.directory.dag_card(dag_id)
-    text = await view.services.directory.dag_source(dag_id)
-    return view.page(
-        "code", card=card, code=await to_thread.run_sync(_coloured, text), lines=text.count("\n") + 1
-    )
-
-
 @router.get("/details")
 async def details(view: Live, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id, whole=True)
@@ -211,7 +204,8 @@ def _latest_runs(dag_id: str) -> RunQuery:
 async def _choose_run(view: View, dag_id: str, run_id: str) -> dict[str, Any]:
     """Find the run that was asked for or else the latest, and the recent ones to choose among."""
     recent = (await view.services.directory.recent_runs([dag_id], 25))[::-1]
-    run = await view.services.history.run_record((dag_id, run_id)) if run_id else next(iter(recent), None)
+    chosen = run_id or next((each.run_id for each in recent), None)
+    run = await view.services.history.run_record((dag_id, chosen)) if chosen else None
     is_listed = run is None or any(each.key == run.key for each in recent)
     return {"run": run, "run_id": run_id, "choices": recent if is_listed else [*recent, run]}
 
@@ -257,14 +251,3 @@ def _plot(bars: list[tuple[int, str]]) -> dict[str, Any]:
         "step": step,
         "steps": steps,
     }
-
-
-@lru_cache(8)
-def _coloured(text: str) -> Markup:
-    """Highlight Python source, unless it is too long for that to be quick."""
-    if len(text) > _LONGEST_COLOURED:
-        return escape(text)
-    pygments: Any = import_module("pygments")
-    lexer = import_module("pygments.lexers.python").PythonLexer(stripnl=False)
-    formatter = import_module("pygments.formatters.html").HtmlFormatter(nowrap=True)
-    return Markup(pygments.highlight(text, lexer, formatter))

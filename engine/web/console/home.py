@@ -13,7 +13,7 @@ from ...model.query import F, Query
 from ...model.query_fields import AuditField, BackfillField, DagField, RunField
 from ...model.records import BackfillState, RunRow
 from ...model.results import RunDetails, duration
-from ...model.states import RUN_ENDED, RunState, RunType
+from ...model.states import RunType
 from ...model.summaries import DagCard
 from ..caller import caller_of
 from .tables import Asked, Columns, by_name
@@ -24,7 +24,7 @@ router = APIRouter()
 _RECENT = 12
 _SHOWN: dict[str, dict[DagField, object]] = {
     "": {},
-    "failed": {"outcome": RunState.FAILED},
+    "failed": {"failing": True},
     "running": {"running": True},
     "active": {"paused": False},
     "paused": {"paused": True},
@@ -100,10 +100,7 @@ async def dag_list(
     recent: dict[str, list[RunRow]] = {card.spec.dag_id: [] for card in found.items}
     for run in await services.directory.recent_runs(list(recent), _RECENT):
         recent[run.dag_id].append(run)
-    ended = [
-        next((run for run in reversed(runs) if run.state in RUN_ENDED), None) for runs in recent.values()
-    ]
-    failed = {run.dag_id: run for run in ended if run and run.state is RunState.FAILED}
+    failed = await services.directory.standing_failures(list(recent))
     return view.page(
         "dags",
         found=found,

@@ -115,7 +115,6 @@ class TaskDuration(NamedTuple):
     task_id: str
     run: int
     took: Micros
-    tries: int
     states: list[str]
     """Those that its instances are in now."""
 

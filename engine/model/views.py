@@ -59,7 +59,7 @@ class RunInfo(Struct, Fields, frozen=True):
     excluded: tuple[str, ...]
     """The tasks that are no part of this run, because of their own dates, or a backfill or a clear left them out."""
     dag_version: int | None = None
-    """The version of its DAG that it was last worked on with. None until it starts, and if it is older than versions."""
+    """The version of its DAG that it was last worked on with. None until it starts, or if none was kept."""
 
     @classmethod
     def of(cls, row: RunRow, **details: Any) -> Self:

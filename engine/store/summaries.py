@@ -100,9 +100,12 @@ def slowest_tasks(database: Database, runs: Sequence[int], count: int) -> list[s
 
 
 def task_durations(database: Database, runs: Sequence[int], task_ids: Sequence[str]) -> list[TaskDuration]:
-    states = "SELECT json_group_array(DISTINCT coalesce(state, 'none')) FROM task WHERE (run, task_id) = (w.run, w.task_id)"
+    states = (
+        "SELECT json_group_array(DISTINCT coalesce(state, 'none')) FROM task"
+        " WHERE (run, task_id) = (w.run, w.task_id)"
+    )
     source = f"({_work('task_id IN (SELECT value FROM json_each(?2))')}) w"
-    columns = f"task_id, run, took, tries, json(({states}))"
+    columns = f"task_id, run, took, json(({states}))"
     return gather(database, TaskDuration, columns, source, as_json(runs), as_json(task_ids))
 
 
@@ -113,7 +116,7 @@ def _work(where: str) -> str:
         f" WHERE run IN {EACH} AND {where} AND ended_at > started_at"
         for table in ("task", "past_try")
     )
-    return f"SELECT run, task_id, sum(took) took, count(*) tries FROM ({tries}) GROUP BY run, task_id"
+    return f"SELECT run, task_id, sum(took) took FROM ({tries}) GROUP BY run, task_id"
 
 
 def runs_over_time(

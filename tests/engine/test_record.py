@@ -234,7 +234,8 @@ async def test_a_run_that_spans_an_edit_knows_the_version_of_each_try(project):
 async def test_what_differs_at_every_load_makes_no_new_versions(project):
     project.write("""
         import random
-        with DAG("shuffled", schedule=None, start_date=datetime.now(), params={"at": time.time()}, doc_md=str(time.time())):
+        now = datetime.now()
+        with DAG("shuffled", schedule=None, start_date=now, params={"at": str(now)}, doc_md=str(now)):
             for name in random.sample("abcdefgh", 8):
                 BashOperator(task_id=name, bash_command="true")
         with DAG("random", schedule=None):

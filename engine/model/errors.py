@@ -65,6 +65,12 @@ class ChangedMeanwhile(AirflowBadRequest):
     """What an edit started from is no longer what is stored."""
 
 
+class StrayMask(AirflowBadRequest):
+    """A Variable or a connection has a mask that stands for no stored secret."""
+
+    field = ""
+
+
 class BadRunId(AirflowBadRequest):
     """A run cannot have this id."""
 

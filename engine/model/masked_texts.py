@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from .errors import AirflowBadRequest
+from .errors import StrayMask
 from .masking import JSON_STRING, MASK, is_secret, is_sensitive, parse_container, replace_spans, secret_spans
 
 Entry = dict[str, Any]
@@ -27,12 +27,6 @@ class ShownEntry(Struct, frozen=True):
     fields: Entry
     version: str
     """What an edit gives back, to show which stored value it started from."""
-
-
-class StrayMask(AirflowBadRequest):
-    """A text has a mask that stands for no stored secret."""
-
-    field = ""
 
 
 @dataclass

@@ -316,13 +316,3 @@ class Masker:
                 return cut
             cut = start
         return cut
-
-
-def restore_text(new: str | None, old: str | None) -> str | None:
-    """The service restores masks. This goes with its last caller, in the console."""
-    return new
-
-
-def restore_connection(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
-    """The service restores masks. This goes with its last caller, in the console."""
-    return {**old, **new}

@@ -22,6 +22,7 @@ from ..store.writes import Write
 
 _LONGEST_READ_AHEAD = 1 << 18
 """A longer Variable is data. It is searched for secrets when a task reads it."""
+_SCHEMA_STRUCTURE = {"type", "format", "required", "pattern", "$ref", "$schema", "allOf", "anyOf", "oneOf"}
 
 
 class _Holder:
@@ -142,7 +143,8 @@ def shown_spec(masker: Masker, spec: DagSpec, with_schemas: bool = False) -> Dag
         return replace(param, default=default, description=mask(param.description), schema=schema)
 
     def mask_values(part: dict[str, Any]) -> dict[str, Any]:
-        return {key: each if isinstance(each, dict) else masker.redact(each) for key, each in part.items()}
+        texts = {key for key, each in part.items() if isinstance(each, str | list)} - _SCHEMA_STRUCTURE
+        return part | {key: masker.redact(part[key]) for key in texts}
 
     params = {name: shown_param(name, param) for name, param in spec.params.items()}
     docs = {text: mask(text) for text in {task.doc_md for task in spec.tasks}}

@@ -184,15 +184,15 @@ def test_trigger_from_params_follow_the_log_and_see_why_a_task_waits(admin, site
     admin.dialog.get_by_label("mode").select_option("b")
     admin.tick("fast")
     admin.submit()
-    admin.sees("The param ids is not valid JSON", "dialog")
+    admin.sees("is not a number", "dialog")
     admin.dialog.get_by_text("Conf, date and id").click()
-    admin.fill(ids="[1]", conf='{"n": 10}', run_id="mine", logical_date="2024-05-01T09:00")
+    admin.fill(ids="1", conf='{"n": 10}', run_id="mine", logical_date="2024-05-01T09:00")
     admin.submit()
     admin.sees("10 is greater than the maximum of 9", "dialog")
     admin.fill(conf='{"extra": 1}')
     admin.confirm("asked was triggered")
     run = site.api("GET", "/dags/asked/dagRuns/mine")
-    assert run["conf"] == {"n": 3, "mode": "b", "fast": False, "who": "me", "extra": 1}
+    assert run["conf"] == {"n": 3, "mode": "b", "fast": False, "who": "me", "ids": [1], "extra": 1}
     assert (run["logical_date"], run["triggered_by"]) == ("2024-05-01T00:00:00Z", "ui")
 
     admin.follow("after")

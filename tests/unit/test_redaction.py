@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tideloop.engine.model import masking
-from tideloop.engine.model.masked_texts import StrayMask, restored_entry, shown_entry
+from tideloop.engine.model.errors import StrayMask
+from tideloop.engine.model.masked_texts import restored_entry, shown_entry
 
 NAMES = st.sampled_from(["user", "host", "password", "api", "key", "token"])
 VALUES = st.recursive(

@@ -11,7 +11,8 @@ from ...model.plans import Hearing, paused_dags, runs_in_words, seal
 from ...model.records import task_key
 from ...model.states import RunState, RunType, TaskState
 from ...model.views import TaskRef
-from .params import form_fields, read_conf, read_object
+from .params import form_fields, read_object
+from .trigger import trigger_run
 from .view import Fields, Still, View
 
 State = TypeVar("State", TaskState, RunState)
@@ -44,18 +45,17 @@ async def unpause(view: Still, dag_id: str) -> Response:
 async def trigger_dialog(view: Still, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id)
     backlog = runs_in_words(await view.services.dags.backlog(dag_id)) if card.is_paused else None
-    return view.page("dialogs/trigger", card=card, fields=form_fields(card.spec.params), backlog=backlog)
+    fields = form_fields(card.spec.params, view.when)
+    return view.page("dialogs/trigger", card=card, fields=fields, backlog=backlog)
 
 
 @router.post("/trigger")
 async def trigger(view: Still, dag_id: str) -> Response:
     services = view.services
     form = await view.fields()
-    conf = read_conf((await services.directory.dag_card(dag_id)).spec.params, form)
-    date = view.when.read("logical date", form.get("logical_date", ""))
-    run = await view.who.do(
-        services.runs.trigger, dag_id, conf, run_id=form.get("run_id", "").strip() or None, logical_date=date
-    )
+    run = await trigger_run(view, dag_id, form)
+    if isinstance(run, Response):
+        return run
     if "unpause" in form:
         await view.who.do(services.dags.unpause, dag_id)
     return view.done(f"{dag_id} was triggered.", view.to.run(dag_id, run.run_id))

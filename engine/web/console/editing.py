@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from ...model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists
-from ...model.masked_texts import ShownEntry, StrayMask
+from ...model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, StrayMask
+from ...model.masked_texts import ShownEntry
 from ...model.masking import MASK
 from ..api.config import check_extra
 from .forms import edited, refusal

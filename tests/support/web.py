@@ -62,7 +62,7 @@ class Site:
 
 
 @contextmanager
-def served(folder, files, dag_count, **settings):
+def served(folder, files, dag_count, environment=None, **settings):
     with closing(Project(folder)) as project:
         for name, text in files.items():
             project.write(text, name)
@@ -72,6 +72,8 @@ def served(folder, files, dag_count, **settings):
             patch.setenv("TIDELOOP_HOME", str(project.home))
             for name, value in settings.items():
                 patch.setenv(f"TIDELOOP_{name.upper()}", value)
+            for name, value in (environment or {}).items():
+                patch.setenv(name, value)
             patch.setenv("TRACE", str(project.trace_file))
             project.serve("--unpause")
         site = Site(project)

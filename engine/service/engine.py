@@ -70,6 +70,7 @@ class Engine(BaseEngine):
     import_errors = _delegate(DagService.import_errors)
     pause = _delegate(DagService.pause)
     unpause = _delegate(DagService.unpause)
+    preview_unpause = _delegate(DagService.preview_unpause)
     backlog = _delegate(DagService.backlog)
     next_runs = _delegate(DagService.next_runs)
     dag_versions = _delegate(VersionService.dag_versions)
@@ -97,6 +98,7 @@ class Engine(BaseEngine):
     clear = _delegate(RepairService.clear)
     mark_task = _delegate(RepairService.mark_task)
     mark_run = _delegate(RepairService.mark_run)
+    preview_mark_run = _delegate(RepairService.preview_mark_run)
     delete_run = _delegate(DeleteService.delete_run)
     delete_dag = _delegate(DeleteService.delete_dag)
 
@@ -114,6 +116,7 @@ class Engine(BaseEngine):
     asset = _delegate(AssetService.asset)
     asset_events = _delegate(AssetService.asset_events)
     add_asset_event = _delegate(AssetService.add_asset_event)
+    preview_asset_event = _delegate(AssetService.preview_asset_event)
 
     # Variables, connections and pools
     variables = _delegate(ConfigService.variables)

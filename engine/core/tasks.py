@@ -4,7 +4,7 @@ from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import Outcome, TaskKey
-from ..model.states import FINISHED, Executor, TaskState
+from ..model.states import FINISHED, QUEUEING, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Start, Stop
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
@@ -15,7 +15,6 @@ from .tries import CLEARED, begin_try, clear, follow_version, record_outcome
 # Looking a member up in its enum is slow, and these are on the path of every task.
 RUNNING = TaskState.RUNNING
 FAILED = TaskState.FAILED
-_REMOTE = Executor.DASK
 
 
 class Tasks(Decisions):
@@ -53,7 +52,7 @@ class Tasks(Decisions):
             row.ended_at = None
             row.reason = None
             row.timed_out = False
-            if node and node.spec.executor is _REMOTE:
+            if node and node.spec.executor in QUEUEING:
                 # A crash costs it no try until it has a worker, and a cluster that is down holds up no local task.
                 row.state = TaskState.QUEUED
                 self.slots.uncount(task)

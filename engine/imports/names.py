@@ -3,6 +3,7 @@
 import os
 from typing import Any, TypeVar
 
+from ..model import own_files
 from ..model.lookup import by_name
 
 T = TypeVar("T")
@@ -10,8 +11,7 @@ T = TypeVar("T")
 
 def read_table(table: str) -> list[list[str]]:
     """The rows of one of the `.tsv` files here, without its heading."""
-    with open(f"{os.path.dirname(__file__)}/{table}.tsv", encoding="utf-8") as file:
-        return [line.split("\t") for line in file.read().splitlines()[1:]]
+    return own_files.read_table(f"{os.path.dirname(__file__)}/{table}.tsv")
 
 
 def _pairs(names: str) -> list[tuple[str, str]]:

@@ -7,6 +7,8 @@ import os
 from functools import cache
 from typing import NamedTuple
 
+from ..model import own_files
+
 
 class Origin(NamedTuple):
     """Where a name is defined. For a top-level module, such as `json`, `module` is empty."""
@@ -34,8 +36,7 @@ def _whole(path: str) -> str:
 
 @cache
 def modules() -> dict[str, _Row]:
-    with open(f"{os.path.dirname(__file__)}/airflow_modules.tsv", encoding="utf-8") as file:
-        rows = [line.split("\t") for line in file.read().splitlines()[1:]]
+    rows = own_files.read_table(f"{os.path.dirname(__file__)}/airflow_modules.tsv")
     return {_whole(module): _Row(defined, imported) for module, defined, imported in rows}
 
 

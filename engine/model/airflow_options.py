@@ -6,6 +6,8 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
+from . import own_files
+
 _TABLE = os.path.join(os.path.dirname(__file__), "airflow_options.tsv")
 
 
@@ -56,9 +58,7 @@ class Option(NamedTuple):
 
 @cache
 def options() -> list[Option]:
-    with open(_TABLE, encoding="utf-8") as file:
-        rows = file.read().splitlines()[1:]
-    return [_option(*row.split("\t")) for row in rows]
+    return [_option(*row) for row in own_files.read_table(_TABLE)]
 
 
 def _option(

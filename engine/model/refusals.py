@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NoReturn, TypeVar
 
+from . import own_files
 from .errors import AirflowException
 
 C = TypeVar("C", bound=type)
@@ -20,10 +21,7 @@ class Refused(AirflowException, AttributeError):
 def refusals() -> dict[str, dict[str, str]]:
     """The list: for each class or module, its refused names and what to use for each."""
     found: dict[str, dict[str, str]] = {}
-    with open(_TABLE, encoding="utf-8") as file:
-        rows = file.read().splitlines()[1:]
-    for row in rows:
-        owner, names, advice = row.split("\t")
+    for owner, names, advice in own_files.read_table(_TABLE):
         found.setdefault(owner, {}).update(dict.fromkeys(names.split(), advice))
     return found
 

@@ -46,6 +46,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     shutdown_grace: Seconds | None = None
     killed_task_cleanup_time: Seconds = 10.0
     tasks_outlive_daemon: bool | None = None
+    orphan_timeout: Seconds = 3600.0
     max_xcom_bytes: Annotated[int, msgspec.Meta(ge=1, le=256 << 20)] = 32 << 20
     max_log_bytes: Count = 256 << 20
     retention_days: Days | None = None
@@ -70,6 +71,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def store_file(self) -> Path:
         return Path(self.home, "tideloop.db")
+
+    @property
+    def workers_folder(self) -> Path:
+        return Path(self.home, "workers")
 
     @property
     def key_file(self) -> Path:

@@ -105,5 +105,7 @@ class Executor(StrEnum):
     DASK = "dask"
 
 
+QUEUEING = (Executor.DASK,)
+"""The executors that have workers and a queue of their own, and so take nothing of `parallelism`."""
 FORKED = (Executor.PROCESS, Executor.DASK)
 """The executors whose attempts are forks of a process that has loaded the DAG's file."""

@@ -11,6 +11,7 @@ from ..model.instants import maybe_datetime, to_datetime
 from ..model.records import RunRequest, RunRow
 from ..model.states import FAILURES, RunState, RunType, TaskState
 from ..store import writes
+from . import receipts
 from .catalog import Entry
 from .driver import Driver
 from .edits import edit_run, is_in_reach
@@ -45,6 +46,7 @@ async def start(
         conf = json.loads(request.conf)
         run = await create_run(dispatcher.planner, entry, conf, request.run_id, maybe_datetime(date), is_test)
         row = run.row
+    receipts.issue_pending(row.key)
     if request.note:
         driver.write(writes.SaveNote(row.key, "", -1, request.note))
     await driver.committed()

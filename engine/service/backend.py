@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from ..model.clock import Clock
 from ..model.errors import EngineStopped, counted
 from ..model.settings import Settings
+from ..runtime import receipts
 from ..runtime.edits import RunEdit, edit_run
 from ..runtime.runtime import Runtime
 from ..runtime.stopping import StopRequest
@@ -102,7 +103,8 @@ class Backend:
         return edit_run(self.runtime.driver, key, on_change=self.audit)
 
     def audit(self, **facts: object) -> None:
-        """Add the command's audit entry to the next commit, unless it has been written."""
+        """Add the command's audit entry to the next commit, unless it has been written, and a task's receipt."""
+        receipts.issue_pending()
         entry = take_pending_entry()
         if entry is not None:
             self.runtime.driver.write(entry.to_write(self.clock.wall(), facts))

@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 import msgspec
 
 from ..model.errors import NotLeader
+from ..model.sockets import socket_path
 from . import wire
 from .actor import Actor
-from .home import socket_path
 
 if TYPE_CHECKING:
     from .services import Services

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from ..model.errors import NotLeader
+from ..model.sockets import socket_path
 from . import wire
 from .actor import Actor
-from .home import socket_path
 
 
 async def connect(home: str) -> tuple[wire.Greeting, asyncio.StreamReader, asyncio.StreamWriter]:

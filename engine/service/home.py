@@ -3,8 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Generator
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 from ..model.errors import HomeError
 from ..model.mounts import mount_of
@@ -78,17 +77,3 @@ def _drop_locks() -> None:
 
 
 os.register_at_fork(after_in_child=_drop_locks)
-
-
-@contextmanager
-def socket_path(home: str) -> Generator[str]:
-    """Give a path to the leader's socket. A socket's path is limited to about 100 bytes, and a home's is not."""
-    path = f"{home}/leader.sock"
-    if len(os.fsencode(path)) < 100:
-        yield path
-        return
-    import tempfile
-
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        os.symlink(home, f"{folder}/home")
-        yield f"{folder}/home/leader.sock"

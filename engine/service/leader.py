@@ -12,11 +12,11 @@ from typing import Any, cast
 
 from ..model.engine_log import log_event
 from ..model.errors import EngineStopped, NotLeader, TideloopError, format_error, pack_error
+from ..model.sockets import socket_path
 from . import wire
 from .actor import Actor, acting_as
 from .backend import Backend
 from .commands import COMMANDS
-from .home import socket_path
 from .result_types import describe_result
 from .services import Services
 

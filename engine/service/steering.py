@@ -80,7 +80,7 @@ class SteeringService(Service):
         if wanted.state in RUN_ENDED:
             run.row.started_at = wanted.started_at
             edits.end_run(driver, run, wanted.state)
-        await driver.committed()
+        await self._backend.commit()
         return run.row
 
     @command
@@ -89,7 +89,7 @@ class SteeringService(Service):
         driver = self._runtime.driver
         row = self._find.run(run)
         driver.xcoms.put(TaskRow(row.key, task_id, map_index), texts)
-        await driver.committed()
+        await self._backend.commit()
         if not edits.is_in_core(driver, row.key):
             driver.xcoms.forget_run(row.key)
 

@@ -69,9 +69,9 @@ def write_durably(path: Path, data: bytes) -> None:
 
 
 def replace_durably(draft: Path, path: Path) -> None:
-    _sync(draft)
+    sync(draft)
     draft.replace(path)
-    _sync(path.parent)
+    sync(path.parent)
 
 
 def _new_draft(path: Path) -> Path:
@@ -81,7 +81,7 @@ def _new_draft(path: Path) -> Path:
     return draft
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

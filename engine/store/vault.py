@@ -5,6 +5,7 @@ The file has a key on each line. The first encrypts; there are more only while i
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,6 +70,19 @@ def write_keys(file: Path, keys: list[bytes]) -> None:
         write_durably(file.resolve(), b"".join(key + b"\n" for key in dict.fromkeys(keys)))
     except OSError as error:
         raise HomeError(f"Cannot write the key {file}: {error.strerror}.") from None
+
+
+def read_or_make_keys(file: Path) -> list[bytes]:
+    """Read the keys, after making the first if there is none. This never replaces one that an engine has made."""
+    if not file.exists():
+        draft = file.with_name(f"{file.name}.{os.getpid()}")
+        write_keys(draft, [new_key()])
+        try:
+            with suppress(FileExistsError):
+                os.link(draft, file)
+        finally:
+            draft.unlink()
+    return read_keys(file)
 
 
 def new_key() -> bytes:

@@ -13,11 +13,11 @@ import pytest
 from support.project import TIDELOOP, utc
 from tideloop.engine import Engine
 from tideloop.engine.model.errors import HomeError
+from tideloop.engine.model.sockets import socket_path
 from tideloop.engine.model.states import RunState
 from tideloop.engine.service import wire
 from tideloop.engine.service.client import Client, remote
 from tideloop.engine.service.commands import COMMANDS
-from tideloop.engine.service.home import socket_path
 from tideloop.engine.service.result_types import decoder_for, describe_result
 
 FLOW = """

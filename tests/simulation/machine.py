@@ -139,7 +139,7 @@ def simulated():
             "executors.threads.GilYielder": nullcontext,
             "store.log_writer.LogWriter._append": lambda *_: None,
             "execution.run.format_error": repr,
-            "store.files._sync": lambda _: None,
+            "store.files.sync": lambda _: None,
             "service.lifecycle.load_settings": cache(load_settings),
             "service.lifecycle.asyncio.to_thread": _in_this_thread,
             "model.engine_log._logger.disabled": True,

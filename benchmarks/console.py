@@ -112,8 +112,12 @@ def requests(caller):
     ]
     run = f"/dags/wide/runs/{run_id}"
     task, names = f"{run}/tasks/step_5_5", f"dag_id=wide&run_id={quote(run_id)}&task_id=step_0_0"
+    today = time.strftime("%Y-%m-%d")
     pages = f"""/ /?show=failed /?q=estate_1 /runs /runs?state=failed /backfills /assets /pools /variables /connections
-        /audit /docs /dags/wide?runs=100 /dags/wide/graph /dags/wide/runs /dags/wide/gantt /dags/wide/durations?runs=100
+        /runs?dag=wide /runs?dag=estate_1&sort=-duration /runs?sort=-start_date /runs?sort=run_id /runs?sort=-date
+        /runs?sort=-state /runs?sort=-dag_id /runs?since={today}&until={today} /runs?q=-01T /?sort=-last_run_start_date
+        /audit?q=pause&owner=adm /audit /docs /dags/wide?runs=100 /dags/wide/graph
+        /dags/wide/runs /dags/wide/gantt /dags/wide/durations?runs=100
         /dags/wide/calendar /dags/wide/code /dags/wide/details {run} {task} {task}/rendered {task}/xcom {task}/details
         /actions/trigger?dag_id=wide /actions/backfill?dag_id=wide /actions/clear?{names} /actions/mark?{names}"""
     run = f"dags/wide/dagRuns/{run_id}"

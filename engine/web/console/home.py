@@ -9,14 +9,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request, Response
 
 from ...model.instants import Micros, to_micros
-from ...model.query import F, Query
 from ...model.query_fields import AuditField, BackfillField, DagField, RunField
 from ...model.records import BackfillState, RunRow
 from ...model.results import RunDetails, duration
 from ...model.states import RunType
 from ...model.summaries import DagCard
 from ..caller import caller_of
-from .tables import Asked, Columns, by_name
+from .tables import Asked, Columns, by_names
 from .view import Live, Words
 from .wording import Times
 
@@ -65,10 +64,10 @@ class _Days:
     since: date | None
     until: date | None
 
-    def narrow(self, query: Query[F], field: F, when: Times) -> Query[F]:
+    def bounds(self, when: Times) -> tuple[Micros | None, Micros | None]:
         first = self.since and when.midnight(self.since)
         last = self.until and when.midnight(self.until + timedelta(1)) - 1
-        return query.between(field, first, last)
+        return first, last
 
 
 async def _days(since: date | None = None, until: date | None = None) -> _Days:
@@ -132,7 +131,7 @@ async def run_list(
     query = table.query.having(
         {"dag_id": card and card.spec.dag_id, "state": state or None, "run_type": run_type or None}
     )
-    query = await by_name(days.narrow(query, "date", view.when), "dag_id", dag, search)
+    query = await by_names(query.between("date", *days.bounds(view.when)), {"dag_id": dag}, search)
     return view.page("runs", card=card, table=table, found=await search(query), run_types=RunType)
 
 
@@ -152,10 +151,8 @@ async def audit_log(
 ) -> Response:
     search = view.services.search.search_audit
     table = asked.of(_AUDIT)
-    query = days.narrow(table.query.having({"dag_id": card and card.spec.dag_id}), "when", view.when)
-    query = await by_name(query, "dag_id", dag, search)
-    query = await by_name(query, "task_id", task, search)
-    found = await search(await by_name(query, "owner", owner, search))
+    query = table.query.having({"dag_id": card and card.spec.dag_id}).between("when", *days.bounds(view.when))
+    found = await search(await by_names(query, {"dag_id": dag, "task_id": task, "owner": owner}, search))
     details = {entry.key: json.loads(entry.detail) for entry in found.items}
     return view.page("audit", card=card, table=table, found=found, details=details)
 

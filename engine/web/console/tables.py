@@ -1,7 +1,7 @@
 """How the reader has searched, sorted and paged a table. All of that is in the address, so each view has a link."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Generic
 
 from fastapi import Depends, Request
@@ -77,12 +77,13 @@ Asked = Annotated[_Asked, Depends(_asked)]
 """The search, the order and the page that an address asks for."""
 
 
-async def by_name(
-    query: Query[F], field: F, name: str, search: Callable[[Query[F]], Awaitable[Page[Any]]]
+async def by_names(
+    query: Query[F], names: Mapping[F, str], search: Callable[[Query[F]], Awaitable[Page[Any]]]
 ) -> Query[F]:
-    """Narrow a query to the rows that have exactly this name or, if there are none, to those whose name holds it."""
-    name = name.strip()
-    if not name:
-        return query
-    exact = await search(replace(Query[F]().having({field: name}), limit=0))
-    return query.having({field: name}) if exact.total else query.also(field, "like", name)
+    """Narrow a query by each name: to the rows that have it exactly or, if none has, to those that have it in part."""
+    for field, typed in names.items():
+        if name := typed.strip():
+            exact = {field: name}
+            is_whole = (await search(Query[F](limit=0).having(exact))).total
+            query = query.having(exact) if is_whole else query.also(field, "like", name)
+    return query

@@ -6,7 +6,6 @@ import asyncio
 import contextvars
 import os
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from inspect import iscoroutinefunction
@@ -189,7 +188,7 @@ class InlineHost(AttemptHost):
     def _is_loop_waiting_for_thread(self) -> bool:
         """Tell whether code on the loop is blocked in `Future.result`, `Thread.join` or the like."""
         frame = sys._current_frames().get(self._infra.loop_thread)  # pyright: ignore[reportPrivateUsage]
-        return frame is not None and frame.f_globals is vars(threading)
+        return frame is not None and frame.f_globals.get("__name__") == "threading"
 
     def _has_the_loop(self) -> bool:
         """Tell whether it is this host's own code that the loop is running."""
@@ -205,13 +204,15 @@ class OutsideHost(Host):
         self._pid = os.getpid()
 
     def ask(self, request: Request[Answer]) -> Answer:
-        if os.getpid() != self._pid and isinstance(request, GetSecret | ListSecrets):
+        kind = type(request)
+        if os.getpid() == self._pid and kind in _SECRET_READS:
+            return self._inside.ask(request)
+        if kind in (GetSecret, ListSecrets):
             raise AirflowException(
                 "A fork of an async or thread task cannot reach the engine. "
                 "Pass it the Variable or connection, or give the task executor='process'."
             )
-        is_served = isinstance(request, _SECRET_READS) and os.getpid() == self._pid
-        return self._inside.ask(request) if is_served else super().ask(request)
+        return super().ask(request)
 
 
 async def guarded(work: Any) -> Any:

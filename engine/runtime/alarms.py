@@ -8,6 +8,8 @@ from ..model.timers import Timer, Timers
 
 _LONGEST_SLEEP = SECOND
 """The loop's own time ignores suspends and clock steps, so the clock is read at least this often."""
+STEP = 60 * SECOND
+"""A smaller change of the clock is merely waited out."""
 
 
 class Alarm:
@@ -21,6 +23,8 @@ class Alarm:
         self._loop = asyncio.get_running_loop()
         self._handle: asyncio.Handle | None = None
         self._set_for: Micros = 0
+        self._last_seen = now()
+        self.on_step_back: Callable[[], None] = lambda: None
 
     def after(self, delay: Micros, call: Callable[[], object]) -> Timer:
         """Add a timer that makes a call after this delay."""
@@ -34,7 +38,7 @@ class Alarm:
         due = self.timers.next_due()
         if due is None or (self._handle is not None and self._set_for <= due):
             return
-        wait = due - self.now()
+        wait = due - self._read_clock()
         if self._is_virtual and wait > 0:
             return
         self.close()
@@ -47,12 +51,20 @@ class Alarm:
     def ring(self) -> None:
         """Fire the timers that are due."""
         self.close()
+        self._read_clock()
         wait = self.time_to_next()
         if wait is not None and wait <= 0:
             self.timers.fire(self.now())
             if self._on_ring is not None:
                 self._on_ring()
         self.arm()
+
+    def _read_clock(self) -> Micros:
+        before = self._last_seen
+        self._last_seen = self.now()
+        if self._last_seen < before - STEP:
+            self.on_step_back()
+        return self._last_seen
 
     def time_to_next(self) -> Micros | None:
         due = self.timers.next_due()

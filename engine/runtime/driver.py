@@ -142,6 +142,14 @@ class Driver:
         self._commit_waiters.append(waiter)
         return waiter
 
+    async def caught_up(self) -> None:
+        """Wait as `committed` does, but not while commits fail. This is for reads, which then lag a little."""
+        committed = self.committed()
+        while self.trouble is None and not committed.done():
+            await asyncio.wait([committed], timeout=_RETRY_DELAY)
+        if committed.done():
+            committed.result()
+
     async def until(self, condition: Callable[[], object], run: int | None = None) -> None:
         """Wait for a condition. It is tried after each cycle, or with `run` after those that change that run."""
         waiter = self._new_waiter()

@@ -1,9 +1,12 @@
 """The interface of an executor, and the executors on this machine: loop, thread, process and the caller's."""
 
 import asyncio
+import errno
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from ..authoring.dag import DAG
 from ..dagfiles.file import DagFile, Load
@@ -13,11 +16,16 @@ from ..executors.loop import LoopAttempt
 from ..executors.process.jobs import AttemptProcess
 from ..executors.survivors import LOOK_AGAIN, Survivors
 from ..executors.thread import ThreadAttempt
+from ..model.engine_log import log_event
 from ..model.errors import describe
 from ..model.records import TaskRow
 from ..model.states import Executor
 from .attempt import Attempt
 from .catalog import Entry
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+_SHORTAGE_PAUSE = 0.2
+_told_of_shortage: WeakSet[Attempt] = WeakSet()
 
 
 class TryAgain(NamedTuple):
@@ -87,7 +95,7 @@ class ProcessExecutor(BaseExecutor):
                 return None
             attempt.job = AttemptProcess(load.parent, attempt, attempt.order)
         except (OSError, RuntimeError) as error:
-            raise _out_of_resources(error) from error
+            return _wait_for_resources(attempt, error)
         attempt.mark_started()
         return None
 
@@ -109,7 +117,7 @@ class InProcessExecutor(BaseExecutor):
         try:
             self.run(attempt, dag)
         except (OSError, RuntimeError) as error:
-            raise _out_of_resources(error) from error
+            return _wait_for_resources(attempt, error)
         return None
 
     @abstractmethod
@@ -186,6 +194,16 @@ async def _load_again(entry: Entry, file: DagFile, local: bool) -> TryAgain:
     return TryAgain(load)
 
 
-def _out_of_resources(error: Exception) -> LaunchFailed:
-    """The system has no more descriptors or threads to give."""
-    return LaunchFailed(f"The attempt could not be started. {describe(error)}")
+async def _wait_for_resources(attempt: Attempt, error: Exception) -> TryAgain:
+    """Start again in a moment if the system has no descriptor or thread to give, since other tasks will end."""
+    if isinstance(error, OSError) and error.errno not in _SHORTAGES:
+        raise LaunchFailed(f"The attempt could not be started. {describe(error)}")
+    if attempt not in _told_of_shortage:
+        _told_of_shortage.add(attempt)
+        detail = f"{describe(error)}. The task starts when others have ended. Raise the limit, or lower parallelism."
+        row = attempt.order.task
+        log_event(
+            logging.WARNING, "task_waits", dag=attempt.order.run.dag_id, task=row and row.name, detail=detail
+        )
+    await asyncio.sleep(_SHORTAGE_PAUSE)
+    return TryAgain()

@@ -33,6 +33,7 @@ from .planner import Planner
 from .slas import Slas
 from .state_changes import StateChanges
 from .stopping import StopRequest, wind_down
+from .wrong_clock import WrongClock
 
 _FOLDER_KEY = "dags_folder"
 
@@ -66,6 +67,8 @@ class Runtime:
         self.dispatcher = Dispatcher(self.loader, self.secrets, self.catalog, self.planner, self._find_dag)
         if scheduling and settings.airflow.check_slas:
             Slas(self.dispatcher)  # It lives on through its subscriptions.
+        if scheduling:
+            WrongClock(self.driver, self.catalog)
         self.past = PastKeeper(self.driver)
         self.state_changes = StateChanges(self.driver)
         self.backfills = Backfills(self.infra, self.driver, self.catalog, self.planner)

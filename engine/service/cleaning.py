@@ -21,6 +21,7 @@ from .commands import Service, command
 from .selection import date_range
 
 _HOUR = 3600 * SECOND
+_LARGE_LOG = 256 << 10
 
 
 class CleaningService(Service):
@@ -39,9 +40,8 @@ class CleaningService(Service):
         sweep = Sweep(self._backend, moment, dag_id, preview)
         async with self._one_at_a_time:
             if not preview:
-                await (
-                    self._backend.commit()
-                )  # Its audit entry comes first, since no commit tells of a deleted log.
+                self._backend.audit()  # The entry comes first, since no commit tells of a deleted log.
+                await self._runtime.driver.caught_up()
             if only_logs:
                 await sweep.logs(of_old_runs=True)
             else:
@@ -172,15 +172,30 @@ class Sweep:
 
     def _delete_logs(self, database: Database, before: Micros | None) -> int:
         count = 0
+        is_full = self._backend.runtime.driver.trouble is not None or database.reserve.is_disk_full()
         # The files are listed before their runs are looked up, so a run that is cleared meanwhile loses no new log.
         for folder in Logs(self._backend.settings.home).files():
             needed = cleaning.runs_with_logs_to_keep(database, folder, before, self._dag_id)
             unneeded = folder.keys() - (needed - self._as_if_deleted)
             paths = [path for key in unneeded for path in folder[key]]
+            if is_full and before is not None:
+                # The run whose log has filled the disk cannot end until there is room.
+                unended = cleaning.unended_runs(database, needed, self._dag_id)
+                paths += [
+                    path for key in unended for path in folder[key] if _is_large_and_older(path, before)
+                ]
             count += len(paths)
             if paths and not self._is_preview:
                 _remove(paths)
         return count
+
+
+def _is_large_and_older(path: str, before: Micros) -> bool:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return False
+    return status.st_size >= _LARGE_LOG and status.st_mtime_ns // 1000 <= before
 
 
 def _remove(paths: list[str]) -> None:

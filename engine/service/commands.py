@@ -18,6 +18,7 @@ from .actor import acting_as, current_actor
 from .audit_entries import EVENTS, PendingEntry, facts_of, pending
 from .backend import Backend
 from .lookup import Lookup
+from .stuck_store import giving_up_if_stuck
 
 Method = Callable[..., Any]
 M = TypeVar("M", bound=Method)
@@ -92,7 +93,8 @@ class _Invocation:
                 return replies[-1]
         if self._actor is None:
             return await self._run()
-        async with self._auditing():
+        is_change = self._method.__name__ in EVENTS and not self._kwargs.get("preview")
+        async with giving_up_if_stuck(self._backend, is_change), self._auditing():
             return await self._run()
 
     def items(self) -> AsyncGenerator[Any]:

@@ -96,7 +96,7 @@ class HistoryService(Service):
         row = self._find.run(run)
         driver = self._runtime.driver
         self._runtime.catalog.find(row.dag_id)  # which brings a run under way into memory
-        await driver.committed()
+        await driver.caught_up()
         tasks = instances.task_rows(driver, row.key)
         tasks.sort(key=lambda task: (task.task_id, task.map_index))
         return self._details().infos(row, tasks)

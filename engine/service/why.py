@@ -26,8 +26,9 @@ class WhyService(Service):
         runtime = self._runtime
         row = self._find.run(run)
         self._find.require_task(row, task_id)
-        await runtime.load_dag(row.dag_id)
-        await runtime.driver.committed()
+        if runtime.driver.trouble is None:
+            await runtime.load_dag(row.dag_id)
+        await runtime.driver.caught_up()
         entry = await self._find.dag(row.dag_id, current=False)
         active = edits.active_run(runtime.driver, row.key)
         if map_index < 0:
@@ -40,6 +41,8 @@ class WhyService(Service):
             return _sentence(f"it waits for nothing: it ended in {current.state}{reason}")
         if active is None or task_id in (active.row.excluded or ()):
             return _sentence("it waits for nothing: it is no part of this run, or the run ended without it")
+        if runtime.driver.trouble is not None and not (task and task.occupant in runtime.dispatcher.live):
+            return _why_stuck(runtime)
         if task is None or active.row.state is RunState.QUEUED:
             return _sentence(_why_run(runtime, entry, active))
         return _sentence(_why_task(runtime, entry, task))
@@ -48,9 +51,12 @@ class WhyService(Service):
     async def why_dag(self, dag_id: str) -> str:
         """Say what a DAG's next run waits for, and how its oldest active run or its last failure stands."""
         runtime = self._runtime
-        await runtime.load_dag(dag_id)
+        if runtime.driver.trouble is None:
+            await runtime.load_dag(dag_id)
         entry = await self._find.dag(dag_id, current=False)
-        await runtime.driver.committed()
+        await runtime.driver.caught_up()
+        if runtime.driver.trouble is not None:
+            return _why_stuck(runtime)
         dag = entry.dag
         now = runtime.driver.clock.wall()
         if gate := _gate(runtime, entry):
@@ -110,6 +116,10 @@ def _last_failure(runtime: Runtime, dag_id: str) -> str | None:
     row = next((row for row in history.tasks(run.key) if row.state is TaskState.FAILED), None)
     cause = f"in the task {row.name} ({_reason(row)})" if row else f"as {explain_run(run.reason)}"
     return f"its latest run {run.run_id} failed, {cause}"
+
+
+def _why_stuck(runtime: Runtime) -> str:
+    return _sentence(f"nothing starts until the store can be written: {runtime.driver.trouble}")
 
 
 def _gate(runtime: Runtime, entry: Entry) -> str | None:

@@ -85,6 +85,12 @@ def runs_with_logs_to_keep(
     return {key for (key,) in database.read(sql, as_json(list(keys)), before, dag_id)}
 
 
+def unended_runs(database: Database, keys: Iterable[int], dag_id: str | None) -> list[int]:
+    """Those of these runs that are under way, in one DAG or in any."""
+    sql = f"SELECT key FROM run WHERE key IN {EACH} AND ended_at IS NULL AND (?2 IS NULL OR dag_id = ?2)"
+    return [key for (key,) in database.read(sql, as_json(list(keys)), dag_id)]
+
+
 def old_events(
     database: Database, before: Micros, after: int, gone: Container[int]
 ) -> tuple[list[int], int | None]:

@@ -17,6 +17,7 @@ from . import formats
 from .batch import Batch
 from .errors import CommitDelayed, may_pass
 from .files import copy_store, held_open, open_reader
+from .reserve import Reserve
 from .spread import APPLY, PREPARE, EncodedRows
 
 WAL_LIMIT = 16 << 20
@@ -42,11 +43,13 @@ class Database:
         self._commits = 0
         self._shrinks = 0
         self._wal_limit = WAL_LIMIT
+        self.reserve = Reserve(path)
         self.on_warning: Callable[[str], None] = lambda _: None
 
     @classmethod
     async def open(cls, path: Path) -> Self:
         """Open the store as its only writer. A missing one is created, and one of an older format is upgraded."""
+        Reserve(path).release()  # Even reading takes room, for the WAL's index.
         try:
             # SQLite would make the file readable by all, and its WAL takes the same mode.
             if not path.exists():
@@ -58,6 +61,7 @@ class Database:
                 # The locks go first, or closing the writer would leave the WAL behind.
                 stack.callback(descriptors.enter_context(held_open(path)))
                 database = cls(path, writer)
+                database.reserve.set_aside()
                 database._closing = stack.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise HomeError(f"Cannot open the store {path}: {error}. Run `tideloop db check`.") from error
@@ -79,6 +83,7 @@ class Database:
         writer = self._writer
         self._commits += 1
         if batch.afterwards or not self._commits % _COMMITS_PER_LOOK:
+            self.reserve.set_aside()
             await self._bound_wal()
         if self._shrinks:
             # Only a script runs this to its end, and a script commits whatever is open. So it goes first.

@@ -75,6 +75,23 @@ class History:
             dag_id,
         )[0]
 
+    def scheduled_after(self, dag_id: str, moment: Micros) -> tuple[int, Micros, Micros]:
+        """Count the scheduled runs that were made after a time, and read when the first and the last were."""
+        return self._read(
+            "SELECT count(*), coalesce(min(queued_at), 0), coalesce(max(queued_at), 0) FROM run"
+            " WHERE dag_id = ? AND run_type = 'scheduled' AND queued_at > ?",
+            *(dag_id, moment),
+        )[0]
+
+    def last_scheduled_by(self, dag_id: str, moment: Micros) -> tuple[Micros, Micros] | None:
+        """Read the interval of the latest scheduled run that had been made by this time."""
+        rows = self._read(
+            "SELECT interval_start, interval_end FROM run WHERE dag_id = ? AND run_type = 'scheduled'"
+            " AND queued_at <= ? ORDER BY logical_date DESC LIMIT 1",
+            *(dag_id, moment),
+        )
+        return rows[0] if rows else None
+
     def run(self, dag_id: str, run_id: str) -> RunRow | None:
         return self._first("dag_id = ? AND run_id = ?", dag_id, run_id)
 

@@ -1,8 +1,4 @@
-"""One DAG file, and loads of it that are fresh enough for an attempt.
-
-Airflow reads a file again for every task. Here one load serves many attempts, but never for longer than
-a second (or ten times what loading takes), nor after a change to anything that it read.
-"""
+"""One DAG file: its latest specs, and the loads that they come from."""
 
 from __future__ import annotations
 
@@ -14,49 +10,15 @@ from functools import partial
 import msgspec
 
 from ..authoring.dag import DAG
-from ..executors.process.children import Forks
 from ..executors.process.loads import LoadFile, Source, load_timeout_message
 from ..loading.importer import Importer, explain
 from ..model.errors import describe
-from ..model.files import Signature, signature
+from ..model.files import have_changed, signature
 from ..model.specs import DagSpec
-from .loader import Loader, Overdue, SecretId
+from .load import Load as Load
+from .loader import Loader, Overdue
 
 _decode_specs = msgspec.msgpack.Decoder(list[DagSpec]).decode
-
-
-class Load:
-    """One execution of a DAG file: what it read, what it gave, and until when it may serve attempts."""
-
-    def __init__(self) -> None:
-        self.started = time.monotonic()
-        self.duration = 0.0
-        self.expires = 0.0
-        self.secrets: set[SecretId] = set()
-        self.inputs: dict[str, Signature] = {}
-        self.asked_network = False
-        self.is_outdated = False
-        """Something that it read has changed."""
-        self.is_suspect = False
-        """Something else in the folder has changed, or a new load would serve attempts better."""
-        self.parent: Forks | None = None
-        self.dags: dict[str, DAG] = {}
-        self.triggers: dict[str, object] = {}
-
-    def begin(self) -> None:
-        """Start the load's clock. What changed while it waited for its turn does not count against it."""
-        self.started = time.monotonic()
-        self.is_outdated = False
-        self.is_suspect = False
-
-    def finish(self) -> None:
-        self.duration = time.monotonic() - self.started
-        lifetime = max(1.0, 10 * self.duration)
-        self.expires = self.started + 0.9 * lifetime  # The rest is for the attempt to start.
-
-    @property
-    def is_fresh(self) -> bool:
-        return not (self.is_outdated or self.is_suspect) and time.monotonic() < self.expires
 
 
 class DagFile:
@@ -100,16 +62,17 @@ class DagFile:
         cycle = self._loader.cycle()
         if force or cycle != self._checked_in_cycle:
             self._checked_in_cycle = cycle
-            if not load.is_outdated and any(signature(path) != seen for path, seen in load.inputs.items()):
+            if not load.is_outdated and have_changed(load.inputs):
                 self.outdate()
         return not load.is_outdated
 
     def fresh(self, local: bool) -> Load | None:
-        """Return a load that an attempt may use right now, if there is one."""
-        load = self.local if local else self.load
-        if load is None or not (self.check_inputs() and load.is_fresh):
+        """Return the latest load, unless anything that it read has changed."""
+        if not self.check_inputs() or self.load is None:
             return None
-        return load if load.parent is None or load.parent.is_usable else None
+        if not local:
+            return self.load
+        return self.local if self.local and self.load.is_reusable and not self.local.is_outdated else None
 
     async def refresh(self, local: bool = False) -> Load | None:
         """Return a load that is fresh, or was begun after this call, or None if the file does not load."""
@@ -120,9 +83,33 @@ class DagFile:
         while True:
             self.request_load(local, is_urgent=True)
             load, done = self._pending[local]
+            load.is_wanted = True
             await done.wait()
-            if load.started >= asked or load.is_fresh:
+            if load.started >= asked or (load is self.fresh(local) and self.check_inputs(force=True)):
                 return load if self.specs else None
+
+    def ready_for_process(self) -> Load | None:
+        """Return the latest load, if it has a process from which an attempt is best forked right now."""
+        load = self.fresh(local=False)
+        if load is None or load.has_parent:
+            return load
+        load.note_miss()
+        if load.should_repeat or load.libraries is None or not load.libraries.is_current:
+            return None
+        return load
+
+    async def prepare_for_process(self) -> Load | None:
+        """Return a load with a process from which to fork an attempt, or None if the file does not load."""
+        load = self.fresh(local=False)
+        if load is None or (not load.has_parent and load.should_repeat):
+            load = await self.refresh()
+        if load is not None and not load.has_parent:
+            load.libraries = await self._loader.queue.parents.exact(self.source, load.steps)
+        return load
+
+    def note_libraries(self, seconds: dict[str, float]) -> None:
+        """Count what an attempt has spent on importing libraries."""
+        self._loader.queue.import_costs.add(seconds)
 
     def request_load(self, local: bool = False, is_urgent: bool = False) -> None:
         """Start a load in the background, unless one is under way. An urgent one passes those that wait."""
@@ -132,25 +119,16 @@ class DagFile:
         if is_urgent and not local:
             self._loader.queue.hurry(self._pending[local][0])
 
-    def note_libraries(self, names: list[str]) -> None:
-        """Have later loads preload the libraries that an attempt had to import for itself."""
-        if self.load is None or self.load.is_outdated:
-            return
-        if self._loader.queue.preload_servers.note_libraries(self.source.path, names):
-            for load in self.loads():
-                load.is_suspect = True
-
     def outdate(self) -> None:
         """Let no present load serve another attempt."""
-        self.note_libraries([])
         self._importing.clear()
         for load in self.loads():
             load.is_outdated = True
 
     def retire(self) -> None:
         """Let the process that holds the latest load end."""
-        if self.load is not None and self.load.parent is not None:
-            self.load.parent.retire()
+        if self.load is not None:
+            self._loader.queue.held.release(self.load)
 
     async def _run_load(self, local: bool) -> None:
         load, done = self._pending[local]
@@ -169,7 +147,6 @@ class DagFile:
         path = self.source.path
 
         def begin() -> None:
-            """Start the load's clock. What changed while it waited for its turn does not count against it."""
             load.begin()
             load.inputs = {path: signature(path)}
 
@@ -180,18 +157,22 @@ class DagFile:
             self.is_stranded = True
             self._fail(f"{path}: No process could be started to load the file. {describe(error)}")
             return
-        load.finish()
+        load.finish(loaded)
         self.is_stranded = False
-        load.inputs = loaded.inputs | load.inputs
-        load.parent = parent
-        if load.parent is not None:
-            loader.infra.loop.call_later(load.expires - time.monotonic(), load.parent.retire)
         self.retire()
+        if parent is not None:
+            loader.queue.held.offer(load, parent)
         self.load = load
         self.error = loaded.error and loader.masker.mask(loaded.error)
         if loaded.specs != self._encoded_specs:
-            self._encoded_specs = loaded.specs
-            self.specs = {spec.dag_id: spec for spec in _decode_specs(loaded.specs)}
+            self._take_specs(loaded.specs)
+
+    def _take_specs(self, encoded: bytes) -> None:
+        try:
+            self.specs = {spec.dag_id: spec for spec in _decode_specs(encoded)}
+            self._encoded_specs = encoded
+        except msgspec.ValidationError as error:
+            self._fail(f"{self.source.path}: An argument of a DAG or task has the wrong type. {error}.")
 
     async def _load_here(self, load: Load) -> None:
         loader = self._loader
@@ -199,6 +180,7 @@ class DagFile:
 
         def read(importer: Importer) -> list[DAG]:
             try:
+                importer.forget_modules()
                 return importer.load(path)
             finally:
                 self._importing.discard(load)
@@ -217,19 +199,11 @@ class DagFile:
             self._importing.discard(load)  # its thread may never have started
             self._fail(explain(error, path))
             return
-        load.finish()
-        if all(spec.schedule.timetable is not None for spec in self.specs.values()):
-            loader.infra.loop.call_later(load.expires - time.monotonic(), self._drop_local, load)
         load.dags = {dag.dag_id: dag for dag in reversed(dags)}
         self.local = load
-
-    def _drop_local(self, load: Load) -> None:
-        if self.local is load:
-            self.local = None
 
     def _fail(self, error: str) -> None:
         self.error = self._loader.masker.mask(error)
         self.specs = {}
         self._encoded_specs = b""
-        for load in self.loads():
-            load.is_suspect = True
+        self.local = None

@@ -179,8 +179,6 @@ class Folder:
     def _on_changes(self, paths: set[str]) -> None:
         """Act on the paths that the watcher reports."""
         for file in self.files.values():
-            for load in file.loads():
-                load.is_suspect = True
             if file.load is not None and not paths.isdisjoint(file.load.inputs):
                 file.check_inputs(force=True)
         is_outdated = any(file.load and file.load.is_outdated for file in self.files.values())

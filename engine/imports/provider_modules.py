@@ -15,8 +15,6 @@ from .packages import PROVIDERS, how_to_install, provider_of
 from .renamed import accept_old_arguments
 
 STANDARD = f"{PROVIDERS}.standard"
-imported: list[str] = []
-"""The provider modules that have been found, in order."""
 _originals: dict[str, ModuleType] = {}
 
 
@@ -41,7 +39,6 @@ def provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         path = folders_of(name.rpartition(".")[0])
     spec = PathFinder.find_spec(name, path or [])
     if spec is not None and spec.origin is not None:
-        imported.append(name)
         if name in AMENDED or name in RENAMED or MOVED.get(name):
             spec.loader = _AmendingLoader(name, spec.origin)
         return spec

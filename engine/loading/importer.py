@@ -6,8 +6,9 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from importlib import import_module, machinery
 from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
@@ -21,30 +22,25 @@ from ..model.errors import DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.specs import DagSpec
 from .discovery import is_archive, sets_policies
+from .own_code import OwnSourceLoader, is_installed, own_folders
 
 
-class _SourceLoader(machinery.SourceFileLoader):
-    """Compiles a file at each import.
-
-    Python's bytecode cache would miss an edit that keeps a file's size and second.
-    """
+class _SiblingLoader(OwnSourceLoader):
+    """Loads a module of the team's, and notes it if DAG code is what imports it."""
 
     def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self.get_data(self.path), self.path)
-
-
-class _SiblingLoader(_SourceLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        _imported.add(fullname)
+        if _is_loading.get() or self.path.startswith(tuple(own_folders)):
+            _imported.add(fullname)
         return super().get_code(fullname)
 
 
 _imported: set[str] = set()
-"""The modules that DAG files have imported from their folders."""
+"""The team's modules that DAG files have imported. A host program's own imports are not among them."""
+_is_loading = ContextVar("is_loading", default=False)
 
 
 class Importer:
-    """Loads DAG files, so that each load sees the present code of the modules beside them."""
+    """Loads DAG files, so that each load sees the present code of the team's own modules."""
 
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
@@ -59,13 +55,16 @@ class Importer:
             added = [folder for folder in self._folders if folder not in sys.path]
             sys.path += added
             plugin_folders.extend(self._folders[1:])
+            own_folders.extend(f"{folder}/" for folder in self._folders)
             sys.path_hooks.insert(0, self._finder_for)
             self._forget_finders()
             try:
                 yield
             finally:
-                self._forget_modules()
+                self.forget_modules()
                 sys.path_hooks.remove(self._finder_for)
+                for folder in self._folders:
+                    own_folders.remove(f"{folder}/")
                 for folder in self._folders[1:]:
                     plugin_folders.remove(folder)
                 for folder in added:
@@ -73,18 +72,17 @@ class Importer:
                         sys.path.remove(folder)
 
     def load(self, path: str) -> list[DAG]:
-        """Run a DAG file, and return the DAGs that it declares."""
+        """Run a DAG file, and return the DAGs that it declares. Call `forget_modules` first, for their new code."""
         if is_archive(path):
             raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
         if sets_policies(path):
             raise DefinitionError(
                 "Tideloop does not apply cluster policies. Move their rules to default_args, and remove them here."
             )
-        self._forget_modules()
         relative = os.path.relpath(path, self._folders[0])
         stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))
         name = f"dag_{hashlib.sha1(os.fsencode(relative), usedforsecurity=False).hexdigest()[:8]}_{stem}"
-        loader = _SourceLoader(name, path)
+        loader = OwnSourceLoader(name, path)
         spec = spec_from_file_location(name, path, loader=loader)
         assert spec is not None
         # Only its own reload replaces a DAG file's module: XCom finds the file's classes through it.
@@ -92,9 +90,11 @@ class Importer:
         declared: list[DAG] = []
         declaring = DECLARED.set(declared)
         opening = OPEN_GROUPS.set(())
+        loading = _is_loading.set(True)
         try:
             loader.exec_module(module)
         finally:
+            _is_loading.reset(loading)
             DECLARED.reset(declaring)
             OPEN_GROUPS.reset(opening)
         named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
@@ -105,31 +105,32 @@ class Importer:
         return dags
 
     def import_afresh(self, name: str) -> ModuleType:
-        self._forget_modules()
-        return import_module(name)
-
-    def _owns(self, path: str) -> bool:
-        inside = (
-            path.removeprefix(folder) for folder in self._folders if f"{path}/".startswith(f"{folder}/")
-        )
-        return any("site-packages" not in rest for rest in inside)
+        self.forget_modules()
+        loading = _is_loading.set(True)
+        try:
+            return import_module(name)
+        finally:
+            _is_loading.reset(loading)
 
     def _finder_for(self, path: str) -> machinery.FileFinder:
-        if not (self._owns(path) and os.path.isdir(path)):
+        if is_installed(os.path.abspath(path)) or not os.path.isdir(path):
             raise ImportError("not a folder of DAG modules")
         extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
-        return machinery.FileFinder(path, extensions, (_SiblingLoader, machinery.SOURCE_SUFFIXES))
+        sources = (_SiblingLoader, machinery.SOURCE_SUFFIXES)
+        compiled = (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES)
+        return machinery.FileFinder(path, extensions, sources, compiled)
 
     def _forget_finders(self) -> None:
         for path in list(sys.path_importer_cache):
-            if self._owns(str(path)):
+            if not is_installed(str(path)):
                 sys.path_importer_cache.pop(path, None)
 
-    def _forget_modules(self) -> None:
+    def forget_modules(self) -> None:
+        """Drop the team's modules, so that the next import runs them anew. One that is being imported stays."""
         self._forget_finders()
         for name in _imported.copy():
             spec = getattr(sys.modules.get(name), "__spec__", None)
-            if spec is None or self._owns(spec.origin or ""):
+            if not getattr(spec, "_initializing", False):
                 _imported.discard(name)
                 sys.modules.pop(name, None)
                 # `from package import module` would find the old module on its package.
@@ -148,10 +149,15 @@ class Described(NamedTuple):
     """What is wrong with the file. Its sound DAGs are there all the same."""
 
 
-def load_and_describe(importer: Importer, path: str) -> Described:
+def load_and_describe(
+    importer: Importer, path: str, watching: Callable[[], AbstractContextManager[object]] = nullcontext
+) -> Described:
     """Load a file and describe its DAGs. Errors are returned, and not raised."""
+    if _imported:
+        importer.forget_modules()
     try:
-        dags = importer.load(path)
+        with watching():
+            dags = importer.load(path)
     except BaseException as error:  # a file may call sys.exit()
         return Described({}, [], explain(error, path))
     sound: dict[str, DAG] = {}

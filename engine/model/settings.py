@@ -39,6 +39,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_active_tasks_per_dag: Count = 16
     max_map_length: Count = 100_000
     plugins_folder: str | None = None
+    preload_modules: str = ""
     load_timeout: Seconds = 30.0
     reload_interval: Seconds = 30.0
     deploy_grace: Seconds = 30.0
@@ -75,6 +76,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def workers_folder(self) -> Path:
         return Path(self.home, "workers")
+
+    @property
+    def preloaded(self) -> list[str]:
+        """The modules that `preload_modules` names."""
+        return list(dict.fromkeys(self.preload_modules.replace(",", " ").split()))
 
     @property
     def key_file(self) -> Path:

@@ -13,14 +13,14 @@ FILES = 20 + 8 * os.cpu_count()
 async def test_a_provider_is_imported_once_for_many_files_if_that_is_safe(
     project, tmp_path, monkeypatch, starts_thread
 ):
-    (provider := tmp_path / "site/airflow/providers/acme").mkdir(parents=True)
+    (provider := tmp_path / "site-packages/airflow/providers/acme").mkdir(parents=True)
     (provider / "__init__.py").write_text(
         "import os, threading\nseen = []\n"
         "with open(os.environ['TRACE'], 'a') as trace: print('imported', file=trace)\n"
         + "threading.Thread(target=threading.Event().wait, daemon=True).start()"
         * starts_thread
     )
-    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
     for number in range(FILES):
         project.write(
             f"""
@@ -56,21 +56,3 @@ async def test_an_edit_and_a_task_do_not_wait_for_every_other_file_to_reload(pro
         assert await engine.xcom(await finish(engine, "after"), "t") is True
         assert len(project.trace()) < FILES
         project.allow("go")
-
-
-async def test_a_library_is_imported_once_for_many_files_but_not_for_one_that_steers_it(project):
-    body = """
-        was_there = "requests" in sys.modules
-        {steering}
-        import requests
-        with DAG("d{number}", schedule=None, description=str(was_there)):
-            task(lambda: was_there, task_id="t")()
-    """
-    for number in range(FILES):
-        steering = "os.environ['SOME_SWITCH'] = '1'" if number == FILES - 1 else ""
-        project.write(body.format(number=number, steering=steering), f"{number:03}.py")
-    async with project.engine() as engine:
-        await engine.wait_until_idle()
-        found = [(await engine.dag(f"d{number}")).description for number in (0, FILES - 2, FILES - 1)]
-        assert found == ["False", "True", "False"]
-        assert await engine.xcom(await finish(engine, f"d{FILES - 1}"), "t") is False

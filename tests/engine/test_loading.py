@@ -125,8 +125,6 @@ async def test_an_attempt_never_sees_an_old_load(project, define):
     """)
     async with project.engine() as engine:
         first = await engine.xcom(await finish(engine, "d"), "loaded_at")
-        loads = engine._runtime.folder.files[str(project.dags / "flow.py")].loads()
-        await soon(lambda: not any(load.is_fresh for load in loads))
         assert await engine.xcom(await finish(engine, "d"), "loaded_at") > first
 
 

@@ -3,14 +3,11 @@
 import os
 import runpy
 import signal
-import subprocess
-import sys
 from datetime import timedelta
 
 import pytest
 
 from support.project import finish, is_alive, needs, reasons, soon, states
-from support.providers import needs_provider
 from tideloop.engine import Engine
 
 HOUR = timedelta(hours=1)
@@ -42,9 +39,8 @@ async def test_a_task_sees_nothing_that_another_left(project):
             "from concurrent.futures import ThreadPoolExecutor as T; POOL = T(1); POOL.submit(int).result()",
             "POOL.submit(int).result(10)",
         ),
-        ("FORKS = []; os.register_at_fork(after_in_child=lambda: FORKS.append(1))", "FORKS.pop()"),
     ],
-    ids=["open file", "seed", "thread", "fork hook"],
+    ids=["open file", "seed", "thread"],
 )
 async def test_what_a_file_sets_up_at_its_top_works_in_every_task(project, top, read):
     project.write(f"""
@@ -263,53 +259,6 @@ async def test_a_dag_object_can_ask_for_a_process(project):
     async with Engine(project.home, [names["dag"], names["build"]("inner")]) as engine:
         assert await engine.xcom(await finish(engine, "top"), "getpid") not in (None, os.getpid())
         assert "top level" in (await reasons(engine, await finish(engine, "inner")))["getpid"]
-
-
-@pytest.mark.parametrize("steers", [False, True])
-async def test_numpy_is_imported_ahead_unless_the_file_steers_that(project, steers):
-    project.write(f"""
-        with DAG("d", schedule=None):
-            @task
-            def draw():
-                was_there = "numpy" in sys.modules
-                {"os.environ['OMP_NUM_THREADS'] = '1'" if steers else ""}
-                import numpy
-                return was_there, numpy.random.random()
-            draw()
-    """)
-    async with project.engine() as engine:
-        results = [await engine.xcom(await finish(engine, "d"), "draw") for _ in range(5)]
-    assert [was_there for was_there, _ in results] == [False] * 2 + [not steers] * 3
-    assert len({number for _, number in results}) == 5
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["requests", pytest.param("airflow.providers.sqlite.hooks.sqlite", marks=needs_provider("sqlite"))],
-)
-async def test_a_library_that_tasks_keep_importing_is_there_before_them_and_still_fresh(project, name):
-    project.write(f"""
-        with DAG("d", schedule=None):
-            @task
-            def call():
-                was_there = "{name}" in sys.modules
-                import {name} as library
-                was_touched, library.touched = hasattr(library, "touched"), True
-                return was_there, was_touched
-            call()
-    """)
-    async with project.engine() as engine:
-        results = [await engine.xcom(await finish(engine, "d"), "call") for _ in range(4)]
-    assert [tuple(each) for each in results] == [(False, False)] * 2 + [(True, False)] * 2
-
-
-def test_no_listed_library_starts_a_thread_or_opens_a_file_as_it_is_imported():
-    check = (
-        "import sys; from tideloop.engine.executors.process import preloading as p; "
-        "assert p.preload(sorted(p._LIBRARIES)); "
-        "assert p._LIBRARIES <= sys.modules.keys(), 'a library did not import, so it was not checked'"
-    )
-    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 async def test_a_template_file_is_current_though_its_parent_has_compiled_it(project):

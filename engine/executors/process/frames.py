@@ -26,10 +26,6 @@ class Source(msgspec.Struct, array_like=True):
     folders: list[str]
     is_copy: bool = False
     """The folders are a Dask worker's copies of those that the settings name."""
-    modules: list[str] = []
-    """What the job "preload" imports, in place of a file."""
-    finds_libraries: bool = False
-    """Its process has libraries that were imported for other files."""
     python_path: list[str] = []
     """A Dask worker's copies of the folders on the engine's `PYTHONPATH`. They go first on `sys.path`."""
 

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -16,52 +16,59 @@ from ...authoring.host import drive
 from ...execution.context import restore_environment, save_environment
 from ...execution.reuse import runs_no_user_code
 from ...execution.run import run_attempt
+from ...loading.inputs import reseed_libraries
+from ...loading.late_imports import LateImports
 from ...model.errors import AirflowTaskTerminated, AirflowTaskTimeout, unpack_error
 from ...model.instants import Micros
-from ...model.records import Ending, Order, Outcome
-from ...model.requests.attempts import GetTime, ReportImports, Sleep
+from ...model.records import Order, Outcome
+from ...model.requests.attempts import GetTime, ReportNoCode, Sleep
 from ...model.requests.base import Answer, Request, pack_request, unpack_answer
 from ...model.settings import Settings
 from . import process_tree
 from .forkserver import TIDY_EXIT
 from .frames import decode, decode_order, receive, send
-from .preloading import is_steering, libraries_among, reseed_numpy, take_providers
 from .process_host import OwnProcessHost
-
-_MANY_MODULES = 10
 
 
 class ProcessHost(OwnProcessHost):
     has_own_process = True
     has_virtual_clock = False
     has_finished = False
-    folders: Sequence[str] = ()
-    modules_at_start = sys.maxsize
 
     def __init__(self, link: int, settings: Settings) -> None:
         self.link = link
         self.settings = settings
         self.pid = os.getpid()
         self.interruption: BaseException | None = None
+        self.asked: set[type[Request[Any]]] = set()
+        """The kinds of request that this process has made."""
+        self.late_imports = LateImports()
         self._asking: int | None = None
         self._lock = threading.Lock()
         self._shared_lock: Any = None
 
     def take_order(self, dags: dict[str, DAG], error: str | None) -> bool:
-        """Run the next attempt, and return whether this process could run another."""
-        self.modules_at_start = len(sys.modules)
-        return (order := decode_order(receive(self.link))) is not None and self.attempt(dags, error, order)
+        """Run the next attempt in a fork of a load, and return whether this process could run another."""
+        order = decode_order(receive(self.link))
+        if order is None:
+            return False
+        reseed_libraries()
+        return self.attempt(dags, error, order)
 
     def attempt(self, dags: dict[str, DAG], error: str | None, order: Order) -> bool:
-        if (dag := dags.get(order.run.dag_id)) is None:
-            reason = error or "This time the file did not declare the task's DAG. Make its DAG ids fixed."
-            self.write(f"{reason}\n")
-            self.finish(Outcome(Ending.FAILED, reason))
+        dag = dags.get(order.run.dag_id)
+        if dag is None or (order.task is not None and order.task.task_id not in dag.task_dict):
+            missing = "DAG" if dag is None else "task"
+            self.ask(
+                ReportNoCode(
+                    error or f"This time the file did not declare the {missing}. Make its ids fixed."
+                )
+            )
             return False
+        self.late_imports.seconds.clear()
         task = None if order.task is None or order.callbacks_only else dag.task_dict.get(order.task.task_id)
         self.is_pristine = task is not None and runs_no_user_code(task)
         before = save_environment() if self.is_pristine else {}
-        reseed_numpy()
         drive(run_attempt(dag, order, self))
         if not self.has_finished and os.getpid() == self.pid:
             send(self.link, ("called_back", None))
@@ -89,6 +96,7 @@ class ProcessHost(OwnProcessHost):
         os._exit(TIDY_EXIT)
 
     def ask(self, request: Request[Answer]) -> Answer:
+        self.asked.add(type(request))
         with self._turn_on_socket():
             send(self.link, pack_request(request))
             value, error = decode(receive(self.link))
@@ -175,15 +183,7 @@ class ProcessHost(OwnProcessHost):
             self.is_pristine = False
             if process_tree.has_children():
                 process_tree.kill_descendants()
-        if self.folders and len(sys.modules) - _MANY_MODULES > self.modules_at_start:
-            self._tell_of_imports()
         return error
-
-    def _tell_of_imports(self) -> None:
-        """So that later attempts may find them done."""
-        modules = list(sys.modules)
-        if libraries := take_providers() + libraries_among(modules[self.modules_at_start :], self.folders):
-            self.ask(ReportImports([] if is_steering(modules, self.folders) else libraries))
 
     def finish(self, outcome: Outcome) -> None:
         flush_output()

@@ -1,11 +1,14 @@
 """The jobs that the engine gives to a fresh fork, what a load answers, and the engine's handle on a load."""
 
 import asyncio
+import os
 import signal
 from typing import Any
 
 import msgspec
 
+from ...loading.calls import Variation
+from ...loading.steps import Step
 from ...model.files import Signature
 from ...model.records import Command, Order
 from ...model.settings import Settings
@@ -13,19 +16,6 @@ from ..base import Handler
 from .children import Child, Forks
 from .frames import Source as Source
 from .frames import encode
-
-
-class Loaded(msgspec.Struct, array_like=True):
-    specs: bytes
-    """Still encoded: most loads give the same specs as the last, and those need no decoding."""
-    error: str | None
-    inputs: dict[str, Signature]
-    can_fork: bool
-    providers: list[str] = []
-    """The modules that it had to import, and that any file may find imported."""
-    libraries: list[str] = []
-    """Those that a file may find imported unless it `steers`."""
-    steers: bool = False
 
 
 class Job(msgspec.Struct, array_like=True, tag=True):
@@ -38,20 +28,47 @@ class FileJob(Job):
     source: Source
 
 
-class LoadFile(FileJob):
-    """Describe the file's DAGs, and stay as the parent of its attempts if that is possible."""
+class WatchedJob(FileJob):
+    """A job whose load is watched. It may leave at an import, to be begun again in another parent."""
+
+    asks: bool = False
+    """It leaves at a library that its parent lacks."""
+    is_loose: bool = False
+    """Its parent may hold other files' libraries too."""
 
 
-class CheckFile(FileJob):
+class LoadFile(WatchedJob):
+    """Describe the file's DAGs, and stay as the parent of its attempts if that would change nothing."""
+
+
+class CheckFile(WatchedJob):
     """Report what `tideloop check` says of the file."""
 
 
-class RenderTask(FileJob):
+class RenderTask(WatchedJob):
     """Report a task's rendered fields."""
 
 
-class Preload(FileJob):
-    """Import the source's modules, and stay as a parent."""
+class ServeTimetables(FileJob):
+    """Answer questions about the file's timetables."""
+
+
+class RunTriggers(FileJob):
+    """Run the triggers of the file's deferred tasks."""
+
+    loads_file: bool
+
+
+class HoldLibraries(FileJob):
+    """Make these imports as the file would, and stay as a parent."""
+
+    steps: list[Step]
+
+
+class HoldListed(FileJob):
+    """Import these modules of the setting `preload_modules`, and stay as a parent."""
+
+    modules: list[str]
 
 
 class RunAttempt(FileJob):
@@ -64,11 +81,37 @@ class RunCommand(Job):
     command: Command
 
 
-class LoadProcess(Child):
-    """Loads a file. If it can, it then stays as the parent of that file's attempts."""
+class Loaded(msgspec.Struct, array_like=True):
+    """The answer to a job that loads a file or imports libraries."""
 
-    def __init__(self, launcher: Forks, handler: Handler, job: FileJob, settings: Settings) -> None:
-        super().__init__(launcher, handler)
+    specs: bytes = encode([])
+    """Still encoded: most loads give the same specs as the last, and those need no decoding."""
+    error: str | None = None
+    read: dict[bytes, Signature] = {}
+    can_fork: bool = False
+    variations: list[Variation] = []
+    steps: list[Step] = []
+    """The imports that could be made ahead for the file, or that a parent has made."""
+    has_left: bool = False
+    """It stopped at an import, because its parent holds too little or too much."""
+    cpu_seconds: float = 0.0
+    costs: dict[str, float] = {}
+    """The seconds that each of a parent's new imports took."""
+    steering: list[str] = []
+    """The modules of a parent's that changed the environment or `sys.path`."""
+    refused: str | None = None
+    """The module that a parent could not hold. `error` says why."""
+
+    @property
+    def inputs(self) -> dict[str, Signature]:
+        return {os.fsdecode(path): version for path, version in self.read.items()}
+
+
+class LoadProcess(Child):
+    """Loads a file or imports libraries. If it can, it then stays as a parent."""
+
+    def __init__(self, parent: Forks, handler: Handler, job: FileJob, settings: Settings) -> None:
+        super().__init__(parent, handler)
         loop = asyncio.get_running_loop()
         self.loaded: asyncio.Future[Loaded] = loop.create_future()
         self.parent: Forks | None = None
@@ -94,7 +137,7 @@ class LoadProcess(Child):
         self.signal(signal.SIGKILL)
 
     def _fail(self, why: str) -> None:
-        self._deliver(Loaded(encode([]), f"{self._path}: {why}", {}, False))
+        self._deliver(Loaded(error=f"{self._path}: {why}"))
 
     def _deliver(self, loaded: Loaded) -> None:
         self._deadline.cancel()

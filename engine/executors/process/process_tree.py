@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import random
 import signal
 import sys
 import time
@@ -14,35 +13,6 @@ from ...execution import scratch
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl: Any = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
-
-
-class Forker:
-    """Forks without the standard library's fork hooks, which take a tenth of a short task's time.
-
-    They repair locks and threads, and the process that forks here has one thread and holds no lock.
-    As soon as anyone else registers a hook, all of them run again.
-    """
-
-    _bare: Any = None
-
-    def skip_hooks(self) -> None:
-        self._bare = ctypes.PyDLL(None).fork if sys.platform == "linux" else None
-        register = os.register_at_fork
-
-        def register_and_notice(**hooks: Any) -> None:
-            self._bare = None
-            register(**hooks)
-
-        os.register_at_fork = register_and_notice
-
-    def __call__(self) -> int:
-        if self._bare is None:
-            return os.fork()
-        if (pid := self._bare()) < 0:
-            raise OSError("cannot fork")
-        if pid == 0:
-            random.seed()
-        return pid
 
 
 def keep_fork_as_default() -> None:

@@ -1,68 +1,78 @@
 """Making forks cheap.
 
 A fork's cost is mostly the pages that it writes to, since each must be copied. Python writes a great
-deal the first few times that it runs any code: it fills caches and specializes the bytecode. So the
-process that forks first runs some throwaway attempts, and every real one inherits the result.
+deal the first few times that it runs any code: it imports, fills caches and specializes the byte code. So
+the launcher first loads a small file and runs some throwaway attempts, and every fork inherits the result.
 """
 
-import logging
-import os
 import socket
-import sys
 from typing import Any
 
 from msgspec.structs import replace
 
-from ...authoring.dag import Airflow2DAG
-from ...authoring.decorators import task
+from ...authoring.describe import describe
 from ...execution.context import save_environment
-from ...model.instants import DAY, EPOCH
+from ...model.instants import DAY
 from ...model.records import RETURN_KEY, Order, RunRow, TaskRow
-from ...model.requests.base import Request
 from ...model.states import RunType
-from .frames import send
+from .frames import encode, send
 from .host import ProcessHost
 
+_LOADS = 10
+_ATTEMPTS = ["templated"] * 8 + ["step"] * 30
+_FILE = """
+import logging, os
+from datetime import timedelta
+import pendulum
+from airflow import DAG
+from airflow.decorators import task
+from airflow.models import Variable
+from airflow.operators.bash import BashOperator
+from airflow.operators.empty import EmptyOperator
+from airflow.operators.python import PythonOperator
+from airflow.sdk import task as _
+from airflow.utils.task_group import TaskGroup
 
-def _step(given: object, text: str = "", ds: str | None = None) -> object:
+def step(given, text="", ds=None):
     with open(os.devnull, "a") as nowhere:
         print(given, ds, file=nowhere)
+    logging.getLogger(__name__).info("A line of %s", "a log")
     return {"given": given}
 
-
-def _take_all(**_context: object) -> None:
-    logging.getLogger(__name__).info("A line of %s", "a log")
-
-
-with Airflow2DAG("rehearsal", schedule="@daily", start_date=EPOCH, auto_register=False) as _dag:
-    _first = task(_step, task_id="first")("text")
-    task(_step)(_first)
-    task(_take_all)()
-    task(_step, task_id="templated")(
-        _first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}"
-    )
+with DAG(
+    "rehearsal", schedule="5 4 * * *", start_date=pendulum.datetime(2024, 1, 1, tz="Europe/London"),
+    default_args={"retries": 1, "retry_delay": timedelta(minutes=1)}, auto_register=False,
+) as dag:
+    with TaskGroup("group") as group:
+        BashOperator(task_id="bash", bash_command="true") >> PythonOperator(task_id="call", python_callable=id)
+    first = task(step, task_id="first")("text")
+    task(step)(first) >> group >> EmptyOperator(task_id="last")
+    task(step, task_id="templated")(first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}")
+"""
 _RUN = RunRow(0, "rehearsal", "rehearsal", RunType.SCHEDULED, DAY, DAY, 2 * DAY, 2 * DAY, 2 * DAY)
 _ORDER = Order(_RUN, None, inputs={("first", RETURN_KEY): '{"rows":1}'})
-THOROUGH, BRIEF = ["templated", "_take_all"] * 8 + ["_step"] * 60, ["_step"]
 
 
-def rehearse(host: ProcessHost, task_ids: list[str]) -> None:
-    """The attempts take the real way, with this process at both ends of the socket."""
-    link, before = host.link, save_environment()
+def rehearse(host: ProcessHost) -> None:
+    """Load the file and run its tasks the real way, with this process at both ends of the socket.
+
+    These attempts ask the engine nothing, so nobody has to answer.
+    """
+    code = compile(_FILE, "rehearsal", "exec")
+    names: dict[str, Any] = {"__name__": "rehearsal"}
+    for _ in range(_LOADS):
+        exec(code, names)
+        encode(describe(names["dag"]))
+    dag = names["dag"]
+    link = host.link
+    before = save_environment()
     engine, child = socket.socketpair()
-    ask = host.ask
-
-    def ask_for_last_success(request: Request[Any]) -> Any:
-        send(engine.fileno(), (_RUN, None))
-        return ask(request)
-
     with engine, child:
-        host.link, host.ask = child.fileno(), ask_for_last_success  # pyright: ignore[reportAttributeAccessIssue]
-        for task_id in task_ids:
-            _dag.tl_environments.clear()
+        host.link = child.fileno()
+        for task_id in _ATTEMPTS:
+            dag.tl_environments.clear()
             send(engine.fileno(), replace(_ORDER, task=TaskRow(0, task_id)))
-            host.take_order({_dag.dag_id: _dag}, None)
+            host.take_order({dag.dag_id: dag}, None)
             engine.recv(1 << 16)  # all that the attempt has sent
             host.start_afresh(before)
-    del host.ask
-    host.link, host.modules_at_start = link, sys.maxsize
+    host.link = link

@@ -1,0 +1,106 @@
+"""Reading from byte code which objects it names, and what it imports next.
+
+A profiler hears of calls, but not of assignments, nor of calls into Cython. Those are found here.
+"""
+
+import builtins
+import dis
+import inspect
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+_PADDING = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "RESUME", "NOT_TAKEN")
+_PART_OF_AN_IMPORT = ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_FROM", "STORE_NAME", "SWAP", "POP_TOP")
+_MISSING = object()
+
+
+class Use(NamedTuple):
+    """A dotted name in code, such as `os.environ.get`."""
+
+    objects: list[Any]
+    """What each part of the name stands for now, as far as that can be told without running anything."""
+    is_assigned_to: bool
+    """One of its attributes is set or deleted."""
+
+
+def uses(code: CodeType, names: Mapping[str, Any], until: int = sys.maxsize) -> Iterator[Use]:
+    """Yield the global and imported names that code uses before the offset `until`. `names` are its globals."""
+    imported: dict[str, Any] = {}
+    module: Any = _MISSING
+    importing: Any = _MISSING
+    objects: list[Any] = []
+    for step in _instructions(code):
+        operation = step.opname
+        if objects and operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            found = inspect.getattr_static(objects[-1], step.argval, _MISSING)
+            if found is not _MISSING:
+                objects.append(found)
+            continue
+        if objects:
+            yield Use(objects, operation in ("STORE_ATTR", "DELETE_ATTR"))
+            objects = []
+        if step.offset > until:
+            return
+        if operation == "IMPORT_NAME":
+            module = sys.modules.get(step.argval, _MISSING)
+            importing = sys.modules.get(step.argval.partition(".")[0], _MISSING)
+        elif operation == "IMPORT_FROM":
+            importing = inspect.getattr_static(module, step.argval, module)
+        elif operation.startswith("STORE_") and importing is not _MISSING:
+            imported[_last_name(step, 0)] = importing
+            importing = _MISSING
+        if operation in ("LOAD_NAME", "LOAD_GLOBAL"):
+            found = names.get(step.argval, vars(builtins).get(step.argval, _MISSING))
+        elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
+            found = imported.get(_last_name(step, -1), _MISSING)
+        else:
+            continue
+        if found is not _MISSING:
+            objects = [found]
+
+
+def _last_name(step: dis.Instruction, index: int) -> str:
+    """Since Python 3.13, one instruction may name two variables."""
+    value: Any = step.argval
+    return value[index] if type(value) is tuple else value
+
+
+def stored_calls(code: CodeType, functions: frozenset[str]) -> Iterator[str]:
+    """Yield which of these functions a module calls to compute a global. Its `__main__` part is left out."""
+    if functions.isdisjoint(code.co_names):
+        return
+    called: list[str] = []
+    previous = None
+    for step in _instructions(code):
+        if step.argval == "__main__":
+            return
+        if previous in functions and step.opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT"):
+            called.append(previous)
+        if step.opname == "STORE_NAME":
+            yield from called
+        if step.opname.startswith(("STORE_", "POP_")):
+            called.clear()
+        is_name = step.opname in ("LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
+        previous = step.argval if is_name else None
+
+
+def next_imports(frame: FrameType) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Yield the module and the names of each import statement that directly follows the frame's present one."""
+    constants: list[Any] = []
+    for step in _instructions(frame.f_code):
+        if step.offset <= frame.f_lasti:
+            continue
+        if step.opname == "IMPORT_NAME":
+            level, names = constants[-2:]
+            if level:
+                return
+            yield step.argval, names or ()
+        elif step.opname not in _PART_OF_AN_IMPORT:
+            return
+        constants.append(step.argval)
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    return (step for step in dis.get_instructions(code) if step.opname not in _PADDING)

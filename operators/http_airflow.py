@@ -116,9 +116,11 @@ class HttpOperator(BaseOperator):
                 kind = connection.hook_class()
         return make_hook(self, kind if issubclass(kind, HttpHook) else HttpHook, conn_id)
 
+    tl_needs_no_loop = True
+
     @property
     def tl_is_async(self) -> bool:
-        """A deferrable task waits for its answer from the loop, with neither a slot nor a process."""
+        """Beside async tasks, a deferrable one waits for its answer from the loop. It holds no slot anywhere."""
         return super().tl_is_async or (self.deferrable and not self.tl_has_own_code)
 
     @property
@@ -133,11 +135,13 @@ class HttpOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         if self.tl_is_async and current_host().is_on_loop and self.tl_is_running_task():
             return self.tl_result_of(self.tl_execute_awaiting(context))
+        if self.tl_is_async and self.deferrable and current_host().is_forked and self.tl_is_running_task():
+            current_host().ask(FreeSlots())
         return self._tl_execute(context)
 
     async def tl_execute_awaiting(self, context: Context) -> Any:
         host = current_host()
-        if self.deferrable and host.is_on_loop and self.tl_is_running_task():
+        if self.deferrable and (host.is_on_loop or host.is_forked) and self.tl_is_running_task():
             host.ask(FreeSlots())
         return await self.tl_fetch(context)
 

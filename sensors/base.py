@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import timedelta
 from inspect import iscoroutinefunction
+from math import inf
 from random import random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.defaults import configured
@@ -24,12 +25,10 @@ from ..engine.model.errors import (
 )
 from ..engine.model.instants import SECOND, Micros, to_datetime
 from ..engine.model.masking import is_sensitive
-from ..engine.model.requests.attempts import BeginWaiting, WaitForPoke, WaitForWatch
+from ..engine.model.requests.attempts import BeginWaiting, WaitForPoke
+from ..engine.model.requests.watches import Sought, WaitForWatch
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
-
-if TYPE_CHECKING:
-    from ..engine.runtime.waits import Watch
 
 _LONGEST_SUBJECT = 500
 
@@ -96,8 +95,8 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def poke(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define poke(self, context).")
 
-    def tl_watch(self, context: Context) -> Watch | None:
-        """What the engine can watch in place of poking at intervals. Asked only of a sensor on the loop."""
+    def tl_watch(self, context: Context) -> Sought | None:
+        """What the engine can watch in place of poking at intervals. A sensor on a thread is not asked."""
         return None
 
     async def tl_before_waiting(self) -> None:
@@ -136,6 +135,16 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         return iscoroutinefunction(self.poke)
 
     @property
+    def tl_leaves_process(self) -> bool:
+        """Whether, when it runs in a process, it has the engine do its waiting."""
+        return False
+
+    @property
+    def tl_may_keep_state(self) -> bool:
+        """Whether one poke may leave something in memory for the next."""
+        return True
+
+    @property
     def tl_is_resumable(self) -> bool:
         return not self.tl_is_overridden("execute")
 
@@ -171,19 +180,18 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         is_running_task = self.tl_is_running_task()
         if not is_running_task:
             self._tl_began = host.now()
-        watch = None
+        leaves_process = is_running_task and host.is_forked and self.tl_leaves_process
+        sought = None
         if is_running_task and host.is_on_loop:
             await self.tl_before_waiting()
-            watch = self.tl_watch(context)
+        if leaves_process or (is_running_task and host.is_on_loop):
+            sought = self.tl_watch(context)
             # A poke that awaits is waiting too.
-            host.ask(BeginWaiting(TaskState.RUNNING if watch is None else self._tl_waiting_state()))
-            left = self.timeout - self.tl_waited(context)
-            is_conclusive = watch is not None and watch.is_conclusive and left > 0
-            # With nothing to run afterwards, not even this coroutine need stay in memory.
-            if is_conclusive and await host.ask_async(
-                WaitForWatch(watch, left, hand_over=not self._tl_has_code_after())
-            ):
+            if sought is not None or host.is_on_loop:
+                host.ask(BeginWaiting(TaskState.RUNNING if sought is None else self._tl_waiting_state()))
+            if sought is not None and await self._tl_wait_without_poking(sought, context):
                 return await self._tl_finish(context, True)
+        hands_over = leaves_process and self._tl_can_start_again()
         while not (answer := await self._tl_poke_once(context)):
             self._tl_pokes += 1
             waited = self.tl_waited(context)
@@ -191,15 +199,45 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             if left <= 0:
                 kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
                 raise kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
-            watch = watch and self.tl_watch(context)
-            if watch is not None:
-                await host.ask_async(WaitForWatch(watch, left))
+            if hands_over:
+                left = min(left, self._tl_execution_time_left(waited))
+            sought = sought and self.tl_watch(context)
+            if sought is not None:
+                await host.ask_async(WaitForWatch(sought, left, hands_over))
             elif is_running_task or host.context is None:
                 pause = min(self.tl_next_interval(waited), left)
-                await host.ask_async(WaitForPoke(pause, self._tl_waiting_state(), self.tl_subject()))
+                await host.ask_async(
+                    WaitForPoke(pause, self._tl_waiting_state(), self.tl_subject(), hands_over)
+                )
             else:  # A pause may end the attempt and start it again, which would repeat the caller's work.
                 await host.resolve(host.sleep(min(self.tl_next_interval(waited), left)))
         return await self._tl_finish(context, answer)
+
+    async def _tl_wait_without_poking(self, sought: Sought, context: Context) -> bool:
+        """Leave the whole wait to a watcher that can tell when it is over. False means that pokes must decide."""
+        host = current_host()
+        left = self.timeout - self.tl_waited(context)
+        if not sought.is_conclusive or left <= 0:
+            return False
+        if not self._tl_has_code_after():  # Then neither a process nor this coroutine need stay.
+            return await host.ask_async(WaitForWatch(sought, left, hand_over=True, ends_task=True))
+        return host.is_on_loop and await host.ask_async(WaitForWatch(sought, left))
+
+    def _tl_can_start_again(self) -> bool:
+        """Whether the user cannot tell a new process for its next poke from one that stayed."""
+        has_code_before = (
+            self.on_execute_callback or self.tl_pre_execute_hook or self.tl_is_overridden("pre_execute")
+        )
+        return self.reschedule or not (has_code_before or self.tl_may_keep_state)
+
+    def _tl_execution_time_left(self, waited: float) -> float:
+        """Count `execution_timeout` across the processes of one wait. The engine counts it in each."""
+        if self.reschedule or not self.execution_timeout:
+            return inf
+        limit = self.execution_timeout.total_seconds()
+        if waited >= limit:
+            raise AirflowTaskTimeout(f"The task ran past its execution_timeout of {limit:g} s.")
+        return limit - waited
 
     def _tl_waiting_state(self) -> TaskState:
         if self.deferrable:
@@ -243,14 +281,15 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 
 
 class NativeSensor(BaseSensorOperator):
-    """A built-in sensor. It waits on the loop, yet has Airflow's sync `poke` for subclasses to call or replace."""
+    """A built-in sensor. The engine does its waiting, yet it has Airflow's sync `poke` for subclasses to use."""
 
+    tl_needs_no_loop = True
     deferrable: bool = configured("default_deferrable")
 
     async def tl_check(self, context: Context) -> Any:
         raise NotImplementedError
 
-    def tl_watcher(self, context: Context) -> Watch | None:
+    def tl_watcher(self, context: Context) -> Sought | None:
         return None
 
     def poke(self, context: Context) -> Any:
@@ -262,12 +301,27 @@ class NativeSensor(BaseSensorOperator):
     def tl_completes(self) -> bool:
         return self.deferrable and any(map(self.tl_is_overridden, ("execute_complete", "resume_execution")))
 
-    def tl_watch(self, context: Context) -> Watch | None:
+    def tl_watch(self, context: Context) -> Sought | None:
         return None if self.tl_is_overridden("poke") else self.tl_watcher(context)
 
     @property
     def tl_pokes_async(self) -> bool:
         return super().tl_pokes_async or not self.tl_is_overridden("poke")
+
+    @property
+    def tl_leaves_process(self) -> bool:
+        """On a Dask worker it does not, since it is there to see that machine's files."""
+        return self.tl_is_async and self.executor != "dask" and not self.tl_is_overridden("poke")
+
+    @property
+    def tl_may_keep_state(self) -> bool:
+        return False
+
+    @property
+    def tl_only_runs_command(self) -> bool:
+        steps = ("poke", "execute", "pre_execute", "post_execute", "execute_complete", "resume_execution")
+        is_built_in = type(self).__module__.startswith(f"{__package__}.")
+        return is_built_in and not any(map(self.tl_is_overridden, steps))
 
 
 def poke_mode_only(cls: type[BaseSensorOperator]) -> type[BaseSensorOperator]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ from ..engine.model.errors import (
 from ..engine.model.instants import Micros, to_micros, to_pendulum
 from ..engine.model.refusals import refuses
 from ..engine.model.requests.runs import GetOutline, GetStates, Outline
+from ..engine.model.requests.watches import StateChange
 from ..engine.model.specs import Marker
 from ..engine.model.states import RunState, TaskState
 from ..operators.dates import run_date
@@ -45,22 +46,28 @@ Subject = tuple[str, str | None, Micros | None]
 
 
 class StateWatch:
-    is_conclusive = False
-
-    def __init__(
-        self, dag_id: str, task_ids: Collection[str] | None, dates: Collection[Micros] | None
-    ) -> None:
+    def __init__(self, sought: StateChange) -> None:
+        self._sought = sought
+        dag_id = sought.dag_id
+        dates = [] if sought.in_any_run else [run for run in sought.runs if not isinstance(run, str)]
         self.subjects: set[Subject] = {
-            (dag_id, task, date) for task in task_ids or [None] for date in dates or [None]
+            (dag_id, task, date) for task in sought.task_ids or [None] for date in dates or [None]
         }
+        if sought.in_any_run or sought.task_ids == []:
+            self.subjects.add((dag_id, None, None))
 
     def __str__(self) -> str:
-        return f"the DAG {next(iter(self.subjects))[0]!r}"
+        return f"the DAG {self._sought.dag_id!r}"
 
     def start(self, wait: Wait) -> None:
         self.wait = wait
         self._hub = wait.infra.shared(_StateHub, wait.driver)
         self._hub.add(self)
+        sought = self._sought
+        # The states may have changed since a sensor in another process looked.
+        question = GetStates(sought.dag_id, sought.runs, sought.task_ids)
+        if sought.task_ids != [] and wait.attempt.answer(question) != sought.seen:
+            wait.infra.loop.call_soon(wait.fire)
 
     def cancel(self) -> None:
         self._hub.remove(self)
@@ -132,6 +139,7 @@ class ExternalTaskSensor(NativeSensor):
     template_fields = ("external_dag_id", "external_task_id", "external_task_ids", "external_task_group_id")
     ui_color = "#4db7db"
     external_dates_filter: str | None = None
+    _tl_seen: Sequence[str | None] = ()
 
     def __init__(
         self,
@@ -223,10 +231,10 @@ class ExternalTaskSensor(NativeSensor):
         dates = await self._tl_dates(context)
         self._tl_subject = task_ids, dates
         self.external_dates_filter = ",".join(to_pendulum(date).isoformat() for date in dates)
-        # Nothing is awaited from here until the watch is set, so no change can slip between the two.
         states: list[str | None] = [None]
         if task_ids != []:
             states = current_host().ask(GetStates(self.external_dag_id, dates, task_ids))
+        self._tl_seen = states
         what = f"{', '.join(task_ids) if task_ids else 'the run'} of the DAG {self.external_dag_id!r}"
         if self.tl_is_overridden("get_count"):
             outcome = await current_host().call(self._tl_verdict_by_count, dates)
@@ -249,16 +257,17 @@ class ExternalTaskSensor(NativeSensor):
                     self.log.warning("Gave up waiting for %s at %s. The states are %s.", what, when, states)
                 return False
 
-    def tl_watcher(self, context: Context) -> StateWatch | None:
+    def tl_watcher(self, context: Context) -> StateChange | None:
         if self.tl_is_overridden("get_count"):  # which may look at anything
             return None
-        task_ids, dates = self._tl_subject or (None, None)
+        task_ids, dates = self._tl_subject or (None, [])
         # The user's code may give other dates once the other DAG has moved on.
         any_date = self._tl_user_chooses_dates()
-        watch = StateWatch(self.external_dag_id, task_ids, None if any_date else dates)
-        if any_date or task_ids == []:
-            watch.subjects.add((self.external_dag_id, None, None))
-        return watch
+        return StateChange(self.external_dag_id, list(dates), task_ids, list(self._tl_seen), any_date)
+
+    @property
+    def tl_only_runs_command(self) -> bool:
+        return super().tl_only_runs_command and not self._tl_user_chooses_dates()
 
     def _tl_user_chooses_dates(self) -> bool:
         return self.execution_date_fn is not None or self.tl_is_overridden("_get_dttm_filter")

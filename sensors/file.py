@@ -12,10 +12,9 @@ from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.connections import Connection
 from ..engine.authoring.host import Context, current_host
 from ..engine.model.errors import AirflowException, AirflowNotFoundException
-from ..engine.model.requests.attempts import WaitForWatch
+from ..engine.model.requests.watches import FinishedFile, WaitForWatch
 from .base import NativeSensor
 from .file_search import Search
-from .file_watch import FileWatch
 
 _DEFAULT_CONNECTION = "fs_default"
 
@@ -97,8 +96,9 @@ class FileSensor(NativeSensor):
         await host.sleep(self.stable_for)
         return (await host.call(search.poke)).versions == finding.versions
 
-    def tl_watcher(self, context: Context) -> FileWatch:
-        return FileWatch(absolute(self.path), self.recursive, self.poke_interval, self.stable_for)
+    def tl_watcher(self, context: Context) -> FinishedFile:
+        pattern = os.fsencode(absolute(self.path))
+        return FinishedFile(pattern, self.recursive, self.poke_interval, self.stable_for)
 
     def execute_complete(self, context: Context, event: bool | None = None) -> None:
         if not event:
@@ -108,8 +108,8 @@ class FileSensor(NativeSensor):
 async def wait_for_file(pattern: str, recursive: bool, interval: float) -> None:
     """Return when FileSensor would. This is FileTrigger's work."""
     host = current_host()
-    if host.is_on_loop:
-        await host.ask_async(WaitForWatch(FileWatch(pattern, recursive, interval)))
+    if host.is_on_loop or host.has_watchers:
+        await host.ask_async(WaitForWatch(FinishedFile(os.fsencode(pattern), recursive, interval)))
         return
     search = Search(pattern, recursive, False)
     while not (await host.call(search.poke)).has_finished_file:

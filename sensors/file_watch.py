@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from ..engine.model.instants import Micros, span
+from ..engine.model.requests.watches import FinishedFile
 from .file_hub import FileHub
 from .file_search import Finding, Search
 from .sighting import Place
@@ -31,13 +33,12 @@ class FileWatch:
         "places",
         "search",
     )
-    is_conclusive = True
 
-    def __init__(self, pattern: str, recursive: bool, interval: float, stable_for: float = 0) -> None:
-        self.search = Search(pattern, recursive, bool(stable_for))
-        self.interval = max(interval, _SHORTEST_INTERVAL)
+    def __init__(self, sought: FinishedFile) -> None:
+        self.search = Search(os.fsdecode(sought.pattern), sought.recursive, bool(sought.stable_for))
+        self.interval = max(sought.interval, _SHORTEST_INTERVAL)
         self.places: tuple[Place, ...] = ()
-        self._stable_for = stable_for
+        self._stable_for = sought.stable_for
         self._versions: object = None
         self._stable_since: Micros = 0
         self._held_since: Micros | None = None

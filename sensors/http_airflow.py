@@ -1,4 +1,4 @@
-"""Airflow's HttpSensor. It waits on the loop, and pokes through HttpHook on a thread."""
+"""Airflow's HttpSensor. It pokes through HttpHook: in a process of its own, or from the loop on a thread."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ..engine.model.errors import AirflowException
 from ..operators.http_airflow import Function, make_hook, with_response
 from ..operators.http_limits import SENSOR_TIMEOUT, call_with_limits
 from .base import NativeSensor
+from .statefulness import may_keep_state
 
 if TYPE_CHECKING:
     from ..operators.http_hook import HttpHook
@@ -62,6 +63,14 @@ class HttpSensor(NativeSensor):
         self.tcp_keep_alive_interval = tcp_keep_alive_interval
         self.retry_args = retry_args
         self.adapter = adapter
+
+    @property
+    def tl_only_runs_command(self) -> bool:
+        return False
+
+    @property
+    def tl_may_keep_state(self) -> bool:
+        return self.response_check is not None and may_keep_state(self.response_check)
 
     async def tl_check(self, context: Context) -> Any:
         return await call_with_limits(self.http_conn_id, SENSOR_TIMEOUT, self._tl_ask, context)

@@ -9,19 +9,19 @@ from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.computed import computed
 from ..engine.authoring.host import Context, current_host, now
 from ..engine.model.instants import DAY, Micros, span, to_datetime, to_micros, to_pendulum
+from ..engine.model.requests.watches import Moment
 from ..operators.dates import Days, read_days, read_moment, run_date
 from .base import NativeSensor
 
 if TYPE_CHECKING:
-    from ..engine.runtime.waits import Wait, Watch
+    from ..engine.runtime.waits import Wait
 
 
 class MomentWatch:
-    __slots__ = ("_at", "_timer", "_timers", "is_conclusive")
+    __slots__ = ("_at", "_timer", "_timers")
 
-    def __init__(self, at: Micros, is_conclusive: bool = True) -> None:
-        self._at = at
-        self.is_conclusive = is_conclusive
+    def __init__(self, sought: Moment) -> None:
+        self._at = sought.at
 
     def __str__(self) -> str:
         return f"the time {to_datetime(self._at).isoformat()}"
@@ -58,8 +58,8 @@ class _MomentSensor(NativeSensor):
     async def tl_check(self, context: Context) -> bool:
         return current_host().now() >= self.tl_moment(context)
 
-    def tl_watcher(self, context: Context) -> Watch:
-        return MomentWatch(self.tl_moment(context))
+    def tl_watcher(self, context: Context) -> Moment:
+        return Moment(self.tl_moment(context))
 
 
 class TimeSensor(_MomentSensor):
@@ -172,5 +172,5 @@ class DayOfWeekSensor(NativeSensor):
     async def tl_check(self, context: Context) -> bool:
         return (run_date(context) if self.use_task_logical_date else now()).isoweekday() in self._tl_days
 
-    def tl_watcher(self, context: Context) -> Watch:
-        return MomentWatch((current_host().now() // DAY + 1) * DAY, is_conclusive=False)
+    def tl_watcher(self, context: Context) -> Moment:
+        return Moment((current_host().now() // DAY + 1) * DAY, ends_sensor=False)

@@ -1,25 +1,21 @@
-"""Airflow's standard triggers. On the engine's loop they are woken as the sensors are."""
+"""Airflow's standard triggers. They are woken as the sensors are."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..engine.authoring.host import current_host
 from ..engine.authoring.triggers import BaseTrigger, TaskSuccessEvent, TriggerEvent
 from ..engine.model.errors import ArgumentError
 from ..engine.model.instants import SECOND, span, to_micros, to_pendulum
 from ..engine.model.refusals import refuses
-from ..engine.model.requests.attempts import WaitForWatch
 from ..engine.model.requests.runs import GetStates
+from ..engine.model.requests.watches import Moment, Sought, StateChange, WaitForWatch
 from ..operators.dates import read_moment
-from .external_task import StateWatch, tasks_of, verdict
+from .external_task import tasks_of, verdict
 from .file import absolute, wait_for_file
-from .time import MomentWatch
-
-if TYPE_CHECKING:
-    from ..engine.runtime.waits import Watch
 
 
 class _Standard(BaseTrigger):
@@ -30,9 +26,10 @@ class _Standard(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
 
-async def _wake_on(watch: Callable[[], Watch], or_after: float) -> None:
+async def _wake_on(sought: Sought, or_after: float) -> None:
     host = current_host()
-    await (host.ask_async(WaitForWatch(watch())) if host.is_on_loop else host.sleep(or_after))
+    has_watchers = host.is_on_loop or host.has_watchers
+    await (host.ask_async(WaitForWatch(sought)) if has_watchers else host.sleep(or_after))
 
 
 class DateTimeTrigger(_Standard):
@@ -60,7 +57,7 @@ class DateTimeTrigger(_Standard):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         at = to_micros(self.moment)
         while (left := at - current_host().now()) > 0:
-            await _wake_on(lambda: MomentWatch(at), min(left / SECOND, 1))
+            await _wake_on(Moment(at), min(left / SECOND, 1))
         yield TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(self.moment)
 
 
@@ -123,10 +120,11 @@ class WorkflowTrigger(_Standard):
             dag_id, self.external_task_ids, self.external_task_group_id, bool(self.external_task_group_id)
         )
         wanted = self.allowed_states or ["success"], self.skipped_states or (), self.failed_states or ()
-        while not (status := verdict(current_host().ask(GetStates(dag_id, runs, task_ids)), *wanted)):
-            await _wake_on(
-                lambda: StateWatch(dag_id, task_ids, None if self.run_ids else dates), self.poke_interval
-            )
+        while True:
+            states = current_host().ask(GetStates(dag_id, runs, task_ids))
+            if status := verdict(states, *wanted):
+                break
+            await _wake_on(StateChange(dag_id, runs, task_ids, states), self.poke_interval)
         yield TriggerEvent({"status": status})
 
 

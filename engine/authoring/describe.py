@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from inspect import iscoroutinefunction
 from typing import Any
 
 from ..model.clock import Clock
@@ -43,11 +44,18 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     priorities = total_weights(ordered)
     setups = far_setups(ordered)
     schedule, windows = _schedule(dag)
+    is_in_engine = sync_executor is not Executor.PROCESS or any(map(_needs_engine, dag.tasks))
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
     return DagSpec(
         dag_id=dag.dag_id,
         tasks=tuple(
-            _task(task, sync_executor, priorities[task_id], inputs[task_id], setups.get(task_id, ()))
+            _task(
+                task,
+                _executor(task, sync_executor, is_in_engine),
+                priorities[task_id],
+                inputs[task_id],
+                setups.get(task_id, ()),
+            )
             for task_id, task in dag.task_dict.items()
         ),
         schedule=schedule,
@@ -112,15 +120,28 @@ def _trigger_rule(task: BaseOperator, check: Checker) -> TriggerRule:
     return rule
 
 
-def _executor(task: BaseOperator, sync_executor: Executor) -> Executor | None:
-    """Choose where a task runs. None if there is nothing to run."""
+def _needs_engine(task: BaseOperator) -> bool:
+    """Whether a task has its file imported into the engine's process: by its own `async def`, or by asking."""
+    if task.executor:
+        return task.executor in (Executor.LOOP, Executor.THREAD)
+    kind = task.operator_class if isinstance(task, MappedOperator) else type(task)
+    if kind.tl_needs_no_loop:
+        return any(iscoroutinefunction(getattr(kind, name, None)) for name in ("execute", "poke"))
+    return task.tl_is_async
+
+
+def _executor(task: BaseOperator, sync_executor: Executor, is_in_engine: bool) -> Executor | None:
+    """Choose where a task runs. None if there is nothing to run.
+
+    A built-in sensor runs on the loop only if its DAG is in the engine's process anyway.
+    """
     asked = Executor(task.executor) if task.executor else None
     if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
         return None
     if asked not in (None, Executor.LOOP):
         return asked
     if task.tl_is_async:
-        return Executor.LOOP
+        return Executor.LOOP if is_in_engine else Executor.PROCESS
     if asked is Executor.LOOP:  # code that blocks never runs on the loop
         return Executor.THREAD
     if sync_executor is Executor.PROCESS:
@@ -130,7 +151,7 @@ def _executor(task: BaseOperator, sync_executor: Executor) -> Executor | None:
 
 def _task(
     task: BaseOperator,
-    sync_executor: Executor,
+    executor: Executor | None,
     priority: int,
     inputs: tuple[tuple[str, str], ...],
     setups: tuple[str, ...],
@@ -155,7 +176,7 @@ def _task(
         operator=task.operator_name,
         upstream=tuple(sorted(task.upstream_task_ids)),
         trigger_rule=rule,
-        executor=_executor(task, sync_executor),
+        executor=executor,
         retries=check.count("retries", task.retries or 0),
         retry_delay=span(task.retry_delay),
         backoff=2.0 if backoff is True else float(backoff or 0),

@@ -80,6 +80,10 @@ class Host:
     test_mode = False
     is_on_loop = False
     """The caller is on the engine's own loop, and can be woken by its watchers."""
+    has_watchers = False
+    """The caller is a trigger in another process, which the engine's watchers can wake too."""
+    is_forked = False
+    """The attempt has a process to itself."""
     skips: list[str] | None = None
     """The tasks that this one has ruled out."""
     is_pristine = False

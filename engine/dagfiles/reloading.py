@@ -33,7 +33,7 @@ class Reloads:
         if file.error:
             delay = min(2 * last_delay if last_delay else _FIRST_RETRY, self._interval or _USUAL_INTERVAL)
             self._retry_delays[file] = delay
-        elif file.load is not None and file.load.asked_network:
+        elif file.load is not None and (file.load.asked_network or _has_own_timetable(file)):
             delay = self._interval
         else:
             return
@@ -60,3 +60,8 @@ class Reloads:
         self._is_closed = True
         for timer in self._timers.values():
             timer.cancel()
+
+
+def _has_own_timetable(file: DagFile) -> bool:
+    """A user's timetable may ask anything, and is asked again after each load."""
+    return any(spec.schedule.timetable is None for spec in file.specs.values())

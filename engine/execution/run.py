@@ -91,7 +91,9 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
             outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, context))
         finally:
             host.interruptible = False
-    except (GeneratorExit, HandedOver):
+    except HandedOver:
+        return
+    except GeneratorExit:
         raise
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised

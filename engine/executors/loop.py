@@ -12,7 +12,7 @@ from typing import Any
 
 from ..authoring.host import HOST
 from ..execution.run import AttemptHost
-from ..model.errors import HandedOver, describe
+from ..model.errors import describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler
 from .host import guarded
@@ -62,8 +62,6 @@ class LoopAttempt(InlineAttempt):
                 await run(subject, order, self)
         except GeneratorExit:
             raise
-        except HandedOver:
-            return
         except BaseException as error:
             reason = describe(error)
         finally:

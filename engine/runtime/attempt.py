@@ -36,14 +36,15 @@ from ..model.requests.attempts import (
     EndOwnTaskAs,
     FreeSlots,
     ReportImports,
+    ReportNoCode,
     ReportOutcome,
     ReportStart,
     ReportUnwound,
     Sleep,
     WaitForPoke,
-    WaitForWatch,
 )
 from ..model.requests.base import handles
+from ..model.requests.watches import WaitForWatch
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
 from ..store.log_writer import LogWriter
@@ -51,7 +52,7 @@ from ..store.logs import Logs
 from .alarms import Alarm
 from .outcomes import store_outcome
 from .task_handler import TaskHandler
-from .waits import Wait, Watch
+from .waits import Wait, Watch, watch_for
 
 if TYPE_CHECKING:
     from .dispatch import Dispatcher
@@ -81,6 +82,16 @@ class Attempt(TaskHandler):
     """It runs callbacks that an earlier process died in."""
     is_opaque = False
     """It is a user's trigger. Nothing tells when that waits, so it always counts as idle."""
+    misses = 0
+    """How often its own import has failed."""
+    lost_processes = 0
+    """How often the process that ran its trigger has ended under it."""
+    _missing_code: str | None = None
+    """Why its own import failed, from that report until its process has exited."""
+    _is_handing_over = False
+    """It has left its wait to the engine, and its code is about to end."""
+    _ends_with_wait = False
+    """It has succeeded if that wait's watch fires."""
     _waits: tuple[Wait, ...] = ()
     _shown: TaskState | None = None
     """The state that it shows as a waiting sensor."""
@@ -124,6 +135,12 @@ class Attempt(TaskHandler):
         if limit is not None:
             self._deadline = self._driver.clock.steady() + limit
             self._timer = self._driver.steady.after(limit, self._time_out)
+
+    def forget_start(self) -> None:
+        """Undo `mark_started`, since its process is gone and it is to be launched again."""
+        self.job = None
+        self.can_outlive_engine = False
+        self._stop_clock_and_waits()
 
     def start_callbacks(self) -> None:
         """Let the attempt run its callbacks, now that its outcome is durable."""
@@ -235,6 +252,17 @@ class Attempt(TaskHandler):
 
     def exited(self, reason: str) -> None:
         """None of the attempt's code is running any more. If it gave no outcome, it fails for this reason."""
+        if self._is_handing_over:
+            self._is_handing_over = False
+            if self._waits:
+                self.job = None
+                self.can_outlive_engine = False
+                return
+        elif self._missing_code is not None and self._phase != _DONE:
+            self.forget_start()
+            self._dispatcher.launch_without_code(self, self._missing_code)
+            self._missing_code = None
+            return
         self.fence_off(reason)
         if self.task is not None:
             self._driver.core.tasks.attempt_gone(self.task, self.number)
@@ -248,18 +276,19 @@ class Attempt(TaskHandler):
     def finish_sensor(self, result: bool | BaseException) -> None:
         """End a sensor whose code has left its wait to the engine.
 
-        If its time is up, it is started again, to poke a last time and raise its own timeout.
+        Unless the wait's end is its success, it is started again, to poke and perhaps raise its own timeout.
         """
-        if result is True:
+        if result is True and self._ends_with_wait:
             self.record_outcome(Outcome(Ending.SUCCESS))
-        elif result is False:
+        elif isinstance(result, bool):
             self.record_outcome(Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall()))
-        self.exited("The sensor was stopped.")
+        if not self._is_handing_over:
+            self.exited("The sensor was stopped.")
 
     def repeat_callbacks(self) -> None:
         """Have a new process run the callbacks that this one died in; once only, since they may have killed it."""
         was_calling_back = self._phase == _CALLING_BACK and self.callback_signal is None
-        if was_calling_back and not self.is_stopped and not self.is_repeat:
+        if was_calling_back and not self.is_stopped and not self.is_repeat and self._missing_code is None:
             self._phase = _DONE
             self._dispatcher.call_back_again(self)
 
@@ -292,6 +321,10 @@ class Attempt(TaskHandler):
     @handles(ReportStart)
     def _report_start(self, request: ReportStart) -> None:
         self.mark_started()
+
+    @handles(ReportNoCode)
+    def _report_no_code(self, request: ReportNoCode) -> None:
+        self._missing_code = request.reason
 
     @handles(ReportOutcome)
     def _report_outcome(self, request: ReportOutcome) -> asyncio.Future[TaskRow | None] | None:
@@ -342,41 +375,36 @@ class Attempt(TaskHandler):
     @handles(FreeSlots)
     def _free_slots(self, request: FreeSlots) -> None:
         """Free the task's slots. Unlike a sensor, it still cannot be taken up again after a crash."""
-        if self.task is not None:
+        if self.task is not None and (self.executor is not Executor.PROCESS or self._may_stay()):
             self._driver.core.tasks.free_slots(self.task, self.number)
             self._driver.wake()
 
     @handles(WaitForPoke)
-    def _wait_for_poke(self, request: WaitForPoke) -> asyncio.Future[bool] | None:
+    def _wait_for_poke(self, request: WaitForPoke) -> asyncio.Future[bool]:
         """Wait for a sensor's next poke, or reschedule it if waiting would hold a process, thread or slot."""
         seconds = request.seconds
         shown = request.shown
         self._subject = request.subject
         if self.executor is not Executor.LOOP:
             self.log_wait()
-        resident = self._dispatcher.resident
-        if self.executor is not Executor.LOOP and self not in resident:
-            if shown == TaskState.UP_FOR_RESCHEDULE or len(resident) >= MOST_RESIDENT:
+            if shown == TaskState.UP_FOR_RESCHEDULE or not (request.hand_over or self._may_stay()):
                 raise self._reschedule_in(seconds)
-            resident.add(self)
         elif shown == TaskState.UP_FOR_RESCHEDULE and self.task is not None and self.task.held:
             self.log_wait()
             raise self._reschedule_in(seconds)  # each poke needs a slot in its pool again
         self._show_waiting(shown)
-        return self._wait(self._driver.steady, span(seconds), None)
+        return self._wait(self._driver.steady, span(seconds), None, request.hand_over)
 
     @handles(Sleep)
-    def _sleep(self, request: Sleep) -> asyncio.Future[bool] | None:
+    def _sleep(self, request: Sleep) -> asyncio.Future[bool]:
         return self._wait(self._driver.steady, span(request.seconds), None)
 
     @handles(WaitForWatch)
     def _wait_for_watch(self, request: WaitForWatch) -> asyncio.Future[bool]:
         longest = None if request.seconds is None else span(request.seconds)
-        answer = self._wait(self._driver.wall, longest, request.watch, request.hand_over)
-        if answer is None:
-            self.job = None
-            raise HandedOver
-        return answer
+        hand_over = request.hand_over or not (self.executor is Executor.LOOP or self._may_stay())
+        self._ends_with_wait = request.ends_task
+        return self._wait(self._driver.wall, longest, watch_for(request.sought), hand_over)
 
     def wait_ended(self, wait: Wait) -> None:
         if len(self._waits) > 1:
@@ -388,13 +416,14 @@ class Attempt(TaskHandler):
 
     def _wait(
         self, alarm: Alarm, longest: Micros | None, watch: Watch | None, hand_over: bool = False
-    ) -> asyncio.Future[bool] | None:
-        """Begin a wait, and return the future for its end. A wait that is handed over has none."""
+    ) -> asyncio.Future[bool]:
+        """Begin a wait, and return the future for its end. If it is handed over, end the caller's code instead."""
         self._require_current()
-        if self._interruption is not None and self._phase == _WORKING and watch is not None:
+        if self._interruption is not None and self._phase == _WORKING and (watch or hand_over):
             raise self._interruption
         answer = None if hand_over else asyncio.get_running_loop().create_future()
         wait = Wait(self, self._dispatcher.infra, self._driver, answer)
+        self._is_handing_over = hand_over
         self._waits += (wait,)
         self._dispatcher.idle.add(self)
         wait.begin(alarm, longest, watch)
@@ -402,7 +431,16 @@ class Attempt(TaskHandler):
             answer.add_done_callback(lambda _: wait.end(None))
         if self._driver.clock.is_virtual:
             self._driver.wake()
+        if answer is None:
+            raise HandedOver
         return answer
+
+    def _may_stay(self) -> bool:
+        """Say whether its process or thread may live on while it waits. Only so many may."""
+        resident = self._dispatcher.resident
+        if len(resident) < MOST_RESIDENT:
+            resident.add(self)
+        return self in resident
 
     def _reschedule_in(self, seconds: float) -> AirflowRescheduleException:
         """The exception that has a sensor end now, and be started again after this time."""
@@ -450,16 +488,20 @@ class Attempt(TaskHandler):
     def _clean_up(self) -> None:
         """Enter the last phase: cancel its timers and waits, and close its log."""
         self._phase = _DONE
-        if self._deadline is not None:
-            self._driver.steady.timers.cancel(self._timer)
-            self._deadline = None
+        if self._deadline is not None or self._waits:
+            self._stop_clock_and_waits()
         if self._killer is not None:
             self._killer.cancel()
             self._killer = None
-        for wait in self._waits:
-            wait.end(None)
         if self._log is not None:
             self._log.close()
+
+    def _stop_clock_and_waits(self) -> None:
+        self._driver.steady.timers.cancel(self._timer)
+        self._timer = None
+        self._deadline = None
+        for wait in self._waits:
+            wait.end(None)
 
 
 def _deferred_deadline(row: TaskRow, deferral: Deferral, timeout: Micros | None) -> Micros | None:

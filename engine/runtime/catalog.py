@@ -254,7 +254,7 @@ class Catalog:
             return 0  # No deploy did this, but a Variable or the date.
         schedule = entry.dag.spec.schedule
         is_scheduled = not entry.is_paused and (schedule.is_periodic or schedule.assets is not None)
-        grace = 1.0
+        grace = self._driver.settings.deploy_grace
         return time_to_believe(entry.dag.spec, spec, load, grace, has_runs or is_scheduled)
 
     def _doubt(self, entry: Entry, loss: Loss, seconds: float, accept: Callable[[], None]) -> None:

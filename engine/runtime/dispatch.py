@@ -1,5 +1,6 @@
 """Carrying out the core's effects: starting attempts on their executors, and stopping them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from itertools import count
@@ -12,6 +13,7 @@ from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
 from ..core.state import Node, Run, TaskInstance
 from ..dagfiles.file import Load
 from ..dagfiles.loader import Loader
+from ..execution.deferral import failed_trigger
 from ..model.errors import AirflowTaskTerminated, HomeError
 from ..model.records import Deferral, Ending, Order, Outcome
 from ..model.requests.base import ServiceRequest
@@ -29,6 +31,7 @@ from .executors import (
     LoopExecutor,
     ProcessExecutor,
     ThreadExecutor,
+    TryAgain,
 )
 from .holds import Holds
 from .load_handlers import Secrets
@@ -40,6 +43,8 @@ from .triggers import TriggerExecutor
 _QUEUED = TaskState.QUEUED
 _RUNNING = TaskState.RUNNING
 
+_MOST_MISSES = 3
+_PAUSE_AFTER_MISS = 0.5
 _WORTH_SPLITTING = 12
 """When at least this many attempts start together, half of them start a moment later."""
 
@@ -181,6 +186,31 @@ class Dispatcher:
         delay = self._try_to_start(attempt, None)
         if delay is not None:
             self.infra.spawn(self._launch_after(attempt, delay))
+
+    def launch_without_code(self, attempt: Attempt, reason: str) -> None:
+        """Deal with an attempt whose own import failed. That is most often a deploy, and so costs no try."""
+        self.infra.spawn(self._launch_after(attempt, self._find_code(attempt, reason)))
+
+    async def _find_code(self, attempt: Attempt, reason: str) -> TryAgain | None:
+        """Load the attempt's file again. If that fails too, its DAG is withheld, and the launch withdrawn.
+
+        If the file keeps loading for the engine but not for the attempt, the fault is the attempt's.
+        """
+        entry = self.catalog.entries[attempt.run.row.dag_id]
+        await asyncio.sleep(_PAUSE_AFTER_MISS * attempt.misses)
+        if entry.file is not None:
+            entry.file.outdate()
+            await entry.file.refresh()
+        attempt.misses += 1
+        if attempt.misses < _MOST_MISSES or attempt.is_stopped or not entry.dag.loaded:
+            return TryAgain()
+        row = attempt.order.task
+        deferral = attempt.order.deferral
+        if row is None or deferral is None or not row.awaits_trigger:
+            raise LaunchFailed(reason)
+        attempt.record_outcome(failed_trigger(deferral, reason))
+        attempt.exited("")
+        return None
 
     async def _launch_after(self, attempt: Attempt, delay: Delay | None) -> None:
         while delay is not None:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 from ..executors.infrastructure import Infrastructure
 from ..model.instants import SECOND, Micros
+from ..model.lookup import by_name
+from ..model.requests.watches import Sought
 from ..model.timers import Timer
 from .alarms import Alarm
 from .driver import Driver
@@ -18,12 +20,13 @@ if TYPE_CHECKING:
 class Watch(Protocol):
     """Something that can wake a sensor. It costs no coroutine and no polling of its own."""
 
-    is_conclusive: bool
-    """Its firing means that the sensor is done, not only that it should poke again."""
-
     def start(self, wait: Wait) -> None: ...
 
     def cancel(self) -> None: ...
+
+
+def watch_for(sought: Sought) -> Watch:
+    return by_name(sought.watcher)(sought)
 
 
 class Wait:

@@ -16,6 +16,7 @@ _services: dict[object, Any] = {}
 
 
 class OwnProcessHost(AttemptHost):
+    is_forked = True
     _runner: Any = None
 
     def write_bytes(self, data: bytes) -> None:

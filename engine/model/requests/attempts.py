@@ -1,6 +1,6 @@
 """Requests by which an attempt tells of its progress, waits, and ends."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from ..instants import Micros
 from ..records import Outcome, TaskRow
@@ -93,16 +93,5 @@ class WaitForPoke(SlowRequest[object]):
     shown: TaskState
     subject: str | None = None
     """What the pokes ask about, in words that follow "waiting for"."""
-
-
-class WaitForWatch(SlowRequest[bool]):
-    """Wait for one of the engine's watchers. True means that it fired, and False that the time is up.
-
-    Only code on the engine's loop can ask this.
-    """
-
-    watch: Any
-    """A `runtime.waits.Watch`."""
-    seconds: float | None = None
     hand_over: bool = False
-    """End the caller's code now, and have the engine finish the attempt when the wait is over."""
+    """End the caller's code now, by raising `HandedOver`. It is started again for the next poke."""

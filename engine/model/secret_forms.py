@@ -16,10 +16,12 @@ _WORD = 4
 _SHORTEST_INDEXED = 2 * _WORD - 1
 """In bytes. Wherever a form this long stands, it covers a whole aligned word."""
 _BLOCK = 1 << 16
+_FEW = 30
+"""Up to this many forms, trying each is the faster way."""
 
 
 def forms_of(secret: str) -> set[str]:
-    """List the ways in which a secret can be written: quoted once or twice, or in Base64.
+    """List the ways in which a secret can be written: quoted up to three times over, or in Base64.
 
     Each of its lines counts too, because a log is masked line by line.
     """
@@ -29,8 +31,10 @@ def forms_of(secret: str) -> set[str]:
     forms = {secret, *lines}
     if len(secret) <= _LONGEST_ENCODED:
         for whole in {secret, secret.strip()}:
-            once = _quoted(whole)
-            forms.update(once, _base64(whole), *map(_nested, once))
+            forms.update(_base64(whole))
+            if not _NEEDS_NO_QUOTING.fullmatch(whole):
+                twice = set[str]().union(*map(_nested, _quoted(whole)))
+                forms.update(*map(_escaped, twice))
         forms.update(*map(_quoted, lines))
     return {form for form in forms if len(form) >= SHORTEST}
 
@@ -44,20 +48,22 @@ def _is_worth_masking(text: str) -> bool:
     return len(text.strip("*")) >= SHORTEST and text.lower() not in _COMMON_WORDS
 
 
-def _nested(text: str) -> set[str]:
-    """Quote a text for what may in turn hold a quoted one: a repr, JSON or a URL's query."""
-    if _NEEDS_NO_QUOTING.fullmatch(text):
-        return {text}
-    from urllib.parse import quote_plus
-
+def _escaped(text: str) -> set[str]:
+    """Escape a text as it is within a repr or JSON."""
     return {
         text,
         repr(text)[1:-1],
         repr(f'{text}"')[1:-2],  # beside a double quote, repr escapes the single ones
         json.dumps(text)[1:-1],
         json.dumps(text, ensure_ascii=False)[1:-1],
-        quote_plus(text, errors="replace"),
     }
+
+
+def _nested(text: str) -> set[str]:
+    """Quote a text for what may in turn hold a quoted one: a repr, JSON or a URL's query."""
+    from urllib.parse import quote_plus
+
+    return _escaped(text) | {quote_plus(text, errors="replace")}
 
 
 def _quoted(text: str) -> set[str]:
@@ -68,6 +74,7 @@ def _quoted(text: str) -> set[str]:
 
     markup = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return _nested(text) | {
+        ascii(text)[1:-1],
         repr(_as_bytes(text))[2:-1],
         json.dumps(text)[1:-1].translate(_FOR_SCRIPTS),
         quote(text, errors="replace"),
@@ -138,6 +145,13 @@ class FormIndex:
         """List the forms that occur in a text, the longest first."""
         if not self.longest or len(text) < SHORTEST:
             return ()
+        if len(self.secret_of) <= _FEW:
+            found = {form for form in tuple(self.secret_of) if form in text}
+        else:
+            found = self._look_up(text)
+        return sorted(found, key=lambda form: (-len(form), form)) if found else ()
+
+    def _look_up(self, text: str) -> set[str]:
         found = {form for form in self._short if form in text}
         data = _as_bytes(text)
         for start in range(0, len(data), _BLOCK):
@@ -146,7 +160,7 @@ class FormIndex:
                 around = data[max(0, start - self._reach) : end + _SHORTEST_INDEXED]
                 likely = {filed for word in words for filed in self._by_word[word]}
                 found.update(form for form, encoded in likely if encoded in around)
-        return sorted(found, key=lambda form: (-len(form), form)) if found else ()
+        return found
 
 
 def _words(data: bytes) -> "memoryview[int]":

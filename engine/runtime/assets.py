@@ -38,6 +38,7 @@ class Assets:
             self._last_key, self._driver.clock.wall(), update.uri, update.name, update.extra, update.terms()
         )
         if run is not None and task is not None:
+            self._driver.known_secrets.keep_with_run(run.key, [update.extra])
             row.dag_id = run.dag_id
             row.run_id = run.run_id
             row.task_id = task.task_id

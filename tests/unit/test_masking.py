@@ -43,7 +43,7 @@ def test_a_secret_is_masked_in_the_forms_that_code_gives_it():
 @given(st.lists(st.text("abé\n", max_size=12), max_size=4), st.text("abé\n", max_size=40), st.integers(0, 9))
 def test_the_index_finds_what_trying_each_form_would(secrets, text, shift):
     index = FormIndex()
-    for secret in secrets:
+    for secret in [*secrets, *(f"enough-to-index-{number}" for number in range(9))]:
         index.add(secret, forms_of(secret))
     text = "x" * (shift if shift < 8 else (1 << 16) - shift) + "".join(secrets[:2]) + text
     assert set(index.find(text)) == {form for form in index.secret_of if form in text}

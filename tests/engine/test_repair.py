@@ -218,7 +218,8 @@ async def test_marking_a_failed_task_successful_resumes_its_run(home):
         step("a") >> step("b")
     async with Engine(home, [dag]) as engine:
         run = await finish(engine, "d", logical_date=utc(2024, 1, 1))
-        [changed] = await engine.mark_task(run, "a", "success")
+        changed, restarted = await engine.mark_task(run, "a", "success")
+        assert (restarted.task_id, restarted.becomes) == ("b", None)
         assert (changed.state, (await engine.wait(run)).state, step.ran) == (
             "failed",
             "success",

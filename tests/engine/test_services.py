@@ -82,6 +82,41 @@ async def test_a_change_and_its_audit_entry_share_one_commit(home, name):
         assert read_store(engine)[1] == entries
 
 
+async def test_upkeep_and_a_test_run_leave_an_entry_each(home):
+    async with Engine(home, make_dags()), Engine(home, make_dags()) as follower:
+        with acting_as(ADA):
+            await follower.clean(DAY, only_logs=True)
+            await follower.rotate_key()
+            *_, run = [item async for item in services_of(follower).runs.test("manual")]
+        entries = read_store(follower)[1]
+        assert [entry[2:5] for entry in entries] == [
+            ("clean", None, None),
+            ("rotate_key", None, None),
+            ("test", "manual", run.run_id),
+        ]
+        assert json.loads(entries[0][5]).keys() == {"before", "only_logs"}
+
+
+@pytest.mark.parametrize("name", ["clear", "delete_run", "delete_dag", "rotate_key", "clean"])
+async def test_whenever_a_caller_hangs_up_its_change_has_one_entry(home, name):
+    upkeep = {
+        "rotate_key": lambda services, run: services.upkeep.rotate_key(),
+        "clean": lambda services, run: services.cleaning.clean(utc(2999, 1, 1), dag_id="daily"),
+    }
+    async with Engine(home, make_dags()) as engine:
+        for turns in (1, 2, 5, 20, 100):
+            run = await engine.trigger("manual")
+            entries = len(read_store(engine)[1])
+            with acting_as(ADA):
+                call = asyncio.ensure_future((CHANGES | upkeep)[name](services_of(engine), run))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            call.cancel()
+            await asyncio.wait([call])
+            await engine.wait_until_idle()
+            assert [entry[2] for entry in read_store(engine)[1][entries:]] == [name]
+
+
 async def test_a_follower_has_the_leader_audit_its_actor(home):
     async with Engine(home, make_dags()), Engine(home, make_dags()) as follower:
         with acting_as(ADA):

@@ -11,7 +11,18 @@ from ...model.accounts import User
 from ..encoding import json_reply
 from ..errors import message_of
 from ..gate import check_password, cookie_name
-from . import actions, admin, dag_pages, editing, home, live, report, run_pages, version_pages
+from . import (
+    actions,
+    admin,
+    backfill_actions,
+    dag_pages,
+    editing,
+    home,
+    live,
+    report,
+    run_pages,
+    version_pages,
+)
 from .view import STATIC, Still, View
 
 router = APIRouter()
@@ -22,7 +33,18 @@ _FILES = {file.name: file for file in STATIC.iterdir()}
 def install(app: FastAPI) -> None:
     """Add the console's routes to an app."""
     app.include_router(router, include_in_schema=False)
-    for module in (home, report, dag_pages, version_pages, run_pages, actions, editing, admin, live):
+    for module in (
+        home,
+        report,
+        dag_pages,
+        version_pages,
+        run_pages,
+        actions,
+        backfill_actions,
+        editing,
+        admin,
+        live,
+    ):
         app.include_router(module.router, include_in_schema=False)
     app.state.pace = live.Pace()
     app.add_middleware(live.Timed, app.state.pace)

@@ -8,6 +8,7 @@ import pytest
 
 from support.project import soon, utc
 from tideloop.engine import DAG, Engine, PlanChanged, TideloopError, task
+from tideloop.engine.timetables import CronDataIntervalTimetable
 
 FIRST = utc(2024, 1, 1)
 
@@ -129,8 +130,6 @@ async def test_a_pause_holds_its_queued_runs_also_after_a_restart(home, what):
 
 
 async def test_an_interval_that_has_not_ended_is_left_to_the_schedule(home, clock):
-    from tideloop.engine.timetables import CronDataIntervalTimetable
-
     days = Days(schedule=CronDataIntervalTimetable("@daily", "UTC"), start_date=utc(2024, 6, 1))
     async with Engine(home, [days.dag], clock=clock) as engine:
         with pytest.raises(TideloopError, match="has not ended"):

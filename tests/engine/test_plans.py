@@ -1,6 +1,7 @@
 """A preview is the plan: of a clear, a mark, an unpause and an asset event."""
 
 import asyncio
+import itertools
 import random
 from datetime import timedelta
 
@@ -37,7 +38,7 @@ class Flow:
         with DAG("d", **options) as dag:
             for chain in chains:
                 tasks = [make(word) for word in chain.split()]
-                for before, after in zip(tasks, tasks[1:], strict=False):
+                for before, after in itertools.pairwise(tasks):
                     before >> after
         return dag
 

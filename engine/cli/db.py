@@ -134,6 +134,8 @@ def _listed(cleaned: Cleaned) -> str:
         "backfill": cleaned.backfills,
     }
     parts = [counted(count, noun) for noun, count in counts.items() if count]
+    if cleaned.dag_versions:
+        parts.append(counted(cleaned.dag_versions, "DAG version"))
     if cleaned.audit_entries:
         parts.append(f"{counted(cleaned.audit_entries, 'line')} of the audit log")
     return ", ".join(parts) or "nothing"

@@ -13,9 +13,11 @@ from ..execution.columns import Column
 from ..execution.dag_models import DagModel
 from ..execution.engine_calls import ask
 from ..execution.instances import TaskInstance
+from ..execution.reports import fields_of, report
 from ..execution.runs import DagRun
 from ..execution.searches import find_instances, runs_with, task_query, xcom_query
 from ..model.refusals import refusal, refuses
+from ..model.rendered import capture
 from ..model.requests.dags import DeletePool, ListDags, ListPools, SetPool
 from ..model.requests.secrets import GetSecret, ListSecrets, PutSecret
 from ..model.requests.steering import DeleteRun
@@ -80,18 +82,24 @@ class Pool:
 
 @refuses("RenderedTaskInstanceFields")
 class RenderedTaskInstanceFields:
-    """Fields are rendered when they are shown. A library that replaces the stored ones has nothing to replace."""
+    """Lets a running task replace the fields that are on record for its try, as some libraries do."""
 
     def __init__(
-        self, ti: TaskInstance, render_templates: bool = True, rendered_fields: object = None
+        self, ti: TaskInstance, render_templates: bool = True, rendered_fields: dict[str, Any] | None = None
     ) -> None:
         self.dag_id = ti.dag_id
         self.run_id = ti.run_id
         self.task_id = ti.task_id
         self.map_index = ti.map_index
+        self._is_own = ti.is_own
+        self.rendered_fields = rendered_fields or fields_of(ti.task)
 
     def write(self, session: object = None) -> None:
-        pass
+        host = current_host()
+        if self._is_own:
+            report(
+                capture(dict(self.rendered_fields), host.settings.airflow.max_templated_field_length), host
+            )
 
 
 @dataclass(frozen=True)

@@ -20,14 +20,14 @@ def report_fields(task: BaseOperator, host: Host) -> None:
 
     In the engine's own process, a task whose fields are all empty has nothing to tell.
     """
-    if not host.has_own_process:
-        for name in task.template_fields:
-            value = getattr(task, name, None)
-            if value.__class__ not in _MAY_BE_EMPTY or value:
-                break
-        else:
+    fields = fields_of(task)
+    for value in fields.values():
+        if value.__class__ not in _MAY_BE_EMPTY or value:
+            break
+    else:
+        if not host.has_own_process:
             return
-    report(capture(fields_of(task), host.settings.airflow.max_templated_field_length), host)
+    report(capture(fields, host.settings.airflow.max_templated_field_length), host)
 
 
 def report(captured: Captured | None, host: Host) -> None:

@@ -15,6 +15,7 @@ RunField = Literal[
     "state",
     "run_type",
     "conf",
+    "first_version",
     "queued_at",
     "data_interval_start",
     "data_interval_end",
@@ -31,6 +32,7 @@ TaskField = Literal[
     "map_index",
     "state",
     "try_number",
+    "version",
     "start_order",  # when it started or was decided, with those that still wait last
     "dag_and_task_id",  # the two ids, with a space between
 ]

@@ -5,15 +5,16 @@ secrets are known: it masks the copy, and only then cuts it to its limit.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 from typing import Any, cast
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .errors import describe, storable
-from .masking import Masker
+from .masking import Masker, is_sensitive
 from .views import Fields
 
 LONGEST_PREVIEW = 1_000_000
@@ -23,14 +24,22 @@ _SPARE = 16_384
 _DEEPEST = 30
 _PER_ITEM = 2
 """What an item adds to the text of its container."""
-_LARGEST_INTEGER = 2**63
+_SIMPLE = 2000
+"""About how many characters the fields of a task may have in all, to count as simple."""
+_PER_SIMPLE_ITEM = 10
+_LARGEST_NUMBER = 2**63
+_encode = msgspec.json.Encoder().encode
+_type: Callable[[object], Any] = type  # A proxy lies about its `__class__`.
 
 
 class Captured(Struct, array_like=True, gc=False):
-    """A task's fields as plain data, not yet masked."""
+    """A task's fields, not yet masked."""
 
-    fields: dict[str, Any]
-    partial: list[str] = []
+    fields: bytes = b"{}"
+    """As a JSON object."""
+    is_simple: bool = False
+    """They are short, and none of their names marks a secret."""
+    partial: tuple[str, ...] = ()
     """The fields of which only the start was captured."""
     error: str | None = None
     """Why there are no fields."""
@@ -70,39 +79,83 @@ class RenderedFields(Struct, Fields, frozen=True, omit_defaults=True):
         return f"This is what try {self.try_number} ran with."
 
 
-def capture(values: Mapping[str, object], limit: float) -> Captured:
+def capture(values: dict[str, Any], limit: int) -> Captured:
     """Copy each value as plain data, up to somewhat over `limit` characters of it."""
-    captured = Captured({})
+    if _room_after(values, "", _SIMPLE) >= 0:
+        try:
+            return Captured(_encode(values), True)
+        except UnicodeError:
+            pass
+    fields: dict[str, Any] = {}
+    partial: list[str] = []
     for name, value in values.items():
         copier = _Copier(limit + _SPARE)
         try:
-            captured.fields[name] = copier.copy(value, _DEEPEST)
+            fields[name] = copier.copy(value, _DEEPEST)
         except Exception as error:  # A `__str__` may raise, which must not fail the task.
-            captured.fields[name] = storable(f"<{type(value).__name__}: {type(error).__name__}>")
+            fields[name] = storable(f"<{type(value).__name__}: {type(error).__name__}>")
         if copier.room < 0:
-            captured.partial.append(name)
-    return captured
+            partial.append(name)
+    return Captured(_encode(fields), partial=tuple(partial))
+
+
+def _room_after(container: Any, path: str, room: int) -> int:
+    """Take the size of a container from `room`. It comes out negative unless JSON holds all of it as it is.
+
+    Most tasks have a few small arguments, which need neither the copier nor the redactor.
+    """
+    room -= _PER_SIMPLE_ITEM * len(container)
+    is_dict = container.__class__ is dict
+    name = path
+    for item in container:
+        if room < 0:
+            break
+        if is_dict:
+            if type(item) is not str or is_sensitive(name := f"{path} {item}"):
+                return -1
+            item = container[item]
+        kind = _type(item)
+        if kind is str:
+            room -= len(item)
+        elif kind is dict or kind is tuple or kind is list:
+            if item:
+                room = _room_after(item, name, room)
+        elif kind is int or kind is float:
+            if not -_LARGEST_NUMBER < item < _LARGEST_NUMBER:
+                return -1
+        elif item is not None and kind is not bool:
+            return -1
+    return room
 
 
 def failed(error: Exception) -> Captured:
     """Stand in for the fields of a task whose rendering raised this error."""
-    return Captured({}, error=storable(" ".join([describe(error), *getattr(error, "__notes__", ())])))
+    return Captured(error=storable(" ".join([describe(error), *getattr(error, "__notes__", ())])))
 
 
-def conceal(captured: Captured, masker: Masker, limit: float) -> RenderedFields:
+def conceal(captured: Captured, masker: Masker, limit: int) -> RenderedFields:
     """Mask the fields, and replace each that is longer than `limit` by the start of its text."""
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = msgspec.json.decode(captured.fields)
     truncated: list[str] = []
-    for name, value in captured.fields.items():
+    for name, value in fields.items():
         fields[name] = masker.redact(value, name)
         text = str(fields[name])
         # What was captured in part may end in half a secret, which the masker cannot know.
-        end = len(text) - masker.longest - _DEEPEST if name in captured.partial else len(text)
-        if min(end, limit) < len(text):
-            fields[name] = f"{text[: max(0, int(min(end, limit)))]}…"
+        end = min(limit, len(text) - masker.longest - _DEEPEST if name in captured.partial else len(text))
+        if end < len(text):
+            fields[name] = f"{text[: max(0, end)]}…"
             truncated.append(name)
     error = captured.error and masker.mask(captured.error)[:_SPARE]
     return RenderedFields(fields, truncated=truncated, error=error)
+
+
+def as_stored(captured: Captured, masker: Masker, limit: int) -> str:
+    """Return what `conceal` gives, as JSON. Simple fields in which it could find nothing are not decoded."""
+    if captured.is_simple and 2 * len(captured.fields) <= limit:
+        text = captured.fields.decode()
+        if "://" not in text and "\\" not in text and masker.mask(text) == text:
+            return f'{{"fields":{text}}}'
+    return _encode(conceal(captured, masker, limit)).decode()
 
 
 def as_preview(captured: Captured, masker: Masker) -> RenderedFields:
@@ -112,22 +165,22 @@ def as_preview(captured: Captured, masker: Masker) -> RenderedFields:
 class _Copier:
     """Copies one value until it has no more room, so that a huge one costs no more than a long one."""
 
-    def __init__(self, room: float) -> None:
+    def __init__(self, room: int) -> None:
         self.room = room
 
     def copy(self, value: Any, depth: int) -> Any:
-        kind = cast("Any", type(value))  # A proxy lies about its `__class__`.
+        kind = _type(value)
         self.room -= _PER_ITEM
         if kind is str:
             return self._text(value)
         if value is None or kind is bool:
             return value
-        if (kind is int and abs(value) < _LARGEST_INTEGER) or (kind is float and math.isfinite(value)):
+        if (kind is int and abs(value) < _LARGEST_NUMBER) or (kind is float and math.isfinite(value)):
             return value
         if issubclass(kind, dict | list | tuple | set | frozenset):
             return self._container(value, depth - 1) if depth else "…"
         if issubclass(kind, bytes | bytearray) and len(value) > self.room:
-            value = value[: max(0, int(self.room))]
+            value = value[: max(0, self.room)]
         if callable(value) and hasattr(value, "__qualname__"):
             return self._text(f"<callable {value.__qualname__}>")
         return self._text(str(value))
@@ -143,6 +196,6 @@ class _Copier:
         return takewhile(lambda _: self.room >= 0, items)
 
     def _text(self, text: str) -> str:
-        kept = text if len(text) <= self.room else text[: max(0, int(self.room))]
+        kept = text if len(text) <= self.room else text[: max(0, self.room)]
         self.room -= len(text)
         return storable(kept)

@@ -11,13 +11,12 @@ from ..core.state import Dag
 from ..dagfiles.sources import digest_of, git_commit, loaded_source
 from ..model.files import Signature
 from ..model.records import TaskRow, TryRecord
-from ..model.rendered import conceal
+from ..model.rendered import as_stored
 from ..model.requests.inspecting import ReportFields
 from ..model.specs import DagSpec
 from ..model.versions import VersionRow, in_order, versioned
 from ..store import writes
 from ..store.batch import Batch
-from ..store.rows import as_json
 from .driver import Driver
 
 _LONGEST_UNSTORED = 0.5
@@ -65,7 +64,7 @@ class TryRecorder:
     def _record(self, row: TaskRow, report: ReportFields) -> TryRecord:
         driver = self._driver
         limit = driver.settings.airflow.max_templated_field_length
-        fields = report.captured and as_json(conceal(report.captured, driver.masker, limit))
+        fields = report.captured and as_stored(report.captured, driver.masker, limit)
         return row.run, row.task_id, row.map_index, row.try_number, report.hostname, report.pid, fields
 
 

@@ -14,6 +14,7 @@ from ..model.records import Ending, Order, Outcome, task_key
 from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs
 from ..model.requests.base import handles
 from ..model.requests.inspecting import ReportFields
+from ..model.requests.secrets import Mask
 from ..model.requests.xcoms import PushXComs, SetState
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import writes
@@ -40,6 +41,7 @@ class TaskHandler(RunHandler):
 
     _own_state: TaskState | None = None
     _own_run_state: RunState | None = None
+    _report: ReportFields | None = None
 
     def __init__(self, dispatcher: Dispatcher, run: Run, task: TaskInstance | None, order: Order) -> None:
         # This repeats the base class's assignments, to save each task a call.
@@ -61,7 +63,16 @@ class TaskHandler(RunHandler):
     @handles(ReportFields)
     def _report_fields(self, request: ReportFields) -> None:
         if self.order.task is not None:
+            self._report = request
             self._dispatcher.recorder.add(self.order.task, request)
+
+    @handles(Mask)
+    def _mask(self, request: Mask) -> None:
+        """Store the try's fields again if they hold what it now says is a secret, since the masker forgets."""
+        super()._mask(request)
+        report = self._report
+        if report is not None and report.captured and self.masker.found_in(report.captured.fields.decode()):
+            self._report_fields(report)
 
     @handles(SetState)
     def _set_state(self, request: SetState) -> asyncio.Future[None]:

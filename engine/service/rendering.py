@@ -26,7 +26,7 @@ from .lookup import RunRef
 class _RenderHandler(RunHandler):
     """Answers the code that renders a task's fields, and lets it change nothing."""
 
-    captured = Captured({}, error="The DAG is no longer in its file.")
+    captured = Captured(error="The DAG is no longer in its file.")
 
     @handles(GetOrder)
     def _get_order(self, request: GetOrder) -> Order:
@@ -90,7 +90,7 @@ class RenderingService(Service):
     async def _render(self, order: Order) -> Captured:
         entry = await self._find.dag(order.run.dag_id)
         if order.task is not None and order.task.task_id not in entry.dag.nodes:
-            return Captured({}, error="The task is no longer in its DAG.")
+            return Captured(error="The task is no longer in its DAG.")
         handler = _RenderHandler(self._runtime.dispatcher, order)
         if entry.given is not None:
             return await self._on_thread(entry.given, handler)
@@ -107,12 +107,12 @@ class RenderingService(Service):
         try:
             return await asyncio.wait_for(work, timeout)
         except TimeoutError:
-            return Captured({}, error=f"Rendering took over {timeout:g} s.")
+            return Captured(error=f"Rendering took over {timeout:g} s.")
 
     async def _in_process(self, file: DagFile, handler: _RenderHandler) -> Captured:
         queue = self._runtime.loader.queue
         queue.hurry(handler)
         loaded, _ = await asyncio.shield(queue.load(handler, RenderTask(file.source), handler))
-        if loaded.error and not handler.captured.fields:
-            return Captured({}, error=loaded.error)
+        if loaded.error and handler.captured.error is not None:
+            return Captured(error=loaded.error)
         return handler.captured

@@ -97,7 +97,7 @@ CREATE TABLE past_try (
     PRIMARY KEY (run, task_id, map_index, try_number)
 ) WITHOUT ROWID;
 
--- The specs and the sources of versions, each stored once.
+-- The specs and the sources of versions, each stored once, and compressed with zlib.
 CREATE TABLE content (
     digest TEXT PRIMARY KEY,
     data BLOB NOT NULL

@@ -51,6 +51,7 @@ RUN_EXPRESSIONS: dict[RunField, str] = {
     "run_type": "run_type",
     "state": "state",
     "conf": "conf",
+    "first_version": "first_version",
     "date": RUN_DATE,
     "logical_date": "logical_date",
     "data_interval_start": "interval_start",
@@ -67,6 +68,7 @@ _TASK_EXPRESSIONS: dict[TaskField, str] = {
     "map_index": "map_index",
     "state": "state",
     "try_number": "try_number",
+    "version": "coalesce(version, (SELECT version FROM run WHERE run.key = run))",
     "start_order": "coalesce(started_at, ended_at, 1e18)",
     "updated_at": "coalesce(ended_at, started_at)",
     "dag_and_task_id": f"{_FROM_ITS_RUN['dag_id']} || ' ' || task_id",
@@ -100,7 +102,7 @@ _EVENT_EXPRESSIONS: dict[AssetEventField, str] = {
 }
 
 _TASK_KEY = ("run", "task_id", "map_index")
-_SORTED_COLUMNS = "run, task_id, map_index, state, try_number, started_at, ended_at"
+_SORTED_COLUMNS = "run, task_id, map_index, state, try_number, version, started_at, ended_at"
 _TASK_MATCH = columns_of(
     TaskRow, "task", run="t.run", task_id="t.task_id", map_index="t.map_index", skips="NULL", deferral="NULL"
 )
@@ -255,7 +257,7 @@ def _stored_tasks(query: TaskQuery, where: str) -> str:
 def _unstarted_tasks(expected: str, where: str) -> str:
     """Return the source of the expected tasks that have no row and fit. It has the `_SORTED_COLUMNS`."""
     return (
-        "(SELECT json_extract(r.value, '$[0]') run, t.value task_id, -1 map_index, NULL state, 0 try_number,"
+        "(SELECT json_extract(r.value, '$[0]') run, t.value task_id, -1 map_index, NULL state, 0 try_number, NULL version,"
         f" NULL started_at, NULL ended_at FROM json_each({expected}) r, json_each(r.value, '$[1]') t) u"
         f" WHERE NOT EXISTS (SELECT 1 FROM task WHERE (run, task_id) = (u.run, u.task_id)) AND {where}"
     )

@@ -1,6 +1,7 @@
 """The SQL of each kind of write."""
 
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -74,9 +75,9 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _replace("dag_spec", spec.dag_id, spec.fileloc, msgspec.json.encode(spec))
         case writes.SaveVersion(version, spec, source):
             yield _replace("dag_version", *msgspec.structs.astuple(version))
-            yield _SAVE_CONTENT, (version.spec, msgspec.json.encode(spec))
+            yield _SAVE_CONTENT, (version.spec, zlib.compress(msgspec.json.encode(spec), 1))
             if source is not None:
-                yield _SAVE_CONTENT, (version.source, source.encode())
+                yield _SAVE_CONTENT, (version.source, zlib.compress(source.encode(), 1))
         case writes.SavePaused(dag_id, is_paused):
             yield _SAVE_PAUSED, (dag_id, is_paused)
         case writes.DeleteDag(dag_id):

@@ -1,5 +1,6 @@
 """Reading the versions of DAGs, and what is on record about each try beyond its row."""
 
+import zlib
 from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -83,7 +84,7 @@ class Versions:
         return {task.task_id: task for task in self.spec(digest).tasks}
 
     def _content(self, digest: str) -> bytes:
-        return self._database.value("SELECT data FROM content WHERE digest = ?", digest)
+        return zlib.decompress(self._database.value("SELECT data FROM content WHERE digest = ?", digest))
 
     def _first(self, where: str, *parameters: object) -> VersionRow | None:
         rows = self._database.read(f"SELECT * FROM dag_version WHERE {where}", *parameters)

@@ -58,12 +58,15 @@ class Defers(BaseOperator):
         return event
 
 
+SECRET = "s3" + "cret-value"  # In two parts, since the store keeps the text of this file.
+
+
 class DeferringSensor(Defers, BaseSensorOperator):
     pass
 
 
 def scripted(action, kind=Defers, **options):
-    return kind(make=lambda: Scripted(action, "s3cret-value"), **{"task_id": action} | options)
+    return kind(make=lambda: Scripted(action, SECRET), **{"task_id": action} | options)
 
 
 async def test_each_way_that_a_trigger_ends(home):

@@ -5,7 +5,10 @@ import signal
 import subprocess
 from datetime import timedelta
 
+import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support.project import eventually, finish, needs, soon
 from support.store import sql
@@ -14,7 +17,7 @@ from tideloop.engine.authoring.host import current_host
 from tideloop.engine.dagfiles.sources import git_commit
 from tideloop.engine.model.errors import AirflowNotFoundException
 from tideloop.engine.model.masking import Masker
-from tideloop.engine.model.rendered import capture, conceal
+from tideloop.engine.model.rendered import RenderedFields, as_stored, capture, conceal
 from tideloop.engine.service.engine import services_of
 
 pytestmark = pytest.mark.anyio
@@ -152,6 +155,47 @@ def test_cutting_a_field_short_uncovers_no_part_of_a_secret():
     assert kept("x" * 95 + "hunter22-hunter22" + "y" * 50, "hunter22-hunter22")[0] == "x" * 95 + "***yy…"
     long_secret = "".join(map(str, range(2000)))
     assert "0123" not in kept(long_secret * 5, long_secret)[0]
+
+
+WORDS = st.sampled_from(
+    ["a", "api", "key", "password", "hunter22", 'é"é1', "db://u:pass@h", '{"token": "abcd"}', ""]
+)
+LEAVES = WORDS | st.sampled_from([None, True, 0, 123456, 1.5, float("inf"), 2**64])
+
+
+@given(
+    st.recursive(
+        LEAVES, lambda inner: st.lists(inner).map(tuple) | st.dictionaries(WORDS, inner), max_leaves=6
+    )
+)
+def test_the_short_way_for_simple_fields_stores_what_the_long_way_does(value):
+    masker = Masker(["hunter22", 'é"é1', "123456"])
+    stored = as_stored(capture({"field": value}, 100), masker, 100)
+    the_long_way = conceal(capture({"field": value, "odd": ...}, 100), masker, 100)
+    assert msgspec.json.decode(stored, type=RenderedFields).fields["field"] == the_long_way.fields["field"]
+
+
+async def test_a_task_can_mask_or_replace_what_is_on_record(project):
+    project.write("""
+        from airflow.models import RenderedTaskInstanceFields
+        from airflow.utils.log.secrets_masker import mask_secret
+        with DAG("d", schedule=None):
+            @task
+            def masks(word, ti=None):
+                ti.xcom_push("commit", 1)
+                mask_secret(word)
+            masks("{{ 'hunter' ~ 22 }}")
+            @task
+            def replaces(word, ti=None):
+                ti.task.op_args = ["compiled"]
+                RenderedTaskInstanceFields(ti, render_templates=False).write()
+            replaces("raw")
+    """)
+    async with project.engine() as engine:
+        run = await finish(engine, "d")
+    async with project.engine() as engine:
+        assert (await engine.rendered_fields(run, "masks")).fields["op_args"] == ["***"]
+        assert (await engine.rendered_fields(run, "replaces")).fields["op_args"] == ["compiled"]
 
 
 FLOW = """

@@ -44,6 +44,7 @@ _INSTANCES = Listing(
         "state": Filter(_State, _in_states, is_repeated=True),
         "task_id": equal("task_id"),
         "try_number": among("try_number", Whole),
+        "version_number": among("version", Whole),
         "map_index": among("map_index", Whole),
     }
     | {name: among(name) for name in ("pool", "queue", "operator")}

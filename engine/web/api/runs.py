@@ -23,7 +23,7 @@ from ..encoding import to_json
 from ..errors import invalid, until_stopped
 from .instance_models import TaskInstances
 from .instances import instances_named
-from .listing import Filter, Listing, among, any_if_tilde, compared, patterns, ranges
+from .listing import Filter, Listing, Whole, among, any_if_tilde, compared, patterns, ranges
 from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMask
 from .versions import DagVersion, version_of
 
@@ -100,6 +100,7 @@ _RUNS = Listing(
         "run_type": Filter(
             Literal["scheduled", "manual", "backfill", "asset_triggered"], _of_types, is_repeated=True
         ),
+        "dag_version": among("first_version", Whole),
         "conf_contains": compared("conf", "contains"),
     }
     | ranges("run_after", "logical_date", "start_date", "end_date", "updated_at")

@@ -257,8 +257,9 @@ def _stored_tasks(query: TaskQuery, where: str) -> str:
 def _unstarted_tasks(expected: str, where: str) -> str:
     """Return the source of the expected tasks that have no row and fit. It has the `_SORTED_COLUMNS`."""
     return (
-        "(SELECT json_extract(r.value, '$[0]') run, t.value task_id, -1 map_index, NULL state, 0 try_number, NULL version,"
-        f" NULL started_at, NULL ended_at FROM json_each({expected}) r, json_each(r.value, '$[1]') t) u"
+        "(SELECT json_extract(r.value, '$[0]') run, t.value task_id, -1 map_index, NULL state, 0 try_number,"
+        " NULL version, NULL started_at, NULL ended_at"
+        f" FROM json_each({expected}) r, json_each(r.value, '$[1]') t) u"
         f" WHERE NOT EXISTS (SELECT 1 FROM task WHERE (run, task_id) = (u.run, u.task_id)) AND {where}"
     )
 

@@ -104,7 +104,10 @@ class DagFile:
         if load is None or (not load.has_parent and load.should_repeat):
             load = await self.refresh()
         if load is not None and not load.has_parent:
-            load.libraries = await self._loader.queue.parents.exact(self.source, load.steps)
+            try:
+                load.libraries = await self._loader.queue.parents.exact(self.source, load.steps)
+            except OSError:  # The load fails too, and says why.
+                return await self.refresh()
         return load
 
     def note_libraries(self, seconds: dict[str, float]) -> None:

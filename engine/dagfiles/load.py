@@ -77,6 +77,16 @@ class Load:
         self.is_reusable = not (loaded.variations or loaded.error)
         self.steps = tuple(loaded.steps)
 
+    def take_parent(self) -> Forks | None:
+        """Return the process from which to fork an attempt, and keep that for the next."""
+        if self.has_parent:
+            self.note_use()
+            return self.parent
+        if self.libraries is None or not self.libraries.forks.is_usable:
+            return None
+        self.libraries.keep(for_attempt=True)
+        return self.libraries.forks
+
     def note_use(self) -> None:
         linger = min(max(_SHORTEST_LINGER, 50 * self.duration), _LONGEST_LINGER)
         self.expires = time.monotonic() + (linger if self.is_slow else _SHORTEST_LINGER)

@@ -79,7 +79,7 @@ class Dispatcher:
         self._executors: dict[Executor, BaseExecutor] = {
             Executor.LOOP: LoopExecutor(self.infra),
             Executor.THREAD: ThreadExecutor(self.infra),
-            Executor.PROCESS: ProcessExecutor(self.infra),
+            Executor.PROCESS: ProcessExecutor(),
             Executor.DASK: DaskExecutor(loader, self.driver),
         }
         self._triggers = TriggerExecutor(loader, self.driver, self.idle)

@@ -4,7 +4,8 @@ import asyncio
 import errno
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -72,31 +73,27 @@ class BaseExecutor(ABC):
 
 
 class ProcessExecutor(BaseExecutor):
-    """Runs each attempt in a fork of a process that has its file loaded."""
-
-    def __init__(self, infra: Infrastructure) -> None:
-        self._infra = infra
+    """Runs each attempt in a fork of a process that has its file's libraries imported, or the file loaded."""
 
     def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
         file = entry.file
         assert file is not None
-        if load is None or load.dags or (load.parent is not None and not load.parent.is_usable):
-            load = file.fresh(local=False)
-        if load is None:
-            return _load_again(entry, file, local=False)
+        parent = load and load.take_parent()
+        if load is None or parent is None:
+            load = file.ready_for_process()
+            parent = load and load.take_parent()
+        if load is None or parent is None:
+            return _wait_for_load(entry, file, file.prepare_for_process)
         require_top_level(Executor.PROCESS, entry, file)
         attempt.executor = Executor.PROCESS
+        # Given the source, the process loads the file for itself, and says when the attempt has started.
+        source = None if parent is load.parent else file.source
         try:
-            if load.parent is None:
-                # The process loads the file for itself, and says when the attempt has started.
-                attempt.job = AttemptProcess(
-                    self._infra.launcher.parent(), attempt, attempt.order, file.source
-                )
-                return None
-            attempt.job = AttemptProcess(load.parent, attempt, attempt.order)
+            attempt.job = AttemptProcess(parent, attempt, attempt.order, source)
         except (OSError, RuntimeError) as error:
             return _wait_for_resources(attempt, error)
-        attempt.mark_started()
+        if source is None:
+            attempt.mark_started()
         return None
 
 
@@ -110,7 +107,7 @@ class InProcessExecutor(BaseExecutor):
             if load is None or not load.dags:
                 load = file.fresh(local=True)
             if load is None:
-                return _load_again(entry, file, local=True)
+                return _wait_for_load(entry, file, partial(file.refresh, local=True))
             dag = load.dags.get(attempt.order.run.dag_id)
         if dag is None:
             raise LaunchFailed("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
@@ -185,8 +182,10 @@ def require_top_level(executor: Executor, entry: Entry, file: DagFile) -> None:
         )
 
 
-async def _load_again(entry: Entry, file: DagFile, local: bool) -> TryAgain:
-    load = await file.refresh(local)
+async def _wait_for_load(
+    entry: Entry, file: DagFile, prepare: Callable[[], Awaitable[Load | None]]
+) -> TryAgain:
+    load = await prepare()
     if entry.file is not file:  # The DAG has moved to another file meanwhile.
         return TryAgain()
     if load is None and entry.dag.loaded:

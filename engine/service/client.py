@@ -14,7 +14,7 @@ import pwd
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeVar, cast
 
 import msgspec
 
@@ -55,7 +55,7 @@ class Client:
 
     def __init__(self) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
-        self._lines = self._socket.makefile("rb")
+        self._lines: BinaryIO = self._socket.makefile("rb")
 
     @classmethod
     def connect(cls, home: str) -> Self | None:

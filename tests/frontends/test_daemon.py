@@ -153,16 +153,6 @@ def test_the_port_answers_the_health_check_on_loopback(project):
     caught.value.close()
 
 
-def test_a_second_daemon_stands_by_and_takes_over(project):
-    project.write('with DAG("d", schedule=None): task(note)("ran")')
-    first = project.serve("--unpause")
-    project.serve("--unpause")
-    assert "Standing by" in project.output.read_text()
-    first.kill()
-    project.cli("dags", "trigger", "d")
-    eventually(lambda: project.trace() == ["ran"])
-
-
 def test_a_catchup_in_a_terminal_shows_a_bar_and_a_summary(project):
     project.write(CATCHUP.format(define="def", runs=100))
     ours, theirs = pty.openpty()

@@ -119,9 +119,11 @@ async def test_another_writers_lock_only_holds_commits_up(home):
         assert (await finishing).state == "success"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs open file description locks")
-async def test_a_task_that_copies_the_home_loses_the_engine_no_commit(home):
+@pytest.mark.parametrize("as_on_macos", [False, True])
+async def test_a_task_that_copies_the_home_loses_the_engine_no_commit(home, monkeypatch, as_on_macos):
     """Closing the files drops SQLite's locks, and another program could then take the WAL for left over."""
+    if as_on_macos:
+        monkeypatch.setattr("tideloop.engine.store.files.HAS_DESCRIPTOR_LOCKS", False)
 
     def pools_seen_from_outside():
         code = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); n = len([*c.execute('SELECT * FROM pool')])"

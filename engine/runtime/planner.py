@@ -21,6 +21,7 @@ from ..timetables import BUILTIN, BuiltinTimetable
 from ..timetables.base import Bounds, Span, UserTimetable
 from .catalog import Catalog, Entry, Plan
 from .driver import Driver
+from .wrong_clock import run_again_if_premature
 
 T = TypeVar("T")
 CHUNK = 256
@@ -291,6 +292,7 @@ class Planner:
         if date_may_clash and (
             self.is_taken(dag_id, slot.start) or self._driver.history.was_cleaned(dag_id, slot.start)
         ):
+            run_again_if_premature(self._driver, dag_id, slot.start, now)
             return  # As in Airflow, a manual run that has the logical date stands in for the scheduled one.
         run_id = plan.run_id or self.run_id(entry.dag.spec, RunType.SCHEDULED, slot)
         id_may_clash = plan.run_id or (plan.highest_id is not None and run_id <= plan.highest_id)

@@ -27,6 +27,7 @@ from ...model.settings import Settings
 from . import process_tree
 from .forkserver import TIDY_EXIT
 from .frames import decode, decode_order, receive, send
+from .leftovers import close_pools
 from .process_host import OwnProcessHost
 
 
@@ -84,10 +85,7 @@ class ProcessHost(OwnProcessHost):
     def leave(self) -> NoReturn:
         """Exit. What a successful task left running in the background lives on, until the engine stops."""
         flush_output()
-        if "multiprocessing" in sys.modules:
-            for child in import_module("multiprocessing").active_children():
-                if child.daemon:
-                    child.kill()
+        close_pools(self.settings.killed_task_cleanup_time)
         if process_tree.has_children():
             os.closerange(0, os.sysconf("SC_OPEN_MAX"))
             with suppress(ChildProcessError):

@@ -6,6 +6,7 @@ The runs tell them apart: a clock that was ahead left a short burst of runs far 
 
 import logging
 
+from ..core.changes import Changes
 from ..core.state import Dag, Run
 from ..model.engine_log import log_event
 from ..model.errors import counted
@@ -25,16 +26,21 @@ class WrongClock:
     def __init__(self, driver: Driver, catalog: Catalog) -> None:
         self._driver = driver
         self._catalog = catalog
+        self._has_stepped_back = False
+        driver.events.committed.subscribe(self._on_commit)
         driver.events.dag_loaded.subscribe(self._look_at)
         driver.wall.on_step_back = self._on_step_back
 
     def _on_step_back(self) -> None:
-        # The store must have the runs that were made just before.
-        self._driver.committed().add_done_callback(lambda done: done.exception() or self._look_at_all())
+        self._has_stepped_back = True
+        self._driver.wake()
 
-    def _look_at_all(self) -> None:
-        for entry in self._catalog.entries.values():
-            self._look_at(entry.dag)
+    def _on_commit(self, _: Changes) -> None:
+        """Look at every DAG after a step back, now that the store has the runs that were made just before it."""
+        if self._has_stepped_back:
+            self._has_stepped_back = False
+            for entry in self._catalog.entries.values():
+                self._look_at(entry.dag)
 
     def _look_at(self, dag: Dag) -> None:
         now = self._driver.clock.wall()

@@ -40,7 +40,7 @@ async def test_the_schedule_goes_on_after_a_clock_that_was_a_year_ahead(home, cl
         await clock.advance(0)
         clock.set(right + YEAR)
         await clock.advance(7)
-        assert len(ran) == (53 if catchup else 2)
+        assert len(ran) == (54 if catchup else 2)
         if not restart:
             clock.set(right + timedelta(seconds=7))
             await goes_on(engine)

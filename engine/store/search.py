@@ -32,7 +32,7 @@ BRIEF_RUN = columns_of(RunRow, "r", conf="'{}'", excluded="NULL")
 _BRIEF_CONF = 300
 """How many characters of its conf a run has in a brief search."""
 _SAMPLE = 2000
-"""How many of the newest task instances are sorted first, to spare sorting most of the others."""
+"""How many of the newest runs or task instances are sorted first, to spare sorting most of the others."""
 
 _RUN_IDENTITY: tuple[RunIdentity, ...] = ("dag_id", "run_id", "logical_date", "run_after")
 _FROM_ITS_RUN: dict[RunIdentity, str] = {
@@ -142,9 +142,14 @@ def runs(database: Database, query: RunQuery, brief: bool) -> Page[RunMatch]:
         " json((SELECT json_array(owner, via) FROM audit WHERE (dag_id, run_id) = (r.dag_id, r.run_id)"
         " AND event = 'trigger' AND at >= r.queued_at))"
     )
-    source = f"run WHERE {sql.where()}"
+    where = sql.where()
+    source = candidates = f"run WHERE {where}"
+    if sql.is_descending and query.order[0][0] not in ("id", "dag_id") and not query.only("dag_id"):
+        candidates += (
+            f" AND {sql.high_enough(f'(SELECT * FROM run ORDER BY key DESC LIMIT {_SAMPLE})', where)}"
+        )
     # Sorting the keys alone is faster than sorting whole rows.
-    keys = f"(SELECT key AS found FROM {source} {sql.page('key')})"
+    keys = f"(SELECT key AS found FROM {candidates} {sql.page('key')})"
     page = sql.gather(RunMatch, columns, f"{keys} CROSS JOIN run r ON key = found")
     return Page(page, sql.count(page, source))
 

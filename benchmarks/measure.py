@@ -128,7 +128,10 @@ def peer(name, shape, n, *arguments):
 
 def total_memory_mb(process):
     """PSS where the system has it, so that pages which forks share count once."""
-    infos = [each.memory_full_info() for each in (process, *process.children(recursive=True))]
+    infos = []
+    for each in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            infos.append(each.memory_full_info())
     return sum(getattr(info, "pss", info.uss) for info in infos) / 1e6
 
 

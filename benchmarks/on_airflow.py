@@ -7,12 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from glob import glob
 from pathlib import Path
 
 import psutil
-from measure import TASKS, sandbox
+from measure import TASKS, Sandbox, sandbox
 
 TUNING = {
     "CORE__EXECUTOR": "LocalExecutor",
@@ -49,35 +51,63 @@ import airflow.sdk.execution_time.task_runner
 
 
 def airflow(cli, database, shape, n):
+    with sandbox(n) as box:
+        box.add(shape)
+        with running_airflow(box, cli, database, FOR_CHAINS if shape == "chain" else {}) as peer:
+            box.wait_for(lambda: len(box.times()) >= TASKS[shape](n), every=0.5)
+            peer.wait_for_successes(shape, n if shape in ("catchup", "bash") else 1)
+            return box.result(shape, n)
+
+
+@dataclass
+class Running:
+    box: Sandbox
+    cli: str
+    processes: list[psutil.Process]
+    """Its services, and its PostgreSQL if that was started for it."""
+    began: float = 0
+    """When its first service was started. Its database was made before that."""
+
+    def wait_for_successes(self, dag_id, count):
+        def have_succeeded():
+            with suppress(subprocess.CalledProcessError):
+                listing = self.box.output(
+                    self.cli, "dags", "list-runs", dag_id, "--state", "success", "-o", "json"
+                )
+                return listing.count('"run_id"') == count
+
+        self.box.wait_for(have_succeeded, 60, every=1)
+
+
+@contextmanager
+def running_airflow(box, cli, database, tuning=None, preload=""):
     """`database` is the URL of a scratch database, which is emptied; with None, a PostgreSQL is started."""
-    cli, port = os.path.abspath(shutil.which(cli) or cli), _free_port()
-    with sandbox(n, DO_NOT_TRACK="1", SCARF_ANALYTICS="false") as box, ExitStack() as services:
-        options = TUNING | (FOR_CHAINS if shape == "chain" else {})
+    peer = Running(box, os.path.abspath(shutil.which(cli) or cli), [])
+    port = _free_port()
+    with ExitStack() as services:
+
+        def start(*arguments):
+            peer.processes.append(services.enter_context(_service(box, peer.cli, *arguments)))
+
+        options = TUNING | (tuning or {})
         options |= {
             "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
             "API__BASE_URL": f"http://127.0.0.1:{port}",
             "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-            "DATABASE__SQL_ALCHEMY_CONN": database or services.enter_context(_postgres(box)),
+            "DATABASE__SQL_ALCHEMY_CONN": database or services.enter_context(_postgres(box, peer.processes)),
         }
         box.env |= {f"AIRFLOW__{name}": value for name, value in options.items()}
-        box.env |= {"AIRFLOW_HOME": str(box.folder), "PATH": f"{Path(cli).parent}:{box.env['PATH']}"}
-        box.add(shape)
+        box.env |= {"AIRFLOW_HOME": str(box.folder), "PATH": f"{Path(peer.cli).parent}:{box.env['PATH']}"}
+        box.env |= {"DO_NOT_TRACK": "1", "SCARF_ANALYTICS": "false"}
         (box.folder / "plugins").mkdir()
-        (box.folder / "plugins/preload.py").write_text(PRELOAD)
-        box.run(cli, "db", *(("reset", "-y") if database else ("migrate",)))
-        services.enter_context(_service(box, cli, "api-server", "--host", "127.0.0.1", "--port", str(port)))
+        (box.folder / "plugins/preload.py").write_text(PRELOAD + preload)
+        box.run(peer.cli, "db", *(("reset", "-y") if database else ("migrate",)))
+        peer.began = time.time()
+        start("api-server", "--host", "127.0.0.1", "--port", str(port))
         box.wait_for(lambda: _answers(port), every=0.2)
-        services.enter_context(_service(box, cli, "scheduler", "--skip-serve-logs"))
-        services.enter_context(_service(box, cli, "dag-processor"))
-        box.wait_for(lambda: len(box.times()) >= TASKS[shape](n), every=0.5)
-
-        def succeeded():
-            with suppress(subprocess.CalledProcessError):
-                listing = box.output(cli, "dags", "list-runs", shape, "--state", "success", "-o", "json")
-                return listing.count('"run_id"') == (n if shape in ("catchup", "bash") else 1)
-
-        box.wait_for(succeeded, 60, every=1)
-        return box.result(shape, n)
+        start("scheduler", "--skip-serve-logs")
+        start("dag-processor")
+        yield peer
 
 
 @contextmanager
@@ -93,7 +123,7 @@ def _service(box, *command, **options):
 
 
 @contextmanager
-def _postgres(box):
+def _postgres(box, processes):
     """A new server with durable defaults. Its JIT only slows Airflow's queries. It will not run as root."""
     path = ":".join([os.environ["PATH"], *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)])
     if not (initdb := shutil.which("initdb", path=path)):
@@ -118,7 +148,8 @@ def _postgres(box):
         server = Path(initdb).resolve().with_name("postgres")
         flags = "-D", f"{folder}/data", "-k", "", "-h", "127.0.0.1", f"-p{port}", "-c", "jit=off"
         box.folder.chmod(0o711)  # it is started there
-        with box.start(server, *flags, user=user):
+        with box.start(server, *flags, user=user) as process:
+            processes.append(process)
             box.wait_for(lambda: "ready to accept" in (box.folder / "output").read_text(), 60)
             yield f"postgresql+psycopg2://bench:{password}@127.0.0.1:{port}/postgres"
 

@@ -8,6 +8,7 @@ import time
 
 import commands
 import console
+import estate
 import folders
 import history
 import pressure
@@ -107,6 +108,7 @@ def daemon(options):
 OTHERS = {
     part.__name__: part
     for part in (
+        estate.estate,
         memory,
         daemon,
         waiting.files,

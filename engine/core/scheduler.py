@@ -362,12 +362,12 @@ class Scheduler:
         run.is_held = False
         if row.started_at is None and row.backfill is None and row.excluded is None:
             row.excluded = tasks_outside_their_dates(run.dag.spec, row.logical_date, row.run_type) or None
-        if row.started_at is None:
+        if row.started_at is None:  # One that is cleared or marked moves on only if a task of it runs.
             row.first_version = run.dag.version
+            follow_version(run, self.tasks.changes)
         row.state = RunState.RUNNING
         row.started_at = now
         self.tasks.changes.runs[row.key] = row
-        follow_version(run, self.tasks.changes)
         run.dag.running[row.key] = run.dag.queued.pop(row.key)
         run.turn = next(self._turns)
         self._set_going(run)

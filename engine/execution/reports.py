@@ -20,14 +20,14 @@ def report_fields(task: BaseOperator, host: Host) -> None:
 
     In the engine's own process, a task whose fields are all empty has nothing to tell.
     """
-    fields = fields_of(task)
-    for value in fields.values():
-        if value.__class__ not in _MAY_BE_EMPTY or value:
-            break
-    else:
-        if not host.has_own_process:
-            return
-    report(capture(fields, host.settings.airflow.max_templated_field_length), host)
+    fields: dict[str, Any] = {}
+    is_news = host.has_own_process
+    for name in task.template_fields:
+        value = fields[name] = getattr(task, name, None)
+        if not is_news and (value.__class__ not in _MAY_BE_EMPTY or value):
+            is_news = True
+    if is_news:
+        report(capture(fields, host.settings.airflow.max_templated_field_length), host)
 
 
 def report(captured: Captured | None, host: Host) -> None:

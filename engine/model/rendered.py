@@ -111,9 +111,11 @@ def _room_after(container: Any, path: str, room: int) -> int:
         if room < 0:
             break
         if is_dict:
-            if type(item) is not str or is_sensitive(name := f"{path} {item}"):
+            key = item
+            item = container[key]
+            if type(key) is not str or (item is not None and is_sensitive(name := f"{path} {key}")):
                 return -1
-            item = container[item]
+            room -= len(key)
         kind = _type(item)
         if kind is str:
             room -= len(item)

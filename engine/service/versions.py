@@ -65,7 +65,7 @@ class VersionService(Service):
 
     @command
     async def graph_of_run(self, run: tuple[str, str]) -> DagSpec:
-        """Return the graph that a run was last worked on with, and the tasks that it has from before an edit.
+        """Return the graph that a run was last worked on with, and any other task that it has a row for.
 
         One that has not ended goes on with today's graph, and one that has no version can only be given that.
         """
@@ -73,8 +73,10 @@ class VersionService(Service):
         row = self._find.run(run)
 
         def work() -> DagSpec:
-            own = self._specs(row.dag_id, {row.version}) if row.state in RUN_ENDED else []
-            return self._with_tasks_of(own[0] if own else today, [row])
+            versions = self._runtime.driver.versions
+            own = self._specs(row.dag_id, {row.version, row.first_version, *versions.of_tries(row.key)})
+            specs = [*own, today] if row.state in RUN_ENDED else [today, *own]
+            return joined(specs, versions.task_ids([row.key]))
 
         return await self._runtime.infra.threads.run(work)
 
@@ -88,7 +90,7 @@ class VersionService(Service):
         )
 
     def _with_tasks_of(self, spec: DagSpec, runs: list[RunRow]) -> DagSpec:
-        """Add the tasks of these runs to a spec. A run that had one version throughout has just that one's tasks."""
+        """Add the tasks of these runs to a spec. The rows of a run that had one version throughout are not read."""
         versions = self._runtime.driver.versions
         uniform = {run.version for run in runs if run.version == run.first_version}
         mixed = [run for run in runs if run.version is None or run.version != run.first_version]

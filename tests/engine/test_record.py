@@ -227,6 +227,8 @@ async def test_a_run_keeps_its_version_until_it_is_cleared_and_cleaning_takes_wh
         await engine.clear("d", ["last"], run_id="cleared", only_failed=False)
         cleared = await engine.wait(cleared)
 
+        await engine.mark_task(first, "last", "skipped")
+        first = await engine.wait(first)
         assert (first.dag_version, cleared.dag_version) == (1, 2)
         assert await graph_of(engine, first) == {"old": (), "last": ("old",)}
         assert await graph_of(engine, cleared) == {"old": (), "new": (), "last": ("new",)}

@@ -35,13 +35,13 @@ def backup(folder: Path, without_key: bool, output: str) -> None:
 
 
 @db.command()
-@click.argument("backup", type=click.Path(path_type=Path, exists=True))
+@click.argument("backup")
 @options.flag("--pause", help="Pause every DAG, so that nothing runs again unasked.")
 @options.yes
 @options.output
-def restore(backup: Path, pause: bool, yes: bool, output: str) -> None:
-    """Put a BACKUP in the place of the store. The daemon must be stopped."""
-    from ..service.backups import restore
+def restore(backup: str, pause: bool, yes: bool, output: str) -> None:
+    """Put a BACKUP, or the latest of a series, in the place of the store. The daemon must be stopped."""
+    from ..service.backup_series import restore_from
 
     settings = load_settings()
     if settings.store_file.exists():
@@ -49,11 +49,11 @@ def restore(backup: Path, pause: bool, yes: bool, output: str) -> None:
             f"Replace the store in {settings.home}? What has run since the backup was made will run again.",
             yes,
         )
-    former = restore(settings, backup.absolute(), pause)
+    former = restore_from(settings, backup, pause)
     sentence = f"Restored {backup}."
     if former:
         sentence += f" The former store is in {former}"
-    tell(sentence, {"restored": str(backup), "former": former and str(former)}, output)
+    tell(sentence, {"restored": backup, "former": former and str(former)}, output)
 
 
 @db.command()

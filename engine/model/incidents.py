@@ -32,6 +32,7 @@ class Kind(StrEnum):
     FILE_BROKEN = "file_broken"
     FAILED = "failed"
     CALLBACK_FAILED = "callback_failed"
+    BACKUP_FAILED = "backup_failed"
     LATE = "late"
     SLOW = "slow"
     RETRIED = "retried"
@@ -45,6 +46,7 @@ _HEADLINES = {
     Kind.FILE_BROKEN: ("file", "stopped loading"),
     Kind.FAILED: ("run", "failed"),
     Kind.CALLBACK_FAILED: ("callback", "raised an error"),
+    Kind.BACKUP_FAILED: ("backup", "failed"),
     Kind.LATE: ("run", "began late"),
     Kind.SLOW: ("run", "took far longer than usual"),
     Kind.RETRIED: ("run", "had a task that was tried again"),
@@ -59,7 +61,7 @@ class Incident(Struct, Fields, array_like=True):
     kind: Kind
     at: Micros
     subject: str
-    """A DAG's id, or a file's path."""
+    """A DAG's id, a file's path or a setting's name."""
     run_id: str = ""
     task_id: str = ""
     map_index: int = -1

@@ -52,6 +52,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_log_bytes: Count = 256 << 20
     retention_days: Days | None = None
     log_retention_days: Days | None = None
+    backup_to: str = ""
+    backup_interval: Annotated[float, msgspec.Meta(ge=1, le=366 * 86_400)] = 86_400.0
+    backup_keep: Count = 7
+    backup_with_key: bool = True
     secret_key_file: str = "secret.key"
     allow_network_home: bool = False
     http_requests_per_host: Count = 32

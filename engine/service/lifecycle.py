@@ -194,6 +194,7 @@ class BaseEngine:
             stack.callback(self._backend.step_down)
             self._backend.take_lead(runtime, database)
             self._services.cleaning.start_retention()
+            self._services.upkeep.start_backups()
             self._services.alerts.start_alerts()
             if self._admin_password is not None and self._is_scheduling:
                 accounts = self._services.accounts

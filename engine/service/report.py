@@ -80,7 +80,7 @@ def failure_of_run(run: RunRow) -> Incident:
 
 
 def _incidents(database: Database, since: Micros, now: Micros) -> list[Incident]:
-    found = incidents.failed_tries(database, since) + incidents.failed_callbacks(database, since)
+    found = incidents.failed_tries(database, since) + incidents.outside_runs(database, since)
     explained = {(each.subject, each.run_id) for each in found if each.kind is Kind.FAILED}
     timeliness = Timeliness(database)
     for run in incidents.runs_to_judge(database, since, now):

@@ -8,6 +8,8 @@ from pathlib import Path
 from ..model.results import Rotated
 from ..runtime.rotation import rotate_key
 from . import backups
+from .backup_schedule import BackupSchedule
+from .backup_series import restore_from
 from .commands import Service, command
 
 
@@ -20,9 +22,12 @@ class UpkeepService(Service):
 
     async def restore(self, backup: str | os.PathLike[str], *, pause: bool = False) -> Path | None:
         """Put a backup in the place of the store, while no engine runs. Returns where the former store now is."""
-        return await asyncio.to_thread(
-            backups.restore, self._backend.settings, Path(backup).absolute(), pause
-        )
+        return await asyncio.to_thread(restore_from, self._backend.settings, os.fspath(backup), pause)
+
+    def start_backups(self) -> None:
+        """Back up at the set interval from now on, if there is a place for that."""
+        if self._runtime.scheduling and self._backend.settings.backup_to:
+            BackupSchedule(self._backend).start()
 
     async def check_store(self, *, quick: bool = False) -> list[str]:
         """List what is wrong with the store and its key."""

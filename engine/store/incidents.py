@@ -43,9 +43,10 @@ def open_troubles(database: Database) -> set[tuple[Kind, str]]:
     return found
 
 
-def failed_callbacks(database: Database, since: Micros) -> list[Incident]:
-    source = "incident WHERE kind = ? AND at >= ?"
-    return gather(database, Incident, _INCIDENT, source, Kind.CALLBACK_FAILED, since)
+def outside_runs(database: Database, since: Micros) -> list[Incident]:
+    """Read the incidents that no run or task shows."""
+    source = "incident WHERE kind IN (?, ?) AND at >= ?"
+    return gather(database, Incident, _INCIDENT, source, Kind.CALLBACK_FAILED, Kind.BACKUP_FAILED, since)
 
 
 def failed_tries(database: Database, since: Micros) -> list[Incident]:

@@ -77,7 +77,9 @@ def restore_from(settings: Settings, place: str, pause: bool) -> Path | None:
             if not (source.is_file() or (source / _STORE).exists()):
                 whole = [each.folder for each in _series(source) if each.is_whole]
                 if not whole:
-                    raise AirflowBadRequest(f"Nothing was restored. There is no backup in {place}.")
+                    raise AirflowBadRequest(
+                        f"Nothing was restored. There is no store in {place}, nor a backup."
+                    )
                 source = whole[-1]
             if not isinstance(source, Path):
                 _copy(source.parent if source.is_file() else source, Path(copy))

@@ -40,6 +40,12 @@ def missing_param(name: str) -> ParamValidationError:
     )
 
 
+def masked_param(name: str) -> ParamValidationError:
+    return ParamValidationError(
+        f"The param {name} was changed, and still has a mask. Write the secret in its place, or leave the default."
+    )
+
+
 def checked_conf(params: Mapping[str, ParamSpec], conf: Mapping[str, Any]) -> dict[str, Any]:
     """Check a conf against a DAG's params, and return it with an int wherever a schema asks for an integer."""
     checked = dict(conf)

@@ -16,6 +16,7 @@ from ..authoring.connection_uris import parse_uri
 from ..authoring.secret_backends import CONNECTION, VARIABLE
 from ..model.errors import HomeError
 from ..model.masking import MASK, REMEMBERED, Masker, secrets_in
+from ..model.schemas import masked_param
 from ..model.specs import DagSpec, ParamSpec
 from ..store.vault import Vault
 from ..store.writes import Write
@@ -105,21 +106,27 @@ class KnownSecrets:
     def unmasked_conf(self, spec: DagSpec, conf: Mapping[str, Any]) -> dict[str, Any]:
         """Put the true value in place of each default or choice that a conf gives as it was shown, masked."""
         restored = dict(conf)
+        defaults = self._defaults.get(spec.dag_id, {})
         for name in spec.params.keys() & conf.keys():
             param = spec.params[name]
-            shown = json.loads(self._masker.redact_json(param.default, _telling_name(name, param)))
-            default = self._defaults.get(spec.dag_id, {}).get(name)
-            if conf[name] == shown and MASK in json.dumps(shown):
-                restored[name] = json.loads(default or param.default)
-                if default is None:  # The DAG's code is not here, and its tasks know the default.
-                    del restored[name]
+            if MASK not in repr(conf[name]):
                 continue
-            choices = [
-                each for each in param.schema.get("enum", ()) if self._masker.redact(each) == conf[name]
-            ]
-            if len(choices) == 1 and choices != [conf[name]]:
-                restored[name] = choices[0]
+            shown = self._masker.redact_json(param.default, _telling_name(name, param))
+            if conf[name] != json.loads(shown):
+                restored[name] = self._choice(name, param, conf[name], MASK in shown)
+            elif name in defaults:
+                restored[name] = json.loads(defaults[name])
+            else:  # The DAG's code is not here, and its tasks know the default.
+                del restored[name]
         return restored
+
+    def _choice(self, name: str, param: ParamSpec, given: object, has_masked_default: bool) -> object:
+        choices = [each for each in param.schema.get("enum", ()) if self._masker.redact(each) == given]
+        if len(choices) == 1:
+            return choices[0]
+        if has_masked_default:
+            raise masked_param(name)
+        return given
 
 
 def _telling_name(name: str, param: ParamSpec) -> str:

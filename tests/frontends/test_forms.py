@@ -142,6 +142,10 @@ def test_each_error_stands_at_its_field_and_the_first_is_in_sight(admin, site):
 def test_the_api_agrees_with_the_form(site):
     early = site.call("POST", "/api/v2/dags/form/dagRuns", {"logical_date": "2023-01-01T00:00:00Z"})
     assert (early.status, "before the start_date" in early.json["detail"]) == (400, True)
+    edited = site.call(
+        "POST", "/api/v2/dags/form/dagRuns", {"logical_date": None, "conf": {"api_token": "***x"}}
+    )
+    assert (edited.status, "Write the secret" in edited.json["detail"]) == (400, True)
     assert site.finish("form", "api", conf={"n": 5.0, "api_token": "***"}) == "success"
     path = "/dags/form/dagRuns/api/taskInstances/report/xcomEntries/return_value"
     assert site.api("GET", path)["value"] == ["5", True, 1]

@@ -13,7 +13,8 @@ from ...model.errors import (
     DateOutOfRange,
     ParamValidationError,
 )
-from ...model.schemas import check_param
+from ...model.masking import MASK
+from ...model.schemas import check_param, masked_param
 from ...model.views import RunInfo
 from .forms import refusal
 from .params import Control, Field, form_fields, read_object
@@ -62,8 +63,14 @@ def _read_conf(fields: list[Field], form: Fields, errors: dict[str, str]) -> dic
             with _at(control, errors):
                 conf[field.name] = field.value(sent)
                 if not is_default and field.control is not Control.FIXED:
-                    check_param(field.name, conf[field.name], field.schema)
+                    _check(field, conf[field.name])
     return conf | overrides
+
+
+def _check(field: Field, value: object) -> None:
+    if MASK in field.param.default and MASK in repr(value) and field.control is not Control.CHOICE:
+        raise masked_param(field.name)
+    check_param(field.name, value, field.schema)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The commands of `tideloop dags` that are about runs."""
 
 import json
+import os
 from collections import Counter
 from datetime import datetime
 from typing import Any
@@ -110,7 +111,7 @@ def test(
     to_stderr = output in FOR_PROGRAMS
     run: RunInfo | None = None
     with leader(subdir or dagfile_path) as client:
-        for item in client.stream(remote.runs.test(dag_id, conf, logical_date)):
+        for item in client.stream(remote.runs.test(dag_id, conf, logical_date, ticket=os.urandom(8).hex())):
             if isinstance(item, RunInfo):
                 run = item
                 continue

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from inspect import iscoroutinefunction
@@ -25,7 +26,7 @@ from ..model.requests.secrets import GetSecret, ListSecrets, Mask, Redact
 from ..model.requests.xcoms import GetXComs
 from ..model.settings import Settings
 from .base import Handler
-from .infrastructure import Infrastructure
+from .infrastructure import SHORTAGE_PAUSE, SHORTAGES, Infrastructure
 from .process.jobs import CommandProcess
 
 _SECRET_READS = (GetSecret, ListSecrets, Mask, Redact)
@@ -128,6 +129,7 @@ class InlineHost(AttemptHost):
         def start() -> object:
             if self._interruption is not None:
                 raise self._interruption
+            self._infra.require_spare_descriptors()
             self._command = CommandProcess(self._infra.launcher.parent(), self._handler, command)
             return self._command.result
 
@@ -137,10 +139,15 @@ class InlineHost(AttemptHost):
             )
         if command.env is None:
             command.env = dict(os.environ) | task_environment(self.context)
-        try:
-            return self._wait_for(start)
-        finally:
-            self._command = None
+        while True:
+            try:
+                return self._wait_for(start)
+            except OSError as error:
+                if self._command is not None or error.errno not in SHORTAGES:
+                    raise
+            finally:
+                self._command = None
+            time.sleep(SHORTAGE_PAUSE)
 
     def kill(self) -> bool:
         if self._command is not None:

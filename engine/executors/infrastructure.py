@@ -2,6 +2,9 @@
 
 import asyncio
 import contextvars
+import errno
+import os
+import resource
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from threading import get_ident
@@ -22,6 +25,10 @@ from .watchdog import Watchdog
 T = TypeVar("T")
 P = ParamSpec("P")
 Work = Coroutine[Any, Any, object]
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+"""Why a process or thread may fail to start until others have ended."""
+SHORTAGE_PAUSE = 0.2
+_SPARE_DESCRIPTORS = 32
 
 
 class Infrastructure:
@@ -88,6 +95,14 @@ class Infrastructure:
             return
         self.work_in_progress += 1
         self.spawn(self._counted(work))
+
+    def require_spare_descriptors(self) -> None:
+        """Raise OSError if few are left. The last are for the logs and the store, and for tasks that have started."""
+        lowest_free = os.open(os.devnull, os.O_RDONLY)
+        os.close(lowest_free)
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if limit > 0 and lowest_free >= limit - min(_SPARE_DESCRIPTORS, limit // 4):
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
     async def close(self) -> None:
         self._is_closed = True

@@ -15,6 +15,7 @@ from ..runtime.stopping import StopRequest
 from ..store.database import Database
 from ..store.writes import Write
 from .audit_entries import take_pending_entry
+from .followed_tests import FollowedTests
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class Backend:
         self.stop = StopRequest()
         self.is_giving_way = False
         """It stops so that a daemon can lead, which then takes over its callers' commands."""
+        self.tests = FollowedTests()
         self.commands_that_must_end = 0
         """How many commands of other processes are under way that could not be sent again."""
         self.is_following = False

@@ -31,10 +31,12 @@ class ControlService(Service):
             return None
         ours = runtime.folder and os.path.realpath(runtime.folder.path)
         theirs = os.path.realpath(dags_folder or runtime.usual_folder())
-        if backend.commands_that_must_end:
+        if backend.commands_that_must_end or not backend.tests.can_be_handed_over(runtime.driver):
             return "a command that cannot be taken over"
         if ours != theirs and (runtime.dispatcher.live or runtime.backfills.active):
             return f"a command that runs DAGs from another folder, {ours}"
+        if not backend.is_giving_way:
+            backend.tests.hand_over(runtime.driver)
         backend.is_giving_way = True
         backend.stop.ask(math.inf, leaves_tasks=True)
         if backend.count_working(only_bound=True):

@@ -15,6 +15,7 @@ from ..model.instants import Micros, maybe_micros
 from ..model.states import RUN_ENDED, TaskState
 from ..model.views import RunInfo
 from ..runtime import edits, instances
+from ..runtime.catalog import Entry
 from ..runtime.manual_runs import create_run, encode_conf
 from ..store import writes
 from .backend import Backend
@@ -114,12 +115,37 @@ class RunService(Service):
         """Wait until no run is due and none can make progress. A retry or a sensor can."""
         await self._runtime.driver.until(self._runtime.is_idle)
 
-    @command_once
+    @command
     async def test(
-        self, dag_id: str, conf: Mapping[str, Any] | None = None, logical_date: When | None = None
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None = None,
+        logical_date: When | None = None,
+        ticket: str | None = None,
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
-        """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run."""
+        """Run a DAG now, paused or not. Yields (task id, log text) as it comes, and last the finished run.
+
+        With the same `ticket`, a caller goes on with the run that an engine has handed to this one.
+        """
         entry = await self._find.dag(dag_id)
+        handed_over = self._backend.tests.find_handed_over(self._runtime.driver, ticket)
+        if handed_over is None:
+            run = await self._start_test(entry, conf, logical_date)
+        elif (run := edits.active_run(self._runtime.driver, handed_over)) is None:
+            await self._runtime.driver.committed()
+            if (row := self._runtime.driver.history.run_by_key(handed_over)) is None:
+                raise AirflowBadRequest("The test's run has been deleted.")
+            yield RunInfo.of(row)
+            return
+        with self._backend.tests.following(self._runtime.driver, ticket, run):
+            async with aclosing(self.follow_test(run)) as items:
+                async for item in items:
+                    yield item
+
+    async def _start_test(
+        self, entry: Entry, conf: Mapping[str, Any] | None, logical_date: When | None
+    ) -> Run:
+        dag_id = entry.dag.spec.dag_id
         if not entry.is_present:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
         verify_settings(self._backend.settings)
@@ -128,9 +154,7 @@ class RunService(Service):
         await self.make_way(dag_id, maybe_micros(logical_date))
         run = await create_run(self._runtime.planner, entry, conf, None, logical_date, is_test=True)
         self._backend.audit(run_id=run.row.run_id)
-        async with aclosing(self.follow_test(run)) as items:
-            async for item in items:
-                yield item
+        return run
 
     async def follow_test(self, run: Run) -> AsyncGenerator[tuple[str, str] | RunInfo]:
         """Yield what a test's run logs, and last the finished run. If the reader leaves first, the run fails."""
@@ -151,7 +175,8 @@ class RunService(Service):
         finally:
             ended.cancel()
             # A test that nobody watches any more must not be taken up by the daemon later.
-            runtime.driver.abort_run(run, INTERRUPTED_TEST, TaskState.FAILED)
+            if not self._backend.is_giving_way:
+                runtime.driver.abort_run(run, INTERRUPTED_TEST, TaskState.FAILED)
 
     async def make_way(self, dag_id: str, date: Micros | None) -> None:
         """Delete the run that has a test's logical date. As in Airflow, the test replaces it."""

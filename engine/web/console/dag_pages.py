@@ -77,11 +77,14 @@ async def grid(
 
 @router.get("/graph")
 async def graph(
-    view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = ""
+    view: Live, dag_id: str, run_id: Words = "", fold: Toggled = None, around: Words = "", today: bool = False
 ) -> Response:
+    """Draw a run with its own version, or with `today` and no run id the DAG as it is now."""
     card = await view.services.directory.dag_card(dag_id, whole=True)
     versions = view.services.versions
     choice = await _choose_run(view, dag_id, run_id)
+    if today and not run_id:
+        choice["run"] = None
     run: RunDetails | None = choice["run"]
     spec = await versions.graph_of_run((dag_id, run.run_id)) if run else card.spec
     drawing = layout.draw(spec, fold or (), around)

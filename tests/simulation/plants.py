@@ -84,6 +84,10 @@ async def _clean_all(_, sweep):
     await runtime.driver.committed()
 
 
+def _leave_nothing_out(set_course, edit, _, ends_as):
+    set_course(edit, None, ends_as)
+
+
 def _drop_past_tries(encode, batch):
     batch.past_tries = []
     return encode(batch)
@@ -117,6 +121,8 @@ PLANTS = {
     "an ended run stays ended": lambda: around("runtime.catalog.Catalog.find", _reopen_at_start),
     "the deleted stay deleted": lambda: returning("store.history.History.meta", None),
     "only ended runs are cleaned": lambda: around("service.cleaning.Sweep._runs", _clean_all),
+    "a preview is the plan": lambda: around("runtime.edits.RunEdit.set_course", _leave_nothing_out),
+    "a backfill's counts": lambda: returning("runtime.backfill_rows.BackfillRows._stored", (None, RunState.QUEUED)),
     "secrets stay readable": lambda: returning("store.vault.Vault.use_keys", None),
     "everything ends": lambda: returning("core.slots.Slots._wake", None),
     "nothing is left behind": lambda: returning("store.xcoms.XComs.forget_run", None),

@@ -51,6 +51,10 @@ class Referee:
         """The runs that a user's command is changing just now, by key; or under None, all."""
         self.disturbed = set()
         """The runs that were ever changed or edited."""
+        self._permitted, self._reopened, self._may_run_anything = set(), set(), False
+        """The tasks that confirmed previews have listed, and the runs that were taken up again after their end."""
+        self._handed_on = Counter()
+        """For each backfill and state, the runs that had ended so when they were deleted or taken over."""
         self.dates, self.deleted = {}, set()
         self.is_paused, self._ever_empty = False, set()
         self.last_end = self.last_event = self.last_heard = self._was_running = 0
@@ -65,6 +69,15 @@ class Referee:
 
     def is_undisturbed(self, run):
         return run not in self.disturbed and None not in self.disturbed
+
+    def permit(self, plan):
+        """A repair is about to be made: with the preview that was confirmed, or with none."""
+        self._may_run_anything |= plan is None
+        self._permitted.update((task.run_id, task.task_id) for task in plan or ())
+
+    def edited(self):
+        """A run that is under way follows an edit, which no earlier preview can have told of."""
+        self._may_run_anything |= bool(self._permitted)
 
     # What task code reports.
 
@@ -120,12 +133,21 @@ class Referee:
             self.require(new.run in self.runs, "the deleted stay deleted", new)
             if new.run in self.runs:
                 self._task_changed(old, new, specs[self.runs[new.run].dag_id], batch)
+        self._check_backfills()
         for event in batch.events:
             self.require(event.key > self.last_event, "an asset event is heard once", event)
             self.last_event = event.key
 
+    def _check_backfills(self):
+        counts = self._handed_on + Counter((run.backfill, run.state) for run in self.runs.values())
+        for row in self.history.backfills() if self.world.counts["backfill"] else ():
+            queued, running, succeeded, failed = (counts[row.key, state] for state in RunState)
+            is_true = (row.under_way, row.succeeded, row.failed) == (queued + running, succeeded, failed)
+            self.require(is_true, "a backfill's counts", row, counts)
+
     def _run_deleted(self, key):
         run = self.runs.pop(key)
+        self._handed_on[run.backfill, run.state] += 1
         self.deleted.add(key)
         self.tasks.pop(key, None)
         self._results = {name: result for name, result in self._results.items() if name[0] != key}
@@ -145,6 +167,10 @@ class Referee:
             require(new.state is old.state or new.backfill, "an ended run stays ended", old, new)
             if old.owes_callback and not new.owes_callback and new.state is old.state:
                 require(new.key in self._called, "callbacks", new)
+        if old is not None and old.state in RUN_ENDED:
+            self._handed_on[old.backfill, old.state] += old.backfill != new.backfill
+            if new.state not in RUN_ENDED:
+                self._reopened.add(new.key)
         if new.state is (old and old.state):
             return
         if new.state is RunState.RUNNING and new.dag_id == "main" and not self.is_paused:
@@ -182,6 +208,8 @@ class Referee:
         is_free = self.is_licensed(new.run) or (run.backfill and self.world.reprocesses)
         task = next((task for task in spec.tasks if task.task_id == new.task_id), None)
         require(new.try_number - tries in (0, 1), "tries are counted", old, new)
+        if new.try_number > tries and new.run in self._reopened and not (self._may_run_anything or run.backfill):
+            require((run.run_id, new.task_id) in self._permitted, "a preview is the plan", new)
         if new.state is not SUCCESS or new.try_number in (tries + 1, new.tries_forgiven):
             self._results.pop(name, None)
         if is_free or task is None or new.is_surplus or new.state is REMOVED:

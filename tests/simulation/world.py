@@ -6,9 +6,11 @@ import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 
 from tideloop.engine.model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped
 from tideloop.engine.model.instants import DAY, SECOND, span, to_micros
+from tideloop.engine.model.plans import change_of
 from tideloop.engine.model.states import RUN_ENDED, RunState, TaskState
 
 from . import dags
@@ -230,7 +232,8 @@ class World:
         before = {row.key: row.try_number for rows in tasks[run.key].values() for row in rows.values()}
         with self._licence(None if is_wide else run.key):
             self.say("clearing", options, is_wide)
-            for ref in await engine.clear("main", run_id=None if is_wide else run.run_id, **options):
+            clear = partial(engine.clear, "main", run_id=None if is_wide else run.run_id, **options)
+            for ref in await self._repair(clear):
                 row = tasks[run.key][ref.task_id].get(ref.map_index)
                 if row and ref.run_id == run.run_id and run.key in self.referee.runs:
                     self.referee.require(row.tries_forgiven >= before.get(row.key, 0), "nothing is lost", row)
@@ -239,7 +242,20 @@ class World:
         (name, index), state = self._some_task(), self.rng.choice(("success", "failed", "skipped"))
         with self._licence(run.key):
             self.say("marking", name, index, state)
-            await engine.mark_task(("main", run.run_id), name, TaskState(state), map_index=max(index, -1))
+            await self._repair(partial(engine.mark_task, ("main", run.run_id), name, state, map_index=max(index, -1)))
+
+    async def _repair(self, command):
+        """Carry out a clear or a mark, mostly as a person does: a while after its preview."""
+        if self.rng.random() < 0.3:
+            self.referee.permit(None)
+            return await command()
+        plan = await command(preview=True)
+        await asyncio.sleep(self.rng.choice((0, 0.1, 1)))
+        self.referee.permit(plan)
+        done = await command(confirmed=plan)
+        self.say("confirmed")
+        self.referee.require({*map(change_of, done)} <= {*map(change_of, plan)}, "a preview is the plan", done)
+        return done
 
     async def _mark_run(self, engine, run):
         with self._licence(run.key):
@@ -289,6 +305,7 @@ class World:
         self.say("edited", self.recipe)
         self.dag = dags.build(self, self.recipe)
         self.referee.disturbed.add(None)
+        self.referee.edited()
 
     async def _withhold(self, engine, _):
         """Its code is away for a while, as when its file does not load."""

@@ -7,6 +7,8 @@ from ..model.errors import AirflowTaskTerminated
 from .attempt import Attempt
 from .dispatch import Dispatcher
 
+_SHORTEST_WAIT = 0.001
+"""A timer counts as due when less than this is left, so waiting for the rest would spin."""
 _LOOK_AGAIN = 0.1
 """Seconds between looks at the attempts. One that is launched meanwhile makes no commit that would tell."""
 
@@ -52,7 +54,7 @@ async def wind_down(dispatcher: Dispatcher, stop: StopRequest) -> None:
         attempt.suspend()
     over = asyncio.ensure_future(driver.until(is_over))
     try:
-        while not over.done() and (left := began + stop.grace - loop.time()) > 0:
+        while not over.done() and (left := began + stop.grace - loop.time()) > _SHORTEST_WAIT:
             await asyncio.wait([over], timeout=min(left, _LOOK_AGAIN))
             driver.wake()
         stopping = AirflowTaskTerminated("The engine was stopped while this attempt was running.")

@@ -122,7 +122,9 @@ PLANTS = {
     "the deleted stay deleted": lambda: returning("store.history.History.meta", None),
     "only ended runs are cleaned": lambda: around("service.cleaning.Sweep._runs", _clean_all),
     "a preview is the plan": lambda: around("runtime.edits.RunEdit.set_course", _leave_nothing_out),
-    "a backfill's counts": lambda: returning("runtime.backfill_rows.BackfillRows._stored", (None, RunState.QUEUED)),
+    "a backfill's counts": lambda: returning(
+        "runtime.backfill_rows.BackfillRows._stored", (None, RunState.QUEUED)
+    ),
     "secrets stay readable": lambda: returning("store.vault.Vault.use_keys", None),
     "everything ends": lambda: returning("core.slots.Slots._wake", None),
     "nothing is left behind": lambda: returning("store.xcoms.XComs.forget_run", None),

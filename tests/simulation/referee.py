@@ -208,7 +208,11 @@ class Referee:
         is_free = self.is_licensed(new.run) or (run.backfill and self.world.reprocesses)
         task = next((task for task in spec.tasks if task.task_id == new.task_id), None)
         require(new.try_number - tries in (0, 1), "tries are counted", old, new)
-        if new.try_number > tries and new.run in self._reopened and not (self._may_run_anything or run.backfill):
+        if (
+            new.try_number > tries
+            and new.run in self._reopened
+            and not (self._may_run_anything or run.backfill)
+        ):
             require((run.run_id, new.task_id) in self._permitted, "a preview is the plan", new)
         if new.state is not SUCCESS or new.try_number in (tries + 1, new.tries_forgiven):
             self._results.pop(name, None)
@@ -365,7 +369,10 @@ class Referee:
             )
         for key, rows_by_id in self.tasks.items():
             for row in (row for rows in rows_by_id.values() for row in rows.values()):
-                self.require(row.state in FINISHED and not row.owes_callback, "everything ends", row)
+                is_cancelled = row.state is None and self.runs[key].reason == "cancelled with its backfill"
+                self.require(
+                    (row.state in FINISHED or is_cancelled) and not row.owes_callback, "everything ends", row
+                )
                 tries = [each.try_number for each in self.history.tries(key, row.task_id, row.map_index)]
                 self.require(tries == list(range(1, row.try_number + 1)), "tries are counted", row, tries)
 

@@ -11,7 +11,7 @@ from functools import partial
 from tideloop.engine.model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped
 from tideloop.engine.model.instants import DAY, SECOND, span, to_micros
 from tideloop.engine.model.plans import change_of
-from tideloop.engine.model.states import RUN_ENDED, RunState, TaskState
+from tideloop.engine.model.states import RUN_ENDED, RunState
 
 from . import dags
 from .dags import PERIOD, POOL, POOL_SIZE, START
@@ -242,7 +242,9 @@ class World:
         (name, index), state = self._some_task(), self.rng.choice(("success", "failed", "skipped"))
         with self._licence(run.key):
             self.say("marking", name, index, state)
-            await self._repair(partial(engine.mark_task, ("main", run.run_id), name, state, map_index=max(index, -1)))
+            await self._repair(
+                partial(engine.mark_task, ("main", run.run_id), name, state, map_index=max(index, -1))
+            )
 
     async def _repair(self, command):
         """Carry out a clear or a mark, mostly as a person does: a while after its preview."""
@@ -254,7 +256,9 @@ class World:
         self.referee.permit(plan)
         done = await command(confirmed=plan)
         self.say("confirmed")
-        self.referee.require({*map(change_of, done)} <= {*map(change_of, plan)}, "a preview is the plan", done)
+        self.referee.require(
+            {*map(change_of, done)} <= {*map(change_of, plan)}, "a preview is the plan", done
+        )
         return done
 
     async def _mark_run(self, engine, run):

@@ -101,7 +101,7 @@ async def test_upkeep_and_a_test_run_leave_an_entry_each(home):
 async def test_whenever_a_caller_hangs_up_its_change_has_one_entry(home, name):
     upkeep = {
         "rotate_key": lambda services, run: services.upkeep.rotate_key(),
-        "clean": lambda services, run: services.cleaning.clean(utc(2999, 1, 1), dag_id="daily"),
+        "clean": lambda services, run: services.cleaning.clean(utc(2000, 1, 1), dag_id="daily"),
     }
     async with Engine(home, make_dags()) as engine:
         for turns in (1, 2, 5, 20, 100):

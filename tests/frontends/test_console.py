@@ -275,10 +275,10 @@ def test_backfills_pools_variables_connections_assets_and_the_audit_log(admin, s
 
     admin.follow("old")
     admin.press("Backfill")
-    admin.fill(start="2024-02-01T09:00", end="2024-02-03T09:00", runs_at_once="1")
+    admin.fill(start="2024-02-01T00:00", end="2024-02-03T00:00", runs_at_once="1")
     admin.tick("Newest first")
-    admin.expect(admin.page.locator(".preview li")).to_have_text(
-        [f"2024-02-0{day} 09:00:00" for day in (3, 2, 1)]
+    admin.expect(admin.page.locator(".preview li time")).to_have_text(
+        [f"2024-02-0{day} 00:00:00" for day in (3, 2, 1)]
     )
     admin.confirm("A backfill of 3 dates")
     admin.sees("0 of 3")
@@ -294,6 +294,7 @@ def test_backfills_pools_variables_connections_assets_and_the_audit_log(admin, s
     admin.press("Resume")
     admin.sees("running", "tbody")
     admin.press("Cancel")
+    admin.confirm("is cancelled")
     admin.sees("cancelled", "tbody")
 
     section("Variables")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from datetime import timedelta
 from inspect import iscoroutinefunction
-from math import inf
 from random import random
 from typing import Any
 
@@ -199,8 +198,6 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             if left <= 0:
                 kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
                 raise kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
-            if hands_over:
-                left = min(left, self._tl_execution_time_left(waited))
             sought = sought and self.tl_watch(context)
             if sought is not None:
                 await host.ask_async(WaitForWatch(sought, left, hands_over))
@@ -229,15 +226,6 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             self.on_execute_callback or self.tl_pre_execute_hook or self.tl_is_overridden("pre_execute")
         )
         return self.reschedule or not (has_code_before or self.tl_may_keep_state)
-
-    def _tl_execution_time_left(self, waited: float) -> float:
-        """Count `execution_timeout` across the processes of one wait. The engine counts it in each."""
-        if self.reschedule or not self.execution_timeout:
-            return inf
-        limit = self.execution_timeout.total_seconds()
-        if waited >= limit:
-            raise AirflowTaskTimeout(f"The task ran past its execution_timeout of {limit:g} s.")
-        return limit - waited
 
     def _tl_waiting_state(self) -> TaskState:
         if self.deferrable:

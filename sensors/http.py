@@ -25,6 +25,9 @@ class HttpSensor(http_airflow.HttpSensor):
         super().__init__(**kwargs)
         check_options(self, self.extra_options)
 
+    def tl_import_client(self) -> None:
+        import aiohttp  # noqa: F401  # pyright: ignore[reportUnusedImport]
+
     async def tl_check(self, context: Context) -> Any:
         if needs_hook(self) or hasattr(type(self), "hook"):
             return await super().tl_check(context)

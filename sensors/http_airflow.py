@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from ..engine.authoring.host import Context
+from ..engine.authoring.host import Context, current_host
 from ..engine.model.errors import AirflowException
 from ..operators.http_airflow import Function, make_hook, with_response
 from ..operators.http_limits import SENSOR_TIMEOUT, call_with_limits
@@ -63,6 +63,12 @@ class HttpSensor(NativeSensor):
         self.tcp_keep_alive_interval = tcp_keep_alive_interval
         self.retry_args = retry_args
         self.adapter = adapter
+        if current_host().is_forked:
+            self.tl_import_client()
+
+    def tl_import_client(self) -> None:
+        """Import the client while the file loads. Each poke has a new process, which then finds that done."""
+        import requests  # noqa: F401  # pyright: ignore[reportUnusedImport]
 
     @property
     def tl_only_runs_command(self) -> bool:

@@ -53,7 +53,7 @@ class Load:
         self.expires = 0.0
         """When that process ends, unless it is used again."""
         self.dags: dict[str, DAG] = {}
-        self.triggers: dict[str, object] = {}
+        """Only an import into the engine's own process has these."""
         self._starts: deque[float] = deque(maxlen=_BUSY_ATTEMPTS)
 
     @property

@@ -8,8 +8,9 @@ import os
 import time
 from typing import NamedTuple
 
+from ..model.files import A_FOLDER
 from ..model.specs import DagSpec
-from .file import Load
+from .load import Load
 
 _NAMED = 3
 _SHARE_FOR_EDITS = 1 / 10
@@ -46,7 +47,8 @@ def time_to_believe(old: DagSpec, new: DagSpec, load: Load, grace: float, is_in_
         grace *= _SHARE_FOR_EDITS
     if load.asked_network:  # Nothing says when its answer changed.
         return grace
-    age = time.time() - max(map(_changed_at, load.inputs), default=0)
+    paths = [path for path, seen in load.inputs.items() if seen != A_FOLDER]
+    age = time.time() - max(map(_changed_at, paths), default=0)
     return grace - max(age, 0)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -52,6 +53,15 @@ def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
         )
     arguments = values.decode(deferral.method_arguments) | {"event": values.decode(deferral.event or "null")}
     return task.resume_execution(deferral.method, arguments, context)
+
+
+def trigger_class(path: str, import_module: Callable[[str], ModuleType]) -> type[BaseTrigger]:
+    """Import the trigger that a dotted path names."""
+    module, _, name = path.rpartition(".")
+    kind = getattr(import_module(module), name)
+    if not (isinstance(kind, type) and issubclass(kind, BaseTrigger)):
+        raise TaskDeferralError(f"{path} is not a subclass of BaseTrigger. Check what serialize() returns.")
+    return kind
 
 
 async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:

@@ -18,7 +18,7 @@ _LEAVE_THE_JOB = "__airflow_user_action__"
 """Cancelled with this message, a trigger leaves the fate of its remote job to `on_kill`."""
 
 
-class _Executor(ThreadPoolExecutor):
+class ContextExecutor(ThreadPoolExecutor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """What is handed to `run_in_executor` needs its attempt's host, to find connections and the log."""
         return super().submit(copy_context().run, fn, *args, **kwargs)
@@ -27,7 +27,7 @@ class _Executor(ThreadPoolExecutor):
 class SideLoop:
     def __init__(self, _: Settings) -> None:
         self._loop = asyncio.SelectorEventLoop()
-        self._loop.set_default_executor(_Executor())
+        self._loop.set_default_executor(ContextExecutor())
         threading.Thread(target=self._serve, name="tideloop-triggers", daemon=True).start()
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:

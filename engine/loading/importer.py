@@ -16,10 +16,12 @@ from typing import NamedTuple
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
+from ..authoring.host import HOST
 from ..authoring.scope import DECLARED, OPEN_GROUPS
 from ..imports.plugins import plugin_folders
 from ..model.errors import DefinitionError, format_error
 from ..model.errors import describe as describe_error
+from ..model.files import Signature, signature
 from ..model.specs import DagSpec
 from .discovery import is_archive, sets_policies
 from .own_code import OwnSourceLoader, is_installed, own_folders
@@ -29,13 +31,13 @@ class _SiblingLoader(OwnSourceLoader):
     """Loads a module of the team's, and notes it if DAG code is what imports it."""
 
     def get_code(self, fullname: str) -> CodeType:
-        if _is_loading.get() or self.path.startswith(tuple(own_folders)):
-            _imported.add(fullname)
+        if _is_loading.get() or HOST.get() is not None or self.path.startswith(tuple(own_folders)):
+            _imported[fullname] = self.path, signature(self.path)
         return super().get_code(fullname)
 
 
-_imported: set[str] = set()
-"""The team's modules that DAG files have imported. A host program's own imports are not among them."""
+_imported: dict[str, tuple[str, Signature]] = {}
+"""The team's modules that DAG files and tasks have imported, with their files. A host program's are not among them."""
 _is_loading = ContextVar("is_loading", default=False)
 
 
@@ -104,13 +106,13 @@ class Importer:
             dag.fileloc = path  # also for one that a factory in another module made
         return dags
 
-    def import_afresh(self, name: str) -> ModuleType:
-        self.forget_modules()
-        loading = _is_loading.set(True)
-        try:
-            return import_module(name)
-        finally:
-            _is_loading.reset(loading)
+    def import_current(self, name: str) -> ModuleType:
+        """Import a module, from the team's code as it is now."""
+        if has_edited_modules():
+            self.forget_modules()
+        else:
+            self._forget_finders()  # They may not know a new file.
+        return import_module(name)
 
     def _finder_for(self, path: str) -> machinery.FileFinder:
         if is_installed(os.path.abspath(path)) or not os.path.isdir(path):
@@ -131,11 +133,16 @@ class Importer:
         for name in _imported.copy():
             spec = getattr(sys.modules.get(name), "__spec__", None)
             if not getattr(spec, "_initializing", False):
-                _imported.discard(name)
+                _imported.pop(name, None)
                 sys.modules.pop(name, None)
                 # `from package import module` would find the old module on its package.
                 package, _, child = name.rpartition(".")
                 getattr(sys.modules.get(package), "__dict__", {}).pop(child, None)
+
+
+def has_edited_modules() -> bool:
+    """Say whether any of the team's modules has changed since it was imported into this process."""
+    return any(signature(path) != seen for path, seen in _imported.copy().values())
 
 
 def is_dag_module(name: str) -> bool:

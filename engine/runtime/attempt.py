@@ -125,6 +125,8 @@ class Attempt(TaskHandler):
 
     def mark_started(self) -> None:
         """Start the clock on the work or the callbacks, whichever are beginning."""
+        if self._deadline is not None:  # A sensor has a new process, and its clock runs on.
+            return
         node = self.task and self.task.node
         limit = None if node is None else node.spec.timeout
         if self._phase == _CALLING_BACK:
@@ -254,9 +256,11 @@ class Attempt(TaskHandler):
         """None of the attempt's code is running any more. If it gave no outcome, it fails for this reason."""
         if self._is_handing_over:
             self._is_handing_over = False
-            if self._waits:
+            if self._phase == _WORKING and not self.is_stopped:
                 self.job = None
                 self.can_outlive_engine = False
+                if not self._waits:  # The wait was over before the process was.
+                    self._dispatcher.pokes.add(self)
                 return
         elif self._missing_code is not None and self._phase != _DONE:
             self.forget_start()
@@ -281,6 +285,10 @@ class Attempt(TaskHandler):
         if result is True and self._ends_with_wait:
             self.record_outcome(Outcome(Ending.SUCCESS))
         elif isinstance(result, bool):
+            if self.executor is Executor.PROCESS and self._shown is not TaskState.UP_FOR_RESCHEDULE:
+                if not self._is_handing_over:
+                    self._dispatcher.pokes.add(self)
+                return
             self.record_outcome(Outcome(Ending.RESCHEDULED, due_at=self._driver.clock.wall()))
         if not self._is_handing_over:
             self.exited("The sensor was stopped.")
@@ -424,6 +432,7 @@ class Attempt(TaskHandler):
         answer = None if hand_over else asyncio.get_running_loop().create_future()
         wait = Wait(self, self._dispatcher.infra, self._driver, answer)
         self._is_handing_over = hand_over
+        self._dispatcher.pokes.end(self)
         self._waits += (wait,)
         self._dispatcher.idle.add(self)
         wait.begin(alarm, longest, watch)

@@ -133,7 +133,7 @@ class DaskExecutor(BaseExecutor):
         self._old_leases = []
 
     async def _start_when_seated(self, attempt: Attempt, entry: Entry) -> TryAgain | None:
-        if entry.file is not None and entry.file.fresh(local=False) is None:
+        if entry.file is not None and entry.file.fresh() is None:
             await entry.file.refresh()  # The task's queue may have been edited.
         spec = _spec(attempt)
         file = entry.file
@@ -184,7 +184,7 @@ class DaskExecutor(BaseExecutor):
 
     async def _start_at(self, seat: Seat, attempt: Attempt, file: DagFile) -> bool:
         await self._mark_running(attempt)
-        load = file.fresh(local=False) or await file.refresh()
+        load = file.fresh() or await file.refresh()
         if load is None or attempt.run.row.dag_id not in file.specs:
             return False
         source = await asyncio.shield(self._cluster.start(self._send_code(seat.worker, file.source, load)))

@@ -38,11 +38,13 @@ from .load_handlers import Secrets
 from .planner import Planner
 from .record import TryRecorder
 from .triggers import TriggerExecutor
+from .waits import Pokes
 
 # Every launch reads these, and a global is quicker to read than a member of an enum.
 _QUEUED = TaskState.QUEUED
 _RUNNING = TaskState.RUNNING
 
+_FEWEST_POKES = 4
 _MOST_MISSES = 3
 _PAUSE_AFTER_MISS = 0.5
 _WORTH_SPLITTING = 12
@@ -63,6 +65,7 @@ class Dispatcher:
         planner: Planner,
         find_dag: Callable[[str], Awaitable[Entry | None]],
     ) -> None:
+        self._loader = loader
         self.infra = loader.infra
         self.driver = secrets.driver
         self.secrets = secrets
@@ -76,13 +79,14 @@ class Dispatcher:
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
         self.holds = Holds(self.infra, self.driver, self.idle, self._launch)
+        self.pokes = Pokes(max(self.driver.settings.parallelism, _FEWEST_POKES), self._launch)
         self._executors: dict[Executor, BaseExecutor] = {
-            Executor.LOOP: LoopExecutor(self.infra),
-            Executor.THREAD: ThreadExecutor(self.infra),
+            Executor.LOOP: LoopExecutor(loader),
+            Executor.THREAD: ThreadExecutor(loader),
             Executor.PROCESS: ProcessExecutor(),
             Executor.DASK: DaskExecutor(loader, self.driver),
         }
-        self._triggers = TriggerExecutor(loader, self.driver, self.idle)
+        self._triggers = TriggerExecutor(loader, self.driver, self.idle, self._launch)
         self._with_survivors = [each for each in self._executors.values() if each.has_survivors()]
         self._callback_numbers = count(-1, -1)
         """The core numbers attempts upwards from 1, so these cannot clash with its numbers."""
@@ -90,7 +94,7 @@ class Dispatcher:
     def run_in_caller(self, hand_over: Callable[[Attempt, DAG], None]) -> None:
         """Give loop and thread attempts to `hand_over`, as `dag.test()` does to run them in its caller."""
         for kind in (Executor.LOOP, Executor.THREAD):
-            self._executors[kind] = CallerExecutor(kind, hand_over)
+            self._executors[kind] = CallerExecutor(self._loader, kind, hand_over)
 
     def release(self, effects: list[Effect]) -> None:
         """Carry out the effects of a cycle whose changes have been committed."""
@@ -127,6 +131,8 @@ class Dispatcher:
         self.live.pop(attempt.number, None)
         self.idle.discard(attempt)
         self.resident.discard(attempt)
+        if self.pokes.running:
+            self.pokes.end(attempt)
         if self.holds.by_run:
             self.holds.end(attempt)
         self.driver.wake()

@@ -4,15 +4,15 @@ import asyncio
 import errno
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
-from functools import partial
+from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ..authoring.dag import DAG
 from ..dagfiles.file import DagFile, Load
+from ..dagfiles.loader import Loader
+from ..dagfiles.local import ImportFailed, LocalImports
 from ..execution.run import run_attempt
-from ..executors.infrastructure import Infrastructure
 from ..executors.loop import LoopAttempt
 from ..executors.process.jobs import AttemptProcess
 from ..executors.survivors import LOOK_AGAIN, Survivors
@@ -20,12 +20,14 @@ from ..executors.thread import ThreadAttempt
 from ..model.engine_log import log_event
 from ..model.errors import describe
 from ..model.records import TaskRow
+from ..model.requests.attempts import ReportNoCode
 from ..model.states import Executor
 from .attempt import Attempt
 from .catalog import Entry
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _SHORTAGE_PAUSE = 0.2
+_VARYING_IDS = "The file gives other DAGs or tasks each time it is loaded. Make their ids fixed."
 _told_of_shortage: WeakSet[Attempt] = WeakSet()
 
 
@@ -83,7 +85,7 @@ class ProcessExecutor(BaseExecutor):
             load = file.ready_for_process()
             parent = load and load.take_parent()
         if load is None or parent is None:
-            return _wait_for_load(entry, file, file.prepare_for_process)
+            return _wait_for_load(entry, file)
         require_top_level(Executor.PROCESS, entry, file)
         attempt.executor = Executor.PROCESS
         # Given the source, the process loads the file for itself, and says when the attempt has started.
@@ -100,22 +102,40 @@ class ProcessExecutor(BaseExecutor):
 class InProcessExecutor(BaseExecutor):
     """Runs attempts in the engine's own process, from a DAG object or a load of its file here."""
 
+    def __init__(self, loader: Loader) -> None:
+        self._infra = loader.infra
+        self._imports = loader.infra.shared(LocalImports, loader)
+
     def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
         dag = entry.given
         file = entry.file
-        if dag is None and file is not None:
-            if load is None or not load.dags:
-                load = file.fresh(local=True)
-            if load is None:
-                return _wait_for_load(entry, file, partial(file.refresh, local=True))
-            dag = load.dags.get(attempt.order.run.dag_id)
         if dag is None:
-            raise LaunchFailed("The file gives other DAGs each time it is loaded. Make its DAG ids fixed.")
+            assert file is not None
+            if load is None or not load.dags:
+                load = self._imports.ready(file)
+            if load is None:
+                return self._import(attempt, file)
+            dag = load.dags.get(attempt.order.run.dag_id)
+            row = attempt.order.task
+            if dag is None or (row is not None and row.task_id not in dag.task_dict):
+                _miss(attempt, _VARYING_IDS)
+                return None
         try:
             self.run(attempt, dag)
         except (OSError, RuntimeError) as error:
             return _wait_for_resources(attempt, error)
         return None
+
+    async def _import(self, attempt: Attempt, file: DagFile) -> TryAgain | None:
+        try:
+            load = await self._imports.import_for_attempt(file)
+        except ImportFailed as error:
+            _miss(attempt, str(error))
+            return None
+        if load is not None and not load.dags:
+            _miss(attempt, _VARYING_IDS)
+            return None
+        return TryAgain(load)
 
     @abstractmethod
     def run(self, attempt: Attempt, dag: DAG) -> None:
@@ -125,9 +145,6 @@ class InProcessExecutor(BaseExecutor):
 class LoopExecutor(InProcessExecutor):
     """Runs each attempt as a task on the engine's event loop."""
 
-    def __init__(self, infra: Infrastructure) -> None:
-        self._infra = infra
-
     def run(self, attempt: Attempt, dag: DAG) -> None:
         attempt.job = LoopAttempt(self._infra, attempt, run_attempt, dag, attempt.order)
         attempt.mark_started()
@@ -136,9 +153,9 @@ class LoopExecutor(InProcessExecutor):
 class ThreadExecutor(InProcessExecutor):
     """Runs each attempt on a worker thread."""
 
-    def __init__(self, infra: Infrastructure) -> None:
-        self._infra = infra
-        self._survivors = Survivors(infra.settings.home)
+    def __init__(self, loader: Loader) -> None:
+        super().__init__(loader)
+        self._survivors = Survivors(loader.infra.settings.home)
 
     def has_survivors(self) -> bool:
         return bool(self._survivors)
@@ -164,7 +181,8 @@ class ThreadExecutor(InProcessExecutor):
 class CallerExecutor(InProcessExecutor):
     """Stands in for the loop or thread executor in `dag.test()`, which runs attempts in its caller."""
 
-    def __init__(self, replaces: Executor, hand_over: Callable[[Attempt, DAG], None]) -> None:
+    def __init__(self, loader: Loader, replaces: Executor, hand_over: Callable[[Attempt, DAG], None]) -> None:
+        super().__init__(loader)
         self._replaces = replaces
         self._hand_over = hand_over
 
@@ -182,10 +200,14 @@ def require_top_level(executor: Executor, entry: Entry, file: DagFile) -> None:
         )
 
 
-async def _wait_for_load(
-    entry: Entry, file: DagFile, prepare: Callable[[], Awaitable[Load | None]]
-) -> TryAgain:
-    load = await prepare()
+def _miss(attempt: Attempt, reason: str) -> None:
+    """Do as a process does whose own import has failed."""
+    attempt.answer(ReportNoCode(reason))
+    attempt.exited(reason)
+
+
+async def _wait_for_load(entry: Entry, file: DagFile) -> TryAgain:
+    load = await file.prepare_for_process()
     if entry.file is not file:  # The DAG has moved to another file meanwhile.
         return TryAgain()
     if load is None and entry.dag.loaded:

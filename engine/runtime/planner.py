@@ -7,9 +7,9 @@ from functools import partial
 from itertools import count
 from typing import TypeVar
 
-from ..authoring.dag import DAG
 from ..core.state import Run
 from ..dagfiles.loader import Loader
+from ..dagfiles.timetables import TimetableFailed, Timetables
 from ..model.engine_log import log_event
 from ..model.errors import AirflowTimetableInvalid, AlreadyExists, describe, format_error
 from ..model.instants import SECOND, Micros, span, to_datetime
@@ -35,6 +35,7 @@ class Planner:
 
     def __init__(self, loader: Loader, driver: Driver, catalog: Catalog) -> None:
         self._loader = loader
+        self._timetables = Timetables(loader)
         self._driver = driver
         self._catalog = catalog
         self._core = driver.core
@@ -142,23 +143,26 @@ class Planner:
     # Asking a timetable
 
     async def consult(self, entry: Entry, question: Callable[[BuiltinTimetable], T]) -> T:
-        """Put a question to a DAG's timetable. The user's own is asked on a thread, under a time limit."""
+        """Put a question to a DAG's timetable. The user's own is asked off the loop, under a time limit."""
         timetable = _builtin_timetable(entry)
         if timetable is not None:
             return question(timetable)
         dag_id = entry.dag.spec.dag_id
-        dag = await _dag_object(entry)
-        if dag is None:
-            raise AirflowTimetableInvalid(
-                f"The DAG {dag_id!r} has its own timetable, and its file does not load."
-            )
+        dag = entry.given
         try:
-            return await self._loader.call(lambda: question(UserTimetable(dag.timetable)))
+            if dag is not None:
+                return await self._loader.call(lambda: question(UserTimetable(dag.timetable)))
+            if entry.file is not None:
+                return await self._timetables.consult(entry.file, dag_id, question)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
-            detail = self._driver.masker.mask(f"{describe(error)}\n{format_error(error)}".rstrip())
+            is_explained = isinstance(error, TimetableFailed)
+            detail = str(error) if is_explained else f"{describe(error)}\n{format_error(error)}".rstrip()
             raise AirflowTimetableInvalid(
-                f"The timetable of the DAG {dag_id!r} failed or hung. {detail}"
+                f"The timetable of the DAG {dag_id!r} failed or hung. {self._driver.masker.mask(detail)}"
             ) from None
+        raise AirflowTimetableInvalid(
+            f"The DAG {dag_id!r} has its own timetable, and its file does not load."
+        )
 
     async def slots(self, entry: Entry, last: Span | None, bounds: Bounds, most: int = CHUNK) -> list[Slot]:
         """Return the next slots after `last`. Fewer than `most` means that there are no more."""
@@ -320,17 +324,6 @@ def _builtin_timetable(entry: Entry) -> BuiltinTimetable | None:
         timetable = BUILTIN[spec.schedule.timetable].deserialize(spec.schedule.arguments)
         entry.plan.timetable = timetable.in_dialect(spec.dialect)
     return entry.plan.timetable
-
-
-async def _dag_object(entry: Entry) -> DAG | None:
-    """Return the DAG itself, loading its file in this process if there is no load of it as it is now."""
-    file = entry.file
-    if entry.given is not None or file is None:
-        return entry.given
-    load = file.local
-    if not file.check_inputs() or load is None or load.is_outdated:
-        load = await file.refresh(local=True)
-    return load and load.dags.get(entry.dag.spec.dag_id)
 
 
 def _may_be_superseded(plan: Plan, timetable: BuiltinTimetable | None, now: Micros) -> bool:

@@ -156,7 +156,6 @@ class Runtime:
                 attempt.abandon()
             if self.folder is not None:
                 self.folder.close()
-            self.loader.close()
             await self.infra.close()
 
     def is_settled(self) -> bool:

@@ -1,71 +1,118 @@
-"""Running the triggers of deferred tasks, on the engine's loop."""
+"""Running the triggers of deferred tasks.
 
-import sys
+Tideloop's own run on the engine's loop, as do those of DAG objects. All others share one child process.
+"""
+
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 
-from ..authoring.triggers import BaseTrigger
-from ..dagfiles.file import Load
+from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
-from ..execution.deferral import failed_trigger, run_trigger
+from ..execution.deferral import failed_trigger, run_trigger, trigger_class
 from ..executors.loop import LoopAttempt
+from ..executors.process.loads import RunTriggers
+from ..executors.process.triggers import TriggerProcess
 from ..loading.importer import is_dag_module
-from ..model.errors import TaskDeferralError, describe
+from ..model.errors import describe
+from ..model.records import Deferral
 from .attempt import Attempt
 from .catalog import Entry
 from .driver import Driver
-from .executors import BaseExecutor, Delay, LaunchWithdrawn
+from .executors import BaseExecutor, Delay, LaunchFailed, LaunchWithdrawn, TryAgain
+
+_MOST_SHARED_LOSSES = 2
+"""A trigger that has lost the shared process this often gets one to itself. If that ends too, it is to blame."""
 
 
 class TriggerExecutor(BaseExecutor):
-    """Imports a deferred task's trigger on a thread, and then runs it on the loop."""
-
-    def __init__(self, loader: Loader, driver: Driver, idle: set[Attempt]) -> None:
+    def __init__(
+        self, loader: Loader, driver: Driver, idle: set[Attempt], launch: Callable[[Attempt], None]
+    ) -> None:
         self._loader = loader
         self._driver = driver
         self._idle = idle
+        self._launch = launch
+        self._processes: dict[DagFile | None, tuple[TriggerProcess, object]] = {}
+        """The shared one, and one for each DAG file that defines triggers itself. Each has what its file read."""
 
     def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay:
-        return self._import_and_run(attempt, entry)
-
-    async def _import_and_run(self, attempt: Attempt, entry: Entry) -> None:
         deferral = attempt.order.deferral
         assert deferral is not None
+        if entry.given is not None or entry.file is None or deferral.trigger.startswith("tideloop."):
+            return self._run_here(attempt, deferral)
+        return self._run_in_process(attempt, deferral, entry.file)
+
+    async def _run_here(self, attempt: Attempt, deferral: Deferral) -> None:
         try:
-            kind = _as_trigger(await self._import(entry, deferral.trigger), deferral.trigger)
+            kind = await self._loader.call(partial(trigger_class, deferral.trigger, import_module))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
-            attempt.record_outcome(failed_trigger(deferral, f"It cannot be imported: {describe(error)}"))
-            attempt.exited("")
+            _fail(attempt, deferral, f"It cannot be imported: {describe(error)}")
             return
         if attempt.is_stopped:
             raise LaunchWithdrawn
         if not kind.run.__module__.startswith("tideloop."):
-            attempt.is_opaque = True
-            self._idle.add(attempt)
-            self._driver.wake()  # The engine may be settled now.
+            self._count_as_idle(attempt)
         attempt.job = LoopAttempt(self._loader.infra, attempt, run_trigger, kind, attempt.order)
         attempt.mark_started()
 
-    async def _import(self, entry: Entry, path: str) -> object:
-        """Return what a dotted path names. It is imported once for each load of the DAG's file."""
-        module, _, name = path.rpartition(".")
-        file = entry.file if entry.given is None else None
-        known: dict[str, object] = {}
-        if file is not None and file.load is not None and file.check_inputs():
-            known = file.load.triggers
-        if path in known:
-            return known[path]
-        if file is not None and is_dag_module(module):
-            await file.refresh(local=True)
-            known[path] = getattr(sys.modules[module], name)
-            return known[path]
-        load = import_module if file is None else self._loader.importer(file.source.folders).import_afresh
-        async with self._loader.import_turn():
-            if path not in known:  # Many tasks defer at once, and the first has done the work.
-                known[path] = getattr(await self._loader.call(lambda: load(module)), name)
-        return known[path]
+    async def _run_in_process(self, attempt: Attempt, deferral: Deferral, file: DagFile) -> TryAgain | None:
+        if not file.check_inputs():
+            await file.refresh()
+            return TryAgain()
+        is_alone = attempt.lost_processes >= _MOST_SHARED_LOSSES
+        try:
+            process = self._process_for(file, is_dag_module(deferral.trigger), is_alone)
+        except OSError as error:
+            raise LaunchFailed(f"The trigger's process could not be started. {describe(error)}") from error
+        await process.is_ready.wait()
+        if attempt.is_stopped:
+            raise LaunchWithdrawn
+        on_lost = partial(self._take_loss, attempt, deferral, process)
+        if process.how_ended is not None:
+            on_lost()
+            return None
+        on_begun = partial(self._count_as_idle, attempt)
+        attempt.job = process.run(attempt.number, attempt, attempt.order, on_lost, on_begun)
+        if is_alone:
+            process.retire()
+        attempt.mark_started()
+        return None
+
+    def _process_for(self, file: DagFile, is_in_file: bool, is_alone: bool) -> TriggerProcess:
+        """A DAG file may do anything as it loads, so one that has to be loaded gets a process of its own."""
+        key = file if is_in_file else None
+        version = file.load.inputs if is_in_file and file.load else file.source.folders
+        if not is_alone and key in self._processes:
+            process, its_version = self._processes[key]
+            if process.is_usable and its_version == version:
+                return process
+            process.retire()
+        launcher = self._loader.infra.launcher.parent()
+        process = TriggerProcess(
+            launcher, self._loader.new_handler(set()), RunTriggers(file.source, is_in_file)
+        )
+        if not is_alone:
+            self._processes[key] = process, version
+        return process
+
+    def _take_loss(self, attempt: Attempt, deferral: Deferral, process: TriggerProcess) -> None:
+        """Start a trigger again whose process has ended, since another trigger may have caused that."""
+        attempt.lost_processes += 1
+        if attempt.is_stopped:
+            attempt.exited("")
+        elif attempt.lost_processes > _MOST_SHARED_LOSSES:
+            _fail(attempt, deferral, f"Its process {process.how_ended}.")
+        else:
+            attempt.forget_start()
+            self._launch(attempt)
+
+    def _count_as_idle(self, attempt: Attempt) -> None:
+        attempt.is_opaque = True
+        self._idle.add(attempt)
+        self._driver.wake()  # The engine may be settled now.
 
 
-def _as_trigger(kind: object, path: str) -> type[BaseTrigger]:
-    if not (isinstance(kind, type) and issubclass(kind, BaseTrigger)):
-        raise TaskDeferralError(f"{path} is not a subclass of BaseTrigger. Check what serialize() returns.")
-    return kind
+def _fail(attempt: Attempt, deferral: Deferral, cause: str) -> None:
+    attempt.record_outcome(failed_trigger(deferral, cause))
+    attempt.exited("")

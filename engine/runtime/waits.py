@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from ..executors.infrastructure import Infrastructure
@@ -27,6 +29,38 @@ class Watch(Protocol):
 
 def watch_for(sought: Sought) -> Watch:
     return by_name(sought.watcher)(sought)
+
+
+class Pokes:
+    """Gives new processes to the sensors whose waits are over, a few at a time.
+
+    They take no slots, so sensors that poke often cannot keep out the task that they wait for.
+    """
+
+    def __init__(self, most: int, launch: Callable[[Attempt], None]) -> None:
+        self.running: set[Attempt] = set()
+        self._most = most
+        self._launch = launch
+        self._due: deque[Attempt] = deque()
+
+    def add(self, attempt: Attempt) -> None:
+        self._due.append(attempt)
+        self._admit()
+
+    def end(self, attempt: Attempt) -> None:
+        """Note that an attempt waits again or has ended, if it was poking."""
+        if attempt in self.running:
+            self.running.remove(attempt)
+            asyncio.get_running_loop().call_soon(self._admit)
+
+    def _admit(self) -> None:
+        while self._due and len(self.running) < self._most:
+            attempt = self._due.popleft()
+            if attempt.is_stopped:
+                attempt.exited("")
+            elif attempt.is_working:
+                self.running.add(attempt)
+                self._launch(attempt)
 
 
 class Wait:

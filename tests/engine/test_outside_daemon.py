@@ -1,11 +1,17 @@
 """Sensors, triggers and timetables of files that have no `async def`, and so never run in the engine's process."""
 
+import asyncio
+import json
 import os
+import sys
 from datetime import timedelta
 
 import psutil
+import pytest
 
-from support.project import finish, soon, states
+from support.project import finish, reasons, soon, states
+from tideloop.engine import TideloopError
+from tideloop.sensors.statefulness import may_keep_state
 
 IMPORTS = """
     from airflow.sensors.external_task import ExternalTaskSensor
@@ -70,3 +76,180 @@ async def test_built_in_sensors_wait_with_no_process_and_no_slot(project, clock)
     assert told(project) == ["after", "called back"]
     assert never_ran_here(project)
     assert (os.getcwd(), os.environ.get("LEAKED")) == (before[0], None)
+
+
+TRIGGERS = """
+    import asyncio, os
+    from airflow.models import BaseOperator, Variable
+    from airflow.triggers.base import BaseTrigger, TriggerEvent
+    from airflow.triggers.file import FileTrigger
+
+    class Tells(BaseTrigger):
+        def __init__(self, deed):
+            self.deed = deed
+        def serialize(self):
+            return "team.Tells", {"deed": self.deed}
+        async def run(self):
+            print("it runs")
+            if self.deed == "exit":
+                os._exit(3)
+            if self.deed == "file":
+                await anext(FileTrigger(os.environ["TRACE"] + ".go").run())
+            if self.deed == "forever":
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    open(os.environ["TRACE"] + ".unwound", "w").close()
+            yield TriggerEvent([os.getpid(), await asyncio.to_thread(Variable.get, "v", "unset"), "one"])
+
+    class Defers(BaseOperator):
+        def execute(self, context):
+            self.defer(trigger=Tells(self.task_id.partition("_")[0]), method_name="done")
+        def done(self, context, event):
+            return event
+"""
+
+
+async def test_triggers_share_one_other_process_and_follow_edits(project):
+    project.write(TRIGGERS, "team.py", prelude="")
+    project.write(
+        IMPORTS
+        + """
+    from team import Defers
+    with DAG("d", schedule=None):
+        Defers(task_id="now_1"), Defers(task_id="now_2")
+    with DAG("waits", schedule=None):
+        Defers(task_id="forever")
+    """
+    )
+    async with project.engine() as engine:
+        await engine.set_variable("v", "set")
+        waiting = await engine.trigger("waits")
+        run = await finish(engine, "d")
+        first, second = [await engine.xcom(run, name) for name in ("now_1", "now_2")]
+        assert first == second
+        assert first[0] != os.getpid()
+        assert first[1:] == ["set", "one"]
+        assert "it runs" in await engine.log(run, "now_1")
+        project.write(TRIGGERS.replace('"one"', '"two"'), "team.py", prelude="")
+        assert await engine.xcom(await finish(engine, "d"), "now_1") == [first[0], "set", "two"]
+        await engine.mark_run(waiting, "failed")
+        await soon((project.root / "trace.unwound").exists)
+    assert never_ran_here(project)
+
+
+async def test_a_trigger_that_ends_its_process_fails_alone(project):
+    project.write(TRIGGERS, "team.py", prelude="")
+    project.write("""
+        from team import Defers
+        with DAG("d", schedule=None):
+            Defers(task_id="file"), Defers(task_id="exit")
+    """)
+    async with project.engine() as engine:
+        run = await engine.trigger("d")
+        await engine.wait_for_task(run, "exit", "failed")
+        project.allow("go")
+        await engine.wait(run)
+        assert await states(engine, run) == {"file": "success", "exit": "failed"}
+        assert "exited with code 3" in (await reasons(engine, run))["exit"]
+
+
+async def test_a_users_timetable_runs_in_another_process(project, clock):
+    body = """
+    from airflow.timetables.base import DagRunInfo, DataInterval, Timetable
+    class Steps(Timetable):
+        def infer_manual_data_interval(self, *, run_after):
+            return DataInterval(run_after.subtract(days=STEP), run_after)
+        def next_dagrun_info(self, *, last_automated_data_interval, restriction):
+            note("pid", os.getpid())
+            start = last_automated_data_interval.end if last_automated_data_interval else restriction.earliest
+            return DagRunInfo.interval(start, start.add(days=STEP))
+        def generate_run_id(self, *, run_type, data_interval, **_):
+            return f"{run_type.value}_{data_interval.start:%m%d}"
+    with DAG("d", schedule=Steps(), start_date=START, catchup=True):
+        task(int)()
+    """
+    project.write(IMPORTS + body.replace("STEP", "60"))
+    async with project.engine(clock=clock) as engine:
+        await engine.wait_until_idle()
+        assert sorted(run.run_id for run in await engine.runs("d")) == ["scheduled_0101", "scheduled_0301"]
+        project.write(IMPORTS + body.replace("STEP", "1"))
+        assert (await engine.trigger("d")).run_id == "manual_0531"
+        project.write(IMPORTS + body.replace("STEP", "os._exit(4)"))
+        with pytest.raises(TideloopError, match="exited with code 4"):
+            await engine.trigger("d")
+    assert never_ran_here(project)
+
+
+ASYNC_FILE = """
+    {head}
+    with DAG("{name}", schedule=None):
+        @task
+        async def work():
+            {body}
+        work()
+"""
+
+
+async def test_files_in_the_engine_do_not_disturb_each_others_imports(project):
+    slow = "import os, time\nfrom common import words\ntime.sleep(0.1)\nassert words.WORD"
+    project.write(slow, "common/__init__.py", prelude="")
+    project.write("WORD = 'shared'", "common/words.py", prelude="")
+    for name in "abc":
+        project.write(f"NAME = {name!r}", f"{name}/utils.py", prelude="")
+        project.write(f"NAME = {name!r}", f"{name}/late_{name}.py", prelude="")
+        head = "sys.path.append(os.path.dirname(__file__)); import common, utils"
+        body = f"import late_{name}; return [common.words.WORD, utils.NAME, late_{name}.NAME]"
+        project.write(ASYNC_FILE.format(head=head, name=name, body=body), f"{name}/flow.py")
+    before = sys.path.copy()
+    async with project.engine() as engine:
+        runs = await asyncio.gather(*(finish(engine, name) for name in "abc"))
+        assert [await engine.xcom(run, "work") for run in runs] == [["shared", name, name] for name in "abc"]
+    assert sys.path == before
+
+
+async def test_a_file_in_the_engine_sees_edits_to_modules_from_elsewhere(project, monkeypatch):
+    library = project.root / "library"
+    library.mkdir()
+    monkeypatch.syspath_prepend(library)
+    body = "import team_late; return team_early.WORD + team_late.WORD"
+    project.write(ASYNC_FILE.format(head="import team_early", name="d", body=body))
+    for name in ("early", "late"):
+        (library / f"team_{name}.py").write_text("WORD = 'a'")
+    async with project.engine() as engine:
+        assert await engine.xcom(await finish(engine, "d"), "work") == "aa"
+        (library / "team_late.py").write_text("WORD = 'b'")
+        assert await engine.xcom(await finish(engine, "d"), "work") == "ab"
+        (library / "team_early.py").write_text("WORD = 'c'")
+        assert await engine.xcom(await finish(engine, "d"), "work") == "cb"
+
+
+async def test_an_async_file_that_cannot_load_in_the_engine_fails_its_task_with_the_cause(project):
+    project.write(ASYNC_FILE.format(head="signal.signal(signal.SIGUSR1, print)", name="d", body="pass"))
+    async with project.engine() as engine:
+        assert (
+            "signal only works in main thread" in (await reasons(engine, await finish(engine, "d")))["work"]
+        )
+
+
+SEEN = []
+LIMIT = 3
+
+
+def counts(response):
+    SEEN.append(response)
+
+
+@pytest.mark.parametrize(
+    ("check", "may"),
+    [
+        (lambda response: response.json()["state"] == "done", False),
+        (lambda response: any(row > LIMIT for row in json.loads(response.text)), False),
+        (counts, True),
+        (lambda response: counts(response), True),
+        (lambda response, seen=[]: seen.append(response), True),
+        (SEEN.append, True),
+    ],
+)
+def test_only_a_check_that_plainly_keeps_no_state_gives_up_its_process(check, may):
+    assert may_keep_state(check) is may

@@ -25,6 +25,7 @@ from ...authoring.host import process_wide
 from ...authoring.templater import compile_templates
 from ...execution.capture import AttemptHandler
 from ...execution.rendering import render_fields
+from ...execution.timetables import serve_timetables
 from ...imports import hook
 from ...loading.check import check_file
 from ...loading.libraries import around_modules, holding
@@ -39,7 +40,16 @@ from . import process_tree
 from .forkserver import ForkServer
 from .frames import ORDER, encode, receive, send
 from .host import ProcessHost
-from .importing import end_load, end_with, hold_libraries, hold_listed, load_for_attempt, load_watched
+from .importing import (
+    end_load,
+    end_with,
+    hold_libraries,
+    hold_listed,
+    install_importer,
+    load_file,
+    load_for_attempt,
+    load_watched,
+)
 from .loads import (
     CheckFile,
     HoldLibraries,
@@ -50,6 +60,8 @@ from .loads import (
     RenderTask,
     RunAttempt,
     RunCommand,
+    RunTriggers,
+    ServeTimetables,
 )
 from .rehearsal import rehearse
 
@@ -216,6 +228,20 @@ def _load_and_render(host: ProcessHost, job: RenderTask) -> NoReturn:
     end_with(host, Loaded(error=loaded.error, steps=loaded.steps))
 
 
+def _load_and_answer(host: ProcessHost, job: ServeTimetables) -> NoReturn:
+    dags, _, error = load_file(host, job.source)
+    serve_timetables(host, dags, error)
+
+
+def _run_triggers(host: ProcessHost, job: RunTriggers) -> NoReturn:
+    from .trigger_host import serve_triggers  # It needs an event loop, which no other job does.
+
+    importer = install_importer(host, job.source)
+    if job.loads_file:
+        load_file(host, job.source)
+    serve_triggers(host, importer)
+
+
 def _load_and_attempt(host: ProcessHost, job: RunAttempt) -> bool:
     dags, _, error = load_for_attempt(host, job.source, partial(_start_over, host, job))
     host.ask(ReportStart())
@@ -258,6 +284,8 @@ _JOBS: dict[type[Job], Callable[[ProcessHost, Any], bool]] = {
     CheckFile: _load_and_check,
     RenderTask: _load_and_render,
     RunAttempt: _load_and_attempt,
+    ServeTimetables: _load_and_answer,
+    RunTriggers: _run_triggers,
     RunCommand: _command,
 }
 """What carries out each job. It returns whether its process could take another."""

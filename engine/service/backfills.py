@@ -14,7 +14,7 @@ from ..model.errors import AirflowBadRequest, AirflowNotFoundException, Backfill
 from ..model.instants import Micros, to_datetime
 from ..model.plans import Confirmed, require_same
 from ..model.records import BackfillRow, BackfillSpec, BackfillState, Reprocess, RunRow
-from ..model.states import RUN_ENDED, RunState, TaskState
+from ..model.states import RUN_ENDED, RunState, TaskState, explain_run
 from ..model.views import BackfillInfo, Failure
 from ..runtime.backfill_dates import LeftAlone, chunk_after, chunks, survey, to_run_again
 from ..runtime.catalog import Entry
@@ -238,7 +238,7 @@ class BackfillService(Service):
             failed = [task for task in history.tasks(run.key) if task.state is TaskState.FAILED]
             failures += [Failure(run.run_id, task.name, task.reason) for task in failed]
             if not failed:
-                failures.append(Failure(run.run_id, None, run.reason))
+                failures.append(Failure(run.run_id, None, explain_run(run.reason)))
         return failures[:_MOST_FAILURES]
 
     async def _preview(self, entry: Entry, spec: BackfillSpec) -> BackfillInfo:

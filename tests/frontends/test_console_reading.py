@@ -70,7 +70,12 @@ def test_every_table_sorts_by_each_heading_and_says_when_a_search_has_no_match(a
     lists = (
         f"/ /runs /dags/etl/runs {RUN} /audit /pools /variables /connections /assets /assets/{asset['id']}"
     )
-    for path in [*lists.split(), "/dags/etl/runs/day_1/tasks/push/xcom"]:
+    for path in [
+        *lists.split(),
+        f"{DAG}/details",
+        f"{FAILED}/details",
+        "/dags/etl/runs/day_1/tasks/push/xcom",
+    ]:
         links = re.findall(r'<th [^>]*><a href="([^"]+)"', site.call("GET", path).text)
         assert links, path
         for link in links:

@@ -168,3 +168,8 @@ async def test_each_page_of_a_descending_search_is_a_slice_of_the_whole(home, mo
             for offset in range(0, 40, 3):
                 page = await engine._services.history.search_tasks(Query(where, [(field, "desc")], 3, offset))
                 assert (page.items, page.total) == (whole[offset : offset + 3], len(whole))
+        monkeypatch.setattr(search, "_SAMPLE", 3)
+        order = [("run_id" if field == "task_id" else field, "desc")]
+        pages = [await engine._services.history.search_runs(Query([], order, 1, at)) for at in range(5)]
+        whole = await engine._services.history.search_runs(Query([], order))
+        assert [run for page in pages for run in page.items] == whole.items

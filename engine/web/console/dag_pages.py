@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
+from operator import itemgetter
 from typing import Annotated, Any
 
 import fastapi
@@ -13,7 +14,7 @@ from fastapi import APIRouter, Response
 from markupsafe import Markup, escape
 
 from ...model.instants import SECOND, maybe_micros
-from ...model.query import Query
+from ...model.query import Query, select
 from ...model.query_fields import (
     RunQuery,
     TaskQuery,
@@ -25,11 +26,13 @@ from ...model.views import TaskInfo
 from . import layout
 from .home import run_lengths
 from .outline import Item, outline
+from .tables import Asked, Columns
 from .view import Live, PageNumber, View, Words, paged
 
 router = APIRouter(prefix="/dags/{dag_id}")
 Toggled = Annotated[list[str] | None, fastapi.Query()]
 RunCount = Annotated[int, fastapi.Query(ge=1, le=200)]
+_PARAMS = Columns("name", {"Param": "name"}, "name")
 _GRID_ROWS = 250
 _GANTT_ROWS = 200
 _PLOTS = 12
@@ -195,9 +198,12 @@ async def year_view(view: Live, dag_id: str, until: date | None = None) -> Respo
 
 
 @router.get("/details")
-async def details(view: Live, dag_id: str) -> Response:
+async def details(view: Live, dag_id: str, asked: Asked) -> Response:
     card = await view.services.directory.dag_card(dag_id, whole=True)
-    return view.page("details", card=card, why=await view.services.why.why_dag(dag_id))
+    table = asked.of(_PARAMS)
+    params, total = select(card.spec.params.items(), table.query, {"name": itemgetter(0)})
+    why = await view.services.why.why_dag(dag_id)
+    return view.page("details", card=card, why=why, params=params, total=total, table=table)
 
 
 def _latest_runs(dag_id: str) -> RunQuery:

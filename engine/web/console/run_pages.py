@@ -13,7 +13,9 @@ from fastapi.responses import StreamingResponse
 
 from ...model import values
 from ...model.errors import AirflowNotFoundException
+from ...model.query import select
 from ...model.query_fields import TaskField, TaskQuery, XComField
+from ...model.results import duration
 from ...model.states import FINISHED, TaskState
 from ...model.summaries import NO_STATE
 from ..api.instances import OfTasks
@@ -36,6 +38,17 @@ _TASK_SORTS: dict[str, TaskField] = {
 }
 _TASKS = Columns[TaskField]("task_id", _TASK_SORTS, "start_order", page_size=100)
 _MAPPED = Columns[TaskField]("map_index", {**_TASK_SORTS, "Task": "map_index"}, "map_index", page_size=100)
+_TRIES = Columns(
+    "reason",
+    {
+        "Try": "try_number",
+        "State": "state",
+        "Start": "started_at",
+        "Duration": "duration",
+        "Host": "hostname",
+    },
+    "-try_number",
+)
 _XCOMS = Columns[XComField]("key", {"Key": "key"}, "key")
 
 
@@ -195,13 +208,12 @@ async def xcom_page(view: Live, named: NamedInstance, asked: Asked) -> Response:
 
 
 @task_route("/details")
-async def details_page(view: Live, named: NamedInstance) -> Response:
+async def details_page(view: Live, named: NamedInstance, asked: Asked) -> Response:
     header = await named.header(view)
-    return view.page(
-        "task_details",
-        tries=await view.services.history.find_tries(named.run, named.task_id, named.index),
-        **header,
-    )
+    table = asked.of(_TRIES)
+    every_try = await view.services.history.find_tries(named.run, named.task_id, named.index)
+    tries, total = select(every_try, table.query, {"duration": duration})
+    return view.page("task_details", tries=tries, total=total, table=table, **header)
 
 
 def _in_state(query: TaskQuery, state: str) -> TaskQuery:

@@ -213,13 +213,12 @@ class Attempt(TaskHandler):
 
         On the loop this is put off until someone looks, so that a hundred thousand sensors need no file each.
         """
-        subject = self._subject
-        if subject is None and self._shown is not None:
-            subject = self.waiting_for
-        elif (
-            self.order.deferral is not None and self.order.task is not None and self.order.task.awaits_trigger
-        ):
-            subject = f"its trigger {self.order.deferral.trigger}"
+        row = self.order.task
+        deferral = self.order.deferral
+        if row is not None and row.awaits_trigger and deferral is not None:
+            subject = f"its trigger {deferral.trigger}"
+        else:
+            subject = self._subject or (self.waiting_for if self._shown else None)
         if subject and not self._has_logged_wait:
             self._has_logged_wait = True
             self.write(f"{WAITING_FOR}{subject}.\n")

@@ -13,12 +13,22 @@ from typing import Any
 from msgspec import Struct
 
 from .errors import StrayMask
-from .masking import JSON_STRING, MASK, is_secret, is_sensitive, parse_container, replace_spans, secret_spans
+from .masking import (
+    JSON_STRING,
+    MASK,
+    is_secret,
+    is_sensitive,
+    parse_container,
+    replace_spans,
+    secret_spans,
+    secrets_in,
+)
 
 Entry = dict[str, Any]
 _Replacements = Iterator[tuple[int, int, str]]
 _TOKEN = re.compile(rf'{JSON_STRING}|[\[\]{{}}]|[^\s\ufeff,:"\[\]{{}}]+')
 _DEEPEST = 100
+_LONG = 1 << 16
 
 
 class ShownEntry(Struct, frozen=True):
@@ -95,6 +105,8 @@ def _refuse_mask(secret: str, replaces_secret: bool) -> None:
 
 
 def _shown_text(text: str, path: str) -> str:
+    if len(text) > _LONG and not any(secrets_in(text, path)):  # which is the faster to find out
+        return text
     if (root := _parse(text)) is not None:
         return replace_spans(text, _masks(root, path))
     return replace_spans(text, ((start, end, MASK) for _, start, end in secret_spans(text, True)))
@@ -118,8 +130,8 @@ def _below(path: str, key: str | None) -> str:
 def _restored_text(new: str, old: str, path: str) -> str:
     if (root := _parse(new)) is not None:
         return replace_spans(new, _Restorer(old).secrets(root, _parse(old), path))
-    restored = replace_spans(new, _secrets_of_spans(new, old))
-    # As when a slip has broken the JSON that held the masks.
+    # If a slip has broken the JSON that held the masks, none is matched.
+    restored = replace_spans(new, _secrets_of_spans(new, "" if _parse(old) else old))
     if restored.count(MASK) > old.count(MASK) and _shown_text(old, path) != old:
         raise StrayMask
     return restored

@@ -37,11 +37,15 @@ _IN_URL = re.compile(
     r"""://(?:[^/\s:"']*:(?P<password>[^/\s"]+)|(?P<token>[\w-]{20,}|\*\*\*))@"""
     r"""|[?&](?P<name>[\w-]+)=(?P<value>[^\s&#"'{$][^\s&#"']*)"""
 )
-_IN_SETTINGS = re.compile(
-    rf"""{_IN_URL.pattern}|(?<![\w-])(?P<setting>[\w-]+)"""
-    r"""(?:[ \t]*=[ \t]*|:[ \t]+(?:Bearer |Basic )?(?=["']|\S{1,4096}[ \t\r]*(?:\n|$)))"""
-    r"""(?=(?P<given>"[^"\n]+"|'[^'\n]+'|[^\s;&"'{]{1,4096}))"""
-)
+_SETTING = r"""
+    (?<![\w-]) (?P<setting>[\w-]+)
+    (?: [ \t]*=[ \t]*
+      | ["']:[ \t]* (?=["'\d])  # as in the repr of a dict
+      | :[ \t]+ (?:Bearer[ ]|Basic[ ])? (?=["']|\S{1,4096}[ \t\r]*(?:\n|$))  # one word, as in YAML
+    )
+    (?=(?P<given> "(?:[^"\\\n]|\\.)+" | '(?:[^'\\\n]|\\.)+' | \d+(?=[,}]) | [^\s;&"'{]{1,4096} ))
+"""
+_IN_SETTINGS = re.compile(f"{_IN_URL.pattern}|(?x:{_SETTING})")
 
 
 def add_sensitive_words(words: str) -> None:
@@ -128,7 +132,7 @@ def secret_spans(text: str, has_settings: bool = False) -> list[tuple[str, int, 
 
     With `has_settings`, also those in `password=x` and `password: x`, which code and prose only resemble.
     """
-    if "://" not in text and not (has_settings and ("=" in text or ": " in text)):
+    if "://" not in text and not (has_settings and ("=" in text or ":" in text)):
         return []
     spans: list[tuple[str, int, int]] = []
     for found in (_IN_SETTINGS if has_settings else _IN_URL).finditer(text):

@@ -76,4 +76,4 @@ def _with_integers(value: Any, schema: Any) -> Any:
             members = cast("dict[str, Any]", value)
             return {key: _with_integers(item, properties.get(key)) for key, item in members.items()}
         case _:
-            return cast("Any", value)
+            return value

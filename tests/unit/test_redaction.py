@@ -55,6 +55,8 @@ def test_switches_and_quantities_are_not_secrets():
         ("v", "ssh://deploy@host", "ssh://deploy@host", None),
         ("v", "Server=db;Password=abcd;", "Server=db;Password=***;", "abcd"),
         ("v", "user: me\r\npassword: 'a b c'\r\n", "user: me\r\npassword: '***'\r\n", "a b c"),
+        ("v", "{'user': 'me', 'password': 'a b'}", "{'user': 'me', 'password': '***'}", "a b"),
+        ("v", '{"token":12345,}', '{"token":***,}', "12345"),
         ("v", "token: ask the team", "token: ask the team", None),
     ],
 )

@@ -107,15 +107,14 @@ def _room_after(container: Any, path: str, room: int) -> int:
     room -= _PER_SIMPLE_ITEM * len(container)
     is_dict = container.__class__ is dict
     name = path
-    for item in container:
-        if room < 0:
-            break
-        if is_dict:
-            key = item
-            item = container[key]
-            if type(key) is not str or (item is not None and is_sensitive(name := f"{path} {key}")):
-                return -1
-            room -= len(key)
+    for key in container:
+        if room < 0 or (is_dict and type(key) is not str):
+            return -1
+        item = container[key] if is_dict else key
+        if item is None:
+            continue
+        if is_dict and is_sensitive(name := f"{path} {key}"):
+            return -1
         kind = _type(item)
         if kind is str:
             room -= len(item)
@@ -125,7 +124,7 @@ def _room_after(container: Any, path: str, room: int) -> int:
         elif kind is int or kind is float:
             if not -_LARGEST_NUMBER < item < _LARGEST_NUMBER:
                 return -1
-        elif item is not None and kind is not bool:
+        elif kind is not bool:
             return -1
     return room
 

@@ -173,10 +173,7 @@ async def test_a_template_that_is_only_looked_at_changes_nothing(project):
     """)
     async with project.engine() as engine:
         run = await finish(engine, "d")
-        assert (
-            "cannot start or change a run"
-            in (await engine._services.rendering.rendered_fields(run, "t")).error
-        )
+        assert "cannot start or change a run" in (await engine.rendered_fields(run, "t", preview=True)).error
         assert [each.try_number for each in await engine.task_instances(run)] == [1]
 
 

@@ -146,6 +146,8 @@ async def test_workers_get_the_folder_and_follow_its_edits(project, cluster):
         *seen, copy = await engine.xcom(run, "look")
         assert (await engine.xcom(run, "script"), seen) == ("7", ["one", "unset", 3_000_000])
         assert copy.startswith(str(cluster.folder))
+        assert (await engine.rendered_fields(run, "script")).fields["bash_command"] == "echo 7"
+        assert (await engine.task_instance(run, "look")).pid not in (None, os.getpid())
         project.write("WORD = 'two'", "lib/words.py", prelude="")
         (project.dags / "data.txt").unlink()
         assert (await engine.xcom(await finish(engine, "d"), "look"))[:3] == ("two", "unset", False)

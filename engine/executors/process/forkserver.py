@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from ...execution import scratch
 from . import process_tree
 from .frames import ORDER
+from .huge_pages import gather_heap
 
 _signal: Any = import_module("_signal")  # `signal` wraps its answers in enums, at a cost that shows in a fork
 
@@ -28,6 +29,7 @@ TIDY_EXIT = 213
 
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
 _MOST_AT_ONCE = 16
+_BUSY_AFTER = 8
 
 
 class ForkServer:
@@ -40,6 +42,7 @@ class ForkServer:
         self._own = [link, self._woken, self._wake, *([] if lifeline is None else [lifeline])]
         self._jobs: dict[int, int] = {}
         """By process id."""
+        self._forks = 0
         self._signals: list[tuple[int, int]] = []
         """A job may be signalled before it has been forked, so these wait for the orders before them."""
         self._lease: int | None = None
@@ -96,6 +99,9 @@ class ForkServer:
 
     def _fork_all(self, orders: list[tuple[int, int, int]], fork: Callable[[], int]) -> None:
         for job, link, output in orders:
+            self._forks += 1
+            if self._forks == _BUSY_AFTER:
+                gather_heap()
             try:
                 pid = fork()
             except OSError:

@@ -24,7 +24,6 @@ from .offspring import Offspring
 from .subprocesses import MARK
 
 _TASK_VARIABLES = frozenset(ENVIRONMENT)
-_forking = threading.local()
 
 
 class Ancestor:
@@ -48,11 +47,13 @@ def install() -> None:
     _wrap(subprocess.Popen, "__init__", _open_process)
     _wrap(BaseProcess, "start", _start_python)
     _wrap(os, "system", _system)
+    _wrap(os, "fork", _fork)
+    _wrap(os, "posix_spawn", _spawn)
+    _wrap(os, "posix_spawnp", _spawn)
     if "uvloop" in sys.modules:  # asyncio's own loop uses Popen.
         _wrap(sys.modules["uvloop"].Loop, "subprocess_exec", _open_on_loop)
         _wrap(sys.modules["uvloop"].Loop, "subprocess_shell", _open_on_loop)
     os.environ.__class__ = _Environment
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
@@ -142,7 +143,7 @@ def _open_process(attempt: Ancestor, open_process: Any, process: Any, /, *args: 
     options = {"stdout": None, "stderr": None} | dict(zip(names, args, strict=False)) | options
     offspring = attempt.offspring()
     with _as_child_of(offspring, options):
-        open_process(process, **options)
+        _call_as(None, open_process, process, **options)
     offspring.note(process.pid)
 
 
@@ -160,30 +161,38 @@ def _system(attempt: Ancestor, system: Any, command: Any) -> int:
     return -code if code < 0 else code << 8
 
 
+def _spawn(attempt: Ancestor, spawn: Any, path: Any, argv: Any, env: Any, /, **options: Any) -> int:
+    offspring = attempt.offspring()
+    child: dict[str, Any] = {"env": env, "stdout": None}
+    with _as_child_of(offspring, child):
+        to_log = [(os.POSIX_SPAWN_DUP2, child["stdout"], descriptor) for descriptor in (1, 2)]
+        options["file_actions"] = [*to_log, *(options.get("file_actions") or ())]
+        pid: int = spawn(path, argv, child["env"], **options)
+    offspring.note(pid)
+    return pid
+
+
+def _fork(attempt: Ancestor, fork: Callable[[], int]) -> int:
+    """No engine answers in the fork, so it leaves the attempt, and keeps only its variables and its log."""
+    offspring = attempt.offspring()
+    variables = _own_variables() | {MARK: offspring.mark}
+    with offspring.output() as output:
+        pid = _call_as(None, fork)
+        if pid == 0:
+            HOST.set(None)
+            os.environ.update(variables)
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
+            return 0
+    offspring.note(pid)
+    return pid
+
+
 def _start_python(attempt: Ancestor, start: Callable[..., None], process: Any) -> None:
     """Start a process of `multiprocessing`. If it is a pool's worker, other attempts may use it too."""
-    offspring = attempt.offspring()
     target = getattr(process, "_target", None)
     is_shared = getattr(target, "__module__", "").startswith(("multiprocessing.", "concurrent.futures."))
-    if is_shared:
-        _call_as(None, start, process)
-    else:
-        with offspring.output() as _forking.output:
-            try:
-                start(process)
-            finally:
-                _forking.output = None
+    offspring = attempt.offspring()
+    _call_as(None if is_shared else attempt, start, process)
     offspring.note(process.pid, is_shared)
-
-
-def _after_fork() -> None:
-    """In a fork that an attempt made, where no engine answers: keep its variables, and print through a pipe."""
-    if not isinstance(HOST.get(), Ancestor):
-        return
-    output: int | None = getattr(_forking, "output", None)
-    if output is not None:
-        os.environ.update(_own_variables())
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        sys.stdout = sys.stderr = open(1, "w", buffering=1, closefd=False)  # noqa: SIM115
-        HOST.set(None)

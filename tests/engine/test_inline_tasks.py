@@ -118,6 +118,8 @@ async def test_subprocesses_get_the_tasks_variables_and_write_to_its_log(home):
             process = multiprocessing.get_context("fork").Process(target=say_where)
             process.start()
             process.join()
+            os.spawnlp(os.P_WAIT, "sh", "sh", "-c", "echo spawn $AIRFLOW_CTX_TASK_ID")
+            os.waitpid(os.posix_spawnp("sh", ["sh", "-c", "echo posix $AIRFLOW_CTX_TASK_ID"], os.environ), 0)
 
         @task
         async def awaiting():
@@ -128,7 +130,8 @@ async def test_subprocesses_get_the_tasks_variables_and_write_to_its_log(home):
     async with Engine(home, [dag], loop_block_warning=0) as engine:
         run = await finish(engine, "d")
         lines = (await engine.log(run, "plain")).splitlines()
-        assert lines == ["before", "d plain", "error", "system", "status 3", r"b'own\n'", "forked plain"]
+        assert lines[:6] == ["before", "d plain", "error", "system", "status 3", r"b'own\n'"]
+        assert lines[6:] == ["forked plain", "spawn plain", "posix plain"]
         assert (await engine.log(run, "awaiting")).split() == ["awaiting", *map(str, range(1, 50001))]
 
 

@@ -14,7 +14,7 @@ from ..model.views import TaskRef
 from .engine_calls import ask, blocking_host
 from .instances import TaskInstance
 from .runs import DagRun
-from .searches import find_instances, micros_of, run_named, runs_with, task_query
+from .searches import micros_of, run_named, runs_with
 
 
 def clear_task_instances(
@@ -62,24 +62,12 @@ def instances_to_clear(
     end: datetime | None,
     **options: bool,
 ) -> list[TaskInstance]:
-    """What the Engine's `clear` would take with these options; and, as in Airflow, those that have no state yet."""
+    """What the Engine's `clear` would take with these options."""
     blocking_host(dag)
     if task_ids is not None:
         task_ids = [key for key in task_ids if split_key(key)[0] in dag.task_dict]
     preview = PreviewClear(dag.dag_id, run_id, task_ids, micros_of(start), micros_of(end), **options)
-    found = _instances(ask(preview), dag)
-    if options.get("only_failed") or options.get("only_running"):
-        return found
-    unstarted = task_query(
-        {"dag_id": dag.dag_id, "run_id": run_id, "state": [None, TaskState.SCHEDULED]}, start=start, end=end
-    )
-    known = {ti.key.primary for ti in found}
-    return found + [
-        ti
-        for ti in find_instances(unstarted, dag)
-        if ti.key.primary not in known
-        and (task_ids is None or ti.task_id in task_ids or ti.row.key in task_ids)
-    ]
+    return _instances(ask(preview), dag)
 
 
 def mark_tasks(

@@ -81,6 +81,23 @@ def test_a_run_that_is_marked_failed_runs_its_teardown(admin, site):
     assert (site.wait("cluster", "one"), site.project.trace()) == ("failed", ["working", "torn down"])
 
 
+def test_a_hung_task_is_marked_while_its_file_is_broken(admin, site, cli):
+    for run_id in ("by_cli", "by_console"):
+        site.api("POST", "/dags/cluster/dagRuns", {"dag_run_id": run_id, "logical_date": None})
+        path = f"/dags/cluster/dagRuns/{run_id}/taskInstances/work"
+        eventually(lambda path=path: site.api("GET", path)["state"] == "running")
+    site.project.write("def (", "flows.py")
+    try:
+        eventually(lambda: site.api("GET", "/importErrors")["total_entries"])
+        assert cli("tasks", "mark", "cluster", "work", "by_cli", "failed").stdout.startswith("Marked 1")
+        admin.go(f"{site.url}/dags/cluster/runs/by_console/tasks/work")
+        admin.press("Mark")
+        admin.confirm("1 task instance marked success")
+    finally:
+        site.project.write(FLOWS, "flows.py")
+    assert [site.wait("cluster", run_id) for run_id in ("by_cli", "by_console")] == ["failed", "success"]
+
+
 def test_the_backfill_dialog_counts_the_dags_days_and_leaves_today_alone(admin, site):
     admin.go(f"{site.url}/dags/daily")
     before = datetime.now(UTC)

@@ -24,6 +24,15 @@ def site(tmp_path_factory):
         yield site
 
 
+@pytest.fixture
+def admin(person, site):
+    """One who has been here before, which spares each test three page loads."""
+    context = person.page.context
+    context.set_extra_http_headers({"Authorization": f"Bearer {site.token}"})
+    context.add_cookies([{"name": "tideloop_zone", "value": "Asia%2FTokyo", "url": site.url}])
+    return person
+
+
 def column(person, number):
     return person.page.locator(f"tbody td:nth-child({number})")
 
@@ -67,15 +76,9 @@ def test_the_audit_log_narrows_by_dag_task_user_and_words(admin, site):
 
 def test_every_table_sorts_by_each_heading_and_says_when_a_search_has_no_match(admin, site):
     [asset] = site.api("GET", "/assets")["assets"]
-    lists = (
-        f"/ /runs /dags/etl/runs {RUN} /audit /pools /variables /connections /assets /assets/{asset['id']}"
-    )
-    for path in [
-        *lists.split(),
-        f"{DAG}/details",
-        f"{FAILED}/details",
-        "/dags/etl/runs/day_1/tasks/push/xcom",
-    ]:
+    paths = f"""/ /runs /backfills /audit /pools /variables /connections /assets /assets/{asset["id"]}
+        {DAG}/runs {DAG}/details {RUN} {FAILED}/details /dags/etl/runs/day_1/tasks/push/xcom"""
+    for path in paths.split():
         links = re.findall(r'<th [^>]*><a href="([^"]+)"', site.call("GET", path).text)
         assert links, path
         for link in links:
@@ -128,6 +131,7 @@ def test_a_failure_shows_its_traceback_in_the_readers_zone_whatever_its_callback
 
 
 def test_reasons_are_sentences_xcoms_have_types_and_notes_keep_their_lines(admin, site):
+    admin.go(site.url)
     admin.sees("It ran past its dagrun_timeout.", "#dag-late")
     for path in ("/dags/late/runs/r", "/dags/late/details", "/dags/etl/runs/day_1", RUN):
         admin.go(site.url + path)
@@ -143,7 +147,16 @@ def test_long_names_fit_at_1024_pixels_and_show_their_ends(admin, site):
     page = admin.page
     page.set_viewport_size({"width": 1024, "height": 768})
     tabs = [f"{DAG}/{tab}" for tab in ("runs", "durations", "details", "audit")]
-    lists = ["/?sort=-dag_id", "/runs", "/audit", "/pools", "/variables", "/connections", "/assets"]
+    lists = [
+        "/?sort=-dag_id",
+        "/runs",
+        "/backfills",
+        "/audit",
+        "/pools",
+        "/variables",
+        "/connections",
+        "/assets",
+    ]
     for path in [*lists, *tabs, RUN, f"{FAILED}/details", "/dags/etl/runs/day_1/tasks/push/xcom"]:
         admin.go(site.url + path)
         too_wide = """[...document.querySelectorAll('html, .card, td')]
@@ -160,6 +173,18 @@ def test_long_names_fit_at_1024_pixels_and_show_their_ends(admin, site):
         admin.go(site.url + path)
         ends = page.eval_on_selector_all(":is(.node, .row) .clip", last_letters)
         assert {"_eu", "_us", "_jp", "end"} <= set(ends), path
+
+
+def test_as_the_browser_draws_them_no_edge_is_behind_a_box(admin, site):
+    admin.go(f"{site.url}{DAG}/graph")
+    counts = admin.page.evaluate("""[...document.querySelectorAll('.edge')].map(edge => {
+        const nodes = [...document.querySelectorAll('.node')];
+        const points = Array.from({length: 200}, (_, n) => edge.getPointAtLength(2 + edge.getTotalLength() * n / 200));
+        const hides = (node, {x, y}) => x > node.offsetLeft && x < node.offsetLeft + node.offsetWidth
+            && y > node.offsetTop && y < node.offsetTop + node.offsetHeight;
+        return points.filter(point => nodes.some(node => hides(node, point))).length;
+    })""")
+    assert counts == [0] * 6
 
 
 def test_a_filling_grid_follows_new_runs_unless_the_reader_has_scrolled_back(admin, site):
@@ -185,7 +210,7 @@ def test_many_open_logs_share_one_stream_and_all_follow(admin, site):
     context.on("request", lambda request: "/events" in request.url and streams.add(request))
     for event in ("requestfailed", "requestfinished"):
         context.on(event, lambda request: streams.discard(request))
-    tabs = [context.new_page() for _ in range(7)]  # one more than a browser's connections
+    tabs = [admin.page, *(context.new_page() for _ in range(6))]  # one more than a browser's connections
     for tab in tabs:
         tab.goto(f"{site.url}{WAITING}/talk")
     site.project.allow("talk")

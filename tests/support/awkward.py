@@ -69,6 +69,8 @@ def populate(site):
     for dag_id, day in [("etl", 2), ("etl", 1), ("etl_copy", 2), ("etl", 3)]:
         site.finish(dag_id, f"day_{day}", logical_date=f"2024-03-0{day}T20:00:00Z")
     site.finish("late", "r")
+    dates = dict.fromkeys(["from_date", "to_date"], "2024-01-01T01:05:00Z")
+    site.api("POST", "/backfills", {"dag_id": LONG * 2} | dates)
     site.api("POST", "/dags/waits/dagRuns", {"dag_run_id": "r", "logical_date": None})
     site.api("PATCH", "/dags/etl/dagRuns/day_1/taskInstances/after", {"note": note})
     for name, slots in [(LONG * 2, 10), ("a_pool", 9)]:

@@ -24,7 +24,7 @@ _MOST_HELD = 16
 _SHORTEST_LINGER = 3.0
 _LONGEST_LINGER = 600.0
 _SLOW_CPU_SECONDS = 0.1
-_SLOW_SECONDS = 1.0
+_SLOW_SECONDS = 2.0
 _BUSY_ATTEMPTS = 8
 """A file that starts this many attempts within the shortest linger is busy."""
 

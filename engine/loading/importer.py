@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from importlib import import_module, machinery
@@ -59,7 +59,7 @@ class Importer:
             plugin_folders.extend(self._folders[1:])
             own_folders.extend(f"{folder}/" for folder in self._folders)
             sys.path_hooks.insert(0, self._finder_for)
-            self._forget_finders()
+            self._forget_finders(sys.path)
             try:
                 yield
             finally:
@@ -111,7 +111,7 @@ class Importer:
         if has_edited_modules():
             self.forget_modules()
         else:
-            self._forget_finders()  # They may not know a new file.
+            self._forget_finders(sys.path_importer_cache)  # They may not know a new file.
         return import_module(name)
 
     def _finder_for(self, path: str) -> machinery.FileFinder:
@@ -122,14 +122,14 @@ class Importer:
         compiled = (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES)
         return machinery.FileFinder(path, extensions, sources, compiled)
 
-    def _forget_finders(self) -> None:
-        for path in list(sys.path_importer_cache):
+    def _forget_finders(self, paths: Iterable[str]) -> None:
+        for path in list(paths):
             if not is_installed(str(path)):
                 sys.path_importer_cache.pop(path, None)
 
     def forget_modules(self) -> None:
         """Drop the team's modules, so that the next import runs them anew. One that is being imported stays."""
-        self._forget_finders()
+        self._forget_finders(sys.path_importer_cache)
         for name in _imported.copy():
             spec = getattr(sys.modules.get(name), "__spec__", None)
             if not getattr(spec, "_initializing", False):

@@ -1,7 +1,11 @@
-"""Timing the libraries that a task imports as it runs. They are what the setting `preload_modules` is for."""
+"""The libraries that a task imports as it runs: timing them, and letting long imports take turns."""
 
+import fcntl
 import gc
+import os
+import sys
 import time
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -9,6 +13,48 @@ from .libraries import Load, is_library
 
 NOTABLE = 0.05
 """An import of fewer seconds than this is not worth a word."""
+_LONG = 0.12
+"""An import that has taken this many seconds goes on only in its turn."""
+_PATIENCE = 30.0
+_LOOK_AGAIN = 0.03
+
+
+class Turns:
+    """Lets about as many processes import at once as there are cores. They must be forks of the one that made this.
+
+    Thirty that each build a hundred megabytes side by side end no sooner, and need thirty times the memory.
+    """
+
+    def __init__(self) -> None:
+        self._cores = len(os.sched_getaffinity(0))
+        self._locks = os.memfd_create("import turns")
+        self._held: int | None = None
+
+    def take(self) -> None:
+        """Wait for a turn, unless a core is idle: then those that have the turns are not using them."""
+        give_up = time.monotonic() + _PATIENCE
+        with suppress(OSError):  # The task may have closed the descriptor.
+            while not self._try_each() and self._are_cores_busy() and time.monotonic() < give_up:
+                time.sleep(_LOOK_AGAIN)
+
+    def give_back(self) -> None:
+        if self._held is not None:
+            with suppress(OSError):
+                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, self._held)
+            self._held = None
+
+    def _try_each(self) -> bool:
+        for turn in range(self._cores + 1):
+            with suppress(BlockingIOError):
+                fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, turn)
+                self._held = turn
+                return True
+        return False
+
+    def _are_cores_busy(self) -> bool:
+        with open("/proc/loadavg", "rb", buffering=0) as file:
+            running = int(file.read().split()[3].partition(b"/")[0])
+        return running > self._cores  # This process is among them.
 
 
 class LateImports:
@@ -17,24 +63,36 @@ class LateImports:
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
         """CPU time, by the module that was asked for. That of `a.b` includes that of `a`."""
-        self._is_importing = False
+        self.may_wait = False
+        self._turns = Turns() if sys.platform == "linux" else None
+        self._began: float | None = None
+        self._has_waited = False
 
     def __call__(self, spec: ModuleSpec, load: Load) -> ModuleType:
-        if self._is_importing or not is_library(spec):
+        if self._began is not None:
+            self._wait_if_long(self._began)
             return load(spec)
-        self._is_importing = True
+        if not is_library(spec):
+            return load(spec)
+        began = time.process_time() - self.seconds.pop(spec.name.rpartition(".")[0], 0.0)
+        self._began = began
         was_collecting = gc.isenabled()
         gc.disable()  # An import makes little garbage, and collecting takes a tenth of its time.
-        began = time.process_time()
         try:
-            module = load(spec)
+            return load(spec)
         finally:
-            self._is_importing = False
+            self.seconds[spec.name] = time.process_time() - began
+            self._began = None
+            self._has_waited = False
+            if self._turns is not None:
+                self._turns.give_back()
             if was_collecting:
                 gc.enable()
-        of_package = self.seconds.pop(spec.name.rpartition(".")[0], 0.0)
-        self.seconds[spec.name] = of_package + time.process_time() - began
-        return module
 
     def notable(self) -> dict[str, float]:
         return {name: seconds for name, seconds in self.seconds.items() if seconds >= NOTABLE}
+
+    def _wait_if_long(self, began: float) -> None:
+        if self.may_wait and self._turns and not self._has_waited and time.process_time() - began > _LONG:
+            self._has_waited = True
+            self._turns.take()

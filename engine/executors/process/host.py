@@ -21,7 +21,7 @@ from ...loading.late_imports import LateImports
 from ...model.errors import AirflowTaskTerminated, AirflowTaskTimeout, unpack_error
 from ...model.instants import Micros
 from ...model.records import Order, Outcome
-from ...model.requests.attempts import GetTime, ReportNoCode, Sleep
+from ...model.requests.attempts import GetTime, ReportImports, ReportNoCode, Sleep
 from ...model.requests.base import Answer, Request, pack_request, unpack_answer
 from ...model.settings import Settings
 from . import process_tree
@@ -66,11 +66,13 @@ class ProcessHost(OwnProcessHost):
                 )
             )
             return False
-        self.late_imports.seconds.clear()
         task = None if order.task is None or order.callbacks_only else dag.task_dict.get(order.task.task_id)
         self.is_pristine = task is not None and runs_no_user_code(task)
         before = save_environment() if self.is_pristine else {}
+        self.late_imports.seconds.clear()
+        self.late_imports.may_wait = task is not None and task.execution_timeout is None
         drive(run_attempt(dag, order, self))
+        self.late_imports.may_wait = False
         if not self.has_finished and os.getpid() == self.pid:
             send(self.link, ("called_back", None))
         if self.is_pristine:
@@ -181,6 +183,8 @@ class ProcessHost(OwnProcessHost):
             self.is_pristine = False
             if process_tree.has_children():
                 process_tree.kill_descendants()
+        if self.late_imports.seconds and (notable := self.late_imports.notable()):
+            self.tell(ReportImports(notable))
         return error
 
     def finish(self, outcome: Outcome) -> None:

@@ -70,10 +70,10 @@ def load_watched(host: ProcessHost, job: WatchedJob) -> tuple[Described, Loaded]
     watch = LoadWatch()
     recorder = ImportRecorder(watch, leave, asks=job.asks, is_loose=job.is_loose)
     host.asked.clear()
-    began = time.process_time()
+    began = os.times().user  # The system's time is mostly that of copying pages, which any fork takes.
     with _time_limit(host):
         described = load_and_describe(importer, job.source.path, partial(_watching, watch, recorder))
-    cpu_seconds = time.process_time() - began
+    cpu_seconds = os.times().user - began
     steps = recorder.finish()
     variations = watch.conclude() | _variations_of_secrets(host)
     return described, Loaded(

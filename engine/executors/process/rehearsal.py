@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...authoring.dag import DAG
 from ...authoring.describe import describe
 from ...execution.context import save_environment
 from ...model.instants import DAY
@@ -49,8 +50,17 @@ with DAG(
     task(step)(first) >> group >> EmptyOperator(task_id="last")
     task(step, task_id="templated")(first, "{% if ds %}{{ macros.ds_add(ds, 1) }} {{ logical_date | ts }}{% endif %}")
 """
+_CODE = compile(_FILE, "rehearsal", "exec")
 _RUN = RunRow(0, "rehearsal", "rehearsal", RunType.SCHEDULED, DAY, DAY, 2 * DAY, 2 * DAY, 2 * DAY)
 _ORDER = Order(_RUN, None, inputs={("first", RETURN_KEY): '{"rows":1}'})
+
+
+def rehearse_load() -> DAG:
+    """Load the small file. A parent does so again, since importing libraries empties the caches of `isinstance`."""
+    names: dict[str, Any] = {"__name__": "rehearsal"}
+    exec(_CODE, names)
+    encode(describe(names["dag"]))
+    return names["dag"]
 
 
 def rehearse(host: ProcessHost) -> None:
@@ -58,12 +68,9 @@ def rehearse(host: ProcessHost) -> None:
 
     These attempts ask the engine nothing, so nobody has to answer.
     """
-    code = compile(_FILE, "rehearsal", "exec")
-    names: dict[str, Any] = {"__name__": "rehearsal"}
-    for _ in range(_LOADS):
-        exec(code, names)
-        encode(describe(names["dag"]))
-    dag = names["dag"]
+    for _ in range(_LOADS - 1):
+        rehearse_load()
+    dag = rehearse_load()
     link = host.link
     before = save_environment()
     engine, child = socket.socketpair()

@@ -63,7 +63,7 @@ from .loads import (
     RunTriggers,
     ServeTimetables,
 )
-from .rehearsal import rehearse
+from .rehearsal import rehearse, rehearse_load
 
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
@@ -178,6 +178,7 @@ def _hold_and_serve(host: ProcessHost, job: HoldLibraries | HoldListed) -> NoRet
     loaded = hold_listed(host, job) if isinstance(job, HoldListed) else hold_libraries(host, job)
     if not loaded.can_fork:
         end_with(host, loaded)
+    rehearse_load()
     send(host.link, ("loaded", loaded))
     _serve(host, _do_job)
 

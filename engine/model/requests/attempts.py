@@ -27,9 +27,9 @@ class ReportNoCode(Request[None]):
 
 
 class ReportImports(Request[None]):
-    """The libraries that the attempt had to import, so that later attempts may find them imported."""
+    """The seconds that the attempt has spent on importing each library, for the advice on `preload_modules`."""
 
-    libraries: list[str]
+    libraries: dict[str, float]
 
 
 class ReportUnwound(Request[None]):

@@ -8,7 +8,7 @@ import click
 from ..model.errors import EngineStopped, HomeError, counted
 from ..model.settings import Settings, load_settings
 from ..service.client import Client, remote
-from ..service.home import is_led
+from ..service.home import LockFile, is_led
 from . import options
 
 _PAUSE = 0.02
@@ -29,7 +29,25 @@ def stop(now: bool) -> None:
         if is_led(settings.home):
             click.echo("A standby has taken over. Run `tideloop stop` again to stop that too.")
         return
-    click.echo("No daemon is running.")
+    ended = _end_left_tasks(settings)
+    click.echo(
+        f"No daemon is running. Ended {counted(ended, 'task')} that the last one left."
+        if ended
+        else "No daemon is running."
+    )
+
+
+def _end_left_tasks(settings: Settings) -> int:
+    if not settings.workers_folder.exists():
+        return 0
+    import asyncio
+
+    from ..executors.process.launcher import end_left_tasks
+
+    with closing(LockFile(settings.home, "leader.lock")) as lock:
+        if not lock.try_lock():
+            raise HomeError("A daemon has just started. Run `tideloop stop` again.")
+        return asyncio.run(end_left_tasks(settings))
 
 
 def _connect(home: str) -> Client | None:

@@ -15,6 +15,14 @@ class Start(Struct):
     """The row as it stood when the attempt was granted."""
 
 
+class TakeUp(Struct):
+    """Go on with an attempt that an earlier engine started in a process, or else say how it has ended."""
+
+    task: TaskInstance
+    attempt: int
+    row: TaskRow
+
+
 class Stop(Struct):
     """Stop an attempt whose outcome no longer counts."""
 
@@ -35,7 +43,7 @@ class RunEnded(Struct):
     row: RunRow
 
 
-Effect = Start | Stop | CallBack | RunEnded
+Effect = Start | TakeUp | Stop | CallBack | RunEnded
 
 
 class Changes(Struct):

@@ -7,7 +7,7 @@ from itertools import count
 from ..model.instants import Micros
 from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskKey, TaskRow, split_key
 from ..model.specs import DagSpec, TaskSpec
-from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState, explain_run
+from ..model.states import FINISHED, FORKED, RUN_ENDED, RunState, TaskState, explain_run
 from ..model.timers import Timers
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
@@ -215,7 +215,10 @@ class Scheduler:
         task.row = row
 
     def recover(self, run: Run, now: Micros) -> None:
-        """Fail the attempts that the last engine left running, and make good the callbacks that it owed."""
+        """Deal with the attempts that the last engine left running, and make good the callbacks that it owed.
+
+        One in a process of its own may have outlived that engine. Any other was cut off.
+        """
         effects = self.tasks.changes.effects
         run.is_recovered = True
         if run.row.owes_callback:
@@ -225,6 +228,8 @@ class Scheduler:
         for task in list(run.tasks.values()):
             if task.row.owes_callback:
                 effects.append(CallBack(run, task))
+            elif task.row.state is TaskState.RUNNING and _may_have_survived(task):
+                self.tasks.take_up(task)
             elif task.attempt == INHERITED_ATTEMPT:
                 task.occupant = None
                 self.tasks.attempt_ended(task, INHERITED_ATTEMPT, Outcome(Ending.FAILED, CUT_OFF), now)
@@ -441,6 +446,11 @@ class Scheduler:
         run.dag.backfilling -= run.backfill is not None
         self._check_queue_and_room(run.dag)
         self.tasks.changes.effects.append(RunEnded(run.row))
+
+
+def _may_have_survived(task: TaskInstance) -> bool:
+    is_inherited = task.occupant in (None, INHERITED_ATTEMPT)
+    return is_inherited and (task.node is None or task.node.spec.executor in FORKED)
 
 
 def _date(run: Run) -> int:

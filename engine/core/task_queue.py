@@ -38,6 +38,15 @@ class TaskQueue(Slots[TaskInstance]):
         task.ticket = None
         task.blocked_by = None
 
+    def seat(self, task: TaskInstance) -> None:
+        """Give a task that is running already its slots, whether or not they are free."""
+        self.remove(task)
+        task.held = () if task.node is None else self._needs(task.run, task.node)
+        task.is_counted = True
+        self.running += 1
+        for limit, amount in task.held:
+            limit.used += amount
+
     def _add_now(self, task: TaskInstance) -> None:
         task.timer = None
         run = task.run

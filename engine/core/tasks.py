@@ -6,7 +6,7 @@ from ..model.instants import Micros
 from ..model.records import Outcome, TaskKey
 from ..model.states import FINISHED, QUEUEING, TaskState
 from ..model.timers import Timers
-from .changes import CallBack, Start, Stop
+from .changes import CallBack, Start, Stop, TakeUp
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
 from .slots import Limit
 from .state import INHERITED_ATTEMPT, TaskInstance
@@ -69,6 +69,16 @@ class Tasks(Decisions):
         task.attempt = attempt
         task.occupant = attempt
         self.changes.effects.append(Start(task, attempt, task.row.__copy__()))
+
+    def take_up(self, task: TaskInstance) -> None:
+        """Give a task that an earlier engine left running an attempt, with its slots, even if that overfills them."""
+        self.slots.seat(task)
+        if task.node and task.node.spec.executor in QUEUEING:
+            self.slots.uncount(task)
+        attempt = next(self._attempt_ids)
+        task.attempt = attempt
+        task.occupant = attempt
+        self.changes.effects.append(TakeUp(task, attempt, task.row.__copy__()))
 
     def attempt_reloaded(self, task: TaskInstance, attempt: int) -> None:
         """An attempt's file has changed between its grant and its launch, so it runs the newer version."""

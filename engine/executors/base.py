@@ -24,12 +24,6 @@ class AttemptHandler(Handler, Protocol):
 
     def record_outcome(self, outcome: Outcome) -> None: ...
 
-    def repeat_callbacks(self) -> None:
-        """Have the callbacks run again, because its process died in them. `exited` follows."""
-
-    def fence_off(self, reason: str) -> None:
-        """Wait no longer for code that cannot be stopped. Only the task's next try waits for `exited`."""
-
     def exited(self, reason: str) -> None:
         """Note that none of the attempt's code is running any more. `reason` counts if it has given no outcome."""
 

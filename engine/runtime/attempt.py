@@ -17,8 +17,10 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..core.scheduler import CUT_OFF
 from ..core.state import Run, TaskInstance
 from ..executors.base import Job
+from ..executors.worker.protocol import Stopped
 from ..model.engine_log import log_event
 from ..model.errors import (
     ENGINE_STOPPING,
@@ -55,11 +57,13 @@ from .task_handler import TaskHandler
 from .waits import Wait, Watch, watch_for
 
 if TYPE_CHECKING:
+    from .attempt_process import AttemptProcess
     from .dispatch import Dispatcher
 
 MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
+_ORPHANED = "No daemon came back to this attempt within orphan_timeout, so it was stopped."
 
 # An attempt's phases. They are no enum, because on Python 3.11 each use of a member is a call.
 _WORKING = 0
@@ -71,6 +75,8 @@ class Attempt(TaskHandler):
     """An attempt at a task, a deferred task's trigger, or a job that only runs the callbacks which are owed."""
 
     job: Job | None = None
+    process: AttemptProcess | None = None
+    """Its job, if that is a process."""
     executor = Executor.LOOP
     callback_signal: asyncio.Future[TaskRow | None] | None = None
     """Set while the attempt waits for its outcome's commit. It gives the row whose callbacks are to run."""
@@ -78,6 +84,8 @@ class Attempt(TaskHandler):
     """Called at the end of callbacks that the core does not track, such as those for a missed SLA."""
     can_outlive_engine = False
     """Its code goes on when the engine stops, and the next engine takes it up."""
+    is_inherited = False
+    """An earlier engine started it."""
     is_repeat = False
     """It runs callbacks that an earlier process died in."""
     is_opaque = False
@@ -135,12 +143,36 @@ class Attempt(TaskHandler):
             deadline = _deferred_deadline(self.order.task, self.order.deferral, limit)
             limit = None if deadline is None else deadline - self._driver.clock.wall()
         if limit is not None:
-            self._deadline = self._driver.clock.steady() + limit
-            self._timer = self._driver.steady.after(limit, self._time_out)
+            self._time_out_in(limit)
+
+    def resume(self, seconds_left: float | None, stopped: Stopped | None) -> None:
+        """Go on with the clock of a process that is taken up, and with the stop that it has been or must be given."""
+        pending_stop = self._interruption
+        self._interruption = None
+        if seconds_left is not None:
+            self._time_out_in(max(0, span(seconds_left)))
+        elif self._phase == _CALLING_BACK:
+            self.mark_started()
+        if pending_stop is not None:
+            self.stop(pending_stop)
+        elif stopped is not None and self._phase == _WORKING:
+            self._interruption = self._error_for(stopped)
+
+    def _error_for(self, stopped: Stopped) -> BaseException:
+        if stopped is Stopped.TIMED_OUT:
+            return self.timeout_error()
+        return AirflowTaskTerminated(_ORPHANED if stopped is Stopped.ORPHANED else CUT_OFF)
+
+    def _time_out_in(self, limit: Micros) -> None:
+        self._deadline = self._driver.clock.steady() + limit
+        self._timer = self._driver.steady.after(limit, self._time_out)
+        if self.process is not None:
+            self.process.line.set_deadline(limit / SECOND)
 
     def forget_start(self) -> None:
         """Undo `mark_started`, since its process is gone and it is to be launched again."""
         self.job = None
+        self.process = None
         self.can_outlive_engine = False
         self._stop_clock_and_waits()
 
@@ -223,14 +255,21 @@ class Attempt(TaskHandler):
             self._has_logged_wait = True
             self.write(f"{WAITING_FOR}{subject}.\n")
 
+    def unwatched_log(self) -> str | None:
+        """Return the file of its log for another process to write, unless someone here listens to that log."""
+        path, listener = self._find_log()
+        return path if listener is None else None
+
     def _open_log(self) -> LogWriter:
-        driver = self._driver
+        path, listener = self._find_log()
+        return LogWriter(path, self._driver.settings.max_log_bytes, self._driver.masker, listener)
+
+    def _find_log(self) -> tuple[str, Callable[[str], None] | None]:
         run = self.run.row.key
         row = self.order.task
         key = LogKey(run, "", 0) if row is None else LogKey(run, row.name, row.try_number)
-        listener = driver.events.log_listener(run, "" if row is None else row.name)
-        path = Logs(driver.settings.home).path(key)
-        return LogWriter(path, driver.settings.max_log_bytes, driver.masker, listener)
+        listener = self._driver.events.log_listener(run, key.task)
+        return Logs(self._driver.settings.home).path(key), listener
 
     # Its end
 
@@ -257,6 +296,7 @@ class Attempt(TaskHandler):
             self._is_handing_over = False
             if self._phase == _WORKING and not self.is_stopped:
                 self.job = None
+                self.process = None
                 self.can_outlive_engine = False
                 if not self._waits:  # The wait was over before the process was.
                     self._dispatcher.pokes.add(self)
@@ -303,11 +343,14 @@ class Attempt(TaskHandler):
         """Drop the attempt, and record nothing."""
         self._clean_up()
         self.job = None
+        self.process = None
         self.callback_signal = None
         self._dispatcher.forget(self)
 
     def leave(self) -> None:
         """Drop an attempt that goes on running, for the next engine to take up."""
+        if self.process is not None:
+            self.process.leave()
         self.abandon()
 
     def _release(self) -> None:
@@ -334,7 +377,9 @@ class Attempt(TaskHandler):
         self._missing_code = request.reason
 
     @handles(ReportOutcome)
-    def _report_outcome(self, request: ReportOutcome) -> asyncio.Future[TaskRow | None] | None:
+    def _report_outcome(self, request: ReportOutcome) -> asyncio.Future[TaskRow | None] | TaskRow | None:
+        if self.order.callbacks_only:  # An earlier engine has committed this outcome.
+            return self.order.task
         was_working = self._phase == _WORKING
         self.record_outcome(request.outcome)
         if not (was_working and self.task is not None and self.task.row.owes_callback):

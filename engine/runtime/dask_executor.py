@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import anyio
@@ -14,24 +14,20 @@ from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
 from ..executors.dask.cluster import Cluster, Seat
 from ..executors.dask.leases import Lease
+from ..executors.dask.remote import RemoteWorker
 from ..executors.dask.shipping import Shipment
-from ..executors.dask.worker_client import WorkerClient, WorkerLost
 from ..executors.process.children import Forks
-from ..executors.process.jobs import AttemptProcess
-from ..executors.process.loads import LoadFile, LoadProcess, Source
+from ..executors.process.loads import LoadFile, LoadProcess, RunAttempt, Source
+from ..executors.worker.client import WorkerLost
 from ..model.engine_log import log_event
 from ..model.errors import AirflowException
-from ..model.requests.attempts import BeginWaiting, FreeSlots, WaitForPoke
-from ..model.requests.base import Request
 from ..model.specs import TaskSpec
 from ..model.states import Executor, TaskState
 from .attempt import Attempt
+from .attempt_process import AttemptProcess
 from .catalog import Entry
 from .driver import Driver
 from .executors import BaseExecutor, Delay, LaunchFailed, LaunchWithdrawn, TryAgain, require_top_level
-
-_WAITING = (BeginWaiting, WaitForPoke, FreeSlots)
-"""The requests by which an attempt gives up its slots."""
 
 
 class _Pending:
@@ -48,22 +44,6 @@ class _Pending:
         return True
 
 
-class _SeatedProcess(AttemptProcess):
-    """An attempt's process on a worker. It keeps its seat until it ends or begins to wait."""
-
-    seat: Seat
-
-    def on_request(self, request: Request[Any]) -> None:
-        # Otherwise sensors could take every seat from the task that they wait for.
-        if isinstance(request, _WAITING):
-            self.seat.release()
-        super().on_request(request)
-
-    def on_exit(self, how: str) -> None:
-        self.seat.release()
-        super().on_exit(how)
-
-
 class _Copy(NamedTuple):
     """A DAG file as one worker has it."""
 
@@ -76,7 +56,7 @@ class _Copies:
 
     def __init__(self, load: Load) -> None:
         self.load = load
-        self.by_worker: dict[WorkerClient, asyncio.Task[_Copy]] = {}
+        self.by_worker: dict[RemoteWorker, asyncio.Task[_Copy]] = {}
 
 
 class DaskExecutor(BaseExecutor):
@@ -86,9 +66,6 @@ class DaskExecutor(BaseExecutor):
         self._loader = loader
         self._infra = loader.infra
         self._driver = driver
-        self._old_leases = Lease.left_in(self._infra.settings.home)
-        """While there are any, attempts of an earlier engine may still be running on workers."""
-        self._old_leases_ended: asyncio.Task[None] | None = None
         self._copies: WeakKeyDictionary[DagFile, _Copies] = WeakKeyDictionary()
         self._shipments: dict[str, Shipment] = {}
         """By DAG folder."""
@@ -100,37 +77,15 @@ class DaskExecutor(BaseExecutor):
     def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay:
         return self._start_when_seated(attempt, entry)
 
-    def has_survivors(self) -> bool:
-        return bool(self._old_leases)
-
-    def wait_for_survivors(self, attempt: Attempt) -> Delay | None:
-        if self._old_leases and _may_have_run_on_dask(attempt):
-            return self._wait_for_old_leases(attempt)
-        return None
+    def left_workers(self) -> list[RemoteWorker]:
+        return [RemoteWorker(self._cluster, lease) for lease in Lease.left_in(self._infra.settings.home)]
 
     def awaited_by(self, attempt: Attempt) -> str:
-        if self._old_leases:
-            return f"the Dask worker {self._old_leases[0].address} to end what the last engine left on it"
         spec = _spec(attempt)
         resource = spec and _resource(spec)
         wanted = f"a free Dask worker with the resource {resource}" if resource else "a free Dask worker"
         trouble = self._cluster.trouble
         return f"{wanted}. {trouble}" if trouble else wanted
-
-    async def _wait_for_old_leases(self, attempt: Attempt) -> TryAgain:
-        if self._old_leases_ended is None:
-            self._old_leases_ended = self._cluster.start(self._end_old_leases())
-        pending = _Pending()
-        attempt.job = pending
-        with pending.scope:
-            if not attempt.is_stopped:
-                await asyncio.shield(self._old_leases_ended)
-        attempt.job = None
-        return TryAgain()
-
-    async def _end_old_leases(self) -> None:
-        await asyncio.gather(*(lease.outlast() for lease in self._old_leases))
-        self._old_leases = []
 
     async def _start_when_seated(self, attempt: Attempt, entry: Entry) -> TryAgain | None:
         if entry.file is not None and entry.file.fresh() is None:
@@ -191,16 +146,15 @@ class DaskExecutor(BaseExecutor):
         copy = await asyncio.shield(self._copy_on(seat.worker, file, source, load))
         if attempt.is_stopped or attempt.task is None or attempt.task.attempt != attempt.number:
             return False
+        process = AttemptProcess(self._driver, attempt)
         if copy.parent is not None and copy.parent.is_usable:
-            process = _SeatedProcess(copy.parent, attempt, attempt.order)
-            attempt.mark_started()
+            line = process.fork(copy.parent)
         else:  # It loads the file for itself, and reports any error in that.
-            process = _SeatedProcess(seat.worker.launcher, attempt, attempt.order, copy.source)
-        process.seat = seat
-        attempt.job = process
+            line = process.fork(seat.worker.launcher, RunAttempt(copy.source, attempt.order))
+        seat.give_to(line.job)
         return True
 
-    async def _send_code(self, worker: WorkerClient, source: Source, load: Load) -> Source:
+    async def _send_code(self, worker: RemoteWorker, source: Source, load: Load) -> Source:
         """Bring a worker's files up to date, and return where it has this one. A task may read any of them."""
         settings = self._infra.settings
         if not settings.dask_send_code:
@@ -212,7 +166,7 @@ class DaskExecutor(BaseExecutor):
         return await worker.copy_of(source, await shipment.listing(load.inputs), shipment.python_path)
 
     def _copy_on(
-        self, worker: WorkerClient, file: DagFile, source: Source, load: Load
+        self, worker: RemoteWorker, file: DagFile, source: Source, load: Load
     ) -> asyncio.Task[_Copy]:
         """Return the task that gives a worker its copy of a load. All attempts there share it."""
         copies = self._copies.get(file)
@@ -223,7 +177,7 @@ class DaskExecutor(BaseExecutor):
             copies.by_worker[worker] = self._cluster.start(self._load_on(worker, source, load))
         return copies.by_worker[worker]
 
-    async def _load_on(self, worker: WorkerClient, source: Source, load: Load) -> _Copy:
+    async def _load_on(self, worker: RemoteWorker, source: Source, load: Load) -> _Copy:
         settings = self._infra.settings
         if load.parent is None:
             return _Copy(source, None)
@@ -241,15 +195,6 @@ def _spec(attempt: Attempt) -> TaskSpec | None:
     if attempt.task is None or attempt.task.node is None:
         return None
     return attempt.task.node.spec
-
-
-def _may_have_run_on_dask(attempt: Attempt) -> bool:
-    """Say whether an earlier engine may have had this task on Dask, whatever its executor is now."""
-    spec = _spec(attempt)
-    row = attempt.order.task
-    if spec is None or row is None or attempt.order.callbacks_only:
-        return False
-    return row.try_number > 1 or spec.resumable or spec.executor is Executor.DASK
 
 
 def _resource(spec: TaskSpec) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ..authoring.dag import DAG
-from ..core.changes import CallBack, Effect, RunEnded, Start, Stop
+from ..core.changes import CallBack, Effect, RunEnded, Start, Stop, TakeUp
 from ..core.state import Node, Run, TaskInstance
 from ..dagfiles.file import Load
 from ..dagfiles.loader import Loader
@@ -37,6 +37,7 @@ from .holds import Holds
 from .load_handlers import Secrets
 from .planner import Planner
 from .record import TryRecorder
+from .survivors import Survivors
 from .triggers import TriggerExecutor
 from .waits import Pokes
 
@@ -83,11 +84,12 @@ class Dispatcher:
         self._executors: dict[Executor, BaseExecutor] = {
             Executor.LOOP: LoopExecutor(loader),
             Executor.THREAD: ThreadExecutor(loader),
-            Executor.PROCESS: ProcessExecutor(),
+            Executor.PROCESS: ProcessExecutor(self.infra, self.driver),
             Executor.DASK: DaskExecutor(loader, self.driver),
         }
         self._triggers = TriggerExecutor(loader, self.driver, self.idle, self._launch)
-        self._with_survivors = [each for each in self._executors.values() if each.has_survivors()]
+        left = [worker for each in self._executors.values() for worker in each.left_workers()]
+        self.survivors = Survivors(self, left)
         self._callback_numbers = count(-1, -1)
         """The core numbers attempts upwards from 1, so these cannot clash with its numbers."""
 
@@ -111,6 +113,11 @@ class Dispatcher:
                     self.driver.events.run_ended.publish(row)
                 case CallBack(run, task):
                     self._call_back(run, task)
+                case TakeUp(task, number, row):
+                    attempt = Attempt(self, number, task.run, task, Order(task.run.row, row))
+                    attempt.is_inherited = True
+                    self.live[number] = attempt
+                    self.infra.spawn(self._launch_after(attempt, self.survivors.delay(attempt)))
                 case Stop(number, reason):
                     if number in self.live:
                         self.live[number].stop(AirflowTaskTerminated(reason))
@@ -141,7 +148,8 @@ class Dispatcher:
         """Say what a queued attempt is waiting for."""
         entry = self.catalog.entries[attempt.run.row.dag_id]
         node = attempt.task and attempt.task.node
-        return self._choose_executor(attempt.order, node, entry).awaited_by(attempt)
+        executor = self._choose_executor(attempt.order, node, entry)
+        return self.survivors.awaited() or executor.awaited_by(attempt)
 
     # Callbacks
 
@@ -233,12 +241,10 @@ class Dispatcher:
         """Take the steps of a launch in order. Return what to wait for, if a step cannot be taken yet."""
         entry = self.catalog.entries[attempt.run.row.dag_id]
         node = attempt.task and attempt.task.node
+        if self.survivors.are_possible and (delay := self.survivors.delay(attempt)) is not None:
+            return delay
         try:
             _require_wanted(attempt, node, entry)
-            for executor in self._with_survivors:
-                delay = executor.wait_for_survivors(attempt)
-                if delay is not None:
-                    return delay
             self._complete_order(attempt, node)
             return self._choose_executor(attempt.order, node, entry).start(attempt, entry, load)
         except (LaunchFailed, LaunchWithdrawn) as error:

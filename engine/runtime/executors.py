@@ -4,7 +4,7 @@ import asyncio
 import errno
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -13,17 +13,21 @@ from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
 from ..dagfiles.local import ImportFailed, LocalImports
 from ..execution.run import run_attempt
+from ..executors.infrastructure import Infrastructure
 from ..executors.loop import LoopAttempt
-from ..executors.process.jobs import AttemptProcess
+from ..executors.process.loads import RunAttempt
 from ..executors.survivors import LOOK_AGAIN, Survivors
 from ..executors.thread import ThreadAttempt
+from ..executors.worker.client import WorkerClient
 from ..model.engine_log import log_event
 from ..model.errors import describe
 from ..model.records import TaskRow
 from ..model.requests.attempts import ReportNoCode
 from ..model.states import Executor
 from .attempt import Attempt
+from .attempt_process import AttemptProcess
 from .catalog import Entry
+from .driver import Driver
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _SHORTAGE_PAUSE = 0.2
@@ -61,13 +65,9 @@ class BaseExecutor(ABC):
         `LaunchWithdrawn`. It is not a coroutine, because most attempts need not wait.
         """
 
-    def has_survivors(self) -> bool:
-        """Say whether attempts of an earlier engine may still be running here."""
-        return False
-
-    def wait_for_survivors(self, attempt: Attempt) -> Delay | None:
-        """Return what to await if a survivor may be an attempt at the same task, wherever that runs now."""
-        return None
+    def left_workers(self) -> Sequence[WorkerClient]:
+        """Return the workers on which attempts of an earlier engine may still be running."""
+        return ()
 
     def awaited_by(self, attempt: Attempt) -> str:
         """Say what an attempt that has not started is waiting for, as `why` shows it."""
@@ -76,6 +76,13 @@ class BaseExecutor(ABC):
 
 class ProcessExecutor(BaseExecutor):
     """Runs each attempt in a fork of a process that has its file's libraries imported, or the file loaded."""
+
+    def __init__(self, infra: Infrastructure, driver: Driver) -> None:
+        self._infra = infra
+        self._driver = driver
+
+    def left_workers(self) -> Sequence[WorkerClient]:
+        return self._infra.launcher.left
 
     def start(self, attempt: Attempt, entry: Entry, load: Load | None) -> Delay | None:
         file = entry.file
@@ -88,14 +95,11 @@ class ProcessExecutor(BaseExecutor):
             return _wait_for_load(entry, file)
         require_top_level(Executor.PROCESS, entry, file)
         attempt.executor = Executor.PROCESS
-        # Given the source, the process loads the file for itself, and says when the attempt has started.
-        source = None if parent is load.parent else file.source
+        job = None if parent is load.parent else RunAttempt(file.source, attempt.order)
         try:
-            attempt.job = AttemptProcess(parent, attempt, attempt.order, source)
+            AttemptProcess(self._driver, attempt).fork(parent, job)
         except (OSError, RuntimeError) as error:
             return _wait_for_resources(attempt, error)
-        if source is None:
-            attempt.mark_started()
         return None
 
 

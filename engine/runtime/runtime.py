@@ -56,6 +56,7 @@ class Runtime:
         self.driver = Driver(settings, clock, database)
         self.events = self.driver.events
         self.infra = Infrastructure(settings, launcher, clock, resources, self.driver.wake)
+        launcher.serve(self.driver.masker, self.driver.committed)
         self.secrets = Secrets(self.driver)
         self.secrets.on_change = self._secret_changed
         self.loader = Loader(
@@ -130,6 +131,7 @@ class Runtime:
                 async with self.infra.running():
                     self.infra.spawn(driver.run(self.dispatcher.release))
                     if self.scheduling:
+                        self.dispatcher.survivors.take_up_all()
                         self.backfills.resume_all()
                     if self.folder is not None and self.scheduling:
                         self.infra.spawn(self.folder.follow())
@@ -141,12 +143,14 @@ class Runtime:
                         await step()
         except BaseException as error:
             cause = error
+            stop.note_fault()
             raise
         finally:
             for name in exported:
                 os.environ.pop(name, None)
             driver.clock.sleepers.remove(self)
             driver.close(cause)
+            self.infra.launcher.leaves_tasks = stop.leaves_tasks
             for attempt in list(self.dispatcher.live.values()):
                 if stop.leaves(attempt):
                     attempt.leave()

@@ -16,7 +16,8 @@ _LOOK_AGAIN = 0.1
 class StopRequest:
     """How an engine has been asked to stop. A later request can only make it more urgent."""
 
-    def __init__(self) -> None:
+    def __init__(self, leaves_after_fault: bool = False) -> None:
+        self._leaves_after_fault = leaves_after_fault
         self.asked = asyncio.Event()
         self.grace = math.inf
         """Seconds, from the first request, for which running attempts are waited for."""
@@ -31,6 +32,11 @@ class StopRequest:
         self.leaves_tasks = leaves_tasks and (self.leaves_tasks or not self.is_asked)
         self.grace = min(self.grace, grace)
         self.asked.set()
+
+    def note_fault(self) -> None:
+        """The engine stops unasked. A daemon's tasks then go on, as they would after its crash."""
+        if self._leaves_after_fault and not self.is_asked:
+            self.ask(0, leaves_tasks=True)
 
     def leaves(self, attempt: Attempt) -> bool:
         return self.leaves_tasks and attempt.can_outlive_engine

@@ -16,7 +16,7 @@ from ..authoring.host import process_wide
 from ..execution.capture import captured
 from ..executors import subprocesses, survivors
 from ..executors.host import OutsideHost
-from ..executors.process.launcher import Launcher, outlast_survivors
+from ..executors.process.launcher import Launcher
 from ..model import engine_log
 from ..model.clock import Clock
 from ..model.errors import (
@@ -94,7 +94,7 @@ class BaseEngine:
     async def __aenter__(self) -> Self:
         if self._life is not None:
             raise AirflowBadRequest("This engine is already running.")
-        self._backend.stop = StopRequest()
+        self._backend.stop = StopRequest(leaves_after_fault=self._is_scheduling and not self._is_embedded)
         folder = self.settings.dags_folder
         is_missing = self._dags is None and folder is not None and not os.path.exists(folder)
         # A home that has been served before waits for its folder, which a deploy may be replacing.
@@ -117,10 +117,12 @@ class BaseEngine:
             await self.__aexit__()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error: object = None, *_: object) -> None:
         life = self._life
         if life is None:
             return
+        if error is not None:
+            self._backend.stop.note_fault()
         if not self._backend.stop.is_asked:
             self.stop()
         try:
@@ -183,7 +185,7 @@ class BaseEngine:
             stack.callback(self._backend.stop_following)
             if not await self._become_leader(lock, started):
                 return
-            launcher = await self._open_launcher(stack)
+            launcher = self._open_launcher(stack)
             for left in subprocesses.left_by_dead_engines(self.settings.home):
                 await asyncio.to_thread(subprocesses.end_all_of, left)
             database = await Database.open(self.settings.store_file)
@@ -207,15 +209,13 @@ class BaseEngine:
             except ExceptionGroup as faults:
                 raise faults.exceptions[0] from None
 
-    async def _open_launcher(self, stack: AsyncExitStack) -> Launcher:
-        """Prepare to start tasks' processes, once those of an earlier engine are gone."""
-        lock = stack.enter_context(closing(LockFile(self.settings.home, "tasks.lock")))
-        if not lock.try_lock():
-            await asyncio.to_thread(outlast_survivors, lock.descriptor, lock.path)
-        launcher = Launcher(self.settings, lock.descriptor, self.clock)
+    def _open_launcher(self, stack: AsyncExitStack) -> Launcher:
+        """Prepare to start tasks' processes, and to take up those of an earlier engine."""
+        launcher = Launcher(self.settings, self.clock, has_home=True)
         stack.push_async_callback(launcher.close)
         if self._dags is None and self._is_scheduling:
-            launcher.parent()  # It starts while the store is being opened.
+            with suppress(OSError):  # The first load tries again, and reports it.
+                launcher.parent()  # It starts while the store is being opened.
         return launcher
 
     def _make_runtime(self, database: Database, launcher: Launcher) -> Runtime:

@@ -8,7 +8,7 @@ import time
 from tideloop.engine.cli.main import main
 from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.executors.dask.leases import Lease
-from tideloop.engine.executors.process import launcher
+from tideloop.engine.executors.worker import local
 from tideloop.engine.model.states import TaskState
 from tideloop.engine.runtime.dispatch import Dispatcher
 from tideloop.engine.store.batch import Batch
@@ -25,7 +25,7 @@ def before(owner, name, change):
 
 
 def in_launcher(code):
-    launcher._BOOT = launcher._BOOT.replace("; main(", f"; {code}; main(")
+    local.BOOT = local.BOOT.replace("; main(", f"; {code}; main(")
 
 
 def acknowledge_unwritten():
@@ -76,7 +76,7 @@ def spare_children():
     in_launcher(
         "import tideloop.engine.executors.process.process_tree as f; f.kill_descendants = lambda spare=(): None"
     )
-    launcher.outlast_survivors.__code__ = (lambda lock, path: None).__code__
+    local.outlast = lambda folder: asyncio.sleep(0)
 
 
 def ignore_leases():

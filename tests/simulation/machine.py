@@ -109,7 +109,7 @@ class SimulatedEngine(Engine):
 
     async def _live(self, started):
         world, loop = self._world, asyncio.get_running_loop()
-        launcher = Launcher(self.settings, -1, self.clock)
+        launcher = Launcher(self.settings, self.clock, has_home=False)
         self.runtime = runtime = Runtime(
             self.settings, self.clock, world.disk, launcher, {}, scheduling=self._is_scheduling, unpause=True
         )

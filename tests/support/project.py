@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from tideloop.engine import Engine
+from tideloop.engine.executors.worker.folder import Folder
 
 ROOT = Path(__file__).parents[2]
 TIDELOOP = str(Path(sys.executable).with_name("tideloop"))
@@ -138,3 +139,6 @@ class Project:
         for daemon in self._daemons:
             daemon.send_signal(signal.SIGKILL)
             daemon.wait()
+        for folder in Folder.all_in(self.home / "workers", self.home / "secret.key"):
+            if not folder.is_deserted():  # Its tasks have outlived their daemon.
+                folder.kill_holders()

@@ -1,9 +1,9 @@
-"""The Dask executor: the process executor, with its launcher on a Dask worker.
+"""The Dask executor: the process executor, with its worker process on the machine of a Dask worker.
 
-Dask repeats tasks unasked, so a Dask task holds no user code. It only keeps a seat on a worker, for which
-the engine takes the first claim. The attempt is then sent over a link from the engine to that worker.
+Dask repeats tasks unasked, so a Dask task holds no user code. It only keeps a seat, for which the engine takes
+the first claim. The Dask worker then relays the bytes between the engine and a worker process (`executors/worker/`).
 
-    engine's side   cluster (books seats), worker_client (one worker), leases
-    worker's side   agent (the Dask task), session (one engine)
+    engine's side   cluster (books seats), remote (one worker), leases, shipping (what code is sent)
+    worker's side   agent (the Dask tasks), session (one worker process)
     both            link (messages), code_sync (the DAG folder's copy)
 """

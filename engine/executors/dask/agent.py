@@ -1,21 +1,23 @@
-"""What runs in a Dask worker's own process: the Dask task that keeps a seat, and the handlers that engines call."""
+"""What runs in a Dask worker's own process: its Dask tasks, and the handlers that engines call."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections import deque
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from ...model.errors import AirflowException
-from .link import END, OPEN, TOPIC, Link, Opening, distributed, version
+from ..process.frames import frame
+from .link import END, OPEN, TAKE_UP, TOPIC, Ended, Opening, distributed, version
 from .session import Session
 
 _PATIENCE = 30
 """Seconds for which a seat is kept for an engine that does not connect."""
+_REMEMBERED = 1000
+"""How many ended sessions a worker can answer for."""
 
 
 async def keep_seat(its_version: str, engine: str, token: str) -> None:
@@ -32,15 +34,28 @@ async def keep_seat(its_version: str, engine: str, token: str) -> None:
         await session.keep_seat(token)
 
 
+async def keep_worker(session: str, job: str) -> None:
+    """Keep an adaptive cluster from retiring this worker while an attempt waits here without a seat.
+
+    Dask spares a worker that has a long-running task, and such a task takes none of its threads.
+    """
+    worker = distributed().get_worker()
+    if TOPIC in worker.extensions:
+        events = distributed().worker_state_machine
+        [key] = [task.key for task in worker.state.executing if str(task.key).endswith(f"{session}-{job}")]
+        worker.handle_stimulus(events.SecedeEvent(key=key, compute_duration=0, stimulus_id=f"{TOPIC}-{job}"))
+        await worker.extensions[TOPIC].outlast_attempt(session, int(job))
+
+
 class Agent:
     """An extension of the Dask worker, which has a session for each engine that uses it."""
 
     def __init__(self, worker: Any) -> None:
         self._worker = worker
         self._sessions: dict[str, Session] = {}
-        self._ended: deque[str] = deque(maxlen=1000)
+        self._ended: dict[str, Ended] = {}
         self._opened = asyncio.Event()
-        worker.handlers.update({OPEN: self._open, END: self._end})
+        worker.handlers.update({OPEN: self._open, TAKE_UP: self._take_up, END: self._end})
 
     async def session_with(self, engine: str, token: str) -> Session | None:
         """Ask an engine to connect until it has. Return None if it does not, or no longer wants the seat."""
@@ -48,7 +63,7 @@ class Agent:
         called = None
         while True:
             for session in self._sessions.values():
-                if session.opening.engine == engine and not session.is_ending:
+                if session.opening.engine == engine and session.takes_seats:
                     return session
             # Dask does not interrupt a task whose client has gone. It only marks it.
             executing = self._worker.state.executing
@@ -62,20 +77,33 @@ class Agent:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._opened.wait(), 0.1)
 
+    async def outlast_attempt(self, session: str, job: int) -> None:
+        if session in self._sessions:
+            await self._sessions[session].outlast_attempt(job)
+
     async def close(self) -> None:
         """End every session. Dask calls this as the worker closes."""
         await asyncio.gather(*(session.end("it was shut down") for session in self._sessions.values()))
 
     async def _open(self, comm: Any, opening: bytes) -> None:
-        session = Session(Link(comm), msgspec.msgpack.decode(opening, type=Opening))
+        session = Session(msgspec.msgpack.decode(opening, type=Opening))
         name = session.opening.session
         self._sessions[name] = session
         self._opened.set()
         try:
-            await session.run(self._worker.local_directory)
+            self._ended[name] = await session.run(comm, self._worker.local_directory)
         finally:
             del self._sessions[name]
-            self._ended.append(name)
+        if len(self._ended) > _REMEMBERED:
+            del self._ended[next(iter(self._ended))]
+
+    async def _take_up(self, comm: Any, session: str) -> None:
+        """Connect an engine to the session of an earlier one, or tell it how that ended."""
+        if session in self._sessions:
+            await self._sessions[session].take_up(comm)
+        elif session in self._ended:
+            await comm.write(frame([self._ended[session]]))
+        await comm.close()
 
     async def _end(self, session: str) -> bool:
         """End a session, and say whether nothing of it runs any more. Another worker may have had this address."""

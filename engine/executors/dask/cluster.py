@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -14,21 +15,34 @@ from ...model.airflow_config import text_for_workers
 from ...model.errors import AirflowException, describe
 from ..infrastructure import Infrastructure
 from ..process.frames import encode
+from ..worker.protocol import End
 from .leases import Lease
-from .link import OPEN, TOPIC, Link, Opening, distributed, version
-from .worker_client import WorkerClient
+from .link import (
+    CONNECT_SECONDS,
+    OPEN,
+    TOPIC,
+    Opening,
+    Release,
+    Sit,
+    ToSession,
+    Vacate,
+    connect,
+    distributed,
+    version,
+)
+from .remote import RemoteWorker
 
 _ALWAYS_SENT = ("AIRFLOW_VAR_*", "AIRFLOW_CONN_*", "AIRFLOW__*")
-_CONNECT_SECONDS = 5
 
 
-def _seat_task() -> Callable[..., Coroutine[Any, Any, None]]:
+def _dask_task() -> Callable[..., Coroutine[Any, Any, None]]:
     """Return the Dask task. Being local, it is pickled whole, so Dask's scheduler needs no Tideloop to read it."""
 
-    async def tideloop(*arguments: str) -> None:
+    async def tideloop(holds_seat: bool, *arguments: str) -> None:
         from importlib import import_module
 
-        await import_module("tideloop.engine.executors.dask.agent").keep_seat(*arguments)
+        agent = import_module("tideloop.engine.executors.dask.agent")
+        await (agent.keep_seat if holds_seat else agent.keep_worker)(*arguments)
 
     return tideloop
 
@@ -36,15 +50,23 @@ def _seat_task() -> Callable[..., Coroutine[Any, Any, None]]:
 class Seat:
     """One of a worker's threads, kept by a Dask task."""
 
-    def __init__(self, worker: WorkerClient, token: str, future: Any) -> None:
+    def __init__(self, worker: RemoteWorker, token: str, future: Any) -> None:
         self.worker = worker
         self._token = token
         self._future = future
 
+    def give_to(self, job: int) -> None:
+        """Have the seat last until this attempt leaves it, even if the engine goes first."""
+        distributed().fire_and_forget(self._future)
+        self._let_go(Sit(self._token, job))
+
     def release(self) -> None:
+        self._let_go(Release(self._token))
+
+    def _let_go(self, message: ToSession) -> None:
         if self._future is not None:
-            self.worker.link.send("release", self._token)
-            self._future.release()  # Dask would compute a result that is held and lost again
+            self.worker.tell(message)
+            self._future.release()  # Dask would compute a result that is held and lost again.
             self._future = None
 
 
@@ -54,23 +76,22 @@ class Cluster:
     def __init__(self, infra: Infrastructure, warn: Callable[[str], None]) -> None:
         self.trouble: str | None = None
         """What stands between the engine and the cluster, while something does."""
-        self._infra = infra
+        self.infra = infra
         self._warn = warn
         self._address = infra.settings.dask_address
         self._name = os.urandom(16).hex()
-        self._seat_task = _seat_task()
+        self._dask_task = _dask_task()
         self._client: asyncio.Future[Any] | None = None
         self._unclaimed: dict[str, tuple[Any, asyncio.Future[Seat | None]]] = {}
-        self._workers: dict[str, WorkerClient | None] = {}
+        self._opened: dict[str, RemoteWorker] = {}
+        """The latest session that this engine has opened at each address."""
+        self._workers: set[RemoteWorker] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def seat(self, label: str, resource: str | None, priority: int) -> Seat:
         """Wait for a seat, however often Dask loses the request or the scheduler goes away."""
         while True:
-            if self._client is None:
-                self._client = self._infra.loop.create_future()
-                self.start(self._stay_connected())
-            client = await asyncio.shield(self._client)
+            client = await self._connected()
             if isinstance(client, str):
                 raise AirflowException(client)
             if client.status == "running":
@@ -78,6 +99,30 @@ class Cluster:
                 if seat is not None:
                     return seat
             await asyncio.sleep(0.2)
+
+    async def keep_worker(self, worker: RemoteWorker, job: int) -> None:
+        """Free the seat of an attempt that waits, and submit the Dask task that keeps its worker from retiring."""
+        if self._client is None:  # The attempt is an earlier engine's, and the scheduler may be away.
+            worker.tell(Vacate(job, has_ended=False))
+        client = await self._connected()
+        if not isinstance(client, str) and client.status == "running":
+            keeper = client.submit(
+                self._dask_task,
+                False,
+                worker.name,
+                str(job),
+                key=f"waiting-{worker.name}-{job}",
+                workers=[worker.address],
+                allow_other_workers=True,  # If the worker dies, the task ends at once on any other.
+                priority=sys.maxsize,
+            )
+            distributed().fire_and_forget(keeper)
+        worker.tell(Vacate(job, has_ended=False))
+
+    def follow(self, worker: RemoteWorker, serving: Coroutine[Any, Any, None]) -> None:
+        """Count a worker among the cluster's for as long as it is being served."""
+        self._workers.add(worker)
+        self.start(serving).add_done_callback(lambda _: self._workers.discard(worker))
 
     def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Start a task that ends with the cluster at the latest."""
@@ -87,23 +132,36 @@ class Cluster:
         return task
 
     async def close(self) -> None:
-        """End the workers' sessions. One that confirms in time spares the next engine the wait for its lease."""
-        for worker in self._workers.values():
-            if worker is not None:
-                worker.link.send("end")
+        """End the sessions, unless their attempts are left to the next engine.
+
+        One that confirms its end in time spares that engine the wait for its lease.
+        """
+        leaves = self.infra.launcher.leaves_tasks
+        ending = [each for each in self._workers if each.is_settled and each.connection and not leaves]
+        for worker in ending:
+            worker.send(End(0))
+        self._warn = lambda _: None
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
-                while any(self._workers.values()):
-                    await asyncio.sleep(0.005)
+                for worker in list(self._workers):
+                    await (worker.is_dead.wait() if worker in ending else worker.flush())
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _connected(self) -> Any:
+        """Return Dask's client, or the reason why there can be none."""
+        if self._client is None:
+            self._client = self.infra.loop.create_future()
+            self.start(self._stay_connected())
+        return await asyncio.shield(self._client)
 
     async def _ask(self, client: Any, label: str, resource: str | None, priority: int) -> Seat | None:
         """Submit one Dask task and wait for its seat. Return None if Dask loses it."""
         token = os.urandom(16).hex()
         future = client.submit(
-            self._seat_task,
+            self._dask_task,
+            True,
             version(),
             self._name,
             token,
@@ -113,7 +171,7 @@ class Cluster:
             retries=0,
             pure=False,
         )
-        claimed: asyncio.Future[Seat | None] = self._infra.loop.create_future()
+        claimed: asyncio.Future[Seat | None] = self.infra.loop.create_future()
         self._unclaimed[token] = future, claimed
         ended: asyncio.Task[BaseException | None] = self.start(future.exception())
         try:
@@ -137,16 +195,16 @@ class Cluster:
             f"Every worker needs the same Python, Dask and Tideloop ({version()}) as the engine."
         )
 
-    def _on_claim(self, worker: WorkerClient, token: str) -> None:
+    def on_claim(self, worker: RemoteWorker, token: str) -> None:
         """Take the seat that a worker offers. A token is good for one, so any other copy of its task is sent away."""
         if token in self._unclaimed:
             future, claimed = self._unclaimed.pop(token)
             claimed.set_result(Seat(worker, token, future))
             self.trouble = None
         else:
-            worker.link.send("release", token)
+            worker.tell(Release(token))
 
-    def _set_trouble(self, trouble: str) -> None:
+    def set_trouble(self, trouble: str) -> None:
         if trouble != self.trouble:
             self._warn(trouble)
         self.trouble = trouble
@@ -172,7 +230,7 @@ class Cluster:
             self.trouble = None
             while client.status == "running" and client.scheduler_comm is stream and not stream.closed():
                 await asyncio.sleep(0.5)
-            self._set_trouble(f"The connection to the Dask scheduler at {self._address} broke.")
+            self.set_trouble(f"The connection to the Dask scheduler at {self._address} broke.")
         finally:
             self._client = None
             while self._unclaimed:
@@ -184,17 +242,17 @@ class Cluster:
     async def _connect(self) -> Any:
         if not self._address:
             raise AirflowException("The setting dask_address is not set")
-        dask = await self._infra.threads.run(distributed)
-        await self._infra.threads.run(version)
+        dask = await self.infra.threads.run(distributed)
+        await self.infra.threads.run(version)
         while True:
             client = dask.Client(
-                self._address, asynchronous=True, set_as_default=False, name=TOPIC, timeout=_CONNECT_SECONDS
+                self._address, asynchronous=True, set_as_default=False, name=TOPIC, timeout=CONNECT_SECONDS
             )
             try:
                 return await client
             except OSError as error:
                 cause = describe(error.__cause__ or error).rpartition(">: ")[2]
-                self._set_trouble(f"The Dask scheduler at {self._address} cannot be reached. {cause}")
+                self.set_trouble(f"The Dask scheduler at {self._address} cannot be reached. {cause}")
             except BaseException:
                 await client.close(timeout=1)
                 raise
@@ -211,35 +269,31 @@ class Cluster:
     def _on_call(self, event: tuple[float, dict[str, str]]) -> None:
         """Connect to a worker that has a seat for this engine, unless there is a link already."""
         _, call = event
-        if call["engine"] == self._name and call["address"] not in self._workers:
-            self._workers[call["address"]] = None
-            self.start(self._serve_worker(call["address"]))
+        address = call["address"]
+        known = self._opened.get(address)
+        if call["engine"] == self._name and (known is None or known.why_lost is not None):
+            settings = self.infra.settings
+            lease = Lease.new(settings.home, address, settings.dask_lease)
+            worker = RemoteWorker(self, lease)
+            self._opened[address] = worker
+            self.follow(worker, self._serve_worker(worker, lease))
 
-    async def _serve_worker(self, address: str) -> None:
-        """Keep the link to one worker until it ends, and then wait until its processes must have ended too."""
-        infra = self._infra
-        settings = self._infra.settings
-        lease = Lease.new(settings.home, address, settings.dask_lease)
+    async def _serve_worker(self, worker: RemoteWorker, lease: Lease) -> None:
         try:
             try:
-                link = await self._open(lease)
+                comm = await self._open(lease)
             except Exception as error:
                 lease.forget()
-                self._set_trouble(f"No link could be made to the Dask worker {address}. {describe(error)}")
+                self.set_trouble(f"No link could be made to {worker}. {describe(error)}")
                 return
-            worker = WorkerClient(link, lease, infra.threads, self._on_claim)
-            self._workers[address] = worker
-            why = await worker.serve()
+            await worker.serve(comm)
         finally:
-            del self._workers[address]
-        if why != "its engine stopped":
-            self._set_trouble(f"The Dask worker {address} was lost: {why}.")
-        await worker.outlast()
+            if self._opened.get(lease.address) is worker:
+                del self._opened[lease.address]
 
-    async def _open(self, lease: Lease) -> Link:
+    async def _open(self, lease: Lease) -> Any:
         """Record the lease, connect to its worker, and send what the tasks there need."""
-        infra = self._infra
-        dask = distributed()
+        infra = self.infra
         patterns = (*_ALWAYS_SENT, *infra.settings.dask_environment.replace(",", " ").split())
         names = {name for name in os.environ for pattern in patterns if fnmatchcase(name, pattern)}
         environment = {os.fsencode(name): os.fsencode(os.environ[name]) for name in names}
@@ -248,8 +302,6 @@ class Cluster:
             self._name, lease.session, infra.settings, environment, infra.clock.is_virtual, config
         )
         await infra.threads.run(lease.record)
-        security = dask.Security().get_connection_args("client")
-        async with asyncio.timeout(2 * _CONNECT_SECONDS):  # Dask's own limit leaves out the handshake
-            comm = await dask.comm.connect(lease.address, _CONNECT_SECONDS, **security)
+        comm = await connect(lease.address)
         await comm.write({"op": OPEN, "reply": False, "opening": encode(opening)})
-        return Link(comm)
+        return comm

@@ -1,7 +1,7 @@
 """Knowing when the attempts on a worker that is out of reach have ended.
 
 A worker kills them when its lease runs out. Each lease is on file in the home, so that the engine which
-follows a crash waits for it too.
+follows can take its attempts up, or else wait for their end.
 """
 
 import asyncio
@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...store.files import write_durably
-from .link import END, distributed
+from ..worker.protocol import VERSION
+from .link import END, connect
 
 
 class Lease:
@@ -23,7 +24,7 @@ class Lease:
 
     @classmethod
     def new(cls, home: str, address: str, seconds: float) -> "Lease":
-        return cls(Path(home, "leases", os.urandom(16).hex()), address, seconds)
+        return cls(Path(home, "leases", f"{VERSION}-{os.urandom(16).hex()}"), address, seconds)
 
     @classmethod
     def left_in(cls, home: str) -> "list[Lease]":
@@ -41,6 +42,10 @@ class Lease:
     def session(self) -> str:
         return self._path.name
 
+    @property
+    def speaks_our_protocol(self) -> bool:
+        return self.session.startswith(f"{VERSION}-")
+
     def record(self) -> None:
         """Put the lease on file, before it is first granted. This blocks."""
         self._path.parent.mkdir(0o700, exist_ok=True)
@@ -48,6 +53,16 @@ class Lease:
 
     def renew(self) -> None:
         self._renewed = time.monotonic()
+
+    def expire(self) -> None:
+        """Put on file that its worker has confirmed the end, so that no later engine waits for that."""
+        self._seconds = 0
+        with suppress(OSError):
+            self.record()
+
+    @property
+    def has_expired(self) -> bool:
+        return not self._seconds
 
     def forget(self) -> None:
         with suppress(OSError):
@@ -63,13 +78,11 @@ class Lease:
             async with asyncio.timeout(self.time_left()):
                 while not await self._ask_to_end():
                     await asyncio.sleep(1)
-        self.forget()
 
     async def _ask_to_end(self) -> bool:
         try:
-            dask = await asyncio.to_thread(distributed)
-            comm = await dask.comm.connect(self.address, **dask.Security().get_connection_args("client"))
-        except Exception:  # whatever stands in the way, waiting is safe
+            comm = await connect(self.address)
+        except Exception:  # Whatever stands in the way, waiting is safe.
             return False
         try:
             await comm.write({"op": END, "session": self.session})

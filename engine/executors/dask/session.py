@@ -1,65 +1,96 @@
-"""One engine's processes on a Dask worker. The worker only relays their bytes: the engine makes every decision."""
+"""One worker process beside a Dask worker, which only relays its bytes and keeps its seats."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import shutil
+import socket
+import subprocess
 import tempfile
-import time
-from contextlib import AsyncExitStack
+from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import msgspec
 
-from ...model.clock import Clock, VirtualClock
 from ...model.errors import describe
-from ..base import Handler
-from ..process.children import Child, LocalLine, Parent
-from ..process.launcher import Launcher
+from ..process.channel import Channel
+from ..worker.folder import Folder
+from ..worker.local import outlast, start_worker
 from . import code_sync
-from .link import Link, Opening
+from .link import (
+    Claim,
+    Code,
+    Connection,
+    Ended,
+    FromSession,
+    Opening,
+    Relayed,
+    Release,
+    Sit,
+    ToSession,
+    Unpacked,
+    Vacate,
+    decode_to_session,
+)
 
-_WINDOW = 1 << 20
-"""Bytes of output that may be on their way. Beyond that a task that prints waits, as it does on a full pipe."""
+_LOOK_AGAIN = 0.2
+"""Seconds between looks at a worker process that has no engine."""
 
 
 class Session:
-    """Runs a launcher for one engine, under a lease. Each `on_` method takes a message of the link."""
+    """It serves the engine that opened it, and then each that comes to take up its attempts."""
 
-    def __init__(self, link: Link, opening: Opening) -> None:
+    def __init__(self, opening: Opening) -> None:
         self.opening = opening
-        self._link = link
-        self._why_ending: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._is_leased = False
+        self.takes_seats = True
+        """The engine that opened it is still there."""
+        self._why_ending: str | None = None
         self._has_ended = asyncio.Event()
-        self._seats: dict[str, asyncio.Event] = {}
-        self._parents: dict[int, Parent] = {}
-        self._lines: dict[int, LocalLine] = {}
-        self._held_up: set[int] = set()
-        self._on_their_way = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._folder: Folder | None = None
+        self._connection: Connection[ToSession, FromSession] | None = None
+        self._channel: Channel | None = None
+        self._has_hung_up = asyncio.Event()
+        self._offered: dict[str, asyncio.Event] = {}
+        self._taken: dict[int, asyncio.Event] = {}
+        """Each of these two has the seats' signs of release: by their tokens, and then by their jobs."""
+        self._attempts: dict[int, asyncio.Event] = {}
+        """The signs of their ends."""
         self._root = ""
-        self._unpacking: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    @property
-    def is_ending(self) -> bool:
-        return self._why_ending.done()
-
-    async def run(self, scratch: str) -> None:
+    async def run(self, comm: Any, scratch: str) -> Ended:
+        """Start the worker process, and return when it and all below it are dead."""
+        self._connection = Connection(comm, decode_to_session, self._receive)
+        is_whole = True
         try:
-            async with AsyncExitStack() as stack:
-                await self._serve(scratch, stack)
+            self._start(scratch, self._connection)
+            is_whole = await self._outlast()
         except OSError as error:
-            self._begin_ending(f"it could not start Tideloop's processes ({describe(error)})")
+            self._why_ending = f"it could not start Tideloop's processes ({describe(error)})"
         finally:
-            self._begin_ending("it was shut down")
-            self._link.send("ended", self._why_ending.result())
-            for seat in self._seats.values():
-                seat.set()
-            await self._link.flush()
-            self._link.close()
+            self._begin_ending("its worker process has ended")
+            for sign in (*self._offered.values(), *self._taken.values(), *self._attempts.values()):
+                sign.set()
+            await asyncio.to_thread(shutil.rmtree, self._root, ignore_errors=True)
             self._has_ended.set()
+        ended = Ended(self._why_ending or "", is_whole)
+        self._connection.send(ended)
+        await self._connection.flush()
+        self._connection.close()
+        return ended
+
+    async def take_up(self, comm: Any) -> None:
+        """Serve another engine in place of the last. Return when the session has ended."""
+        link = self._folder and self._folder.connect()
+        self._hang_up()
+        self._connection = Connection(comm, decode_to_session, self._receive)
+        if link is not None:
+            self._relay(self._connection, link)
+        await self._has_ended.wait()
+        await self._connection.flush()
 
     async def end(self, why: str) -> None:
         """Return once every process of this session is dead."""
@@ -67,148 +98,108 @@ class Session:
         await self._has_ended.wait()
 
     async def keep_seat(self, token: str) -> None:
-        """Offer a seat to the engine, and return when the engine releases it."""
+        """Offer a seat to the engine, and return when it is released."""
         released = asyncio.Event()
-        self._seats[token] = released
-        if self._is_leased:
-            self.tell("claim", token)
+        self._offered[token] = released
+        self._tell(Claim(token))
         try:
             await released.wait()
         finally:
-            self._seats.pop(token, None)
+            self._offered.pop(token, None)
 
-    def tell(self, name: str, *arguments: object) -> None:
-        # Closing the launcher reports its children as gone a moment before they are.
-        if not self.is_ending:
-            self._link.send(name, *arguments)
+    async def outlast_attempt(self, job: int) -> None:
+        if job in self._attempts:
+            await self._attempts[job].wait()
 
-    def pass_output(self, job: int, data: bytes | str) -> None:
-        self.tell("output", job, data)
-        self._on_their_way += len(data)
-        if self._on_their_way > _WINDOW and job in self._lines:
-            self._lines[job].follow_output(False)
-            self._held_up.add(job)
-
-    def forget(self, job: int) -> None:
-        self._lines.pop(job, None)
-        self._parents.pop(job, None)
-
-    def on_lease(self, asked_at: float) -> None:
-        """Extend the lease from when it was asked for, so that it ends before the engine thinks it does.
-
-        The launcher enforces it, since this process may be frozen, or stuck behind another task's GIL.
-        """
-        self._parents[0].lease_until(asked_at + self.opening.settings.dask_lease)
-        if not self._is_leased:
-            self._is_leased = True
-            for token in self._seats:
-                self.tell("claim", token)
-
-    def on_release(self, token: str) -> None:
-        if token in self._seats:
-            self._seats[token].set()
-
-    def on_fork(self, parent: int, job: int) -> None:
-        try:
-            if parent not in self._parents or not self._parents[parent].is_usable:
-                raise ChildProcessError("Its parent process has ended.")
-            self._lines[job] = cast("LocalLine", _Relay(self._parents[parent], self, job).line)
-        except OSError as error:
-            self.tell("exited", job, f"could not be started ({describe(error)})")
-
-    def on_data(self, job: int, data: bytes) -> None:
-        if job in self._lines:
-            self._lines[job].send(data)
-
-    def on_signal(self, job: int, signum: int) -> None:
-        if job in self._lines:
-            self._lines[job].signal(signum)
-
-    def on_serve(self, job: int) -> None:
-        if job in self._lines:
-            self._parents[job] = self._lines[job].become_parent()
-
-    def on_retire(self, job: int) -> None:
-        if job in self._parents:
-            self._parents[job].retire()
-
-    def on_taken(self, size: int) -> None:
-        self._on_their_way -= size
-        while self._held_up and self._on_their_way <= _WINDOW:
-            line = self._lines.get(self._held_up.pop())
-            if line is not None:
-                line.follow_output(True)
-
-    def on_code(self, removed: list[bytes], chunk: list[code_sync.Piece]) -> None:
-        async def unpack() -> None:
-            try:
-                await asyncio.to_thread(code_sync.unpack, self._root, removed, chunk)
-            except OSError as error:
-                self._begin_ending(f"it could not store the DAG folder ({describe(error)})")
-            self.tell("unpacked", os.fsencode(self._root))
-
-        self._unpacking = asyncio.create_task(unpack())
-
-    def on_end(self) -> None:
-        self._begin_ending("its engine stopped")
-
-    def _begin_ending(self, why: str) -> None:
-        if not self.is_ending:
-            self._why_ending.set_result(why)
-
-    async def _serve(self, scratch: str, stack: AsyncExitStack) -> None:
+    def _start(self, scratch: str, connection: Connection[ToSession, FromSession]) -> None:
         opening = self.opening
         self._root = tempfile.mkdtemp(prefix="tideloop-", dir=scratch)
-        stack.push_async_callback(asyncio.to_thread, shutil.rmtree, self._root, ignore_errors=True)
-        # Leases do the work of the launcher's lock here. The file keeps the emptied copy from being pruned.
-        no_lock = os.open(f"{self._root}/.keep", os.O_WRONLY | os.O_CREAT, 0o600)
-        stack.callback(os.close, no_lock)
-        clock = VirtualClock() if opening.has_virtual_clock else Clock()
         config = Path(self._root, ".airflow.cfg")
         config.write_text(opening.airflow_config, encoding="utf-8")
         settings = msgspec.structs.replace(opening.settings, airflow_config_file=str(config))
-        launcher = Launcher(settings, no_lock, clock, dict(os.environb) | opening.environment)
-        stack.push_async_callback(launcher.close)
-        stack.callback(self._begin_ending, "it was shut down")
-        parent = await launcher.ready()
-        self._parents[0] = parent
-        died = parent.channel.on_close
+        self._folder = Folder.new(Path(self._root, ".workers"), settings.key_file)
+        environment = dict(os.environb) | opening.environment
+        self._process, link, first = start_worker(
+            settings, opening.has_virtual_clock, self._folder, environment, is_leased=True
+        )
+        self._relay(connection, link).send(first)
 
-        def launcher_died() -> None:
-            self._begin_ending("its launcher was killed, or its lease ran out")
-            died()
+    async def _outlast(self) -> bool:
+        assert self._process is not None
+        assert self._folder is not None
+        while self._process.poll() is None:
+            if self._has_hung_up.is_set():
+                await asyncio.sleep(0.002)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_hung_up.wait(), _LOOK_AGAIN)
+        await outlast(self._folder)
+        return self._process.returncode == 0
 
-        parent.channel.on_close = launcher_died
-        reading = asyncio.create_task(self._link.serve(self))
-        reading.add_done_callback(lambda _: self._begin_ending("its connection to the engine broke"))
-        began = time.monotonic()
-        while not self.is_ending:
-            self.tell("renew", time.monotonic())
-            await asyncio.wait([self._why_ending], timeout=opening.settings.dask_lease / 6)
-            if not self._is_leased and time.monotonic() > began + opening.settings.dask_lease:
-                self._begin_ending("the engine never answered")
+    def _relay(self, connection: Connection[ToSession, FromSession], link: socket.socket) -> Channel:
+        def pass_on(buffer: bytearray) -> None:
+            connection.send(Relayed(bytes(buffer)))
+            buffer.clear()
 
+        async def serve() -> None:
+            await connection.serve()
+            if self._connection is connection:
+                self._hang_up()
 
-class _Relay(Child):
-    """A process whose messages and output are passed on to the engine unread."""
+        self._channel = Channel(link, pass_on, self._has_hung_up.set)
+        self._spawn(serve())
+        return self._channel
 
-    def __init__(self, parent: Parent, session: Session, job: int) -> None:
-        self._session = session
-        self._job = job
-        super().__init__(parent, cast("Handler", self))
+    def _hang_up(self) -> None:
+        """Part from an engine. The worker process goes on with its attempts for the rest of its lease."""
+        self.takes_seats = False
+        for released in self._offered.values():
+            released.set()
+        if self._channel is not None:
+            self._channel.on_close = lambda: None
+            self._channel.close()
+            self._channel = None
+        if self._connection is not None:
+            self._connection.close()
 
-    def write(self, data: bytes | str) -> None:
-        self._session.pass_output(self._job, data)
+    def _receive(self, message: ToSession) -> None:
+        match message:
+            case Relayed(data) if self._channel is not None:
+                self._channel.send(data)
+            case Release(token) if token in self._offered:
+                self._offered[token].set()
+            case Sit(token, job):
+                self._taken[job] = self._offered.pop(token, asyncio.Event())
+                self._attempts[job] = asyncio.Event()
+            case Vacate(job, has_ended):
+                if job in self._taken:
+                    self._taken.pop(job).set()
+                if has_ended and job in self._attempts:
+                    self._attempts.pop(job).set()
+            case Code():
+                self._spawn(self._unpack(message))
+            case _:
+                pass
 
-    def on_data(self, buffer: bytearray) -> None:
-        self.line.drain_output()
-        self._session.tell("data", self._job, bytes(buffer))
-        buffer.clear()
+    async def _unpack(self, code: Code) -> None:
+        try:
+            await asyncio.to_thread(code_sync.unpack, self._root, code.removed, code.chunk)
+        except OSError as error:
+            self._begin_ending(f"it could not store the DAG folder ({describe(error)})")
+        else:
+            self._tell(Unpacked(os.fsencode(self._root)))
 
-    def on_close(self) -> None:
-        self.line.drain_output()
-        self._session.tell("closed", self._job)
+    def _tell(self, message: FromSession) -> None:
+        if self._connection is not None:
+            self._connection.send(message)
 
-    def on_exit(self, how: str) -> None:
-        self._session.forget(self._job)
-        self._session.tell("exited", self._job, how)
+    def _spawn(self, work: Any) -> None:
+        task: asyncio.Task[None] = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _begin_ending(self, why: str) -> None:
+        self._why_ending = self._why_ending or why
+        self.takes_seats = False
+        self._has_hung_up.set()
+        if self._process is not None and self._process.stdin is not None:
+            self._process.stdin.close()

@@ -1,4 +1,4 @@
-"""A socket to a child process that never blocks the loop."""
+"""A socket to another process that never blocks the loop."""
 
 import asyncio
 import os
@@ -18,18 +18,21 @@ class Channel:
         self.on_data = on_data
         self.on_close = on_close
         """`on_data` removes what it has used from the buffer."""
+        self.on_drained: Callable[[], object] = bool
+        """Called when all that had to wait has been sent."""
         self.is_open = True
         self._link = link
         self._loop = asyncio.get_running_loop()
         self._buffer = bytearray()
         self._unsent: deque[tuple[memoryview, tuple[int, ...]]] = deque()
-        self._is_blocked = False
+        self.is_blocked = False
+        """The other side has not made room for all that was sent."""
         self._loop.add_reader(link.fileno(), self.read)
 
     def send(self, data: bytes, descriptors: tuple[int, ...] = ()) -> None:
         """The descriptors are closed here once they are sent."""
         self._unsent.append((memoryview(data), descriptors))
-        if not self._is_blocked:
+        if not self.is_blocked:
             self._write()
 
     def _write(self) -> None:
@@ -39,7 +42,7 @@ class Channel:
             try:
                 sent = self._link.sendmsg([data], rights)
             except BlockingIOError:
-                self._is_blocked = True
+                self.is_blocked = True
                 self._loop.add_writer(self._link.fileno(), self._write)
                 return
             except OSError:  # the other side has died, which reading will find out
@@ -49,9 +52,10 @@ class Channel:
             self._unsent.popleft()
             if sent < len(data):
                 self._unsent.appendleft((data[sent:], ()))
-        if self._is_blocked and self.is_open:
+        if self.is_blocked and self.is_open:
             self._loop.remove_writer(self._link.fileno())
-        self._is_blocked = False
+            self._loop.call_soon(self.on_drained)
+        self.is_blocked = False
 
     def read(self) -> bool:
         """Return whether there may be more."""
@@ -68,11 +72,17 @@ class Channel:
         self.on_data(self._buffer)
         return True
 
+    def drain(self) -> None:
+        """Read all that has come, and close."""
+        while self.is_open and self.read():
+            pass
+        self.close()
+
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
             self._loop.remove_reader(self._link.fileno())
-            if self._is_blocked:
+            if self.is_blocked:
                 self._loop.remove_writer(self._link.fileno())
             self._link.close()
             self._write()  # this drops what is unsent, and closes its descriptors

@@ -1,106 +1,102 @@
-"""The small process from which all others are forked, and the lock by which they are found after a crash."""
+"""An engine's workers on this machine: its own, whose launcher forks all its processes, and those left by others."""
 
 import asyncio
-import fcntl
-import os
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
-
-import msgspec
 
 from ...model.clock import Clock
+from ...model.errors import EngineStopped
+from ...model.masking import Masker
 from ...model.settings import Settings
-from .channel import Channel
-from .children import Parent
-
-_BOOT = (
-    "import sys; link, settings, clock, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
-    "from tideloop.engine.executors.process.worker import main; main(int(link), settings, clock)"
-)
+from ..worker.client import Committed
+from ..worker.folder import Folder
+from ..worker.local import LocalWorker
+from ..worker.protocol import Secrets
+from .children import Forks
 
 
 class Launcher:
-    def __init__(
-        self,
-        settings: Settings,
-        tree_lock: int,
-        clock: Clock,
-        environment: dict[bytes, bytes] | None = None,
-    ) -> None:
-        """Every descendant inherits `tree_lock`, a locked descriptor."""
+    def __init__(self, settings: Settings, clock: Clock, *, has_home: bool) -> None:
+        """With `has_home`, the caller leads the home. Without it, nothing outlives the caller."""
+        self.leaves_tasks = False
+        """The engine is stopping, and its attempts are to go on, on every worker."""
         self._settings = settings
-        self._tree_lock = tree_lock
-        self._environment = environment
-        self._clock = "virtual" if clock.is_virtual else "real"
-        self._parent: Parent | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._clock = clock
+        self._has_home = has_home
+        self._masker = Masker()
+        self._committed: Committed | None = None
+        self._own: LocalWorker | None = None
+        folders = Folder.all_in(settings.workers_folder, settings.key_file) if has_home else []
+        self.left = [LocalWorker(folder, self.committed) for folder in folders]
+        """The workers of earlier engines, alive or dead."""
+        self._workers = list(self.left)
 
-    def parent(self) -> Parent:
+    def serve(self, masker: Masker, committed: Committed) -> None:
+        """Tie the workers to an engine: they mask what it masks, and forget what it has committed."""
+        self._masker = masker
+        self._committed = committed
+        masker.on_new = self._share
+        self._share(masker.secrets())
+
+    def committed(self) -> asyncio.Future[None]:
+        if self._committed is None:
+            raise EngineStopped("There is no engine.")
+        return self._committed()
+
+    def parent(self) -> Forks:
         """The launcher, started now if it is not running."""
-        if self._parent is None or not self._parent.is_usable:
-            if self._process is not None:
-                self._process.wait()
-            ours, theirs = socket.socketpair()
-            settings = msgspec.json.encode(self._settings).decode()
-            with theirs:
-                self._process = subprocess.Popen(
-                    [
-                        sys.executable,
-                        "-c",
-                        _BOOT,
-                        str(theirs.fileno()),
-                        settings,
-                        self._clock,
-                        *map(str, sys.path),
-                    ],
-                    env=self._environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    pass_fds=(theirs.fileno(), self._tree_lock),
-                    start_new_session=True,  # Ctrl-C is for the engine, which then stops its tasks in order
-                )
-            self._parent = parent = Parent(Channel(ours, lambda _: None, lambda: parent.died()))
-        return self._parent
+        return self._worker().launcher
 
-    async def ready(self) -> Parent:
+    async def ready(self) -> Forks:
         """The launcher, once it has finished starting, so that its start is not taken for a slow load."""
-        parent = self.parent()
-        await parent.has_started.wait()
-        if not parent.is_usable:
+        worker = self._worker()
+        await worker.is_heard.wait()
+        if worker.why_lost is not None:
             raise ChildProcessError("The launcher ended as it started. Its error is on stderr.")
-        return parent
+        return worker.launcher
 
     async def close(self) -> None:
-        """End it, and with it every process that is left."""
-        if self._parent is not None and self._process is not None:
-            self._parent.channel.close()
-            while self._process.poll() is None:
-                await asyncio.sleep(0.002)
+        """End the processes that this engine answers for, unless it leaves them to the next."""
+        self._masker.on_new = None
+        ending: list[LocalWorker] = []
+        for worker in self._workers:
+            if worker.is_settled and not self.leaves_tasks:
+                ending.append(worker)
+            else:
+                worker.leave()
+        await asyncio.gather(*(worker.end() for worker in ending))
+
+    def _worker(self) -> LocalWorker:
+        if self._own is None or self._own.why_lost is not None:
+            settings = self._settings
+            folder = Folder.new(settings.workers_folder, settings.key_file) if self._has_home else None
+            worker = LocalWorker(folder, self.committed)
+            try:
+                worker.start(settings, self._clock.is_virtual)
+            except OSError:
+                if folder is not None:
+                    folder.remove()
+                raise
+            worker.send(Secrets(self._masker.secrets()))
+            self._own = worker
+            self._workers = [*(other for other in self._workers if not other.is_dead.is_set()), worker]
+        return self._own
+
+    def _share(self, secrets: list[str]) -> None:
+        for worker in self._workers:
+            worker.send(Secrets(secrets))
 
 
-def outlast_survivors(tree_lock: int, path: str) -> None:
-    """Take the lock, first ending whatever the last engine's tasks left running. This blocks."""
-    patience = time.monotonic() + 0.5  # its launcher is probably doing so right now
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(tree_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return
-        if time.monotonic() > patience:
-            _kill_holders(os.path.realpath(path))
-        time.sleep(0.01)
+async def end_left_tasks(settings: Settings) -> int:
+    """Stop what the daemons of a home have left running, and return how many attempts that was.
 
+    The caller must hold the home. The next daemon records each as a failed try.
+    """
 
-def _kill_holders(path: str) -> None:
-    import psutil
+    async def end(worker: LocalWorker) -> int:
+        worker.reach()
+        await worker.is_heard.wait()
+        running = 0 if worker.is_dead.is_set() else sum(each.held.exit is None for each in worker.survivors)
+        await worker.end(settings.killed_task_cleanup_time)
+        return running
 
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            # Someone who merely reads the file, such as a backup, has it open in another mode.
-            if process.pid != os.getpid() and any(
-                file.path == path and getattr(file, "mode", "a") != "r" for file in process.open_files()
-            ):
-                for doomed in (*process.children(recursive=True), process):
-                    doomed.kill()
+    left = Launcher(settings, Clock(), has_home=True).left
+    return sum(await asyncio.gather(*map(end, left)))

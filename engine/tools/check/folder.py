@@ -75,15 +75,14 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         report.findings = _tidy([*report.findings, *asked], handler.masker)
         return report
 
-    with open(os.devnull) as no_lock:
-        launcher = Launcher(settings, no_lock.fileno(), Clock())
-        queue = LoadQueue(launcher, settings, _CheckHandler())
-        try:
-            launcher.parent()  # it starts while the folder is searched
-            files = Finder(path, settings).find_all()
-            reports = dict(zip(map(storable, files), await asyncio.gather(*map(check, files)), strict=True))
-        finally:
-            await launcher.close()
+    launcher = Launcher(settings, Clock(), has_home=False)
+    queue = LoadQueue(launcher, settings, _CheckHandler())
+    try:
+        launcher.parent()  # it starts while the folder is searched
+        files = Finder(path, settings).find_all()
+        reports = dict(zip(map(storable, files), await asyncio.gather(*map(check, files)), strict=True))
+    finally:
+        await launcher.close()
     owners: dict[str, str] = {}
     for file, report in reports.items():
         for dag in report.dags:

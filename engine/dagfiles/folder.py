@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
 from ..executors.process.frames import Source
@@ -22,6 +23,8 @@ from .watching import watch_folder
 
 _SCAN_INTERVAL = 5.0
 _LONGEST_SCAN_INTERVAL = 30.0
+_QUIET = 2.0
+"""Seconds without a change, after which a deploy is taken to have copied all its files."""
 _FEW = 16
 """Up to this many edited files are loaded ahead of the others."""
 
@@ -44,6 +47,8 @@ class DagRegistry(Protocol):
     def newest_asset_event(self) -> int: ...
 
     def offer(self, spec: DagSpec, file: DagFile, since: int | None) -> None: ...
+
+    def put_off(self, dag_id: str, seconds: float, offer_again: Callable[[], None]) -> bool: ...
 
     def withhold(self, dag_id: str) -> None: ...
 
@@ -77,6 +82,11 @@ class Folder:
         self._claimed_by: dict[str, set[str]] = {}
         self._logged_errors: dict[str, str | None] = {}
         self._found_after: dict[str, int] = {}
+        self._missing: set[str] = set()
+        """The DAGs whose files have gone."""
+        self._back_at: dict[str, float] = {}
+        """When each came back, until it is offered again."""
+        self._changed_at = 0.0
         self._scanning = asyncio.Lock()
         self._changed = asyncio.Event()
         self._closed = asyncio.Event()
@@ -120,6 +130,7 @@ class Folder:
             if not self.is_scanned:
                 for dag_id, path in self._stored_owners.items():
                     if self.holds(path) and path not in self.files and dag_id not in self._claims:
+                        self._missing.add(dag_id)
                         self._catalog.withhold(dag_id)
             self.is_scanned = True
         self._on_scanned()
@@ -178,6 +189,7 @@ class Folder:
 
     def _on_changes(self, paths: set[str]) -> None:
         """Act on the paths that the watcher reports."""
+        self._changed_at = time.monotonic()
         for file in self.files.values():
             if file.load is not None and not paths.isdisjoint(file.load.inputs):
                 file.check_inputs(force=True)
@@ -244,13 +256,29 @@ class Folder:
         for dag_id in dag_ids:
             self._claims.setdefault(dag_id, {})[path] = file
         for dag_id in sorted(before | dag_ids):
-            claims = self._claims.get(dag_id)
-            if claims:
-                owner = claims[self._owner(dag_id)]
-                self._catalog.offer(owner.specs[dag_id], owner, since)
-                continue
-            self._claims.pop(dag_id, None)
-            self._catalog.withhold(dag_id)
+            if self._claims.get(dag_id):
+                self._offer(dag_id, since)
+            else:
+                self._claims.pop(dag_id, None)
+                if not os.path.exists(path):
+                    self._missing.add(dag_id)
+                self._catalog.withhold(dag_id)
+
+    def _offer(self, dag_id: str, since: int | None) -> None:
+        """Hand a DAG to the catalog. One that was missing first waits for the templates and modules that follow it."""
+        now = time.monotonic()
+        if dag_id in self._missing:
+            self._missing.remove(dag_id)
+            self._back_at[dag_id] = now
+        if dag_id in self._back_at:
+            back_at = self._back_at[dag_id]
+            quiet_at = max(back_at, self._changed_at) + _QUIET
+            left = min(quiet_at, back_at + self._loader.infra.settings.deploy_grace) - now
+            if left > 0 and self._catalog.put_off(dag_id, left, partial(self._offer, dag_id, since)):
+                return
+            del self._back_at[dag_id]
+        owner = self._claims[dag_id][self._owner(dag_id)]
+        self._catalog.offer(owner.specs[dag_id], owner, since)
 
     def _owner(self, dag_id: str) -> str:
         """Return the path of the file that owns a DAG id. Of two, the one that had it before keeps it."""

@@ -11,7 +11,7 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from ..authoring.dag import DAG
 from ..executors.process.loads import load_timeout_message
@@ -36,8 +36,8 @@ class LocalImports:
         self._file_turns: WeakKeyDictionary[DagFile, asyncio.Lock] = WeakKeyDictionary()
         self._shared: WeakKeyDictionary[Load, Load] = WeakKeyDictionary()
         """The import that serves all attempts, by the child's load which showed that it may."""
-        self._unfinished: WeakSet[Load] = WeakSet()
-        """The child's loads whose imports here are still running on their threads."""
+        self._unfinished: list[tuple[str, object]] = []
+        """The path and the inputs of each import that is still running on its thread."""
         self._importers: dict[tuple[str, ...], Importer] = {}
         self._added_paths = _AddedPaths()
         self._installed = ExitStack()
@@ -74,7 +74,10 @@ class LocalImports:
     async def _import(self, file: DagFile, load: Load) -> dict[str, DAG]:
         path = file.source.path
         too_slow = ImportFailed(f"{path}: {load_timeout_message(self._loader.infra.settings)}")
-        if load in self._unfinished:  # A thread cannot be stopped, so each new try would leave one more.
+        if (
+            path,
+            load.inputs,
+        ) in self._unfinished:  # A thread cannot be stopped, so each new try would leave one more.
             raise too_slow
         importer = self._importer(file.source.folders)
         async with self._turn:
@@ -87,7 +90,7 @@ class LocalImports:
         return {dag.dag_id: dag for dag in reversed(dags)}
 
     def _read(self, importer: Importer, path: str, load: Load) -> list[DAG]:
-        self._unfinished.add(load)
+        self._unfinished.append((path, load.inputs))
         try:
             importer.forget_modules()
             with self._added_paths.taken_back():
@@ -95,7 +98,7 @@ class LocalImports:
         except BaseException as error:  # A file may call sys.exit().
             raise ImportFailed(explain(error, path)) from None
         finally:
-            self._unfinished.discard(load)
+            self._unfinished.remove((path, load.inputs))
 
     def _importer(self, folders: list[str]) -> Importer:
         """Return the importer for these folders. It stays installed until the engine stops."""

@@ -55,9 +55,10 @@ class Plan:
 
 @dataclass(eq=False)
 class Doubt:
-    """A load has taken something out of a DAG. Its runs wait, in case the file is only half-written."""
+    """A DAG loads, but its runs wait in case a deploy is only half done."""
 
-    loss: Loss
+    loss: Loss | None
+    """What the load has taken out of it. None if it has only just come back."""
     timer: asyncio.TimerHandle
     """Takes the load in, when the wait is over."""
 
@@ -149,6 +150,14 @@ class Catalog:
                 self._doubt(entry, loss, seconds, partial(self._accept, spec, file, since))
                 return
         self._accept(spec, file, since)
+
+    def put_off(self, dag_id: str, seconds: float, offer_again: Callable[[], None]) -> bool:
+        """Keep a DAG's runs waiting a little longer, while files are being copied. False if it has none."""
+        entry = self.entries.get(dag_id)
+        if entry is None or not (entry.dag.running or entry.dag.queued):
+            return False
+        self._doubt(entry, None, seconds, offer_again)
+        return True
 
     def publish(
         self, spec: DagSpec, file: DagFile | None, given: DAG | None = None, since: int | None = None
@@ -257,8 +266,8 @@ class Catalog:
         grace = self._driver.settings.deploy_grace
         return time_to_believe(entry.dag.spec, spec, load, grace, has_runs or is_scheduled)
 
-    def _doubt(self, entry: Entry, loss: Loss, seconds: float, accept: Callable[[], None]) -> None:
-        if self.scheduling and (entry.doubt is None or entry.doubt.loss != loss):
+    def _doubt(self, entry: Entry, loss: Loss | None, seconds: float, accept: Callable[[], None]) -> None:
+        if self.scheduling and loss and (entry.doubt is None or entry.doubt.loss != loss):
             detail = f"its file has lost {loss}; its runs wait {seconds:.0f} s in case that comes back"
             log_event(logging.INFO, "dag_held", dag=entry.dag.spec.dag_id, detail=detail)
         self._end_doubt(entry)

@@ -136,6 +136,8 @@ def _gate(runtime: Runtime, entry: Entry) -> str | None:
 def _why_no_code(runtime: Runtime, entry: Entry) -> str:
     path = entry.dag.spec.fileloc
     folder = runtime.folder
+    if entry.doubt is not None and entry.doubt.loss is None:
+        return "it waits a moment, in case files are still being copied into the DAG folder"
     if entry.doubt is not None:
         seconds = max(1, round(entry.doubt.seconds_left))
         return (

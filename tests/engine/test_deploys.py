@@ -9,7 +9,7 @@ import pytest
 
 from support.project import finish, soon, states
 from tideloop.engine import TaskState
-from tideloop.engine.dagfiles import reloading
+from tideloop.engine.dagfiles import folder, reloading
 
 HEAD = """
     with DAG("d", schedule=None):
@@ -91,6 +91,21 @@ async def test_a_run_that_is_triggered_from_a_half_written_file_gets_all_its_tas
         assert [dag.dag_id for dag in await engine.dags()] == ["d"]
         project.write(WHOLE)
         await ends_whole(project, engine, run)
+
+
+async def test_runs_wait_for_the_files_that_are_copied_after_their_own(project, monkeypatch):
+    monkeypatch.setattr(folder, "_QUIET", 1.0)
+    body = HEAD.replace('task(note, task_id="b")("b")', 'BashOperator(task_id="b", bash_command="b.sh")')
+    path = project.write(body)
+    async with project.engine(deploy_grace=600) as engine:
+        run = await under_way(project, engine)
+        path.unlink()
+        project.allow("go")
+        await says(engine, run, "which is missing")
+        project.write(body)
+        await says(engine, run, "files are still being copied")
+        project.write("echo copied", "b.sh", prelude="")
+        assert await engine.xcom(await engine.wait(run), "b") == "copied"
 
 
 async def test_a_task_that_stays_away_is_removed(project):
@@ -202,11 +217,11 @@ async def test_no_name_or_content_ends_the_engine(project):
     os.mkfifo(project.dags / "pipes/.airflowignore")
     os.mkfifo(project.dags / "pipes/flow.py")
     contents = {
-        "surrogate": 'DAG("s", schedule=None, tags=["\\udcff"])',
         "huge": 'DAG("h", schedule=None, max_active_runs=10**30)',
         "mistyped": 'with DAG("m", schedule=None): task(int)().operator.pool_slots = "many"',
         "raises": 'raise ValueError("\\udcff\\0")',
     }
+    project.write('DAG("s", schedule=None, tags=["\\udcff"])', "surrogate.py")
     for name, body in contents.items():
         project.write(body, f"{name}.py")
     project.write("""
@@ -217,7 +232,7 @@ async def test_no_name_or_content_ends_the_engine(project):
         assert (await finish(engine, "good")).state == "success"
         errors = await engine.import_errors()
     assert sum("path is not UTF-8" in error for error in errors.values()) == 2
-    assert {f"{project.dags}/{name}.py" for name in contents} <= errors.keys()
+    assert {f"{project.dags}/{name}.py" for name in contents} - errors.keys() == set()
 
 
 @pytest.mark.parametrize("define", ["def", "async def"])
@@ -225,7 +240,7 @@ async def test_an_attempt_whose_own_import_fails_spends_no_try(project, define):
     project.write(f"""
         LOADED = time.time()
         note("load")
-        if open(os.environ["TRACE"]).read().count("load") == 2:
+        if os.path.getsize(os.environ["TRACE"]) == 2 * len("load\\n"):
             raise ImportError("caught in mid-copy")
         {define} work(ti):
             return ti.try_number

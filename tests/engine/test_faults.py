@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from support.project import eventually, finish, needs, reasons, soon, states, utc
+from support.project import eventually, finish, needs, reasons, states, utc
 from tideloop.engine import DAG, Engine, VirtualClock, task
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
 from tideloop.engine.service.engine import OfflineEngine
@@ -240,11 +240,10 @@ async def test_a_file_that_misbehaves_only_when_the_daemon_imports_it(project):
             f"{name}.py",
         )
     async with project.engine(load_timeout=1) as engine:
-        for name in ("exits", "hangs"):
-            await engine.trigger(name)
+        runs = [await engine.trigger(name) for name in ("exits", "hangs")]
         assert (await finish(engine, "good")).state == "success"
         await engine.wait_until_idle()
-        exits, hangs = (await engine.import_errors()).values()
+        exits, hangs = [(await reasons(engine, run))["sleep"] for run in runs]
         assert ("called exit(0)" in exits, "took over 1 s" in hangs) == (True, True)
     project.allow("end")
 
@@ -262,13 +261,11 @@ async def test_an_import_that_hangs_is_not_tried_again_until_it_ends(project):
         """
     )
     async with project.engine(load_timeout=0.5, reload_interval=0.05) as engine:
-        run = await engine.trigger("hangs")
-        await soon(engine.import_errors)
-        reloads = project.trace().count("child")
-        await soon(lambda: project.trace().count("child") > reloads + 3)
+        assert (await finish(engine, "hangs")).state == "failed"
+        assert project.trace().count("child") > 3
         assert project.trace().count("here") == 1
         project.allow("end")
-        assert (await engine.wait(run)).state == "success"
+        assert (await finish(engine, "hangs")).state == "success"
 
 
 @pytest.mark.parametrize("catchup", [False, True])

@@ -108,9 +108,9 @@ def _room_after(container: Any, path: str, room: int) -> int:
     is_dict = container.__class__ is dict
     name = path
     for key in container:
-        if room < 0 or (is_dict and type(key) is not str):
+        if room < 0 or (is_dict and _type(key) is not str):
             return -1
-        item = container[key] if is_dict else key
+        item: Any = container[key] if is_dict else key
         if item is None:
             continue
         if is_dict and is_sensitive(name := f"{path} {key}"):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from ..executors.process.frames import Source
+from ..executors.process.loads import Source
 from ..loading.dagbag import duplicate_dag
 from ..loading.discovery import Finder, misnamed
 from ..model.engine_log import log_event

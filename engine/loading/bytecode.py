@@ -68,22 +68,25 @@ def _last_name(step: dis.Instruction, index: int) -> str:
 
 
 def stored_calls(code: CodeType, functions: frozenset[str]) -> Iterator[str]:
-    """Yield which of these functions a module calls to compute a global. Its `__main__` part is left out."""
-    if functions.isdisjoint(code.co_names):
+    """Yield which of these functions a module calls to compute a global. Its `__main__` part is left out.
+
+    A function is known by its name alone, or by two parts, as `time.time` is.
+    """
+    if all(function.rpartition(".")[2] not in code.co_names for function in functions):
         return
     called: list[str] = []
-    previous = None
+    names: list[str] = []
     for step in _instructions(code):
         if step.argval == "__main__":
             return
-        if previous in functions and step.opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT"):
-            called.append(previous)
+        if names and step.opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT"):
+            called += functions & {names[-1], ".".join(names[-2:])}
         if step.opname == "STORE_NAME":
             yield from called
         if step.opname.startswith(("STORE_", "POP_")):
             called.clear()
         is_name = step.opname in ("LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD")
-        previous = step.argval if is_name else None
+        names = [*names, step.argval] if is_name else []
 
 
 def next_imports(frame: FrameType) -> Iterator[tuple[str, tuple[str, ...]]]:

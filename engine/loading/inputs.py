@@ -40,8 +40,12 @@ _HARMLESS = (
 _NETWORK = ("socket.", "subprocess.", "os.system", "os.posix_spawn", "os.fork", "os.exec", "sqlite3.")
 _WRITING = ("tempfile.", "shutil.", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link")
 _NEW_EACH_TIME = {
-    **dict.fromkeys(("now", "utcnow", "today", "days_ago", "time_ns"), Variation.CLOCK),
-    **dict.fromkeys(("uuid1", "uuid4", "urandom", "token_hex", "default_rng"), Variation.RANDOMNESS),
+    **dict.fromkeys(
+        ("now", "utcnow", "today", "days_ago", "time_ns", "time.time", "time.strftime"), Variation.CLOCK
+    ),
+    **dict.fromkeys(
+        ("uuid1", "uuid4", "urandom", "token_hex", "token_urlsafe", "default_rng"), Variation.RANDOMNESS
+    ),
     "getpid": Variation.PROCESS_ID,
 }
 _NO_STEERING = {Variation.CLOCK, Variation.RANDOMNESS, Variation.PROCESS_ID}

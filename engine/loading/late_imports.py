@@ -83,7 +83,6 @@ class LateImports:
         finally:
             self.seconds[spec.name] = time.process_time() - began
             self._began = None
-            self._has_waited = False
             if self._turns is not None:
                 self._turns.give_back()
             if was_collecting:

@@ -13,8 +13,8 @@ from ..dagfiles.folder import Folder
 from ..dagfiles.loader import Loader, SecretId
 from ..executors.infrastructure import Infrastructure
 from ..executors.loop import guarding_subtasks
-from ..executors.process.frames import Source
 from ..executors.process.launcher import Launcher
+from ..executors.process.loads import Source
 from ..model.clock import Clock
 from ..model.errors import DefinitionError
 from ..model.instants import Micros

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from ..process.frames import Source
+from ..process.loads import Source
 from ..threads import Threads
 from .code_sync import Listing, list_code
 

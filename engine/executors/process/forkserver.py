@@ -1,6 +1,6 @@
 """A process that forks on the engine's orders, and outlives the engine just long enough to clean up.
 
-The launcher is one, and so is each process that has loaded a DAG file.
+The launcher is one, and so is each process that holds libraries or a loaded DAG file.
 """
 
 import gc
@@ -8,7 +8,6 @@ import os
 import select
 import signal
 import socket
-import time
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,7 +32,7 @@ _BUSY_AFTER = 8
 
 
 class ForkServer:
-    """It shuts down when the engine or the pipe `lifeline` closes, or when its lease, if it is given one, runs out."""
+    """It shuts down when the engine or the pipe `lifeline` closes."""
 
     def __init__(self, link: int, work: Callable[[int], NoReturn], lifeline: int | None = None) -> None:
         """Each child calls `work` with its own socket to the engine."""
@@ -45,7 +44,6 @@ class ForkServer:
         self._forks = 0
         self._signals: list[tuple[int, int]] = []
         """A job may be signalled before it has been forked, so these wait for the orders before them."""
-        self._lease: int | None = None
         self._poller = select.poll()
         for descriptor in set(self._own) - {self._wake}:
             self._poller.register(descriptor, select.POLLIN)
@@ -73,9 +71,7 @@ class ForkServer:
         """
         orders: list[tuple[int, int, int]] = []
         while len(orders) < _MOST_AT_ONCE:
-            if (left := self._lease and self._lease - time.monotonic() * 1000) is not None and left <= 0:
-                raise EOFError
-            if not (events := self._poller.poll(0 if orders else left)) and orders:
+            if not (events := self._poller.poll(0 if orders else None)) and orders:
                 break
             for ready, _ in events:
                 if ready == self._lifeline:
@@ -87,14 +83,11 @@ class ForkServer:
                 if len(message) < ORDER.size:
                     raise EOFError
                 job, number = ORDER.unpack(message)
-                if not job:
-                    self._lease = number
-                elif number:
+                if number:
                     self._signals.append((job, number))
                     return orders
-                else:
-                    link, output = array("i", control[0][2])
-                    orders.append((job, link, output))
+                link, output = array("i", control[0][2])
+                orders.append((job, link, output))
         return orders
 
     def _fork_all(self, orders: list[tuple[int, int, int]], fork: Callable[[], int]) -> None:

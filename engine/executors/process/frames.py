@@ -17,17 +17,8 @@ decode_order = msgspec.msgpack.Decoder(Order | None).decode
 ORDER = struct.Struct("!iq")
 """A job's number, and 0 to fork it or else the signal to send it. Back comes its exit code.
 
-Job 0 is the server itself. It is sent the end of its lease, in milliseconds of the monotonic clock, and says hello.
+Job 0 is the launcher itself, which says hello.
 """
-
-
-class Source(msgspec.Struct, array_like=True):
-    path: str
-    folders: list[str]
-    is_copy: bool = False
-    """The folders are a Dask worker's copies of those that the settings name."""
-    python_path: list[str] = []
-    """A Dask worker's copies of the folders on the engine's `PYTHONPATH`. They go first on `sys.path`."""
 
 
 def frame(message: Any) -> bytes:

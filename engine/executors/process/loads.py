@@ -14,8 +14,16 @@ from ...model.records import Command, Order
 from ...model.settings import Settings
 from ..base import Handler
 from .children import Child, Forks
-from .frames import Source as Source
 from .frames import encode
+
+
+class Source(msgspec.Struct, array_like=True):
+    path: str
+    folders: list[str]
+    is_copy: bool = False
+    """The folders are a Dask worker's copies of those that the settings name."""
+    python_path: list[str] = []
+    """A Dask worker's copies of the folders on the engine's `PYTHONPATH`. They go first on `sys.path`."""
 
 
 class Job(msgspec.Struct, array_like=True, tag=True):

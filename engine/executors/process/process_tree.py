@@ -9,8 +9,6 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
-from ...execution import scratch
-
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _prctl: Any = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
@@ -31,27 +29,6 @@ def adopt_orphans() -> None:
     """From now on, a descendant whose parent dies becomes this process's child. Linux only."""
     if _prctl is not None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-
-
-def fork_guardian() -> int:
-    """Go on in a child. This process stays behind to kill what that child leaves, should it be killed itself.
-
-    The guardian keeps every descriptor open until then, so nobody hears of the death while a task still runs.
-    The child gets a pipe that closes if the guardian dies first.
-    """
-    lifeline, held = os.pipe()
-    adopt_orphans()
-    if (pid := os.fork()) == 0:
-        os.close(held)
-        return lifeline
-    try:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.waitpid(pid, 0)
-        if has_children():
-            kill_descendants()
-        scratch.sweep()
-    finally:
-        os._exit(0)
 
 
 def die_with_parent(dies: bool) -> None:

@@ -80,24 +80,24 @@ _kept = ExitStack()
 _BUSY_AFTER = 2
 _COMPILING_TIME = 0.05
 _AFRESH = (
-    "import sys; link, job, settings, clock, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
-    f"from {__name__} import attempt_afresh; attempt_afresh(int(link), settings, clock, int(job))"
+    "import sys; link, job, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
+    f"from {__name__} import attempt_afresh; attempt_afresh(int(link), int(job))"
 )
 
 
 class _Beginning(NamedTuple):
     """What the launcher was started with."""
 
-    arguments: list[str]
+    settings_json: str
+    clock: str
+    path: list[str]
     environment: dict[str, str]
 
 
-_beginning = _Beginning([], {})
+_beginning = _Beginning("", "", [], {})
 
 
-def main(
-    link: int, settings_json: str, clock: str, fork_guardian: Callable[[], int] = process_tree.fork_guardian
-) -> NoReturn:
+def main(link: int, settings_json: str, clock: str, fork_guardian: Callable[[], int]) -> NoReturn:
     """Become the launcher."""
     host = _set_up(link, settings_json, clock)
     rehearse(host)
@@ -108,19 +108,19 @@ def main(
     _serve(host, _do_job, lifeline=lifeline)
 
 
-def attempt_afresh(link: int, settings_json: str, clock: str, job_file: int) -> NoReturn:
+def attempt_afresh(link: int, job_file: int) -> NoReturn:
     """Run an attempt in a new interpreter, which has taken the place of a fork with the wrong libraries."""
+    with open(job_file, "rb") as file:
+        settings_json, clock, job = msgspec.msgpack.decode(file.read(), type=tuple[str, str, RunAttempt])
     host = _set_up(link, settings_json, clock)
     os.set_inheritable(link, False)
     _take_signals(host)
-    with open(job_file, "rb") as file:
-        job = _decode_job(file.read())
     _live(host, lambda host: _load_and_attempt(host, job), link)
 
 
 def _set_up(link: int, settings_json: str, clock: str) -> ProcessHost:
     global _beginning
-    _beginning = _Beginning([settings_json, clock, *map(str, sys.path)], os.environ.copy())
+    _beginning = _Beginning(settings_json, clock, list(map(str, sys.path)), os.environ.copy())
     settings = msgspec.json.decode(settings_json, type=Settings)
     host = ProcessHost(link, settings)
     add_sensitive_words(settings.airflow.sensitive_var_conn_names)
@@ -256,12 +256,12 @@ def _start_over(host: ProcessHost, job: RunAttempt) -> NoReturn:
 
     signal.setitimer(signal.ITIMER_REAL, 0)
     with TemporaryFile() as file:
-        file.write(encode(job))
+        file.write(encode((_beginning.settings_json, _beginning.clock, job)))
         file.seek(0)
         descriptors = (host.link, file.fileno())
         for descriptor in descriptors:
             os.set_inheritable(descriptor, True)
-        arguments = [sys.executable, "-c", _AFRESH, *map(str, descriptors), *_beginning.arguments]
+        arguments = [sys.executable, "-c", _AFRESH, *map(str, descriptors), *_beginning.path]
         os.execve(sys.executable, arguments, _beginning.environment)
 
 

@@ -74,11 +74,8 @@ class DagService(Service):
         other than the intervals that have come due since.
         """
         entry = await self._find.dag(dag_id)
-        if confirmed is not None and entry.is_paused:
-            at, most = unpause_limit(confirmed)
-            plan = await self._waiting(entry, at)
-            if plan.starts + plan.resumed > most:
-                raise plan_changed()
+        if confirmed is not None:
+            await self.check_unpause(dag_id, confirmed)
         starts = (await self._plan_unpause(entry)).starts
         self._runtime.catalog.set_paused(entry, False)
         await self._backend.commit()
@@ -88,6 +85,15 @@ class DagService(Service):
     async def preview_unpause(self, dag_id: str) -> UnpausePlan:
         """Tell what unpausing a DAG would set going, which is nothing if it is not paused."""
         return await self._plan_unpause(await self._find.dag(dag_id))
+
+    @command
+    async def check_unpause(self, dag_id: str, confirmed: Confirmed) -> None:
+        """Raise `PlanChanged` where `unpause` would, and change nothing."""
+        entry = await self._find.dag(dag_id)
+        at, most = unpause_limit(confirmed)
+        plan = await self._waiting(entry, at)
+        if entry.is_paused and plan.starts + plan.resumed > most:
+            raise plan_changed()
 
     @command
     async def backlog(self, dag_id: str) -> int:

@@ -16,6 +16,7 @@ with DAG("growing", schedule=None):
     task(lambda: 1 / 0, task_id="load")() >> EmptyOperator(task_id="report")
 """
 FLOWS = """
+import pendulum
 from airflow.datasets import Dataset
 from airflow.operators.empty import EmptyOperator
 with DAG("cluster", schedule=None):
@@ -23,7 +24,7 @@ with DAG("cluster", schedule=None):
     up >> task(lambda: (note("working"), wait_for("never")), task_id="work")() >> down.as_teardown(setups=up)
 with DAG("daily", schedule="@daily", start_date=START, catchup=False, max_active_runs=1):
     EmptyOperator(task_id="x")
-with DAG("held", schedule="@daily", start_date=datetime(2099, 1, 1)):
+with DAG("held", schedule="@daily", start_date=pendulum.datetime(2099, 1, 1, tz="America/New_York")):
     BashOperator(task_id="x", bash_command="true", pool="absent")
 for name in ("rest_a", "rest_b"):
     with DAG(name, schedule=[Dataset("s3://in")], start_date=START, is_paused_upon_creation=True) as globals()[name]:
@@ -67,6 +68,14 @@ def test_a_clear_and_a_mark_do_what_their_dialogs_show(admin, site, cli):
     admin.expect(admin.page.locator(".preview li b")).to_have_text(["load", "mail", "report"])
     admin.confirm("3 task instances cleared. growing is paused")
     assert "until `tideloop dags unpause`" in cli("tasks", "clear", "growing", "-t", "load", "-y").stdout
+
+    admin.go(f"{site.url}/dags/growing")
+    admin.press("Trigger")
+    admin.tick("Unpause it, which also starts 1 queued run")
+    cli("dags", "trigger", "growing")
+    admin.submit()
+    admin.sees("Nothing was changed", "[role=alert]:visible")
+    assert site.api("GET", "/dags/growing")["is_paused"]
 
 
 def test_a_run_that_is_marked_failed_runs_its_teardown(admin, site):
@@ -117,6 +126,7 @@ def test_the_backfill_dialog_counts_the_dags_days_and_leaves_today_alone(admin, 
 
 def test_pausing_a_dag_stops_its_backfill_and_a_cancel_asks(admin, site):
     body = {"dag_id": "held", "from_date": "2024-01-01", "to_date": "2024-01-05", "max_active_runs": 2}
+    assert site.api("POST", "/backfills/dry_run", body)["total_entries"] == 5  # Its days are New York's.
     made = site.api("POST", "/backfills", body)["id"]
     admin.go(f"{site.url}/dags/held/backfills")
     admin.main.get_by_role("switch").click()

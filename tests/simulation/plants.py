@@ -84,8 +84,8 @@ async def _clean_all(_, sweep):
     await runtime.driver.committed()
 
 
-def _leave_nothing_out(set_course, edit, _, ends_as):
-    set_course(edit, None, ends_as)
+def _clear_the_rest_too(set_states, edit, states, *more, **options):
+    set_states(edit, dict.fromkeys(task.key for task in edit.tasks) | states, *more, **options)
 
 
 def _drop_past_tries(encode, batch):
@@ -121,7 +121,7 @@ PLANTS = {
     "an ended run stays ended": lambda: around("runtime.catalog.Catalog.find", _reopen_at_start),
     "the deleted stay deleted": lambda: returning("store.history.History.meta", None),
     "only ended runs are cleaned": lambda: around("service.cleaning.Sweep._runs", _clean_all),
-    "a preview is the plan": lambda: around("runtime.edits.RunEdit.set_course", _leave_nothing_out),
+    "a preview is the plan": lambda: around("runtime.edits.RunEdit.set_states", _clear_the_rest_too),
     "a backfill's counts": lambda: returning(
         "runtime.backfill_rows.BackfillRows._stored", (None, RunState.QUEUED)
     ),

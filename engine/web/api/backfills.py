@@ -1,13 +1,14 @@
 """Backfills."""
 
 import json
+import re
 from collections.abc import Awaitable, Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, HTTPException
 from msgspec import Struct
-from pydantic import Field
+from pydantic import Field, WrapValidator
 
 from ...model.errors import BackfillEnded
 from ...model.instants import maybe_datetime, to_datetime
@@ -21,6 +22,7 @@ from .listing import Filter, Listing, Text
 from .routing import LARGEST, Body, Id, Moment, Routes
 
 routes = Routes("Backfills")
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ONE = "/backfills/{backfill_id}"
 _BACKFILLS = Listing("id", {"dag_id": Filter(Text)})
 
@@ -56,10 +58,16 @@ class Dates(Struct):
     total_entries: int
 
 
+def _keep_day(value: object, read_moment: Callable[[object], datetime]) -> datetime | date:
+    """Leave a day that has no time as a day, which the service reads in the DAG's time zone."""
+    moment = read_moment(value)
+    return date.fromisoformat(value) if isinstance(value, str) and _DAY.fullmatch(value) else moment
+
+
 class NewBackfill(Body):
     dag_id: str
-    from_date: Moment
-    to_date: Moment
+    from_date: Annotated[Moment, WrapValidator(_keep_day)]
+    to_date: Annotated[Moment, WrapValidator(_keep_day)]
     run_backwards: bool = False
     dag_run_conf: dict[str, Any] | None = None
     reprocess_behavior: Literal["none", "failed", "completed"] = "none"
@@ -86,7 +94,7 @@ async def create_backfill(who: Who, body: NewBackfill) -> Backfill:
 async def create_backfill_dry_run(who: Who, body: NewBackfill) -> Dates:
     """The dates that would run."""
     dates = (await _start(who, body, preview=True)).dates
-    return Dates([Date(date) for date in dates], len(dates))
+    return Dates([Date(each) for each in dates], len(dates))
 
 
 @routes("GET", _ONE)

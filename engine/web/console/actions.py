@@ -44,15 +44,18 @@ async def unpause(view: Still, dag_id: str) -> Response:
 @router.get("/trigger")
 async def trigger_dialog(view: Still, dag_id: str) -> Response:
     card = await view.services.directory.dag_card(dag_id)
-    backlog = runs_in_words(await view.services.dags.backlog(dag_id)) if card.is_paused else None
+    plan = await view.services.dags.preview_unpause(dag_id) if card.is_paused else None
+    backlog = plan and (", ".join(plan.parts()) or "no runs")
     fields = form_fields(card.spec.params, view.when)
-    return view.page("dialogs/trigger", card=card, fields=fields, backlog=backlog)
+    return view.page("dialogs/trigger", card=card, fields=fields, backlog=backlog, seal=plan and seal(plan))
 
 
 @router.post("/trigger")
 async def trigger(view: Still, dag_id: str) -> Response:
     services = view.services
     form = await view.fields()
+    if "unpause" in form and "confirmed" in form:
+        await services.dags.check_unpause(dag_id, form["confirmed"])
     run = await trigger_run(view, dag_id, form)
     if isinstance(run, Response):
         return run

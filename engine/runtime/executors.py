@@ -1,7 +1,6 @@
 """The interface of an executor, and the executors on this machine: loop, thread, process and the caller's."""
 
 import asyncio
-import errno
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
@@ -13,7 +12,7 @@ from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
 from ..dagfiles.local import ImportFailed, LocalImports
 from ..execution.run import run_attempt
-from ..executors.infrastructure import Infrastructure
+from ..executors.infrastructure import SHORTAGE_PAUSE, SHORTAGES, Infrastructure
 from ..executors.loop import LoopAttempt
 from ..executors.process.loads import RunAttempt
 from ..executors.survivors import LOOK_AGAIN, Survivors
@@ -29,8 +28,6 @@ from .attempt_process import AttemptProcess
 from .catalog import Entry
 from .driver import Driver
 
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
-_SHORTAGE_PAUSE = 0.2
 _VARYING_IDS = "The file gives other DAGs or tasks each time it is loaded. Make their ids fixed."
 _told_of_shortage: WeakSet[Attempt] = WeakSet()
 
@@ -177,6 +174,7 @@ class ThreadExecutor(InProcessExecutor):
         return TryAgain()
 
     def run(self, attempt: Attempt, dag: DAG) -> None:
+        self._infra.require_spare_descriptors()
         attempt.executor = Executor.THREAD
         attempt.job = ThreadAttempt(self._infra, attempt, dag, attempt.order)
         attempt.mark_started()
@@ -221,7 +219,7 @@ async def _wait_for_load(entry: Entry, file: DagFile) -> TryAgain:
 
 async def _wait_for_resources(attempt: Attempt, error: Exception) -> TryAgain:
     """Start again in a moment if the system has no descriptor or thread to give, since other tasks will end."""
-    if isinstance(error, OSError) and error.errno not in _SHORTAGES:
+    if isinstance(error, OSError) and error.errno not in SHORTAGES:
         raise LaunchFailed(f"The attempt could not be started. {describe(error)}")
     if attempt not in _told_of_shortage:
         _told_of_shortage.add(attempt)
@@ -230,5 +228,5 @@ async def _wait_for_resources(attempt: Attempt, error: Exception) -> TryAgain:
         log_event(
             logging.WARNING, "task_waits", dag=attempt.order.run.dag_id, task=row and row.name, detail=detail
         )
-    await asyncio.sleep(_SHORTAGE_PAUSE)
+    await asyncio.sleep(SHORTAGE_PAUSE)
     return TryAgain()

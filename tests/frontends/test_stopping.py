@@ -119,6 +119,42 @@ def test_a_standby_with_the_same_command_line_takes_over_the_port(project):
     eventually(lambda: project.trace() == ["ran"])
 
 
+def test_a_daemon_takes_over_from_a_backfill_which_goes_on(project):
+    project.write("""
+        with DAG("d", schedule="@daily", start_date=START, end_date=START + timedelta(2), catchup=False,
+                 max_active_runs=1, is_paused_upon_creation=True):
+            task(lambda ti, ds: (note(ds, ti.try_number), wait_for("go")), task_id="work")()
+        with DAG("other", schedule="@once", start_date=START):
+            task(note)("scheduled")
+    """)
+    command = [TIDELOOP, "dags", "backfill", "d", "-s", "2024-01-01", "-e", "2024-01-03"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as backfill:
+        try:
+            eventually(project.trace)
+            project.serve("--unpause")
+            eventually(lambda: "scheduled" in project.trace())
+            project.allow("go")
+            said, _ = backfill.communicate(timeout=30)
+        finally:
+            backfill.kill()
+    assert (backfill.returncode, "3 succeeded" in said) == (0, True)
+    assert project.trace() == ["2024-01-01 1", "scheduled", "2024-01-02 1", "2024-01-03 1"]
+
+
+def test_a_daemon_takes_over_from_dags_test_which_goes_on(project):
+    project.write(WAITING.format(executor="process"))
+    with subprocess.Popen([TIDELOOP, "dags", "test", "d"], stdout=subprocess.PIPE, text=True) as test:
+        try:
+            eventually(project.trace)
+            project.serve()
+            project.allow("go")
+            said, _ = test.communicate(timeout=30)
+        finally:
+            test.kill()
+    assert (test.returncode, "ended in success (2 success)" in said) == (0, True)
+    assert [line[:7] for line in project.trace()] == ["begin 1", "next"]
+
+
 @needs("setsid")
 @pytest.mark.parametrize("watcher", ["lives", "is killed too"])
 def test_what_async_and_thread_tasks_started_does_not_survive_kill_9(project, watcher):

@@ -143,7 +143,7 @@ class InlineHost(AttemptHost):
             try:
                 return self._wait_for(start)
             except OSError as error:
-                if self._command is not None or error.errno not in SHORTAGES:
+                if error.errno not in SHORTAGES:
                     raise
             finally:
                 self._command = None

@@ -46,10 +46,10 @@ _SAME_TRY = (TaskState.SCHEDULED, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRE
 
 
 def ticket_of(order: Order) -> Ticket | None:
-    """Name an attempt for a later engine. A test's run ends with its engine, and a notice of an SLA is made again."""
+    """Name an attempt for a later engine. A notice of an SLA needs no name, since it is made again."""
     run = order.run
     row = order.task
-    if run.is_test or order.late is not None:
+    if order.late is not None:
         return None
     if row is None:
         return Ticket(run.key, "", 0, run.ended_at, True)
@@ -73,7 +73,9 @@ class AttemptProcess(InterruptibleChild):
         """Start the process. With a `job` it loads the file for itself, and says when the attempt has started."""
         attempt = self._attempt
         assert attempt is not None
-        ticket = ticket_of(self._order)
+        run = self._order.run
+        ends_with_engine = run.is_test and run.key not in self._driver.lasting_tests
+        ticket = None if ends_with_engine else ticket_of(self._order)
         self.can_outlive_engine = ticket is not None
         self.line = parent.fork_attempt(self, ticket, attempt.unwatched_log())
         self.send(job or self._order)

@@ -66,6 +66,8 @@ class Driver:
         """Each creates the runs that are due, and adds how far it has got to the same commit."""
         self.complete_batch: Callable[[Batch], None] = lambda _: None
         """Adds to each commit what is not worth one of its own."""
+        self.lasting_tests: set[int] = set()
+        """The test runs that may be handed to the next engine. Any other ends with this one."""
         self.deleting: set[int] = set()
         """The runs that are being deleted."""
 

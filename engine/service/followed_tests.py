@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from ..core.state import Run
 from ..runtime.driver import Driver
+from ..runtime.runtime import Runtime
 from ..store import writes
 
 _KEY = "handed_over_tests"
@@ -22,11 +23,13 @@ class FollowedTests:
         self._runs: dict[str, Run] = {}
 
     @contextmanager
-    def following(self, driver: Driver, ticket: str | None, run: Run) -> Generator[None]:
+    def following(self, runtime: Runtime, ticket: str | None, run: Run) -> Generator[None]:
+        driver = runtime.driver
         if not run.row.is_test:
             _set_is_test(driver, run, True)
-        if ticket is not None:
+        if ticket is not None and not runtime.scheduling:
             self._runs[ticket] = run
+            driver.lasting_tests.add(run.row.key)
         try:
             yield
         finally:

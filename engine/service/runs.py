@@ -137,7 +137,7 @@ class RunService(Service):
                 raise AirflowBadRequest("The test's run has been deleted.")
             yield RunInfo.of(row)
             return
-        with self._backend.tests.following(self._runtime.driver, ticket, run):
+        with self._backend.tests.following(self._runtime, ticket, run):
             async with aclosing(self.follow_test(run)) as items:
                 async for item in items:
                     yield item

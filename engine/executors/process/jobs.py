@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import signal
 from typing import Any
 
@@ -37,6 +38,9 @@ class CommandProcess(InterruptibleChild):
             self.result.set_exception(unpack_error(*error))
         else:
             self.result.set_result(tuple(result))
+
+    def on_refusal(self, how: str) -> None:
+        self.result.set_exception(OSError(errno.EAGAIN, f"The process for the command {how}."))
 
     def on_exit(self, how: str) -> None:
         if not self.result.done():

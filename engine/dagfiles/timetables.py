@@ -3,14 +3,16 @@
 import asyncio
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+from ..executors.base import Handler
 from ..executors.process.children import Child
 from ..executors.process.loads import ServeTimetables
 from ..model.errors import AirflowException
 from ..model.instants import Micros
 from ..model.records import Slot
-from ..model.requests.base import Request
+from ..model.requests.base import Request, RequestHandler, handles
 from ..model.requests.timetables import IsPeriodic, ManualSpan, NextSlot, Question, RunId, TakeQuestion
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Bounds, Span
@@ -37,11 +39,13 @@ class Timetables:
 
     async def consult(self, file: DagFile, dag_id: str, question: Callable[[BuiltinTimetable], T]) -> T:
         """Call `question` on a thread, with a stand-in for the DAG's timetable."""
+        if file.fresh() is None:
+            await file.refresh()
         process = self._take_idle(file) or await self._start(file)
         loop = self._loader.infra.loop
 
         def put(asked: Question) -> Any:
-            return asyncio.run_coroutine_threadsafe(process.answer(asked), loop).result()
+            return asyncio.run_coroutine_threadsafe(process.dialogue.ask(asked), loop).result()
 
         try:
             return await self._loader.call(lambda: question(_StandIn(dag_id, put)))
@@ -65,7 +69,9 @@ class Timetables:
             if process is None:
                 process = _TimetableProcess(self._loader, file)
                 # A load that takes too long gives up by itself, and its error is then each question's answer.
-                await asyncio.wait([process.reply], timeout=self._loader.infra.settings.load_timeout + 2)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(self._loader.infra.settings.load_timeout + 2):
+                        await process.dialogue.has_answered.wait()
             return process
 
     def _keep(self, process: "_TimetableProcess") -> None:
@@ -78,47 +84,68 @@ class Timetables:
         process.end()
 
 
+class _Dialogue(RequestHandler):
+    """Passes questions to a process, and takes its answers. Whatever else it asks goes to `others`."""
+
+    def __init__(self, others: Handler) -> None:
+        self.has_answered = asyncio.Event()
+        self._others = others
+        self._last = TakeQuestion()
+        self._next_question: asyncio.Future[Question] | None = None
+
+    async def ask(self, question: Question) -> Any:
+        await self.has_answered.wait()
+        if self._next_question is not None:
+            self.has_answered.clear()
+            self._next_question.set_result(question)
+            await self.has_answered.wait()
+        if self._last.error is not None:
+            raise TimetableFailed(self._last.error)
+        return self._last.answer
+
+    def end(self, reason: str) -> None:
+        """Fail the question that is open, and all later ones."""
+        self._last = TakeQuestion(error=reason)
+        self._next_question = None
+        self.has_answered.set()
+
+    @handles(TakeQuestion)
+    def _take_question(self, request: TakeQuestion) -> asyncio.Future[Question]:
+        self._last = request
+        self._next_question = asyncio.Future()
+        self.has_answered.set()
+        return self._next_question
+
+    def answer_other(self, request: Request[Any]) -> Any:
+        return self._others.answer(request)
+
+    def write(self, data: bytes | str) -> None:
+        self._others.write(data)
+
+
 class _TimetableProcess(Child):
     """A process that has loaded a file, and answers one question at a time."""
 
     def __init__(self, loader: Loader, file: DagFile) -> None:
-        super().__init__(loader.infra.launcher.parent(), loader.new_handler(set()))
+        self.dialogue = _Dialogue(loader.new_handler(set()))
+        super().__init__(loader.infra.launcher.parent(), self.dialogue)
         self.file = file
-        self.reply = asyncio.Future[TakeQuestion]()
-        """Done when it has answered, or has ended."""
         self._load = file.load
         self._has_ended = False
         self.send(ServeTimetables(file.source))
 
     @property
     def is_current(self) -> bool:
-        return not self._has_ended and self.file.load is self._load and self.file.check_inputs()
-
-    async def answer(self, question: Question) -> Any:
-        reply = await self.reply
-        if not self._has_ended:
-            self.reply = asyncio.Future()
-            self.send((question, None))
-            reply = await self.reply
-        if reply.error is not None or self._has_ended:
-            raise TimetableFailed(reply.error or "Its process has ended.")
-        return reply.answer
+        return not self._has_ended and self.file.fresh() is self._load
 
     def end(self) -> None:
         if not self._has_ended:
             self._has_ended = True
             self.signal(signal.SIGKILL)
 
-    def on_request(self, request: Request[Any]) -> None:
-        if not isinstance(request, TakeQuestion):
-            super().on_request(request)
-        elif not self.reply.done():
-            self.reply.set_result(request)
-
     def on_exit(self, how: str) -> None:
         self._has_ended = True
-        if not self.reply.done():
-            self.reply.set_result(TakeQuestion(error=f"Its process {how}."))
+        self.dialogue.end(f"Its process {how}.")
 
 
 class _StandIn(BuiltinTimetable):

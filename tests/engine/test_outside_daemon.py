@@ -9,7 +9,7 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from support.project import finish, reasons, soon, states
+from support.project import eventually, finish, is_alive, reasons, soon, states
 from tideloop.engine import TideloopError
 from tideloop.sensors.statefulness import may_keep_state
 
@@ -161,7 +161,7 @@ async def test_a_users_timetable_runs_in_another_process(project, clock):
         def infer_manual_data_interval(self, *, run_after):
             return DataInterval(run_after.subtract(days=STEP), run_after)
         def next_dagrun_info(self, *, last_automated_data_interval, restriction):
-            note("pid", os.getpid())
+            note("pid", os.getpid(), *Variable.get("absent", ""))
             start = last_automated_data_interval.end if last_automated_data_interval else restriction.earliest
             return DagRunInfo.interval(start, start.add(days=STEP))
         def generate_run_id(self, *, run_type, data_interval, **_):
@@ -253,3 +253,31 @@ def counts(response):
 )
 def test_only_a_check_that_plainly_keeps_no_state_gives_up_its_process(check, may):
     assert may_keep_state(check) is may
+
+
+def test_sensors_and_triggers_outlast_a_crash_and_lose_no_try(project):
+    project.write(TRIGGERS, "team.py", prelude="")
+    project.write(
+        IMPORTS
+        + """
+    from team import Defers
+    with DAG("d", schedule="@once", start_date=START):
+        waits = [Defers(task_id="file"), FileSensor(task_id="sensor", filepath=f"{TRACE}.go", deferrable=True)]
+        waits >> task(note)("after")
+    """
+    )
+    daemon = project.serve("--unpause")
+    run_id = eventually(lambda: project.rows("dags", "list-runs", "d"))[0]["run_id"]
+
+    def rows():
+        return project.rows("tasks", "states-for-dag-run", "d", run_id)
+
+    eventually(lambda: [row["state"] for row in rows()].count("deferred") == 2)
+    eventually(lambda: "it runs" in project.cli("tasks", "logs", "d", "file", run_id).stdout)
+    helpers = psutil.Process(daemon.pid).children(recursive=True)
+    daemon.kill()
+    daemon.wait()
+    eventually(lambda: not any(is_alive(helper.pid) for helper in helpers))
+    project.allow("go")
+    project.catch_up()
+    assert told(project) == ["after"]

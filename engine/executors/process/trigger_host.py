@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import Context
 from inspect import iscoroutinefunction
 from itertools import count
 from typing import Any, NoReturn
@@ -183,8 +183,7 @@ class TriggerHost(AttemptHost):
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if iscoroutinefunction(function) or not _is_on_a_loop():
             return await self.resolve(function(*arguments))
-        loop = asyncio.get_running_loop()
-        return await self.resolve(await loop.run_in_executor(None, copy_context().run, function, *arguments))
+        return await self.resolve(await asyncio.to_thread(function, *arguments))
 
     def now(self) -> Micros:
         return self.ask(GetTime()) if self._server.has_virtual_clock else super().now()

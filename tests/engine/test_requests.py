@@ -125,4 +125,4 @@ def test_every_request_has_its_own_name_and_a_handler():
     assert set(kinds) == answered
     assert set(ServiceHandler._methods) == {kind for kind in kinds if issubclass(kind, ServiceRequest)}
     not_for_attempts = set(kinds) - set(Attempt._methods) - set(ServiceHandler._methods)
-    assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {"inspecting"}
+    assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {"inspecting", "timetables"}

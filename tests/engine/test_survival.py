@@ -1,13 +1,14 @@
 """Attempts in processes outlive their engine, and the next one takes them up."""
 
 import asyncio
+import shutil
 import stat
 from contextlib import asynccontextmanager
 
 import psutil
 import pytest
 
-from support.project import eventually, is_alive, reasons, soon, states
+from support.project import ROOT, eventually, is_alive, reasons, soon, states
 from tideloop.engine.core.scheduler import CUT_OFF
 from tideloop.engine.model.requests.runs import StartRun
 from tideloop.engine.model.requests.secrets import PutSecret
@@ -213,3 +214,44 @@ async def test_what_was_committed_but_not_acknowledged_is_not_applied_again(proj
         assert await states(engine, await engine.wait(run)) == {"start": "success", "set": "success"}
         assert len(await engine.runs("child")) == 1
         assert await engine.variable("owner") == "user"
+
+
+def test_a_task_finishes_on_the_version_that_it_began_with(project, monkeypatch):
+    """The package is installed, and then replaced in the same place, as pip does it."""
+    site = project.root / "site"
+
+    def install(version):
+        shutil.rmtree(site, ignore_errors=True)
+        for package in ("engine", "operators", "sensors"):
+            shutil.copytree(ROOT / package, site / "tideloop" / package)
+        (site / "tideloop/engine/late.py").write_text(f"VERSION = {version!r}")
+        (site / "library.py").write_text(f"VERSION = {version!r}")
+
+    project.write("""
+        import library
+        def versions():
+            from airflow.configuration import conf
+            from tideloop.engine import late
+            return late.VERSION, library.VERSION, conf.get("logging", "logging_level"), Variable.get("x", "")
+        with DAG("d", schedule="@once", start_date=START):
+            @task
+            def old():
+                note("began")
+                wait_for("upgraded")
+                import airflow.utils.email
+                note("old", *versions())
+            old() >> task(lambda: note("new", *versions()), task_id="new")()
+    """)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.setenv("TIDELOOP_TASKS_OUTLIVE_DAEMON", "true")
+    install("first")
+    daemon = project.serve("--unpause")
+    eventually(project.trace)
+    daemon.terminate()
+    assert daemon.wait() == 0
+    shutil.rmtree(site)
+    project.allow("upgraded")  # For a moment there is no package at all.
+    install("the second")
+    monkeypatch.setenv("AIRFLOW__LOGGING__LOGGING_LEVEL", "ERROR")
+    project.catch_up()
+    assert project.trace() == ["began", "old first first INFO ", "new the second the second ERROR "]

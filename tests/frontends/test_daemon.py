@@ -50,15 +50,15 @@ def test_kill_9_in_mid_catchup_runs_every_interval_exactly_once(project, define,
     assert len({tuple(line.split()[:2]) for line in project.trace()}) == 4 * runs
     database = sqlite3.connect(project.home / "tideloop.db")
     assert finished_before <= set(database.execute("SELECT run, task_id, try_number FROM task"))
-    assert set(database.execute("SELECT reason FROM past_try")) == {
-        ("The engine stopped while this attempt was running.",)
-    }
+    lost_tries = {reason for (reason,) in database.execute("SELECT reason FROM past_try")}
+    assert lost_tries == (
+        set() if define == "def" else {"The engine stopped while this attempt was running."}
+    )
     database.close()
 
 
-@pytest.mark.parametrize("whole_family", [False, True], ids=["daemon", "every python process"])
 @needs("setsid")
-def test_after_kill_9_nothing_overlaps_and_callbacks_are_made(project, whole_family):
+def test_after_kill_9_of_every_python_process_nothing_overlaps_and_callbacks_are_made(project):
     project.write("""
         script = '''
             if [ {{ ti.try_number }} = 1 ]; then
@@ -72,20 +72,14 @@ def test_after_kill_9_nothing_overlaps_and_callbacks_are_made(project, whole_fam
     """)
     daemon = project.serve("--unpause")
     pids = eventually(project.trace)[0].split()
-    family = (
-        [psutil.Process(daemon.pid), *psutil.Process(int(pids[0])).parents()[:4]]
-        if whole_family
-        else [daemon]
-    )
+    above = psutil.Process(int(pids[0])).parents()
+    family = above[: above.index(psutil.Process(daemon.pid)) + 1]
     for signum in (signal.SIGSTOP, signal.SIGKILL):
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.send_signal(signum)
     daemon.wait()
-    if whole_family:
-        assert all(map(is_alive, pids))
-    else:
-        eventually(lambda: not any(map(is_alive, pids)))
+    assert all(map(is_alive, pids))
     project.catch_up()
     assert project.trace()[1:] == ["The engine stopped while this attempt was running."]
 
@@ -97,7 +91,11 @@ def test_a_callback_that_a_crash_cut_off_is_made_again_but_its_task_is_not(proje
     """)
     daemon = project.serve("--unpause")
     eventually(lambda: "callback" in project.trace())
+    [worker] = psutil.Process(daemon.pid).children()
     daemon.kill()
+    family = worker.children(recursive=True)
+    worker.kill()
+    eventually(lambda: not any(is_alive(process.pid) for process in family))
     project.allow("go")
     project.catch_up()
     assert project.trace() == ["task", "callback", "callback"]

@@ -207,6 +207,30 @@ async def test_a_stopped_attempt_takes_its_children_with_it(project, clock, stop
         assert await engine.xcom(await engine.wait(run), "work") == [False, False]
 
 
+async def test_an_adaptive_cluster_spares_the_worker_of_a_waiting_sensor(project, cluster):
+    from distributed import Client
+
+    project.write("""
+        from airflow.sensors.python import PythonSensor
+        with DAG("d", schedule=None):
+            poke = lambda: note("poked") or os.path.exists(os.environ["TRACE"] + ".go")
+            PythonSensor(task_id="wait", python_callable=poke, poke_interval=0.05, queue="a")
+    """)
+    async with project.engine() as engine, Client(cluster.address, asynchronous=True) as client:
+        workers = (await client.scheduler.identity())["workers"]
+        [address] = [address for address, worker in workers.items() if "a" in worker["resources"]]
+
+        async def may_retire():
+            return address in await client.scheduler.workers_to_close(target=0)
+
+        run = await engine.trigger("d")
+        await soon(lambda: len(project.trace()) > 10)
+        assert not await may_retire()
+        project.allow("go")
+        assert (await engine.wait(run)).state == "success"
+        await soon(may_retire)
+
+
 async def test_a_waiting_sensor_gives_up_its_seat(project):
     project.write("""
         from airflow.sensors.python import PythonSensor
@@ -285,16 +309,35 @@ def test_after_a_crash_the_retry_waits_for_the_lease_and_queued_tasks_lose_no_tr
     assert asyncio.run(recover()) == ([False, False], 1)
 
 
-async def test_a_restart_waits_for_no_lease_that_the_worker_gives_up(project, monkeypatch):
+async def test_a_task_outlives_the_daemon_within_its_lease(project, monkeypatch):
     monkeypatch.setenv("TIDELOOP_DASK_LEASE", "3600")
-    project.write(STAYER.format(queue="a"))
+    project.write("""
+        with DAG("d", schedule=None):
+            @task(queue="a", on_success_callback=lambda context: note("called back"))
+            def work(ti):
+                token = Variable.get("api_token")
+                note("began")
+                wait_for("down")
+                print("while down", token)
+                note("asks")
+                return Variable.get("answer"), ti.try_number
+            work() >> task(int, queue="a")()
+    """)
+    project.cli("variables", "set", "api_token", "t0ken-t0ken")
     daemon = project.serve("--unpause")
     project.cli("dags", "trigger", "d", "-r", "r")
     eventually(project.trace)
     daemon.kill()
     daemon.wait()
+    project.cli("variables", "set", "answer", "42")
+    project.allow("down")
+    eventually(lambda: "asks" in project.trace())
     async with project.engine() as engine:
-        assert await engine.xcom(await engine.wait(await engine.find_run("d", "r")), "work") == [False, False]
+        run = await engine.wait(await engine.find_run("d", "r"))
+        assert (run.state, await engine.xcom(run, "work")) == ("success", ("42", 1))
+        assert await engine.log(run, "work") == "while down ***\n"
+    assert project.trace() == ["began", "asks", "called back"]
+    assert not list((project.home / "leases").iterdir())
 
 
 async def test_a_queued_task_says_what_it_waits_for_and_holds_up_nothing(project):

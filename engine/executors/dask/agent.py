@@ -14,8 +14,8 @@ from ..process.frames import frame
 from .link import END, OPEN, TAKE_UP, TOPIC, Ended, Opening, distributed, version
 from .session import Session
 
-_PATIENCE = 30
-"""Seconds for which a seat is kept for an engine that does not connect."""
+_PATIENCE = 3
+"""Seconds for which a seat is kept for an engine that does not connect. One that is only slow asks again."""
 _REMEMBERED = 1000
 """How many ended sessions a worker can answer for."""
 

@@ -78,6 +78,7 @@ class Cluster:
         """What stands between the engine and the cluster, while something does."""
         self.infra = infra
         self._warn = warn
+        self._is_closing = False
         self._address = infra.settings.dask_address
         self._name = os.urandom(16).hex()
         self._dask_task = _dask_task()
@@ -140,7 +141,7 @@ class Cluster:
         ending = [each for each in self._workers if each.is_settled and each.connection and not leaves]
         for worker in ending:
             worker.send(End(0))
-        self._warn = lambda _: None
+        self._is_closing = True
         with suppress(TimeoutError):
             async with asyncio.timeout(2):
                 for worker in list(self._workers):
@@ -205,7 +206,7 @@ class Cluster:
             worker.tell(Release(token))
 
     def set_trouble(self, trouble: str) -> None:
-        if trouble != self.trouble:
+        if trouble != self.trouble and not self._is_closing:
             self._warn(trouble)
         self.trouble = trouble
 

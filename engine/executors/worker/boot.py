@@ -59,8 +59,8 @@ def _fork_launcher(
         import uvloop  # Only now, so that no fork has to copy it.
 
         is_whole = uvloop.run(_serve(opening, engine, above, launcher))
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
         _kill_all(launcher)
     finally:
         os._exit(0 if is_whole else 1)

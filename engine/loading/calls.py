@@ -33,7 +33,7 @@ _PURE_MODULES = frozenset(
     _abc _ast _bisect _blake2 _codecs _collections _contextvars _csv _datetime _decimal _elementtree _functools
     _hashlib _heapq _imp _io _json _md5 _operator _pickle _sha1 _sha2 _sha256 _sha512 _sre _stat _string _struct
     _thread _typing _warnings _weakref _zoneinfo array binascii builtins collections datetime decimal functools gc
-    grp itertools marshal math pwd pyexpat re sys types typing unicodedata weakref xml zlib zoneinfo _lsprof
+    grp io itertools marshal math pwd pyexpat re sys types typing unicodedata weakref xml zlib zoneinfo _lsprof
     """.split()  # noqa: SIM905
 )
 """The standard library's compiled modules whose results follow from their arguments, or from files that are read."""
@@ -50,7 +50,13 @@ _OUR_LIBRARIES = ("tideloop", "airflow", "pendulum", "_pendulum", "msgspec", "ma
 """The compiled parts of these only convert values."""
 _NO_PATCHERS = re.compile("/(airflow/providers|pendulum|dateutil|croniter|jinja2|markupsafe|yaml|dotenv)/")
 """Calling these changes nothing that another library's import could see, but for the environment."""
-_OVERHEAD = ("/logging/__init__.py", "/process/frames.py", "/loading/own_code.py", "_bootstrap_external>")
+_OVERHEAD = (
+    "/logging/__init__.py",
+    "/process/frames.py",
+    "/process/host.py",
+    "/loading/own_code.py",
+    "_bootstrap_external>",
+)
 """What these files ask of the system does not reach the file that is loading."""
 _LABEL = re.compile(r"<(?:built-in method|function) ([\w.]+)|<method '(\w+)' of '([\w.]+)'")
 _IMMUTABLE_TYPE = 1 << 8
@@ -146,6 +152,8 @@ def _variation_of(label: str) -> Variation | None:
         return Variation.RANDOMNESS
     if function in ("getpid", "getppid", "get_native_id"):
         return Variation.PROCESS_ID
+    if function.startswith("start_") and module == "_thread":
+        return Variation.SYSTEM
     if module in _PURE_MODULES or module in _OUR_LIBRARIES:
         return None
     if module in sys.stdlib_module_names:

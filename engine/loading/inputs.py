@@ -281,7 +281,8 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_importing(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith("<frozen importlib")
+    file = frame.f_code.co_filename
+    return file.startswith("<frozen importlib") or file.endswith("/loading/own_code.py")
 
 
 def _resources() -> object:

@@ -46,7 +46,7 @@ def _library_folders(path: tuple[str, ...]) -> list[str]:
 @cache
 def _has_packages(folder: str) -> bool:
     try:
-        return any(name.endswith(".dist-info") for name in os.listdir(folder))
+        return folder.endswith("-packages") or any(name.endswith(".dist-info") for name in os.listdir(folder))
     except (OSError, ValueError):
         return False
 

@@ -48,7 +48,8 @@ class Cron:
                 part == "r" or part.startswith(("r(", "r/")) for field in fields for part in field.split(",")
             ):
                 raise ValueError("'R' picks another time at each load")
-            expanded = self._croniter(" ".join(fields)).expanded
+            # Given no start, it would read the clock, and no load of a DAG file could be shared.
+            expanded = self._croniter(" ".join(fields), datetime(2000, 1, 1)).expanded
         except (ValueError, KeyError) as error:
             raise AirflowTimetableInvalid(
                 f"The schedule {expression!r} is not a cron expression: {str(error).rstrip('.')}. Write five fields "

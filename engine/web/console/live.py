@@ -16,7 +16,7 @@ from ..errors import until_stopped
 from .view import Still, Words
 
 router = APIRouter()
-STREAM_LIFE = 10.0
+_STREAM_LIFE = 10.0
 """Seconds. The browser then connects again, which checks its login again and lets a host server shut down."""
 _SHORTEST_PAUSE = 0.3
 _LONGEST_PAUSE = 8.0
@@ -74,12 +74,6 @@ class Timed:
         return None
 
 
-def event_stream(events: AsyncGenerator[bytes]) -> Response:
-    return StreamingResponse(
-        until_stopped(events), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"}
-    )
-
-
 @router.get("/events")
 async def events(view: Still, since: Words = "") -> Response:
     """Send a server-sent event whenever something has changed."""
@@ -91,7 +85,7 @@ async def events(view: Still, since: Words = "") -> Response:
     async def changes() -> AsyncGenerator[bytes]:
         nonlocal seen
         yield b"retry: 200\n\n"
-        ends = time.monotonic() + STREAM_LIFE
+        ends = time.monotonic() + _STREAM_LIFE
         while time.monotonic() < ends:
             left = ends - time.monotonic()
             with suppress(TimeoutError):
@@ -101,4 +95,5 @@ async def events(view: Still, since: Words = "") -> Response:
                 yield f"id: {seen}\ndata: changed\n\n".encode()
                 await asyncio.sleep(_SHORTEST_PAUSE)
 
-    return event_stream(changes())
+    unbuffered = {"X-Accel-Buffering": "no"}
+    return StreamingResponse(until_stopped(changes()), media_type="text/event-stream", headers=unbuffered)

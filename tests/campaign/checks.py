@@ -8,6 +8,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tideloop.engine.model import values
+from tideloop.engine.model.logs import LogKey
+from tideloop.engine.store.logs import Logs
 
 
 class Event(NamedTuple):
@@ -30,6 +32,19 @@ class Evidence:
     def query(self, sql):
         with closing(sqlite3.connect(f"{self.lane.home.as_uri()}/tideloop.db?mode=ro", uri=True)) as store:
             return store.execute(sql).fetchall()
+
+    def long_tries(self, callback_time=0):
+        """Each try of a long task with its state, but for those that the kill of a worker may have reached."""
+        select = (
+            "SELECT run_id, task_id, try_number, t.state, t.started_at / 1e6, t.ended_at / 1e6"
+            " FROM {} t JOIN run ON key = run WHERE dag_id = 'long' AND t.ended_at NOT NULL"
+        )
+        for *attempt, state, start, end in self.query(
+            " UNION ".join(map(select.format, ("task", "past_try")))
+        ):
+            kills = self.lane.worker_kills
+            if not any(start <= recovered and killed <= end + callback_time for killed, recovered in kills):
+                yield tuple(attempt), state
 
     def told(self, what):
         return [event for event in self.events if event.what == what]
@@ -95,6 +110,46 @@ def repeated_task(evidence):
         reached[run] = max(stage, reached.get(run, 0))
 
 
+def lost_try(evidence):
+    """A long task fails only if a worker was killed while it ran."""
+    yield from (attempt for attempt, state in evidence.long_tries() if state != "success")
+
+
+def doubled_callback(evidence):
+    """Each callback of a long task is made, and made once, unless a worker was killed."""
+    called = Counter((event.run, event.task, int(event.attempt)) for event in evidence.told("called"))
+    for attempt, state in evidence.long_tries(callback_time=30):
+        if state == "success" and called[attempt] != 1:
+            yield attempt, called[attempt]
+
+
+def doubled_call(evidence):
+    """Each run that a long task has asked for exists once."""
+    sql = "SELECT conf, count(*) FROM run WHERE dag_id = 'child' GROUP BY conf"
+    made = {json.loads(conf)["by"]: times for conf, times in evidence.query(sql)}
+    yield from (call for call, times in made.items() if times > 1)
+    for (run, task, attempt), state in evidence.long_tries():
+        if task == "first" and state == "success":
+            calls = {f"{run} {attempt} {turn} {call}" for turn in range(3) for call in range(2)}
+            yield from calls - made.keys()
+
+
+def damaged_log(evidence):
+    """The log of a long task that succeeded has each of its lines once, and masked."""
+    sql = (
+        "SELECT key, try_number FROM task JOIN run ON key = run"
+        " WHERE dag_id = 'long' AND task_id = 'first' AND task.state = 'success'"
+    )
+    for run, attempt in evidence.query(sql):
+        lines = Logs(str(evidence.lane.home)).read(LogKey(run, "first", attempt)).data.decode().splitlines()
+        if [line for line in lines if line.startswith("turn")] != [f"turn {turn} ***" for turn in range(3)]:
+            yield run, lines
+
+
+def mixed_versions(evidence):
+    yield from evidence.told("mixed")
+
+
 def overlap(evidence):
     yield from evidence.told("overlap")
 
@@ -129,6 +184,11 @@ CHECKS = (
     doubled_interval,
     repeated_attempt,
     repeated_task,
+    lost_try,
+    doubled_callback,
+    doubled_call,
+    damaged_log,
+    mixed_versions,
     overlap,
     unfinished_run,
     left_behind,
@@ -151,5 +211,6 @@ def judge(lane):
         "runs": runs,
         "attempts witnessed": len(evidence.begun),
         "attempts cut off": cut_off,
+        "long tries judged": len(list(evidence.long_tries())),
         "commands acknowledged": len(user.triggered) + len(user.variables) + len(user.cleared),
     }

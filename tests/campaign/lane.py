@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -83,17 +84,22 @@ class Strays:
 
 
 class Lane:
+    workload = "workload.py"
+
     def __init__(self, folder, plan, plants, patience):
         self.folder, self.plan, self.plants, self.patience = folder, plan, plants, patience
         self.disk, self.dags, self.output = folder / "disk", folder / "dags", folder / "daemon.log"
         self.home, self.trace, self.slow = self.disk / "home", folder / "trace", folder / "slow"
         self.done, self.mishaps = Counter(), []
+        self.worker_kills = []
+        """For each, the times of the kill and of the recovery."""
         self.user, self.strays = User(self.home), Strays(patience / 4)
         self.daemon = self.cluster = None
         self.start_time = 1.0
         self.env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ} | {
             "TIDELOOP_HOME": str(self.home),
             "TIDELOOP_ADMIN_PASSWORD": "only for the campaign",
+            "TIDELOOP_TASKS_OUTLIVE_DAEMON": "true",
             "WITNESS": str(folder),
             "TMPDIR": str(folder / "tmp"),
         }
@@ -121,7 +127,8 @@ class Lane:
             }
         self.trace.touch()
         self.save_schedules()
-        (self.dags / "workload.py").write_text((HERE / "workload.py").read_text())
+        for name in ("witness.py", self.workload):
+            shutil.copy(HERE / name, self.dags)
         self.cli("pools", "set", "narrow", "2", "two at a time")
         stack.callback(lambda: self.daemon and self.end_daemon())
 
@@ -221,14 +228,14 @@ class Lane:
         self.next_attempt(*dags or ("processes", "manual", "coroutines"))
         time.sleep(random.uniform(0, 1))
 
-    def kill_above(self, generations, dag="processes"):
-        """Kill an attempt's process, or its ancestor: 1 holds its file, 2 is the launcher, 3 the guardian."""
+    def kill_above(self, place, dag="processes"):
+        """Kill an attempt's process or an ancestor: 0 is itself, 1 its parent, -2 the launcher, -1 the worker."""
         with suppress(psutil.Error):
             if process := self.next_attempt(dag):
                 line = [process, *process.parents()]
                 top = next((n for n, each in enumerate(line) if each.pid in self.strays.expected), 0)
-                if top >= 4:
-                    line[top - 4 + generations].kill()
+                if top >= 3:
+                    line[:top][place].kill()
                     return True
         return False
 
@@ -275,10 +282,10 @@ class Lane:
         return self.kill_above(1)
 
     def kill_launcher(self):
-        return self.kill_above(2)
+        return self.kill_above(-2)
 
-    def kill_guardian(self):
-        return self.kill_above(3)
+    def kill_worker(self):
+        return self.kill_above(-1)
 
     def full_disk(self):
         """Half the time the daemon is killed meanwhile, and another is started on the full disk."""
@@ -332,7 +339,7 @@ class Lane:
         return self.kill_above(0, "remote")
 
     def kill_dask_launcher(self):
-        return self.kill_above(2, "remote")
+        return self.kill_above(-2, "remote")
 
     def kill_dask_worker(self):
         if worker := self.busy_worker():

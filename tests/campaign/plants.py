@@ -9,8 +9,12 @@ from tideloop.engine.cli.main import main
 from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.executors.dask.leases import Lease
 from tideloop.engine.executors.worker import local
+from tideloop.engine.model.requests.runs import StartRun
 from tideloop.engine.model.states import TaskState
+from tideloop.engine.runtime.attempt_process import AttemptProcess
 from tideloop.engine.runtime.dispatch import Dispatcher
+from tideloop.engine.runtime.receipts import Receipt
+from tideloop.engine.runtime.survivors import Survivors
 from tideloop.engine.store.batch import Batch
 from tideloop.engine.store.database import Database
 from tideloop.engine.store.history import History
@@ -82,6 +86,35 @@ def spare_children():
 def ignore_leases():
     Lease.time_left = lambda self: 1.0
     Lease.outlast = lambda self: asyncio.sleep(0)
+
+
+def take_up_nothing():
+    Survivors._claim = lambda *_: False
+
+
+def take_up_no_callbacks():
+    is_for = Survivors._is_for
+    Survivors._is_for = lambda self, attempt, survivor: attempt.is_working and is_for(self, attempt, survivor)
+
+
+def ignore_receipts():
+    """Replies are also held back, so that a kill is likely to fall between a commit and its answer."""
+    reply = AttemptProcess.reply
+    Receipt.find = lambda _: None
+
+    def reply_late(self, number, request, *rest):
+        delay = 0.3 if isinstance(request, StartRun) else 0
+        asyncio.get_running_loop().call_later(delay, reply, self, number, request, *rest)
+
+    AttemptProcess.reply = reply_late
+
+
+def mask_nothing():
+    in_launcher("import tideloop.engine.model.masking as m; m.Masker.mask = lambda self, text: text")
+
+
+def pin_nothing():
+    in_launcher("import tideloop.engine.model.own_files as f; f.pin = lambda: None")
 
 
 def recover_nothing():

@@ -1,7 +1,8 @@
 """The fault campaign: real daemons under mixed load are killed, starved of disk and robbed of their helpers.
 
-    python tests/campaign/run.py            1,000 kills of the daemon, and every other fault
-    python tests/campaign/run.py --plants   plant a fault for each check, and see that the check finds it
+    python tests/campaign/run.py              1,000 kills of the daemon, and every other fault
+    python tests/campaign/run.py --survival   1,000 restarts, upgrades and killed workers, under long tasks
+    python tests/campaign/run.py --plants     plant a fault for each check, and see that the check finds it
 
 It needs Linux, a C compiler for the slow disk, and `unshare` for the small private filesystem that it fills.
 """
@@ -23,10 +24,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from campaign.checks import CHECKS, judge
 from campaign.lane import Lane
+from campaign.survival import SurvivalLane
 
-HELPERS = dict.fromkeys(
-    ("kill_task", "kill_file_process", "kill_launcher", "kill_guardian", "stop_daemon"), 25
-)
+HELPERS = dict.fromkeys(("kill_task", "kill_file_process", "kill_launcher", "kill_worker", "stop_daemon"), 25)
 DASK = (
     "kill_dask_task",
     "kill_dask_launcher",
@@ -40,7 +40,13 @@ LANES = (
     {"kill_daemon": 200, "full_disk": 25, "slow_disk": 25},
     {"kill_daemon": 100, **dict.fromkeys(DASK, 20)},
 )
+SURVIVAL_LANES = (
+    {"kill_daemon": 260, "stop_daemon": 100, "upgrade": 80},  # Here no try at all may fail.
+    {"kill_daemon": 140, "stop_daemon": 50, "upgrade": 50, "kill_worker": 320},
+)
+"""A plan that has upgrades is carried out under long tasks."""
 KILLS = {"kill_daemon": 6}
+RESTARTS = {"kill_daemon": 5, "upgrade": 3}
 PLANTS = {
     "acknowledge_unwritten": (KILLS, {"lost_command", "doubled_interval", "repeated_attempt"}),
     "drop_xcoms": (KILLS, {"lost_xcom"}),
@@ -49,6 +55,11 @@ PLANTS = {
     "forget_successes": (KILLS, {"repeated_task"}),
     "spare_children": (KILLS | {"kill_task": 2}, {"overlap", "left_behind"}),
     "ignore_leases": ({"freeze_dask_worker": 10}, {"overlap"}),
+    "take_up_nothing": (RESTARTS, {"lost_try"}),
+    "take_up_no_callbacks": (RESTARTS, {"doubled_callback"}),
+    "ignore_receipts": (RESTARTS, {"doubled_call"}),
+    "mask_nothing": ({"upgrade": 1}, {"damaged_log"}),
+    "pin_nothing": ({"upgrade": 3}, {"mixed_versions"}),
     "recover_nothing": ({"kill_daemon": 2}, {"unfinished_run"}),
     "raise_in_the_engine": (KILLS, {"crash"}),
     "misindex_the_store": ({"kill_daemon": 2}, {"damaged_store"}),
@@ -70,7 +81,7 @@ def run_lane(plan, plants=(), seed=0, patience=120):
 
 def be_lane(folder, plan, plants, seed, patience):
     random.seed(seed)
-    lane = Lane(Path(folder), plan, plants, patience)
+    lane = (SurvivalLane if "upgrade" in plan else Lane)(Path(folder), plan, plants, patience)
     with ExitStack() as stack:
         lane.set_up(stack)
         lane.run()
@@ -78,10 +89,10 @@ def be_lane(folder, plan, plants, seed, patience):
     print(json.dumps([found, lane.done | Counter(figures)]))
 
 
-def campaign(share, seed, at_once):
+def campaign(lanes, share, seed, at_once):
     print(f"seed {seed}", flush=True)
     began, totals, is_sound = time.monotonic(), Counter(), True
-    plans = [{fault: max(1, round(times * share)) for fault, times in plan.items()} for plan in LANES]
+    plans = [{fault: max(1, round(times * share)) for fault, times in plan.items()} for plan in lanes]
     with ThreadPoolExecutor(at_once) as pool:
         for found, figures, folder in pool.map(
             lambda n: run_lane(plans[n], seed=seed + n), range(len(plans))
@@ -92,13 +103,14 @@ def campaign(share, seed, at_once):
                 print(f"FAILED {check}: {len(faults)} in {folder}", *faults[:5], sep="\n    ", flush=True)
     for name, number in totals.items():
         print(f"{name.replace('_', ' '):24}{number:8,}")
-    print(f"{'every check held' if is_sound else 'FAILED'}, in {(time.monotonic() - began) / 60:.0f} minutes")
+    print(f"{'every check held' if is_sound else 'FAILED'}, in {(time.monotonic() - began) / 60:.1f} minutes")
     return is_sound
 
 
-def show_checks_failing(seed):
-    unproved, is_sound = {check.__name__ for check in CHECKS}, True
-    for plant, (plan, expected) in PLANTS.items():
+def show_checks_failing(seed, names):
+    unproved, is_sound = set() if names else {check.__name__ for check in CHECKS}, True
+    for plant in names or PLANTS:
+        plan, expected = PLANTS[plant]
         found, _, _ = run_lane(plan, [plant], seed, patience=30)
         unproved -= expected & found.keys()
         is_sound = is_sound and expected <= found.keys()
@@ -113,18 +125,16 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--share", type=float, default=1, help="do this share of each fault, such as 0.1")
-    parser.add_argument("--at-once", type=int, default=2, help="how many of the four homes to run at a time")
-    parser.add_argument("--plants", action="store_true")
+    parser.add_argument("--at-once", type=int, default=2, help="how many of the homes to run at a time")
+    parser.add_argument("--survival", action="store_true")
+    parser.add_argument("--plants", nargs="*", metavar="NAME", help="all, unless some are named")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="fixes the order of faults")
     parser.add_argument("--lane", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.lane:
         be_lane(*options.lane)
+    elif options.plants is not None:
+        sys.exit(not show_checks_failing(options.seed, options.plants))
     else:
-        sys.exit(
-            not (
-                show_checks_failing(options.seed)
-                if options.plants
-                else campaign(options.share, options.seed, options.at_once)
-            )
-        )
+        lanes = SURVIVAL_LANES if options.survival else LANES
+        sys.exit(not campaign(lanes, options.share, options.seed, options.at_once))

@@ -35,7 +35,7 @@ def test_planted_faults_are_found():
 
 @pytest.mark.parametrize("victim", ["os._exit(0)", "parents[0].kill()", "parents[1].kill()"])
 async def test_whichever_process_dies_no_child_is_left_for_the_retry(project, victim):
-    """The open file makes each attempt a child of the launcher itself, below the guardian."""
+    """The open file makes each attempt a child of the launcher itself, below the worker."""
     project.write(f"""
         import psutil
         OPEN = open(__file__)

@@ -13,6 +13,7 @@ _COLORS: dict[str | None, str] = {
     TaskState.UP_FOR_RETRY: "gold",
     TaskState.UP_FOR_RESCHEDULE: "turquoise",
     TaskState.DEFERRED: "mediumpurple",
+    TaskState.AWAITING_INPUT: "darkorange",
     TaskState.RESTARTING: "violet",
     TaskState.SUCCESS: "green",
     TaskState.FAILED: "red",
@@ -33,9 +34,8 @@ def _text_color(state: str | None) -> str:
 _MEMBERS: dict[str, Any] = {
     **TaskState.__members__,
     "NONE": None,
-    # No task is ever in these two, but files list them among the states that they look for.
+    # No task is ever in this, but files list it among the states that they look for.
     "SHUTDOWN": "shutdown",
-    "AWAITING_INPUT": "awaiting_input",
     "task_states": (None, *TaskState),
     "dag_states": tuple(RunState),
     "finished": FINISHED,

@@ -3,9 +3,12 @@
 from functools import partial
 
 from ..model.specs import DEFAULT_POOL
+from ..model.states import TaskState
 from ..model.timers import Timers
 from .slots import UNLIMITED, Limit, LimitKind, Needs, Slots
 from .state import Node, Run, TaskInstance
+
+_AWAITING_INPUT = TaskState.AWAITING_INPUT  # On Python 3.11 each use of a member is a call.
 
 
 class TaskQueue(Slots[TaskInstance]):
@@ -27,10 +30,10 @@ class TaskQueue(Slots[TaskInstance]):
         row = task.row
         if task.occupant is not None or row.owes_callback or task.timer or task.ticket:
             return
-        if row.due_at is None or row.awaits_trigger:
-            self._add_now(task)
-        else:
+        if row.due_at is not None and not row.awaits_trigger:
             task.timer = self._timers.add(row.due_at, partial(self._add_now, task))
+        elif row.state is not _AWAITING_INPUT:  # With no timeout, only `input_given` ends that wait.
+            self._add_now(task)
 
     def remove(self, task: TaskInstance) -> None:
         self._timers.cancel(task.timer)

@@ -135,6 +135,16 @@ class Tasks(Decisions):
         if state is FAILED and task.run.dag.spec.fails_fast:
             self._fail_fast(task, now)
 
+    def input_given(self, task: TaskInstance) -> None:
+        """An answer or a signal has come for a task. If it is waiting for that, it goes on."""
+        if task.row.state is not TaskState.AWAITING_INPUT:
+            return
+        self.slots.remove(task)
+        task.row.due_at = None
+        self._write(task, TaskState.SCHEDULED)
+        if task.active:
+            self.slots.add(task)
+
     def callbacks_done(self, task: TaskInstance) -> None:
         """The callbacks that a task owed have run."""
         if task.row.owes_callback:

@@ -67,6 +67,9 @@ def record_outcome(task: TaskInstance, outcome: Outcome, deferral: str | None, n
 
     if state is _DEFERRED:
         row.due_at = now
+        if outcome.deferral is not None and outcome.deferral.awaits is not None:
+            state = TaskState.AWAITING_INPUT
+            row.due_at = outcome.deferral.deadline
         row.ended_at = None
     elif state is _SCHEDULED:
         row.ended_at = None

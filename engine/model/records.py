@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from msgspec import Struct
 
 from .assets import Update
+from .deadlines import DeadlineRow
 from .instants import Micros
-from .states import RunState, RunType, TaskState
+from .states import InputKind, RunState, RunType, TaskState
 
 RETURN_KEY = "return_value"
 SURPLUS_REASON = "The task no longer has this map index."
@@ -93,7 +94,7 @@ class TaskRow(Struct, array_like=True, gc=False):
     started_at: Micros | None = None
     ended_at: Micros | None = None
     due_at: Micros | None = None
-    """When a retry or a waiting sensor goes on. A running task that has this is a waiting sensor."""
+    """When a retry, a sensor or a task that awaits input goes on. A running task that has this is a waiting sensor."""
     reason: str | None = None
     skips: list[str] | None = None
     """The tasks that this one, a branch or a short circuit, has ruled out."""
@@ -227,6 +228,8 @@ class Deferral(Struct, frozen=True):
     event: str | None = None
     error: str | None = None
     timed_out: bool = False
+    awaits: InputKind | None = None
+    """What it waits for from outside, in place of a trigger."""
 
 
 class Outcome(Struct, array_like=True, gc=False):
@@ -257,6 +260,15 @@ class Order(Struct, array_like=True, gc=False):
     """How many instances a mapped task has."""
     late: list[str] | None = None
     """The tasks that have missed their SLA, when that is what the callbacks are for."""
+    deadline: DeadlineRow | None = None
+    """The deadline that the job is for. It is missed if it has a time, and else the job is to work that out."""
+    has_links: bool = False
+    """The task has extra links to make."""
+
+    @property
+    def is_notice(self) -> bool:
+        """Whether it is for an SLA or a deadline. After a restart such a job is made again, and not taken up."""
+        return self.late is not None or self.deadline is not None
 
 
 class RunRequest(Struct):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from .assets import Condition, Update
+from .deadlines import DeadlineSpec
 from .dialects import NATIVE, Dialect
 from .instants import DAY, SECOND, Micros, Zone, zone_of
 from .states import Executor, TaskState, TriggerRule
@@ -95,11 +96,14 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     size: Size | None = None
     outlets: tuple[Update, ...] = ()
     sla: Micros | None = None
+    takes_signal: bool = False
     # The rest only describe it.
     owner: str = "airflow"
     queue: str = "default"
     display_name: str | None = None
     doc_md: str | None = None
+    links: tuple[str, ...] = ()
+    """The names of its extra links."""
 
     @property
     def far(self) -> tuple[str, ...]:
@@ -169,6 +173,7 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     """The DAG that this is a SubDAG of."""
     subdags: dict[str, str] = {}
     """The id of each SubDAG, by that of its task."""
+    deadlines: tuple[DeadlineSpec, ...] = ()
     fails_fast: bool = False
     max_consecutive_failures: int = 0
     paused_at_creation: bool | None = None

@@ -11,6 +11,7 @@ class TaskState(StrEnum):
     UP_FOR_RETRY = "up_for_retry"
     UP_FOR_RESCHEDULE = "up_for_reschedule"
     DEFERRED = "deferred"
+    AWAITING_INPUT = "awaiting_input"
     RESTARTING = "restarting"
     SUCCESS = "success"
     FAILED = "failed"
@@ -23,6 +24,13 @@ FINISHED = frozenset(
     {TaskState.SUCCESS, TaskState.FAILED, TaskState.UPSTREAM_FAILED, TaskState.SKIPPED, TaskState.REMOVED}
 )
 FAILURES = frozenset({TaskState.FAILED, TaskState.UPSTREAM_FAILED})
+
+
+class InputKind(StrEnum):
+    """What a task awaits from outside."""
+
+    ANSWER = "answer"
+    SIGNAL = "signal"
 
 
 class RunState(StrEnum):

@@ -18,6 +18,7 @@ _BY_URGENCY = (
     TaskState.FAILED,
     TaskState.UPSTREAM_FAILED,
     TaskState.UP_FOR_RETRY,
+    TaskState.AWAITING_INPUT,
     TaskState.RUNNING,
     TaskState.RESTARTING,
     TaskState.DEFERRED,
@@ -83,7 +84,7 @@ class Load(Struct, frozen=True):
 
     running_tasks: int
     waiting_tasks: int
-    """Sensors and deferred tasks."""
+    """Sensors, deferred tasks and those that await input."""
     parallelism: int
     scheduled: dict[str, int]
     """By pool: the tasks that are ready and wait for one of its slots."""

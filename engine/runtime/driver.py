@@ -33,6 +33,7 @@ from ..store.xcoms import XComs
 from .alarms import Alarm
 from .assets import Assets
 from .events import Events
+from .inputs import Inputs
 from .known_secrets import KnownSecrets
 
 _SLOW_COMMIT = 0.003
@@ -57,6 +58,7 @@ class Driver:
         self.xcoms = XComs(database, self.known_secrets.keep_with_run)
         self.assets = Assets(self, AssetEvents(database))
         self.state_store = StateStore(database)
+        self.inputs = Inputs(self, database)
         self.wall = Alarm(clock.wall, clock.is_virtual, self.wake)
         """Timers for dates. The core's own are among them, so each one wakes the cycle."""
         self.steady = Alarm(clock.steady, clock.is_virtual)

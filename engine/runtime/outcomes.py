@@ -29,6 +29,12 @@ def store_outcome(driver: Driver, task: TaskInstance, attempt: int, outcome: Out
     if outcome.deferral is not None:
         sealed_deferral = driver.vault.seal(msgspec.json.encode(outcome.deferral))
     driver.core.tasks.attempt_ended(task, attempt, outcome, driver.clock.wall(), sealed_deferral)
+    if (
+        outcome.deferral
+        and outcome.deferral.awaits
+        and driver.inputs.has_come(task.row, outcome.deferral.awaits)
+    ):
+        driver.core.tasks.input_given(task)
 
     if outcome.ending is _RESCHEDULED:
         driver.write(writes.IncrementCount(task.row.run, state_store.reschedules(task.row)))

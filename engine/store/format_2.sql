@@ -93,3 +93,30 @@ CREATE TABLE incident (
 );
 CREATE INDEX unsent_incident ON incident (key) WHERE unsent;
 CREATE INDEX failed_run ON run (dag_id, ended_at) WHERE state = 'failed';
+
+-- A question that a try has asked, with its answer; or a signal for a sensor.
+CREATE TABLE input (
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    turn INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    question TEXT,
+    answer TEXT,
+    payload TEXT,
+    PRIMARY KEY (run, task_id, map_index, kind, turn)
+);
+CREATE INDEX unanswered ON input (created_at) WHERE kind = 'answer' AND answer IS NULL;
+
+-- A run's deadlines, by their place among its DAG's.
+CREATE TABLE deadline (
+    run INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    name TEXT,
+    since INTEGER,
+    due_at INTEGER,
+    state TEXT NOT NULL,
+    PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+CREATE INDEX pending_deadline ON deadline (run) WHERE state = 'pending';

@@ -11,7 +11,17 @@ from . import writes
 from .rows import COUNTS_OWNER, EACH, LAST_RUN_KEY, Statement, as_json
 from .spread import Tables, spread
 
-_PARTS_OF_A_RUN = ("task", "past_try", "try_record", "xcom", "asset_cause", "sla_check", "state_store")
+_PARTS_OF_A_RUN = (
+    "task",
+    "past_try",
+    "try_record",
+    "xcom",
+    "asset_cause",
+    "sla_check",
+    "deadline",
+    "input",
+    "state_store",
+)
 """Triggers in the schema delete a run's notes and its imported digest."""
 _PARTS_OF_A_DAG = ("dag", "dag_spec", "dag_version", "backfill", "asset_listener", "cleaned_date")
 
@@ -51,6 +61,7 @@ _DELETE_UNUSED_CONTENT = """
     DELETE FROM content
     WHERE digest NOT IN (SELECT spec FROM dag_version UNION SELECT source FROM dag_version WHERE source NOT NULL)
 """
+_SAVE_DEADLINE = "INSERT OR REPLACE INTO deadline SELECT key, ?2, ?3, ?4, ?5, ?6 FROM run WHERE key = ?1"
 _SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 
 
@@ -104,6 +115,12 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _replace("note", run, task_id, map_index, text)
         case writes.SaveSlaCheck(run, sla):
             yield "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
+        case writes.SaveDeadline(deadline):
+            yield _SAVE_DEADLINE, msgspec.structs.astuple(deadline)
+        case writes.SaveInput(given):
+            question = given.question and as_json(given.question)
+            answer = given.answer and as_json(given.answer)
+            yield _replace("input", *given.key, given.created_at, question, answer, given.payload)
         case writes.SaveImportedDigests(digests):
             yield "INSERT INTO imported_run SELECT key, value FROM json_each(?)", (as_json(digests),)
         case writes.SaveState(run, owner, key, None):

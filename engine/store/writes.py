@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from ..model.assets import Listener, Term
+from ..model.deadlines import DeadlineRow
 from ..model.incidents import Incident
+from ..model.inputs import InputRow
 from ..model.instants import Micros
 from ..model.records import CursorRow, RunRow, TaskRow, XComRow
 from ..model.results import AuditEntry
@@ -136,6 +138,14 @@ class SaveSlaCheck(Struct):
 
     run: int
     sla: Micros
+
+
+class SaveDeadline(Struct):
+    row: DeadlineRow
+
+
+class SaveInput(Struct):
+    row: InputRow
 
 
 class SaveImportedDigests(Struct):
@@ -286,6 +296,8 @@ Write = (
     | DeleteXComs
     | SaveNote
     | SaveSlaCheck
+    | SaveDeadline
+    | SaveInput
     | SaveImportedDigests
     | SaveState
     | IncrementCount

@@ -223,6 +223,21 @@ class DecoratedPythonOperator(Decorated, PythonOperator):
     custom_operator_name = "@task"
     tl_airflow_class = "_PythonDecoratedOperator"
 
+    def tl_only_awaits_function(self) -> bool:
+        if self.__class__ is not DecoratedPythonOperator or self.op_args.__class__ is not tuple:
+            return False
+        wants = self._tl_wants()
+        if (
+            not self._tl_wanted_is_async
+            or wants.everything
+            or self.templates_dict is not None
+            or self.outlets
+        ):
+            return False
+        if self.op_kwargs.__class__ is not dict or not all(map(wants.names.__contains__, self.op_kwargs)):
+            return False
+        return CONTEXT_KEYS.isdisjoint(wants.names)
+
     def execute(self, context: Context) -> Any:
         result = self.tl_call_function(context)
         # As in Airflow, an asset that the function returns is one that it has updated.

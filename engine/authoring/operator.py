@@ -197,6 +197,10 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         """Whether `execute` blocks nowhere, and so may be called on the event loop."""
         return iscoroutinefunction(self.execute if self.allow_nested_operators else type(self).execute)
 
+    def tl_only_awaits_function(self) -> bool:
+        """Whether `execute` comes to awaiting `python_callable(*op_args, **op_kwargs)`, with nothing from the context."""
+        return False
+
     def tl_is_overridden(self, method: str) -> bool:
         """Whether the user has given this method to the task's class, or to the task itself."""
         return method in self.__dict__ or _is_users(getattr(type(self), method))

@@ -161,8 +161,7 @@ class Templater:
 
     def _tl_render_text(self, text: str, context: Context, jinja_env: Any) -> Any:
         is_file = self.tl_names_file(text)
-        has_marks = "{{" in text or "{%" in text or "{#" in text or "\r" in text
-        needs_jinja = is_file or has_marks or jinja_env or self.tl_overrides_rendering
+        needs_jinja = is_file or has_marks(text) or jinja_env or self.tl_overrides_rendering
         if not needs_jinja and self.tl_keeps_plain_text():
             return text.removesuffix("\n")  # all that Jinja would do to it
         env = jinja_env or self.tl_usual_env()
@@ -195,6 +194,11 @@ class Templater:
         if id(value) not in seen_oids:
             seen_oids.add(id(value))
             self._do_render_template_fields(value, template_fields_of(value), context, jinja_env, seen_oids)
+
+
+def has_marks(text: str) -> bool:
+    """Whether Jinja would do more to a text than take off its last line break."""
+    return "{{" in text or "{%" in text or "{#" in text or "\r" in text
 
 
 def texts_in(value: Any, depth: int = 10) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import GeneratorType
 from typing import Any, cast
 
@@ -37,11 +38,13 @@ from ..model.rendered import failed
 from ..model.requests.attempts import ReportCallbackFailure, ReportOutcome, ReportUnwound
 from ..model.requests.xcoms import PushXComs
 from ..model.states import FAILURES, RunState, TaskState
+from ..model.values import encode_slight
 from .asset_events import drain
 from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
-from .reports import report, report_fields
+from .plain_calls import PlainCall, plain_call
+from .reports import report, report_fields, report_values
 
 _SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
 _HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}
@@ -52,6 +55,15 @@ class AttemptHost(Host):
 
     interruptible = False
     """True while the task's own work is running, as opposed to its callbacks."""
+    is_context_unmade = False
+
+    def may_call_plainly(self, dag: DAG) -> bool:
+        """Whether it can run an attempt of this DAG before the context is made. If so, it has `open_later`."""
+        return False
+
+    def open_later(self, open_now: Callable[[], TaskContext]) -> None:
+        """Have the first use of `context` call this."""
+        raise NotImplementedError
 
     def begin(self, context: TaskContext) -> None:
         """Make this the running task's context."""
@@ -75,20 +87,26 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
         run_callbacks = _call_back_for_run if order.late is None else _call_back_for_sla
         await run_callbacks(dag, order, host)
         return
-    context = open_context(dag, order, order.task, host)
-    ti = context.ti
     if order.callbacks_only:
-        await _call_back_for_task(context, _error_from(ti.row), host)
+        context = open_context(dag, order, order.task, host)
+        await _call_back_for_task(context, _error_from(context.ti.row), host)
         return
+    task = dag.task_dict[order.task.task_id]
+    call = plain_call(task, order) if host.may_call_plainly(dag) else None
+    if call is None:
+        work = _execute(order, open_context(dag, order, order.task, host), host)
+    else:
+        host.open_later(partial(_open_context_for_call, dag, order, order.task, host, call))
+        work = _call_plainly(task, call, host)
 
     outcome = None
     error = None
     try:
         host.interruptible = True
         try:
-            outcome = await _execute(order, context, host)
+            outcome = await work
         except TaskDeferred as request:
-            outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, context))
+            outcome = Outcome(Ending.DEFERRED, deferral=deferral_of(request, _context_of(host)))
         finally:
             host.interruptible = False
     except HandedOver:
@@ -98,6 +116,11 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     except BaseException as raised:  # SystemExit and KeyboardInterrupt too: they end this task alone
         error = raised
     error = host.end_work(error)
+    if outcome is not None and error is None and host.is_context_unmade:
+        host.finish(outcome)
+        return
+    context = _context_of(host)
+    ti = context.ti
     task = ti.task
     if task.overwrite_rtif_after_execution:
         report_fields(task, host)
@@ -142,6 +165,37 @@ def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> Tas
     return context
 
 
+def _context_of(host: AttemptHost) -> TaskContext:
+    return cast("TaskContext", host.context)
+
+
+def _open_context_for_call(
+    dag: DAG, order: Order, row: TaskRow, host: AttemptHost, call: PlainCall
+) -> TaskContext:
+    """Make the context as it stands while a Python task's function runs."""
+    context = open_context(dag, order, row, host)
+    vars(context.ti.task).update(op_args=call.args, op_kwargs=call.kwargs)
+    context.update(call.kwargs, templates_dict=None)
+    return context
+
+
+async def _call_plainly(task: BaseOperator, call: PlainCall, host: AttemptHost) -> Outcome:
+    """Do what `_execute` would do for a plain call."""
+    if call.args or call.kwargs:
+        report_values({"templates_dict": None, "op_args": call.args, "op_kwargs": call.kwargs}, host)
+    try:
+        result = await vars(task)["python_callable"](*call.args, **call.kwargs)
+    except SystemExit as request:
+        result = _result_of_exit(request)
+    if host.is_context_unmade and not task.multiple_outputs:
+        text = None if result is None else encode_slight(result, host.settings.max_xcom_bytes)
+        if text is not None or result is None:
+            xcoms = None if text is None else {RETURN_KEY: text}
+            return Outcome(_SUCCESS, None, xcoms, host.skips, length=_length(task, result, host))
+    context = _context_of(host)
+    return await _conclude(context.ti.task, await _drained(result, context, host), context, host)
+
+
 def prepare(context: TaskContext) -> BaseOperator:
     """Give the task its index's arguments, and render its templates."""
     task = context.ti.task
@@ -176,7 +230,11 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         await _call_hooks(_hooks(task, "pre_execute"), host, context)
     if task.on_execute_callback:
         await call_back(task.on_execute_callback, host, context)
-    result = await _result(task, order, context, host)
+    return await _conclude(task, await _result(task, order, context, host), context, host)
+
+
+async def _conclude(task: BaseOperator, result: Any, context: TaskContext, host: AttemptHost) -> Outcome:
+    """Push a task's result, run the hooks that follow it, and return the outcome."""
     hooks = _hooks(task, "post_execute") if _has_hooks(task) else None
     if hooks and task.dag.tl_dialect.airflow == 3:  # which pushes the result only afterwards
         await _call_hooks(hooks, host, context, result)
@@ -202,22 +260,27 @@ async def _result(task: BaseOperator, order: Order, context: TaskContext, host: 
             if task.start_from_trigger:
                 task.tl_start_from_trigger(context)
             result = await host.resolve(task.execute(context))
-        if result.__class__ is GeneratorType:
-            result = await host.call(drain, result, context)
-        return result
+        return await _drained(result, context, host)
     except SystemExit as request:
-        if request.code not in (None, 0):
-            raise
-        return None
+        return _result_of_exit(request)
+
+
+async def _drained(result: Any, context: TaskContext, host: Host) -> Any:
+    """Run a generator to its end, and take what it returns for the result."""
+    return await host.call(drain, result, context) if result.__class__ is GeneratorType else result
+
+
+def _result_of_exit(request: SystemExit) -> None:
+    """`sys.exit(0)` is a success without a result."""
+    if request.code not in (None, 0):
+        raise request
 
 
 async def _call_hooks(
     hooks: list[Callable[..., Any]], host: Host, context: TaskContext, *result: Any
 ) -> None:
     for hook in hooks:
-        returned = await host.call(hook, context, *result)
-        if returned.__class__ is GeneratorType:
-            await host.call(drain, returned, context)
+        await _drained(await host.call(hook, context, *result), context, host)
 
 
 def _has_hooks(task: BaseOperator) -> bool:

@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from threading import get_ident
 from typing import Any
 
-from ..authoring.host import HOST
+from ..authoring.computed import computed
+from ..authoring.dag import DAG
+from ..authoring.host import HOST, Context
+from ..execution.context import TaskContext
 from ..execution.run import AttemptHost
 from ..model.errors import describe
 from ..model.records import Order, Outcome
@@ -28,6 +31,7 @@ class LoopAttempt(InlineAttempt):
 
     _subtasks: set[asyncio.Task[Any]] | None = None
     """The asyncio tasks that are surely its own. It has not exited until they have."""
+    _open_context: Callable[[], TaskContext] | None = None
 
     def __init__(
         self,
@@ -43,6 +47,23 @@ class LoopAttempt(InlineAttempt):
         task = asyncio.Task(self._run(run, subject, order), loop=infra.loop, context=self.scope())
         self._task: asyncio.Task[None] | None = task
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
+
+    def may_call_plainly(self, dag: DAG) -> bool:
+        return dag.tl_dialect.airflow is None
+
+    def open_later(self, open_now: Callable[[], TaskContext]) -> None:
+        self._open_context = open_now
+        self.is_context_unmade = True
+
+    @computed
+    def context(self) -> Context | None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """Until a context is assigned: the one that `open_later` makes, if any."""
+        open_now = self._open_context
+        if open_now is None:
+            return None
+        self._open_context = None
+        self.is_context_unmade = False
+        return open_now()
 
     @property
     def is_running(self) -> bool:
@@ -68,6 +89,7 @@ class LoopAttempt(InlineAttempt):
             del self._infra.watchdog.suspects[self._task]
             self._task = None
             self.context = None
+            self._open_context = None
         if self._subtasks:
             everyone = asyncio.gather(*self._subtasks, return_exceptions=True)
             everyone.add_done_callback(lambda _: self._exit(reason))

@@ -21,6 +21,7 @@ __all__ = [
     "decode",
     "encode",
     "encode_item",
+    "encode_slight",
     "join",
     "measure",
     "preview",
@@ -59,6 +60,15 @@ def encode(value: object, limit: int, airflow: int | None = None) -> str:
         raise XComError(
             f"XCom cannot hold this value: {describe(error)}. Return plain data instead."
         ) from error
+
+
+def encode_slight(value: object, limit: int) -> str | None:
+    """What `encode` gives for a few short and plain items, and None for any other value."""
+    try:
+        data = _encode_plain(value) if is_slight(value) else None
+    except (TypeError, ValueError):
+        return None
+    return data.decode() if data is not None and len(data) <= limit else None
 
 
 def _encode_any(value: object, kinds: frozenset[type], limit: int, airflow: int | None) -> str:

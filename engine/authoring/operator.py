@@ -198,7 +198,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         return iscoroutinefunction(self.execute if self.allow_nested_operators else type(self).execute)
 
     def tl_only_awaits_function(self) -> bool:
-        """Whether `execute` comes to awaiting `python_callable(*op_args, **op_kwargs)`, with nothing from the context."""
+        """Whether `execute` only awaits `python_callable(*op_args, **op_kwargs)`, and needs no context."""
         return False
 
     def tl_is_overridden(self, method: str) -> bool:

@@ -70,7 +70,7 @@ def plain_call(task: BaseOperator, order: Order) -> PlainCall | None:
 def _resolve(given: Any, task: BaseOperator, order: Order) -> Any:
     if given.__class__ is XComArg:
         source = given.operator
-        text = order.inputs and order.inputs.get((source.task_id, given.key))
+        text = order.inputs.get((source.task_id, given.key)) if order.inputs else None
         # To read a tagged value may run the user's code.
         if text and source.tl_mapped_by is None and TAG_TEXT not in text:
             return scan(text)[0]

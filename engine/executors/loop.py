@@ -88,7 +88,7 @@ class LoopAttempt(InlineAttempt):
         finally:
             del self._infra.watchdog.suspects[self._task]
             self._task = None
-            self.context = None
+            self.context = None  # pyright: ignore[reportAttributeAccessIssue, reportIncompatibleVariableOverride]
             self._open_context = None
         if self._subtasks:
             everyone = asyncio.gather(*self._subtasks, return_exceptions=True)

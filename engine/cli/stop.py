@@ -42,11 +42,14 @@ def _end_left_tasks(settings: Settings) -> int:
         return 0
     import asyncio
 
+    from ..executors import subprocesses
     from ..executors.process.launcher import end_left_tasks
 
     with closing(LockFile(settings.home, "leader.lock")) as lock:
         if not lock.try_lock():
             raise HomeError("A daemon has just started. Run `tideloop stop` again.")
+        for left in subprocesses.left_by_dead_engines(settings.home):
+            subprocesses.end_all_of(left)
         return asyncio.run(end_left_tasks(settings))
 
 

@@ -23,8 +23,8 @@ _STILL_WAITING = (
     b"The script has ended, and the task waits for background jobs that hold its output. "
     b"To leave one running, redirect it, as in `job >/dev/null 2>&1 &`.\n"
 )
-_SHARE_FOR_TRAPS = 0.9
-"""Of `killed_task_cleanup_time`. In the rest, the task's process reports before it is killed itself."""
+_TIME_TO_REPORT = 0.5
+"""The last of `killed_task_cleanup_time` is not for traps, so that the task's process can end in order."""
 
 
 def run_command(command: Command, write: Callable[[bytes], object]) -> tuple[int, str | None]:
@@ -91,7 +91,8 @@ def _stop(process: subprocess.Popen[bytes], output: int, write: Callable[[bytes]
 
     What escapes its process group is ended by the attempt's parent.
     """
-    kill_at = time.monotonic() + current_host().settings.killed_task_cleanup_time * _SHARE_FOR_TRAPS
+    allowed = current_host().settings.killed_task_cleanup_time
+    kill_at = time.monotonic() + max(allowed - _TIME_TO_REPORT, allowed / 2)
     poller = select.poll()
     poller.register(output, select.POLLIN)
     try:

@@ -14,6 +14,7 @@ from threading import get_ident
 from typing import Any
 
 from ..authoring.host import HOST, Host, is_pending
+from ..authoring.secret_backends import CONNECTION, VARIABLE
 from ..execution.context import task_environment
 from ..execution.engine_calls import would_block_loop
 from ..execution.run import AttemptHost
@@ -203,7 +204,7 @@ class InlineHost(AttemptHost):
 
 
 class OutsideHost(Host):
-    """Serves code in the engine's process that is in no attempt. It may read secrets, and a write fails."""
+    """Serves code in the engine's process that is in no attempt. It may read Variables and connections; a write fails."""
 
     def __init__(self, infra: Infrastructure, handler: Handler) -> None:
         self.settings = infra.settings
@@ -211,6 +212,8 @@ class OutsideHost(Host):
         self._pid = os.getpid()
 
     def ask(self, request: Request[Answer]) -> Answer:
+        if _is_for_tasks_only(request):
+            return super().ask(request)
         kind = type(request)
         if os.getpid() == self._pid and kind in _SECRET_READS:
             return self._inside.ask(request)
@@ -220,6 +223,11 @@ class OutsideHost(Host):
                 "Pass it the Variable or connection, or give the task executor='process'."
             )
         return super().ask(request)
+
+
+def _is_for_tasks_only(request: Request[Any]) -> bool:
+    """Recognise a request for a key, such as that of the secrets in XComs."""
+    return isinstance(request, GetSecret | ListSecrets) and request.kind not in (VARIABLE, CONNECTION)
 
 
 async def guarded(work: Any) -> Any:

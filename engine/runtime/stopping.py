@@ -3,7 +3,8 @@
 import asyncio
 import math
 
-from ..model.errors import AirflowTaskTerminated
+from ..model.errors import ENGINE_STOPPING, AirflowTaskTerminated
+from ..model.records import Ending, Outcome
 from .attempt import Attempt
 from .dispatch import Dispatcher
 
@@ -58,6 +59,8 @@ async def wind_down(dispatcher: Dispatcher, stop: StopRequest) -> None:
     await driver.committed()
     for attempt in awaited():
         attempt.suspend()
+        if attempt.job is None and attempt.is_working and not attempt.is_inherited:
+            _withdraw(attempt)
     over = asyncio.ensure_future(driver.until(is_over))
     try:
         while not over.done() and (left := began + stop.grace - loop.time()) > _SHORTEST_WAIT:
@@ -71,3 +74,10 @@ async def wind_down(dispatcher: Dispatcher, stop: StopRequest) -> None:
     finally:
         over.cancel()
     await driver.committed()
+
+
+def _withdraw(attempt: Attempt) -> None:
+    """Give up an attempt that has yet to be launched, as when its file is slow to load. This costs no try."""
+    attempt.stop(AirflowTaskTerminated(ENGINE_STOPPING))
+    attempt.record_outcome(Outcome(Ending.WITHDRAWN))
+    attempt.exited("")

@@ -232,7 +232,7 @@ async def test_a_bash_command_and_its_children_are_killed_on_every_executor(home
         await soon(pids.exists)
         clock.jump(HOUR)
         assert "execution_timeout" in (await reasons(engine, await engine.wait(run)))["work"]
-        assert not any(map(is_alive, pids.read_text().split()))
+        await soon(lambda: not any(map(is_alive, pids.read_text().split())))
 
 
 async def test_a_run_that_times_out_stops_its_tasks(home, clock):

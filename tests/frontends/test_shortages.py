@@ -1,10 +1,14 @@
-"""A real daemon that runs out of disk space or of descriptors."""
+"""A real daemon that is short of disk space, descriptors or memory."""
 
+import re
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
-from support.project import ROOT, TIDELOOP, needs
+import pytest
+
+from support.project import ROOT, TIDELOOP, eventually, needs
 
 ON_A_SMALL_DISK = """
 import os, shutil, subprocess, sys
@@ -86,3 +90,25 @@ def test_too_few_descriptors_cost_no_try(project):
     )
     assert done.returncode == 0, done.stderr
     assert project.trace() == ["1"] * 40
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_the_daemon_holds_no_copy_of_a_large_xcom_for_each_reader(project):
+    project.write("""
+        with DAG("d", schedule=None):
+            big = task(lambda: "x" * 8_000_000, task_id="big")()
+            task(lambda value: note(len(value)), task_id="first")(big) >> task(wait_for)("go") >> [
+                task(lambda value: note(len(value)), task_id=f"read{number}")(big) for number in range(16)
+            ]
+    """)
+    daemon = project.serve("--unpause")
+
+    def peak_megabytes():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{daemon.pid}/status").read_text())[1]) / 1000
+
+    project.cli("dags", "trigger", "d")
+    eventually(project.trace)
+    after_one = peak_megabytes()
+    project.allow("go")
+    eventually(lambda: project.trace() == ["8000000"] * 17)
+    assert peak_megabytes() - after_one < 6 * 8

@@ -97,6 +97,10 @@ def test_stop_ends_the_daemon_and_its_tasks(project):
     assert project.cli("stop").stdout == "No daemon is running.\n"
     daemon = project.serve("--unpause")
     pid = eventually(project.trace)[0].split()[-1]
+    daemon.terminate()
+    assert (daemon.wait(), is_alive(pid)) == (0, True)
+    assert "Leaving 1 task running" in project.output.read_text()
+    daemon = project.serve()
     said = project.cli("stop", "--now").stdout
     assert "Ending 1 running task now." in said
     assert not is_alive(pid)

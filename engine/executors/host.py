@@ -204,7 +204,7 @@ class InlineHost(AttemptHost):
 
 
 class OutsideHost(Host):
-    """Serves code in the engine's process that is in no attempt. It may read Variables and connections; a write fails."""
+    """Serves code in the engine's process that is in no attempt. It may only read Variables and connections."""
 
     def __init__(self, infra: Infrastructure, handler: Handler) -> None:
         self.settings = infra.settings

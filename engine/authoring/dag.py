@@ -30,6 +30,7 @@ from .logs import LoggingMixin
 from .operator import BaseOperator
 from .params import ParamsDict
 from .placeholders import DagParam, XComArg
+from .policies import Policies
 from .scope import DECLARED, place
 from .task_group import TaskGroup
 
@@ -44,6 +45,10 @@ _UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "tl_d
 class DAG(LoggingMixin, DagDates, DagFacts):
     """Tasks, the edges between them, and a schedule. The arguments are Airflow's."""
 
+    tl_policies: Policies | None = None
+    """Set if cluster policies are to see each of its attempts."""
+    tl_before_mutation: dict[str, dict[str, Any]]
+    """What each task was to be scheduled with, until `task_instance_mutation_hook` changed that."""
     parent_dag: DAG | None = None
 
     def __init__(

@@ -265,7 +265,7 @@ def _import_class(name: str, options: _Options, settings: Settings) -> Any:
 
 
 def _users_folders(settings: Settings) -> list[str]:
-    dags, plugins = settings.import_folders(settings.default_dags_folder)
+    dags, plugins, *_ = settings.import_folders(settings.default_dags_folder)
     folders = [dags, plugins, f"{settings.home}/config", f"{os.path.dirname(plugins)}/config"]
     return [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
 

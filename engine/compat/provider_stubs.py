@@ -38,10 +38,6 @@ def _ignore(*_: Any, **__: Any) -> None:
     pass
 
 
-pod_mutation_hook = _ignore
-"""A cluster policy, which Tideloop does not have."""
-
-
 class _Timer(ContextDecorator):
     duration = None
     stop = __exit__ = _ignore

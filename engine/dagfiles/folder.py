@@ -161,6 +161,8 @@ class Folder:
         plugins = self._importable[1]
         if os.path.isdir(plugins) and not self.holds(plugins):
             self._loader.infra.spawn(self._watch(plugins))
+        for policies in set(self._importable[2:]) - {self._root, plugins}:
+            self._loader.infra.spawn(self._watch(policies))
         has_changed = False
         while True:
             began = time.process_time()
@@ -201,7 +203,8 @@ class Folder:
         """List the files to load. Those that cannot even be named are left out, and reported."""
         settings = self._loader.infra.settings
         importable = settings.import_folders(self._root)
-        if importable != self._importable and os.path.isdir(importable[1]):  # A deploy has brought plugins.
+        has_new_plugins = importable[1] != self._importable[1] and os.path.isdir(importable[1])
+        if has_new_plugins or importable[2:] != self._importable[2:]:  # or policies have come or gone
             self._importable = importable
             self._finder = Finder(self.path, settings)
             for path in list(self.files):

@@ -94,7 +94,7 @@ class LocalImports:
         try:
             importer.forget_modules()
             with self._added_paths.taken_back():
-                return importer.load(path)
+                return importer.load(path).dags
         except BaseException as error:  # A file may call sys.exit().
             raise ImportFailed(explain(error, path)) from None
         finally:

@@ -142,7 +142,7 @@ def _environment_of(ti: TaskRecord) -> dict[str, str]:
     if run.logical_date is not None:
         name = "EXECUTION_DATE" if ti.dag_run.dag.tl_dialect.airflow == 2 else "LOGICAL_DATE"
         found[f"AIRFLOW_CTX_{name}"] = to_datetime(run.logical_date).isoformat()
-    return found
+    return ti.policy_variables | found if ti.policy_variables else found
 
 
 def _joined(value: Any) -> str:

@@ -28,7 +28,7 @@ def runs_no_user_code(task: BaseOperator) -> bool:
     )
     if any((*hooks, dag.user_defined_filters, dag.jinja_environment_kwargs, dag.template_undefined)):
         return False
-    if dag.tl_makes_own_env:
+    if dag.tl_makes_own_env or dag.tl_policies:
         return False
     fields = [getattr(task, name) for name in task.template_fields]
     return _is_data([fields, dag.user_defined_macros, dag.params.dump(), ParamsDict(task.params).dump()])

@@ -63,6 +63,8 @@ class TaskRecord(Record, LoggingMixin):
     """How many instances its task has, if that is mapped."""
     deferral: Deferral | None = None
     """Set when the attempt resumes after a trigger."""
+    policy_variables: dict[str, str] | None = None
+    """What the policy `get_airflow_context_vars` adds to its environment."""
 
     task_id = derived(lambda ti: ti.row.task_id)
     map_index = derived(lambda ti: ti.row.map_index)

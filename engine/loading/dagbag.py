@@ -235,7 +235,7 @@ def _importer(folder: str, settings: Settings) -> Importer:
     hook.install()
     folders = settings.import_folders(os.path.abspath(folder))
     sys.path += [each for each in folders if each not in sys.path]
-    plugin_folders.extend(each for each in folders[1:] if each not in plugin_folders)
+    plugin_folders.extend(each for each in folders[1:2] if each not in plugin_folders)
     return Importer(folders)
 
 

@@ -1,7 +1,6 @@
 """Finding the DAG files in a folder."""
 
 import os
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,12 +13,6 @@ _Rules = dict[Syntax, list[Rule]]
 """The rules so far, in each syntax under which the walk has come this far."""
 _DEEPEST = 200
 """Folders below this depth are not searched, since the walk would run out of stack."""
-_LOCAL_SETTINGS = "airflow_local_settings.py"
-_POLICY = re.compile(
-    rb"^[^#\n]*\b((dag_|task_)?policy|(pod|task_instance)_mutation_hook|get_airflow_context_vars"
-    rb"|get_dagbag_import_timeout)\b",
-    re.MULTILINE,
-)
 
 
 def is_archive(path: str) -> bool:
@@ -30,10 +23,6 @@ def is_archive(path: str) -> bool:
 def misnamed(shown_path: str) -> str:
     """The error of a DAG file whose path is not UTF-8, and so can be neither stored nor shown as it is."""
     return f"{shown_path}: The file's path is not UTF-8. Rename it, for example with `convmv`."
-
-
-def sets_policies(path: str) -> bool:
-    return os.path.basename(path) == _LOCAL_SETTINGS and bool(_POLICY.search(_read(path) or b""))
 
 
 class Finder:
@@ -64,7 +53,7 @@ class Finder:
         return sorted(found)
 
     def find_all(self) -> list[str]:
-        """Find the DAG files, and the plugins and cluster policies too.
+        """Find the DAG files, and the plugins too.
 
         Those are loaded only so that their errors are reported.
         """
@@ -76,9 +65,6 @@ class Finder:
             found += (
                 path for path in modules if path.endswith(".py") and b"AirflowPlugin" in (_read(path) or b"")
             )
-            configs = f"{os.path.dirname(self._plugins)}/config", f"{self._home}/config"
-            places = (f"{folder}/{_LOCAL_SETTINGS}" for folder in (self._folder, self._plugins, *configs))
-            found += filter(sets_policies, places)
         return list(dict.fromkeys(found))
 
     def _walk(

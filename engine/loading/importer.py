@@ -19,12 +19,13 @@ from ..authoring.describe import describe
 from ..authoring.host import HOST
 from ..authoring.scope import DECLARED, OPEN_GROUPS
 from ..imports.plugins import plugin_folders
-from ..model.errors import DefinitionError, format_error
+from ..model.errors import AirflowException, DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.files import Signature, signature
 from ..model.specs import DagSpec
-from .discovery import is_archive, sets_policies
+from .discovery import is_archive
 from .own_code import OwnSourceLoader, is_installed, own_folders
+from .policies import apply_policies, load_policies
 
 
 class _SiblingLoader(OwnSourceLoader):
@@ -41,6 +42,12 @@ _imported: dict[str, tuple[str, Signature]] = {}
 _is_loading = ContextVar("is_loading", default=False)
 
 
+class Declared(NamedTuple):
+    dags: list[DAG]
+    rejections: list[Exception]
+    """Why cluster policies have rejected the file's other DAGs."""
+
+
 class Importer:
     """Loads DAG files, so that each load sees the present code of the team's own modules."""
 
@@ -54,9 +61,9 @@ class Importer:
         from ..imports import hook  # it reads the tables, which the daemon may never need
 
         with hook.installed():
-            added = [folder for folder in self._folders if folder not in sys.path]
+            added = [folder for folder in dict.fromkeys(self._folders) if folder not in sys.path]
             sys.path += added
-            plugin_folders.extend(self._folders[1:])
+            plugin_folders.extend(self._folders[1:2])
             own_folders.extend(f"{folder}/" for folder in self._folders)
             sys.path_hooks.insert(0, self._finder_for)
             self._forget_finders(sys.path)
@@ -67,20 +74,16 @@ class Importer:
                 sys.path_hooks.remove(self._finder_for)
                 for folder in self._folders:
                     own_folders.remove(f"{folder}/")
-                for folder in self._folders[1:]:
+                for folder in self._folders[1:2]:
                     plugin_folders.remove(folder)
                 for folder in added:
                     with suppress(ValueError):
                         sys.path.remove(folder)
 
-    def load(self, path: str) -> list[DAG]:
-        """Run a DAG file, and return the DAGs that it declares. Call `forget_modules` first, for their new code."""
+    def load(self, path: str) -> Declared:
+        """Run a DAG file, and apply the policies to its DAGs. Call `forget_modules` first, for their new code."""
         if is_archive(path):
             raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
-        if sets_policies(path):
-            raise DefinitionError(
-                "Tideloop does not apply cluster policies. Move their rules to default_args, and remove them here."
-            )
         relative = os.path.relpath(path, self._folders[0])
         stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))
         name = f"dag_{hashlib.sha1(os.fsencode(relative), usedforsecurity=False).hexdigest()[:8]}_{stem}"
@@ -94,6 +97,7 @@ class Importer:
         opening = OPEN_GROUPS.set(())
         loading = _is_loading.set(True)
         try:
+            policies = load_policies(self._folders, _SiblingLoader)
             loader.exec_module(module)
         finally:
             _is_loading.reset(loading)
@@ -102,9 +106,15 @@ class Importer:
         named = [value for value in vars(module).values() if issubclass(type(value), DAG)]
         dags: list[DAG] = list(dict.fromkeys([*declared, *named]))
         dags = list(dict.fromkeys([*dags, *(subdag for dag in dags for subdag in dag.subdags)]))
+        found = Declared([], [])
         for dag in dags:
             dag.fileloc = path  # also for one that a factory in another module made
-        return dags
+            try:
+                if apply_policies(policies, dag):
+                    found.dags.append(dag)
+            except AirflowException as error:
+                found.rejections.append(error)
+        return found
 
     def import_current(self, name: str) -> ModuleType:
         """Import a module, from the team's code as it is now."""
@@ -164,12 +174,12 @@ def load_and_describe(
         importer.forget_modules()
     try:
         with watching():
-            dags = importer.load(path)
+            dags, rejections = importer.load(path)
     except BaseException as error:  # a file may call sys.exit()
         return Described({}, [], explain(error, path))
     sound: dict[str, DAG] = {}
     specs: list[DagSpec] = []
-    errors: list[str] = []
+    errors = [explain(error, path) for error in rejections]
     for dag in dags:
         try:
             if dag.dag_id in sound:

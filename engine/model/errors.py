@@ -45,6 +45,18 @@ class AirflowTimetableInvalid(DefinitionError):
     """A schedule makes no sense."""
 
 
+class AirflowClusterPolicyViolation(AirflowException):
+    """A cluster policy raises this to reject a DAG, which then has an import error."""
+
+
+class AirflowClusterPolicySkipDag(AirflowException):
+    """A cluster policy raises this to leave a DAG out, with no error."""
+
+
+class AirflowClusterPolicyError(AirflowException):
+    """A cluster policy does not load, or has raised another error."""
+
+
 class ParamValidationError(AirflowException, ValueError):
     """A value does not fit its `Param`."""
 

@@ -22,6 +22,7 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
 SecretUrl = Annotated[str, msgspec.Meta(pattern=r"(?i)^(https?://[^\s/]+\S*)?$")]
 """An address that starts with http:// or https://, and whose path may be a token."""
+LOCAL_SETTINGS = "airflow_local_settings.py"
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -110,10 +111,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.dags_folder or self.airflow.dags_folder or f"{self.home}/dags"
 
     def import_folders(self, dags_folder: str) -> list[str]:
-        """The folders whose modules a DAG file may import: its own, and the plugins."""
-        beside = f"{os.path.dirname(dags_folder)}/plugins"
+        """The folders whose modules a DAG file may import: its own, the plugins, and any with cluster policies."""
+        project = os.path.dirname(dags_folder)
+        beside = f"{project}/plugins"
         is_project = os.path.basename(dags_folder) == "dags" and os.path.isdir(beside)
-        return [dags_folder, self.plugins_folder or (beside if is_project else f"{self.home}/plugins")]
+        plugins = self.plugins_folder or (beside if is_project else f"{self.home}/plugins")
+        places = [f"{self.home}/config", f"{project}/config", plugins, dags_folder]
+        with_policies = [place for place in places if os.path.isfile(f"{place}/{LOCAL_SETTINGS}")]
+        return [dags_folder, plugins, *with_policies[:1]]
 
 
 def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> Settings:

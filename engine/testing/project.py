@@ -20,9 +20,9 @@ def enter(root: str) -> None:
     host.project_home = ambient_settings(named_home() or (root if is_project else None)).home
     settings = host.settings
     export_environment(settings)
-    dags, plugins = settings.import_folders(default_folder(settings))
+    dags, plugins, *policies = settings.import_folders(default_folder(settings))
     plugin_folders.append(plugins)
-    for folder in (dags, f"{settings.home}/config", plugins):
+    for folder in (dags, f"{settings.home}/config", *policies, plugins):
         if os.path.isdir(folder) and folder not in sys.path:
             sys.path.append(folder)
     root_logger = logging.getLogger()

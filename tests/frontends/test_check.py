@@ -234,11 +234,11 @@ def test_a_count_that_would_take_long_is_cut_short(project):
     assert result.stdout.count("+ ") >= 20 and "would start at least" in result.stderr
 
 
-def test_plugins_and_cluster_policies_that_would_be_ignored_are_faults(project):
+def test_plugins_that_would_be_ignored_are_faults(project):
     plugin = "from airflow.plugins_manager import AirflowPlugin\nclass P(AirflowPlugin): name, {} = 'p', [id]"
     for name, text in {
         "plugins/macros.py": plugin.format("macros"),
-        "plugins/listens.py": plugin.format("listeners"),
+        "plugins/listens.py": plugin.format("executors"),
         "plugins/helper.py": "raise ValueError('no plugin, so not run')",
         "config/airflow_local_settings.py": "def task_policy(task): task.retries = 9",
         "dags/airflow_local_settings.py": "# no policy\nSTATE_COLORS = {}",
@@ -248,6 +248,5 @@ def test_plugins_and_cluster_policies_that_would_be_ignored_are_faults(project):
     project.write(GOOD)
     rows = {Path(file).name: row["findings"] for file, row in check(project, ok=False).items()}
     assert (rows.pop("flow.py"), rows.pop("macros.py")) == ([], [])
-    assert "sets listeners" in rows.pop("listens.py")[0]["message"]
-    assert "cluster policies" in rows.pop("airflow_local_settings.py")[0]["message"]
+    assert "sets executors" in rows.pop("listens.py")[0]["message"]
     assert rows == {}

@@ -154,6 +154,13 @@ async def test_a_trigger_that_ends_its_process_fails_alone(project):
         assert "exited with code 3" in (await reasons(engine, run))["exit"]
 
 
+async def test_a_trigger_that_cannot_be_imported_fails_with_the_cause(project):
+    project.write(TRIGGERS.replace('"team.Tells"', '"absent.Tells"'), "team.py", prelude="")
+    project.write('from team import Defers\nwith DAG("d", schedule=None): Defers(task_id="now")')
+    async with project.engine() as engine:
+        assert "No module named 'absent'" in (await reasons(engine, await finish(engine, "d")))["now"]
+
+
 async def test_a_users_timetable_runs_in_another_process(project, clock):
     body = """
     from airflow.timetables.base import DagRunInfo, DataInterval, Timetable

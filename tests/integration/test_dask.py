@@ -160,15 +160,23 @@ async def test_workers_get_the_folder_and_follow_its_edits(project, cluster):
     assert not os.path.exists(copy)
 
 
-async def test_workers_get_the_include_folder_beside_the_dags(project):
+async def test_workers_get_the_code_and_files_beside_the_dags(project, monkeypatch):
+    (project.root / "library").mkdir()
+    (project.root / "library/team_patterns.py").write_text("SUFFIX = 'sql'")
+    (project.root / "folder.txt").write_text("include")
+    monkeypatch.setenv("PYTHONPATH", str(project.root / "library"))
+    monkeypatch.syspath_prepend(project.root / "library")
     (project.root / "include").mkdir()
     (project.root / "include/one.sql").touch()
     project.write("""
         from pathlib import Path
+        from team_patterns import SUFFIX
+        ROOT = Path(__file__).parents[1]
+        FOLDER = (ROOT / "folder.txt").read_text()
         with DAG("d", schedule=None):
             @task(queue="a")
             def look():
-                return sorted(path.name for path in Path(__file__).parents[1].glob("include/*.sql"))
+                return sorted(path.name for path in ROOT.glob(f"{FOLDER}/*.{SUFFIX}"))
             look()
     """)
     async with project.engine() as engine:

@@ -49,22 +49,17 @@ def _hold(attempt: Unstopped, path: Path, lock: int) -> None:
     os.close(lock)
 
 
-class Survivors:
+class LeftThreads:
     """What earlier engines had announced when this one started."""
 
     def __init__(self, home: str) -> None:
-        self._paths = list(filter(_is_held, Path(home, _FOLDER).glob("*")))
-
-    def __bool__(self) -> bool:
-        return bool(self._paths)
+        self.paths = list(filter(_is_held, Path(home, _FOLDER).glob("*")))
 
     def has(self, task: TaskRow) -> bool:
         """Say whether an earlier attempt at this task still runs."""
-        if not self._paths:
-            return False
         name = _name(task)
-        self._paths = [path for path in self._paths if path.stem != name or _is_held(path)]
-        return any(path.stem == name for path in self._paths)
+        self.paths = [path for path in self.paths if path.stem != name or _is_held(path)]
+        return any(path.stem == name for path in self.paths)
 
 
 def _name(task: TaskRow) -> str:

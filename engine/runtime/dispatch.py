@@ -14,6 +14,7 @@ from ..core.state import Node, Run, TaskInstance
 from ..dagfiles.file import Load
 from ..dagfiles.loader import Loader
 from ..execution.deferral import failed_trigger
+from ..executors.survivors import LeftThreads
 from ..model.errors import AirflowTaskTerminated, HomeError
 from ..model.records import Deferral, Ending, Order, Outcome
 from ..model.requests.base import ServiceRequest
@@ -32,6 +33,7 @@ from .executors import (
     ProcessExecutor,
     ThreadExecutor,
     TryAgain,
+    wait_for_left_thread,
 )
 from .holds import Holds
 from .load_handlers import Secrets
@@ -90,6 +92,7 @@ class Dispatcher:
         self._triggers = TriggerExecutor(loader, self.driver, self.idle, self._launch)
         left = [worker for each in self._executors.values() for worker in each.left_workers()]
         self.survivors = Survivors(self, left)
+        self._left_threads = LeftThreads(self.infra.settings.home)
         self._callback_numbers = count(-1, -1)
         """The core numbers attempts upwards from 1, so these cannot clash with its numbers."""
 
@@ -245,6 +248,8 @@ class Dispatcher:
             return delay
         try:
             _require_wanted(attempt, node, entry)
+            if self._left_threads.paths and (delay := wait_for_left_thread(self._left_threads, attempt)):
+                return delay
             self._complete_order(attempt, node)
             return self._choose_executor(attempt.order, node, entry).start(attempt, entry, load)
         except (LaunchFailed, LaunchWithdrawn) as error:

@@ -15,12 +15,11 @@ from ..execution.run import run_attempt
 from ..executors.infrastructure import SHORTAGE_PAUSE, SHORTAGES, Infrastructure
 from ..executors.loop import LoopAttempt
 from ..executors.process.loads import RunAttempt
-from ..executors.survivors import LOOK_AGAIN, Survivors
+from ..executors.survivors import LOOK_AGAIN, LeftThreads
 from ..executors.thread import ThreadAttempt
 from ..executors.worker.client import WorkerClient
 from ..model.engine_log import log_event
 from ..model.errors import describe
-from ..model.records import TaskRow
 from ..model.requests.attempts import ReportNoCode
 from ..model.states import Executor
 from .attempt import Attempt
@@ -154,25 +153,6 @@ class LoopExecutor(InProcessExecutor):
 class ThreadExecutor(InProcessExecutor):
     """Runs each attempt on a worker thread."""
 
-    def __init__(self, loader: Loader) -> None:
-        super().__init__(loader)
-        self._survivors = Survivors(loader.infra.settings.home)
-
-    def has_survivors(self) -> bool:
-        return bool(self._survivors)
-
-    def wait_for_survivors(self, attempt: Attempt) -> Delay | None:
-        row = attempt.order.task
-        if row is None or attempt.order.callbacks_only or not self._survivors.has(row):
-            return None
-        attempt.write("Waiting for an earlier try, whose thread has outlived the engine that started it.\n")
-        return self._outlast(attempt, row)
-
-    async def _outlast(self, attempt: Attempt, row: TaskRow) -> TryAgain:
-        while self._survivors.has(row) and not attempt.is_stopped:
-            await asyncio.sleep(LOOK_AGAIN)
-        return TryAgain()
-
     def run(self, attempt: Attempt, dag: DAG) -> None:
         self._infra.require_spare_descriptors()
         attempt.executor = Executor.THREAD
@@ -191,6 +171,21 @@ class CallerExecutor(InProcessExecutor):
     def run(self, attempt: Attempt, dag: DAG) -> None:
         attempt.executor = self._replaces
         self._hand_over(attempt, dag)
+
+
+def wait_for_left_thread(left: LeftThreads, attempt: Attempt) -> Delay | None:
+    """Return what to await if an earlier try's thread has outlived its engine, wherever the task runs now."""
+    row = attempt.order.task
+    if row is None or attempt.order.callbacks_only or not left.has(row):
+        return None
+
+    async def outlast() -> TryAgain:
+        while left.has(row) and not attempt.is_stopped:
+            await asyncio.sleep(LOOK_AGAIN)
+        return TryAgain()
+
+    attempt.write("Waiting for an earlier try, whose thread has outlived the engine that started it.\n")
+    return outlast()
 
 
 def require_top_level(executor: Executor, entry: Entry, file: DagFile) -> None:

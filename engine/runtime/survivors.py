@@ -146,8 +146,12 @@ class Survivors:
             places[place] = None
         worker.survivors = []
         for place in places:
-            if place in self._waiting and self._claim(self._waiting[place], place):
-                self._claimed.add(self._waiting.pop(place))
+            # A claim may end the attempt, and put one that repeats its callbacks in its place.
+            attempt = self._waiting.pop(place, None)
+            if attempt is not None and self._claim(attempt, place):
+                self._claimed.add(attempt)
+            elif attempt is not None:
+                self._waiting[place] = attempt
             if self._dispatcher.catalog.scheduling:
                 self._stop_unclaimed(place)
         self._unheard.remove(worker)

@@ -107,12 +107,15 @@ class SimulatedEngine(Engine):
         )
         self._world, self._is_scheduling = world, scheduling
 
+    def make_runtime(self, launcher):
+        disk = self._world.disk
+        return Runtime(
+            self.settings, self.clock, disk, launcher, {}, scheduling=self._is_scheduling, unpause=True
+        )
+
     async def _live(self, started):
         world, loop = self._world, asyncio.get_running_loop()
-        launcher = Launcher(self.settings, self.clock, has_home=False)
-        self.runtime = runtime = Runtime(
-            self.settings, self.clock, world.disk, launcher, {}, scheduling=self._is_scheduling, unpause=True
-        )
+        self.runtime = runtime = self.make_runtime(Launcher(self.settings, self.clock, has_home=False))
         runtime.infra.threads.start = lambda work: loop.call_later(world.rng.choice((0, 0.01, 0.2)), work)
         runtime.use_dags(self._dags)
         self._backend.take_lead(runtime, world.disk)

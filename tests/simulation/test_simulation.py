@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from simulation import survival
 from simulation.machine import simulated
 from simulation.plants import PLANTS, first_to_catch
 from simulation.world import simulate
@@ -40,3 +41,18 @@ def test_a_seed_gives_the_same_history_each_time(folder):
 @pytest.mark.parametrize("promise", PLANTS)
 def test_a_planted_fault_is_caught(folder, promise):
     assert first_to_catch(promise, folder, range(500)) is not None
+
+
+def test_attempts_are_taken_up_through_random_faults(folder):
+    with simulated():
+        for seed in range(100, 180):
+            broken = survival.simulate(seed, folder).broken
+            assert not broken, f"See `python -m tests.simulation --survival --tell {seed}`."
+
+
+@pytest.mark.parametrize("promise", survival.PLANTS)
+def test_a_fault_planted_in_taking_up_is_caught(folder, promise):
+    with simulated(), survival.PLANTS[promise]():
+        assert any(
+            name == promise for seed in range(300) for name, _ in survival.simulate(seed, folder).broken
+        )

@@ -94,8 +94,8 @@ class Layers:
         """Move each node to where its links are level, a column at a time."""
         middles = [0.0] * self.size
         both = [before + after for before, after in zip(self._before, self._after, strict=True)]
-        sweeps = [(self.columns, self._before), (self.columns[::-1], self._after)] * _ALIGNING_ROUNDS
-        for columns, neighbours in [*sweeps, (self.columns, self._before)] if self.size > 1 else ():
+
+        def sweep(columns: list[list[int]], neighbours: Neighbours) -> None:
             for column in columns:
                 guides = [neighbours[node] or both[node] for node in column]
                 wanted = [
@@ -105,6 +105,15 @@ class Layers:
                 placed = _stack(wanted, [heights[node] for node in column], gap)
                 for node, middle in zip(column, placed, strict=True):
                     middles[node] = middle
+
+        if self.size > 1:
+            sweep(self.columns, self._before)
+            for _ in range(_ALIGNING_ROUNDS):
+                earlier = list(middles)
+                sweep(self.columns[::-1], self._after)
+                sweep(self.columns, self._before)
+                if middles == earlier:  # further rounds would give the same
+                    break
         return middles
 
     def _depth_first(self) -> Iterable[int]:

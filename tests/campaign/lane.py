@@ -181,7 +181,9 @@ class Lane:
         return value
 
     def start_daemon(self, *flags):
-        program = [sys.executable, HERE / "plants.py", ",".join(self.plants)] if self.plants else [TIDELOOP]
+        program = (
+            [sys.executable, "-P", HERE / "plants.py", ",".join(self.plants)] if self.plants else [TIDELOOP]
+        )
         with self.output.open("a") as output:
             self.daemon = psutil.Popen(
                 [*program, "serve", self.dags, "--unpause", "--port", "0", *flags],

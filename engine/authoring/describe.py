@@ -12,6 +12,7 @@ from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Wind
 from ..model.states import Executor, RunState, TaskState, TriggerRule
 from ..timetables import BUILTIN, NullTimetable
 from ..timetables.cron import BEFORE_ALL
+from .access_control import grants_of
 from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
@@ -90,6 +91,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         timezone=dag.timezone.name,
         renders_natively=bool(dag.render_template_as_native_obj),
         search_path=tuple(map(str, dag.template_searchpath or ())),
+        grants=grants_of(dag.dag_id, dag.access_control),
     )
 
 

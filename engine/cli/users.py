@@ -12,7 +12,7 @@ _name = click.option("-u", "--username", required=True)
 _role = click.option(
     "-r",
     "--role",
-    type=click.Choice(["admin", "viewer"], case_sensitive=False),
+    type=click.Choice(["admin", "operator", "viewer"], case_sensitive=False),
     required=True,
     help="A viewer changes nothing, and sees no Variables or connections.",
 )

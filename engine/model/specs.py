@@ -187,6 +187,8 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     """The zone's name, or its offset as in `+01:00`."""
     renders_natively: bool = False
     search_path: tuple[str, ...] = ()
+    grants: dict[str, tuple[str, ...]] = {}
+    """For each role in its `access_control`, the names of the `Right`s that it has."""
 
     @property
     def zone(self) -> Zone:

@@ -1,7 +1,7 @@
 """Commands about assets."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..authoring.assets import Asset, as_json
@@ -17,14 +17,21 @@ from .commands import Service, command, command_once
 
 class AssetService(Service):
     @command
-    async def assets(self) -> list[AssetInfo]:
-        """List the assets that a DAG names, and those that have had an event."""
+    async def assets(self, among: Collection[str] | None = None) -> list[AssetInfo]:
+        """List the assets that a DAG names, and those that have had an event.
+
+        With `among`, it is as if there were no DAGs but these, and no assets but theirs.
+        """
         specs = [entry.dag.spec for entry in await self._find.listed_dags()]
+        if among is not None:
+            dag_ids = set(among)
+            specs = [spec for spec in specs if spec.dag_id in dag_ids]
         found = _named_assets(specs)
         for asset in found.values():
             asset.extra = self._runtime.driver.masker.redact(asset.extra)
         for row in await shown.asset_events(self._runtime, self._runtime.driver.assets.events.latest()):
-            found.setdefault(row.uri, AssetInfo(row.uri, row.name)).last_event = AssetEventInfo.of(row)
+            if among is None or row.uri in found:
+                found.setdefault(row.uri, AssetInfo(row.uri, row.name)).last_event = AssetEventInfo.of(row)
         _add_consumers(found, specs)
         return [asset for _, asset in sorted(found.items())]
 

@@ -3,12 +3,13 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from ..dagfiles.sources import read_source
+from ..model.access import Rights, rights_of
 from ..model.errors import AirflowNotFoundException, TideloopError, describe, storable
 from ..model.instants import Micros, span
 from ..model.query import select
@@ -48,9 +49,14 @@ class DirectoryService(Service):
         return await self._card(entry, self._find.file_errors(), whole=whole, when_paused=True)
 
     @command
-    async def census(self) -> Census:
-        """Count the DAGs, leaving out those that are gone from their files."""
-        entries = await self._entries()
+    async def rights_of_roles(self, roles: Sequence[str]) -> Rights:
+        """Work out what someone with these roles may do, by the DAGs' `access_control` as it is now."""
+        return rights_of(roles, {name: entry.dag.spec for name, entry in (await self._entries()).items()})
+
+    @command
+    async def census(self, among: Collection[str] | None = None) -> Census:
+        """Count the DAGs, or those `among` some, leaving out those that are gone from their files."""
+        entries = await self._entries(among)
         errors = self._find.file_errors()
         shown = {name: entry for name, entry in entries.items() if not _is_gone(entry, errors)}
         last_runs = await self._backend.read(summaries.last_runs, list(shown))
@@ -76,21 +82,25 @@ class DirectoryService(Service):
         return {run.dag_id: run for run in await self._backend.read(summaries.standing_failures, dag_ids)}
 
     @command
-    async def run_counts(self, dag_ids: Sequence[str]) -> list[tuple[str, str, dict[RunState, int]]]:
+    async def run_counts(
+        self, dag_ids: Sequence[str], among: Collection[str] | None = None
+    ) -> list[tuple[str, str, dict[RunState, int]]]:
         """List the id, the display name and the runs by state of these DAGs, or of all. Unknown ones are left out."""
-        known = await self._entries()
+        known = await self._entries(among)
         wanted = sorted(known.keys() & (dag_ids or known))
         counts = await self._backend.read(summaries.run_counts, wanted)
         return [(name, known[name].dag.spec.display_name or name, each) for name, each in counts.items()]
 
     @command
-    async def broken_files(self) -> list[BrokenFile]:
+    async def broken_files(self, among: Collection[str] | None = None) -> list[BrokenFile]:
+        """List the files that do not load, or those `among` some paths."""
         await self._entries()
         now = self._runtime.driver.clock.wall()
         broken: list[BrokenFile] = []
         for path, error in sorted(self._find.file_errors().items()):
-            loaded_at, _ = self._last_load(path)
-            broken.append(BrokenFile(storable(path), self._relative(path), error, loaded_at or now))
+            if among is None or path in among:
+                loaded_at, _ = self._last_load(path)
+                broken.append(BrokenFile(storable(path), self._relative(path), error, loaded_at or now))
         return broken
 
     @command
@@ -118,12 +128,13 @@ class DirectoryService(Service):
                 return
         raise AirflowNotFoundException(f"No file of the DAG folder has the file_token {token!r:.80}.")
 
-    async def _entries(self) -> dict[str, Entry]:
-        """Return the DAGs by id, once the folder has had its first scan."""
+    async def _entries(self, among: Collection[str] | None = None) -> dict[str, Entry]:
+        """Return all the DAGs by id, or those `among` some, once the folder has had its first scan."""
         runtime = self._runtime
         if runtime.folder is not None and not runtime.folder.is_scanned:
             await self._find.load_folder()
-        return dict(runtime.catalog.entries)
+        entries = runtime.catalog.entries
+        return dict(entries) if among is None else {name: entries[name] for name in among if name in entries}
 
     def _relative(self, path: str) -> str:
         """Return a file's path within the DAG folder, or just its name if it lies elsewhere."""

@@ -1,7 +1,7 @@
 """The report: what failed, was late, slow or tried again since some time, and what repairs it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import cache, partial
 
@@ -19,8 +19,11 @@ from .commands import Service, command
 
 class ReportService(Service):
     @command
-    async def report(self, since: When | timedelta = "12h") -> Report:
-        """Group by cause what has gone wrong since a time, or within a length of time such as "12h"."""
+    async def report(self, since: When | timedelta = "12h", among: Collection[str] | None = None) -> Report:
+        """Group by cause what has gone wrong since a time, or within a length of time such as "12h".
+
+        `among` confines it to these DAG ids and paths of files.
+        """
         settings = self._backend.settings
         now = self._backend.clock.wall()
         start = moment_ago(since, now, settings.default_timezone)
@@ -32,10 +35,14 @@ class ReportService(Service):
             for path, error in self._find.file_errors().items()
         ]
         found += await self._backend.read(_incidents, start, now)
+        if among is not None:
+            subjects = set(among)
+            found = [incident for incident in found if incident.subject in subjects]
+            specs = {name: spec for name, spec in specs.items() if name in subjects}
         for incident in found:
             incident.cause = brief(mask(incident.cause))
         troubles = await self._backend.read(troubles_of, found, specs, settings.base_url)
-        ended = await self._backend.read(incidents.ended_runs, start)
+        ended = await self._backend.read(incidents.ended_runs, start, among)
         return Report(
             since=to_datetime(start),
             until=to_datetime(now),

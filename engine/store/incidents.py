@@ -1,6 +1,6 @@
 """Reading what went wrong: the stored incidents, and those that follow from the history."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ..model.incidents import MARGIN, RECOVERIES, SAMPLES, Incident, Kind, Usual
@@ -77,9 +77,13 @@ def runs_to_judge(database: Database, since: Micros, now: Micros) -> list[RunRow
     return gather(database, RunRow, BRIEF_RUN, source, since, now)
 
 
-def ended_runs(database: Database, since: Micros) -> dict[str, int]:
-    """Count by state the runs that have ended since a time."""
-    return dict(database.read("SELECT state, count(*) FROM run WHERE ended_at >= ? GROUP BY 1", since))
+def ended_runs(database: Database, since: Micros, dag_ids: Collection[str] | None) -> dict[str, int]:
+    """Count by state the runs of these DAGs, or of all, that have ended since a time."""
+    sql = """
+        SELECT state, count(*) FROM run
+        WHERE ended_at >= ?1 AND (?2 IS NULL OR dag_id IN (SELECT value FROM json_each(?2))) GROUP BY 1
+    """
+    return dict(database.read(sql, since, None if dag_ids is None else as_json(list(dag_ids))))
 
 
 def run_dates(database: Database, runs: Sequence[tuple[str, str]]) -> list[tuple[str, Micros, Micros]]:

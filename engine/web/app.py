@@ -2,7 +2,7 @@
 
 from functools import cache, partial
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 
 from ..service.engine import Engine, services_of
 from . import errors
@@ -11,6 +11,7 @@ from .api.openapi import describe_api
 from .console import site
 from .encoding import json_reply
 from .gate import Authenticate, Gate, is_for_programs
+from .guard import check_route
 
 
 def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> FastAPI:
@@ -18,7 +19,7 @@ def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> Fast
 
     `authenticate` puts the host's login in place of Tideloop's. It takes the request, and returns a `User` or None.
     """
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(check_route)])
     app.state.has_login = authenticate is None
     # `outputs` comes first, or `xcomEntries` would be read as a map index.
     modules = dags, tasks, versions, files, runs, outputs, instances, backfills, config, assets, system

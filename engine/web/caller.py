@@ -6,7 +6,8 @@ from typing import Annotated, ParamSpec, TypeVar
 
 from fastapi import Depends, Request
 
-from ..model.accounts import Role, User
+from ..model.access import Rights
+from ..model.accounts import User
 from ..service.actor import Actor, acting_as
 from ..service.services import Services
 
@@ -14,21 +15,20 @@ P = ParamSpec("P")
 T = TypeVar("T")
 KEY = "tideloop.caller"
 NOBODY = User("")
+NO_RIGHTS = Rights()
 
 
 @dataclass
 class Caller:
     services: Services
+    """Once the user is known, these refuse or narrow each call as `permissions` says."""
     via: str
     """The front end, as the audit log names it: api or console."""
     address: str
     is_head: bool
     """It asks only for the headers, as a mail scanner or a link preview does."""
     user: User = NOBODY
-
-    @property
-    def is_admin(self) -> bool:
-        return self.user.role == Role.ADMIN
+    rights: Rights = NO_RIGHTS
 
     async def do(self, command: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a command in this user's name, so that what it changes goes into the audit log."""

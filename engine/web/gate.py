@@ -1,6 +1,6 @@
-"""What every request passes before its body is read: its host, its origin, its login, its role and its size.
+"""What every request passes before its body is read: its host, its origin, its login and its size.
 
-A path is closed unless it is listed as open, and a viewer may only read, so a new route starts out safe.
+A path takes a login unless it is listed as open. What the user may then do is decided in `permissions`.
 """
 
 import hashlib
@@ -16,20 +16,19 @@ from fastapi import HTTPException, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..model.accounts import Refusal, User
+from ..model.access import rights_of
+from ..model.accounts import Refusal, Role, User
 from ..model.errors import TideloopError
 from ..service.services import Services
 from .caller import KEY, Caller
+from .guard import guarded, is_open
 
 Authenticate = Callable[[Request], User | Awaitable[User | None] | None]
 Refuse = Callable[[Request, Exception], Awaitable[Response]]
 
 LARGEST_BODY = 4 << 20
 LARGEST_OPEN_BODY = 16 << 10
-HEALTH_PATHS = ("/api/v2/monitor/health", "/api/v1/health", "/health")
-_OPEN = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout"}
 _FOR_PROGRAMS = ("/api/", "/auth/", "/metrics", "/health", "/openapi.json")
-_FOR_ADMINS = ("/actions/", "/variables", "/connections", "/api/v2/variables", "/api/v2/connections")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "style-src-attr 'unsafe-inline'; img-src 'self' data:; connect-src 'self'; form-action 'self'; "
@@ -122,17 +121,23 @@ class Gate:
         self._check_host(request.headers.get("host", ""))
         if request.method != "GET":
             self._check_origin(request)
-        path = own_path(request)
         limit = LARGEST_OPEN_BODY
-        if path not in _OPEN and not path.startswith("/static/"):
-            caller.user = await self._identify(request, caller)
+        if not is_open(own_path(request)):
+            await self._authorize(caller, await self._identify(request, caller))
             limit = LARGEST_BODY
-            if not caller.is_admin and (request.method != "GET" or path.startswith(_FOR_ADMINS)):
-                raise HTTPException(403, f"Only an admin may do this, and {caller.user.name} is a viewer.")
         length = request.headers.get("content-length", "")
         if length.isdecimal() and (len(length) > 18 or int(length) > limit):
             raise _too_large(limit)
         return limit
+
+    async def _authorize(self, caller: Caller, user: User) -> None:
+        """Give the caller the rights that the user has now, and services that keep to them."""
+        if Role.ADMIN in user.roles:
+            caller.rights = rights_of(user.roles, {})
+        else:
+            caller.rights = await self._services.directory.rights_of_roles(user.roles)
+        caller.user = user
+        caller.services = guarded(self._services, user, caller.rights)
 
     def _check_host(self, host: str) -> None:
         """Refuse a Host header that is not ours, since another site can point its own name here.

@@ -14,6 +14,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 from starlette.datastructures import ImmutableMultiDict
 
+from ...model.access import Right
 from ...model.errors import counted
 from ...model.instants import length_of_time
 from ...model.query import F, Query
@@ -104,9 +105,12 @@ class View:
         self.revision: str | None = None
 
     def page(self, template: str, status: int = 200, /, **values: object) -> Response:
-        """Render a template as the reply."""
+        """Render a template as the reply. `may_change` is about the page's DAG, or else about the home."""
+        may = self.who.rights.allow
+        dag_id = self.request.path_params.get("dag_id")
+        may_change = may(Right.EDIT, dag_id) if dag_id else may(Right.ADMINISTER)
         text = _TEMPLATES.get_template(f"{template}.html").render(
-            values, view=self, to=self.to, when=self.when, may_change=self.who.is_admin
+            values, view=self, to=self.to, when=self.when, may=may, Right=Right, may_change=may_change
         )
         return HTMLResponse(text.encode(errors="backslashreplace"), status)
 

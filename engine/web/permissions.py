@@ -1,0 +1,165 @@
+"""Who may do what through the console and the API. What is not listed here is for admins alone.
+
+A request passes both tables. `ROUTES` refuses it early, before its arguments are looked at. `COMMANDS` then
+judges each call that its handler makes, and so covers the DAGs that a body names and the rows of a list.
+"""
+
+from ..model.access import Right
+from ..service.assets import AssetService
+from ..service.backfills import BackfillService
+from ..service.config import ConfigService
+from ..service.dags import DagService
+from ..service.deleting import DeleteService
+from ..service.directory import DirectoryService
+from ..service.events import EventService
+from ..service.history import HistoryService
+from ..service.logs import LogService
+from ..service.overview import OverviewService
+from ..service.rendering import RenderingService
+from ..service.repair import RepairService
+from ..service.report import ReportService
+from ..service.runs import RunService
+from ..service.search import SearchService
+from ..service.versions import VersionService
+from ..service.why import WhyService
+from . import rules
+from .rules import Command, Rule
+
+HEALTH_PATHS = ("/api/v2/monitor/health", "/api/v1/health", "/health")
+OPEN_PATHS = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout"}
+"""These and the static files need no login."""
+
+ROUTES: dict[Right, str] = {
+    Right.LOG_IN: """
+        GET /  GET /dags  GET /runs  GET /backfills  GET /audit  GET /report  GET /events
+        GET /assets  GET /assets/{asset_id}  GET /docs  GET /openapi.json
+        GET /api/v2/dags  GET /api/v2/dagStats  GET /api/v2/dagTags
+        GET /api/v2/assets*  GET /api/v2/backfills*  GET /api/v2/eventLogs*  GET /api/v2/importErrors*
+    """,
+    Right.READ: """
+        GET /dags/{dag_id}*  GET /api/v2/dags/{dag_id}*  GET /api/v2/dagSources/{dag_id}
+    """,
+    Right.EDIT: """
+        POST /actions/pause  * /actions/unpause  * /actions/clear  * /actions/mark  * /actions/mark-run
+        * /actions/note  * /actions/backfill/*
+        PATCH /api/v2/dags/{dag_id}
+        POST /api/v2/dags/{dag_id}/clearTaskInstances
+        PATCH /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}*
+        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/clear
+        PUT /api/v2/backfills/{backfill_id}/*
+    """,
+    Right.TRIGGER: """
+        * /actions/trigger  * /actions/backfill
+        POST /api/v2/dags/{dag_id}/dagRuns  POST /api/v2/backfills  POST /api/v2/backfills/dry_run
+    """,
+    Right.DELETE_RUN: """
+        * /actions/delete  DELETE /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}
+    """,
+    Right.DELETE: """
+        * /actions/delete  DELETE /api/v2/dags/{dag_id}
+    """,
+    Right.OVERSEE: """
+        GET /pools  GET /api/v2/pools*  GET /metrics
+    """,
+    Right.OPERATE: """
+        * /actions/asset-event  POST /api/v2/assets/events  PUT /api/v2/parseDagFile/{file_token}
+    """,
+}
+"""The routes that each right opens, as pairs of a method and a path as it is declared. `*` fits anything."""
+
+COMMANDS: dict[Rule, tuple[Command, ...]] = {
+    rules.on_dag(Right.READ): (
+        DirectoryService.dag_card,
+        DirectoryService.recent_runs,
+        DirectoryService.standing_failures,
+        HistoryService.require,
+        HistoryService.find_run,
+        HistoryService.run_record,
+        HistoryService.find_task,
+        HistoryService.find_tries,
+        HistoryService.map_indexes,
+        HistoryService.shown_xcom,
+        LogService.find_log,
+        OverviewService.runs_over_time,
+        RenderingService.rendered_fields,
+        RunService.wait,
+        VersionService.dag_version,
+        VersionService.latest_version,
+        VersionService.graph_of_run,
+        VersionService.graph_of_runs,
+        WhyService.why_task,
+        WhyService.why_dag,
+    ),
+    rules.on_dag(Right.READ_CODE): (
+        DirectoryService.dag_source,
+        VersionService.version_source,
+        VersionService.version_changes,
+    ),
+    rules.on_dag(Right.EDIT): (
+        DagService.pause,
+        DagService.unpause,
+        DagService.preview_unpause,
+        DagService.check_unpause,
+        RepairService.mark_task,
+        RepairService.mark_run,
+        RepairService.preview_mark_run,
+        RunService.set_note,
+    ),
+    rules.on_dag(Right.TRIGGER): (
+        RunService.trigger,
+        RunService.trigger_interval,
+        BackfillService.backfill,
+    ),
+    rules.on_dag(Right.DELETE_RUN): (DeleteService.delete_run,),
+    rules.on_dag(Right.DELETE): (DeleteService.delete_dag,),
+    rules.on_cleared_dags: (RepairService.clear,),
+    rules.on_backfill(Right.READ): (
+        BackfillService.backfill_status,
+        BackfillService.require_unfinished_backfill,
+    ),
+    rules.on_backfill(Right.EDIT): (
+        BackfillService.pause_backfill,
+        BackfillService.unpause_backfill,
+        BackfillService.cancel_backfill,
+    ),
+    rules.narrowing_query: (
+        DirectoryService.search_dags,
+        HistoryService.search_runs,
+        HistoryService.search_tasks,
+        SearchService.search_xcoms,
+        SearchService.search_audit,
+        SearchService.search_asset_events,
+        SearchService.search_backfills,
+    ),
+    rules.narrowing_among: (
+        AssetService.assets,
+        DirectoryService.census,
+        DirectoryService.run_counts,
+        DirectoryService.broken_files,
+        ReportService.report,
+    ),
+    rules.keeping_visible: (VersionService.dag_versions, HistoryService.named_tasks),
+    rules.needing(Right.LOG_IN): (
+        EventService.revision,
+        # These take the store's own keys, which a handler can only have from a call that was judged.
+        HistoryService.earlier_tries,
+        LogService.read_log,
+        OverviewService.columns,
+        OverviewService.first_failures,
+        OverviewService.task_durations,
+    ),
+    rules.needing(Right.OVERSEE): (
+        ConfigService.pool,
+        ConfigService.pools,
+        OverviewService.load,
+        OverviewService.pulse,
+        OverviewService.stall,
+        ReportService.last_successes,
+    ),
+    rules.needing(Right.OPERATE): (
+        AssetService.add_asset_event,
+        AssetService.preview_asset_event,
+        DirectoryService.reload_file,
+    ),
+}
+"""The commands that each rule judges."""

@@ -120,3 +120,17 @@ CREATE TABLE deadline (
     PRIMARY KEY (run, number)
 ) WITHOUT ROWID;
 CREATE INDEX pending_deadline ON deadline (run) WHERE state = 'pending';
+
+ALTER TABLE account ADD COLUMN subject TEXT;
+
+-- Custom roles. One that a DAG's access_control names, or that a user has, needs no row.
+CREATE TABLE role (name TEXT PRIMARY KEY);
+
+CREATE TABLE api_token (
+    digest TEXT PRIMARY KEY,
+    account TEXT NOT NULL,
+    name TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    expires_at INTEGER,
+    used_at INTEGER
+);

@@ -241,13 +241,27 @@ CREATE TRIGGER delete_imported_run AFTER DELETE ON run BEGIN
     DELETE FROM imported_run WHERE run = OLD.key;
 END;
 
+-- `role` has the names of the roles, with commas between. `subject` is who the user is to an OpenID provider.
 CREATE TABLE account (
     name TEXT PRIMARY KEY,
     role TEXT NOT NULL,
-    password_hash TEXT NOT NULL
+    password_hash TEXT NOT NULL,
+    subject TEXT
 );
 
--- Sessions, API tokens and one-use links. A copy of the store logs nobody in, since it has only digests.
+-- Custom roles. One that a DAG's access_control names, or that a user has, needs no row.
+CREATE TABLE role (name TEXT PRIMARY KEY);
+
+CREATE TABLE api_token (
+    digest TEXT PRIMARY KEY,
+    account TEXT NOT NULL,
+    name TEXT NOT NULL,
+    created_at INTEGER NOT NULL,
+    expires_at INTEGER,
+    used_at INTEGER
+);
+
+-- Sessions and one-use links. A copy of the store logs nobody in, since it has only digests.
 CREATE TABLE token (
     digest TEXT PRIMARY KEY,
     account TEXT NOT NULL,

@@ -139,10 +139,21 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield "DELETE FROM secret WHERE kind = ? AND key = ?", (kind, key)
         case writes.SaveSecret(kind, key, token):
             yield _replace("secret", kind, key, token)
-        case writes.SaveAccount(name, role, password_hash):
-            yield _replace("account", name, role, password_hash)
+        case writes.SaveAccount(name, role, password_hash, subject):
+            yield _replace("account", name, role, password_hash, subject)
         case writes.DeleteAccount(name):
             yield "DELETE FROM account WHERE name = ?", (name,)
+            yield "DELETE FROM api_token WHERE account = ?", (name,)
+        case writes.SaveRole(name):
+            yield _replace("role", name)
+        case writes.DeleteRole(name):
+            yield "DELETE FROM role WHERE name = ?", (name,)
+        case writes.SaveApiToken(digest, account, name, created_at, expires_at):
+            yield _insert("api_token", digest, account, name, created_at, expires_at, None)
+        case writes.SaveApiTokenUse(digest, at):
+            yield "UPDATE api_token SET used_at = ? WHERE digest = ?", (at, digest)
+        case writes.DeleteApiToken(account, name):
+            yield "DELETE FROM api_token WHERE account = ? AND name = ?", (account, name)
         case writes.SaveToken(digest, account, is_link, expires_at):
             yield _insert("token", digest, account, is_link, expires_at)
         case writes.DeleteToken(digest):

@@ -207,9 +207,38 @@ class SaveAccount(Struct):
     name: str
     role: str
     password_hash: str
+    subject: str | None = None
 
 
 class DeleteAccount(Struct):
+    """Delete a user, with their API tokens."""
+
+    name: str
+
+
+class SaveRole(Struct):
+    name: str
+
+
+class DeleteRole(Struct):
+    name: str
+
+
+class SaveApiToken(Struct):
+    digest: str
+    account: str
+    name: str
+    created_at: Micros
+    expires_at: Micros | None
+
+
+class SaveApiTokenUse(Struct):
+    digest: str
+    at: Micros
+
+
+class DeleteApiToken(Struct):
+    account: str
     name: str
 
 
@@ -306,6 +335,11 @@ Write = (
     | SaveSecret
     | SaveAccount
     | DeleteAccount
+    | SaveRole
+    | DeleteRole
+    | SaveApiToken
+    | SaveApiTokenUse
+    | DeleteApiToken
     | SaveToken
     | DeleteToken
     | DeleteTokensOf

@@ -68,6 +68,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     alert_email: str = ""
     heartbeat_url: SecretUrl = ""
     token_lifetime: Seconds = 86_400.0
+    oidc_issuer: str = ""
+    oidc_client_id: str = ""
+    oidc_scopes: str = "openid profile email"
+    oidc_username_claim: str = "preferred_username"
+    oidc_groups_claim: str = "groups"
+    oidc_roles: str = ""
     default_executor: Literal["process", "dask"] = "process"
     dask_address: str | None = None
     dask_lease: Annotated[float, msgspec.Meta(ge=1, le=86_400)] = 30.0
@@ -223,12 +229,12 @@ def _option(key: Key, settings: Settings) -> str:
     return settings.resolve(given) if given else options_by_key()[key].default(2) or ""
 
 
-def take_admin_password() -> str | None:
-    """Read the admin's password and remove it from the environment.
+def take_secret(name: Literal["TIDELOOP_ADMIN_PASSWORD", "TIDELOOP_OIDC_CLIENT_SECRET"]) -> str | None:
+    """Read a secret that is for logins alone, and remove it from the environment.
 
     It is no setting either, because tasks can read both the settings and the environment.
     """
-    return os.environ.pop("TIDELOOP_ADMIN_PASSWORD", None) or None
+    return os.environ.pop(name, None) or None
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -38,6 +38,8 @@ class AccountService(Service):
         self._proofs = passwords.Proofs()
         self._admin_is_set: asyncio.Future[None] | None = None
         """Done once the password from the environment is in the store."""
+        self.client_secret: str | None = None
+        """That of single sign-on."""
 
     @command
     async def users(self) -> list[User]:

@@ -27,7 +27,7 @@ from ..model.errors import (
     HomeTaken,
     nearest,
 )
-from ..model.settings import Settings, load_settings, take_admin_password
+from ..model.settings import Settings, load_settings, take_secret
 from ..runtime.load_handlers import LoadHandler
 from ..runtime.runtime import Runtime
 from ..runtime.stopping import StopRequest
@@ -72,7 +72,8 @@ class BaseEngine:
         self._unpause = unpause
         self._resources = dict(resources or {})
         self._added: dict[str, DAG] = {}
-        self._admin_password = take_admin_password()
+        self._admin_password = take_secret("TIDELOOP_ADMIN_PASSWORD")
+        self._services.accounts.client_secret = take_secret("TIDELOOP_OIDC_CLIENT_SECRET")
         self._life: asyncio.Task[None] | None = None
 
     @property

@@ -83,8 +83,8 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         render_template_as_native_obj: bool = False,
         auto_register: bool = True,
         task_group: TaskGroup | None = None,
+        access_control: Mapping[str, Any] | None = None,
         # The rest only describe a DAG.
-        access_control: NoEffect[Mapping[str, Any] | None] = None,
         tags: Iterable[str] | None = None,
         doc_md: str | None = None,
         dag_display_name: str | None = None,

@@ -5,6 +5,7 @@ from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperat
 from .dates import BranchDateTimeOperator, BranchDayOfWeekOperator, LatestOnlyOperator
 from .email import EmailOperator
 from .empty import EmptyOperator
+from .hitl import ApprovalOperator, HITLBranchOperator, HITLEntryOperator, HITLOperator
 from .http import HttpOperator
 from .python import PythonOperator
 from .trigger_run import SubDagOperator, TriggerDagRunOperator
@@ -16,6 +17,7 @@ from .virtualenv import (
 )
 
 __all__ = [
+    "ApprovalOperator",
     "BaseBranchOperator",
     "BashOperator",
     "BranchDateTimeOperator",
@@ -26,6 +28,9 @@ __all__ = [
     "EmailOperator",
     "EmptyOperator",
     "ExternalPythonOperator",
+    "HITLBranchOperator",
+    "HITLEntryOperator",
+    "HITLOperator",
     "HttpOperator",
     "LatestOnlyOperator",
     "PythonOperator",

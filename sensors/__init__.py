@@ -8,6 +8,7 @@ from .external_task import ExternalTaskMarker, ExternalTaskSensor
 from .file import FileSensor
 from .http import HttpSensor
 from .python import PythonSensor
+from .signals import SignalSensor
 from .time import (
     DateTimeSensor,
     DateTimeSensorAsync,
@@ -36,6 +37,7 @@ __all__ = [
     "HttpSensor",
     "PokeReturnValue",
     "PythonSensor",
+    "SignalSensor",
     "TimeDeltaSensor",
     "TimeDeltaSensorAsync",
     "TimeDeltaTrigger",

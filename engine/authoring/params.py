@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, ValuesView
 from copy import deepcopy
 from typing import Any, ClassVar
 
-from ..model.errors import ParamValidationError
+from ..model.errors import DefinitionError, ParamValidationError, storable
 from ..model.refusals import refuses
 from ..model.schemas import check_param, missing_param
+from ..model.specs import ParamSpec
 from .arguments import NOTSET
 
 
@@ -41,6 +43,30 @@ class Param:
                 return None
             raise
         return value
+
+    @property
+    def tl_is_required(self) -> bool:
+        """Whether it lacks a default that fits its schema."""
+        try:
+            self.resolve()
+        except ParamValidationError:
+            return True
+        return False
+
+    def tl_spec(self, name: str) -> ParamSpec:
+        """Turn it into the plain data from which a form is made and checked."""
+        try:
+            schema = json.loads(json.dumps(self.schema))
+        except TypeError as error:
+            raise DefinitionError(f"The param {name} must have a JSON schema: {error}.") from None
+        try:
+            default = json.dumps(self.value, allow_nan=False)
+        except (TypeError, ValueError):  # it has no default, or one that no conf could hold
+            default = "null"
+        description = storable(str(self.description)) if self.description else None
+        return ParamSpec(
+            self.tl_is_required, schema, default, description, default == "null" and self.has_value
+        )
 
     def serialize(self) -> dict[str, Any]:
         value = {} if self.value is NOTSET else {"value": self.value}

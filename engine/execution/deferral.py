@@ -15,6 +15,7 @@ from ..model.errors import (
     ENGINE_STOPPING,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
+    TaskAwaitingInput,
     TaskDeferralError,
     TaskDeferred,
     describe,
@@ -22,6 +23,7 @@ from ..model.errors import (
 )
 from ..model.instants import span
 from ..model.records import Deferral, Ending, Order, Outcome
+from ..model.states import InputKind
 from .context import TaskContext
 from .runs import DagRun
 from .stand_ins import dag_named
@@ -37,13 +39,17 @@ def deferral_of(request: TaskDeferred, context: TaskContext) -> Deferral:
         raise TaskDeferralError(
             f"{task.task_type} defers to the method {request.method_name!r}, which it lacks."
         )
-    path, arguments = request.trigger.serialize()
     limit = host.settings.max_xcom_bytes
-    deadlines = [] if request.timeout is None else [host.now() + span(request.timeout)]
+    kwargs = values.encode(request.kwargs or {}, limit)
+    deadline = None if request.timeout is None else host.now() + span(request.timeout)
+    if isinstance(request, TaskAwaitingInput):
+        kind = InputKind.SIGNAL if request.is_signal else InputKind.ANSWER
+        return Deferral("", "{}", request.method_name, kwargs, deadline, awaits=kind)
     if task.execution_timeout:
-        deadlines.append((context.ti.row.started_at or 0) + span(task.execution_timeout))
-    encoded = values.encode(arguments, limit), values.encode(request.kwargs or {}, limit)
-    return Deferral(path, encoded[0], request.method_name, encoded[1], min(deadlines, default=None))
+        latest = (context.ti.row.started_at or 0) + span(task.execution_timeout)
+        deadline = min(latest, deadline or latest)
+    path, arguments = request.trigger.serialize()
+    return Deferral(path, values.encode(arguments, limit), request.method_name, kwargs, deadline)
 
 
 def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
@@ -51,7 +57,13 @@ def resume(task: BaseOperator, deferral: Deferral, context: TaskContext) -> Any:
         return task.resume_execution(
             FAILED_TRIGGER, {"error": deferral.error, "timed_out": deferral.timed_out}, context
         )
-    arguments = values.decode(deferral.method_arguments) | {"event": values.decode(deferral.event or "null")}
+    if deferral.awaits is InputKind.ANSWER:
+        from ..authoring.questions import answer_event  # few tasks ask anything
+
+        event = answer_event()
+    else:
+        event = values.decode(deferral.event or "null")
+    arguments = values.decode(deferral.method_arguments) | {"event": event}
     return task.resume_execution(deferral.method, arguments, context)
 
 

@@ -73,6 +73,14 @@ class AlreadyExists(AirflowBadRequest):
     """The id or date is taken."""
 
 
+class NotWaiting(AlreadyExists):
+    """The task no longer waits for an answer or a signal."""
+
+
+class NotAssigned(AirflowBadRequest):
+    """A task's question is for other users."""
+
+
 class ChangedMeanwhile(AirflowBadRequest):
     """What an edit started from is no longer what is stored."""
 
@@ -229,6 +237,21 @@ class TaskDeferred(BaseException):
     ) -> None:
         super().__init__()
         self.trigger, self.method_name, self.kwargs, self.timeout = trigger, method_name, kwargs, timeout
+
+
+class TaskAwaitingInput(TaskDeferred):
+    """Raised by a task that waits for the answer to its question, or for a signal."""
+
+    def __init__(
+        self,
+        *,
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+        is_signal: bool = False,
+    ) -> None:
+        super().__init__(trigger=None, method_name=method_name, kwargs=kwargs, timeout=timeout)
+        self.is_signal = is_signal
 
 
 class HandedOver(BaseException):

@@ -139,7 +139,9 @@ class Attempt(TaskHandler):
         limit = None if node is None else node.spec.timeout
         if self._phase == _CALLING_BACK:
             limit = span(self._driver.settings.callback_timeout)
-        elif self.order.deferral is not None and self.order.task is not None:
+        elif (
+            self.order.deferral is not None and self.order.task is not None and not self.order.deferral.awaits
+        ):
             deadline = _deferred_deadline(self.order.task, self.order.deferral, limit)
             limit = None if deadline is None else deadline - self._driver.clock.wall()
         if limit is not None:

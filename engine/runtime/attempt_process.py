@@ -41,15 +41,15 @@ _LASTING = (Mask, BeginWaiting, FreeSlots, ReportOutcome)
 """The requests whose effects on an attempt are only in its engine's memory."""
 _WAITING = (BeginWaiting, WaitForPoke, WaitForWatch, FreeSlots)
 """The requests by which an attempt gives up its slots."""
-_SAME_TRY = (TaskState.SCHEDULED, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED)
+_SAME_TRY = (TaskState.SCHEDULED, TaskState.UP_FOR_RESCHEDULE, TaskState.DEFERRED, TaskState.AWAITING_INPUT)
 """After these, the task runs again under the same ticket."""
 
 
 def ticket_of(order: Order) -> Ticket | None:
-    """Name an attempt for a later engine. A notice of an SLA needs no name, since it is made again."""
+    """Name an attempt for a later engine. A notice of an SLA or a deadline needs no name, since it is made again."""
     run = order.run
     row = order.task
-    if order.late is not None:
+    if order.is_notice:
         return None
     if row is None:
         return Ticket(run.key, "", 0, run.ended_at, True)

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from ..core.state import Run, TaskInstance
 from ..model.errors import AirflowException
+from ..model.inputs import InputRow
 from ..model.instants import SECOND
-from ..model.records import Ending, Order, Outcome, task_key
+from ..model.records import Ending, Order, Outcome, TaskRow, task_key
 from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs
 from ..model.requests.base import handles
+from ..model.requests.inputs import AskQuestion, TakeInput
 from ..model.requests.inspecting import ReportFields
 from ..model.requests.secrets import Mask
 from ..model.requests.xcoms import PushXComs, SetState
@@ -80,6 +82,21 @@ class TaskHandler(RunHandler):
         run, owner = self._state_owner(request.asset)
         self._driver.write(writes.SaveState(run, owner, request.key, request.value, request.expires_at))
         return self._driver.committed()
+
+    @handles(AskQuestion)
+    def _ask_question(self, request: AskQuestion) -> asyncio.Future[None]:
+        self._driver.inputs.ask(self._waiting_row(), request.question)
+        return self._driver.committed()
+
+    @handles(TakeInput)
+    def _take_input(self, request: TakeInput) -> InputRow | None:
+        return self._driver.inputs.take(self._waiting_row(), request.kind, request.is_over)
+
+    def _waiting_row(self) -> TaskRow:
+        self._require_current()
+        if self.task is None:
+            raise AirflowException("A DAG's callback cannot wait for input.")
+        return self.task.row
 
     def _keep_own_state(self, request: EndOwnTaskAs) -> bool:
         """Keep the state for the attempt's end if it is meant for its own task, and return whether it is."""

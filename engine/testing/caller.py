@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from ..authoring.dag import DAG
 from ..authoring.host import HOST, drive, process_wide
@@ -15,11 +15,12 @@ from ..authoring.own_loop import running_loop
 from ..execution.context import TaskContext, restore_environment, save_environment
 from ..execution.deferral import run_trigger
 from ..execution.run import AttemptHost, run_attempt
-from ..model.errors import AirflowTaskTimeout
+from ..model.errors import AirflowException, AirflowTaskTimeout
 from ..model.instants import SECOND, span
 from ..model.records import Deferral, Ending, Order, Outcome, TaskRow
 from ..model.requests.attempts import BeginWaiting, FreeSlots, ReportOutcome, ReportUnwound, WaitForPoke
 from ..model.requests.base import Answer, Request, RequestHandler, handles
+from ..model.requests.inputs import AskQuestion, TakeInput
 from ..model.requests.xcoms import GetState, SetState
 from ..model.states import TaskState
 from ..model.time_limit import time_limit
@@ -141,6 +142,13 @@ class LoneHost(CallerHost, RequestHandler):
     def _get_state(self, request: GetState) -> str | None:
         name = (request.asset, request.key)
         return self._state[name] if name in self._state else self.answer_other(request)
+
+    @handles(AskQuestion)
+    @handles(TakeInput)
+    def _refuse_input(self, request: Request[Any]) -> NoReturn:
+        raise AirflowException(
+            "A task that runs alone cannot be answered or signalled. Trigger its DAG, under a daemon or an Engine."
+        )
 
     @handles(WaitForPoke)
     def _wait_for_poke(self, request: WaitForPoke) -> None:

@@ -21,6 +21,7 @@ EXPECTED = (
 )
 _STATUS = (
     (errors.AlreadyExists | errors.PlanChanged, 409),
+    (errors.NotAssigned, 403),
     (errors.ChangedMeanwhile, 412),
     (errors.AirflowNotFoundException | errors.VariableNotFound, 404),
     (errors.EngineStopped | errors.HomeError, 503),

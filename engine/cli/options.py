@@ -30,8 +30,11 @@ class _DateAsGiven(_Date):
         return value
 
 
-class _JsonObject(click.ParamType[Any]):
+class _Json(click.ParamType[Any]):
     name = "json"
+
+    def __init__(self, is_object: bool) -> None:
+        self._is_object = is_object
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         def refuse(constant: str) -> None:
@@ -39,17 +42,19 @@ class _JsonObject(click.ParamType[Any]):
 
         try:
             parsed = json.loads(without_bom(value), parse_constant=refuse)
-            if type(parsed) is not dict:
+            if self._is_object and type(parsed) is not dict:
                 raise ValueError("it is not in braces")
         except (ValueError, RecursionError) as error:
-            self.fail(f"""This must be a JSON object, such as '{{"n": 3}}': {error}.""", param, ctx)
-        return cast("dict[str, Any]", parsed)
+            kind = "a JSON object" if self._is_object else "JSON"
+            self.fail(f"""This must be {kind}, such as '{{"n": 3}}': {error}.""", param, ctx)
+        return cast("object", parsed)
 
 
 TAKES_DASHES = {"ignore_unknown_options": True}  # so that a value can be -1
 DATE = _Date()
 DATE_AS_GIVEN = _DateAsGiven()
-JSON_OBJECT = _JsonObject()
+JSON_OBJECT = _Json(is_object=True)
+JSON_VALUE = _Json(is_object=False)
 
 output = click.option(
     "-o",

@@ -1,4 +1,4 @@
-"""`tideloop tasks`: inspecting tasks and trying them out. `task_logs` and `task_repair` have the rest."""
+"""`tideloop tasks`: inspecting tasks and trying them out. The `task_*` modules have the rest."""
 
 import sys
 from typing import Any
@@ -13,13 +13,14 @@ from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref
 from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell, warn
+from .task_inputs import inbox, respond, signal
 from .task_logs import logs
 from .task_repair import clear, mark
 
 
-@click.group(cls=options.Group, commands=[logs, clear, mark])
+@click.group(cls=options.Group, commands=[logs, clear, mark, inbox, respond, signal])
 def tasks() -> None:
-    """Inspect, try out, clear and mark tasks. RUN is a run id or a logical date."""
+    """Inspect, try out, clear, mark and answer tasks. RUN is a run id or a logical date."""
 
 
 @tasks.command("list")

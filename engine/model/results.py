@@ -59,7 +59,12 @@ class TaskDetails(TaskInfo, frozen=True, kw_only=True):
     @property
     def may_log(self) -> bool:
         """Whether its latest try is still going."""
-        return self.state in (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
+        return self.state in (
+            TaskState.RUNNING,
+            TaskState.DEFERRED,
+            TaskState.UP_FOR_RESCHEDULE,
+            TaskState.AWAITING_INPUT,
+        )
 
 
 class FoundXCom(Struct, array_like=True, gc=False):

@@ -32,6 +32,8 @@ _CHANGING_COMMANDS = """
     test clean rotate_key
 """
 EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
+    "give_answer": "respond",
+    "give_signal": "signal",
     "trigger_interval": "trigger",
     "set_task_state": "mark_task",
     "set_run_state": "mark_run",

@@ -100,7 +100,7 @@ class Client:
     def _send(self, command: object) -> None:
         assert isinstance(command, wire.Call)
         self.greeting.require_same_version()
-        request = wire.encode_request(command, Actor(_user_name(), "cli"))
+        request = wire.encode_request(command, Actor(user_name(), "cli"))
         with suppress(ConnectionError):  # The leader's last words say whether it has merely given way.
             self._socket.sendall(request)
 
@@ -122,7 +122,7 @@ class Client:
             self._send(command)
 
 
-def _user_name() -> str:
+def user_name() -> str:
     """Return the name under which the audit log records this process's changes."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name

@@ -14,6 +14,7 @@ from .dags import DagService
 from .deleting import DeleteService
 from .events import EventService
 from .history import HistoryService
+from .inputs import InputService
 from .lifecycle import BaseEngine
 from .logs import LogService
 from .rendering import RenderingService
@@ -90,6 +91,11 @@ class Engine(BaseEngine):
     log_file = _delegate(LogService.log_file)
     report = _delegate(ReportService.report)
     why_task = _delegate(WhyService.why_task)
+
+    # Input from outside
+    questions = _delegate(InputService.questions)
+    respond = _delegate(InputService.respond)
+    signal = _delegate(InputService.signal)
 
     # Events
     events = _delegate(EventService.events)

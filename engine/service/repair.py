@@ -18,7 +18,9 @@ from .run_plans import RunPlan, RunPlanner
 from .selection import Reach, date_range, member, select_instances
 
 _ROWS_PER_COMMIT = 250
-_UNDER_WAY = frozenset({TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE})
+_UNDER_WAY = frozenset(
+    {TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE, TaskState.AWAITING_INPUT}
+)
 _MARKS = (TaskState.SUCCESS, TaskState.FAILED, TaskState.SKIPPED)
 _Repairs = Mapping[int, Callable[[RunPlanner], RunPlan]]
 """For the key of each run to repair, how to plan that."""

@@ -23,6 +23,7 @@ from .directory import DirectoryService
 from .events import EventService
 from .history import HistoryService
 from .imported_history import ImportService
+from .inputs import InputService
 from .logs import LogService
 from .overview import OverviewService
 from .rendering import RenderingService
@@ -57,6 +58,7 @@ class Services:
         self.events = EventService(backend)
         self.history = HistoryService(backend)
         self.imports = ImportService(backend)
+        self.inputs = InputService(backend)
         self.logs = LogService(backend)
         self.overview = OverviewService(backend)
         self.rendering = RenderingService(backend)

@@ -9,7 +9,7 @@ from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
 from ..model.specs import DEFAULT_POOL
-from ..model.states import FAILURES, FINISHED, RunState, TaskState, explain_run
+from ..model.states import FAILURES, FINISHED, InputKind, RunState, TaskState, explain_run
 from ..runtime import edits
 from ..runtime.catalog import Entry
 from ..runtime.runtime import Runtime
@@ -169,10 +169,12 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
             return f"it is deferred, and waits for its trigger {deferral.trigger}"
         if row.state is TaskState.QUEUED:
             return f"it is queued, and waits for {runtime.dispatcher.awaited_by(attempt)}"
-        if row.due_at is not None:
+        if row.due_at is not None and (attempt.waiting_for or row.deferral is None):
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"
             return f"it is a sensor, and {doing}"
         return f"it is running, since {_time(row.started_at)}"
+    if row.state is TaskState.AWAITING_INPUT and task.ticket is None:
+        return _why_input(runtime, task)
     if row.owes_callback and run.is_allowed:
         return "it waits for its callbacks to end"
     if row.state in (None, TaskState.UP_FOR_RETRY) and (waits := _upstream(task)):
@@ -190,6 +192,16 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     if task.timer is not None:
         return f"it is a sensor, and waits for its next poke at {_time(row.due_at)}"
     return _slot(runtime, task)
+
+
+def _why_input(runtime: Runtime, task: TaskInstance) -> str:
+    row = task.row
+    until = "" if row.due_at is None else f", until {_time(row.due_at)}"
+    asked = runtime.driver.inputs.find(row, InputKind.ANSWER)
+    if asked is None or asked.question is None:
+        return f"it waits for a signal{until} (`tideloop tasks signal`)"
+    question = asked.question
+    return f"it waits for {question.awaited} to answer {question.subject[:200]!r}{until} (`tideloop tasks respond`)"
 
 
 def _upstream(task: TaskInstance) -> str | None:

@@ -10,6 +10,8 @@ from functools import cached_property
 from math import isfinite
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from ...model.errors import AirflowBadRequest
 from ...model.files import without_bom
 from ...model.masking import MASK
@@ -204,6 +206,12 @@ class Field:
                 return date.fromisoformat(value).isoformat()
             case _:
                 return str(value)
+
+    def fill(self, value: Any) -> None:
+        """Have its control start with this value, as if it had been typed over the default."""
+        filled = Field(self.name, replace(self.param, required=False), value, self.when)
+        filled.control = self.control
+        self.shown = filled.shown
 
     def is_untouched(self, sent: Sequence[str]) -> bool:
         """Tell whether the control sent what it showed. A picker leaves out seconds that are zero."""

@@ -26,7 +26,7 @@ async def trigger_run(view: View, dag_id: str, form: Fields) -> RunInfo | Respon
     services = view.services
     params = (await services.directory.dag_card(dag_id)).spec.params
     errors: dict[str, str] = {}
-    conf = _read_conf(form_fields(params, view.when, form), form, errors)
+    conf = read_conf(form_fields(params, view.when, form), form, errors)
     date = None
     with _at("logical_date", errors):
         date = view.when.read("logical date", form.get("logical_date", ""))
@@ -44,7 +44,7 @@ async def trigger_run(view: View, dag_id: str, form: Fields) -> RunInfo | Respon
         return refusal({"run_id" if is_id_taken else "logical_date": str(error)})
 
 
-def _read_conf(fields: list[Field], form: Fields, errors: dict[str, str]) -> dict[str, Any]:
+def read_conf(fields: list[Field], form: Fields, errors: dict[str, str]) -> dict[str, Any]:
     """Build a run's conf. What the JSON box has overrides the fields."""
     overrides: dict[str, Any] = {}
     with _at("conf", errors):

@@ -21,7 +21,7 @@ function showProblem(control, message) {
     each.setAttribute("aria-invalid", "true");
     each.setAttribute("aria-describedby", note.id);
   }
-  if (control.type === "checkbox") (control.closest("fieldset") ?? control.parentNode).after(note);
+  if (["checkbox", "radio"].includes(control.type)) (control.closest("fieldset") ?? control.parentNode).after(note);
   else control.after(note);
   control.closest("details")?.setAttribute("open", "");
 }

@@ -24,7 +24,8 @@ def check(dags: str, output: str) -> None:
     from .loop import run_loop
 
     path = os.path.abspath(dags)
-    reports = run_loop(check_folder(path, load_settings(dags_folder=path)))
+    advice: list[str] = []
+    reports = run_loop(check_folder(path, load_settings(dags_folder=path), advice.append))
     if not reports:
         raise click.ClickException(
             f"{path} has no DAG file: no .py file that names both `airflow` and `dag` and that .airflowignore lets in."
@@ -38,6 +39,8 @@ def check(dags: str, output: str) -> None:
         else:
             rows.append(_row_for_people(name, report, root))
     show(rows, output)
+    for sentence in advice:
+        warn(sentence)
     warn(_summary(list(reports.values())))
     sys.exit(0 if all(report.is_ok for report in reports.values()) else 1)
 

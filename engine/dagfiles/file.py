@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 
 import msgspec
 
 from ..executors.process.loads import LoadFile, Source
-from ..model.errors import describe
+from ..model.engine_log import log_event
+from ..model.errors import counted, describe
 from ..model.files import have_changed, signature
 from ..model.specs import DagSpec
 from .load import Load as Load
 from .loader import Loader
 
 _decode_specs = msgspec.msgpack.Decoder(list[DagSpec]).decode
+_WASTEFUL = 60.0
+"""A file is worth a warning if one run of each of its DAGs spends this many seconds on loading it."""
 
 
 class DagFile:
@@ -34,6 +38,7 @@ class DagFile:
         self._encoded_specs = b""
         self._pending: tuple[Load, asyncio.Event] | None = None
         self._checked_in_cycle = -1
+        self._has_warned = False
 
     @property
     def is_loading(self) -> bool:
@@ -152,6 +157,20 @@ class DagFile:
         self.error = loaded.error and loader.masker.mask(loaded.error)
         if loaded.specs != self._encoded_specs:
             self._take_specs(loaded.specs)
+            self._warn_if_wasteful(load)
+
+    def _warn_if_wasteful(self, load: Load) -> None:
+        tasks = sum(len(spec.tasks) for spec in self.specs.values())
+        if load.variations and load.is_slow and tasks * load.duration > _WASTEFUL and not self._has_warned:
+            self._has_warned = True
+            log_event(
+                logging.WARNING,
+                "slow_file",
+                file=self.source.path,
+                detail=f"It {load.variations[0]} as it loads, so every attempt of its {counted(tasks, 'task')} "
+                f"loads it again, which takes up to {load.duration:.1f} s. "
+                "Move that into a task to have one load shared.",
+            )
 
     def _take_specs(self, encoded: bytes) -> None:
         try:

@@ -132,7 +132,15 @@ class CallWatch:
         return self.profiler.getstats()  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
 
     def _codes(self) -> Iterator[CodeType]:
-        return (entry.code for entry in self._entries() if isinstance(entry.code, CodeType))
+        """Yield the code that has run, but for that of import hooks, which every import passes through."""
+        hooks = {_file_of(getattr(hook, "__module__", "")) for hook in (*sys.meta_path, *sys.path_hooks)}
+        for entry in self._entries():
+            if isinstance(entry.code, CodeType) and entry.code.co_filename not in hooks:
+                yield entry.code
+
+
+def _file_of(module: str) -> str:
+    return str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
 
 
 @cache
@@ -180,8 +188,7 @@ def _is_compiled(thing: Any) -> bool:
 
 
 def _is_python_class(kind: type) -> bool:
-    file = getattr(sys.modules.get(str(kind.__module__)), "__dict__", {}).get("__file__")
-    return not kind.__flags__ & _IMMUTABLE_TYPE and str(file).endswith(".py")
+    return not kind.__flags__ & _IMMUTABLE_TYPE and _file_of(str(kind.__module__)).endswith(".py")
 
 
 def _is_known(module: str) -> bool:

@@ -1,15 +1,18 @@
 """The libraries that a task imports as it runs: timing them, and letting long imports take turns."""
 
+import ast
 import fcntl
 import gc
 import os
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType
 
-from .libraries import Load, is_library
+from .libraries import Load, is_installed_module, is_library
 
 NOTABLE = 0.05
 """An import of fewer seconds than this is not worth a word."""
@@ -17,6 +20,19 @@ _LONG = 0.12
 """An import that has taken this many seconds goes on only in its turn."""
 _PATIENCE = 30.0
 _LOOK_AGAIN = 0.03
+
+
+def imports_to_come(files: Iterable[str]) -> list[str]:
+    """Return the libraries that these Python files import, but did not as they loaded into this process."""
+    names: dict[str, None] = {}
+    for file in files:
+        with suppress(OSError, SyntaxError, ValueError):
+            for node in ast.walk(ast.parse(Path(file).read_bytes())):
+                if isinstance(node, ast.Import):
+                    names |= dict.fromkeys(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                    names[node.module] = None
+    return [name for name in names if name not in sys.modules and is_installed_module(name)]
 
 
 class Turns:

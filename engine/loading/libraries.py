@@ -321,12 +321,18 @@ def _is_routine(name: str, frame: FrameType) -> bool:
 def _library_statements(frame: FrameType) -> Generator[tuple[str, Sequence[str]]]:
     """Yield the import statements that follow in a frame, up to the first of the team's own modules."""
     for name, names in next_imports(frame):
-        top = name.partition(".")[0]
-        if top in sys.stdlib_module_names:
+        if name.partition(".")[0] in sys.stdlib_module_names:
             continue
-        if top not in ("airflow", "tideloop"):
-            spec = PathFinder.find_spec(top)
-            places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-            if not places or not all(map(is_installed, places)):
-                return
+        if not is_installed_module(name):
+            return
         yield name, names
+
+
+def is_installed_module(name: str) -> bool:
+    """Say whether a module would be found in an installed package. Nothing is imported."""
+    top = name.partition(".")[0]
+    if top in ("airflow", "tideloop"):
+        return True
+    spec = PathFinder.find_spec(top)
+    places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
+    return bool(places and all(map(is_installed, places)))

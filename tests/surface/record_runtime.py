@@ -93,9 +93,8 @@ def _end(service):
     service.wait()
 
 
-def record(version, airflow, home):
-    copy_dags(version, home / "dags")
-    environment = _environment(version, home)
+def run_airflow(version, airflow, home, is_done, variables=None):
+    environment = _environment(version, home) | (variables or {})
     environment["PATH"] = f"{Path(airflow).absolute().parent}:{environment['PATH']}"
     subprocess.run([airflow, "db", "migrate"], env=environment, check=True)
     commands = ["scheduler --skip-serve-logs"]
@@ -106,18 +105,26 @@ def record(version, airflow, home):
         for command in commands
     ]
     try:
-        while not _is_done(home):
+        while not is_done():
             assert all(service.poll() is None for service in services), "Airflow has stopped."
             time.sleep(2)
     finally:
         for service in services:
             _end(service)
-    answers = read_notes(home / "notes") | _endings(home)
+
+
+def write_answers(file, answers):
     lines = [
         f"{json.dumps(subject)}: {json.dumps(answers[subject], sort_keys=True)}"
         for subject in sorted(answers)
     ]
-    answers_file(version).write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def record(version, airflow, home):
+    copy_dags(version, home / "dags")
+    run_airflow(version, airflow, home, lambda: _is_done(home))
+    write_answers(answers_file(version), read_notes(home / "notes") | _endings(home))
 
 
 if __name__ == "__main__":

@@ -115,6 +115,7 @@ def hold_listed(host: ProcessHost, job: HoldListed) -> Loaded:
     """Import the modules that the user has listed. From here on they count as there from the start."""
     watch = LoadWatch()
     recorder = ImportRecorder(watch, lambda _: end_with(host, Loaded()), asks=False, is_loose=False)
+    began = time.process_time()
     with _folders_of(host, job.source), _time_limit(host), _watching(watch, recorder):
         for name in job.modules:
             fault = _fault_of(partial(import_module, name))
@@ -124,7 +125,7 @@ def hold_listed(host: ProcessHost, job: HoldListed) -> Loaded:
                 return Loaded(refused=name, error=storable(fault), read=_encoded(watch.inputs))
     holding.modules.clear()
     holding.environment = environment()
-    return Loaded(read=_encoded(watch.inputs), can_fork=True)
+    return Loaded(read=_encoded(watch.inputs), can_fork=True, cpu_seconds=time.process_time() - began)
 
 
 def end_with(host: ProcessHost, loaded: Loaded) -> NoReturn:

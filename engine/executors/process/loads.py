@@ -109,6 +109,8 @@ class Loaded(msgspec.Struct, array_like=True):
     """The modules of a parent's that changed the environment or `sys.path`."""
     refused: str | None = None
     """The module that a parent could not hold. `error` says why."""
+    late_imports: list[str] = []
+    """The libraries that a checked file leaves for its tasks to import."""
 
     @property
     def inputs(self) -> dict[str, Signature]:

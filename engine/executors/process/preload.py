@@ -157,6 +157,14 @@ class LibraryParents:
                 if built is not None and not built.is_steered:
                     self._unions[conditions] = built
 
+    async def time_import(self, source: Source, module: str) -> float:
+        """Return the seconds that a task of this file takes to import a module, or 0 if it could not be listed."""
+        base = await self.exact(source, self.steps_of(source.path))
+        loaded, forks = await self._start(base, HoldListed(source, [module]))
+        if forks is not None:
+            forks.retire()
+        return loaded.cpu_seconds
+
     def _holdable(self, steps: Steps) -> Steps:
         refused = (place for place, step in enumerate(steps) if step.module in self._refused)
         return steps[: next(refused, None)]

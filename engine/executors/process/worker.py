@@ -28,6 +28,7 @@ from ...execution.rendering import render_fields
 from ...execution.timetables import serve_timetables
 from ...imports import hook
 from ...loading.check import check_file
+from ...loading.late_imports import imports_to_come
 from ...loading.libraries import around_modules, holding
 from ...loading.steps import environment
 from ...model.errors import format_error, pack_error
@@ -218,7 +219,8 @@ def _is_wanted(link: int) -> bool:
 def _load_and_check(host: ProcessHost, job: CheckFile) -> NoReturn:
     described, loaded = load_watched(host, job)
     host.ask(ReportFindings(check_file(job.source.path, job.source.folders, described)))
-    end_with(host, Loaded(steps=loaded.steps))
+    late_imports = imports_to_come(path for path in loaded.inputs if path.endswith(".py"))
+    end_with(host, Loaded(steps=loaded.steps, late_imports=late_imports))
 
 
 def _load_and_render(host: ProcessHost, job: RenderTask) -> NoReturn:

@@ -2,17 +2,20 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import msgspec
 
 from ...authoring.configuration import verify_settings
 from ...dagfiles.load_queue import LoadQueue
+from ...executors.process.advice import preload_advice
 from ...executors.process.launcher import Launcher
 from ...executors.process.loads import CheckFile, Source
 from ...loading.check import load_faults, need
 from ...loading.dagbag import duplicate_dag
 from ...loading.discovery import Finder, misnamed
+from ...loading.late_imports import NOTABLE
 from ...model.clock import Clock
 from ...model.errors import AirflowException, storable
 from ...model.findings import FileReport, Finding, Level
@@ -21,6 +24,8 @@ from ...model.requests.base import Request, handles
 from ...model.requests.inspecting import ReportFindings
 from ...model.requests.secrets import Entry, GetSecret, ListSecrets, MaskingHandler, PutSecret
 from ...model.settings import Settings
+
+_MOST_TIMED = 10
 
 
 class _CheckHandler(MaskingHandler):
@@ -61,7 +66,11 @@ class _CheckHandler(MaskingHandler):
         """What a file prints is no part of the report."""
 
 
-async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
+async def check_folder(
+    path: str, settings: Settings, advise: Callable[[str], None] | None = None
+) -> dict[str, FileReport]:
+    """Report on each file. `advise` is told which modules are worth listing in `preload_modules`, if any are."""
+    importers: dict[str, list[Source]] = {}
     verify_settings(settings)
     folders = settings.import_folders(os.path.dirname(path) if os.path.isfile(path) else path)
 
@@ -69,8 +78,11 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         if storable(file) != file:
             return FileReport([], load_faults(storable(file), misnamed(storable(file))))
         handler = _CheckHandler()
-        error = (await queue.load(file, CheckFile(Source(file, folders)), handler))[0].error
-        report = handler.report or FileReport([], load_faults(file, error or ""))
+        source = Source(file, folders)
+        loaded, _ = await queue.load(file, CheckFile(source), handler)
+        for module in loaded.late_imports:
+            importers.setdefault(module, []).append(source)
+        report = handler.report or FileReport([], load_faults(file, loaded.error or ""))
         asked = [found for kind, key in handler.asked for found in need(kind, key, None)]
         report.findings = _tidy([*report.findings, *asked], handler.masker)
         return report
@@ -81,6 +93,12 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
         launcher.parent()  # it starts while the folder is searched
         files = Finder(path, settings).find_all()
         reports = dict(zip(map(storable, files), await asyncio.gather(*map(check, files)), strict=True))
+        if advise and (seconds := await _time_imports(queue, importers)):
+            advise(
+                preload_advice(
+                    seconds, settings, "Each task that imports one of these spends this long on it"
+                )
+            )
     finally:
         await launcher.close()
     owners: dict[str, str] = {}
@@ -89,6 +107,13 @@ async def check_folder(path: str, settings: Settings) -> dict[str, FileReport]:
             if (owner := owners.setdefault(dag.dag_id, file)) != file:
                 report.findings[:0] = load_faults(file, duplicate_dag(dag.dag_id, file, owner))
     return reports
+
+
+async def _time_imports(queue: LoadQueue, importers: dict[str, list[Source]]) -> dict[str, float]:
+    """Time the libraries that the most files leave for their tasks to import, and return the slow ones."""
+    modules = sorted(importers, key=lambda module: -len(importers[module]))[:_MOST_TIMED]
+    seconds = {module: await queue.parents.time_import(importers[module][0], module) for module in modules}
+    return {module: seconds[module] for module in modules if seconds[module] >= NOTABLE}
 
 
 def _tidy(findings: list[Finding], masker: Masker) -> list[Finding]:

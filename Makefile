@@ -38,9 +38,10 @@ test-platforms: .venv/installed-test
 	@sh .ci/wheels
 	@sh .ci/pythons
 	.venv/oldest/bin/pytest -q -n 3 $(OLDEST)
-	.venv/newest/bin/pytest -q -n 3 $(NEWEST) -k 'not no_listed_library'
+	.venv/newest/bin/pytest -q -n 3 $(NEWEST)
 
 bench: .venv/installed-bench
+	@sh .ci/providers
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(BIN)/pip:

@@ -13,6 +13,7 @@ import folders
 import history
 import pressure
 import shapes
+import slow_files
 import waiting
 from measure import TIDELOOP, cpu_share, peer, sandbox, serve, tideloop, total_memory_mb
 from on_airflow import airflow
@@ -109,6 +110,7 @@ OTHERS = {
     part.__name__: part
     for part in (
         estate.estate,
+        slow_files.slow_files,
         memory,
         daemon,
         waiting.files,

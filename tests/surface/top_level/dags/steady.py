@@ -26,4 +26,9 @@ def step(name, threads, writes):
 
 
 with DAG("steady", schedule="@once", start_date=datetime(2024, 1, 1)):
-    step("1st", "1", None) >> step("2nd", None, "config.txt") >> step("3rd", "3", "flag") >> step("4th", None, None)
+    (
+        step("1st", "1", None)
+        >> step("2nd", None, "config.txt")
+        >> step("3rd", "3", "flag")
+        >> step("4th", None, None)
+    )

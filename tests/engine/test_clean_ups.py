@@ -27,13 +27,18 @@ async def test_bash_output_is_read_to_its_end(project):
 @pytest.mark.parametrize("executor", ["process", "thread"])
 async def test_a_trap_has_time_to_clean_up_and_is_logged(project, clock, executor):
     project.write(f"""
-        script = "trap 'sleep 0.6; echo $((40 + 2)); exit 1' TERM; (echo >> $TRACE; exec sleep 600) & wait"
+        script = "trap 'sleep 0.6; echo $((40 + 2)); exit 1' TERM; (echo $((20 + 1)); exec sleep 600) & wait"
         with DAG("d", schedule=None):
             BashOperator(task_id="t", bash_command=script, execution_timeout=timedelta(hours=1), executor={executor!r})
     """)
     async with project.engine(clock=clock) as engine:
         run = await engine.trigger("d")
-        await soon(project.trace)
+        await engine.wait_for_task(run, "t", "running")
+
+        async def has_started():
+            return "\n21\n" in await engine.log(run, "t")
+
+        await soon(has_started)
         clock.jump(HOUR)
         assert (await engine.wait(run)).state == "failed"
         assert "\n42\n" in await engine.log(run, "t")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..executors.worker.folder import Folder
 from ..model.errors import HomeError
 from ..model.records import task_key
 from ..model.results import Rotated
@@ -54,6 +55,8 @@ async def rotate_key(runtime: Runtime, discard_unreadable: bool, on_change: Call
         if _encrypt_again(runtime, deferral):
             await count_one()
     await driver.committed()
+    for folder in Folder.all_in(driver.settings.workers_folder, file):
+        folder.encrypt_again(vault.cipher)
     write_keys(file, keys[:1])
     return rotated
 

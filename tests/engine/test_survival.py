@@ -173,6 +173,22 @@ async def test_an_attempt_that_ends_with_no_engine_is_a_failed_try(project, harm
     assert not is_alive(worker.pid)
 
 
+async def test_an_outcome_on_disk_outlasts_its_worker_and_the_key(project):
+    project.write("""
+        with DAG("d", schedule=None):
+            task(lambda: (note(os.getpid()), wait_for("down"), 7)[2], task_id="work")()
+    """)
+    async with leaving(project.engine()) as engine:
+        run = await engine.trigger("d")
+        worker = worker_of(*await soon(project.trace))
+    project.allow("down")
+    await soon(lambda: not is_alive(worker.pid))
+    project.cli("db", "rotate-key")
+    async with project.engine() as engine:
+        assert await engine.xcom(await engine.wait(run), "work") == 7
+    assert len(project.trace()) == 1
+
+
 async def test_an_attempt_that_had_not_begun_loses_no_try(project, monkeypatch):
     project.write('with DAG("d", schedule=None): task(lambda ti: ti.try_number, task_id="work")()')
     with monkeypatch.context() as patch:

@@ -24,6 +24,9 @@ class AttemptHandler(Handler, Protocol):
 
     def record_outcome(self, outcome: Outcome) -> None: ...
 
+    def fence_off(self, reason: str) -> None:
+        """Wait no longer for code that cannot be stopped. Only the task's next try waits for `exited`."""
+
     def exited(self, reason: str) -> None:
         """Note that none of the attempt's code is running any more. `reason` counts if it has given no outcome."""
 

@@ -1,8 +1,10 @@
 """`tideloop users`."""
 
+from collections.abc import Callable
+
 import click
 
-from ..model.accounts import Role
+from ..model.accounts import role_name
 from ..service.client import remote
 from . import options
 from .leader import leader
@@ -12,9 +14,10 @@ _name = click.option("-u", "--username", required=True)
 _role = click.option(
     "-r",
     "--role",
-    type=click.Choice(["admin", "operator", "viewer"], case_sensitive=False),
+    "roles",
+    multiple=True,
     required=True,
-    help="A viewer changes nothing, and sees no Variables or connections.",
+    help="admin, operator, viewer or a custom role. Repeat it to give several.",
 )
 _password = click.option("-p", "--password", help="Asked for, if it is not given.")
 _random = options.flag("--use-random-password", help="Generate a password, and print it.")
@@ -31,7 +34,7 @@ def list_users(output: str) -> None:
     """List the users."""
     with leader() as client:
         found = client.call(remote.accounts.users())
-    show([{"username": user.name, "roles": [user.role]} for user in found], output)
+    show([{"username": user.name, "roles": user.roles} for user in found], output)
 
 
 @users.command()
@@ -44,12 +47,12 @@ def list_users(output: str) -> None:
 @click.option("-f", "--firstname", expose_value=False, hidden=True)
 @click.option("-l", "--lastname", expose_value=False, hidden=True)
 @options.output
-def create(username: str, role: str, password: str | None, use_random_password: bool, output: str) -> None:
+def create(username: str, roles: tuple[str, ...], password: str | None, use_random_password: bool, output: str) -> None:
     """Add a user."""
     password = _choose_password(password, use_random_password)
     with leader() as client:
-        generated = client.call(remote.accounts.create_user(username, Role(role), password))
-    _tell_with_password(f"The user {username} was created, as {role}.", username, generated, output)
+        generated = client.call(remote.accounts.create_user(username, roles, password))
+    _tell_with_password(f"The user {username} was created, as {', '.join(map(role_name, roles))}.", username, generated, output)
 
 
 @users.command("reset-password")
@@ -58,7 +61,7 @@ def create(username: str, role: str, password: str | None, use_random_password: 
 @_random
 @options.output
 def reset_password(username: str, password: str | None, use_random_password: bool, output: str) -> None:
-    """Change a password, and log its user out everywhere."""
+    """Change a password, and log its user out everywhere. Their API tokens go on."""
     password = _choose_password(password, use_random_password)
     with leader() as client:
         generated = client.call(remote.accounts.set_password(username, password))
@@ -69,11 +72,34 @@ def reset_password(username: str, password: str | None, use_random_password: boo
 @_name
 @_role
 @options.output
-def set_role(username: str, role: str, output: str) -> None:
-    """Make a user an admin or a viewer."""
-    with leader() as client:
-        client.call(remote.accounts.set_role(username, Role(role)))
-    tell(f"The role of {username} is now {role}.", {"username": username, "roles": [role]}, output)
+def set_role(username: str, roles: tuple[str, ...], output: str) -> None:
+    """Give a user these roles, in place of those that they have."""
+    _change_roles(username, lambda _: list(roles), output)
+
+
+@users.command("add-role")
+@_name
+@_role
+@options.output
+def add_role(username: str, roles: tuple[str, ...], output: str) -> None:
+    """Give a user more roles."""
+    _change_roles(username, lambda old: [*old, *roles], output)
+
+
+@users.command("remove-role")
+@_name
+@_role
+@options.output
+def remove_role(username: str, roles: tuple[str, ...], output: str) -> None:
+    """Take roles from a user."""
+
+    def without(old: list[str]) -> list[str]:
+        names = set(map(role_name, roles))
+        for name in names - set(old):
+            raise click.UsageError(f"{username} does not have the role {name}, but {', '.join(old)}.")
+        return [name for name in old if name not in names]
+
+    _change_roles(username, without, output)
 
 
 @users.command()
@@ -94,6 +120,14 @@ def link(username: str, output: str) -> None:
     with leader() as client:
         address = client.call(remote.accounts.login_link(username))
     tell(address, {"username": username, "link": address}, output)
+
+
+def _change_roles(username: str, change: Callable[[list[str]], list[str]], output: str) -> None:
+    with leader() as client:
+        old = client.call(remote.accounts.user(username)).roles
+        roles = list(dict.fromkeys(map(role_name, change(old))))
+        client.call(remote.accounts.set_role(username, roles))
+    tell(f"The role of {username} is now {', '.join(roles)}.", {"username": username, "roles": roles}, output)
 
 
 def _choose_password(password: str | None, is_random: bool) -> str | None:

@@ -4,7 +4,7 @@ import re
 from datetime import date, datetime, time, timedelta
 
 from .errors import AirflowBadRequest
-from .instants import EPOCH, Micros, Zone, span, to_micros, with_zone
+from .instants import DAY, EPOCH, Micros, Zone, span, to_micros, with_zone
 
 When = datetime | date | str
 """A day alone is its midnight. Without a zone, the time is in that of the setting `default_timezone`."""
@@ -30,11 +30,27 @@ def as_datetime(when: When | None, zone: Zone = "UTC") -> datetime | None:
 
 def moment_ago(when: When | timedelta, now: Micros, zone: Zone = "UTC") -> Micros:
     """Return the time that lies a length such as "90m" or "1d 12h" before now, or else the date that is given."""
+    length = _length_of(when)
+    return _moment_of(when, zone) if length is None else max(0, now - length)
+
+
+def moment_ahead(when: When | timedelta, now: Micros, zone: Zone = "UTC") -> Micros:
+    """Return the time that lies such a length after now, or else the date that is given."""
+    length = _length_of(when)
+    if length is not None and length > 100 * 366 * DAY:
+        raise AirflowBadRequest(f"The length of time {when} is over a century. Give a shorter one.")
+    return _moment_of(when, zone) if length is None else now + length
+
+
+def _length_of(when: When | timedelta) -> Micros | None:
     if isinstance(when, str) and re.fullmatch(rf"(\s*{_LENGTH})+\s*", when, re.IGNORECASE):
         parts = re.findall(_LENGTH, when.lower())
-        return max(0, now - sum(span(float(amount) * _SECONDS[unit[0]]) for amount, unit in parts))
-    if isinstance(when, timedelta):
-        return max(0, now - span(when))
+        return sum(span(float(amount) * _SECONDS[unit[0]]) for amount, unit in parts)
+    return span(when) if isinstance(when, timedelta) else None
+
+
+def _moment_of(when: When | timedelta, zone: Zone) -> Micros:
+    assert not isinstance(when, timedelta)
     try:
         return to_micros(as_datetime(when, zone) or EPOCH)
     except AirflowBadRequest as error:

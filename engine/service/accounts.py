@@ -4,36 +4,36 @@ import asyncio
 import hashlib
 import re
 import secrets
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
-from typing import NamedTuple
 
 from ..model.accounts import ADMIN, Refusal, Role, User
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.instants import SECOND, span
 from ..store import accounts, writes
+from ..store.accounts import Account
 from . import passwords
+from .actor import Actor
 from .audit import AuditService
+from .audit_entries import PendingEntry
 from .backend import Backend
 from .commands import Service, command, command_once
+from .roles import RoleService, checked_role
 
 LINK_LIFETIME = 900 * SECOND
 _NAME = re.compile(r"[\w.@+-]{1,64}")
+_NOT_IN_A_NAME = re.compile(r"[^\w.@+-]")
 _TOKEN = re.compile(r"([0-9a-f]{1,16})\.[\w-]+")
 _SHORTEST_PASSWORD = 8
 _LONGEST_PASSWORD = 1024
 
 
-class _Account(NamedTuple):
-    role: Role
-    password_hash: str
-
-
 class AccountService(Service):
-    def __init__(self, backend: Backend, audit: AuditService) -> None:
+    def __init__(self, backend: Backend, audit: AuditService, roles: RoleService) -> None:
         super().__init__(backend)
         self._audit = audit
-        self._one_at_a_time = asyncio.Lock()
+        self._roles = roles
+        self.one_at_a_time = asyncio.Lock()
         self._failures = passwords.Failures()
         self._proofs = passwords.Proofs()
         self._admin_is_set: asyncio.Future[None] | None = None
@@ -44,44 +44,83 @@ class AccountService(Service):
     @command
     async def users(self) -> list[User]:
         await self._wait_for_admin()
-        return [User(name, Role(role)) for name, role in accounts.roles(self._backend.store).items()]
+        return [account.user for account in accounts.accounts(self._backend.store)]
+
+    @command
+    async def user(self, name: str) -> User:
+        return self.require_account(name).user
+
+    @command
+    async def external_users(self) -> list[str]:
+        """List the names of those who came by single sign-on."""
+        return [account.user.name for account in accounts.accounts(self._backend.store) if account.subject]
 
     @command_once
-    async def create_user(self, name: str, role: Role, password: str | None = None) -> str | None:
-        """Create a user. With no password, one is generated and returned."""
+    async def create_user(self, name: str, role: str | Sequence[str], password: str | None = None) -> str | None:
+        """Create a user, with one role or several. With no password, one is generated and returned."""
         if not _NAME.fullmatch(name):
             raise AirflowBadRequest(
                 f"A user's name takes up to 64 letters, digits and _ . @ + -, not {name!r:.80}."
             )
-        async with self._one_at_a_time:
+        user = User.having(name, await self._roles.existing_roles(role))
+        async with self.one_at_a_time:
             if self._account(name) is not None:
                 raise AlreadyExists(f"The user {name!r} exists. See `tideloop users reset-password`.")
-            return await self._store_password(name, Role(role), _checked(password))
+            return await self._store_password(user, _checked(password))
 
     @command_once
     async def set_password(self, name: str, password: str | None = None) -> str | None:
         """Change a password, which logs the user out everywhere. With no password, one is generated and returned."""
-        async with self._one_at_a_time:
-            role = self._require_account(name).role
-            return await self._store_password(name, role, _checked(password))
+        async with self.one_at_a_time:
+            return await self._store_password(self._own_account(name).user, _checked(password))
 
     @command
-    async def set_role(self, name: str, role: Role) -> None:
-        async with self._one_at_a_time:
-            account = self._require_account(name)
-            await self._backend.write(writes.SaveAccount(name, Role(role), account.password_hash))
+    async def set_role(self, name: str, role: str | Sequence[str]) -> None:
+        """Give a user this role, or these, in place of those that they have."""
+        user = User.having(name, await self._roles.existing_roles(role))
+        async with self.one_at_a_time:
+            await self._backend.write(self._own_account(name)._replace(user=user).to_write())
+
+    @command
+    async def admit(self, subject: str, name: str, roles: Sequence[str], address: str) -> User:
+        """Find or create the user for whom an OpenID provider vouches, and give them these roles.
+
+        The subject says who they are. Their name is only a label, and never leads to another's account.
+        """
+        await self._wait_for_admin()
+        roles = [checked_role(role) for role in roles]
+        subject = storable(subject)
+        async with self.one_at_a_time:
+            everyone = accounts.accounts(self._backend.store)
+            old = next((account.user for account in everyone if account.subject == subject), None)
+            name = old.name if old else _NOT_IN_A_NAME.sub("_", name)[:64]
+            taken = {ADMIN, *(account.user.name.casefold() for account in everyone)}
+            if not roles:
+                problem = f"No group of {name} has a role here. An admin can give it one in the setting oidc_roles."
+                if old:
+                    await self._record(name, "delete_user", writes.DeleteAccount(name), writes.DeleteTokensOf(name))
+            elif old is None and name.casefold() in taken:
+                problem = f"The name {name} is another user's. An admin can delete that user, or set oidc_username_claim."
+            else:
+                user = User.having(name, roles)
+                if user != old:
+                    event = "set_role" if old else "create_user"
+                    await self._record(name, event, Account(user, None, subject).to_write(), role=roles)
+                return user
+        await self._audit.record(name, "sso", "login_failed", {"address": address})
+        raise AirflowBadRequest(problem)
 
     @command_once
     async def delete_user(self, name: str) -> None:
-        async with self._one_at_a_time:
-            self._require_account(name)
+        async with self.one_at_a_time:
+            self.require_account(name)
             await self._backend.write(writes.DeleteAccount(name), writes.DeleteTokensOf(name))
 
     @command
     async def login_link(self, name: str, base_url: str | None = None) -> str:
         """Make an address that logs this user in, once, within a quarter of an hour."""
         await self._wait_for_admin()
-        self._require_account(name)
+        self.require_account(name)
         base_url = (base_url or self._backend.settings.base_url).rstrip("/")
         code = await self._issue(name, is_link=True)
         return f"{base_url}/login?code={code}"
@@ -90,10 +129,10 @@ class AccountService(Service):
     async def first_admin(self) -> str | None:
         """If nobody could log in yet, create `admin` and return its generated password."""
         await self._wait_for_admin()
-        async with self._one_at_a_time:
-            if accounts.roles(self._backend.store):
+        async with self.one_at_a_time:
+            if accounts.accounts(self._backend.store):
                 return None
-            return await self._store_password(ADMIN, Role.ADMIN, None)
+            return await self._store_password(User(ADMIN, Role.ADMIN), None)
 
     @command
     async def check_password(self, name: str, password: str, address: str) -> User | Refusal:
@@ -103,14 +142,14 @@ class AccountService(Service):
         if (known := self._known_answer(name, password, address)) is not None:
             return known
         # One hash at a time: guesses cannot crowd out the scheduler, or slip past the limit side by side.
-        async with self._one_at_a_time:
+        async with self.one_at_a_time:
             if (known := self._known_answer(name, password, address)) is not None:
                 return known
             account = self._account(name)
             is_right = await self._is_password(password, account)
-            if is_right and account is not None:
+            if is_right and account and account.password_hash:
                 self._proofs.add(password, account.password_hash)
-                return User(name, account.role)
+                return account.user
             self._failures.add(self._backend.clock.steady(), address, name)
         # A name that is no user's may be a password in the wrong box.
         owner = "(unknown)" if account is None else name
@@ -133,7 +172,7 @@ class AccountService(Service):
     @command_once
     async def redeem_link(self, code: str) -> User | Refusal:
         """Find the user of a login link, and use the link up."""
-        async with self._one_at_a_time:
+        async with self.one_at_a_time:
             user = self._bearer(code, is_link=True)
             if isinstance(user, User):
                 await self.close_session(code)
@@ -141,7 +180,7 @@ class AccountService(Service):
 
     @command
     async def close_session(self, token: str) -> None:
-        await self._backend.write(writes.DeleteToken(_digest(token)))
+        await self._backend.write(writes.DeleteToken(digest_of(token)))
 
     @asynccontextmanager
     async def setting_admin_password(self, password: str) -> AsyncGenerator[None]:
@@ -155,26 +194,31 @@ class AccountService(Service):
             await asyncio.gather(work, return_exceptions=True)
 
     async def _set_admin_password(self, password: str) -> None:
-        async with self._one_at_a_time:
+        async with self.one_at_a_time:
             account = self._account(ADMIN)
             # An unchanged password keeps its sessions.
             if account is None or not await self._is_password(password, account):
-                await self._store_password(ADMIN, Role.ADMIN, password)
+                await self._store_password(User(ADMIN, Role.ADMIN), password)
 
-    async def _is_password(self, password: str, account: _Account | None) -> bool:
+    async def _is_password(self, password: str, account: Account | None) -> bool:
         """Hash a password off the loop. That takes as long with no account, so as not to tell who exists."""
         stored = None if account is None else account.password_hash
         return await self._runtime.infra.threads.run(passwords.is_password, password, stored)
+
+    async def _record(self, name: str, event: str, *changes: writes.Write, **facts: object) -> None:
+        """Store what a sign-on changes about its user, in one commit with its audit entry."""
+        entry = PendingEntry(Actor(name, "sso"), event, {"name": name, **facts})
+        await self._backend.write(*changes, entry.to_write(self._backend.clock.wall(), {}))
 
     async def _wait_for_admin(self) -> None:
         if self._admin_is_set is not None:
             await asyncio.wait([self._admin_is_set])
 
-    async def _store_password(self, name: str, role: Role, chosen: str | None) -> str | None:
+    async def _store_password(self, user: User, chosen: str | None) -> str | None:
         password = chosen or secrets.token_hex(12)
         cost = passwords.CHOSEN if chosen else passwords.RANDOM
         stored = await self._runtime.infra.threads.run(passwords.hash_password, password, cost)
-        await self._backend.write(writes.SaveAccount(name, role, stored), writes.DeleteTokensOf(name))
+        await self._backend.write(Account(user, stored).to_write(), writes.DeleteTokensOf(user.name))
         self._proofs.add(password, stored)
         return None if chosen else password
 
@@ -183,8 +227,8 @@ class AccountService(Service):
         if self._failures.are_too_many(self._backend.clock.steady(), address, name):
             return Refusal.TOO_MANY
         account = self._account(name)
-        if account is not None and self._proofs.has(password, account.password_hash):
-            return User(name, account.role)
+        if account and account.password_hash and self._proofs.has(password, account.password_hash):
+            return account.user
         return None
 
     async def _issue(self, name: str, is_link: bool) -> str:
@@ -194,7 +238,7 @@ class AccountService(Service):
         token = f"{expires_at:x}.{secrets.token_urlsafe(24)}"
         await self._backend.write(
             writes.DeleteExpiredTokens(now),
-            writes.SaveToken(_digest(token), name, is_link, expires_at),
+            writes.SaveToken(digest_of(token), name, is_link, expires_at),
         )
         return token
 
@@ -203,23 +247,25 @@ class AccountService(Service):
         parts = _TOKEN.fullmatch(token)
         if parts and int(parts[1], 16) <= runtime.driver.clock.wall():
             return Refusal.EXPIRED
-        found = accounts.bearer(self._backend.store, _digest(token), is_link)
-        if not found:
-            return Refusal.WRONG
-        name, role = found
-        return User(name, Role(role))
+        return accounts.bearer(self._backend.store, digest_of(token), is_link) or Refusal.WRONG
 
-    def _account(self, name: str) -> _Account | None:
-        found = accounts.account(self._backend.store, storable(name))
-        if found is None:
-            return None
-        role, password_hash = found
-        return _Account(Role(role), password_hash)
+    def _account(self, name: str) -> Account | None:
+        return accounts.account(self._backend.store, storable(name))
 
-    def _require_account(self, name: str) -> _Account:
+    def _own_account(self, name: str) -> Account:
+        """Find a user whose password and roles are kept here."""
+        account = self.require_account(name)
+        if account.subject is not None:
+            raise AirflowBadRequest(
+                f"{name} comes by single sign-on. Change their password or their groups at the provider."
+            )
+        return account
+
+    def require_account(self, name: str) -> Account:
         account = self._account(name)
         if account is None:
-            hint = nearest(name, accounts.roles(self._backend.store)) or " See `tideloop users list`."
+            names = [each.user.name for each in accounts.accounts(self._backend.store)]
+            hint = nearest(name, names) or " See `tideloop users list`."
             raise AirflowNotFoundException(f"There is no user {name!r}.{hint}")
         return account
 
@@ -232,5 +278,5 @@ def _checked(password: str | None) -> str | None:
     return password
 
 
-def _digest(token: str) -> str:
+def digest_of(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -29,6 +29,7 @@ class Caller:
     """It asks only for the headers, as a mail scanner or a link preview does."""
     user: User = NOBODY
     rights: Rights = NO_RIGHTS
+    has_api_token: bool = False
 
     async def do(self, command: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a command in this user's name, so that what it changes goes into the audit log."""

@@ -10,17 +10,18 @@ from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..model.access import rights_of
-from ..model.accounts import Refusal, Role, User
+from ..model.accounts import API_TOKEN_PREFIX, Refusal, Role, User
 from ..model.errors import TideloopError
 from ..service.services import Services
-from .caller import KEY, Caller
+from .caller import KEY, Caller, caller_of
 from .guard import guarded, is_open
 
 Authenticate = Callable[[Request], User | Awaitable[User | None] | None]
@@ -59,6 +60,17 @@ def own_path(request: Request) -> str:
 def is_for_programs(request: Request) -> bool:
     """Tell a call of the API from a visit to the console."""
     return own_path(request).startswith(_FOR_PROGRAMS)
+
+
+async def _with_own_login(request: Request) -> Caller:
+    if not request.app.state.has_login:
+        raise HTTPException(404, "The service that this is part of has its own login.")
+    return caller_of(request)
+
+
+OWN_LOGIN = Depends(_with_own_login)
+"""For the routes about users and tokens, which are not there when a host's login stands in for ours."""
+WhoHere = Annotated[Caller, OWN_LOGIN]
 
 
 async def check_password(caller: Caller, name: str, password: str) -> User:
@@ -181,7 +193,12 @@ class Gate:
         scheme = scheme.lower()
         session = request.cookies.get(cookie_name(self._services))
         if scheme == "bearer":
-            found = await self._services.accounts.identify(proof.strip())
+            token = proof.strip()
+            caller.has_api_token = token.startswith(API_TOKEN_PREFIX)
+            if caller.has_api_token:
+                found = await self._services.tokens.identify_program(token)
+            else:
+                found = await self._services.accounts.identify(token)
             if found is Refusal.WRONG:
                 raise HTTPException(403, "The token is not valid. Get a new one from POST /auth/token.")
         elif scheme == "basic" and caller.via == "api" and not session:

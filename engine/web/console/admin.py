@@ -61,8 +61,7 @@ async def variables(view: Live, asked: Asked) -> Response:
 
 @router.api_route("/variables/delete", methods=["GET", "POST"])
 async def delete_variable(view: Still, key: str) -> Response:
-    return await _delete(
-        view, "Variable", key, view.services.config.delete_variable, "Tasks that read it will fail."
+    return await view.delete("Variable", key, view.services.config.delete_variable, "Tasks that read it will fail."
     )
 
 
@@ -74,8 +73,7 @@ async def connections(view: Live, asked: Asked) -> Response:
 
 @router.api_route("/connections/delete", methods=["GET", "POST"])
 async def delete_connection(view: Still, key: str) -> Response:
-    return await _delete(
-        view, "connection", key, view.services.config.delete_connection, "Tasks that use it will fail."
+    return await view.delete("connection", key, view.services.config.delete_connection, "Tasks that use it will fail."
     )
 
 
@@ -105,8 +103,7 @@ async def save_pool(view: Still, key: str | None = None) -> Response:
 
 @router.api_route("/pools/delete", methods=["GET", "POST"])
 async def delete_pool(view: Still, key: str) -> Response:
-    return await _delete(
-        view, "pool", key, view.services.config.delete_pool, "Its tasks will wait until it exists again."
+    return await view.delete("pool", key, view.services.config.delete_pool, "Its tasks will wait until it exists again."
     )
 
 
@@ -156,12 +153,3 @@ def _example_call(view: View) -> str:
 
 def _as_new(kind: str, name: str) -> AbstractContextManager[None]:
     return if_it_exists(f"The {kind} {name!r} exists. Edit that one, or choose another name.")
-
-
-async def _delete(
-    view: View, kind: str, name: str, command: Callable[[str], Awaitable[None]], effect: str
-) -> Response:
-    if view.request.method == "GET":
-        return view.page("dialogs/delete", what=f"the {kind} {name}", effect=effect)
-    await view.who.do(command, name)
-    return view.done(f"The {kind} {name} is deleted.")

@@ -1,5 +1,6 @@
 """What every page is made with: its reader, its links and its template."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cache, lru_cache
 from hashlib import blake2b
@@ -117,6 +118,15 @@ class View:
     def done(self, message: str, location: str | None = None) -> Response:
         """Answer an action with a message, and perhaps a page to go to."""
         return json_reply({"message": message, "location": location})
+
+    async def delete(
+        self, kind: str, name: str, command: Callable[[str], Awaitable[None]], effect: str
+    ) -> Response:
+        """Ask whether to delete something, or on a POST, delete it."""
+        if self.request.method == "GET":
+            return self.page("dialogs/delete", what=f"the {kind} {name}", effect=effect)
+        await self.who.do(command, name)
+        return self.done(f"The {kind} {name} is deleted.")
 
     async def fields(self) -> Fields:
         """Read a form's fields: from the query while it is previewed, and from the body when it is sent."""

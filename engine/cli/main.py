@@ -24,6 +24,8 @@ _GROUPS = (
     "install",
     "providers",
     "users",
+    "roles",
+    "tokens",
     "python",
     "import-airflow",
     "completion",

@@ -47,12 +47,20 @@ def list_users(output: str) -> None:
 @click.option("-f", "--firstname", expose_value=False, hidden=True)
 @click.option("-l", "--lastname", expose_value=False, hidden=True)
 @options.output
-def create(username: str, roles: tuple[str, ...], password: str | None, use_random_password: bool, output: str) -> None:
+def create(
+    username: str, roles: tuple[str, ...], password: str | None, use_random_password: bool, output: str
+) -> None:
     """Add a user."""
     password = _choose_password(password, use_random_password)
     with leader() as client:
         generated = client.call(remote.accounts.create_user(username, roles, password))
-    _tell_with_password(f"The user {username} was created, as {', '.join(map(role_name, roles))}.", username, generated, output)
+    names = ", ".join(map(role_name, roles))
+    _tell_with_password(
+        f"The user {username} was created, as {names}.",
+        username,
+        generated,
+        output,
+    )
 
 
 @users.command("reset-password")

@@ -13,7 +13,9 @@ Claims = Mapping[str, Any]
 START = "/login/sso"
 CALLBACK = "/login/sso/callback"
 _EVERYONE = "*"
-_SAFE_ISSUER = re.compile(r"(?i)https://[^\s/@]+(/\S*)?|http://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/\S*)?")
+_SAFE_ISSUER = re.compile(
+    r"(?i)https://[^\s/@]+(/\S*)?|http://(localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/\S*)?"
+)
 
 
 class SignOnError(TideloopError):
@@ -93,5 +95,7 @@ def _grants(text: str) -> list[tuple[str, str]]:
     pairs = [entry.rpartition("=") for entry in re.split(r"[,\n]", text) if entry.strip()]
     grants = [(group.strip(), role_name(role)) for group, _, role in pairs]
     if not grants or not all(group and role for group, role in grants):
-        raise SignOnError('The setting oidc_roles must give groups their roles, as in "platform=admin, data=operator".')
+        raise SignOnError(
+            'The setting oidc_roles must give groups their roles, as in "platform=admin, data=operator".'
+        )
     return grants

@@ -56,7 +56,9 @@ class AccountService(Service):
         return [account.user.name for account in accounts.accounts(self._backend.store) if account.subject]
 
     @command_once
-    async def create_user(self, name: str, role: str | Sequence[str], password: str | None = None) -> str | None:
+    async def create_user(
+        self, name: str, role: str | Sequence[str], password: str | None = None
+    ) -> str | None:
         """Create a user, with one role or several. With no password, one is generated and returned."""
         if not _NAME.fullmatch(name):
             raise AirflowBadRequest(
@@ -96,11 +98,13 @@ class AccountService(Service):
             name = old.name if old else _NOT_IN_A_NAME.sub("_", name)[:64]
             taken = {ADMIN, *(account.user.name.casefold() for account in everyone)}
             if not roles:
-                problem = f"No group of {name} has a role here. An admin can give it one in the setting oidc_roles."
+                problem = f"No group of {name} has a role here. See the setting oidc_roles."
                 if old:
-                    await self._record(name, "delete_user", writes.DeleteAccount(name), writes.DeleteTokensOf(name))
+                    await self._record(
+                        name, "delete_user", writes.DeleteAccount(name), writes.DeleteTokensOf(name)
+                    )
             elif old is None and name.casefold() in taken:
-                problem = f"The name {name} is another user's. An admin can delete that user, or set oidc_username_claim."
+                problem = f"The name {name} is another user's. Delete that user, or set oidc_username_claim."
             else:
                 user = User.having(name, roles)
                 if user != old:

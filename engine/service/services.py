@@ -9,6 +9,7 @@ from ..model.clock import Clock
 from ..model.settings import Settings
 from .accounts import AccountService
 from .alerts import AlertService
+from .api_tokens import TokenService
 from .assets import AssetService
 from .audit import AuditService
 from .backend import Backend
@@ -29,6 +30,7 @@ from .overview import OverviewService
 from .rendering import RenderingService
 from .repair import RepairService
 from .report import ReportService
+from .roles import RoleService
 from .runs import RunService
 from .search import SearchService
 from .status import StatusService
@@ -45,7 +47,9 @@ class Services:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self.audit = AuditService(backend)
-        self.accounts = AccountService(backend, self.audit)
+        self.roles = RoleService(backend)
+        self.accounts = AccountService(backend, self.audit, self.roles)
+        self.tokens = TokenService(backend, self.accounts)
         self.alerts = AlertService(backend)
         self.assets = AssetService(backend)
         self.backfills = BackfillService(backend)

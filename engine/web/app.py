@@ -6,7 +6,20 @@ from fastapi import Depends, FastAPI, Request, Response
 
 from ..service.engine import Engine, services_of
 from . import errors
-from .api import assets, backfills, config, dags, files, instances, outputs, runs, system, tasks, versions
+from .api import (
+    assets,
+    backfills,
+    config,
+    dags,
+    files,
+    instances,
+    outputs,
+    runs,
+    system,
+    tasks,
+    tokens,
+    versions,
+)
 from .api.openapi import describe_api
 from .console import site
 from .encoding import json_reply
@@ -22,7 +35,20 @@ def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> Fast
     app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(check_route)])
     app.state.has_login = authenticate is None
     # `outputs` comes first, or `xcomEntries` would be read as a map index.
-    modules = dags, tasks, versions, files, runs, outputs, instances, backfills, config, assets, system
+    modules = (
+        dags,
+        tasks,
+        versions,
+        files,
+        runs,
+        outputs,
+        instances,
+        backfills,
+        config,
+        assets,
+        tokens,
+        system,
+    )
     groups = [module.routes for module in modules]
     for group in groups:
         group.install(app)

@@ -34,7 +34,9 @@ async def finish(sso: SingleSignOn, pending: Pending, code: str) -> Claims:
         token = await provider.fetch_access_token(sso.redirect_uri, code=code, code_verifier=pending.verifier)
         claims = await provider.parse_id_token(token, pending.nonce)
         if claims is None:
-            raise SignOnError(f"The provider {sso.issuer} sent no ID token. Allow this client the scope openid.")
+            raise SignOnError(
+                f"The provider {sso.issuer} sent no ID token. Allow this client the scope openid."
+            )
         if sso.lacks_claims(claims) and "userinfo_endpoint" in provider.server_metadata:
             token["userinfo"] = claims  # which has the two subjects compared
             return {**await provider.userinfo(token=token), **claims}
@@ -74,12 +76,14 @@ def _complaint(error: Exception) -> str:
             return f"cannot be reached ({describe(error)}). Try again, or check the setting oidc_issuer."
         case httpx2.HTTPStatusError():
             status = error.response.status_code
-            return f"answered {status} at {error.request.url.path}. Try again, or check the setting oidc_issuer."
+            return (
+                f"answered {status} at {error.request.url.path}. Try again, or check the setting oidc_issuer."
+            )
         case AuthlibBaseError(error="mismatching_issuer"):
             return "calls itself by another address. Set oidc_issuer to the `issuer` that it publishes."
         case AuthlibBaseError(error="invalid_client" | "unauthorized_client"):
             return "does not accept this client. Check oidc_client_id and TIDELOOP_OIDC_CLIENT_SECRET."
         case AuthlibBaseError() | JoseError():
-            return f"gave no valid login ({str(error):.300}). Try again."
+            return f"gave no valid login ({error!s:.300}). Try again."
         case _:
             return f"does not answer as an OpenID provider ({describe(error):.200}). Check the setting oidc_issuer."

@@ -5,6 +5,8 @@ judges each call that its handler makes, and so covers the DAGs that a body name
 """
 
 from ..model.access import Right
+from ..model.single_sign_on import CALLBACK, START
+from ..service.api_tokens import TokenService
 from ..service.assets import AssetService
 from ..service.backfills import BackfillService
 from ..service.config import ConfigService
@@ -26,7 +28,7 @@ from . import rules
 from .rules import Command, Rule
 
 HEALTH_PATHS = ("/api/v2/monitor/health", "/api/v1/health", "/health")
-OPEN_PATHS = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout"}
+OPEN_PATHS = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout", START, CALLBACK}
 """These and the static files need no login."""
 
 ROUTES: dict[Right, str] = {
@@ -35,6 +37,7 @@ ROUTES: dict[Right, str] = {
         GET /assets  GET /assets/{asset_id}  GET /docs  GET /openapi.json
         GET /api/v2/dags  GET /api/v2/dagStats  GET /api/v2/dagTags
         GET /api/v2/assets*  GET /api/v2/backfills*  GET /api/v2/eventLogs*  GET /api/v2/importErrors*
+        * /tokens  * /tokens/revoke  * /api/v2/tokens  DELETE /api/v2/tokens/{name}
     """,
     Right.READ: """
         GET /dags/{dag_id}*  GET /api/v2/dags/{dag_id}*  GET /api/v2/dagSources/{dag_id}
@@ -139,6 +142,7 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         ReportService.report,
     ),
     rules.keeping_visible: (VersionService.dag_versions, HistoryService.named_tasks),
+    rules.for_oneself: (TokenService.api_tokens, TokenService.create_token, TokenService.revoke_token),
     rules.needing(Right.LOG_IN): (
         EventService.revision,
         # These take the store's own keys, which a handler can only have from a call that was judged.

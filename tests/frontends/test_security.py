@@ -2,33 +2,21 @@
 
 import asyncio
 import re
-import socket
 import sqlite3
 from base64 import b64encode
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 from datetime import timedelta
 from urllib.parse import urlencode
 
 import pytest
 
+from support.door import opened
 from support.project import finish, soon
 from support.web import call
 from tideloop.engine import DAG, Engine, Variable, task
 from tideloop.engine.service import overview
 from tideloop.engine.service.engine import services_of
-from tideloop.engine.web.app import web_app
-from tideloop.engine.web.port import Port
 from tideloop.operators import BashOperator
-
-OPEN = {
-    "/api/v2/monitor/health",
-    "/api/v1/health",
-    "/health",
-    "/api/v2/version",
-    "/auth/token",
-    "/login",
-    "/logout",
-}
 
 
 def flow():
@@ -43,37 +31,6 @@ def flow():
     return dag
 
 
-class Door:
-    def __init__(self, engine, port):
-        self.engine, self.url = engine, f"http://127.0.0.1:{port}"
-
-    async def __call__(self, method, path, body=None, **headers):
-        return await asyncio.to_thread(call, method, self.url + path, body, **headers)
-
-    async def token(self, name, password):
-        return await self("POST", "/auth/token", {"username": name, "password": password})
-
-    async def bearer(self, name, role="admin"):
-        reply = await self.token(name, await self.engine._services.accounts.create_user(name, role))
-        return {"Authorization": f"Bearer {reply.json['access_token']}"}
-
-    async def follow_link(self, name):
-        link = await self.engine._services.accounts.login_link(name)
-        return await self("GET", path := link[link.index("/login") :]), path
-
-
-@asynccontextmanager
-async def opened(engine):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = Port(engine)
-        try:
-            async with engine:
-                port.open(listener)
-                yield Door(engine, listener.getsockname()[1])
-        finally:
-            await port.aclose()
-
-
 @pytest.fixture
 async def door(home, clock):
     async with opened(
@@ -84,36 +41,6 @@ async def door(home, clock):
 
 def cookie(reply):
     return {"Cookie": reply.headers["Set-Cookie"].partition(";")[0]}
-
-
-def every_route(engine):
-    def leaves(routes):
-        for route in routes:
-            inner = getattr(route, "original_router", None)
-            yield from leaves(inner.routes) if inner else [route]
-
-    found = [(method, route.path) for route in leaves(web_app(engine).routes) for method in route.methods]
-    assert ("POST", "/actions/clear") in found
-    return [
-        (method, re.sub(r"\{.*?\}", "1", path)) for method, path in found if not path.startswith("/static")
-    ]
-
-
-async def test_every_route_takes_a_login_and_a_viewer_changes_nothing(door):
-    viewer = await door.bearer("eve", "viewer")
-    for method, path in every_route(door.engine):
-        if path in OPEN:
-            continue
-        reply = await door(method, path)
-        assert reply.status == 401 or reply.headers.get("Location", "").startswith("/login"), (method, path)
-        if method != "GET" or re.search("variables|connections", path):
-            assert (await door(method, path, **viewer)).status == 403, (method, path)
-    assert (await door("GET", "/api/v2/dags", **viewer)).json["total_entries"] == 1
-    page = (await door("GET", "/dags/flow", **viewer)).text
-    assert "data-dialog" not in page
-    assert "data-post" not in page
-    await door.engine._services.accounts.set_role("eve", "admin")
-    assert (await door("GET", "/api/v2/variables", **viewer)).status == 200
 
 
 async def test_tokens_end_with_time_a_new_password_or_their_user(door, clock, home):

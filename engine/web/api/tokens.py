@@ -51,7 +51,9 @@ async def revoke_api_token(who: WhoHere, name: str, user: str | None = None) -> 
     await who.do(who.services.tokens.revoke_token, user or who.user.name, name)
 
 
-async def make_token(who: Caller, user: str | None, name: str, expires: When | timedelta | None) -> NewApiToken:
+async def make_token(
+    who: Caller, user: str | None, name: str, expires: When | timedelta | None
+) -> NewApiToken:
     """Make a token for a caller who has logged in. One made with another token would outlive its revocation."""
     if who.has_api_token:
         raise HTTPException(403, "An API token cannot make another. Log in with POST /auth/token first.")

@@ -11,7 +11,6 @@ from ..gate import OWN_LOGIN
 from .tables import Asked, Columns
 from .view import Live, Still, View
 
-
 router = APIRouter(dependencies=[OWN_LOGIN])
 _USERS = Columns("text", {"User": "name", "Roles": "role"}, "name")
 

@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -61,7 +61,8 @@ async def variables(view: Live, asked: Asked) -> Response:
 
 @router.api_route("/variables/delete", methods=["GET", "POST"])
 async def delete_variable(view: Still, key: str) -> Response:
-    return await view.delete("Variable", key, view.services.config.delete_variable, "Tasks that read it will fail."
+    return await view.delete(
+        "Variable", key, view.services.config.delete_variable, "Tasks that read it will fail."
     )
 
 
@@ -73,7 +74,8 @@ async def connections(view: Live, asked: Asked) -> Response:
 
 @router.api_route("/connections/delete", methods=["GET", "POST"])
 async def delete_connection(view: Still, key: str) -> Response:
-    return await view.delete("connection", key, view.services.config.delete_connection, "Tasks that use it will fail."
+    return await view.delete(
+        "connection", key, view.services.config.delete_connection, "Tasks that use it will fail."
     )
 
 
@@ -103,7 +105,8 @@ async def save_pool(view: Still, key: str | None = None) -> Response:
 
 @router.api_route("/pools/delete", methods=["GET", "POST"])
 async def delete_pool(view: Still, key: str) -> Response:
-    return await view.delete("pool", key, view.services.config.delete_pool, "Its tasks will wait until it exists again."
+    return await view.delete(
+        "pool", key, view.services.config.delete_pool, "Its tasks will wait until it exists again."
     )
 
 

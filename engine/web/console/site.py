@@ -5,10 +5,8 @@ from collections import deque
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
-from ...model.accounts import User
 from ..encoding import json_reply
 from ..errors import message_of
-from ..gate import check_password, cookie_name
 from . import (
     access,
     actions,
@@ -23,7 +21,7 @@ from . import (
     run_pages,
     version_pages,
 )
-from .view import STATIC, Still, View
+from .view import STATIC, View
 
 router = APIRouter()
 _FILES = {file.name: file for file in STATIC.iterdir()}

@@ -17,6 +17,7 @@ from ..model.airflow_settings import refuse_unsupported
 from ..model.errors import AirflowConfigException
 from ..model.refusals import refuses
 from ..model.settings import Settings, ambient_settings
+from ..model.statsd import sends_stats, verify_stats
 from .arguments import NOTSET
 from .host import current_host, mask_secret
 from .secret_search import verify_backends
@@ -33,6 +34,8 @@ def verify_settings(settings: Settings) -> None:
     """
     refuse_unsupported(settings.airflow_config_file, settings.resolve)
     verify_backends(settings)
+    if sends_stats(settings.airflow):
+        verify_stats(settings.airflow)
 
 
 @refuses("AirflowConfigParser")

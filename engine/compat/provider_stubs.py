@@ -1,12 +1,6 @@
-"""What providers expect to find around them.
+"""What providers expect to find around them."""
 
-Airflow gathers lineage and StatsD metrics only once it is told where to send them. Tideloop has no such
-setting, so these do what Airflow's do by default: nothing.
-"""
-
-from collections.abc import Callable
-from contextlib import ContextDecorator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from ..model.errors import AirflowException
 
@@ -29,31 +23,8 @@ class BaseOperatorLink:
         return f"_link_{type(self).__name__}"
 
 
-def hookimpl(function: Callable[..., Any] | None = None, **_: Any) -> Any:
-    """Marks a listener or a policy. That does nothing until a plugin registers it, and such a plugin is refused."""
-    return hookimpl if function is None else function
-
-
 def _ignore(*_: Any, **__: Any) -> None:
     pass
-
-
-class _Timer(ContextDecorator):
-    duration = None
-    stop = __exit__ = _ignore
-
-    def __init__(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def start(self) -> Self:
-        return self
-
-    __enter__ = start
-
-
-class Stats:
-    incr = decr = gauge = timing = staticmethod(_ignore)
-    timer = _Timer
 
 
 class NoOpCollector:

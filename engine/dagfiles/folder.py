@@ -65,13 +65,16 @@ class Folder:
         self.path = path
         self.files: dict[str, DagFile] = {}
         self.is_scanned = False
+        self.after_scan: Callable[[], None] = lambda: None
+        self.on_import_error: Callable[[str, str, bool], None] = lambda *_: None
+        """Takes a file's path, its error, and whether it had none before."""
         self._loader = loader
         self._catalog = catalog
         self._scheduling = scheduling
         self._on_scanned = on_scanned
         settings = loader.infra.settings
-        self._root = os.path.dirname(path) if os.path.isfile(path) else path
-        self._importable = settings.import_folders(self._root)
+        self.root = os.path.dirname(path) if os.path.isfile(path) else path
+        self._importable = settings.import_folders(self.root)
         self._finder = Finder(path, settings)
         self._reloads = Reloads(settings.reload_interval)
         self._misnamed: list[str] = []
@@ -98,7 +101,7 @@ class Folder:
 
     def holds(self, path: str) -> bool:
         """Say whether a path lies in the folder, whether or not anything is there."""
-        return path.startswith(f"{self._root}/")
+        return path.startswith(f"{self.root}/")
 
     def errors(self) -> dict[str, str]:
         """Return what is wrong with each file that has a fault, by path."""
@@ -134,6 +137,7 @@ class Folder:
                         self._catalog.withhold(dag_id)
             self.is_scanned = True
         self._on_scanned()
+        self.after_scan()
         return due
 
     async def load_file_of(self, dag_id: str) -> None:
@@ -157,11 +161,11 @@ class Folder:
         """Keep up with the folder. Scanning is the truth; the watcher only says when to look early."""
         if not os.path.exists(self.path):
             log_event(logging.WARNING, "folder_missing", folder=self.path, detail="its DAGs wait for it")
-        self._loader.infra.spawn(self._watch(self._root))
+        self._loader.infra.spawn(self._watch(self.root))
         plugins = self._importable[1]
         if os.path.isdir(plugins) and not self.holds(plugins):
             self._loader.infra.spawn(self._watch(plugins))
-        for policies in set(self._importable[2:]) - {self._root, plugins}:
+        for policies in set(self._importable[2:]) - {self.root, plugins}:
             self._loader.infra.spawn(self._watch(policies))
         has_changed = False
         while True:
@@ -202,7 +206,7 @@ class Folder:
     async def _find(self) -> list[str]:
         """List the files to load. Those that cannot even be named are left out, and reported."""
         settings = self._loader.infra.settings
-        importable = settings.import_folders(self._root)
+        importable = settings.import_folders(self.root)
         has_new_plugins = importable[1] != self._importable[1] and os.path.isdir(importable[1])
         if has_new_plugins or importable[2:] != self._importable[2:]:  # or policies have come or gone
             self._importable = importable
@@ -225,6 +229,7 @@ class Folder:
     def _log_error(self, path: str, error: str | None) -> None:
         if self._scheduling and error and self._logged_errors.get(path) != error:
             log_event(logging.ERROR, "import_error", detail=error)
+            self.on_import_error(path, error, not self._logged_errors.get(path))
         self._logged_errors[path] = error
 
     def _file(self, path: str) -> DagFile:

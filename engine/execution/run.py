@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import GeneratorType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ..authoring.arguments import Callbacks, listed
 from ..authoring.dag import DAG
@@ -44,7 +44,11 @@ from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
 from .plain_calls import PlainCall, plain_call
+from .policies import apply_to_attempt
 from .reports import report, report_fields, report_values
+
+if TYPE_CHECKING:
+    from .observers import Observers
 
 _SUCCESS = Ending.SUCCESS  # on Python 3.11 each use of a member is a call
 _HOOK_ARGUMENTS = {"pre_execute": "tl_pre_execute_hook", "post_execute": "tl_post_execute_hook"}
@@ -55,6 +59,8 @@ class AttemptHost(Host):
 
     interruptible = False
     """True while the task's own work is running, as opposed to its callbacks."""
+    observers: Observers | None = None
+    """Only an attempt in a process of its own can have these. The engine tells of any other."""
     is_context_unmade = False
 
     def may_call_plainly(self, dag: DAG) -> bool:
@@ -134,6 +140,8 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     assert outcome is not None
     if task.map_index_template and ti.map_index >= 0:
         outcome.label = _label(task, context, host)
+    if host.observers is not None:
+        host.observers.ending(ti, outcome, error)
     if not (
         task.on_failure_callback
         or task.on_success_callback
@@ -214,6 +222,11 @@ def prepare(context: TaskContext) -> BaseOperator:
 async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Outcome:
     """Render the task, and run it between its hooks. Return the outcome of a success, or raise."""
     task = context.ti.task
+    if host.observers is not None:
+        host.observers.start()
+    if (policies := context.run.dag.tl_policies) is not None:
+        await host.call(apply_to_attempt, policies, context, host)
+        host.begin(context)
     try:
         if has_backend(host.settings) and host.is_on_loop and (task.template_fields or task.tl_expansion):
             task = await host.call(prepare, context)  # A template may have to wait for the secrets backend.
@@ -226,6 +239,8 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         report_fields(task, host)
     else:  # The record keeps the fields that it did its work with, before it deferred.
         report(None, host)
+    if host.observers is not None:
+        host.observers.running(context.ti)
     if _has_hooks(task):
         await _call_hooks(_hooks(task, "pre_execute"), host, context)
     if task.on_execute_callback:

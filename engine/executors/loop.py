@@ -49,7 +49,7 @@ class LoopAttempt(InlineAttempt):
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
 
     def may_call_plainly(self, dag: DAG) -> bool:
-        return dag.tl_dialect.airflow is None
+        return dag.tl_dialect.airflow is None and dag.tl_policies is None
 
     def open_later(self, open_now: Callable[[], TaskContext]) -> None:
         self._open_context = open_now

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+import pkgutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from importlib.util import module_from_spec, spec_from_file_location
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
+from ..model.airflow_config import find_given
+from ..model.airflow_options import Key
 from ..model.errors import DefinitionError, describe
 from ..model.files import Signature, signature
+from ..model.settings import Settings
+from .entry_points import PLUGINS, entry_points
 
 _REFUSED = {
-    "listeners": "Use callbacks in default_args, or Engine.events().",
     "executors": "Use the executors loop, thread, process and dask.",
     "ti_deps": "Use a sensor.",
 }
+_OPENLINEAGE = "airflow.providers.openlineage."
+_OPENLINEAGE_OPTIONS = ("transport", "config_path", "config_conn_id")
 plugin_folders: list[str] = []
 """Where plugins are looked for. Whatever loads DAG files adds its folders."""
 
@@ -28,6 +38,7 @@ class AirflowPlugin:
     """
 
     name: ClassVar[str | None] = None
+    listeners: ClassVar[Sequence[object]] = ()
 
     def __init_subclass__(cls) -> None:
         for field, advice in _REFUSED.items():
@@ -49,7 +60,7 @@ def offered(kind: str, name: str) -> Any:
     """
     files = (str(path) for folder in plugin_folders for path in sorted(Path(folder).rglob("*.py")))
     plugins, errors = _load(tuple((path, signature(path)) for path in files))
-    for plugin in plugins:
+    for plugin in chain(plugins, _installed() if kind == "macros" else ()):
         things: dict[str, Any] = {thing.__name__: thing for thing in getattr(plugin, kind, None) or ()}
         if things and name in (plugin.name, str(plugin.name).lower()):
             module = ModuleType(f"airflow.{kind}.{name}")
@@ -60,6 +71,56 @@ def offered(kind: str, name: str) -> Any:
     raise AttributeError(
         " ".join([f"Neither Tideloop nor a plugin has airflow.{kind}.{name}.", *errors]), name=name
     )
+
+
+def _installed() -> Iterator[type[AirflowPlugin]]:
+    for name in entry_points(PLUGINS):
+        with suppress(Exception):  # It offers nothing then. The engine's log has its error.
+            yield pkgutil.resolve_name(name)
+
+
+def plugins_from(source: str) -> list[type[AirflowPlugin]]:
+    """Load the plugins of a file, named from the plugins folder, or the one that an entry point names."""
+    is_file = source.endswith(".py")
+    plugins = _plugins_in(f"{plugin_folders[-1]}/{source}") if is_file else [pkgutil.resolve_name(source)]
+    for plugin in plugins:
+        plugin.on_load()
+    return plugins
+
+
+class PluginSearch:
+    """Finds the plugins that may have listeners, without running any of them."""
+
+    def __init__(self, settings: Settings, dags_folder: str) -> None:
+        self._settings = settings
+        self._dags_folder = dags_folder
+        self._seen: object = None
+
+    def changed(self) -> list[str] | None:
+        """List them for `plugins_from`. None if no module of the plugins folder has changed since the last call."""
+        folders = self._settings.import_folders(self._dags_folder)
+        paths = sorted(Path(folders[1]).rglob("*.py"))
+        seen = [(path, signature(str(path))) for path in paths]
+        if seen == self._seen:
+            return None
+        self._seen = seen
+        files = [str(path.relative_to(folders[1])) for path in paths if _may_listen(path)]
+        return [*files, *filter(self._is_on, entry_points(PLUGINS, folders))]
+
+    def _is_on(self, name: str) -> bool:
+        """Other providers bring OpenLineage's with them. It is slow to import, and idle until it has an address."""
+        if not name.startswith(_OPENLINEAGE):
+            return True
+        file = self._settings.airflow_config_file
+        given = (find_given(Key("openlineage", option), file) for option in _OPENLINEAGE_OPTIONS)
+        return any(given) or any(variable.startswith("OPENLINEAGE_") for variable in os.environ)
+
+
+def _may_listen(path: Path) -> bool:
+    with suppress(OSError):
+        source = path.read_bytes() if path.is_file() else b""
+        return b"AirflowPlugin" in source and b"listeners" in source
+    return False
 
 
 @lru_cache(1)
@@ -84,7 +145,8 @@ def _plugins_in(path: str) -> list[type[AirflowPlugin]]:
         return []
     spec = spec_from_file_location(f"plugin_{Path(path).stem}", path, submodule_search_locations=None)
     assert spec is not None
-    names = vars(module_from_spec(spec))
+    module = sys.modules[spec.name] = module_from_spec(spec)  # A file may name itself as its listener.
+    names = vars(module)
     exec(compile(source, path, "exec", dont_inherit=True), names)
     classes = [value for value in names.values() if isinstance(value, type)]
     return [kind for kind in classes if issubclass(kind, AirflowPlugin) and kind.name]

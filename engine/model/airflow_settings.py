@@ -13,6 +13,7 @@ from .errors import AirflowConfigException
 from .states import WeightRule
 
 Whole = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Port = Annotated[int, msgspec.Meta(ge=1, le=65_535)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Resolve = Callable[[Given], str]
 """Gives the value that an option stands for, whichever form it was written in."""
@@ -51,6 +52,26 @@ class AirflowSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     backend: str = ""
     secrets_backend: str = ""
     security: str = ""
+    statsd_on: bool = False
+    statsd_host: str = "localhost"
+    statsd_port: Port = 8125
+    statsd_prefix: str = "airflow"
+    statsd_ipv6: bool = False
+    statsd_datadog_enabled: bool = False
+    statsd_datadog_tags: str = ""
+    statsd_datadog_metrics_tags: bool = True
+    statsd_influxdb_enabled: bool = False
+    statsd_disabled_tags: str = "job_id,run_id"
+    statsd_custom_client_path: str = ""
+    stat_name_handler: str = ""
+    legacy_names_on: bool = True
+    metrics_allow_list: str = ""
+    metrics_block_list: str = ""
+    traces_on: bool = False
+    traces_host: str = "localhost"
+    traces_port: Port = 8889
+    traces_ssl_active: bool = False
+    traces_service: str = "Airflow"
     logging_level: Literal["DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL"] = "INFO"
 
 

@@ -270,6 +270,9 @@ class Order(Struct, array_like=True, gc=False):
         """Whether it is for an SLA or a deadline. After a restart such a job is made again, and not taken up."""
         return self.late is not None or self.deadline is not None
 
+    listeners: list[str] | None = None
+    """The plugins whose listeners the attempt's process is to call."""
+
 
 class RunRequest(Struct):
     """A task asks for a run of another DAG."""

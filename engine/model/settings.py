@@ -45,6 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     reload_interval: Seconds = 30.0
     deploy_grace: Seconds = 30.0
     callback_timeout: Seconds = 300.0
+    listener_timeout: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 30.0
     shutdown_grace: Seconds | None = None
     killed_task_cleanup_time: Seconds = 10.0
     tasks_outlive_daemon: bool | None = None

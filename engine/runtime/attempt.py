@@ -46,6 +46,7 @@ from ..model.requests.attempts import (
     WaitForPoke,
 )
 from ..model.requests.base import handles
+from ..model.requests.listening import ReportListenerFailure, StopClock, TakeOverNotice
 from ..model.requests.watches import WaitForWatch
 from ..model.states import Executor, TaskState
 from ..model.timers import Timer
@@ -373,6 +374,22 @@ class Attempt(TaskHandler):
     @handles(ReportStart)
     def _report_start(self, request: ReportStart) -> None:
         self.mark_started()
+
+    @handles(StopClock)
+    def _stop_clock(self, request: StopClock) -> None:
+        self._stop_clock_and_waits()
+
+    @handles(TakeOverNotice)
+    def _take_over_notice(self, request: TakeOverNotice) -> None:
+        row = self.order.task
+        if row is not None and self.task is not None and self.task.attempt == self.number:
+            self._dispatcher.told_listeners.add((row.run, row.key, row.try_number))
+
+    @handles(ReportListenerFailure)
+    def _report_listener_failure(self, request: ReportListenerFailure) -> None:
+        run = self.order.run
+        detail = self._driver.masker.mask(request.detail)
+        log_event(logging.ERROR, "listener_failed", dag=run.dag_id, run=run.run_id, detail=detail)
 
     @handles(ReportNoCode)
     def _report_no_code(self, request: ReportNoCode) -> None:

@@ -16,9 +16,9 @@ from ..dagfiles.loader import Loader
 from ..execution.deferral import failed_trigger
 from ..executors.survivors import LeftThreads
 from ..model.errors import AirflowTaskTerminated, HomeError
-from ..model.records import Deferral, Ending, Order, Outcome
+from ..model.records import Deferral, Ending, Order, Outcome, TaskKey
 from ..model.requests.base import ServiceRequest
-from ..model.states import Executor, TaskState
+from ..model.states import FORKED, Executor, TaskState
 from ..store.xcoms import SMALL
 from .attempt import Attempt
 from .catalog import Catalog, Entry
@@ -59,6 +59,8 @@ class Dispatcher:
 
     serve_request: Callable[[ServiceRequest[Any], str], Coroutine[Any, Any, Any]]
     """Set by the engine. It takes a request, and the caller's name for the audit log."""
+    prepare_listeners: Callable[[Attempt], Delay | None] | None = None
+    """Set if there are plugins that may have listeners. It completes the order of an attempt in a process."""
 
     def __init__(
         self,
@@ -79,6 +81,8 @@ class Dispatcher:
         self.live: dict[int, Attempt] = {}
         self.idle: set[Attempt] = set()
         """The live attempts that are waiting for time to pass or for something to happen."""
+        self.told_listeners: set[tuple[int, TaskKey, int]] = set()
+        """The run, task and number of each try whose end its own process tells the listeners."""
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
         self.holds = Holds(self.infra, self.driver, self.idle, self._launch)
@@ -246,6 +250,10 @@ class Dispatcher:
         node = attempt.task and attempt.task.node
         if self.survivors.are_possible and (delay := self.survivors.delay(attempt)) is not None:
             return delay
+        if self.prepare_listeners is not None and node is not None and node.spec.executor in FORKED:
+            delay = self.prepare_listeners(attempt)
+            if delay is not None:
+                return delay
         try:
             _require_wanted(attempt, node, entry)
             if self._left_threads.paths and (delay := wait_for_left_thread(self._left_threads, attempt)):

@@ -256,6 +256,7 @@ class Driver:
         self.xcoms.committed(batch.xcoms)
         if batch.events:
             self.assets.committed(batch.events)
+            self.events.assets_updated.publish(batch.events)
         if batch.has_writes and not self._batch.has_writes:
             self.vault.all_committed()
 

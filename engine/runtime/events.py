@@ -1,13 +1,14 @@
 """The engine's events: the one place where its parts, and its users, hear what has happened."""
 
 import asyncio
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Generic, TypeVar
 
 from ..core.changes import Changes
 from ..core.state import Dag
+from ..model.assets import EventRow
 from ..model.errors import EngineStopped
 from ..model.incidents import Incident
 from ..model.records import RunRow
@@ -36,6 +37,10 @@ class Topic(Generic[T]):
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
 
+    @property
+    def is_heard(self) -> bool:
+        return bool(self._listeners)
+
     def publish(self, event: T) -> None:
         for listener in self._listeners:
             listener(event)
@@ -53,6 +58,8 @@ class Events:
         """A run has ended, and its callbacks are done."""
         self.dag_loaded = Topic[Dag]()
         """A DAG has loaded for the first time, or with a new spec."""
+        self.assets_updated = Topic[Sequence[EventRow]]()
+        """These events of assets are durable."""
         self.incident = Topic[Incident]()
         """Something has gone wrong that no run or task shows, such as a callback."""
         self.stopped = Topic[None]()

@@ -21,18 +21,22 @@ from ..model.instants import Micros
 from ..model.settings import Settings, export_environment
 from ..model.specs import DEFAULT_POOL
 from ..model.states import FORKED, Executor
+from ..model.statsd import sends_stats
 from ..store import writes
 from ..store.database import Database
 from .backfills import Backfills
 from .catalog import Catalog, Entry
 from .dispatch import Dispatcher
 from .driver import Driver
+from .listeners import Listeners
 from .load_handlers import LoadHandler, Secrets
 from .past import PastKeeper
 from .planner import Planner
 from .slas import Slas
 from .state_changes import StateChanges
+from .statsd import StatsReporter
 from .stopping import StopRequest, wind_down
+from .traces import TraceReporter
 from .wrong_clock import WrongClock
 
 _FOLDER_KEY = "dags_folder"
@@ -72,6 +76,7 @@ class Runtime:
             WrongClock(self.driver, self.catalog)
         self.past = PastKeeper(self.driver)
         self.state_changes = StateChanges(self.driver)
+        self._traces = TraceReporter(self.infra, self.state_changes) if settings.airflow.traces_on else None
         self.backfills = Backfills(self.infra, self.driver, self.catalog, self.planner)
         self.driver.planners = [self.backfills.plan, self.planner.plan]
         self.events.run_ended.subscribe(self.backfills.run_ended)
@@ -130,6 +135,7 @@ class Runtime:
             with guarding_subtasks():
                 async with self.infra.running():
                     self.infra.spawn(driver.run(self.dispatcher.release))
+                    self._start_reporting()
                     if self.scheduling:
                         self.dispatcher.survivors.take_up_all()
                         self.backfills.resume_all()
@@ -161,6 +167,20 @@ class Runtime:
             if self.folder is not None:
                 self.folder.close()
             await self.infra.close()
+
+    def _start_reporting(self) -> None:
+        """Start what tells others of the engine's work: plugins' listeners, StatsD and traces."""
+        options = self.driver.settings.airflow
+        if self.folder is not None:
+            listeners = Listeners(self.dispatcher, self.state_changes, self.folder.root, self.scheduling)
+            listeners.start()
+            self.folder.on_import_error = listeners.on_import_error
+            self.folder.after_scan = listeners.look_again
+            self.last_steps.append(listeners.stop)
+        if self.scheduling and sends_stats(options):
+            self.infra.spawn(StatsReporter(self.dispatcher, self.state_changes, self.folder).run())
+        if self._traces is not None:
+            self.last_steps.append(self._traces.stop)
 
     def is_settled(self) -> bool:
         """Say whether nothing more happens until time passes."""

@@ -6,19 +6,25 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..core.changes import Changes
 from ..model.errors import EngineStopped, TideloopError
 from ..model.instants import to_datetime
+from ..model.records import RunRow, TaskRow
+from ..model.specs import TaskSpec
+from ..model.states import RUN_ENDED, RunState, TaskState
 from ..model.views import Fields
+from .events import Topic
 
 if TYPE_CHECKING:
     from .driver import Driver
 
 LONGEST_BACKLOG = 100_000
+_UNDER_WAY = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
 
 
 class Event(Struct, Fields, frozen=True, gc=False):
@@ -32,6 +38,16 @@ class Event(Struct, Fields, frozen=True, gc=False):
     try_number: int = 0
     reason: str | None = None
     map_index: int = -1
+
+
+class Transition(NamedTuple):
+    """The same for the engine's own parts, with the rows as they were committed."""
+
+    run: RunRow
+    task: TaskRow | None = None
+    spec: TaskSpec | None = None
+    was_under_way: bool = False
+    """The task's try had begun and not ended, so this is not a mark or the work of a trigger rule."""
 
 
 class _Subscriber:
@@ -49,6 +65,11 @@ class StateChanges:
         self._driver = driver
         self._subscribers: set[_Subscriber] = set()
         self._pending: list[Event] = []
+        self.transitions = Topic[list[Transition]]()
+        self._transitions: list[Transition] = []
+        self._began_at = driver.clock.wall()
+        self._begun: set[int] = set()
+        """The active runs whose start has been among the transitions."""
         driver.events.committing.subscribe(self._collect)
         driver.events.committed.subscribe(self._deliver)
         driver.events.stopped.subscribe(self._drop_all)
@@ -71,11 +92,38 @@ class StateChanges:
 
     def _collect(self, changes: Changes) -> None:
         """Make the events of a commit before it begins, since the core goes on changing the rows."""
-        if not self._subscribers:
+        if self.transitions.is_heard:
+            self._transitions = self._find_transitions(changes)
+        elif not self._subscribers:
             return
         at = to_datetime(self._driver.clock.wall())
         active_runs, ended_runs = self._run_events(changes, at)
         self._pending = [*active_runs, *_task_events(changes, at), *ended_runs]
+
+    def _find_transitions(self, changes: Changes) -> list[Transition]:
+        """List the starts of runs, then the changes of tasks, and then the ends of runs."""
+        found: list[Transition] = []
+        ended: list[Transition] = []
+        for key, row in changes.runs.items():
+            if row.state is RunState.QUEUED:
+                self._begun.discard(key)
+            elif key not in self._begun and (row.started_at or 0) >= self._began_at and self._is_fresh(row):
+                self._begun.add(key)  # It may have ended too, if its tasks had nothing to run.
+                found.append(Transition(replace(row, state=RunState.RUNNING, ended_at=None)))
+            if row.state in RUN_ENDED and key not in self._driver.core.runs:
+                self._begun.discard(key)
+                ended.append(Transition(replace(row)))
+        for task, row in changes.tasks.items():
+            before = task.announced
+            if before != (row.state, row.try_number):
+                was_under_way = before is not None and before[0] in _UNDER_WAY
+                spec = task.node and task.node.spec
+                found.append(Transition(replace(task.run.row), replace(row), spec, was_under_way))
+        return [*found, *ended]
+
+    def _is_fresh(self, row: RunRow) -> bool:
+        """Whether a run is running, or has run from start to end at once. Any other is only being marked."""
+        return row.state is RunState.RUNNING or row.started_at == row.ended_at
 
     def _run_events(self, changes: Changes, at: datetime) -> tuple[list[Event], list[Event]]:
         """Return the events of the runs that go on, and those of the runs that have ended."""
@@ -93,6 +141,10 @@ class StateChanges:
         return active, ended
 
     def _deliver(self, _: Changes) -> None:
+        if self._transitions:
+            transitions = self._transitions
+            self._transitions = []
+            self.transitions.publish(transitions)
         if not self._pending:
             return
         events = self._pending

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from ...authoring.dag import DAG
 from ...authoring.host import drive
 from ...execution.context import restore_environment, save_environment
+from ...execution.observers import Observers
 from ...execution.reuse import runs_no_user_code
 from ...execution.run import run_attempt
 from ...loading.inputs import reseed_libraries
@@ -67,7 +68,9 @@ class ProcessHost(OwnProcessHost):
             )
             return False
         task = None if order.task is None or order.callbacks_only else dag.task_dict.get(order.task.task_id)
-        self.is_pristine = task is not None and runs_no_user_code(task)
+        is_observed = task is not None and (order.listeners or self.settings.airflow.traces_on)
+        self.observers = Observers(order, self) if is_observed else None
+        self.is_pristine = task is not None and not is_observed and runs_no_user_code(task)
         before = save_environment() if self.is_pristine else {}
         self.late_imports.seconds.clear()
         self.late_imports.may_wait = task is not None and task.execution_timeout is None
@@ -75,6 +78,8 @@ class ProcessHost(OwnProcessHost):
         self.late_imports.may_wait = False
         if not self.has_finished and os.getpid() == self.pid:
             send(self.link, ("called_back", None))
+        if self.observers is not None:
+            self.observers.close()
         if self.is_pristine:
             self.start_afresh(before)
         return self.is_pristine

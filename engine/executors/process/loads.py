@@ -61,6 +61,10 @@ class ServeTimetables(FileJob):
     """Answer questions about the file's timetables."""
 
 
+class ServeListeners(FileJob):
+    """Call the listeners of the plugin that stands in the place of the file."""
+
+
 class RunTriggers(FileJob):
     """Run the triggers of the file's deferred tasks."""
 

@@ -27,6 +27,7 @@ from ...execution.capture import AttemptHandler
 from ...execution.rendering import render_fields
 from ...execution.timetables import serve_timetables
 from ...imports import hook
+from ...imports.entry_points import POLICIES, entry_points
 from ...loading.check import check_file
 from ...loading.late_imports import imports_to_come
 from ...loading.libraries import around_modules, holding
@@ -51,6 +52,7 @@ from .importing import (
     load_for_attempt,
     load_watched,
 )
+from .listening import serve_listeners
 from .loads import (
     CheckFile,
     HoldLibraries,
@@ -62,6 +64,7 @@ from .loads import (
     RunAttempt,
     RunCommand,
     RunTriggers,
+    ServeListeners,
     ServeTimetables,
 )
 from .rehearsal import rehearse, rehearse_load
@@ -131,6 +134,7 @@ def _set_up(link: int, settings_json: str, clock: str) -> ProcessHost:
     for name in _PRELOADED:
         import_module(name)
     hook.install()
+    entry_points(POLICIES)  # The packages are looked through once, and not by every load.
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
     logging.basicConfig(level=settings.airflow.logging_level, handlers=[AttemptHandler()])
@@ -288,6 +292,7 @@ _JOBS: dict[type[Job], Callable[[ProcessHost, Any], bool]] = {
     RenderTask: _load_and_render,
     RunAttempt: _load_and_attempt,
     ServeTimetables: _load_and_answer,
+    ServeListeners: serve_listeners,
     RunTriggers: _run_triggers,
     RunCommand: _command,
 }

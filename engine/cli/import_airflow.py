@@ -1,5 +1,6 @@
 """`tideloop import-airflow`."""
 
+import os
 import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -7,7 +8,7 @@ from importlib.util import find_spec
 import click
 
 from ..model.imported_history import Verdict
-from ..model.settings import load_settings
+from ..model.settings import Settings, load_settings
 from . import options
 from .leader import leader
 from .output import Row, show, warn
@@ -19,6 +20,11 @@ from .output import Row, show, warn
     "--fernet-key",
     help="The key that encrypts Airflow's Variables and connections. By default, [core] fernet_key.",
 )
+@click.option(
+    "--logs",
+    type=click.Path(exists=True, file_okay=False),
+    help="Airflow's log folder. By default [logging] base_log_folder, or `logs` in Airflow's home.",
+)
 @options.flag("--no-secrets", help="Leave Variables and connections out.")
 @options.flag("--paused", help="Bring every DAG over as paused, as you should while Airflow still runs.")
 @options.flag(
@@ -29,6 +35,7 @@ from .output import Row, show, warn
 def import_airflow(
     url: str,
     fernet_key: str | None,
+    logs: str | None,
     no_secrets: bool,
     paused: bool,
     overwrite: bool,
@@ -51,9 +58,10 @@ def import_airflow(
 
     settings = load_settings()
     keys = None if no_secrets else Keys(fernet_key or conf.given("core", "fernet_key"))
+    logs = logs or _find_logs(conf.given("logging", "base_log_folder"), url, settings)
     with ExitStack() as stack:
         source = AirflowTables(stack.enter_context(connect(url)))
-        work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused)
+        work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused, logs=logs)
         has_home = not dry_run or settings.store_file.exists()
         client = stack.enter_context(leader()) if has_home else None
         progress = click.progressbar(length=source.run_count, file=sys.stderr, hidden=not sys.stderr.isatty())
@@ -65,6 +73,8 @@ def import_airflow(
     show(rows, output)
     for note in work.notes.sentences():
         warn(f"Note: {note}")
+    if logs is None:
+        warn("Note: Airflow's log folder was not found, so no logs came. Name it with --logs.")
     if source.major == 3 and settings.airflow_version != 3:
         warn(
             "Note: This is Airflow 3, and a file that does not take its DAG from airflow.sdk gets Airflow 2's "
@@ -72,3 +82,13 @@ def import_airflow(
         )
     if dry_run:
         warn("This was a dry run. Nothing was changed.")
+
+
+def _find_logs(configured: str | None, url: str, settings: Settings) -> str | None:
+    """Find Airflow's log folder: where its settings say, or in its home, which may hold its SQLite file."""
+    homes = [os.environ.get("AIRFLOW_HOME"), os.path.dirname(url.removeprefix("sqlite:///"))]
+    places = [configured, *(f"{home}/logs" for home in homes if home)]
+    ours = os.path.realpath(f"{settings.home}/logs")
+    return next(
+        (each for each in places if each and os.path.isdir(each) and os.path.realpath(each) != ours), None
+    )

@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 import msgspec
 
+from .assets import Term
 from .instants import Micros
 from .records import RunRow, TaskRow
 
@@ -30,6 +31,25 @@ class DagPast(msgspec.Struct, array_like=True):
     dag_id: str
     fileloc: str
     cursor: tuple[Micros, Micros] | None
+
+
+class Note(msgspec.Struct, array_like=True):
+    """A person's note on a task instance, or with the task id '' on the run."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    text: str
+
+
+class AssetQueue(msgspec.Struct, array_like=True):
+    """Where a DAG that is scheduled on assets stands."""
+
+    dag_id: str
+    terms: list[Term]
+    """The assets that were updated since its last run."""
+    last_run_at: Micros
 
 
 def digest(run: RunRow, tasks: Iterable[TaskRow]) -> str:

@@ -49,6 +49,28 @@ class Assets:
         self._driver.wake()
         return row
 
+    def add_past(self, rows: list[EventRow]) -> None:
+        """Record what another scheduler has dealt with, so that no DAG hears of it. All else must be committed."""
+        for row in rows:
+            self._last_key += 1
+            row.key = self._last_key
+        self._unsent += rows
+        for dag_id, listener in list(self._listeners.items()):
+            heard = sorted(self.heard(dag_id))
+            consumed = listener.consumed if heard else self._last_key
+            self._save(dag_id, Listener(consumed, self._last_key, listener.terms, heard))
+        self._driver.wake()
+
+    def set_heard(self, dag_id: str, terms: list[Term], since: Micros) -> None:
+        """Have a DAG stand as if it had heard of these assets, and no others, since its run at that time."""
+        listener = self._listeners.get(dag_id)
+        consumed = self.events.last_until(since) if terms else self.newest
+        self._save(dag_id, Listener(consumed, self.newest, listener.terms if listener else [], terms))
+
+    @property
+    def is_committed(self) -> bool:
+        return self.newest == self._last_key
+
     def pending(self) -> list[EventRow]:
         """Hand over the events for the next commit."""
         rows = self._unsent

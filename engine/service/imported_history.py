@@ -10,8 +10,9 @@ from typing import Any
 
 import msgspec
 
+from ..model.assets import EventRow
 from ..model.errors import AirflowBadRequest
-from ..model.imported_history import TAKEN, DagPast, Offer, Verdict
+from ..model.imported_history import TAKEN, AssetQueue, DagPast, Note, Offer, Verdict
 from ..model.specs import DagSpec
 from ..runtime import imported_runs, pools
 from ..runtime.load_handlers import check_name
@@ -122,6 +123,59 @@ class ImportService(Service):
         verdicts = imported_runs.take_in(self._runtime, offers)
         await self._backend.write(writes.SaveMeta(_STAGED, "[]"))
         return verdicts
+
+    @command
+    async def imported_run_keys(self, names: list[tuple[str, str]]) -> list[int | None]:
+        """Find the key of each run, by its DAG and id. One that is the home's own, or is not here, has none."""
+        history = self._runtime.driver.history
+        rows = [history.run(*name) for name in names]
+        return [row.key if row and history.imported_digest(row.key) else None for row in rows]
+
+    @command
+    async def adopt_notes(self, encoded: str, overwrite: bool, dry_run: bool) -> list[Verdict]:
+        """Import notes. Without `overwrite`, one that differs here stays."""
+        driver = self._runtime.driver
+        verdicts: list[Verdict] = []
+        for note in msgspec.json.decode(encoded, type=list[Note]):
+            run = driver.history.run(note.dag_id, note.run_id)
+            own = run and driver.history.task_note(run.key, note.task_id, note.map_index)
+            if own is None or own == note.text:
+                verdicts.append(Verdict.ADDED if own is None else Verdict.UNCHANGED)
+            else:
+                verdicts.append(Verdict.UPDATED if overwrite else Verdict.KEPT)
+            if run is not None and verdicts[-1] in TAKEN and not dry_run:
+                driver.write(writes.SaveNote(run.key, note.task_id, note.map_index, note.text))
+        await driver.committed()
+        return verdicts
+
+    @command
+    async def adopt_asset_events(self, encoded: str, dry_run: bool) -> int:
+        """Import the events that are not here yet, and return how many those are. They start no run."""
+        driver = self._runtime.driver
+        rows = msgspec.json.decode(encoded, type=list[EventRow])
+        while not driver.assets.is_committed:
+            await driver.committed()
+        times = [row.at for row in rows]
+        known = driver.assets.events.between(min(times), max(times))
+        new = [row for row in rows if (row.at, row.uri, row.run_id, row.task_id, row.map_index) not in known]
+        if new and not dry_run:
+            driver.assets.add_past(new)
+            await driver.committed()
+        return len(new)
+
+    @command
+    async def adopt_asset_queues(self, encoded: str) -> None:
+        """Have each DAG wait for the same assets as in Airflow, if that has changed since the last import."""
+        driver = self._runtime.driver
+        for queue in msgspec.json.decode(encoded, type=list[AssetQueue]):
+            name = f"asset queue {queue.dag_id}"
+            state = {"terms": queue.terms, "last_run_at": queue.last_run_at}
+            entry = self._runtime.catalog.find(queue.dag_id)
+            if entry is not None and driver.vault.get(_IMPORTED, name) != state:
+                driver.write(driver.vault.put(_IMPORTED, name, state))
+                driver.assets.set_heard(queue.dag_id, queue.terms, queue.last_run_at)
+                driver.replan(entry.dag)
+        await driver.committed()
 
     def _staged(self) -> list[int]:
         return msgspec.json.decode(self._runtime.driver.history.meta(_STAGED) or "[]", type=list[int])

@@ -37,6 +37,15 @@ class AssetEvents:
             f"SELECT {columns} FROM asset_event WHERE key IN ({_MATCHING})", json.dumps(terms), after
         )[0]
 
+    def between(self, first: Micros, last: Micros) -> set[tuple[Micros, str, str | None, str | None, int]]:
+        """Identify the events of a period by their time, asset and source."""
+        sql = "SELECT at, uri, run_id, task_id, map_index FROM asset_event WHERE at BETWEEN ? AND ?"
+        return set(self._read(sql, first, last))
+
+    def last_until(self, at: Micros) -> int:
+        """The key of the last event that had happened by then."""
+        return self._value("SELECT max(key) FROM asset_event WHERE at <= ?", at) or 0
+
     def of_run(self, run: int) -> list[EventRow]:
         """The events that started a run, oldest first."""
         for cause in self._read("SELECT terms, after, last FROM asset_cause WHERE run = ?", run):

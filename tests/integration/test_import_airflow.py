@@ -19,6 +19,7 @@ from support.project import ROOT, states, utc
 from tideloop.engine import Engine
 from tideloop.engine.model.errors import TideloopError
 from tideloop.engine.service.client import Client
+from tideloop.engine.service.engine import services_of
 from tideloop.engine.tools.import_airflow.connection import connect, read_url
 from tideloop.engine.tools.import_airflow.copying import Import
 from tideloop.engine.tools.import_airflow.tables import AirflowTables
@@ -66,7 +67,7 @@ def contents(home):
 @pytest.mark.parametrize(("major", "kind"), SOURCES)
 async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request, tmp_path, major, kind):
     def bring(*flags):
-        rows = project.rows("import-airflow", airflow.url, *flags)
+        rows = project.rows("import-airflow", airflow.url, "--logs", str(tmp_path / "airflow/logs"), *flags)
         return {row.pop("kind"): {name: n for name, n in row.items() if n} for row in rows}
 
     def engine():
@@ -91,6 +92,7 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
     assert not project.home.exists()
     assert bring("--paused") == foreseen
     assert (foreseen["run"], foreseen["task instance"]) == ({"added": 10}, {"added": 23})
+    assert [foreseen[kind] for kind in ("log", "note", "asset event")] == [{"added": n} for n in (1, 2, 1)]
     before = contents(project.home)
     assert all(counts.keys() <= {"unchanged"} for counts in bring("--paused").values())
     assert contents(project.home) == before
@@ -116,6 +118,9 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
         ]
         assert await ours.xcom(run, "plain", "pickled") is None
         assert [each.state for each in await ours.attempts(run, "flaky")] == ["failed", "success"]
+        log = await ours.log(run, "flaky", 1)
+        assert "ERROR - Failed\n" in log and log.endswith("ValueError: once\n")
+        assert (await services_of(ours).history.find_task(run, "flaky", -1)).note == "Fails once\non purpose"
         (mapped,) = await ours.runs("mapped")
         assert [await ours.xcom(mapped, "double", map_index=index) for index in (0, 1)] == [6, 8]
         assert await ours.variable("region") == "nörth"
@@ -144,6 +149,11 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
                 (day, "success") for day in range(1, 7)
             ]
         assert [len(await ours.runs(name)) for name in ("once", "resting")] == [1, 0]
+        # Airflow had heard of one of the two assets that this DAG waits for.
+        assert await ours.runs("both") == []
+        await ours.add_asset_event("s3://lake/other")
+        await ours.wait_until_idle()
+        assert [await ours.xcom(each, "causes") for each in await ours.runs("both")] == [2]
         # The branch's choice came too, so the task that it passed over is skipped again.
         await ours.clear("values", task_ids=["passed_over"])
         await ours.wait_until_idle()

@@ -1,8 +1,10 @@
 """Run by real Airflow's interpreter, to give its database a past. One process saves starting Airflow many times."""
 
+import json
 import os
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 from airflow.cli.cli_parser import get_parser
 from airflow.models import DagRun, TaskInstance
@@ -52,6 +54,32 @@ def record_first_try(session):
     flaky.state, flaky.try_number = "success", 2
 
 
+def write_notes_and_log():
+    """`dags test` keeps no log, so this writes one where Airflow's own handler looks for it."""
+    from airflow.utils.log.file_task_handler import FileTaskHandler
+
+    with create_session() as session:
+        flaky = session.query(TaskInstance).filter_by(task_id="flaky").one()
+        flaky.note = "Fails once\non purpose"
+        session.query(DagRun).filter_by(dag_id="values").one().note = "Checked"
+        session.commit()
+        folder = Path(os.environ["AIRFLOW_HOME"], "logs")
+        log = folder / FileTaskHandler(str(folder))._render_filename(flaky, 1)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    error = {
+        "exc_type": "ValueError",
+        "exc_value": "once",
+        "frames": [{"filename": "past.py", "lineno": 3, "name": "f"}],
+    }
+    record = {
+        "timestamp": "2024-02-01T00:00:00Z",
+        "level": "error",
+        "event": "Failed",
+        "error_detail": [error],
+    }
+    log.write_text(f"{json.dumps(record)}\n" if IS_3 else "ERROR - Failed\nValueError: once\n")
+
+
 def first():
     airflow("db", "migrate")
     airflow("pools", "set", "closed", "0", "Lets nothing in")
@@ -65,6 +93,7 @@ def first():
     airflow("dags", "test", "mapped", "2024-02-01")
     schedule()
     set_held("running")
+    write_notes_and_log()
     push("stuck", "first", "left", "by Airflow")
     if not IS_3:
         os.environ["AIRFLOW__CORE__ENABLE_XCOM_PICKLING"] = "True"

@@ -10,12 +10,14 @@ from ...authoring.connections import CONNECTION
 from ...authoring.variables import VARIABLE
 from ...model.errors import storable
 from ...model.imported_history import TAKEN, Offer, Verdict, digest
-from ...model.records import RETURN_KEY, TaskRow
+from ...model.records import RETURN_KEY, RunRow, TaskRow
 from ...model.settings import Settings
 from ...model.states import RUN_ENDED
 from ...service.client import Client, remote
 from ...service.imported_history import PAUSE_FLAG, POOL
 from ...store.writes import SaveRows, XComRow
+from .annexes import Annexes
+from .logs import LogCopier
 from .tables import ABANDONED, LOST_CONF, AirflowTables, Page
 from .values import Keys, read_xcom
 
@@ -23,6 +25,9 @@ T = TypeVar("T")
 RUN = "run"
 TASK = "task instance"
 XCOM = "XCom"
+LOG = "log"
+NOTE = "note"
+ASSET_EVENT = "asset event"
 _ROWS_PER_COMMIT = 1000
 _BYTES_PER_COMMIT = 1 << 20
 _NAMES_PER_COMMIT = 100
@@ -57,12 +62,16 @@ class Import:
         dry_run: bool,
         overwrite: bool,
         paused: bool,
+        logs: str | None = None,
     ) -> None:
         self.counts: dict[str, Counter[Verdict]] = {
-            kind: Counter() for kind in (RUN, TASK, XCOM, PAUSE_FLAG, VARIABLE, CONNECTION, POOL)
+            kind: Counter()
+            for kind in (RUN, TASK, XCOM, LOG, NOTE, ASSET_EVENT, PAUSE_FLAG, VARIABLE, CONNECTION, POOL)
         }
         self.notes = Notes()
         self._source = source
+        self._annexes = Annexes(source)
+        self._logs = None if logs is None else LogCopier(logs, settings, dry_run)
         self._max_xcom_bytes = settings.max_xcom_bytes
         self._dry_run = dry_run
         self._overwrite = overwrite
@@ -94,6 +103,7 @@ class Import:
             self._copy_settings(kind, entries)
         for page in self._source.pages():
             on_progress(self._copy_runs(page))
+        self._copy_assets()
         self._copy_pause_flags(is_paused=False)
 
     @property
@@ -145,7 +155,47 @@ class Import:
                 self.notes.add(_KEPT_RUNS, f"{run.dag_id} {run.run_id}")
             elif verdict in TAKEN and (run.reason or run.state not in RUN_ENDED):
                 self.notes.add(_REASONS.get(run.reason or "", _UNFINISHED), f"{run.dag_id} {run.run_id}")
+        theirs = {
+            run_id: offers[run_id].run for run_id, verdict in verdicts.items() if verdict is not Verdict.KEPT
+        }
+        self._copy_notes(page, {(run.dag_id, run.run_id) for run in theirs.values()})
+        if self._logs is not None:
+            self._copy_logs(self._logs, page, theirs, tasks_of)
         return len(runs)
+
+    def _copy_notes(self, page: Page, runs: set[tuple[str, str]]) -> None:
+        notes = [note for note in self._annexes.notes(page) if (note.dag_id, note.run_id) in runs]
+        verdicts = [Verdict.ADDED] * len(notes)
+        if notes and self._client is not None:
+            verdicts = self._client.call(
+                remote.imports.adopt_notes(_encoded(notes), self._overwrite, self._dry_run)
+            )
+        self.counts[NOTE].update(verdicts)
+
+    def _copy_logs(
+        self, copier: LogCopier, page: Page, runs: dict[int, RunRow], tasks_of: dict[int, list[TaskRow]]
+    ) -> None:
+        templates = self._annexes.log_templates(page)
+        keys: list[int | None] = [None] * len(runs)
+        if self._client is not None:
+            names = [(run.dag_id, run.run_id) for run in runs.values()]
+            keys = self._client.call(remote.imports.imported_run_keys(names))
+        for (run_id, run), key in zip(runs.items(), keys, strict=True):
+            if key is not None or self._dry_run:
+                run.key = key or 0
+                for task in tasks_of[run_id]:
+                    self.counts[LOG].update(copier.copy(templates.get(run_id), run, task))
+
+    def _copy_assets(self) -> None:
+        """Copy the events, and then what each DAG has heard of them."""
+        queues = self._annexes.asset_queues()
+        for events in filter(None, self._annexes.asset_events()):
+            added = len(events)
+            if self._client is not None:
+                added = self._client.call(remote.imports.adopt_asset_events(_encoded(events), self._dry_run))
+            self.counts[ASSET_EVENT].update({Verdict.ADDED: added, Verdict.UNCHANGED: len(events) - added})
+        if queues and self._writer is not None:
+            self._writer.call(remote.imports.adopt_asset_queues(_encoded(queues)))
 
     def _offer(self, offers: dict[int, Offer]) -> dict[int, Verdict]:
         """Ask the home what it would do with each run, and give each the key that it is to have there."""

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,26 +37,21 @@ class AirflowTables:
 
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
-        inspector = sa.inspect(connection)
-        self._tables = {
-            name: sa.table(
-                name, *(sa.ColumnClause[Any](column["name"]) for column in inspector.get_columns(name))
-            )
-            for name in (*_TABLES, "task_instance_history")
-            if inspector.has_table(name)
-        }
-        if not self._tables.keys() >= {"dag_run", "task_instance"}:
+        self._inspector = sa.inspect(connection)
+        self._names = set(self._inspector.get_table_names())
+        self.table = cache(self._describe)
+        if not self._names >= {"dag_run", "task_instance"}:
             raise AirflowBadRequest(
                 "That database is not Airflow's: it has no tables dag_run and task_instance."
             )
-        self._runs = self._tables["dag_run"]
+        self._runs = self.table("dag_run")
         run = self._runs.c
-        if "run_id" not in self._tables["task_instance"].c or "data_interval_start" not in run:
+        if "run_id" not in self.table("task_instance").c or "data_interval_start" not in run:
             raise AirflowBadRequest(
                 f"That database is from Airflow {'2.0 or 2.1' if 'run_type' in run else '1'}, and Tideloop imports "
                 "from 2.2 and later. Run a newer Airflow's `airflow db upgrade` on a copy, and import that."
             )
-        if missing := [name for name in _TABLES if name not in self._tables]:
+        if missing := [name for name in _TABLES if not self.has_table(name)]:
             raise AirflowBadRequest(f"That database lacks Airflow's table {missing[0]}. Import a whole copy.")
         self.major = 3 if "logical_date" in run else 2
         self._date = run.logical_date if self.major == 3 else run.execution_date
@@ -66,17 +61,24 @@ class AirflowTables:
         ).one()
         self.downstream = lru_cache(256)(self._read_edges)
 
+    def has_table(self, name: str) -> bool:
+        return name in self._names
+
+    def _describe(self, name: str) -> sa.TableClause:
+        columns = self._inspector.get_columns(name)
+        return sa.table(name, *(sa.ColumnClause[Any](column["name"]) for column in columns))
+
     def release(self) -> None:
         """End the transaction. A long one would hold up an Airflow that is still running."""
         self._connection.rollback()
 
     def _select(self, name: str, *columns: str) -> sa.Select[Any]:
         """Select columns of a table. One that this release lacks reads as NULL, and a map index as -1."""
-        found = self._tables[name].c
+        found = self.table(name).c
         absent = {"map_index": sa.literal_column("-1", sa.Integer)}
         return sa.select(*(found[each] if each in found else absent.get(each, sa.null()) for each in columns))
 
-    def _all(self, query: sa.Executable) -> list[Any]:
+    def all(self, query: sa.Executable) -> list[Any]:
         return list(self._connection.execute(query).all())
 
     def _json(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
@@ -84,7 +86,7 @@ class AirflowTables:
         return sa.cast(column, sa.Text) if self.major == 3 else column
 
     def variables(self, keys: Keys) -> dict[str, Any]:
-        rows = self._all(self._select("variable", "key", "val", "is_encrypted", "description"))
+        rows = self.all(self._select("variable", "key", "val", "is_encrypted", "description"))
         return {
             key: variable_entry(keys.open(value, is_encrypted, f"Variable {key!r}"), description, False)
             for key, value, is_encrypted, description in rows
@@ -93,7 +95,7 @@ class AirflowTables:
 
     def connections(self, keys: Keys) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for row in self._all(
+        for row in self.all(
             self._select("connection", "conn_id", "is_encrypted", "is_extra_encrypted", *FIELDS)
         ):
             fields = dict(zip(FIELDS, row[3:], strict=True))
@@ -105,7 +107,7 @@ class AirflowTables:
 
     def pools(self) -> tuple[dict[str, Any], list[str]]:
         """Return the pools, and the names of those that count deferred tasks."""
-        rows = self._all(self._select("slot_pool", "pool", "slots", "description", "include_deferred"))
+        rows = self.all(self._select("slot_pool", "pool", "slots", "description", "include_deferred"))
         pools = {
             name: {"slots": max(-1, slots or 0), "description": storable(text or "")}
             for name, slots, text, _ in rows
@@ -116,10 +118,8 @@ class AirflowTables:
     def dags(self) -> tuple[list[DagPast], dict[str, bool]]:
         """Every DAG that has a row or a run, and the pause flags."""
         run = self._runs.c
-        rows = self._all(self._select("dag", "dag_id", "fileloc", "is_paused"))
-        dags = {
-            dag_id: DagPast(dag_id, "", None) for (dag_id,) in self._all(sa.select(run.dag_id).distinct())
-        }
+        rows = self.all(self._select("dag", "dag_id", "fileloc", "is_paused"))
+        dags = {dag_id: DagPast(dag_id, "", None) for (dag_id,) in self.all(sa.select(run.dag_id).distinct())}
         dags |= {dag_id: DagPast(dag_id, fileloc or "", None) for dag_id, fileloc, _ in rows}
         # Unlike Airflow, a backfill does not count: catchup passes over its dates, and fills any gap before them.
         date = sa.func.coalesce(self._date, run.run_after) if self.major == 3 else self._date
@@ -134,7 +134,7 @@ class AirflowTables:
             run.dag_id,
             *(sa.func.coalesce(edge, date) for edge in (run.data_interval_start, run.data_interval_end)),
         )
-        for dag_id, start, end in self._all(
+        for dag_id, start, end in self.all(
             latest.join(last, (last.c.dag_id == run.dag_id) & (last.c.date == date)).where(is_scheduled)
         ):
             dags[dag_id].cursor = instant(start) or 0, instant(end) or 0
@@ -143,7 +143,7 @@ class AirflowTables:
     def pages(self) -> Iterator[Page]:
         """Split the runs into pages. A page has at least one run, and is read in one transaction."""
         run = self._runs.c
-        task = self._tables["task_instance"].c
+        task = self.table("task_instance").c
         after = -1
         size = (
             sa.select(sa.func.count())
@@ -151,7 +151,7 @@ class AirflowTables:
             .scalar_subquery()
         )
         query = sa.select(run.id, size).order_by(run.id).limit(_RUNS_PER_PAGE)
-        while rows := self._all(query.where(run.id > after, run.id <= (self._last_id or 0))):
+        while rows := self.all(query.where(run.id > after, run.id <= (self._last_id or 0))):
             tasks = 0
             for run_id, count in rows:
                 tasks += count
@@ -175,7 +175,7 @@ class AirflowTables:
         query = self._select("dag_run", "id", "dag_id", "run_id", "run_type", "state", *times).add_columns(
             self._json(run.conf)
         )
-        return [self._run(*row) for row in self._all(query.where(run.id.between(*page)).order_by(run.id))]
+        return [self._run(*row) for row in self.all(query.where(run.id.between(*page)).order_by(run.id))]
 
     def _run(self, key: int, dag_id: str, run_id: str, run_type: str, state: str, *rest: Any) -> RunRow:
         date, start, end, run_after, queued_at, started_at, ended_at = map(instant, rest[:-1])
@@ -206,7 +206,7 @@ class AirflowTables:
     def _of_runs(self, name: str, page: Page, *columns: str) -> sa.Select[Any]:
         """These columns of the page's rows in a table, and last the run's id."""
         run = self._runs.c
-        row = self._tables[name].c
+        row = self.table(name).c
         if "dag_run_id" in row:
             return self._select(name, *columns, "dag_run_id").where(row.dag_run_id.between(*page))
         same_run = row.run_id == run.run_id if "run_id" in row else row.execution_date == self._date
@@ -232,7 +232,7 @@ class AirflowTables:
 
     def past_tries(self, page: Page) -> list[TaskRow]:
         """Return the tasks' earlier tries, which Airflow keeps from 2.10 on."""
-        if "task_instance_history" not in self._tables:
+        if not self.has_table("task_instance_history"):
             return []
         return [_as_past_try(row, state) for row, state in self._tries("task_instance_history", page)]
 
@@ -246,7 +246,7 @@ class AirflowTables:
             "end_date",
             "rendered_map_index",
         )
-        for task_id, index, tries, state, start, end, label, run in self._all(
+        for task_id, index, tries, state, start, end, label, run in self.all(
             self._of_runs(table, page, *columns)
         ):
             row = TaskRow(
@@ -261,15 +261,15 @@ class AirflowTables:
     def xcoms(self, page: Page) -> Iterator[Any]:
         """Stream each XCom's task id, map index, key, run and stored value, which may be large."""
         query = self._of_runs("xcom", page, "task_id", "map_index", "key")
-        query = query.add_columns(self._json(self._tables["xcom"].c.value)).execution_options(yield_per=16)
+        query = query.add_columns(self._json(self.table("xcom").c.value)).execution_options(yield_per=16)
         with self._connection.execute(query) as rows:
             yield from rows
 
     def _read_edges(self, dag_id: str) -> dict[str, list[str]]:
         """What lies directly after each task, in the last version of the DAG that Airflow saw."""
-        found = self._tables["serialized_dag"].c
+        found = self.table("serialized_dag").c
         query = self._select("serialized_dag", "data_compressed").add_columns(sa.cast(found.data, sa.Text))
-        for packed, text in self._all(
+        for packed, text in self.all(
             query.where(found.dag_id == dag_id).order_by(found.last_updated.desc()).limit(1)
         ):
             tasks = [

@@ -8,8 +8,9 @@ import airflow
 
 if os.environ["DIALECT"] == "3":
     from airflow.providers.standard.operators.empty import EmptyOperator
-    from airflow.sdk import DAG, task
+    from airflow.sdk import DAG, Asset, task
 else:
+    from airflow.datasets import Dataset as Asset
     from airflow.decorators import task
     from airflow.operators.empty import EmptyOperator
 
@@ -37,9 +38,18 @@ with DAG("stuck", schedule="@once", **DATES):
 
     EmptyOperator(task_id="first") >> held()
 
-with DAG("values", schedule=None, start_date=START):
+with DAG("both", schedule=[Asset("s3://lake/plain"), Asset("s3://lake/other")], start_date=START):
 
     @task
+    def causes(**context):
+        events = context["triggering_asset_events"]
+        return sum(map(len, events.values()))
+
+    causes()
+
+with DAG("values", schedule=None, start_date=START):
+
+    @task(outlets=[Asset("s3://lake/plain")])
     def plain(ti):
         ti.xcom_push("digits", "123")
         ti.xcom_push("number", 123)

@@ -12,6 +12,7 @@ from ..engine.authoring.arguments import NOTSET, Checker, NoEffect
 from ..engine.authoring.dag import DAG
 from ..engine.authoring.defaults import configured
 from ..engine.authoring.host import Context, current_host, now
+from ..engine.authoring.links import TriggerDagRunLink
 from ..engine.authoring.operator import BaseOperator
 from ..engine.execution.other_runs import find_runs, start_run
 from ..engine.model.errors import (
@@ -88,6 +89,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         "skip_when_already_exists",
     )
     ui_color = "#ffefeb"
+    operator_extra_links = (TriggerDagRunLink(),)
 
     def __init__(
         self,

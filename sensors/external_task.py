@@ -12,6 +12,7 @@ from ..engine.authoring.computed import computed
 from ..engine.authoring.defaults import in_default_zone
 from ..engine.authoring.host import Context, current_host
 from ..engine.authoring.keywords import determine_kwargs
+from ..engine.authoring.links import ExternalDagLink
 from ..engine.model.errors import (
     AirflowException,
     AirflowSkipException,
@@ -136,6 +137,7 @@ async def tasks_of(
 
 
 class ExternalTaskSensor(NativeSensor):
+    operator_extra_links = (ExternalDagLink(),)
     template_fields = ("external_dag_id", "external_task_id", "external_task_ids", "external_task_group_id")
     ui_color = "#4db7db"
     external_dates_filter: str | None = None
@@ -306,6 +308,7 @@ def _logical_date(context: Context) -> datetime:
 class ExternalTaskMarker(EmptyOperator):
     """Says that a task of another DAG depends on this one, so that a recursive clear reaches it."""
 
+    operator_extra_links = (ExternalDagLink(),)
     template_fields = ("external_dag_id", "external_task_id", "execution_date", "logical_date")
     ui_color = "#4db7db"
 

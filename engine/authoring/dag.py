@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from ..model.dialects import AIRFLOW_2, AIRFLOW_3
 from ..model.errors import (
@@ -34,8 +34,10 @@ from .policies import Policies
 from .scope import DECLARED, place
 from .task_group import TaskGroup
 
+if TYPE_CHECKING:
+    from .deadlines import DeadlineAlert
+
 _REFUSED = {
-    "deadline": "Give its tasks an sla, and the DAG an sla_miss_callback.",
     "allowed_run_types": "Remove it.",
 }
 _UNCOPIED = ("user_defined_macros", "user_defined_filters", "tl_settings", "tl_dialect")
@@ -94,12 +96,12 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         full_filepath: NoEffect[str | None] = None,
         disable_bundle_versioning: NoEffect[bool] = False,
         rerun_with_latest_version: NoEffect[bool | None] = None,
-        deadline: object = None,
+        deadline: DeadlineAlert | Iterable[DeadlineAlert] | None = None,
         allowed_run_types: object = None,
         **others: Any,
     ) -> None:
         check = Checker(f"The DAG {dag_id!r}")
-        check.refuse({"deadline": deadline, "allowed_run_types": allowed_run_types}, _REFUSED)
+        check.refuse({"allowed_run_types": allowed_run_types}, _REFUSED)
         check.refuse({"task_group": task_group}, {"task_group": "A DAG makes its own root group."})
         check.refuse_unknown(others, type(self))
         self.dag_id = check.identifier("dag_id", dag_id)
@@ -133,6 +135,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         self.on_success_callback = check.callbacks("on_success_callback", on_success_callback)
         self.on_failure_callback = check.callbacks("on_failure_callback", on_failure_callback)
         self.sla_miss_callback = check.callbacks("sla_miss_callback", sla_miss_callback)
+        self.deadline = _read_deadline(check.owner, deadline)
         self.fail_fast = fail_fast or fail_stop
         self.is_paused_upon_creation = is_paused_upon_creation
         if isinstance(template_searchpath, str | os.PathLike):
@@ -424,6 +427,14 @@ def _is_made_by_library() -> bool:
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return "site-packages" in frame.f_code.co_filename.split(os.sep)
+
+
+def _read_deadline(owner: str, deadline: object) -> list[DeadlineAlert] | None:
+    if deadline is None:
+        return None
+    from .deadlines import alerts_of  # most DAGs have none
+
+    return alerts_of(owner, deadline)
 
 
 def _calling_file() -> str:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 class DagFacts:
     allow_future_exec_dates = False
     allowed_run_types = None
-    deadline = None
     last_loaded = None
     partial = False
     pickle_id = None

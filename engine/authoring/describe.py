@@ -1,10 +1,10 @@
 """From a DAG object to its spec, with the checks that need the whole DAG."""
 
-import json
 from collections.abc import Iterator
 from inspect import iscoroutinefunction
 from typing import Any
 
+from ..imports.plugins import PluginLinks, plugin_links
 from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
@@ -17,9 +17,9 @@ from .arguments import NOTSET, Checker
 from .assets import Asset
 from .dag import DAG
 from .host import current_host
+from .links import all_links
 from .mapped import MappedOperator
 from .operator import BaseOperator
-from .params import Param
 from .placeholders import outputs_in
 from .priorities import total_weights
 from .retry_policy import weights
@@ -47,6 +47,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     schedule, windows = _schedule(dag)
     is_in_engine = sync_executor is not Executor.PROCESS or any(map(_needs_engine, dag.tasks))
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
+    plugins = plugin_links()
     return DagSpec(
         dag_id=dag.dag_id,
         tasks=tuple(
@@ -56,6 +57,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
                 priorities[task_id],
                 inputs[task_id],
                 setups.get(task_id, ()),
+                plugins,
             )
             for task_id, task in dag.task_dict.items()
         ),
@@ -79,6 +81,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
         assets=tuple(asset.describe() for asset in _assets(dag)),
         parent=dag.parent_dag and dag.parent_dag.dag_id,
         subdags={task.task_id: task.subdag.dag_id for task in dag.tasks if task.subdag is not None},
+        deadlines=tuple(alert.tl_spec() for alert in dag.deadline or ()),
         fails_fast=bool(dag.fail_fast),
         max_consecutive_failures=dag.max_consecutive_failed_dag_runs,
         paused_at_creation=None if dag.is_paused_upon_creation is None else bool(dag.is_paused_upon_creation),
@@ -122,11 +125,15 @@ def _trigger_rule(task: BaseOperator, check: Checker) -> TriggerRule:
     return rule
 
 
+def _class_of(task: BaseOperator) -> type[BaseOperator]:
+    return task.operator_class if isinstance(task, MappedOperator) else type(task)
+
+
 def _needs_engine(task: BaseOperator) -> bool:
     """Whether a task has its file imported into the engine's process: by its own `async def`, or by asking."""
     if task.executor:
         return task.executor in (Executor.LOOP, Executor.THREAD)
-    kind = task.operator_class if isinstance(task, MappedOperator) else type(task)
+    kind = _class_of(task)
     if kind.tl_needs_no_loop:
         return any(iscoroutinefunction(getattr(kind, name, None)) for name in ("execute", "poke"))
     return task.tl_is_async
@@ -157,6 +164,7 @@ def _task(
     priority: int,
     inputs: tuple[tuple[str, str], ...],
     setups: tuple[str, ...],
+    plugins: PluginLinks,
 ) -> TaskSpec:
     # Attributes can be assigned after a task is made, so those that scheduling relies on are checked again.
     dag = task.dag
@@ -207,6 +215,8 @@ def _task(
         size=_size(task),
         outlets=tuple(each.describe() for each in task.outlets if isinstance(each, Asset)),
         sla=span(task.sla) if task.sla else None,
+        takes_signal=_class_of(task).tl_takes_signal,
+        links=tuple(sorted(all_links(task, plugins))) if task.operator_extra_links or any(plugins) else (),
         owner=str(task.owner),
         queue=str(task.queue),
         display_name=_text(vars(task).get("task_display_name")),
@@ -276,34 +286,17 @@ def _is_now(start: Micros | None) -> bool:
 def _params(dag: DAG) -> dict[str, ParamSpec]:
     specs: dict[str, ParamSpec] = {}
     for name, param in dag.params.declared.items():
-        try:
-            schema = json.loads(json.dumps(param.schema))
-        except TypeError as error:
-            raise DefinitionError(
-                f"The param {name} of the DAG {dag.dag_id!r} must have a JSON schema: {error}."
-            ) from None
-        try:
-            param.resolve(name=name)
-            required = False
-        except ValueError as error:
-            # A DAG that is only ever triggered may leave a param to the run's conf. In Airflow a bad default does so.
-            is_left_to_conf = dag.tl_dialect.airflow or param.value in (NOTSET, None)
-            if dag.timetable.can_be_scheduled or not is_left_to_conf:
+        spec = specs[str(name)] = param.tl_spec(name, f" of the DAG {dag.dag_id!r}")
+        # A DAG that is only ever triggered may leave a param to the run's conf. In Airflow a bad default does so.
+        is_left_to_conf = spec.required and (dag.tl_dialect.airflow or param.value in (NOTSET, None))
+        if spec.required and (dag.timetable.can_be_scheduled or not is_left_to_conf):
+            try:
+                param.resolve(name=name)
+            except ValueError as error:
                 raise DefinitionError(
                     f"The DAG {dag.dag_id!r} needs a valid default for each param. {error}"
                 ) from None
-            required = True
-        default = _as_json(param)
-        is_opaque = default == "null" and param.has_value
-        specs[str(name)] = ParamSpec(required, schema, default, _text(param.description), is_opaque)
     return specs
-
-
-def _as_json(param: Param) -> str:
-    try:
-        return json.dumps(param.value, allow_nan=False)
-    except (TypeError, ValueError):  # it has no default, or one that no conf could hold
-        return "null"
 
 
 def _warnings(dag: DAG, schedule: ScheduleSpec, moving: bool) -> Iterator[str]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from ..imports.plugins import plugin_links
 from ..model.states import WeightRule
 from .computed import computed
+from .links import all_links
 
 if TYPE_CHECKING:
     from .operator import BaseOperator
@@ -22,7 +24,6 @@ class OperatorFacts:
     ui_fgcolor = "#000"
     template_fields_renderers: ClassVar[Mapping[str, str]] = {}
     operator_extra_links: Collection[Any] = ()
-    global_operator_extra_link_dict: ClassVar[Mapping[str, Any]] = {}
     deserialization_allowed_class_fields: Collection[str] = ()
     default_args: Mapping[str, Any] | None = None
     supports_lineage = False
@@ -90,14 +91,18 @@ class OperatorFacts:
 
     @computed
     def operator_extra_link_dict(self) -> dict[str, Any]:
-        return {link.name: link for link in self.operator_extra_links}
+        return all_links(self._tl_task, plugin_links()._replace(for_all=()))
+
+    @computed
+    def global_operator_extra_link_dict(self) -> dict[str, Any]:
+        return {link.name: link for link in plugin_links().for_all}
 
     @computed
     def extra_links(self) -> list[str]:
-        return sorted(self.operator_extra_link_dict)
+        return sorted(all_links(self._tl_task))
 
     def get_extra_links(self, ti: Any, link_name: str) -> str | None:
-        link = self.operator_extra_link_dict.get(link_name)
+        link = all_links(self._tl_task).get(link_name)
         return link and link.get_link(self, ti_key=ti.key)
 
     def get_inlet_defs(self) -> list[Any]:

@@ -53,12 +53,12 @@ class Param:
             return True
         return False
 
-    def tl_spec(self, name: str) -> ParamSpec:
+    def tl_spec(self, name: str, owner: str = "") -> ParamSpec:
         """Turn it into the plain data from which a form is made and checked."""
         try:
             schema = json.loads(json.dumps(self.schema))
         except TypeError as error:
-            raise DefinitionError(f"The param {name} must have a JSON schema: {error}.") from None
+            raise DefinitionError(f"The param {name}{owner} must have a JSON schema: {error}.") from None
         try:
             default = json.dumps(self.value, allow_nan=False)
         except (TypeError, ValueError):  # it has no default, or one that no conf could hold

@@ -1,6 +1,6 @@
 """What providers expect to find around them."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from ..model.errors import AirflowException
 
@@ -11,16 +11,6 @@ class AirflowOptionalProviderFeatureException(AirflowException):
 
 class AirflowProviderDeprecationWarning(DeprecationWarning):
     deprecated_provider_since: str | None = None
-
-
-class BaseOperatorLink:
-    """A link from a task to another system's page. The console does not show these."""
-
-    operators: ClassVar[list[type]] = []
-
-    @property
-    def xcom_key(self) -> str:
-        return f"_link_{type(self).__name__}"
 
 
 def _ignore(*_: Any, **__: Any) -> None:

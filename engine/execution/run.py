@@ -14,6 +14,7 @@ from ..authoring.host import Host
 from ..authoring.operator import BaseOperator
 from ..authoring.retry_policy import RetryPolicy, apply_retry_policy
 from ..authoring.secret_search import has_backend
+from ..model.deadlines import DeadlineRow
 from ..model.errors import (
     AirflowException,
     AirflowFailException,
@@ -90,15 +91,19 @@ class AttemptHost(Host):
 async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     """Carry out an order: run the task, hand in its outcome, and run the callbacks that are then due."""
     if order.task is None:
-        run_callbacks = _call_back_for_run if order.late is None else _call_back_for_sla
-        await run_callbacks(dag, order, host)
+        if order.deadline is not None:
+            await _call_back_for_deadline(dag, order, order.deadline, host)
+        elif order.late is not None:
+            await _call_back_for_sla(dag, order, host)
+        else:
+            await _call_back_for_run(dag, order, host)
         return
     if order.callbacks_only:
         context = open_context(dag, order, order.task, host)
         await _call_back_for_task(context, _error_from(context.ti.row), host)
         return
     task = dag.task_dict[order.task.task_id]
-    call = plain_call(task, order) if host.may_call_plainly(dag) else None
+    call = plain_call(task, order) if host.may_call_plainly(dag) and not order.has_links else None
     if call is None:
         work = _execute(order, open_context(dag, order, order.task, host), host)
     else:
@@ -138,6 +143,8 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
             await host.ask_async(ReportUnwound())
             await call_back(task.on_kill, host)
     assert outcome is not None
+    if order.has_links and outcome.ending is not Ending.RESCHEDULED:
+        await _report_links(ti, host, is_final=True)
     if task.map_index_template and ti.map_index >= 0:
         outcome.label = _label(task, context, host)
     if host.observers is not None:
@@ -155,6 +162,12 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     if row is not None:
         ti.row = row
         await _call_back_for_task(context, error, host)
+
+
+async def _report_links(ti: TaskInstance, host: Host, is_final: bool) -> None:
+    from .links import report_links  # most tasks have none
+
+    await call_back(report_links, host, ti, is_final)
 
 
 def _has_on_kill(task: BaseOperator) -> bool:
@@ -237,6 +250,8 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
         raise
     if order.deferral is None:
         report_fields(task, host)
+        if order.has_links:
+            await _report_links(context.ti, host, is_final=False)
     else:  # The record keeps the fields that it did its work with, before it deferred.
         report(None, host)
     if host.observers is not None:
@@ -423,6 +438,13 @@ async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
     miss = Miss(DagRun.from_row(dag, order.run, host), order.late or [])
     await call_back(dag.sla_miss_callback, host, *miss.arguments())
     await miss.send_email()
+
+
+async def _call_back_for_deadline(dag: DAG, order: Order, deadline: DeadlineRow, host: AttemptHost) -> None:
+    from .deadlines import deadline_alert, deadline_time  # most DAGs have none
+
+    job = deadline_time if deadline.due_at is None else deadline_alert
+    await call_back(job, host, DagRun.from_row(dag, order.run, host), deadline)
 
 
 async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:

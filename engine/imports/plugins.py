@@ -12,7 +12,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ..model.airflow_config import find_given
 from ..model.airflow_options import Key
@@ -34,7 +34,7 @@ plugin_folders: list[str] = []
 class AirflowPlugin:
     """The base class of a plugin.
 
-    Timetables and weight strategies need no registering. Pages, menus and links are not shown.
+    Timetables and weight strategies need no registering. Pages and menus are not shown.
     """
 
     name: ClassVar[str | None] = None
@@ -58,8 +58,7 @@ def offered(kind: str, name: str) -> Any:
     That is a module with all that the plugin of that name offers; or, as in Airflow 1.10, one object from any
     plugin.
     """
-    files = (str(path) for folder in plugin_folders for path in sorted(Path(folder).rglob("*.py")))
-    plugins, errors = _load(tuple((path, signature(path)) for path in files))
+    plugins, errors = _load(_files())
     for plugin in chain(plugins, _installed() if kind == "macros" else ()):
         things: dict[str, Any] = {thing.__name__: thing for thing in getattr(plugin, kind, None) or ()}
         if things and name in (plugin.name, str(plugin.name).lower()):
@@ -121,6 +120,35 @@ def _may_listen(path: Path) -> bool:
         source = path.read_bytes() if path.is_file() else b""
         return b"AirflowPlugin" in source and b"listeners" in source
     return False
+
+
+class PluginLinks(NamedTuple):
+    for_all: tuple[Any, ...] = ()
+    for_some: tuple[Any, ...] = ()
+    """Each names its `operators`."""
+
+
+def plugin_links() -> PluginLinks:
+    """Find the extra links that plugins add. No plugin is run unless one of their files speaks of such links."""
+    return _links(_files())
+
+
+def _files() -> tuple[tuple[str, Signature], ...]:
+    paths = (str(path) for folder in plugin_folders for path in sorted(Path(folder).rglob("*.py")))
+    return tuple((path, signature(path)) for path in paths)
+
+
+@lru_cache(1)
+def _links(files: Sequence[tuple[str, Signature]]) -> PluginLinks:
+    sources = (Path(path).read_bytes() for path, _ in files if Path(path).is_file())
+    if not any(b"AirflowPlugin" in source and b"operator_extra_links" in source for source in sources):
+        return PluginLinks()
+    plugins, _ = _load(files)
+
+    def listed(kind: str) -> tuple[Any, ...]:
+        return tuple(link for plugin in plugins for link in getattr(plugin, kind, None) or ())
+
+    return PluginLinks(listed("global_operator_extra_links"), listed("operator_extra_links"))
 
 
 @lru_cache(1)

@@ -76,6 +76,7 @@ def versioned(spec: DagSpec) -> DagSpec:
         windows={},
         moving_start=False,
         params={},
+        deadlines=(),
         description=None,
         doc_md=None,
         warnings=(),

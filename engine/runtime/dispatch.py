@@ -279,6 +279,8 @@ class Dispatcher:
                 return
         if row.version != attempt.run.dag.version and attempt.task is not None:
             self.driver.core.tasks.attempt_reloaded(attempt.task, attempt.number)
+        if node.spec.links:
+            order.has_links = True
         if node.spec.inputs:
             order.inputs = self._small_inputs(attempt.run, node, row.map_index)
         mapping = attempt.run.mapped.get(row.task_id)

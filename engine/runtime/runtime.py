@@ -26,6 +26,7 @@ from ..store import writes
 from ..store.database import Database
 from .backfills import Backfills
 from .catalog import Catalog, Entry
+from .deadlines import Deadlines
 from .dispatch import Dispatcher
 from .driver import Driver
 from .listeners import Listeners
@@ -73,6 +74,7 @@ class Runtime:
         if scheduling and settings.airflow.check_slas:
             Slas(self.dispatcher)  # It lives on through its subscriptions.
         if scheduling:
+            Deadlines(self.dispatcher)
             WrongClock(self.driver, self.catalog)
         self.past = PastKeeper(self.driver)
         self.state_changes = StateChanges(self.driver)

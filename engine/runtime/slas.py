@@ -4,13 +4,13 @@ import logging
 from functools import partial
 
 from ..core.changes import Changes
-from ..core.state import Dag, Run
+from ..core.state import Dag
 from ..model.engine_log import log_event
 from ..model.instants import Micros
 from ..model.records import Order, RunRow
 from ..model.states import RunState, RunType, TaskState
-from ..model.timers import Timer
 from ..store import writes
+from .checks import Checks
 from .dispatch import Dispatcher
 
 _IN_TIME = {TaskState.SUCCESS, TaskState.SKIPPED}
@@ -18,10 +18,9 @@ _IN_TIME = {TaskState.SUCCESS, TaskState.SKIPPED}
 
 class Slas:
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher = dispatcher
         self._driver = dispatcher.driver
         self._lengths: dict[str, set[Micros]] = {}
-        self._timers: dict[int, dict[Micros, Timer]] = {}
+        self._checks = Checks(dispatcher)
         self._driver.events.committed.subscribe(self._hear)
         self._driver.events.dag_loaded.subscribe(self._follow)
 
@@ -44,22 +43,16 @@ class Slas:
         for row in changes.runs.values():
             if row.state is not RunState.SUCCESS:
                 self._watch(row)
-            elif not self._is_overdue(row):
-                for timer in self._timers.pop(row.key, {}).values():
-                    self._driver.wall.timers.cancel(timer)
-
-    def _is_overdue(self, row: RunRow) -> bool:
-        return any(timer[0] <= (row.ended_at or 0) for timer in self._timers.get(row.key, {}).values())
+            else:
+                self._checks.call_off(row.key, row.ended_at or 0)
 
     def _watch(self, row: RunRow) -> None:
         """Set a timer for each of the run's SLAs that has not been checked."""
         if row.run_type is not RunType.SCHEDULED or row.interval_end is None:
             return
         for sla in self._lengths.get(row.dag_id, ()):
-            if sla in self._timers.get(row.key, ()) or self._driver.history.is_sla_checked(row.key, sla):
-                continue
-            timer = self._driver.wall.timers.add(row.interval_end + sla, partial(self._check, row.key, sla))
-            self._timers.setdefault(row.key, {})[sla] = timer
+            if not (self._checks.has(row.key, sla) or self._driver.history.is_sla_checked(row.key, sla)):
+                self._checks.set(row.key, sla, row.interval_end + sla, partial(self._check, row.key, sla))
 
     def _check(self, key: int, sla: Micros) -> None:
         """Report the tasks of a run that have missed an SLA of this length."""
@@ -78,7 +71,7 @@ class Slas:
             return
         log_event(logging.WARNING, "sla_missed", dag=row.dag_id, run=row.run_id, tasks=",".join(late))
         order = Order(row, None, callbacks_only=True, late=late)
-        self._dispatcher.notify(Run(row, dag), order, partial(self._done, key, sla))
+        self._checks.notify(order, partial(self._done, key, sla))
 
     def _is_late(self, run: RunRow, task_id: str, sla: Micros) -> bool:
         rows = [row for row in self._driver.history.instances(run.key, task_id) if not row.is_surplus]
@@ -86,11 +79,4 @@ class Slas:
         return not rows or any(row.state not in _IN_TIME or (row.ended_at or 0) > due for row in rows)
 
     def _done(self, key: int, sla: Micros) -> None:
-        """Record a check. This follows its callbacks, so that a crash repeats a notice and does not lose it."""
-        self._driver.write(writes.SaveSlaCheck(key, sla))
-        self._driver.committed().add_done_callback(lambda _: self._forget(key, sla))
-
-    def _forget(self, key: int, sla: Micros) -> None:
-        self._timers.get(key, {}).pop(sla, None)
-        if not self._timers.get(key):
-            self._timers.pop(key, None)
+        self._checks.done(key, sla, writes.SaveSlaCheck(key, sla))

@@ -83,7 +83,7 @@ class Survivors:
         """Return what a launch must await, if this attempt or an earlier one at its task may be running already."""
         order = attempt.order
         place = order.run.key, order.task.name if order.task else ""
-        if order.late is not None:
+        if order.is_notice:
             return None
         if attempt.is_inherited or order.callbacks_only:
             if self._claim(attempt, place):

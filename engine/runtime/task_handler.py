@@ -11,15 +11,17 @@ from ..core.state import Run, TaskInstance
 from ..model.errors import AirflowException
 from ..model.inputs import InputRow
 from ..model.instants import SECOND
+from ..model.links import shown_links
 from ..model.records import Ending, Order, Outcome, TaskRow, task_key
-from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs
+from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs, ReportDeadline
 from ..model.requests.base import handles
 from ..model.requests.inputs import AskQuestion, TakeInput
-from ..model.requests.inspecting import ReportFields
+from ..model.requests.inspecting import ReportFields, ReportLinks
 from ..model.requests.secrets import Mask
 from ..model.requests.xcoms import PushXComs, SetState
 from ..model.states import RUN_ENDED, RunState, TaskState
-from ..store import writes
+from ..store import state_store, writes
+from ..store.rows import COUNTS_OWNER, as_json
 from . import edits
 from .handlers import RunHandler
 
@@ -44,6 +46,7 @@ class TaskHandler(RunHandler):
     _own_state: TaskState | None = None
     _own_run_state: RunState | None = None
     _report: ReportFields | None = None
+    _links: dict[str, str] | None = None
 
     def __init__(self, dispatcher: Dispatcher, run: Run, task: TaskInstance | None, order: Order) -> None:
         # This repeats the base class's assignments, to save each task a call.
@@ -81,6 +84,22 @@ class TaskHandler(RunHandler):
         self._require_current()
         run, owner = self._state_owner(request.asset)
         self._driver.write(writes.SaveState(run, owner, request.key, request.value, request.expires_at))
+        return self._driver.committed()
+
+    @handles(ReportLinks)
+    def _report_links(self, request: ReportLinks) -> None:
+        row = self.order.task
+        links = shown_links(request.urls, self.masker)
+        if row is not None and links != self._links and self._driver.core.runs.get(row.run) is not None:
+            self._links = links
+            self._driver.write(
+                writes.SaveState(row.run, COUNTS_OWNER, state_store.links(row), as_json(links), None)
+            )
+
+    @handles(ReportDeadline)
+    def _report_deadline(self, request: ReportDeadline) -> asyncio.Future[None]:
+        assert self.order.deadline is not None
+        self._driver.write(writes.SaveDeadline(replace(self.order.deadline, due_at=request.due_at)))
         return self._driver.committed()
 
     @handles(AskQuestion)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ..model.deadlines import DeadlineRow
 from ..model.instants import Micros
 from ..model.query_fields import RunQuery
 from ..model.records import BackfillRow, RunRow, TaskRow
@@ -153,6 +154,21 @@ class History:
 
     def is_sla_checked(self, run: int, sla: Micros) -> bool:
         return bool(self._read("SELECT 1 FROM sla_check WHERE run = ? AND sla = ?", run, sla))
+
+    def deadlines(self, run: int) -> list[DeadlineRow]:
+        return msgspec.convert(self._read("SELECT * FROM deadline WHERE run = ?", run), list[DeadlineRow])
+
+    def pending_deadlines(self, dag_id: str) -> list[DeadlineRow]:
+        sql = "SELECT d.* FROM deadline d CROSS JOIN run ON key = d.run WHERE d.state = 'pending' AND dag_id = ?"
+        return msgspec.convert(self._read(sql, dag_id), list[DeadlineRow])
+
+    def successful_durations(self, dag_id: str, count: int) -> list[Micros]:
+        """Read how long the latest successful runs of a DAG took."""
+        sql = f"""
+            SELECT ended_at - started_at FROM run INDEXED BY run_by_time
+            WHERE dag_id = ? AND state = 'success' AND ended_at - started_at NOT NULL ORDER BY {RUN_DATE} DESC LIMIT ?
+        """
+        return [took for (took,) in self._read(sql, dag_id, count)]
 
     def run_by_key(self, key: int) -> RunRow | None:
         return self._first("key = ?", key)

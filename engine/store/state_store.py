@@ -1,5 +1,7 @@
 """What tasks keep across their tries, and about assets. A value is encoded as an XCom is."""
 
+import json
+
 from ..model.instants import Micros
 from ..model.records import TaskRow
 from .database import Database
@@ -23,6 +25,15 @@ class StateStore:
 
     def count(self, run: int, name: str) -> int:
         return int(self.get(run, COUNTS_OWNER, name, 0) or 0)
+
+    def links(self, row: TaskRow) -> dict[str, str] | None:
+        """Read the extra links that a try has made, if it has."""
+        return json.loads(self.get(row.run, COUNTS_OWNER, links(row), 0) or "null")
+
+
+def links(row: TaskRow) -> str:
+    """The name under which this try's extra links are kept."""
+    return f"links {row.name} {row.try_number}"
 
 
 def reschedules(row: TaskRow) -> str:

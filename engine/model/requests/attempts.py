@@ -5,7 +5,7 @@ from typing import Literal
 from ..instants import Micros
 from ..records import Outcome, TaskRow
 from ..states import TaskState
-from .base import Request, SlowRequest
+from .base import Request, SlowRequest, Write
 
 
 class GetTime(Request[Micros]):
@@ -41,6 +41,12 @@ class ReportCallbackFailure(Request[None]):
 
     event: Literal["callback_failed", "email_failed"]
     detail: str
+
+
+class ReportDeadline(Write):
+    """The time of the deadline that the caller's job was started to work out."""
+
+    due_at: Micros
 
 
 class ReportOutcome(SlowRequest[TaskRow | None]):

@@ -22,5 +22,11 @@ class ReportFields(Request[None]):
     pid: int | None = None
 
 
+class ReportLinks(Request[None]):
+    """Where a task's extra links lead, by their names."""
+
+    urls: dict[str, str]
+
+
 class ReportFindings(Request[None]):
     report: FileReport

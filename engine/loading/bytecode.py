@@ -63,8 +63,7 @@ def uses(code: CodeType, names: Mapping[str, Any], until: int = sys.maxsize) -> 
 
 def _last_name(step: dis.Instruction, index: int) -> str:
     """Since Python 3.13, one instruction may name two variables."""
-    value: Any = step.argval
-    return value[index] if type(value) is tuple else value
+    return step.argval if isinstance(step.argval, str) else step.argval[index]
 
 
 def stored_calls(code: CodeType, functions: frozenset[str]) -> Iterator[str]:

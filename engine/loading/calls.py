@@ -1,7 +1,6 @@
 """Judging the code that a load has run: whether it may give another result next time, or has patched a library."""
 
 import cProfile
-import os
 import re
 import sys
 from collections import Counter
@@ -91,7 +90,7 @@ class CallWatch:
                 continue
             if file not in modules and modules is self.own_modules:
                 everything = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-                modules = {names.get("__file__"): names for names in everything} | modules
+                modules = {str(names.get("__file__")): names for names in everything} | modules
             if any(_is_compiled_use(use) for use in uses(code, modules.get(file, {}))):
                 return True
         return False
@@ -121,7 +120,7 @@ class CallWatch:
         if root is setattr or root is delattr or root is exec:
             return True
         if issubclass(type(root), ModuleType):
-            is_foreign = vars(root).get("__file__") not in self.own_modules
+            is_foreign = root.__dict__.get("__file__") not in self.own_modules
         else:
             is_foreign = id(root) in self.from_libraries
         if not is_foreign or any(thing is sys.path for thing in use.objects):
@@ -173,7 +172,7 @@ def _variation_of(label: str) -> Variation | None:
 def _is_compiled_use(use: Use) -> bool:
     last = use.objects[-1]
     if issubclass(type(last), ModuleType):  # It is passed on, or has no such attribute yet.
-        return not _is_known(last.__name__) and is_installed(os.fspath(vars(last).get("__file__") or ""))
+        return not _is_known(last.__name__) and is_installed(_file_of(last.__name__))
     return any(map(_is_compiled, use.objects))
 
 

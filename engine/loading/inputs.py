@@ -86,7 +86,8 @@ class LoadWatch:
             sys.addaudithook(_hear)
         before = _resources()
         originals = {name: getattr(os, name) for name in ("stat", "lstat", "access", "readlink")}
-        vars(os).update({name: self._noting(function) for name, function in originals.items()})
+        for name, function in originals.items():
+            setattr(os, name, self._noting(function))
         self._is_profiling = True
         self.calls.profiler.enable()
         _listeners.append(self._hear)

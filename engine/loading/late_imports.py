@@ -99,7 +99,7 @@ class LateImports:
         finally:
             self.seconds[spec.name] = time.process_time() - began
             self._began = None
-            if self._turns is not None:
+            if self._turns:
                 self._turns.give_back()
             if was_collecting:
                 gc.enable()

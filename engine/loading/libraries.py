@@ -5,7 +5,6 @@ file really comes to those imports, in that order and under those conditions, an
 """
 
 import builtins
-import importlib
 import sys
 import threading
 import time
@@ -35,7 +34,7 @@ holding = Holding()
 @contextmanager
 def around_modules(wrapper: Callable[[ModuleSpec, Load], ModuleType]) -> Generator[None]:
     """Have each module that is imported run through `wrapper`. No public hook tells when an import ends."""
-    machinery: Any = importlib._bootstrap  # pyright: ignore[reportAttributeAccessIssue, reportUnknownMemberType]
+    machinery: Any = sys.modules["_frozen_importlib"]
     load: Load = machinery._load_unlocked
     machinery._load_unlocked = lambda spec: wrapper(spec, load)  # pyright: ignore[reportUnknownLambdaType, reportUnknownArgumentType]
     try:
@@ -93,7 +92,7 @@ class ImportFollower:
     ) -> ModuleType:
         if not self._is_following or threading.get_ident() != self._thread:
             return self._import(name, globals, locals, fromlist or (), level)
-        package = globals and globals.get("__package__")
+        package = globals.get("__package__") if globals else None
         whole = resolve_name("." * level + name, package) if level and package else name
         return self._statement(
             whole,

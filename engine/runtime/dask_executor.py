@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,6 +27,9 @@ from .attempt_process import AttemptProcess
 from .catalog import Entry
 from .driver import Driver
 from .executors import BaseExecutor, Delay, LaunchFailed, LaunchWithdrawn, TryAgain, require_top_level
+
+_COPY_LIFETIME = 3.0
+"""The least seconds for which a worker keeps a load. The engine cannot see the files that only it has."""
 
 
 class _Pending:
@@ -57,6 +59,11 @@ class _Copies:
     def __init__(self, load: Load) -> None:
         self.load = load
         self.by_worker: dict[RemoteWorker, asyncio.Task[_Copy]] = {}
+
+    def drop(self, worker: RemoteWorker, parent: Forks) -> None:
+        """Let a worker's copy end. Its next attempt makes another."""
+        self.by_worker.pop(worker, None)
+        parent.retire()
 
 
 class DaskExecutor(BaseExecutor):
@@ -174,19 +181,21 @@ class DaskExecutor(BaseExecutor):
             copies = _Copies(load)
             self._copies[file] = copies
         if worker not in copies.by_worker:
-            copies.by_worker[worker] = self._cluster.start(self._load_on(worker, source, load))
+            copies.by_worker[worker] = self._cluster.start(self._load_on(worker, source, copies))
         return copies.by_worker[worker]
 
-    async def _load_on(self, worker: RemoteWorker, source: Source, load: Load) -> _Copy:
+    async def _load_on(self, worker: RemoteWorker, source: Source, copies: _Copies) -> _Copy:
         settings = self._infra.settings
-        if load.parent is None:
+        load = copies.load
+        if not load.is_reusable:
             return _Copy(source, None)
         process = LoadProcess(
             worker.launcher, self._loader.new_handler(load.secrets), LoadFile(source), settings
         )
         await process.loaded
         if process.parent is not None:
-            self._infra.loop.call_later(max(0.05, load.expires - time.monotonic()), process.parent.retire)
+            lifetime = max(_COPY_LIFETIME, 10 * load.duration)
+            self._infra.loop.call_later(lifetime, copies.drop, worker, process.parent)
         return _Copy(source, process.parent)
 
 

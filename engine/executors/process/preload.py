@@ -208,14 +208,14 @@ class LibraryParents:
 
     async def _build_root(self, source: Source) -> LibraryParent:
         launcher = LibraryParent(await self._launcher(), (), {}, None)
-        modules = self._settings.preloaded
+        modules: list[str] = self._settings.preloaded
         inputs: dict[str, Signature] = {}
         while modules:
             loaded, forks = await self._start(launcher, HoldListed(source, modules))
             inputs |= loaded.inputs
             if forks is not None:
                 return LibraryParent(forks, (), inputs, launcher)
-            refused = [loaded.refused] if loaded.refused else modules
+            refused: list[str] = [loaded.refused] if loaded.refused else modules
             detail = f"It is left out of preload_modules. {loaded.error}"
             log_event(logging.WARNING, "preload_failed", module=",".join(refused), detail=detail)
             modules = [name for name in modules if name not in refused]

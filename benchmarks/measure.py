@@ -40,6 +40,7 @@ class Sandbox:
         }
         self.env |= {
             "TIDELOOP_HOME": f"{folder}/home",
+            "TIDELOOP_TASKS_OUTLIVE_DAEMON": "false",
             "BENCH_N": str(n),
             "BENCH_STAMPS": str(self.stamps),
         } | env

@@ -1,5 +1,6 @@
 """Tasks that run through several restarts of the daemon, and call it, print and call back all the while."""
 
+import json
 import os
 import random
 import time
@@ -10,8 +11,11 @@ from airflow.decorators import task
 from airflow.models import Variable
 from airflow.operators.bash import BashOperator
 from airflow.operators.empty import EmptyOperator
-from airflow.operators.trigger_dagrun import TriggerDagRunOperator
 from witness import SCRIPT, scheduled, tell, witnessed
+
+from tideloop.engine.authoring.host import current_host
+from tideloop.engine.model.records import RunRequest
+from tideloop.engine.model.requests.runs import StartRun
 
 ROUNDS = 3
 
@@ -27,8 +31,7 @@ with DAG("child", schedule=None):
 with scheduled("long", runs=5, on_success_callback=call_back):
 
     @task
-    def first(**context):
-        ti = context["ti"]
+    def first(ti):
         with witnessed(ti):
             token = Variable.get("api_token")
             for turn in range(ROUNDS):
@@ -36,7 +39,8 @@ with scheduled("long", runs=5, on_success_callback=call_back):
                 print("turn", turn, token)
                 for call in range(2):
                     conf = {"by": f"{ti.run_id} {ti.try_number} {turn} {call}"}
-                    TriggerDagRunOperator(task_id="start", trigger_dag_id="child", conf=conf).execute(context)
+                    # Unlike TriggerDagRunOperator it names no run, so the store would take a repeat.
+                    current_host().ask(StartRun(RunRequest("child", json.dumps(conf))))
             if os.environ["INSTALLED"] != import_module("tideloop.engine.installed").VERSION:
                 tell("mixed", ti)
         return ti.run_id

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
+import psutil
 import pytest
 
 from support.project import eventually, finish, needs, reasons, states, utc
@@ -95,8 +96,10 @@ def test_a_kill_with_a_full_pool_stubborn_children_and_an_edit(project):
     daemon = project.serve("--unpause")
     project.cli("pools", "set", "two", "2")
     eventually(lambda: all(os.path.exists(f"{project.trace_file}.{name}") for name in ("python", "bash")))
+    [worker] = psutil.Process(daemon.pid).children()
     daemon.kill()
     daemon.wait()
+    worker.kill()
     assert project.trace() == []
     project.write(source.replace("NEXT", "added"))
 

@@ -4,6 +4,7 @@ import os
 import signal
 from datetime import timedelta
 
+import psutil
 import pytest
 
 from support.project import eventually, finish, is_alive, soon, states, utc
@@ -121,7 +122,7 @@ async def test_a_process_that_nothing_needs_ends(project, home):
         assert (await finish(engine, "d")).state == "success"
 
 
-@pytest.mark.parametrize("victim", ["attempt", "daemon"])
+@pytest.mark.parametrize("victim", ["attempt", "worker"])
 def test_a_kill_leaves_no_temporary_folder(project, victim):
     project.write("""
         with DAG("d", schedule="@once", start_date=START):
@@ -130,5 +131,5 @@ def test_a_kill_leaves_no_temporary_folder(project, victim):
     daemon = project.serve("--unpause")
     pid, folder = eventually(project.trace)[0].split()
     assert os.listdir(folder) == ["data"]
-    os.kill(daemon.pid if victim == "daemon" else int(pid), signal.SIGKILL)
+    os.kill(psutil.Process(daemon.pid).children()[0].pid if victim == "worker" else int(pid), signal.SIGKILL)
     eventually(lambda: not os.path.exists(folder))

@@ -62,6 +62,8 @@ class ForkServer:
             process_tree.kill_descendants()
             for pid in self._jobs:
                 _clean_up_after(pid)
+        if self._lifeline is not None:  # It is the launcher, and its worker has died.
+            scratch.sweep()
         os._exit(TIDY_EXIT)
 
     def _gather(self) -> list[tuple[int, int, int]]:

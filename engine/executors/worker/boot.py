@@ -22,6 +22,8 @@ from ..process import process_tree, worker
 from ..process.frames import HEADER
 from .protocol import Opening, Stopped
 
+_LOOK_AT_FOLDER = 2.0
+
 
 def main(link: int) -> NoReturn:
     own_files.pin()
@@ -83,8 +85,20 @@ async def _serve(opening: Opening, engine: socket.socket, link: socket.socket, l
     folder = None if opening.folder is None else Folder(Path(opening.folder), settings.key_file)
     parent = Parent(Channel(link, bytearray.clear, lambda: None))
     server = Worker(settings, parent, partial(_kill_all, launcher), folder, opening.is_leased)
-    # Whoever reads the first engine's output must not wait for the worker too.
-    server.on_detach = partial(_silence, 2)
+
+    def end_if_deleted(folder: Folder) -> None:
+        """Once the home has been deleted, no engine can come."""
+        if not folder.path.exists() and not server.is_attended:
+            server.end(Stopped.ORPHANED, 0)
+        loop.call_later(_LOOK_AT_FOLDER, end_if_deleted, folder)
+
+    def on_first_detach() -> None:
+        server.on_detach = bool
+        _silence(2)  # Whoever reads the first engine's output must not wait for the worker too.
+        if folder is not None:
+            loop.call_soon(end_if_deleted, folder)
+
+    server.on_detach = on_first_detach
     server.attach(Channel(engine, bytearray.clear, lambda: None))
     if opening.listener is not None:
         listener = socket.socket(fileno=opening.listener)

@@ -24,7 +24,7 @@ from .steps import Conditions, Effects, Holding, Step, environment
 
 Load = Callable[[ModuleSpec], ModuleType]
 
-_LONGEST_RESTART = 0.5
+_LONGEST_RESTART = 2.0
 """A load that has run for this many seconds imports a library itself, and does not begin again in a new parent."""
 
 holding = Holding()

@@ -148,7 +148,7 @@ async def test_a_library_is_imported_once_for_each_environment_that_files_give_i
     assert found == {
         name: [[mode, "own" if name == "own" else None, None, 1]] * 2 for name, mode in modes.items()
     }
-    assert 3 <= project.trace().count("reader") <= 4  # "after" may come before "plain" has a parent.
+    assert project.trace().count("reader") <= len(tops)  # It was not imported for any attempt.
 
 
 async def test_many_files_share_their_libraries_but_an_attempt_has_only_its_own(project, install):

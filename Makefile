@@ -24,6 +24,7 @@ test: .venv/installed-test
 	@sh .ci/providers
 	@sh .ci/airflow || [ -z "$$CI" ]
 	@sh .ci/libraries || [ -z "$$CI" ]
+	@sh .ci/oidc-provider || [ -z "$$CI" ]
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python

@@ -62,7 +62,7 @@ class Site:
 
 
 @contextmanager
-def served(folder, files, dag_count, environment=None, **settings):
+def served(folder, files, dag_count, environment=None, flags=(), **settings):
     with closing(Project(folder)) as project:
         for name, text in files.items():
             project.write(text, name)
@@ -75,7 +75,7 @@ def served(folder, files, dag_count, environment=None, **settings):
             for name, value in (environment or {}).items():
                 patch.setenv(name, value)
             patch.setenv("TRACE", str(project.trace_file))
-            project.serve("--unpause")
+            project.serve("--unpause", *flags)
         site = Site(project)
         eventually(lambda: site.api("GET", "/dags")["total_entries"] == dag_count)
         yield site

@@ -1,5 +1,6 @@
 """Deadline alerts as plain data: what a DAG declares, and what is kept for each of its runs."""
 
+from datetime import datetime
 from enum import StrEnum
 
 from msgspec import Struct
@@ -50,3 +51,9 @@ class DeadlineRow(Struct, array_like=True, frozen=True):
     due_at: Micros | None
     """None until a job has run the user's code, or read the Variable."""
     state: DeadlineState = DeadlineState.PENDING
+
+
+class DeadlineInfo(Struct, frozen=True):
+    name: str | None
+    due_at: datetime
+    state: DeadlineState

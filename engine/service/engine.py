@@ -86,6 +86,8 @@ class Engine(BaseEngine):
     task_instance = _delegate(HistoryService.task_instance)
     attempts = _delegate(HistoryService.attempts)
     rendered_fields = _delegate(RenderingService.rendered_fields)
+    extra_links = _delegate(RenderingService.extra_links)
+    deadlines = _delegate(HistoryService.deadlines)
     xcom = _delegate(HistoryService.xcom)
     log = _delegate(LogService.log)
     log_file = _delegate(LogService.log_file)

@@ -5,7 +5,8 @@ from typing import Any
 
 from ..model import values
 from ..model.dates import When, as_datetime
-from ..model.instants import maybe_micros
+from ..model.deadlines import DeadlineInfo
+from ..model.instants import maybe_micros, to_datetime
 from ..model.query import UNLIMITED
 from ..model.query_fields import RunQuery, TaskQuery
 from ..model.records import RETURN_KEY, task_key
@@ -89,6 +90,16 @@ class HistoryService(Service):
 
         page = await self._backend.read(find)
         return Page(await shown.runs(self._runtime, page.items), page.total) if masked else page
+
+    @command
+    async def deadlines(self, run: RunRef) -> list[DeadlineInfo]:
+        """List a run's deadlines that have a time, and how each stands."""
+        rows = self._runtime.driver.history.deadlines(self._find.run(run).key)
+        return [
+            DeadlineInfo(row.name, to_datetime(row.due_at), row.state)
+            for row in rows
+            if row.due_at is not None
+        ]
 
     @command
     async def task_instances(self, run: RunRef) -> list[TaskInfo]:

@@ -15,6 +15,7 @@ from ..service.deleting import DeleteService
 from ..service.directory import DirectoryService
 from ..service.events import EventService
 from ..service.history import HistoryService
+from ..service.inputs import InputService
 from ..service.logs import LogService
 from ..service.overview import OverviewService
 from ..service.rendering import RenderingService
@@ -33,7 +34,7 @@ OPEN_PATHS = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logou
 
 ROUTES: dict[Right, str] = {
     Right.LOG_IN: """
-        GET /  GET /dags  GET /runs  GET /backfills  GET /audit  GET /report  GET /events
+        GET /  GET /dags  GET /runs  GET /backfills  GET /audit  GET /report  GET /inbox  GET /events
         GET /assets  GET /assets/{asset_id}  GET /docs  GET /openapi.json
         GET /api/v2/dags  GET /api/v2/dagStats  GET /api/v2/dagTags
         GET /api/v2/assets*  GET /api/v2/backfills*  GET /api/v2/eventLogs*  GET /api/v2/importErrors*
@@ -44,11 +45,12 @@ ROUTES: dict[Right, str] = {
     """,
     Right.EDIT: """
         POST /actions/pause  * /actions/unpause  * /actions/clear  * /actions/mark  * /actions/mark-run
-        * /actions/note  * /actions/backfill/*
+        * /actions/note  * /actions/respond  * /actions/backfill/*
         PATCH /api/v2/dags/{dag_id}
         POST /api/v2/dags/{dag_id}/clearTaskInstances
         PATCH /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}*
         POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/clear
+        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/signal
         PUT /api/v2/backfills/{backfill_id}/*
     """,
     Right.TRIGGER: """
@@ -82,9 +84,12 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         HistoryService.find_tries,
         HistoryService.map_indexes,
         HistoryService.shown_xcom,
+        HistoryService.deadlines,
+        InputService.find_question,
         LogService.find_log,
         OverviewService.runs_over_time,
         RenderingService.rendered_fields,
+        RenderingService.extra_links,
         RunService.wait,
         VersionService.dag_version,
         VersionService.latest_version,
@@ -103,6 +108,8 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         DagService.unpause,
         DagService.preview_unpause,
         DagService.check_unpause,
+        InputService.respond,
+        InputService.signal,
         RepairService.mark_task,
         RepairService.mark_run,
         RepairService.preview_mark_run,
@@ -129,6 +136,7 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         DirectoryService.search_dags,
         HistoryService.search_runs,
         HistoryService.search_tasks,
+        InputService.search_questions,
         SearchService.search_xcoms,
         SearchService.search_audit,
         SearchService.search_asset_events,

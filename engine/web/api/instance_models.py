@@ -64,6 +64,11 @@ class Dependencies(Struct):
     dependencies: list[Dependency]
 
 
+class ExtraLinks(Struct):
+    extra_links: dict[str, str | None]
+    total_entries: int
+
+
 class InstancePatch(Body):
     new_state: Literal["success", "failed", "skipped"] | None = None
     note: Note = None

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from fastapi import Depends, Request
 
 from ...model.errors import AirflowNotFoundException
+from ...model.inputs import QuestionQuery
 from ...model.query import Condition
 from ...model.query_fields import TaskQuery, XComQuery
 from ...model.records import task_key
@@ -18,6 +19,7 @@ from .instance_models import (
     Clear,
     Dependencies,
     Dependency,
+    ExtraLinks,
     InstancePatch,
     TaskInstance,
     TaskInstances,
@@ -26,7 +28,7 @@ from .instance_models import (
 from .listing import Filter, Listing, Whole, among, any_if_tilde, equal, patterns, ranges
 from .routing import DAG, RUN, TASK, Id, Index, PathIndex, Routes, UpdateMask
 
-OfTasks = TypeVar("OfTasks", TaskQuery, XComQuery)
+OfTasks = TypeVar("OfTasks", TaskQuery, XComQuery, QuestionQuery)
 routes = Routes("Task instances")
 MAPPED = TASK + "/{map_index}"
 _NO_STATE = ("none", "None", "no_status")
@@ -119,6 +121,17 @@ async def get_task_instance_dependencies(
     return Dependencies(
         [Dependency("Waiting", await who.services.why.why_task(run, task_id, map_index=map_index))]
     )
+
+
+@routes("GET", TASK + "/links")
+async def get_extra_links(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1, try_number: int | None = None
+) -> ExtraLinks:
+    """A link that could not be made, or whose scheme is not safe, is null."""
+    links = await who.services.rendering.extra_links(
+        (dag_id, dag_run_id), task_id, try_number, map_index=map_index
+    )
+    return ExtraLinks(links, len(links))
 
 
 @routes("GET", TASK + "/tries")

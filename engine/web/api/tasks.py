@@ -46,7 +46,7 @@ class Task(Struct, kw_only=True):
     is_mapped: bool
     params: dict[str, Any]
     class_ref: dict[str, str | None]
-    extra_links: tuple[str, ...] = ()
+    extra_links: tuple[str, ...]
     weight_rule: None = None
     ui_color: None = None
     ui_fgcolor: None = None
@@ -121,6 +121,7 @@ def _task(dag: DagSpec, task: TaskSpec, downstream: list[str], params: dict[str,
         operator_name=task.operator,
         is_mapped=task.mapped_by is not None,
         params=params,
+        extra_links=task.links,
         class_ref={"module_path": None, "class_name": task.operator},
     )
 

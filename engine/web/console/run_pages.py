@@ -13,6 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from ...model import values
 from ...model.errors import AirflowNotFoundException
+from ...model.inputs import QuestionQuery
 from ...model.query import select
 from ...model.query_fields import TaskField, TaskQuery, XComField
 from ...model.results import duration
@@ -73,7 +74,17 @@ class Instance:
         why = (
             await services.why.why_task(self.run, self.task_id, map_index=self.index) if is_waiting else None
         )
-        return {"run": run, "task": task, "why": why}
+        links = await services.rendering.extra_links(
+            self.run, self.task_id, map_index=self.index, kept_only=True
+        )
+        question = self.narrow(QuestionQuery()).having({"map_index": self.index, "is_latest": True})
+        return {
+            "run": run,
+            "task": task,
+            "why": why,
+            "links": {name: url for name, url in links.items() if url},
+            "has_asked": (await services.inputs.search_questions(question)).total,
+        }
 
     def narrow(self, query: OfTasks) -> OfTasks:
         return query.having({"dag_id": self.run[0], "run_id": self.run[1], "task_id": self.task_id})
@@ -122,6 +133,7 @@ async def run_page(view: Live, dag_id: str, run_id: str, asked: Asked, state: Wo
         counts=counts,
         state=state,
         failure=(await services.overview.first_failures([run.key])).get(run.key),
+        deadlines=await services.history.deadlines((dag_id, run_id)),
         callbacks=callbacks.text,
     )
 

@@ -35,6 +35,7 @@ def install(app: FastAPI) -> None:
         report,
         dag_pages,
         version_pages,
+        inbox,
         run_pages,
         actions,
         backfill_actions,

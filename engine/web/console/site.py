@@ -15,6 +15,7 @@ from . import (
     dag_pages,
     editing,
     home,
+    inbox,
     live,
     login,
     report,

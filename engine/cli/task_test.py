@@ -107,14 +107,17 @@ class TaskTestHost(LoneHost, MaskingHandler):
         if (dag := dags.get(self._dag_id)) is None:
             raise AirflowBadRequest(error or f"{path} no longer has the DAG {self._dag_id!r}.")
         dag.get_task(self._task_id)
+        self.order = self.make_order(dag, stored, maybe_micros(date))
+        return dag, self.order
+
+    def make_order(self, dag: DAG, stored: RunRow | None, date: Micros | None) -> Order:
         now = Clock().wall()
-        run = stored or _unsaved_run(dag, maybe_micros(date) or now, now)
+        run = stored or _unsaved_run(dag, date or now, now)
         run.conf = json.dumps(json.loads(run.conf) | (self._params or {}))
         row = TaskRow(
             run.key, self._task_id, self._map_index, try_number=1, state=TaskState.RUNNING, started_at=now
         )
-        self.order = Order(run, row)
-        return dag, self.order
+        return Order(run, row)
 
     @handles(PushXComs)
     def _push_xcoms(self, request: PushXComs) -> None:

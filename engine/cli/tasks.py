@@ -1,5 +1,6 @@
 """`tideloop tasks`: inspecting tasks and trying them out. The `task_*` modules have the rest."""
 
+import os
 import sys
 from typing import Any
 
@@ -130,7 +131,46 @@ def test(
         outcome = host.render() if dry_run else host.execute()
     if isinstance(outcome, RenderedFields):
         _show_fields(outcome, output)
-        return
+    else:
+        _tell_outcome(dag_id, task_id, outcome, output)
+
+
+@tasks.command()
+@options.dag_id
+@click.argument("task_id")
+@click.argument("run")
+@click.option("--url", envvar="TIDELOOP_URL", help="The daemon that has the run, if not this home's.")
+@options.flag("--pdb", help="Open the debugger where the task raises.")
+@options.subdir
+@options.map_index
+@options.output
+def replay(
+    dag_id: str,
+    task_id: str,
+    run: str,
+    url: str | None,
+    pdb: bool,
+    subdir: str | None,
+    map_index: int,
+    output: str,
+) -> None:
+    """Run a past task instance again in this process, with its conf, dates and upstream XComs. Nothing is recorded.
+
+    With --url, put an admin's API token in TIDELOOP_TOKEN.
+    """
+    from .replay import Daemon, ReplayHost
+
+    stream = sys.stderr if output in FOR_PROGRAMS else sys.stdout
+    with leader(subdir) as client:
+        daemon = Daemon(client, url, os.environ.get("TIDELOOP_TOKEN"))
+        with ReplayHost(client, daemon, daemon.order(dag_id, run, task_id, map_index), stream) as host:
+            outcome = host.execute()
+            if pdb:
+                host.debug()
+    _tell_outcome(dag_id, task_id, outcome, output)
+
+
+def _tell_outcome(dag_id: str, task_id: str, outcome: TaskState, output: str) -> None:
     tell(
         f"The task {task_id} ended in {outcome}.",
         {"dag_id": dag_id, "task_id": task_id, "state": outcome},

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import inspect
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
+from ..model.dates import read_date
 from ..model.errors import AirflowBadRequest
-from ..model.instants import maybe_micros
-from ..model.records import Order, RunRow
+from ..model.instants import maybe_micros, to_micros
+from ..model.records import Order, RunRow, TaskRow
 from ..model.requests.base import unpack_request
+from ..model.requests.replays import READS
+from ..model.states import TaskState
 from ..runtime.handlers import RunHandler
 from ..runtime.load_handlers import LoadHandler
 from .commands import Service, command
@@ -44,3 +48,34 @@ class TaskTestService(Service):
             handler = RunHandler(runtime.dispatcher, msgspec.convert(order, Order))
         answer = handler.answer(unpack_request(request, fields))
         return await answer if inspect.isawaitable(answer) else answer
+
+    @command
+    async def replay_order(self, dag_id: str, run: str, task_id: str, map_index: int) -> Order:
+        """Make the order for a past task instance to run again. `run` is an id or a logical date."""
+        history = self._runtime.driver.history
+        row = history.run(dag_id, run)
+        if row is None:
+            with suppress(ValueError):
+                row = history.run_at(
+                    dag_id, to_micros(read_date(run, self._backend.settings.default_timezone))
+                )
+        row = row or self._find.run((dag_id, run))
+        past = self._find.task(row, task_id, map_index)
+        now = self._backend.clock.wall()
+        task = TaskRow(
+            row.key, task_id, map_index, max(1, past.try_number), TaskState.RUNNING, started_at=now
+        )
+        instances = [each for each in history.instances(row.key, task_id) if not each.is_surplus]
+        return Order(row, task, width=len(instances) if map_index >= 0 else None)
+
+    @command
+    async def answer_replay(self, order: list[Any], request: str, fields: list[Any]) -> Any:
+        """Answer a request of a task that is being replayed, if it only reads."""
+        if request not in {kind.__name__ for kind in READS}:
+            raise AirflowBadRequest(f"A replay cannot ask for {request!r:.80}.")
+        try:
+            return await self.answer_task_test(order, request, fields)
+        except (msgspec.ValidationError, TypeError, IndexError) as error:
+            raise AirflowBadRequest(
+                f"The replay is of another release of Tideloop than the daemon: {error}."
+            ) from None

@@ -15,6 +15,7 @@ from .api import (
     inputs,
     instances,
     outputs,
+    replay,
     runs,
     system,
     tasks,
@@ -37,6 +38,7 @@ def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> Fast
     app.state.has_login = authenticate is None
     # `outputs` comes first, or `xcomEntries` would be read as a map index.
     modules = (
+        replay,
         dags,
         tasks,
         versions,

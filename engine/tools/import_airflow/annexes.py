@@ -27,7 +27,7 @@ class Annexes:
         source = self._source
         run = source.table("dag_run").c
         task = source.table("task_instance").c
-        queries: list[sa.Select[Any]] = []
+        queries: list[Any] = []
         if source.has_table("dag_run_note"):
             note = source.table("dag_run_note").c
             columns = (run.dag_id, run.run_id, sa.literal(""), sa.literal(-1), note.content)
@@ -41,7 +41,7 @@ class Annexes:
             query = sa.select(*(task[each] for each in names), note.content)
             queries.append(query.where(*is_its, task.dag_id == run.dag_id, task.run_id == run.run_id))
         rows = [row for query in queries for row in source.all(query.where(run.id.between(*page)))]
-        return [Note(*row[:4], storable(row[4])) for row in rows if row[4]]
+        return [Note(dag, run, task, index, storable(text)) for dag, run, task, index, text in rows if text]
 
     def log_templates(self, page: Page) -> dict[int, str]:
         """Return the template that names the logs of each run, by Airflow's id for the run."""
@@ -61,14 +61,15 @@ class Annexes:
         if not source.has_table(f"{self._asset}_event"):
             return
         assets = self._assets()
-        event = source.table(f"{self._asset}_event").c
+        events = source.table(f"{self._asset}_event")
+        event = events.c
         run = source.table("dag_run")
         query = sa.select(
             *(event.id, event.timestamp, event[f"{self._asset}_id"], sa.cast(event.extra, sa.Text)),
             *(event.source_dag_id, event.source_run_id, event.source_task_id, event.source_map_index),
             *(run.c.data_interval_start, run.c.data_interval_end),
         ).outerjoin_from(
-            event.id.table, run, (run.c.dag_id == event.source_dag_id) & (run.c.run_id == event.source_run_id)
+            events, run, (run.c.dag_id == event.source_dag_id) & (run.c.run_id == event.source_run_id)
         )
         after = 0
         while rows := source.all(query.where(event.id > after).order_by(event.id).limit(_EVENTS_PER_PAGE)):

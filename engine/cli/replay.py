@@ -101,9 +101,10 @@ class ReplayHost(TaskTestHost):
             run.dag_id,
             run.run_id,
         ) and not request.include_prior_dates
-        if is_own_run and request.task_ids == [self._task_id] and self._map_index < 0:
+        is_own = request.task_ids == [self._task_id] and self._map_index < 0
+        if is_own_run and (is_own or (request.task_ids == [None] and request.key in self._pushed)):
             return [self._pushed.get(request.key or "")]
-        return self._get_xcoms(request)
+        return self.answer_other(request)
 
     def answer_other(self, request: Request[Any]) -> Any:
         if isinstance(request, ListSecrets):

@@ -110,7 +110,7 @@ class TaskTestHost(LoneHost, MaskingHandler):
         self.order = self.make_order(dag, stored, maybe_micros(date))
         return dag, self.order
 
-    def make_order(self, dag: DAG, stored: RunRow | None, date: Micros | None) -> Order:
+    def make_order(self, dag: DAG, stored: RunRow | None, date: Micros | None, /) -> Order:
         now = Clock().wall()
         run = stored or _unsaved_run(dag, date or now, now)
         run.conf = json.dumps(json.loads(run.conf) | (self._params or {}))

@@ -78,7 +78,8 @@ def stored_calls(code: CodeType, functions: frozenset[str]) -> Iterator[str]:
     for step in _instructions(code):
         if step.argval == "__main__":
             return
-        if names and step.opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT"):
+        is_call = step.opname in ("PRECALL", "CALL") and not step.arg
+        if names and (is_call or step.opname in ("LOAD_CONST", "LOAD_SMALL_INT")):
             called += functions & {names[-1], ".".join(names[-2:])}
         if step.opname == "STORE_NAME":
             yield from called

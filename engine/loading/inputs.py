@@ -46,6 +46,7 @@ _NEW_EACH_TIME = {
     **dict.fromkeys(
         ("uuid1", "uuid4", "urandom", "token_hex", "token_urlsafe", "default_rng"), Variation.RANDOMNESS
     ),
+    **dict.fromkeys(("random.random", "randint", "random.choice", "getrandbits"), Variation.RANDOMNESS),
     "getpid": Variation.PROCESS_ID,
 }
 _NO_STEERING = {Variation.CLOCK, Variation.RANDOMNESS, Variation.PROCESS_ID}
@@ -137,27 +138,32 @@ class LoadWatch:
     def library(self, spec: ModuleSpec) -> Generator[None]:
         """Watch a library's import, by looser rules: nearly all of them look at the clock and the machine."""
         seed = random.Random.seed
+        seed_global = random.seed
 
         def note_and_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
             (_generators.add if a is None else _generators.discard)(generator)
             seed(generator, a, version)
 
+        def note_and_seed_global(a: Any = None, version: int = 2) -> None:
+            if a is not None:  # A fork would lose the seed.
+                self.library_variations.add(Variation.RANDOMNESS)
+            seed_global(a, version)
+
         with self.paused():
             resources = _resources()
-            drawn = random.getstate()
             for folder in library_folders():  # An installer changes these.
                 _read_by_libraries.setdefault(folder, signature(folder))
             self._package = f"/{spec.name.partition('.')[0]}/"
             random.Random.seed = note_and_seed  # pyright: ignore[reportAttributeAccessIssue]
+            random.seed = note_and_seed_global
             try:
                 yield
             finally:
                 random.Random.seed = seed
+                random.seed = seed_global
                 self._package = ""
                 if _resources() != resources:
                     self.library_variations.add(Variation.LEFTOVERS)
-                if random.getstate() != drawn:
-                    self.library_variations.add(Variation.RANDOMNESS)
 
     def note(self, path: str) -> None:
         """Count a file among the inputs, whether or not it exists."""

@@ -70,6 +70,10 @@ class _WaitsForRun(BaseOperator):
         raise NotImplementedError
 
 
+def _moment(name: str, given: Any) -> datetime | None:
+    return None if given is NOTSET or not given else read_moment(name, given)
+
+
 def _state_of(dag_id: str, run_id: str) -> str | None:
     return current_host().ask(GetStates(dag_id, [run_id]))[0]
 
@@ -78,7 +82,6 @@ def _state_of(dag_id: str, run_id: str) -> str | None:
 class TriggerDagRunOperator(_WaitsForRun):
     external_id_key = _RUN_ID
     deferrable: bool = configured("default_deferrable")
-    run_after = NOTSET
     template_fields_renderers: ClassVar = {"conf": "py"}
     template_fields = (
         "trigger_dag_id",
@@ -109,7 +112,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         deferrable: bool | None = None,
         durable: bool | None = None,
         python_callable: Any = None,
-        run_after: object = None,
+        run_after: Any = NOTSET,
         note: str | None = None,
         openlineage_inject_parent_info: NoEffect[bool] = True,
         **kwargs: Any,
@@ -117,7 +120,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         """The run's end wakes the task, so `poke_interval` has nothing to set."""
         super().__init__(**kwargs)
         check = Checker(f"The task {self.task_id!r}")
-        check.refuse({"run_after": run_after}, {"run_after": "Put a DateTimeSensor before it."})
+        self.run_after = run_after
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
         self.conf = conf
@@ -161,10 +164,13 @@ class TriggerDagRunOperator(_WaitsForRun):
         ti = context["ti"]
         dag = context.get("dag") or self.get_dag()
         is_second = dag is None or dag.tl_dialect.airflow == 2
-        is_now = self.logical_date is NOTSET or (self.logical_date is None and is_second)
-        date = now() if is_now else self.logical_date and read_moment("logical_date", self.logical_date)
+        due = _moment("run_after", self.run_after)
+        date = _moment("logical_date", self.logical_date)
+        if due is None and (self.logical_date is NOTSET or (self.logical_date is None and is_second)):
+            date = now()
         run_id = str(
-            self.trigger_run_id or f"manual__{to_datetime(maybe_micros(date or now()) or 0).isoformat()}"
+            self.trigger_run_id
+            or f"manual__{to_datetime(maybe_micros(date or due or now()) or 0).isoformat()}"
         )
         if not is_second if self.durable is None else self.durable:
             # A retry takes up the run of the try before. A clear starts afresh.
@@ -179,7 +185,8 @@ class TriggerDagRunOperator(_WaitsForRun):
                 self.trigger_dag_id,
                 self.conf,
                 run_id=run_id,
-                logical_date=maybe_micros(date or None),
+                logical_date=maybe_micros(date),
+                run_after=maybe_micros(due),
                 resets=bool(self.reset_dag_run),
                 refuses_paused=bool(self.fail_when_dag_is_paused),
                 is_awaited=bool(self.wait_for_completion),

@@ -57,6 +57,7 @@ def list_runs(
 @options.conf
 @click.option("-r", "--run-id")
 @click.option("-e", "-l", "--exec-date", "--logical-date", "logical_date", type=options.DATE)
+@click.option("--run-after", type=options.DATE, help="Keep the run queued until then.")
 @click.option(
     "--no-replace-microseconds", is_flag=True, expose_value=False, help="Microseconds are always kept."
 )
@@ -67,12 +68,15 @@ def trigger(
     conf: dict[str, Any] | None,
     run_id: str | None,
     logical_date: datetime | None,
+    run_after: datetime | None,
     subdir: str | None,
     output: str,
 ) -> None:
     """Create a run. The daemon executes it."""
     with leader(subdir) as client:
-        run = client.call(remote.runs.trigger(dag_id, conf, run_id=run_id, logical_date=logical_date))
+        run = client.call(
+            remote.runs.trigger(dag_id, conf, run_id=run_id, logical_date=logical_date, run_after=run_after)
+        )
         shown = client.call(remote.history.run_record((dag_id, run.run_id)))
         dag = client.call(remote.dags.dag(dag_id))
     row = _run_row(run, output)

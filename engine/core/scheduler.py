@@ -87,6 +87,7 @@ class Scheduler:
         """Forget a queued run that never began, and whose rows are being deleted. An unknown key is ignored."""
         run = self.runs.pop(key, None)
         if run is not None:
+            self._stop_postponing(run)
             del run.dag.queued[key]
             self.check_room(run.dag)
 
@@ -316,6 +317,20 @@ class Scheduler:
         self._admitting[run.dag] = None
         if run.is_allowed:
             join_line(run)
+        elif run.row.is_postponed and run.row.key not in run.dag.postponed:
+            run.dag.postponed[run.row.key] = run
+            run.timer = self.tasks.timers.add(run.row.run_after, partial(self._come_due, run))
+
+    def _come_due(self, run: Run) -> None:
+        """Let a run join the line, now that its `run_after` has come."""
+        self._stop_postponing(run)
+        self.tasks.changes.runs[run.row.key] = run.row
+        self._queue(run)
+
+    def _stop_postponing(self, run: Run) -> None:
+        self.tasks.timers.cancel(run.timer)
+        run.row.is_postponed = False
+        run.dag.postponed.pop(run.row.key, None)
 
     def _check_queue_and_room(self, dag: Dag) -> None:
         self._admitting[dag] = None
@@ -365,6 +380,8 @@ class Scheduler:
     def _begin(self, run: Run, now: Micros) -> None:
         row = run.row
         run.is_held = False
+        if row.is_postponed:  # It is being marked.
+            self._stop_postponing(run)
         if row.started_at is None and row.backfill is None and row.excluded is None:
             row.excluded = tasks_outside_their_dates(run.dag.spec, row.logical_date, row.run_type) or None
         if row.started_at is None:  # One that is cleared or marked moves on only if a task of it runs.

@@ -122,9 +122,9 @@ class Run(Struct, eq=False):
 
     @property
     def is_allowed(self) -> bool:
-        """Neither a pause nor missing code holds it back."""
+        """Neither a pause, nor missing code, nor its `run_after` holds it back."""
         dag = self.dag
-        if not dag.loaded or self.is_held:
+        if not dag.loaded or self.is_held or self.row.is_postponed:
             return False
         return dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
 
@@ -157,6 +157,8 @@ class Dag:
         self.enabled = False
         """It is not paused."""
         self.queued: dict[int, Run] = {}
+        self.postponed: dict[int, Run] = {}
+        """The queued runs that wait for their `run_after`. They take no room."""
         self.fresh: deque[Run] = deque()
         """The queued runs that are new. They go first, so that no repair, however large, starves them."""
         self.latest_fresh = 0
@@ -170,11 +172,16 @@ class Dag:
         self.task_limits: dict[str, Limit] = {}
 
     @property
+    def has_due_runs(self) -> bool:
+        return bool(self.running) or len(self.queued) > len(self.postponed)
+
+    @property
     def room(self) -> int:
         """How many more runs its timetable may create now."""
         if not (self.loaded and self.enabled):
             return 0
-        return max(0, self.spec.max_active_runs - len(self.running) - len(self.queued) + self.backfilling)
+        taken = len(self.running) + len(self.queued) - len(self.postponed) - self.backfilling
+        return max(0, self.spec.max_active_runs - taken)
 
     @property
     def limits_each_run(self) -> bool:

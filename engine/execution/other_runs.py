@@ -7,7 +7,6 @@ from datetime import datetime
 from enum import Enum
 from typing import Any
 
-from ..authoring.defaults import in_default_zone
 from ..authoring.host import now
 from ..model.records import RunRequest
 from ..model.refusals import refusal
@@ -56,13 +55,15 @@ def trigger_dag(
     session: object = None,
 ) -> DagRun:
     refused = {
-        "run_after": run_after is not None and in_default_zone(run_after) > now(),
         "run_type": run_type != RunType.MANUAL,
         "partition_key": partition_key is not None,
     }
     for name, is_given in refused.items():
         if is_given:
             raise refusal("trigger_dag", name)
-    date = logical_date or execution_date or run_after or now()
-    at = micros_of(date.replace(microsecond=0) if replace_microseconds else date)
-    return start_run(dag_id, conf, run_id=run_id, logical_date=at, note=note)
+    date = logical_date or execution_date or (None if run_after else now())
+    if date is not None and replace_microseconds:
+        date = date.replace(microsecond=0)
+    return start_run(
+        dag_id, conf, run_id=run_id, logical_date=micros_of(date), note=note, run_after=micros_of(run_after)
+    )

@@ -74,6 +74,8 @@ class RunRow(Struct, array_like=True, gc=False):
     """The version of its DAG that it began on. None until then, and for a run that is older than versions."""
     version: int | None = None
     """The version that it was last worked on with, which an edit or a clear moves on."""
+    is_postponed: bool = False
+    """It was triggered for later, and stays queued until its `run_after`."""
 
     @property
     def date(self) -> Micros:
@@ -288,6 +290,7 @@ class RunRequest(Struct):
     is_awaited: bool = False
     is_subdag: bool = False
     note: str | None = None
+    run_after: Micros | None = None
 
 
 class Command(Struct, array_like=True):

@@ -44,7 +44,15 @@ async def start(
         row = _add_subdag_run(dispatcher, entry, parent, request.conf)
     else:
         conf = json.loads(request.conf)
-        run = await create_run(dispatcher.planner, entry, conf, request.run_id, maybe_datetime(date), is_test)
+        run = await create_run(
+            dispatcher.planner,
+            entry,
+            conf,
+            request.run_id,
+            maybe_datetime(date),
+            is_test,
+            run_after=request.run_after,
+        )
         row = run.row
     receipts.issue_pending(row.key)
     if request.note:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.runs import tasks_outside_their_dates
 from ..core.state import Run
-from ..model.errors import AirflowBadRequest, BadRunId, DateOutOfRange
+from ..model.errors import AirflowBadRequest, AlreadyExists, BadRunId, DateOutOfRange
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.schemas import checked_conf
 from ..model.specs import DagSpec
@@ -33,10 +33,11 @@ async def create_run(
     is_test: bool = False,
     run_type: RunType = RunType.MANUAL,
     may_be_empty: bool = True,
+    run_after: Micros | None = None,
 ) -> Run:
     """Create a run, with the dates and id that its DAG's version of Airflow would give it. It is not committed yet.
 
-    One whose date leaves it no task is refused, unless it `may_be_empty`.
+    One whose date leaves it no task is refused, unless it `may_be_empty`. With `run_after` it waits until then.
     """
     spec = entry.dag.spec
     text = encode_conf(entry, conf)
@@ -49,15 +50,16 @@ async def create_run(
     is_airflow_3 = spec.dialect.airflow == 3
     has_date = given is not None or is_test or not is_airflow_3
     # Airflow 3 takes a manual run's interval and id from the moment of the trigger, and 2 from its date.
-    moment = now if given is None or (is_airflow_3 and not is_test) else given
+    due = now if run_after is None else run_after
+    moment = due if given is None or (is_airflow_3 and not is_test) else given
 
     def infer(timetable: BuiltinTimetable) -> tuple[Span, str | None]:
         covered = timetable.manual_span(moment)
-        return covered, timetable.run_id(RunType.MANUAL, covered, logical_date=given or now, run_after=moment)
+        return covered, timetable.run_id(RunType.MANUAL, covered, logical_date=given or due, run_after=moment)
 
     covered, own_id = await planner.consult(entry, infer) if has_date else (None, None)
-    if moment == now and given != now:
-        moment = _unused_moment(planner, entry, now)
+    if moment == due and given != due:
+        moment = _unused_moment(planner, entry, run_after, now)
     named_for = logical_date if logical_date is not None and moment == given else to_datetime(moment)
     date = given
     if date is None and has_date:
@@ -65,7 +67,12 @@ async def create_run(
     run_id = run_id or own_id or _manual_id(named_for)
     if date is not None and not may_be_empty:
         _require_tasks(spec, date, run_type)
-    run = planner.trigger(entry, run_id, date, covered, moment, text, is_test)
+    stored_after = moment if run_after is None else run_after
+    try:
+        run = planner.trigger(entry, run_id, date, covered, stored_after, text, is_test, due > now)
+    except AlreadyExists:
+        await planner.wait_until_stored()  # Whoever hears that the run exists can then find it.
+        raise
     run.row.run_type = run_type
     planner.claim(entry.plan, run.row)  # again, since the schedule keeps clear of the ids of its own type
     return run
@@ -96,13 +103,17 @@ def _check_run_id(run_id: str, run_type: RunType) -> None:
         )
 
 
-def _unused_moment(planner: Planner, entry: Entry, now: Micros) -> Micros:
-    """Take the first moment from now that names no run. Two triggers can share a microsecond, but not a date."""
+def _unused_moment(planner: Planner, entry: Entry, run_after: Micros | None, now: Micros) -> Micros:
+    """Take the first moment from `run_after`, or else from now, that names no run.
+
+    Two triggers can share a microsecond, but not a date.
+    """
     dag_id = entry.dag.spec.dag_id
-    moment = max(now, entry.plan.last_trigger + 1)
+    moment = max(now, entry.plan.last_trigger + 1) if run_after is None else run_after
     while planner.is_taken(dag_id, moment) or planner.is_taken(dag_id, _manual_id(to_datetime(moment))):
         moment += 1
-    entry.plan.last_trigger = moment
+    if run_after is None:
+        entry.plan.last_trigger = moment
     return moment
 
 

@@ -78,6 +78,11 @@ class Planner:
         """Say whether a run that is not yet in the store has this id, or this logical date."""
         return (dag_id, name) in self._unsent or (dag_id, name) in self._sent
 
+    async def wait_until_stored(self) -> None:
+        """Wait until the store can show every run that has been created."""
+        if self._unsent or self._sent:
+            await self._driver.committed()
+
     def is_taken(self, dag_id: str, name: str | Micros) -> bool:
         """Say whether any run has this id, or this logical date."""
         if self.is_uncommitted(dag_id, name):
@@ -95,6 +100,7 @@ class Planner:
         run_after: Micros,
         conf: str,
         is_test: bool = False,
+        is_postponed: bool = False,
     ) -> Run:
         """Create a manual run, unless its id or its logical date is taken."""
         dag_id = entry.dag.spec.dag_id
@@ -120,6 +126,7 @@ class Planner:
             queued_at=self.now(),
             conf=conf,
             is_test=is_test,
+            is_postponed=is_postponed,
         )
         self._driver.wake()
         return self.add(entry.plan, row)

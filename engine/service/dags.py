@@ -127,6 +127,7 @@ class DagService(Service):
         paused = {row.key for row in backfills if row.state is BackfillState.PAUSED}
         ahead = {row.key for row in backfills if row.spec.while_paused}
         queued = [run.row for run in dag.queued.values() if run.row.backfill not in paused | ahead]
+        queued = [row for row in queued if not row.is_postponed]
         running = [run.row for run in dag.running.values() if run.row.state is RunState.RUNNING]
         return UnpausePlan(
             dag_id,

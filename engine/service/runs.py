@@ -42,9 +42,23 @@ class RunService(Service):
         *,
         run_id: str | None = None,
         logical_date: When | None = None,
+        run_after: When | None = None,
+        exist_ok: bool = False,
     ) -> RunInfo:
-        """Create a manual run. It is durable when this returns."""
-        run = await self._create(dag_id, conf, run_id, logical_date)
+        """Create a manual run. It is durable when this returns, and starts no earlier than `run_after`.
+
+        With `exist_ok`, a run that already has the id is returned as it is. With no id, the logical date names it.
+        """
+        try:
+            run = await self._create(dag_id, conf, run_id, logical_date, run_after)
+        except AlreadyExists:
+            history = self._runtime.driver.history
+            date = maybe_micros(self._moment(logical_date))
+            existing = history.run(dag_id, run_id) if run_id else history.run_at(dag_id, date)
+            if existing is None or not exist_ok:
+                raise
+            await self._backend.commit(dag_id=dag_id, run_id=existing.run_id, existed=True)
+            return RunInfo.of(existing)
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
 
@@ -57,10 +71,11 @@ class RunService(Service):
         logical_date: When | None,
         start: When,
         end: When,
+        run_after: When | None = None,
     ) -> RunInfo:
         """Create a manual run with a data interval of the caller's choice."""
         interval = date_range(start, end, self._backend.settings.default_timezone)
-        run = await self._create(dag_id, conf, run_id, logical_date)
+        run = await self._create(dag_id, conf, run_id, logical_date, run_after)
         run.row.interval_start, run.row.interval_end = interval
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
@@ -192,13 +207,21 @@ class RunService(Service):
         await self._deleting.delete_runs([old.key])
 
     async def _create(
-        self, dag_id: str, conf: Mapping[str, Any] | None, run_id: str | None, logical_date: When | None
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: When | None,
+        run_after: When | None,
     ) -> Run:
         entry = await self._find.dag(dag_id)
         if isinstance(conf, Mapping):
             conf = self._runtime.driver.known_secrets.unmasked_conf(entry.dag.spec, conf)
         date = self._moment(logical_date)
-        return await create_run(self._runtime.planner, entry, conf, run_id, date, may_be_empty=False)
+        due = maybe_micros(self._moment(run_after))
+        return await create_run(
+            self._runtime.planner, entry, conf, run_id, date, may_be_empty=False, run_after=due
+        )
 
     def _moment(self, when: When | None) -> datetime | None:
         return as_datetime(when, self._backend.settings.default_timezone)

@@ -41,6 +41,6 @@ class StatusService(Service):
         """Tell whether a DAG has runs under way. Once it has none, listeners have heard of every end."""
         driver = self._runtime.driver
         dag = driver.core.dags[dag_id]
-        if not (dag.running or dag.queued):
+        if not dag.has_due_runs:
             await driver.committed()  # The same turn creates the next runs, if any are due.
-        return dag.enabled and bool(dag.running or dag.queued or dag in driver.core.dags_with_room)
+        return dag.enabled and (dag.has_due_runs or dag in driver.core.dags_with_room)

@@ -65,13 +65,16 @@ class WhyService(Service):
             return entry.plan.error.splitlines()[0]
         upcoming = await runtime.planner.upcoming(entry, 1)
         due_at = upcoming[0].run_after if upcoming else None
-        is_due = bool(dag.queued) or (due_at is not None and due_at <= now)
+        is_due = len(dag.queued) > len(dag.postponed) or (due_at is not None and due_at <= now)
         if not runtime.scheduling and (is_due or dag.running):
             return _sentence(_NO_DAEMON)
         if is_due and len(dag.running) >= dag.spec.max_active_runs:
             clause = f"its next run waits for one of its max_active_runs={dag.spec.max_active_runs} to end"
         else:
             clause = _why_schedule(runtime, entry, due_at)
+        if dag.postponed:
+            first = min((run.row for run in dag.postponed.values()), key=lambda row: row.run_after)
+            clause += f"; its run {first.run_id} waits for its run_after, {_time(first.run_after)}"
         oldest = min(dag.running.values(), key=lambda run: run.date, default=None)
         task = oldest and _task_to_explain(oldest)
         if task is not None:
@@ -153,6 +156,8 @@ def _why_no_code(runtime: Runtime, entry: Entry) -> str:
 
 
 def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:
+    if run.row.is_postponed:
+        return f"its run is queued until its run_after, {_time(run.row.run_after)}"
     if run.is_held:
         return f"its backfill is paused (`tideloop backfill unpause {run.row.backfill}`)"
     if not run.is_allowed:

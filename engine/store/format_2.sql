@@ -40,6 +40,7 @@ UPDATE backfill SET (succeeded, failed, under_way) = (
 
 ALTER TABLE run ADD COLUMN first_version INTEGER;
 ALTER TABLE run ADD COLUMN version INTEGER;
+ALTER TABLE run ADD COLUMN is_postponed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE task ADD COLUMN version INTEGER;
 ALTER TABLE past_try ADD COLUMN version INTEGER;
 ALTER TABLE task ADD COLUMN leader INTEGER;

@@ -43,7 +43,8 @@ CREATE TABLE run (
     owes_callback INTEGER NOT NULL,
     ends_as TEXT,
     first_version INTEGER,
-    version INTEGER
+    version INTEGER,
+    is_postponed INTEGER NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX run_by_id ON run (dag_id, run_id);
 CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);

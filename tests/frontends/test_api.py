@@ -371,7 +371,7 @@ def test_bad_input_gets_a_status_and_names_its_field(site):
         ("POST", runs, null | {"conf": [1]}, 422, "conf"),
         ("POST", runs, null | {"conf": {"x": float("nan")}}, 400, "conf"),
         ("POST", runs, null | {"confs": {}}, 422, "confs"),
-        ("POST", runs, null | {"run_after": "2030-01-01"}, 422, "run_after"),
+        ("POST", runs, null | {"run_after": "soon"}, 422, "run_after"),
         ("POST", runs, null | {"dag_run_id": "../up"}, 400, "run id"),
         ("POST", runs, null | {"note": "x" * 1001}, 422, "note"),
         ("POST", runs, null | {"data_interval_end": "2024-01-01"}, 422, "data_interval_start"),

@@ -69,7 +69,7 @@ class Trigger(Body):
     note: Note = None
     data_interval_start: Moment | None = None
     data_interval_end: Moment | None = None
-    run_after: Unsupported = None
+    run_after: Moment | None = None
     partition_key: Unsupported = None
 
 
@@ -127,14 +127,26 @@ async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
     end = body.data_interval_end
     if start and end:
         run = await who.do(
-            services.runs.trigger_interval, dag_id, body.conf, body.dag_run_id, body.logical_date, start, end
+            services.runs.trigger_interval,
+            dag_id,
+            body.conf,
+            body.dag_run_id,
+            body.logical_date,
+            start,
+            end,
+            body.run_after,
         )
     elif start or end:
         missing = "data_interval_end" if start else "data_interval_start"
         raise invalid("body", missing, "Give both ends, or neither")
     else:
         run = await who.do(
-            services.runs.trigger, dag_id, body.conf, run_id=body.dag_run_id, logical_date=body.logical_date
+            services.runs.trigger,
+            dag_id,
+            body.conf,
+            run_id=body.dag_run_id,
+            logical_date=body.logical_date,
+            run_after=body.run_after,
         )
     if body.note:
         await services.runs.set_note(run, body.note)

@@ -52,6 +52,8 @@ class AirflowSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     backend: str = ""
     secrets_backend: str = ""
     security: str = ""
+    test_connection: str = "Disabled"
+    expose_config: bool | Literal["non-sensitive-only"] = False
     statsd_on: bool = False
     statsd_host: str = "localhost"
     statsd_port: Port = 8125

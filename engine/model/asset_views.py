@@ -7,6 +7,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from .assets import EventRow
+from .errors import AirflowNotFoundException, AlreadyExists
 from .instants import to_datetime
 from .views import Fields
 
@@ -40,3 +41,24 @@ class AssetInfo(Struct, Fields):
     consumers: list[str] = []
     """The DAGs that are scheduled on it."""
     last_event: AssetEventInfo | None = None
+
+    def only_producer(self) -> str:
+        """Name the DAG whose run materializes the asset. There must be just one."""
+        dag_ids = sorted({dag_id for dag_id, _ in self.producers})
+        if not dag_ids:
+            raise AirflowNotFoundException(f"No DAG has the asset {self.name!r} as an outlet.")
+        if len(dag_ids) > 1:
+            raise AlreadyExists(
+                f"Several DAGs update the asset {self.name!r}: {', '.join(dag_ids)}. Trigger one of them."
+            )
+        return dag_ids[0]
+
+
+class QueuedEvent(Struct, frozen=True):
+    """An asset that has been updated for a DAG which still waits for others."""
+
+    dag_id: str
+    dag_name: str
+    uri: str
+    at: datetime
+    """When the DAG first heard of it."""

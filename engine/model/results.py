@@ -127,3 +127,12 @@ class Rotated(Struct, Fields):
     encrypted: int
     """The Variables, connections and deferred tasks that are now under the new key."""
     discarded: list[str]
+
+
+class StoredState(Struct, frozen=True):
+    """An entry of a task instance's state store, or of an asset's."""
+
+    key: str
+    text: str
+    """Encoded as an XCom is."""
+    expires_at: Micros | None

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -91,6 +92,23 @@ class Load(Struct, frozen=True):
     active_runs: list[tuple[str, RunState, int]]
     ended_runs: list[tuple[str, RunState, int]]
     """By DAG and state, since this engine started."""
+
+
+class Job(Struct, frozen=True):
+    """The process that leads a home."""
+
+    pid: int
+    hostname: str
+    unixname: str
+    started_at: datetime
+    dags_folder: str | None
+
+
+class DagWarning(Struct, frozen=True):
+    dag_id: str
+    dag_name: str
+    message: str
+    is_about_pools: bool = False
 
 
 class LastRun(NamedTuple):

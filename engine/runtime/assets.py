@@ -6,7 +6,7 @@ not loaded when an event comes, or an engine that dies before the run is made, m
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ..model.assets import EventRow, Listener, Term, Update
@@ -107,6 +107,19 @@ class Assets:
         if not listener:
             return set()
         return {*listener.kept, *self.events.heard(listener.terms, listener.since)}
+
+    def first_heard(self, dag_id: str) -> Iterator[tuple[Term, EventRow]]:
+        """Give each of `heard` with the first of its events that counts."""
+        for term in sorted(self.heard(dag_id)):
+            listener = self._listeners[dag_id]
+            if row := self.events.first(term, listener.consumed if term in listener.kept else listener.since):
+                yield term, row
+
+    def unhear(self, dag_id: str, term: Term) -> None:
+        """Have a DAG wait again for an asset that it has heard of."""
+        listener = self._listeners[dag_id]
+        kept = sorted(self.heard(dag_id) - {term})
+        self._save(dag_id, Listener(listener.consumed, self.newest, listener.terms, kept))
 
     def consume(self, dag_id: str, run: int) -> tuple[Micros | None, Micros | None, Micros | None]:
         """Give a new run all that its DAG has heard, and return those events' `extent`."""

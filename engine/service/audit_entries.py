@@ -30,12 +30,15 @@ _CHANGING_COMMANDS = """
     set_variable delete_variable import_variables add_connection delete_connection import_connections
     set_pool set_pools delete_pool create_user delete_user set_password set_role login_link
     create_role delete_role create_token revoke_token
+    create_xcom edit_xcom delete_xcom delete_queued_events
+    put_task_state delete_task_state put_asset_state delete_asset_state
     test clean rotate_key
 """
 EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
     "give_answer": "respond",
     "give_signal": "signal",
     "trigger_interval": "trigger",
+    "mark_tasks": "mark_task",
     "set_task_state": "mark_task",
     "set_run_state": "mark_run",
     "create_variable": "set_variable",

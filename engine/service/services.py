@@ -10,6 +10,7 @@ from ..model.settings import Settings
 from .accounts import AccountService
 from .alerts import AlertService
 from .api_tokens import TokenService
+from .asset_queues import AssetQueueService
 from .assets import AssetService
 from .audit import AuditService
 from .backend import Backend
@@ -25,6 +26,7 @@ from .events import EventService
 from .history import HistoryService
 from .imported_history import ImportService
 from .inputs import InputService
+from .installation import InstallationService
 from .logs import LogService
 from .overview import OverviewService
 from .rendering import RenderingService
@@ -35,6 +37,7 @@ from .runs import RunService
 from .search import SearchService
 from .status import StatusService
 from .steering import SteeringService
+from .stored_values import StoredValueService
 from .task_test import TaskTestService
 from .upkeep import UpkeepService
 from .versions import VersionService
@@ -51,6 +54,7 @@ class Services:
         self.accounts = AccountService(backend, self.audit, self.roles)
         self.tokens = TokenService(backend, self.accounts)
         self.alerts = AlertService(backend)
+        self.asset_queues = AssetQueueService(backend)
         self.assets = AssetService(backend)
         self.backfills = BackfillService(backend)
         self.config = ConfigService(backend)
@@ -63,6 +67,7 @@ class Services:
         self.history = HistoryService(backend)
         self.imports = ImportService(backend)
         self.inputs = InputService(backend)
+        self.installation = InstallationService(backend)
         self.logs = LogService(backend)
         self.overview = OverviewService(backend)
         self.rendering = RenderingService(backend)
@@ -72,6 +77,7 @@ class Services:
         self.search = SearchService(backend)
         self.status = StatusService(backend)
         self.steering = SteeringService(backend)
+        self.stored_values = StoredValueService(backend, self.steering)
         self.task_test = TaskTestService(backend)
         self.upkeep = UpkeepService(backend)
         self.versions = VersionService(backend)

@@ -30,6 +30,14 @@ class AssetEvents:
         sql = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM asset_term WHERE term = value AND event > ?)"
         return [term for (term,) in self._read(sql, json.dumps(list(terms)), after)]
 
+    def first(self, term: Term, after: int) -> EventRow | None:
+        sql = "SELECT * FROM asset_event WHERE key = (SELECT min(event) FROM asset_term WHERE term = ? AND event > ?)"
+        return next(iter(convert(self._read(sql, term, after), EventRow, _TERMS)), None)
+
+    def aliases(self) -> list[Term]:
+        sql = "SELECT DISTINCT term FROM asset_term WHERE term > 'alias:' AND term < 'alias;'"
+        return [term for (term,) in self._read(sql)]
+
     def extent(self, terms: list[Term], after: int) -> tuple[Micros | None, Micros | None, Micros | None]:
         """When the last of these events came, and the data interval that covers them all."""
         columns = "max(at), min(coalesce(interval_start, at)), max(coalesce(interval_end, at))"

@@ -4,6 +4,7 @@ import json
 
 from ..model.instants import Micros
 from ..model.records import TaskRow
+from ..model.results import StoredState
 from .database import Database
 from .rows import COUNTS_OWNER
 
@@ -17,11 +18,17 @@ class StateStore:
     """Reads what is committed. `SaveState` and `IncrementCount` write it."""
 
     def __init__(self, database: Database) -> None:
+        self._read = database.read
         self._value = database.value
 
     def get(self, run: int, owner: str, key: str, now: Micros) -> str | None:
         sql = "SELECT value FROM state_store WHERE run = ? AND owner = ? AND key = ? AND coalesce(expires_at > ?, true)"
         return self._value(sql, run, owner, key, now)
+
+    def entries(self, run: int, owner: str, now: Micros) -> list[StoredState]:
+        sql = "SELECT key, value, expires_at FROM state_store WHERE run = ? AND owner = ?"
+        rows = self._read(f"{sql} AND coalesce(expires_at > ?, true) ORDER BY key", run, owner, now)
+        return [StoredState(*row) for row in rows]
 
     def count(self, run: int, name: str) -> int:
         return int(self.get(run, COUNTS_OWNER, name, 0) or 0)

@@ -14,6 +14,8 @@ from types import CodeType
 
 _PACKAGES = ("tideloop.engine", "tideloop.operators", "tideloop.sensors")
 _SUFFIXES = (".py", ".tsv")
+_ROOM = 64 << 20
+"""Far more than the files take. Only the pages that are written to cost memory."""
 
 
 class _Pinned:
@@ -23,14 +25,12 @@ class _Pinned:
         self._modules: dict[str, str] = {}
         self._files: dict[str, tuple[tuple[int, int] | None, int, int]] = {}
         """Each file's stamp, and where its bytes begin and end."""
-        contents = bytearray()
+        # A fork copies no page table for shared memory, so this costs an attempt nothing.
+        self._contents = mmap.mmap(-1, _ROOM)
         for package in _PACKAGES:
             spec = find_spec(package)
             for folder in (spec and spec.submodule_search_locations) or ():
-                self._add(package, folder, contents)
-        # A fork copies no page table for shared memory, so this costs an attempt nothing.
-        self._contents = mmap.mmap(-1, len(contents) + 1)
-        self._contents.write(contents)
+                self._add(package, folder)
 
     def read(self, path: str) -> bytes | None:
         if path not in self._files:
@@ -44,17 +44,17 @@ class _Pinned:
             return None
         return spec_from_file_location(name, file, loader=_Loader(name, file))
 
-    def _add(self, package: str, folder: str, contents: bytearray) -> None:
+    def _add(self, package: str, folder: str) -> None:
         for entry in os.scandir(folder):
             if entry.name.endswith(_SUFFIXES):
-                start = len(contents)
+                start = self._contents.tell()
                 with open(entry.path, "rb", buffering=0) as file:
-                    contents += file.read()
-                self._files[entry.path] = _stamp(entry.path), start, len(contents)
+                    self._contents.write(file.read())
+                self._files[entry.path] = _stamp(entry.path), start, self._contents.tell()
                 if entry.name.endswith(".py"):
                     self._modules[f"{package}.{entry.name[:-3]}".removesuffix(".__init__")] = entry.path
             elif "." not in entry.name and entry.name != "__pycache__" and entry.is_dir():
-                self._add(f"{package}.{entry.name}", entry.path, contents)
+                self._add(f"{package}.{entry.name}", entry.path)
 
 
 class _Loader(SourceFileLoader):

@@ -41,8 +41,8 @@ LANES = (
     {"kill_daemon": 100, **dict.fromkeys(DASK, 20)},
 )
 SURVIVAL_LANES = (
-    {"kill_daemon": 260, "stop_daemon": 100, "upgrade": 80},  # Here no try at all may fail.
-    {"kill_daemon": 140, "stop_daemon": 50, "upgrade": 50, "kill_worker": 320},
+    {"kill_daemon": 310, "stop_daemon": 130, "upgrade": 100},  # Here no try at all may fail.
+    {"kill_daemon": 90, "stop_daemon": 20, "upgrade": 30, "kill_worker": 320},
 )
 """A plan that has upgrades is carried out under long tasks."""
 KILLS = {"kill_daemon": 6}

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from campaign.lane import Lane
+from campaign.lane import Lane, Strays
 from support.project import ROOT
 
 SECRET = "only-for-the-campaign"
@@ -34,6 +34,7 @@ class SurvivalLane(Lane):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.user = Bystander()
+        self.strays = Strays(self.patience * 0.75)  # A worker rightly stays for as long as its longest task.
         self.schedules = {"long": self.schedules["processes"]}
         self.site = self.folder / "site"
         self.env |= {"PYTHONPATH": str(self.site), "INSTALLED": VERSIONS[0]}

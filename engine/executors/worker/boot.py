@@ -4,6 +4,7 @@ A new process first does all that its forks are to find done. It then forks the 
 the worker. So the two share their memory, and either kills what is below it if the other dies.
 """
 
+import gc
 import os
 import resource
 import signal
@@ -46,6 +47,7 @@ def _fork_launcher(
     """Go on in a child, with a pipe that closes if the worker dies. This process becomes the worker."""
     lifeline, held = os.pipe()
     process_tree.adopt_orphans()
+    gc.freeze()  # Or a collection in the worker would copy every page.
     launcher = os.fork()
     if launcher == 0:
         os.close(held)

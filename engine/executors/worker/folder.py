@@ -13,15 +13,17 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from ...model.errors import HomeError
 from ...model.sockets import socket_path
-from ...store.files import sync, write_durably
-from ...store.vault import Cipher, read_keys, read_or_make_keys
 from ..process.frames import encode
 from .protocol import VERSION, Held
+
+if TYPE_CHECKING:
+    from ...store.vault import Cipher
 
 _SOCKET = "socket"
 _IS_CLOSED = "closed"
@@ -36,6 +38,8 @@ class Folder:
     @classmethod
     def new(cls, root: Path, key_file: Path) -> Folder:
         """Make a folder that is still there after a power cut."""
+        from ...store.files import sync
+
         path = root / f"{VERSION}-{os.urandom(6).hex()}"
         root.mkdir(0o700, exist_ok=True)
         path.mkdir(0o700)
@@ -111,9 +115,11 @@ class Folder:
 
     def keep(self, held: Held) -> bool:
         try:
+            from ...store.vault import Cipher, read_or_make_keys
+
             cipher = Cipher(self._key_file, read_or_make_keys(self._key_file))
-            write_durably(self._file_of(held.job), cipher.seal(encode(held)))
-        except (OSError, HomeError):
+            _write(self._file_of(held.job), cipher.seal(encode(held)))
+        except (OSError, HomeError, ImportError):  # An upgrade may be replacing a library just now.
             return not self.path.exists()  # If the home has been deleted, nobody will ask.
         return True
 
@@ -125,12 +131,14 @@ class Folder:
         """Say that the worker ran no attempt but those that are committed or kept here."""
         with suppress(OSError):
             if any(self.path.glob("*.kept")):
-                write_durably(self.path / _IS_CLOSED, b"")
+                _write(self.path / _IS_CLOSED, b"")
             else:
                 self.remove()
 
     def read(self) -> tuple[list[Held], bool]:
         """Return the attempts that a dead worker has kept, and whether it left no others."""
+        from ...store.vault import Cipher, read_keys
+
         is_whole = (self.path / _IS_CLOSED).exists() or not self.path.exists()
         kept: list[Held] = []
         for file in self.path.glob("*.kept"):
@@ -145,10 +153,17 @@ class Folder:
         """Put the kept outcomes under the first key of a cipher that also has the old ones."""
         for file in self.path.glob("*.kept"):
             with suppress(FileNotFoundError, HomeError):
-                write_durably(file, cipher.seal(cipher.unseal(file.read_bytes())))
+                _write(file, cipher.seal(cipher.unseal(file.read_bytes())))
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
 
     def _file_of(self, job: int) -> Path:
         return self.path / f"{job}.kept"
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Write a file durably. The store is imported late, since most workers never need it."""
+    from ...store.files import write_durably
+
+    write_durably(path, data)

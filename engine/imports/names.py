@@ -73,6 +73,9 @@ AMENDED = {
         "slack.operators.slack": "slack_operators",
         "slack.operators.slack_webhook": "slack_webhook_operators",
     }.items()
+} | {
+    "airflow.providers.openlineage.plugins.listener": "engine.compat.openlineage:listener",
+    "airflow.providers.openlineage.utils.utils": "engine.compat.openlineage:utils",
 }
 """The modules of providers that we add to."""
 

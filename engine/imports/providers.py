@@ -56,6 +56,23 @@ def _declared(kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((package, entry) for package, info in providers().items() for entry in info.data.get(kind, ()))
 
 
+class _ByScheme(Mapping[str, Any]):
+    """One kind of function that providers declare for assets' URIs. Each is imported when it is asked for."""
+
+    def __init__(self, kind: str) -> None:
+        entries = [entry for _, entry in _declared("asset-uris") if entry.get(kind)]
+        self._paths = {scheme: entry[kind] for entry in entries for scheme in entry["schemes"]}
+
+    def __getitem__(self, scheme: str) -> Any:
+        return import_string(self._paths[scheme])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
 @refuses("ProvidersManager")
 class ProvidersManager:
     def initialize_providers_list(self) -> None:
@@ -78,6 +95,14 @@ class ProvidersManager:
             entry["connection-type"]: HookInfo(entry["hook-class-name"], entry["connection-type"], package)
             for package, entry in _declared("connection-types")
         }
+
+    @property
+    def asset_factories(self) -> Mapping[str, Any]:
+        return _ByScheme("factory")
+
+    @property
+    def asset_to_openlineage_converters(self) -> Mapping[str, Any]:
+        return _ByScheme("to_openlineage_converter")
 
     @property
     def dialects(self) -> Mapping[str, DialectInfo]:

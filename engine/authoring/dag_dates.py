@@ -76,7 +76,7 @@ class DagDates(DagSchedule, DagRuns):
                 f"{subject!r} belongs to the DAG {subject.dag_id!r}, not to {self.dag_id!r}."
             )
 
-    def _tl_restriction(self) -> TimeRestriction:
+    def tl_restriction(self) -> TimeRestriction:
         """The dates between which it has tasks to run."""
         dag = self._tl_dag
         starts = [owner.start_date for owner in (dag, *dag.tasks) if owner.start_date]
@@ -93,7 +93,7 @@ class DagDates(DagSchedule, DagRuns):
         last = last_automated_dagrun
         if isinstance(last, datetime):
             last = self.infer_automated_data_interval(last)
-        restriction = self._tl_restriction() if restricted else TimeRestriction(None, None, True)
+        restriction = self.tl_restriction() if restricted else TimeRestriction(None, None, True)
         return self.timetable.next_dagrun_info(last_automated_data_interval=last, restriction=restriction)
 
     def next_dagrun_after_date(self, date_last_automated_dagrun: datetime | None) -> DateTime | None:
@@ -107,12 +107,12 @@ class DagDates(DagSchedule, DagRuns):
 
         Unless `align`, a start that is off the schedule gets a run of its own, up to the first that is on it.
         """
-        earliest = earliest or self._tl_restriction().earliest
+        earliest = earliest or self.tl_restriction().earliest
         if earliest is None:
             raise AirflowBadRequest(f"The DAG {self.dag_id!r} has no start_date, so give an earliest date.")
         start = _moment(earliest)
         end = _moment(latest)
-        scheduled = self._tl_infos(start, end)
+        scheduled = self.tl_infos(TimeRestriction(start, end, True))
         first = next(scheduled, None)
         if not align and (first is None or first.logical_date != start):
             yield DagRunInfo.interval(start, end if first is None else first.logical_date)
@@ -120,8 +120,7 @@ class DagDates(DagSchedule, DagRuns):
             yield first
             yield from scheduled
 
-    def _tl_infos(self, earliest: DateTime, latest: DateTime | None) -> Iterator[DagRunInfo]:
-        restriction = TimeRestriction(earliest, latest, True)
+    def tl_infos(self, restriction: TimeRestriction) -> Iterator[DagRunInfo]:
         last = None
         while info := self.timetable.next_dagrun_info(
             last_automated_data_interval=last, restriction=restriction

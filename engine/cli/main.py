@@ -12,6 +12,7 @@ _GROUPS = (
     "serve",
     "stop",
     "check",
+    "compare",
     "report",
     "dags",
     "tasks",

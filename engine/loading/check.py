@@ -2,10 +2,8 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 from ..authoring.connections import CONNECTION
 from ..authoring.dag import DAG
@@ -16,10 +14,10 @@ from ..authoring.secret_search import is_outside_store
 from ..authoring.templater import texts_in
 from ..authoring.variables import VARIABLE
 from ..model.clock import Clock
-from ..model.errors import AirflowTimetableInvalid, describe
-from ..model.findings import MOST_COUNTED, DagReport, FileReport, Finding, Level
+from ..model.errors import describe
+from ..model.findings import DagReport, FileReport, Finding, Level
 from ..model.specs import DEFAULT_POOL, DagSpec
-from ..timetables.base import Bounds, BuiltinTimetable, UserTimetable
+from .due_runs import DueRuns, due_runs
 from .importer import Described
 from .requirements import SourceReader
 
@@ -34,11 +32,6 @@ _IN_TEMPLATES = {
 _BUILT_IN = {(POOL, DEFAULT_POOL), (CONNECTION, "fs_default")}
 _is_elsewhere = cache(is_outside_store)  # many tasks name one connection
 _MISSING = re.compile(": (ImportError|ModuleNotFoundError|VariableNotFound): ")
-
-
-class _DueRuns(NamedTuple):
-    runs: int
-    is_lower_bound: bool = False
 
 
 def check_file(path: str, folders: list[str], loaded: Described) -> FileReport:
@@ -63,14 +56,14 @@ def _is_explained(error: str, findings: list[Finding]) -> bool:
 
 def _check_dag(dag: DAG, spec: DagSpec, seconds: float, report: FileReport) -> None:
     """Add a DAG to the report, with what it and its tasks lack."""
-    due = _DueRuns(0)
+    due = DueRuns()
     try:
-        due = _count_due(dag, spec, seconds)
+        due = due_runs(dag, spec, Clock().wall(), seconds)
     except (Exception, SystemExit) as error:
         message = f"The DAG {spec.dag_id!r} cannot be scheduled. {describe(error)}"
         report.findings.append(Finding(Level.FAULT, "schedule", spec.dag_id, message))
     report.dags.append(
-        DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due)
+        DagReport(spec.dag_id, spec.dialect.name, spec.schedule.summary, len(spec.tasks), *due[:2])
     )
     report.findings += (Finding(Level.WARNING, "dag", spec.dag_id, warning) for warning in spec.warnings)
     for task in dag.tasks:
@@ -98,29 +91,6 @@ def _need_in_store(kind: str, name: str, where: str) -> Iterator[Finding]:
     """Yield the need, unless the environment or a secrets backend meets it."""
     if not _is_elsewhere(kind, name):
         yield from need(kind, name, where)
-
-
-def _count_due(dag: DAG, spec: DagSpec, seconds: float) -> _DueRuns:
-    """Count the runs that unpausing starts in a home that has none, for at most these seconds."""
-    deadline = time.process_time() + seconds
-    now = Clock().wall()
-    schedule = spec.schedule
-    bounds = Bounds(schedule.earliest, schedule.latest, schedule.catchup)
-    timetable = dag.timetable
-    if schedule.timetable is None or not isinstance(timetable, BuiltinTimetable):
-        timetable = UserTimetable(timetable)
-    most = MOST_COUNTED if timetable.periodic else 1
-    last = None
-    for count in range(most):
-        slot = timetable.next_slot(last, bounds, now)
-        if slot is None or slot.run_after > now:
-            return _DueRuns(count)
-        if last is not None and slot[:2] <= last:
-            raise AirflowTimetableInvalid("Each interval must come after last_automated_data_interval.")
-        last = slot[:2]
-        if count and time.process_time() > deadline:
-            return _DueRuns(count + 1, is_lower_bound=True)
-    return _DueRuns(most, is_lower_bound=timetable.periodic)
 
 
 def _read_task(task: BaseOperator, dag: DAG) -> Iterator[Finding]:

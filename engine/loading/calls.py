@@ -47,7 +47,9 @@ _PURE_FUNCTIONS = frozenset(
 )
 _OUR_LIBRARIES = ("tideloop", "airflow", "pendulum", "_pendulum", "msgspec", "markupsafe", "yaml", "rpds")
 """The compiled parts of these only convert values."""
-_NO_PATCHERS = re.compile("/(airflow/providers|pendulum|dateutil|croniter|jinja2|markupsafe|yaml|dotenv)/")
+_NO_PATCHERS = re.compile(
+    "/(airflow/providers|pendulum|dateutil|croniter|jinja2|markupsafe|yaml|dotenv|pluggy)/"
+)
 """Calling these changes nothing that another library's import could see, but for the environment."""
 _OVERHEAD = (
     "/logging/__init__.py",
@@ -107,7 +109,8 @@ class CallWatch:
                 if file.endswith("/unittest/mock.py"):
                     return True
             elif is_installed(file):
-                if not _NO_PATCHERS.search(file):
+                # A module's `__getattr__` is how it imports its parts when they are first asked for.
+                if code.co_qualname != "__getattr__" and not _NO_PATCHERS.search(file):
                     return True
             else:
                 found = uses(code, self.own_modules.get(file, {}), reached.get(code, sys.maxsize))

@@ -40,6 +40,9 @@ def load_policies(folders: list[str], new_loader: NewLoader) -> Policies:
     if path is None and not names:
         return _NONE
     try:
+        # Unlike `import_module`, this call is followed, so that a parent can make the import ahead.
+        for name in names:
+            __import__(name.partition(":")[0])
         packages = [pkgutil.resolve_name(name) for name in names]
         local = None if path is None else _import_local(path, new_loader)
     except Exception as error:

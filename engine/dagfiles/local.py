@@ -82,7 +82,11 @@ class LocalImports:
         importer = self._importer(file.source.folders)
         async with self._turn:
             work = asyncio.ensure_future(self._loader.call(partial(self._read, importer, path, load)))
-            await asyncio.wait([work], timeout=_PATIENCE + 2 * load.duration)
+            try:
+                await asyncio.wait([work], timeout=_PATIENCE + 2 * load.duration)
+            except asyncio.CancelledError:  # The engine is stopping, and nobody will ask how the import went.
+                work.cancel()
+                raise
         try:
             dags = await work
         except Overdue:

@@ -48,6 +48,15 @@ class User(Struct, frozen=True):
         return [role_name(role) for role in (self.role, *self.other_roles)]
 
 
+class Login(StrEnum):
+    """How a user gets in."""
+
+    PASSWORD = "a password"
+    SINGLE_SIGN_ON = "single sign-on"
+    NONE_YET = "nothing yet"
+    """They came from Airflow."""
+
+
 class RoleInfo(Struct):
     name: str
     users: list[str] = []

@@ -7,22 +7,19 @@ import secrets
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import asynccontextmanager
 
-from ..model.accounts import ADMIN, Refusal, Role, User
+from ..model.accounts import ADMIN, Login, Refusal, Role, User
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, AlreadyExists, nearest, storable
 from ..model.instants import SECOND, span
 from ..store import accounts, writes
 from ..store.accounts import Account
 from . import passwords
-from .actor import Actor
 from .audit import AuditService
-from .audit_entries import PendingEntry
 from .backend import Backend
 from .commands import Service, command, command_once
-from .roles import RoleService, checked_role
+from .roles import RoleService
 
 LINK_LIFETIME = 900 * SECOND
-_NAME = re.compile(r"[\w.@+-]{1,64}")
-_NOT_IN_A_NAME = re.compile(r"[^\w.@+-]")
+USER_NAME = re.compile(r"[\w.@+-]{1,64}")
 _TOKEN = re.compile(r"([0-9a-f]{1,16})\.[\w-]+")
 _SHORTEST_PASSWORD = 8
 _LONGEST_PASSWORD = 1024
@@ -43,7 +40,7 @@ class AccountService(Service):
 
     @command
     async def users(self) -> list[User]:
-        await self._wait_for_admin()
+        await self.wait_for_admin()
         return [account.user for account in accounts.accounts(self._backend.store)]
 
     @command
@@ -51,16 +48,16 @@ class AccountService(Service):
         return self.require_account(name).user
 
     @command
-    async def external_users(self) -> list[str]:
-        """List the names of those who came by single sign-on."""
-        return [account.user.name for account in accounts.accounts(self._backend.store) if account.subject]
+    async def logins(self) -> dict[str, Login]:
+        """Tell how each user gets in."""
+        return {account.user.name: account.login for account in accounts.accounts(self._backend.store)}
 
     @command_once
     async def create_user(
         self, name: str, role: str | Sequence[str], password: str | None = None
     ) -> str | None:
         """Create a user, with one role or several. With no password, one is generated and returned."""
-        if not _NAME.fullmatch(name):
+        if not USER_NAME.fullmatch(name):
             raise AirflowBadRequest(
                 f"A user's name takes up to 64 letters, digits and _ . @ + -, not {name!r:.80}."
             )
@@ -83,37 +80,6 @@ class AccountService(Service):
         async with self.one_at_a_time:
             await self._backend.write(self._own_account(name)._replace(user=user).to_write())
 
-    @command
-    async def admit(self, subject: str, name: str, roles: Sequence[str], address: str) -> User:
-        """Find or create the user for whom an OpenID provider vouches, and give them these roles.
-
-        The subject says who they are. Their name is only a label, and never leads to another's account.
-        """
-        await self._wait_for_admin()
-        roles = [checked_role(role) for role in roles]
-        subject = storable(subject)
-        async with self.one_at_a_time:
-            everyone = accounts.accounts(self._backend.store)
-            old = next((account.user for account in everyone if account.subject == subject), None)
-            name = old.name if old else _NOT_IN_A_NAME.sub("_", name)[:64]
-            taken = {ADMIN, *(account.user.name.casefold() for account in everyone)}
-            if not roles:
-                problem = f"No group of {name} has a role here. See the setting oidc_roles."
-                if old:
-                    await self._record(
-                        name, "delete_user", writes.DeleteAccount(name), writes.DeleteTokensOf(name)
-                    )
-            elif old is None and name.casefold() in taken:
-                problem = f"The name {name} is another user's. Delete that user, or set oidc_username_claim."
-            else:
-                user = User.having(name, roles)
-                if user != old:
-                    event = "set_role" if old else "create_user"
-                    await self._record(name, event, Account(user, None, subject).to_write(), role=roles)
-                return user
-        await self._audit.record(name, "sso", "login_failed", {"address": address})
-        raise AirflowBadRequest(problem)
-
     @command_once
     async def delete_user(self, name: str) -> None:
         async with self.one_at_a_time:
@@ -123,7 +89,7 @@ class AccountService(Service):
     @command
     async def login_link(self, name: str, base_url: str | None = None) -> str:
         """Make an address that logs this user in, once, within a quarter of an hour."""
-        await self._wait_for_admin()
+        await self.wait_for_admin()
         self.require_account(name)
         base_url = (base_url or self._backend.settings.base_url).rstrip("/")
         code = await self._issue(name, is_link=True)
@@ -132,16 +98,16 @@ class AccountService(Service):
     @command_once
     async def first_admin(self) -> str | None:
         """If nobody could log in yet, create `admin` and return its generated password."""
-        await self._wait_for_admin()
+        await self.wait_for_admin()
         async with self.one_at_a_time:
-            if accounts.accounts(self._backend.store):
+            if any(each.login is not Login.NONE_YET for each in accounts.accounts(self._backend.store)):
                 return None
             return await self._store_password(User(ADMIN, Role.ADMIN), None)
 
     @command
     async def check_password(self, name: str, password: str, address: str) -> User | Refusal:
         """Check a login from this address. A wrong one is audited, and counts towards the limit on guesses."""
-        await self._wait_for_admin()
+        await self.wait_for_admin()
         name = storable(name[:100])
         if (known := self._known_answer(name, password, address)) is not None:
             return known
@@ -209,12 +175,7 @@ class AccountService(Service):
         stored = None if account is None else account.password_hash
         return await self._runtime.infra.threads.run(passwords.is_password, password, stored)
 
-    async def _record(self, name: str, event: str, *changes: writes.Write, **facts: object) -> None:
-        """Store what a sign-on changes about its user, in one commit with its audit entry."""
-        entry = PendingEntry(Actor(name, "sso"), event, {"name": name, **facts})
-        await self._backend.write(*changes, entry.to_write(self._backend.clock.wall(), {}))
-
-    async def _wait_for_admin(self) -> None:
+    async def wait_for_admin(self) -> None:
         if self._admin_is_set is not None:
             await asyncio.wait([self._admin_is_set])
 

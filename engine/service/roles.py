@@ -8,7 +8,7 @@ from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..store import accounts, writes
 from .commands import Service, command
 
-_NAME = re.compile(r"[^\x00-\x1f,=]{1,64}")
+ROLE_NAME = re.compile(r"[^\x00-\x1f,=]{1,64}")
 _BUILT_IN = [role.value for role in Role]
 
 
@@ -70,7 +70,7 @@ class RoleService(Service):
 
 def checked_role(text: str) -> str:
     name = role_name(text)
-    if not _NAME.fullmatch(name):
+    if not ROLE_NAME.fullmatch(name):
         raise AirflowBadRequest(
             f"A role's name takes up to 64 characters, with no comma or equals sign, not {text!r:.80}."
         )

@@ -10,6 +10,7 @@ from ..model.settings import Settings
 from .accounts import AccountService
 from .alerts import AlertService
 from .api_tokens import TokenService
+from .arrivals import ArrivalService
 from .asset_queues import AssetQueueService
 from .assets import AssetService
 from .audit import AuditService
@@ -52,6 +53,7 @@ class Services:
         self.audit = AuditService(backend)
         self.roles = RoleService(backend)
         self.accounts = AccountService(backend, self.audit, self.roles)
+        self.arrivals = ArrivalService(backend, self.accounts, self.audit)
         self.tokens = TokenService(backend, self.accounts)
         self.alerts = AlertService(backend)
         self.asset_queues = AssetQueueService(backend)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..model.accounts import ApiToken, User
+from ..model.accounts import ApiToken, Login, User
 from ..model.instants import Micros, maybe_datetime, to_datetime
 from . import writes
 from .database import Database
@@ -13,6 +13,12 @@ class Account(NamedTuple):
     password_hash: str | None
     subject: str | None = None
     """Who the user is to an OpenID provider. Such a user has no password."""
+
+    @property
+    def login(self) -> Login:
+        if self.subject:
+            return Login.SINGLE_SIGN_ON
+        return Login.PASSWORD if self.password_hash else Login.NONE_YET
 
     def to_write(self) -> writes.SaveAccount:
         roles = ",".join(self.user.roles)

@@ -87,6 +87,9 @@ def first():
     airflow("variables", "set", "limit", "1")
     uri = "postgres://me:p%40ss-word@db.invalid:5433/sales?sslmode=require"
     airflow("connections", "add", "warehouse", "--conn-uri", uri)
+    if not IS_3:  # Airflow 3 keeps no users in its database by default.
+        person = ("-f", "Kim", "-l", "Lee", "-e", "kim@example.com", "-p", "in Airflow")
+        airflow("users", "create", "-u", "kim", "-r", "Op", *person)
     airflow("dags", "reserialize")
     airflow("dags", "pause", "resting")
     airflow("dags", "test", "values", "2024-02-01", "--conf", '{"n": [1, "é"]}')

@@ -28,6 +28,7 @@ XCOM = "XCom"
 LOG = "log"
 NOTE = "note"
 ASSET_EVENT = "asset event"
+USER = "user"
 _ROWS_PER_COMMIT = 1000
 _BYTES_PER_COMMIT = 1 << 20
 _NAMES_PER_COMMIT = 100
@@ -41,6 +42,7 @@ _REASONS = {
     LOST_CONF: "These runs came without their conf, which is more than plain data, and as failed if unfinished",
     ABANDONED: "These runs belong to a backfill that had not finished, and came as failed",
 }
+_KEPT_USERS = "These users were left out: the home has them with other roles, or cannot take their names"
 _DEFERRED = "These pools have include_deferred, but here a deferred task holds no slot"
 
 _Instances = dict[tuple[int, str, int], TaskRow]
@@ -66,7 +68,19 @@ class Import:
     ) -> None:
         self.counts: dict[str, Counter[Verdict]] = {
             kind: Counter()
-            for kind in (RUN, TASK, XCOM, LOG, NOTE, ASSET_EVENT, PAUSE_FLAG, VARIABLE, CONNECTION, POOL)
+            for kind in (
+                RUN,
+                TASK,
+                XCOM,
+                LOG,
+                NOTE,
+                ASSET_EVENT,
+                PAUSE_FLAG,
+                VARIABLE,
+                CONNECTION,
+                POOL,
+                USER,
+            )
         }
         self.notes = Notes()
         self._source = source
@@ -104,6 +118,7 @@ class Import:
         for page in self._source.pages():
             on_progress(self._copy_runs(page))
         self._copy_assets()
+        self._copy_users()
         self._copy_pause_flags(is_paused=False)
 
     @property
@@ -196,6 +211,16 @@ class Import:
             self.counts[ASSET_EVENT].update({Verdict.ADDED: added, Verdict.UNCHANGED: len(events) - added})
         if queues and self._writer is not None:
             self._writer.call(remote.imports.adopt_asset_queues(_encoded(queues)))
+
+    def _copy_users(self) -> None:
+        for users in map(dict, _chunks(list(self._annexes.users().items()), _NAMES_PER_COMMIT)):
+            verdicts = dict.fromkeys(users, Verdict.ADDED)
+            if self._client is not None:
+                verdicts = self._client.call(remote.arrivals.adopt_users(users, self._dry_run))
+            for name, verdict in verdicts.items():
+                self.counts[USER][verdict] += 1
+                if verdict is Verdict.KEPT:
+                    self.notes.add(_KEPT_USERS, name)
 
     def _offer(self, offers: dict[int, Offer]) -> dict[int, Verdict]:
         """Ask the home what it would do with each run, and give each the key that it is to have there."""

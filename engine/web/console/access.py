@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from ...model.accounts import NewApiToken, Role
+from ...model.accounts import Login, NewApiToken, Role
 from ...model.errors import AirflowBadRequest, AirflowNotFoundException
 from ...model.query import select
 from ..api import tokens
@@ -20,8 +20,9 @@ async def user_list(view: Live, asked: Asked) -> Response:
     table = asked.of(_USERS)
     users = await view.services.accounts.users()
     found, total = select(users, table.query, {"text": lambda user: (user.name, *user.roles)})
-    external = await view.services.accounts.external_users()
-    return view.page("users", found=found, total=total, table=table, external=external)
+    logins = await view.services.accounts.logins()
+    external = [name for name, login in logins.items() if login is Login.SINGLE_SIGN_ON]
+    return view.page("users", found=found, total=total, table=table, logins=logins, external=external)
 
 
 @router.get("/users/edit")

@@ -99,7 +99,7 @@ async def _sign_on(view: View, pending: Pending, code: str) -> Response:
 
         claims = await oidc.finish(sso, pending, code)
         view.request.app.state.sign_on_troubles.clear()
-        user = await view.services.accounts.admit(
+        user = await view.services.arrivals.admit(
             sso.subject(claims), sso.username(claims), sso.roles(claims), view.who.address
         )
     except SignOnError as error:

@@ -48,15 +48,18 @@ class Deadlines:
                 continue
             stored = self._history.run_by_key(row.key)
             if stored is None:
-                deadlines = list(self._new_deadlines(row, specs))
+                for deadline in self._new_deadlines(row, specs):
+                    self._add(row, deadline)
             elif row.state is RunState.SUCCESS or (stored.state in RUN_ENDED and row.state not in RUN_ENDED):
-                deadlines = list(self._changed_deadlines(row, specs))
-            else:
-                continue
-            for deadline in deadlines:
-                self._driver.write(writes.SaveDeadline(deadline))
-                if deadline.state is DeadlineState.PENDING:
+                for deadline in self._changed_deadlines(row, specs):
+                    self._driver.write(writes.SaveDeadline(deadline))
                     self._watch(deadline)
+
+    def _add(self, row: RunRow, deadline: DeadlineRow) -> None:
+        if _is_met(row, deadline):  # A run with nothing to do ends in the commit that creates it.
+            deadline = replace(deadline, state=DeadlineState.MET)
+        self._driver.write(writes.AddDeadline(deadline))
+        self._watch(deadline)
 
     def _new_deadlines(self, row: RunRow, specs: tuple[DeadlineSpec, ...]) -> Iterator[DeadlineRow]:
         for number, spec in enumerate(specs):
@@ -99,8 +102,11 @@ class Deadlines:
                 return None
 
     def _watch(self, deadline: DeadlineRow) -> None:
-        due = 0 if deadline.due_at is None else deadline.due_at
-        self._checks.set(deadline.run, deadline.number, due, partial(self._check, deadline))
+        """Have a pending deadline checked at its time, or at once if that has yet to be worked out."""
+        if deadline.state is DeadlineState.PENDING:
+            self._checks.set(
+                deadline.run, deadline.number, deadline.due_at or 0, partial(self._check, deadline)
+            )
 
     def _check(self, deadline: DeadlineRow) -> None:
         if self._driver.is_dirty(deadline.run):  # The store is about to hear how the run stands.
@@ -115,7 +121,7 @@ class Deadlines:
         order = Order(row, None, callbacks_only=True, deadline=deadline)
         if deadline.due_at is None:
             self._checks.notify(order, partial(self._take_time, deadline))
-        elif row.state is RunState.SUCCESS and (row.ended_at or 0) <= deadline.due_at:
+        elif _is_met(row, deadline):
             self._end(deadline, DeadlineState.MET)
         else:
             due = to_datetime(deadline.due_at).isoformat(timespec="seconds")
@@ -134,6 +140,14 @@ class Deadlines:
 
     def _end(self, deadline: DeadlineRow, state: DeadlineState) -> None:
         self._checks.done(deadline.run, deadline.number, writes.SaveDeadline(replace(deadline, state=state)))
+
+
+def _is_met(row: RunRow, deadline: DeadlineRow) -> bool:
+    return (
+        row.state is RunState.SUCCESS
+        and deadline.due_at is not None
+        and (row.ended_at or 0) <= deadline.due_at
+    )
 
 
 def _counted_from(since: Micros | None, spec: DeadlineSpec, deadline: DeadlineRow) -> DeadlineRow:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..model.errors import HomeError, TideloopError
 from ..model.instants import Micros
 from ..model.records import RunRow
-from ..model.states import RUN_ENDED, RunState
+from ..model.states import RUN_ENDED, RunState, TaskState
 from ..model.summaries import NO_STATE, Column, FirstFailure, Load, TaskDuration, most_urgent
 from ..runtime import instances
 from ..store import summaries
@@ -54,9 +54,11 @@ class OverviewService(Service):
         core = self._runtime.driver.core
         rows = [run.row for run in core.runs.values() if run.row.state not in RUN_ENDED]
         active_runs = Counter((row.dag_id, row.state) for row in rows)
+        tasks = (task for run in core.runs.values() if run.active for task in run.tasks.values())
+        awaiting_input = sum(task.row.state is TaskState.AWAITING_INPUT for task in tasks)
         return Load(
             running_tasks=core.tasks.slots.running,
-            waiting_tasks=len(self._runtime.dispatcher.idle),
+            waiting_tasks=len(self._runtime.dispatcher.idle) + awaiting_input,
             parallelism=core.tasks.slots.parallelism,
             scheduled={name: pool.count_waiting() for name, pool in core.tasks.pools.items()},
             active_runs=[(dag_id, state, count) for (dag_id, state), count in active_runs.items()],

@@ -61,7 +61,9 @@ _DELETE_UNUSED_CONTENT = """
     DELETE FROM content
     WHERE digest NOT IN (SELECT spec FROM dag_version UNION SELECT source FROM dag_version WHERE source NOT NULL)
 """
-_SAVE_DEADLINE = "INSERT OR REPLACE INTO deadline SELECT key, ?2, ?3, ?4, ?5, ?6 FROM run WHERE key = ?1"
+_SAVE_DEADLINE = (
+    "UPDATE deadline SET (name, since, due_at, state) = (?3, ?4, ?5, ?6) WHERE (run, number) = (?1, ?2)"
+)
 _SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 
 
@@ -115,6 +117,8 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             yield _replace("note", run, task_id, map_index, text)
         case writes.SaveSlaCheck(run, sla):
             yield "INSERT OR IGNORE INTO sla_check SELECT key, ? FROM run WHERE key = ?", (sla, run)
+        case writes.AddDeadline(deadline):
+            yield _replace("deadline", *msgspec.structs.astuple(deadline))
         case writes.SaveDeadline(deadline):
             yield _SAVE_DEADLINE, msgspec.structs.astuple(deadline)
         case writes.SaveInput(given):

@@ -140,7 +140,13 @@ class SaveSlaCheck(Struct):
     sla: Micros
 
 
+class AddDeadline(Struct):
+    row: DeadlineRow
+
+
 class SaveDeadline(Struct):
+    """Change a deadline, unless it has been deleted with its run."""
+
     row: DeadlineRow
 
 
@@ -325,6 +331,7 @@ Write = (
     | DeleteXComs
     | SaveNote
     | SaveSlaCheck
+    | AddDeadline
     | SaveDeadline
     | SaveInput
     | SaveImportedDigests

@@ -17,7 +17,8 @@ def send_link(context):
 
 with DAG("pay"):
     form = {"n": Param(1, type="integer", maximum=9), "password": "hunter22"}
-    ApprovalOperator(task_id="ok", subject="Pay <b>{{ run_id }}</b>?", body="**Sure**", params=form, notifiers=send_link)
+    subject = "Pay <b>{{ run_id }}</b>?"
+    ApprovalOperator(task_id="ok", subject=subject, body="**Sure**", params=form, notifiers=send_link)
 
 with DAG("others"):
     HITLOperator(task_id="pick", subject="?", options=["a"], assigned_users={"id": "ann", "name": "Ann"})

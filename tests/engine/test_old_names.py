@@ -93,7 +93,7 @@ def test_check_names_the_refused_names_that_are_used_and_not_those_only_imported
         "cleans.py",
     )
     project.write(
-        "from airflow.sdk import DeadlineAlert\nDAG('d', schedule=None)\nDeadlineAlert()", "stops.py"
+        "from airflow.sdk import AllowedKeyMapper\nDAG('d', schedule=None)\nAllowedKeyMapper()", "stops.py"
     )
     rows = {row["file"]: row for row in project.rows("check", project.dags, ok=False)}
     found = {
@@ -103,7 +103,7 @@ def test_check_names_the_refused_names_that_are_used_and_not_those_only_imported
     assert found["quiet.py"] == [("warning", "airflow.utils.dot_renderer.render_dag")]
     assert found["cleans.py"] == [("fault", "airflow.utils.db_cleanup.run_cleanup")]
     assert "`tideloop db clean`" in rows["cleans.py"]["findings"][0]["message"]
-    assert "does not support airflow.sdk.DeadlineAlert. Use" in rows["stops.py"]["findings"][0]["message"]
+    assert "does not support airflow.sdk.AllowedKeyMapper." in rows["stops.py"]["findings"][0]["message"]
     assert [file for file, row in rows.items() if not row["ok"]] == ["cleans.py", "shared.py", "stops.py"]
 
 

@@ -17,7 +17,7 @@ SCRIPT = """
     exec 9> "$WITNESS/locks/$me"
     flock -n 9 || echo "overlap $me {{ ti.try_number }}" >> $WITNESS/trace
     echo "begin $me {{ ti.try_number }} $$ {{ dag_run.queued_at.timestamp() }}" >> $WITNESS/trace
-    trap '' TERM; setsid sleep 600 & sleep 0.1; kill -9 $!; wait; rm "$WITNESS/locks/$me"
+    trap '' TERM; setsid sleep 600 &> /dev/null & sleep 0.1; kill -9 $!; wait; rm "$WITNESS/locks/$me"
 """
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, ClassVar, NoReturn, TypedDict
+from typing import Any, ClassVar, NoReturn, TypedDict, cast
 from urllib.parse import quote, urlencode
 
 from ..engine.authoring.arguments import Checker, listed
@@ -46,7 +46,7 @@ def request_input(**_: Any) -> NoReturn:
 class HITLOperator(BaseOperator):
     """Ask a person to choose among `options`, and to fill in a form of `params`. Its XCom is the answer."""
 
-    template_fields: Sequence[str] = ("subject", "body")
+    template_fields = ("subject", "body")
 
     def __init__(
         self,
@@ -182,7 +182,9 @@ class HITLOperator(BaseOperator):
         if "error" in event:
             self._tl_note(error_type=event["error_type"])
             self.process_trigger_event_error(event)
-        answer = {name: event[name] for name in ("chosen_options", "responded_at", "responded_by_user")}
+        answer: dict[str, Any] = {
+            name: event[name] for name in ("chosen_options", "responded_at", "responded_by_user")
+        }
         answer["params_input"] = event["params_input"] or {}
         self.validate_chosen_options(answer["chosen_options"])
         user = answer["responded_by_user"]
@@ -206,7 +208,7 @@ class HITLOperator(BaseOperator):
         params_input: dict[str, Any] | None = None,
     ) -> str:
         """Link to the page where the task is answered, with some of its form filled in. Opening it answers nothing."""
-        chosen: list[str] = listed(options)
+        chosen = [options] if isinstance(options, str) else list(options or ())
         self.validate_chosen_options(chosen)
         if unknown := set(params_input or ()) - set(self._tl_form):
             raise ValueError(f"The task {self.task_id!r} has no params {sorted(unknown)}.")
@@ -275,13 +277,14 @@ class HITLBranchOperator(HITLOperator, SkipMixin):
         self._tl_note(options_mapping=self.options_mapping)
 
     def validate_options_mapping(self) -> None:
-        mapping: Mapping[str, object] = self.options_mapping
+        mapping = cast("Mapping[str, object]", self.options_mapping)
         if not all(option in self.options and isinstance(name, str) for option, name in mapping.items()):
             raise self._tl_check.error("options_mapping", mapping, "a dict from its options to task ids")
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
         answer = super().execute_complete(context, event)
-        branches = [self.options_mapping.get(option, option) for option in answer["chosen_options"]]
+        chosen: list[str] = answer["chosen_options"]
+        branches = [self.options_mapping.get(option, option) for option in chosen]
         self._tl_note(branches_to_execute=branches)
         return self.do_branch(context, branches)
 

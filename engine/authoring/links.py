@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote
 
 from ..imports.plugins import PluginLinks, plugin_links
-from .host import current_host
+from .host import current_host, get_current_context
 
 if TYPE_CHECKING:
     from .operator import BaseOperator
@@ -30,10 +30,8 @@ class TriggerDagRunLink(BaseOperatorLink):
     name = "Triggered DAG"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        context = current_host().context
-        run_id = context and context["ti"].xcom_pull(
-            ti_key.task_id, key="trigger_run_id", map_indexes=ti_key.map_index
-        )
+        ti = get_current_context()["ti"]
+        run_id = ti.xcom_pull(ti_key.task_id, key="trigger_run_id", map_indexes=ti_key.map_index)
         page = _dag_page(operator.trigger_dag_id)
         return f"{page}/runs/{quote(run_id, safe=':+')}" if run_id else page
 

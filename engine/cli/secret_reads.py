@@ -7,7 +7,7 @@ from ..authoring.host import HOST, Host
 from ..authoring.secret_backends import VARIABLE
 from ..model.requests.base import Answer, Request, RequestHandler, handles
 from ..model.requests.secrets import Entry, GetSecret
-from ..model.settings import load_settings
+from ..model.settings import Settings, load_settings
 from ..service.client import remote
 from .leader import leader
 
@@ -15,8 +15,8 @@ from .leader import leader
 class _ReadingHost(Host, RequestHandler):
     """Reads Variables and connections from the home. It is asked only for what is found nowhere else."""
 
-    def __init__(self) -> None:
-        self.settings = load_settings()
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
 
     def ask(self, request: Request[Answer]) -> Answer:
         return self.answer(request) if self.can_answer(request) else super().ask(request)
@@ -32,8 +32,8 @@ class _ReadingHost(Host, RequestHandler):
 
 
 @contextmanager
-def searching_home() -> Generator[None]:
-    token = HOST.set(_ReadingHost())
+def searching_home(settings: Settings | None = None) -> Generator[None]:
+    token = HOST.set(_ReadingHost(settings or load_settings()))
     try:
         yield
     finally:

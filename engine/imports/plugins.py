@@ -87,6 +87,21 @@ def plugins_from(source: str) -> list[type[AirflowPlugin]]:
     return plugins
 
 
+def all_plugins() -> tuple[list[tuple[str, type[AirflowPlugin]]], dict[str, str]]:
+    """Load every plugin. Return each with its source, and the error of each source that does not load."""
+    files = sorted(
+        str(path.relative_to(plugin_folders[-1])) for path in Path(plugin_folders[-1]).rglob("*.py")
+    )
+    found: list[tuple[str, type[AirflowPlugin]]] = []
+    errors: dict[str, str] = {}
+    for source in (*files, *entry_points(PLUGINS)):
+        try:
+            found += [(source, plugin) for plugin in plugins_from(source)]
+        except Exception as error:
+            errors[source] = describe(error)
+    return found, errors
+
+
 class PluginSearch:
     """Finds the plugins that may have listeners, without running any of them."""
 

@@ -20,7 +20,7 @@ _SAFE_NAMES = """
 """
 _SAFE_ARGUMENTS = frozenset(_SAFE_NAMES.split())
 """The arguments that cannot hold a secret, whose values an entry may tell."""
-_LISTED_ARGUMENTS = ("changes", "conf", "entries", "pools", "task_ids")
+_LISTED_ARGUMENTS = ("changes", "conf", "entries", "pools", "task_ids", "others")
 """The collections of which an entry tells the names, and not the values."""
 _LONGEST_LIST = 20
 
@@ -38,7 +38,6 @@ EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
     "give_answer": "respond",
     "give_signal": "signal",
     "trigger_interval": "trigger",
-    "mark_tasks": "mark_task",
     "set_task_state": "mark_task",
     "set_run_state": "mark_run",
     "create_variable": "set_variable",

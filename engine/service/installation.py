@@ -40,6 +40,6 @@ class InstallationService(Service):
         return found
 
     @command
-    async def redacted(self, value: Any) -> Any:
+    async def masked(self, value: Any) -> Any:
         """Mask the secrets that the engine knows, in something that comes from another process."""
         return self._runtime.driver.masker.redact(value)

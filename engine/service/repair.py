@@ -78,6 +78,7 @@ class RepairService(Service):
         state: TaskState,
         *,
         map_index: int = -1,
+        others: Collection[str] = (),
         past: bool = False,
         future: bool = False,
         upstream: bool = False,
@@ -89,6 +90,7 @@ class RepairService(Service):
 
         As in Airflow, the failed tasks after it are cleared, so that its run goes on. They are returned too.
         A mapped task is marked whole, unless `map_index` is given. `preview` and `confirmed` are as for `clear`.
+        `others` are the ids of more tasks, to be marked in the same step.
         """
         state = member(TaskState, state)
         if state not in _MARKS:
@@ -99,7 +101,8 @@ class RepairService(Service):
         dag = (await self._find.dag(first.dag_id, current=False)).dag
         if map_index >= 0:
             self._find.task(first, task_id, map_index)
-        names = select_instances(dag, [task_key(task_id, map_index)], None, Reach(upstream, downstream)) or ()
+        named = [task_key(task_id, map_index), *others]
+        names = select_instances(dag, named, None, Reach(upstream, downstream)) or ()
         after = select_instances(dag, names, None, Reach(downstream=True, setups=True)) or ()
         keys = await self._select_runs(first.dag_id, first.run_id, None, None, past, future)
         plan = partial(RunPlanner.mark_tasks, names=names, state=state, after=after)

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import HTTPException
 from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
 from starlette.requests import ClientDisconnect
 
@@ -57,6 +58,11 @@ def message_of(error: HTTPException) -> str:
 def invalid(place: str, name: str, message: str) -> RequestValidationError:
     """Make the error for one bad field of the `place`, which is the query or the body."""
     return RequestValidationError([{"type": "value_error", "loc": (place, name), "msg": message}])
+
+
+def invalid_at(error: ValidationError, *place: str) -> RequestValidationError:
+    """Make the error for a part of the body that a route has validated itself."""
+    return RequestValidationError([each | {"loc": (*place, *each["loc"])} for each in error.errors()])
 
 
 @contextmanager

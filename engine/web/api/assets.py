@@ -19,11 +19,11 @@ from .listing import Filter, Listing, Whole, among, equal, patterns, ranges
 from .routing import Body, Id, Routes, Unsupported
 
 routes = Routes("Assets")
-_ASSETS = Listing(
+ASSETS = Listing(
     "id name uri created_at updated_at",
     patterns("name") | patterns("uri") | {"dag_ids": among("dag_ids"), "only_active": Filter(bool)},
 )
-_EVENTS = Listing(
+EVENTS = Listing(
     "timestamp=id id source_task_id=task_id source_dag_id=dag_id source_run_id=run_id source_map_index=map_index",
     {f"source_{name}": equal(name) for name in ("dag_id", "task_id", "run_id")}
     | {"source_map_index": equal("map_index", Whole), "asset_id": Filter(Whole)}
@@ -97,7 +97,7 @@ class NewEvent(Body):
 @routes("GET", "/assets")
 async def get_assets(
     who: Who,
-    query: Annotated[Query[str], Depends(_ASSETS)],
+    query: Annotated[Query[str], Depends(ASSETS)],
     only_active: Annotated[bool, fastapi.Query(include_in_schema=False)] = True,
 ) -> Assets:
     """An asset is active while a DAG updates it or waits for it."""
@@ -112,12 +112,12 @@ async def get_assets(
 @routes("GET", "/assets/events")
 async def get_asset_events(
     who: Who,
-    query: Annotated[AssetEventQuery, Depends(_EVENTS)],
+    query: Annotated[AssetEventQuery, Depends(EVENTS)],
     asset_id: Annotated[int | None, fastapi.Query(include_in_schema=False)] = None,
 ) -> AssetEvents:
     uri = None if asset_id is None else (await get_asset(who, asset_id)).uri
     page = await who.services.search.search_asset_events(uri, query)
-    return AssetEvents([_event(AssetEventInfo.of(row)) for row in page.items], page.total)
+    return AssetEvents([event_of(AssetEventInfo.of(row)) for row in page.items], page.total)
 
 
 @routes("POST", "/assets/events")
@@ -125,13 +125,13 @@ async def create_asset_event(who: Who, body: NewEvent) -> AssetEvent:
     """Say that something outside has updated an asset, which starts the DAGs that wait for it."""
     asset = await get_asset(who, body.asset_id)
     event = await who.do(who.services.assets.add_asset_event, asset.uri, body.extra)
-    return _event(event)
+    return event_of(event)
 
 
 @routes("GET", "/assets/{asset_id}")
 async def get_asset(who: Who, asset_id: Id) -> Asset:
     for asset in await who.services.assets.assets():
-        if _id(asset.uri) == asset_id:
+        if id_of(asset.uri) == asset_id:
             return _asset(asset, who.services.clock.now())
     raise AirflowNotFoundException(f"There is no asset with the asset_id {asset_id}.")
 
@@ -141,7 +141,7 @@ async def all_assets(who: Caller) -> list[Asset]:
     return [_asset(asset, now) for asset in await who.services.assets.assets()]
 
 
-def _id(uri: str) -> int:
+def id_of(uri: str) -> int:
     """Derive an asset's id from its URI. It is the same in every home, and fits a JavaScript number."""
     return int.from_bytes(hashlib.blake2b(uri.encode(), digest_size=6).digest())
 
@@ -154,7 +154,7 @@ def _asset(asset: AssetInfo, now: datetime) -> Asset:
     last = asset.last_event
     at = last.at if last else now
     return Asset(
-        id=_id(asset.uri),
+        id=id_of(asset.uri),
         name=asset.name,
         uri=asset.uri,
         group=asset.group,
@@ -167,10 +167,10 @@ def _asset(asset: AssetInfo, now: datetime) -> Asset:
     )
 
 
-def _event(event: AssetEventInfo) -> AssetEvent:
+def event_of(event: AssetEventInfo) -> AssetEvent:
     return AssetEvent(
         id=event.id,
-        asset_id=_id(event.uri),
+        asset_id=id_of(event.uri),
         uri=event.uri,
         name=event.name,
         extra=event.extra,

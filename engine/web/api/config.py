@@ -19,15 +19,15 @@ from .listing import Listing, patterns
 from .routing import LARGEST, Body, Routes, Unsupported, UpdateMask
 
 routes = Routes("Variables, connections and pools")
-_VARIABLE = "/variables/{variable_key:path}"
-_CONNECTION = "/connections/{connection_id:path}"
-_POOL = "/pools/{pool_name:path}"
-_VARIABLES = Listing("id=key key description", patterns("variable_key", "key"))
-_CONNECTIONS = Listing(
+VARIABLE = "/variables/{variable_key:path}"
+CONNECTION = "/connections/{connection_id:path}"
+POOL = "/pools/{pool_name:path}"
+VARIABLES = Listing("id=key key description", patterns("variable_key", "key"))
+CONNECTIONS = Listing(
     "id=connection_id connection_id conn_id=connection_id conn_type description host port",
     patterns("connection_id"),
 )
-_POOLS = Listing("id=name name pool=name", patterns("pool_name", "name"))
+POOLS = Listing("id=name name pool=name", patterns("pool_name", "name"))
 _NOT_STORED = ("key", "connection_id", "team_name")
 _IfMatch = Annotated[
     str | None,
@@ -137,7 +137,7 @@ class PoolPatch(Body):
 
 
 @routes("GET", "/variables")
-async def get_variables(who: Who, query: Annotated[Query[str], Depends(_VARIABLES)]) -> Variables:
+async def get_variables(who: Who, query: Annotated[Query[str], Depends(VARIABLES)]) -> Variables:
     """A value is masked if its key, or a key inside its JSON, names a secret."""
     entries = await who.services.config.shown_variables()
     return Variables(*select((Variable(key, **fields) for key, fields in entries.items()), query))
@@ -150,13 +150,13 @@ async def post_variable(who: Who, body: VariableBody) -> Variable:
     return Variable(body.key, **(await who.services.config.shown_variable(body.key)).fields)
 
 
-@routes("GET", _VARIABLE)
+@routes("GET", VARIABLE)
 async def get_variable(who: Who, variable_key: str) -> Variable | Response:
     shown = await who.services.config.shown_variable(variable_key)
     return _tagged(Variable(variable_key, **shown.fields), shown.version)
 
 
-@routes("PATCH", _VARIABLE)
+@routes("PATCH", VARIABLE)
 async def patch_variable(
     who: Who, variable_key: str, body: VariableBody, update_mask: UpdateMask = None, if_match: _IfMatch = None
 ) -> Variable | Response:
@@ -167,13 +167,13 @@ async def patch_variable(
     return await get_variable(who, variable_key)
 
 
-@routes("DELETE", _VARIABLE, 204)
+@routes("DELETE", VARIABLE, 204)
 async def delete_variable(who: Who, variable_key: str) -> None:
     await who.do(who.services.config.delete_variable, variable_key)
 
 
 @routes("GET", "/connections")
-async def get_connections(who: Who, query: Annotated[Query[str], Depends(_CONNECTIONS)]) -> Connections:
+async def get_connections(who: Who, query: Annotated[Query[str], Depends(CONNECTIONS)]) -> Connections:
     """The password is masked, and so is each secret of the extra."""
     found = await who.services.config.shown_connections()
     return Connections(*select((Connection(name, **fields) for name, fields in found.items()), query))
@@ -186,13 +186,13 @@ async def post_connection(who: Who, body: ConnectionBody) -> Connection:
     return Connection(body.connection_id, **(await service.shown_connection(body.connection_id)).fields)
 
 
-@routes("GET", _CONNECTION)
+@routes("GET", CONNECTION)
 async def get_connection(who: Who, connection_id: str) -> Connection | Response:
     shown = await who.services.config.shown_connection(connection_id)
     return _tagged(Connection(connection_id, **shown.fields), shown.version)
 
 
-@routes("PATCH", _CONNECTION)
+@routes("PATCH", CONNECTION)
 async def patch_connection(
     who: Who,
     connection_id: str,
@@ -208,13 +208,13 @@ async def patch_connection(
     return await get_connection(who, connection_id)
 
 
-@routes("DELETE", _CONNECTION, 204)
+@routes("DELETE", CONNECTION, 204)
 async def delete_connection(who: Who, connection_id: str) -> None:
     await who.do(who.services.config.delete_connection, connection_id)
 
 
 @routes("GET", "/pools")
-async def get_pools(who: Who, query: Annotated[Query[str], Depends(_POOLS)]) -> Pools:
+async def get_pools(who: Who, query: Annotated[Query[str], Depends(POOLS)]) -> Pools:
     load = await who.services.overview.load()
     pools = [_pool(pool, load.scheduled) for pool in await who.services.config.pools()]
     return Pools(*select(pools, query))
@@ -227,13 +227,13 @@ async def post_pool(who: Who, body: PoolBody) -> Pool:
     return await get_pool(who, body.name)
 
 
-@routes("GET", _POOL)
+@routes("GET", POOL)
 async def get_pool(who: Who, pool_name: str) -> Pool:
     load = await who.services.overview.load()
     return _pool(await who.services.config.pool(pool_name), load.scheduled)
 
 
-@routes("PATCH", _POOL)
+@routes("PATCH", POOL)
 async def patch_pool(who: Who, pool_name: str, body: PoolPatch, update_mask: UpdateMask = None) -> Pool:
     old = await who.services.config.pool(pool_name)
     new = body.chosen(update_mask)
@@ -245,7 +245,7 @@ async def patch_pool(who: Who, pool_name: str, body: PoolPatch, update_mask: Upd
     return await get_pool(who, pool_name)
 
 
-@routes("DELETE", _POOL, 204)
+@routes("DELETE", POOL, 204)
 async def delete_pool(who: Who, pool_name: str) -> None:
     await who.do(who.services.config.delete_pool, pool_name)
 

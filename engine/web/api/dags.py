@@ -114,7 +114,7 @@ class DagPatch(Body):
     is_paused: bool
 
 
-_DAGS = Listing(
+DAGS = Listing(
     "dag_id dag_display_name next_dagrun state=last_run_state start_date=last_run_start_date "
     "last_run_state last_run_start_date",
     {
@@ -137,7 +137,7 @@ _TAGS = Listing("name", patterns("tag_name", "name"))
 @routes("GET", "/dags")
 async def get_dags(
     who: Who,
-    query: Annotated[DagQuery, Depends(_DAGS)],
+    query: Annotated[DagQuery, Depends(DAGS)],
     exclude_stale: Annotated[bool, fastapi.Query(include_in_schema=False)] = True,
     tags_match_mode: Annotated[str, fastapi.Query(include_in_schema=False)] = "any",
 ) -> Dags:
@@ -145,12 +145,12 @@ async def get_dags(
         for tag in query.only("tags") or ():
             query = query.having({"tags": tag})
     page = await who.services.directory.search_dags(query.having({"stale": False if exclude_stale else None}))
-    return Dags([Dag(**_fields(card)) for card in page.items], page.total)
+    return Dags([Dag(**fields_of(card)) for card in page.items], page.total)
 
 
 @routes("GET", DAG)
 async def get_dag(who: Who, dag_id: str) -> Dag:
-    return Dag(**_fields(await who.services.directory.dag_card(dag_id)))
+    return Dag(**fields_of(await who.services.directory.dag_card(dag_id)))
 
 
 @routes("PATCH", DAG)
@@ -176,7 +176,7 @@ async def get_dag_details(who: Who, dag_id: str) -> DagDetails:
     schedule = card.spec.schedule
     latest = await who.services.versions.latest_version(dag_id)
     return DagDetails(
-        **_fields(card),
+        **fields_of(card),
         latest_dag_version=latest and version_of(latest, spec.display_name or dag_id),
         catchup=schedule.catchup,
         dag_run_timeout=None if spec.timeout is None else timedelta(microseconds=spec.timeout),
@@ -210,7 +210,7 @@ async def get_dag_tags(who: Who, query: Annotated[Query[str], Depends(_TAGS)]) -
     return Tags(*select((await who.services.directory.census()).tags, query, {"name": str}))
 
 
-def _fields(card: DagCard) -> dict[str, Any]:
+def fields_of(card: DagCard) -> dict[str, Any]:
     """Collect the fields that a DAG's summary and its details share."""
     spec = card.spec
     slot = card.next_slot

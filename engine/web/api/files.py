@@ -31,14 +31,14 @@ class FileErrors(Struct):
     total_entries: int
 
 
-_ERRORS = Listing(
+ERRORS = Listing(
     "id=import_error_id import_error_id timestamp filename",
     patterns("filename") | {"filename": equal("filename")},
 )
 
 
 @routes("GET", "/importErrors")
-async def get_import_errors(who: Who, query: Annotated[Query[str], Depends(_ERRORS)]) -> FileErrors:
+async def get_import_errors(who: Who, query: Annotated[Query[str], Depends(ERRORS)]) -> FileErrors:
     return FileErrors(*select(map(_file_error, await who.services.directory.broken_files()), query))
 
 

@@ -1,7 +1,7 @@
 """Task instances and their tries."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import Depends, Request
@@ -40,7 +40,7 @@ def _in_states(names: list[str]) -> list[Condition[str]]:
     return [("state", "in", states)]
 
 
-_INSTANCES = Listing(
+INSTANCES = Listing(
     "map_index id state duration start_date end_date try_number logical_date run_after task_id",
     {
         "state": Filter(_State, _in_states, is_repeated=True),
@@ -59,7 +59,7 @@ _INSTANCES = Listing(
     | patterns("queue_name", "queue")
     | patterns("operator_name", "operator"),
 )
-InstanceQuery = Annotated[TaskQuery, Depends(_INSTANCES)]
+InstanceQuery = Annotated[TaskQuery, Depends(INSTANCES)]
 
 
 @routes("GET", RUN + "/taskInstances")
@@ -76,6 +76,10 @@ async def get_task_instances(
 @routes("POST", DAG + "/clearTaskInstances")
 async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskInstances:
     """By default it is a dry run, and takes only the failed tasks."""
+    return await clear(who, dag_id, body, recursive=False)
+
+
+async def clear(who: Caller, dag_id: str, body: Clear, recursive: bool) -> TaskInstances:
     if body.only_failed and body.only_running:
         raise invalid("body", "only_running", "It cannot be true unless only_failed is false")
     if body.task_ids == []:
@@ -91,6 +95,7 @@ async def post_clear_task_instances(who: Who, dag_id: str, body: Clear) -> TaskI
         future=body.include_future,
         upstream=body.include_upstream,
         downstream=body.include_downstream,
+        recursive=recursive,
         only_failed=body.only_failed,
         only_running=body.only_running,
         preview=body.dry_run,
@@ -171,7 +176,7 @@ async def patch_task_instance_dry_run(
 ) -> TaskInstances:
     """What a mark would change."""
     state = body.chosen(update_mask).get("new_state")
-    changed = await _mark(who, (dag_id, dag_run_id), task_id, map_index, state, body, preview=True)
+    changed = await mark(who, (dag_id, dag_run_id), [task_id], map_index, state, body, preview=True)
     return await instances_named(who, changed)
 
 
@@ -188,14 +193,8 @@ async def patch_task_instance(
     """Mark it, or set its note. With no index, a mapped task is taken whole."""
     fields = body.chosen(update_mask)
     run = (dag_id, dag_run_id)
-    changed = await _mark(who, run, task_id, map_index, fields.get("new_state"), body, preview=False)
-    indexes = [map_index] if map_index >= 0 else await who.services.history.map_indexes(run, task_id)
-    named = [TaskRef(*run, task_id, None, index) for index in indexes]
-    if "note" in fields:
-        await asyncio.gather(
-            who.do(who.services.runs.set_note, run, body.note or "", task_id, indexes[0]),
-            _set_notes(who, named[1:], body.note or ""),
-        )
+    changed = await mark(who, run, [task_id], map_index, fields.get("new_state"), body, preview=False)
+    named = await note_tasks(who, run, [task_id], map_index, fields)
     return await instances_named(who, changed or named)
 
 
@@ -226,6 +225,26 @@ async def get_mapped_task_instance_tries(
     return await get_task_instance_tries(who, dag_id, dag_run_id, task_id, map_index)
 
 
+@routes("GET", MAPPED + "/tries/{task_try_number}")
+async def get_mapped_task_instance_try_details(
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex, task_try_number: Id
+) -> TaskInstance:
+    return await get_task_instance_try_details(who, dag_id, dag_run_id, task_id, task_try_number, map_index)
+
+
+@routes("PATCH", MAPPED + "/dry_run")
+async def patch_task_instance_dry_run_by_map_index(
+    who: Who,
+    dag_id: str,
+    dag_run_id: str,
+    task_id: str,
+    map_index: PathIndex,
+    body: InstancePatch,
+    update_mask: UpdateMask = None,
+) -> TaskInstances:
+    return await patch_task_instance_dry_run(who, dag_id, dag_run_id, task_id, body, map_index, update_mask)
+
+
 @routes("GET", MAPPED + "/dependencies")
 async def get_task_instance_dependencies_by_map_index(
     who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: PathIndex
@@ -252,30 +271,49 @@ async def within(who: Caller, query: OfTasks, dag_id: str, run_id: str, task_id:
     return query.having({"dag_id": dag, "run_id": run, "task_id": task})
 
 
-async def _mark(
+async def mark(
     who: Caller,
     run: tuple[str, str],
-    task_id: str,
+    task_ids: Sequence[str],
     index: int,
     state: TaskState | None,
     body: InstancePatch,
     preview: bool,
 ) -> list[TaskRef]:
-    await who.services.history.require(*run, task_id)
+    for task_id in task_ids:
+        await who.services.history.require(*run, task_id)
     if state is None:
         return []
     return await who.do(
         who.services.repair.mark_task,
         run,
-        task_id,
+        task_ids[0],
         state,
         map_index=index,
+        others=task_ids[1:],
         past=body.include_past,
         future=body.include_future,
         upstream=body.include_upstream,
         downstream=body.include_downstream,
         preview=preview,
     )
+
+
+async def note_tasks(
+    who: Caller, run: tuple[str, str], task_ids: Sequence[str], map_index: int, fields: Mapping[str, Any]
+) -> list[TaskRef]:
+    """List the instances of these tasks, and give them the note if the fields have one."""
+    named: list[TaskRef] = []
+    for task_id in task_ids:
+        indexes = [map_index] if map_index >= 0 else await who.services.history.map_indexes(run, task_id)
+        named += (TaskRef(*run, task_id, None, index) for index in indexes)
+    if "note" in fields:
+        note = fields["note"] or ""
+        await asyncio.gather(
+            who.do(who.services.runs.set_note, run, note, named[0].task_id, named[0].map_index),
+            _set_notes(who, named[1:], note),
+        )
+    return named
 
 
 async def _set_notes(who: Caller, tasks: Sequence[TaskRef], note: str) -> None:

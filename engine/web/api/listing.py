@@ -4,11 +4,12 @@ FastAPI's query models would visit each of a list's filters on every request, an
 This reads only those that were given.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Self, cast
 
 from fastapi import Request
 from pydantic import Field, TypeAdapter, ValidationError
@@ -20,6 +21,8 @@ from ..errors import invalid
 
 DEFAULT_PAGE = 50
 LARGEST_PAGE = 100
+LARGEST_BATCH = 10_000
+_PAGING_OF_BODY = {"page_limit": "limit", "page_offset": "offset"}
 Text = Annotated[str, Field(max_length=500)]
 Whole = Annotated[int, Field(ge=-1, le=2**53)]
 Count = Annotated[int, Field(ge=0, le=2**53)]
@@ -68,20 +71,45 @@ class Listing:
 
     def __init__(self, order: str, filters: dict[str, Filter]) -> None:
         """`order` names what it can be sorted by, the default first. `name=field` where the two differ."""
-        self._order = {
-            name: field or name for name, _, field in (each.partition("=") for each in order.split())
-        }
+        self._order = _read_order(order)
+        self._page = DEFAULT_PAGE
         paging = {"limit": Filter(Count), "offset": Filter(Count), "order_by": Filter(Text, is_repeated=True)}
         self._filters = paging | filters
 
+    def also(self, filters: dict[str, Filter], order: str = "", page: int = DEFAULT_PAGE) -> Self:
+        """Make one with more filters and orders, or another size of page."""
+        wider = copy(self)
+        wider._filters = self._filters | filters
+        wider._order = self._order | _read_order(order)
+        wider._page = page
+        return wider
+
     async def __call__(self, request: Request) -> Query[str]:
+        return self._query("query", request.query_params.multi_items(), self._page, LARGEST_PAGE)
+
+    def of_body(self, body: Mapping[str, Any]) -> Query[Any]:
+        """Read the filters from a request's body, where a list stands for a repeated parameter."""
+        pairs = [
+            (_PAGING_OF_BODY.get(name, name), "none" if each is None else each)
+            for name, value in body.items()
+            if value is not None
+            for each in (cast("list[Any]", value) if isinstance(value, list) else [value])
+        ]
+        return self._query("body", pairs, LARGEST_PAGE, LARGEST_BATCH)
+
+    def given(self, request: Request, name: str) -> Any:
+        """Return the value of a parameter that makes no condition, or None."""
+        text = request.query_params.get(name)
+        return None if text is None else self._read("query", name, text)
+
+    def _query(self, place: str, pairs: Iterable[tuple[str, Any]], page: int, largest: int) -> Query[str]:
         given: dict[str, list[Any]] = {}
-        for name, text in request.query_params.multi_items():
-            given.setdefault(name, []).append(self._read(name, text))
+        for name, text in pairs:
+            given.setdefault(name, []).append(self._read(place, name, text))
         where = [each for name, values in given.items() for each in self._filters[name].conditions(values)]
         order_by = given.get("order_by") or list(self._order)[:1]
         order = [self._sort(name) for name in dict.fromkeys(order_by)]
-        limit = min(given.get("limit", [DEFAULT_PAGE])[-1], LARGEST_PAGE)
+        limit = min(given.get("limit", [page])[-1], largest)
         return Query(where, order, limit, given.get("offset", [0])[-1])
 
     def parameters(self) -> Iterator[dict[str, Any]]:
@@ -94,16 +122,16 @@ class Listing:
                 "schema": {"type": "array", "items": schema} if each.is_repeated else schema,
             }
 
-    def _read(self, name: str, text: str) -> Any:
+    def _read(self, place: str, name: str, text: Any) -> Any:
         if name not in self._filters:
-            raise invalid("query", name, f"Tideloop has no such filter here.{nearest(name, self._filters)}")
+            raise invalid(place, name, f"Tideloop has no such filter here.{nearest(name, self._filters)}")
         kind = self._filters[name].kind
-        if kind is datetime and "T" in text:
+        if kind is datetime and isinstance(text, str) and "T" in text:
             text = text.replace(" ", "+")  # an offset that was typed into the address
         try:
             value = _adapter(kind).validate_python(text)
         except ValidationError as error:
-            raise invalid("query", name, error.errors()[0]["msg"]) from None
+            raise invalid(place, name, error.errors()[0]["msg"]) from None
         return to_micros(value) if kind is datetime else value
 
     def _sort(self, name: str) -> Sort[str]:
@@ -111,6 +139,10 @@ class Listing:
         if field is None:
             raise AirflowBadRequest(f"order_by cannot be {name!r}. It can be {', '.join(self._order)}.")
         return field, "desc" if name.startswith("-") else "asc"
+
+
+def _read_order(order: str) -> dict[str, str]:
+    return {name: field or name for name, _, field in (each.partition("=") for each in order.split())}
 
 
 def any_if_tilde(value: str) -> str | None:

@@ -60,7 +60,7 @@ class XComEntries(Struct):
     total_entries: int
 
 
-_XCOMS = Listing(
+XCOMS = Listing(
     "id key dag_id run_id task_id map_index run_after",
     {
         "xcom_key": equal("key"),
@@ -108,7 +108,7 @@ async def get_log(
 
 @routes("GET", TASK + "/xcomEntries")
 async def get_xcom_entries(
-    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Depends(_XCOMS)]
+    who: Who, dag_id: str, dag_run_id: str, task_id: str, query: Annotated[XComQuery, Depends(XCOMS)]
 ) -> XComEntries:
     """The keys, without the values. `~` stands for any DAG, run or task."""
     page = await who.services.search.search_xcoms(await within(who, query, dag_id, dag_run_id, task_id), 0)

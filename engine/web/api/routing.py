@@ -17,7 +17,9 @@ from ...model.errors import AirflowBadRequest
 from ..encoding import json_reply
 
 F = TypeVar("F", bound=Callable[..., Awaitable[Any]])
-PREFIX = "/api/v2"
+B = TypeVar("B", bound=BaseModel)
+V1 = "/api/v1"
+V2 = "/api/v2"
 DAG = "/dags/{dag_id}"
 RUN = DAG + "/dagRuns/{dag_run_id}"
 TASK = RUN + "/taskInstances/{task_id}"
@@ -44,6 +46,7 @@ def _in_range(moment: datetime) -> datetime:
 
 
 Moment = Annotated[datetime, AfterValidator(_in_range)]
+Before = Annotated[Moment | None, Query(description="Only the events that were queued before this time.")]
 Unsupported = Annotated[
     Any, AfterValidator(_refuse), Field(description="Refused, unless it is null or false.")
 ]
@@ -51,6 +54,11 @@ Unsupported = Annotated[
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
+
+    def as_body(self, kind: type[B], **more: object) -> B:
+        """Make another route's body from the fields that were sent and that it has too."""
+        sent = {name: getattr(self, name) for name in self.model_fields_set & kind.model_fields.keys()}
+        return kind.model_validate(sent | more)
 
     def chosen(self, mask: Sequence[str] | None) -> dict[str, Any]:
         """Return the fields that were sent, or those among them that an `update_mask` names."""
@@ -74,18 +82,23 @@ class Route(NamedTuple):
 class Routes:
     """A group of routes under one tag of the documentation. Calling it gives the decorator that adds a route."""
 
-    def __init__(self, tag: str) -> None:
+    def __init__(self, tag: str, prefix: str = V2) -> None:
         self.tag = tag
+        self._prefix = prefix
         self.all: list[Route] = []
 
-    def __call__(self, method: str, path: str, status: int = 200, prefix: str = PREFIX) -> Callable[[F], F]:
+    def __call__(
+        self, method: str, path: str, status: int = 200, prefix: str | None = None
+    ) -> Callable[[F], F]:
         def add(handler: F) -> F:
-            self.all.append(Route(method, prefix + path, status, handler))
+            self.all.append(
+                Route(method, (self._prefix if prefix is None else prefix) + path, status, handler)
+            )
             return handler
 
         return add
 
-    def install(self, app: FastAPI) -> None:
+    def install(self, app: FastAPI, is_documented: bool = True) -> None:
         for route in self.all:
             app.add_api_route(
                 route.path,
@@ -94,6 +107,7 @@ class Routes:
                 status_code=route.status,
                 response_model=None,
                 tags=[self.tag],
+                include_in_schema=is_documented,
             )
 
 

@@ -25,7 +25,7 @@ from .routing import Id, Routes
 
 routes = Routes("System")
 _NAMES = ("dag_id", "task_id", "run_id", "owner", "event")
-_EVENT_LOGS = Listing(
+EVENT_LOGS = Listing(
     "id event_log_id=id when dttm=when dag_id task_id run_id event owner",
     {name: equal(name) for name in _NAMES}
     | {name: each for field in _NAMES for name, each in patterns(field).items()}
@@ -119,7 +119,7 @@ async def get_openapi(request: Request) -> Response:
 
 
 @routes("GET", "/eventLogs")
-async def get_event_logs(who: Who, query: Annotated[AuditQuery, Depends(_EVENT_LOGS)]) -> EventLogs:
+async def get_event_logs(who: Who, query: Annotated[AuditQuery, Depends(EVENT_LOGS)]) -> EventLogs:
     """The audit log: what people have changed, through the console, the API or the CLI."""
     page = await who.services.search.search_audit(query)
     return EventLogs([_event_log(entry) for entry in page.items], page.total)

@@ -112,8 +112,8 @@ def _task(dag: DagSpec, task: TaskSpec, downstream: list[str], params: dict[str,
         queue=task.queue,
         pool=task.pool,
         pool_slots=task.pool_slots,
-        execution_timeout=_delta(task.timeout),
-        retry_delay=_delta(task.retry_delay),
+        execution_timeout=time_delta(task.timeout),
+        retry_delay=time_delta(task.retry_delay),
         retry_exponential_backoff=task.backoff,
         priority_weight=task.priority,
         downstream_task_ids=downstream,
@@ -126,7 +126,7 @@ def _task(dag: DagSpec, task: TaskSpec, downstream: list[str], params: dict[str,
     )
 
 
-def _delta(length: Micros | None) -> TimeDelta | None:
+def time_delta(length: Micros | None) -> TimeDelta | None:
     if length is None:
         return None
     seconds, microseconds = divmod(length, SECOND)

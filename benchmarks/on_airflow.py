@@ -83,7 +83,7 @@ class Running:
 def running_airflow(box, cli, database, tuning=None, preload=""):
     """`database` is the URL of a scratch database, which is emptied; with None, a PostgreSQL is started."""
     peer = Running(box, os.path.abspath(shutil.which(cli) or cli), [])
-    port = _free_port()
+    port = free_port()
     with ExitStack() as services:
 
         def start(*arguments):
@@ -94,7 +94,7 @@ def running_airflow(box, cli, database, tuning=None, preload=""):
             "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
             "API__BASE_URL": f"http://127.0.0.1:{port}",
             "API_AUTH__JWT_SECRET": secrets.token_hex(32),
-            "DATABASE__SQL_ALCHEMY_CONN": database or services.enter_context(_postgres(box, peer.processes)),
+            "DATABASE__SQL_ALCHEMY_CONN": database or services.enter_context(postgres(box, peer.processes)),
         }
         box.env |= {f"AIRFLOW__{name}": value for name, value in options.items()}
         box.env |= {"AIRFLOW_HOME": str(box.folder), "PATH": f"{Path(peer.cli).parent}:{box.env['PATH']}"}
@@ -104,7 +104,7 @@ def running_airflow(box, cli, database, tuning=None, preload=""):
         box.run(peer.cli, "db", *(("reset", "-y") if database else ("migrate",)))
         peer.began = time.time()
         start("api-server", "--host", "127.0.0.1", "--port", str(port))
-        box.wait_for(lambda: _answers(port), every=0.2)
+        box.wait_for(lambda: answers(port), every=0.2)
         start("scheduler", "--skip-serve-logs")
         start("dag-processor")
         yield peer
@@ -123,12 +123,12 @@ def _service(box, *command, **options):
 
 
 @contextmanager
-def _postgres(box, processes):
+def postgres(box, processes):
     """A new server with durable defaults. Its JIT only slows Airflow's queries. It will not run as root."""
     path = ":".join([os.environ["PATH"], *sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)])
     if not (initdb := shutil.which("initdb", path=path)):
         sys.exit("Install PostgreSQL, or name a scratch database with --airflow-db.")
-    user, port, password = "nobody" if os.geteuid() == 0 else None, _free_port(), secrets.token_hex(8)
+    user, port, password = "nobody" if os.geteuid() == 0 else None, free_port(), secrets.token_hex(8)
     with tempfile.TemporaryDirectory(prefix="bench") as folder:
         if user:
             shutil.chown(folder, user)
@@ -154,11 +154,11 @@ def _postgres(box, processes):
             yield f"postgresql+psycopg2://bench:{password}@127.0.0.1:{port}/postgres"
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def _answers(port):
+def answers(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -12,6 +12,7 @@ import estate
 import folders
 import history
 import pressure
+import services
 import shapes
 import slow_files
 import waiting
@@ -111,6 +112,8 @@ OTHERS = {
     for part in (
         estate.estate,
         slow_files.slow_files,
+        services.queues,
+        services.service,
         memory,
         daemon,
         waiting.files,
@@ -148,6 +151,7 @@ def main():
     parser.add_argument(
         "--airflow-db", metavar="URL", help="a scratch PostgreSQL database for it, which is emptied"
     )
+    parser.add_argument("--restate", metavar="PATH", help="in `queues`, also run this `restate-server`")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*SIZES, *OTHERS}:
         parser.error(f"unknown part: {', '.join(unknown)}")

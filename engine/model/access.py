@@ -102,9 +102,8 @@ def rights_of(roles: Collection[str], specs: Mapping[str, DagSpec]) -> Rights:
 
 def _root(spec: DagSpec, specs: Mapping[str, DagSpec]) -> DagSpec:
     """Find the DAG whose `access_control` counts: a SubDAG goes by that of its outermost parent."""
-    while spec.parent in specs and spec.parent != spec.dag_id:
-        spec = specs[spec.parent]
-    return spec
+    parent = specs.get(spec.parent or "")
+    return _root(parent, specs) if parent and spec.dag_id.startswith(f"{parent.dag_id}.") else spec
 
 
 def _files(specs: Iterable[DagSpec]) -> frozenset[str]:

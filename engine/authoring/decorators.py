@@ -112,11 +112,15 @@ class TaskFactory(_Factory):
         return self._make(op_kwargs=self.shared, expansion=expansion, strict=strict)
 
     def _make(self, **arguments: Any) -> XComArg:
-        options: dict[str, Any] = {"doc_md": self.function.__doc__} | self.kwargs
+        options = dict(self.kwargs)
         fails_run = options.pop("on_failure_fail_dagrun", self.on_failure_fail_dagrun)
         if group := place(options.get("dag"), options.get("task_group")):
             options["task_id"] = group.tl_free_name(options["task_id"])
         task: BaseOperator = self.operator_class(python_callable=self.function, **arguments, **options)
+        has_doc = task.doc or task.doc_md or task.doc_json or task.doc_rst or task.doc_yaml
+        takes_docstring = task.tl_expansion is None or not group or group.dag.tl_dialect.airflow is None
+        if self.function.__doc__ and takes_docstring and not has_doc:  # Airflow gives a mapped task none
+            task.doc_md = self.function.__doc__
         if self.is_setup:
             task.as_setup()
         if self.is_teardown:

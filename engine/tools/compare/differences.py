@@ -10,6 +10,13 @@ from .probe.outline import UNRENDERED
 from .sides import DagOutline, Outlines, TaskOutline
 
 _NOTHING: tuple[Any, ...] = (None, [], {})
+_KEPT_DIFFERENTLY = {
+    "ExternalTaskMarker": ("logical_date", "execution_date"),
+    "TriggerDagRunOperator": ("durable",),
+}
+"""By operator: the arguments whose default one engine fills in as the task is made, and the other as it runs."""
+_ASSET_TASK = "_AssetMainOperator"
+"""Airflow's operator for `@asset`. Tideloop makes a plain `@task`, and passes it the assets as arguments."""
 
 
 class Kind(StrEnum):
@@ -107,15 +114,28 @@ def _in_dag(
 def _in_task(old: TaskOutline, new: TaskOutline, same_engine: bool) -> Iterator[_Found]:
     for parent in sorted({*old.upstream} ^ {*new.upstream}):
         yield Kind.EDGE, parent, parent in old.upstream, parent in new.upstream
-    yield from _in_values(Kind.ARGUMENT, old.arguments, new.arguments)
+    found = [*_in_values(Kind.ARGUMENT, old.arguments, new.arguments), *_in_templates(old, new, same_engine)]
+    operator = old.arguments["operator"]
+    for kind, name, before, after in found:
+        is_default = name in _KEPT_DIFFERENTLY.get(operator, ()) and None in (before, after)
+        is_internal = operator == _ASSET_TASK and name in ("operator", "op_kwargs")
+        if same_engine or not (is_default or is_internal):
+            yield kind, name, before, after
+
+
+def _in_templates(old: TaskOutline, new: TaskOutline, same_engine: bool) -> Iterator[_Found]:
+    # A field that only one side takes for a template is an argument on the other.
+    old_values = old.arguments | old.rendered
+    new_values = new.arguments | new.rendered
     for name in dict.fromkeys([*old.rendered, *new.rendered]):
-        # A field that only one side takes for a template is an argument on the other.
-        values = [task.rendered.get(name, task.arguments.get(name)) for task in (old, new)]
-        sources = [task.templates.get(name) for task in (old, new)]
-        if not _is_same(*values):
-            yield Kind.TEMPLATE, name, values[0], values[1]
-        elif (same_engine or values[0] == UNRENDERED) and not _is_same(*sources):
-            yield Kind.ARGUMENT, name, sources[0], sources[1]
+        if not (same_engine or (name in old_values and name in new_values)):
+            continue
+        before = old_values.get(name)
+        after = new_values.get(name)
+        if not _is_same(before, after):
+            yield Kind.TEMPLATE, name, before, after
+        elif same_engine or before == UNRENDERED:
+            yield from _in_values(Kind.ARGUMENT, {name: old.templates.get(name)}, new.templates)
 
 
 def _in_values(kind: Kind, old: dict[str, Any], new: dict[str, Any]) -> Iterator[_Found]:

@@ -84,7 +84,7 @@ class _Tideloop(Side):
         return dag.tl_infos(restriction)
 
     def assets(self, dag: DAG) -> Any:
-        return getattr(dag.timetable, "asset_condition", None) or None
+        return dag.tl_asset_condition
 
     def context(self, task: BaseOperator) -> TaskContext:
         start, end = map(to_micros, self.interval)

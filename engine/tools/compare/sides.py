@@ -193,6 +193,6 @@ def _why_failed(who: str, python: str, errors: str) -> str:
         return f"{python} has no Airflow. Give the Python that your scheduler runs on."
     causes = [line for line in errors.splitlines() if line[:1].isalpha() and ": " in line]
     cause = redact_urls(causes[-1]) if causes else "It gave no reason."
-    if cause.startswith("sqlalchemy."):
+    if cause.startswith(("sqlalchemy.exc.OperationalError", "sqlalchemy.exc.ProgrammingError")):
         return f"Cannot read Airflow's Variables and connections. Check {_DATABASE}. {cause}"
     return f"{who} could not start on {python}. {cause}"

@@ -30,6 +30,10 @@ def _find(*places: str) -> Any:
     raise ImportError(f"This release of Airflow has no airflow.{places[0]}.")
 
 
+def _nothing(*_: object, **__: object) -> None:
+    return None
+
+
 class _Airflow(Side):
     def __init__(self, now: datetime, folder: str) -> None:
         super().__init__(now)
@@ -128,7 +132,7 @@ class _Airflow2(_Airflow):
         ti.get_dagrun = lambda *_, **__: run  # pyright: ignore[reportUnknownLambdaType]
         ti.try_number = 1
         # The number of a mapped task's instances is in the database only once its run has begun.
-        task.__class__.get_mapped_ti_count = lambda *_, **__: None  # pyright: ignore[reportUnknownLambdaType]
+        task.__class__.get_mapped_ti_count = _nothing
         return ti.get_template_context()
 
 
@@ -144,6 +148,7 @@ class _Airflow3(_Airflow):
             start_date=None, end_date=None, data_interval_start=None, data_interval_end=None
         )
         runner.get_previous_dagrun_success = lambda _: no_run  # pyright: ignore[reportUnknownLambdaType]
+        runner.InletEventsAccessors = runner.AssetStateStoreAccessors = _nothing
         accessors: Any = import_module("airflow.sdk.execution_time.context")
         accessors._set_variable = _find("models.variable:Variable").set
 
@@ -191,9 +196,14 @@ def _prepare_database(real_url: str | None) -> None:
     engine = _find("settings:engine")
     _find("models:import_all_models")()
     tables = _find("models.base:Base").metadata
+    sql: Any = import_module("sqlalchemy")
+    # Airflow 2's notes refer to a table of the web server's, which is slow to import.
+    is_lacking = "ab_user" not in tables.tables
+    users = sql.Table("ab_user", tables, sql.Column("id", sql.Integer)) if is_lacking else None
     tables.create_all(engine)
+    if users is not None:
+        tables.remove(users)
     if real_url is not None:
-        sql: Any = import_module("sqlalchemy")
         with (
             sql.create_engine(real_url, poolclass=sql.pool.NullPool).connect() as real,
             engine.begin() as copy,

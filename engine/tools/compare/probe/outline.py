@@ -26,6 +26,7 @@ _TASK_ARGUMENTS = """
     depends_on_past wait_for_downstream max_active_tis_per_dag max_active_tis_per_dagrun inlets outlets params
     on_execute_callback on_success_callback on_failure_callback on_retry_callback on_skipped_callback
     do_xcom_push multiple_outputs email_on_retry email_on_failure map_index_template executor_config doc_md
+    priority_weight_total
 """.split()  # noqa: SIM905
 _NO_ARGUMENTS = {"self", "task_id", "dag", "task_group", "default_args"}
 
@@ -112,9 +113,16 @@ def _outline_task(side: Side, task: Any) -> dict[str, Any]:
     arguments = _attributes(task, _TASK_ARGUMENTS)
     arguments["operator"] = task.operator_name
     arguments["group"] = task.task_group.group_id
-    arguments["total priority"] = plain(getattr(task, "priority_weight_total", None))
     if expansion is None:
-        own = _attributes(task, _parameters(task.__class__))
+        defaults = _parameters(task.__class__)
+        own = _attributes(task, defaults)
+        # Each side has a name of its own for a function that is a default.
+        usual = (
+            name
+            for name in own
+            if inspect.isfunction(defaults[name]) and getattr(task, name) is defaults[name]
+        )
+        own.update(dict.fromkeys(usual, "<the default>"))
         templates = {name: getattr(task, name, None) for name in task.template_fields}
     else:
         given = dict(getattr(task, "partial_kwargs", {}))
@@ -140,15 +148,16 @@ def _attributes(thing: Any, names: Iterable[str]) -> dict[str, Any]:
 
 
 @functools.lru_cache(None)
-def _parameters(kind: Any) -> list[str]:
-    """List the arguments that a class of operators adds to those of every task."""
-    names: list[str] = []
+def _parameters(kind: Any) -> dict[str, Any]:
+    """Find the arguments that a class of operators adds to those of every task, with their defaults."""
+    defaults: dict[str, Any] = {}
     for base in kind.__mro__:
         if base.__name__ == "BaseOperator":
             break
         if "__init__" in vars(base):
-            names += inspect.signature(base.__init__).parameters
-    return [name for name in names if name not in _NO_ARGUMENTS]
+            for name, parameter in inspect.signature(base.__init__).parameters.items():
+                defaults.setdefault(name, parameter.default)
+    return {name: default for name, default in defaults.items() if name not in _NO_ARGUMENTS}
 
 
 def _rendered(side: Side, task: Any, templates: dict[str, Any], is_mapped: bool) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import re
+import sys
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from enum import Enum
@@ -26,6 +27,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
+        value = value.replace(sys.executable, "<its own Python>")
         return _DAG_MODULE.sub("", _ADDRESS.sub("", value)).encode(errors="backslashreplace").decode()
     if isinstance(value, (int, float)):
         return value if abs(value) < 2**53 else repr(value)

@@ -93,7 +93,7 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
     assert bring("--paused") == foreseen
     assert (foreseen["run"], foreseen["task instance"]) == ({"added": 10}, {"added": 23})
     assert [foreseen[kind] for kind in ("log", "note", "asset event")] == [{"added": n} for n in (1, 2, 1)]
-    users = [{"username": "kim", "roles": ["operator"]}] if major == 2 else []
+    users = [{"username": "kim", "roles": ["admin"]}] if major == 2 else []
     assert project.rows("users", "list") == users
     before = contents(project.home)
     assert all(counts.keys() <= {"unchanged"} for counts in bring("--paused").values())

@@ -89,7 +89,7 @@ def first():
     airflow("connections", "add", "warehouse", "--conn-uri", uri)
     if not IS_3:  # Airflow 3 keeps no users in its database by default.
         person = ("-f", "Kim", "-l", "Lee", "-e", "kim@example.com", "-p", "in Airflow")
-        airflow("users", "create", "-u", "kim", "-r", "Op", *person)
+        airflow("users", "create", "-u", "kim", "-r", "Admin", *person)
     airflow("dags", "reserialize")
     airflow("dags", "pause", "resting")
     airflow("dags", "test", "values", "2024-02-01", "--conf", '{"n": [1, "é"]}')

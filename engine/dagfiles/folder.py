@@ -15,6 +15,7 @@ from ..loading.discovery import Finder, misnamed
 from ..model.engine_log import log_event
 from ..model.errors import describe, storable
 from ..model.files import signature
+from ..model.layout import policies_file, project_roots
 from ..model.specs import DagSpec
 from .file import DagFile
 from .loader import Loader, SecretId
@@ -75,6 +76,7 @@ class Folder:
         settings = loader.infra.settings
         self.root = os.path.dirname(path) if os.path.isfile(path) else path
         self._importable = settings.import_folders(self.root)
+        self._has_policies = policies_file(self._importable) is not None
         self._finder = Finder(path, settings)
         self._reloads = Reloads(settings.reload_interval)
         self._misnamed: list[str] = []
@@ -165,8 +167,8 @@ class Folder:
         plugins = self._importable[1]
         if os.path.isdir(plugins) and not self.holds(plugins):
             self._loader.infra.spawn(self._watch(plugins))
-        for policies in set(self._importable[2:]) - {self.root, plugins}:
-            self._loader.infra.spawn(self._watch(policies))
+        for config in set(self._importable[2:]) - {self.root, plugins, *project_roots(self.root)}:
+            self._loader.infra.spawn(self._watch(config))
         has_changed = False
         while True:
             began = time.process_time()
@@ -208,7 +210,9 @@ class Folder:
         settings = self._loader.infra.settings
         importable = settings.import_folders(self.root)
         has_new_plugins = importable[1] != self._importable[1] and os.path.isdir(importable[1])
-        if has_new_plugins or importable[2:] != self._importable[2:]:  # or policies have come or gone
+        has_policies = policies_file(importable) is not None
+        if has_new_plugins or importable[2:] != self._importable[2:] or has_policies != self._has_policies:
+            self._has_policies = has_policies
             self._importable = importable
             self._finder = Finder(self.path, settings)
             for path in list(self.files):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from ..model.settings import LOCAL_SETTINGS
+from ..model.layout import LOCAL_SETTINGS
 
 PLUGINS = "airflow.plugins"
 POLICIES = "airflow.policy"

@@ -19,7 +19,7 @@ from ..model.errors import (
     AirflowClusterPolicyViolation,
     describe,
 )
-from ..model.settings import LOCAL_SETTINGS
+from ..model.layout import LOCAL_SETTINGS, policies_file
 from ..model.states import WeightRule
 
 _MODULE = LOCAL_SETTINGS.removesuffix(".py")
@@ -34,7 +34,7 @@ def load_policies(folders: list[str], new_loader: NewLoader) -> Policies:
 
     If they do not import, no DAG loads: none may run without its team's rules.
     """
-    path = f"{folders[2]}/{LOCAL_SETTINGS}" if folders[2:] else installed_local_settings(folders)
+    path = policies_file(folders) or installed_local_settings(folders)
     names = entry_points(POLICIES, folders)
     policies.in_force = _NONE
     if path is None and not names:

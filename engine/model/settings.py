@@ -15,6 +15,7 @@ from .airflow_settings import AirflowSettings, Seconds, given_settings
 from .errors import AirflowConfigException, DefinitionError, nearest
 from .files import read_text, signature
 from .instants import Zone, named_zone
+from .layout import LOCAL_SETTINGS, project_of, project_roots
 from .lookup import by_name
 from .masking import add_sensitive_words
 
@@ -22,7 +23,6 @@ Count = Annotated[int, msgspec.Meta(ge=1)]
 Days = Annotated[float, msgspec.Meta(gt=0, le=100_000)]
 SecretUrl = Annotated[str, msgspec.Meta(pattern=r"(?i)^(https?://[^\s/]+\S*)?$")]
 """An address that starts with http:// or https://, and whose path may be a token."""
-LOCAL_SETTINGS = "airflow_local_settings.py"
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -118,14 +118,19 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return self.dags_folder or self.airflow.dags_folder or f"{self.home}/dags"
 
     def import_folders(self, dags_folder: str) -> list[str]:
-        """The folders whose modules a DAG file may import: its own, the plugins, and any with cluster policies."""
-        project = os.path.dirname(dags_folder)
-        beside = f"{project}/plugins"
-        is_project = os.path.basename(dags_folder) == "dags" and os.path.isdir(beside)
-        plugins = self.plugins_folder or (beside if is_project else f"{self.home}/plugins")
-        places = [f"{self.home}/config", f"{project}/config", plugins, dags_folder]
+        """The folders whose modules a DAG file may import.
+
+        First its own, then the plugins, then any with cluster policies, then `config` and the project's roots.
+        """
+        project = project_of(dags_folder)
+        has_plugins = project is not None and os.path.isdir(f"{project}/plugins")
+        plugins = self.plugins_folder or f"{project if has_plugins else self.home}/plugins"
+        configs = [f"{self.home}/config", f"{os.path.dirname(dags_folder)}/config"]
+        roots = project_roots(dags_folder)
+        places = [*configs, plugins, dags_folder, *roots]
         with_policies = [place for place in places if os.path.isfile(f"{place}/{LOCAL_SETTINGS}")]
-        return [dags_folder, plugins, *with_policies[:1]]
+        others = [*with_policies[:1], *filter(os.path.isdir, configs if project else configs[:1]), *roots]
+        return [dags_folder, plugins, *dict.fromkeys(others)]
 
 
 def load_settings(home: str | os.PathLike[str] | None = None, **given: Any) -> Settings:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from ...model.layout import project_roots
 from ..process.loads import Source
 from ..threads import Threads
 from .code_sync import Listing, list_code
@@ -17,13 +18,14 @@ _LISTING_SHARE = 1 / 10
 class Shipment:
     """The files that go with the DAG files of one folder.
 
-    Those are its import folders, `include/` beside it, the team's modules on `PYTHONPATH`, and whatever else
-    of the project a DAG file has read as it loaded.
+    Those are its import folders, `include/` beside it, the team's modules there and on `PYTHONPATH`, and whatever
+    else of the project a DAG file has read as it loaded.
     """
 
     def __init__(self, source: Source, home: str, threads: Threads) -> None:
         self.python_path = _own_python_path()
-        self._folders = source.folders
+        self._roots = project_roots(source.folders[0])
+        self._folders = [folder for folder in source.folders if folder not in self._roots]
         self._project = os.path.dirname(source.folders[0])
         self._home = home
         self._threads = threads
@@ -47,7 +49,7 @@ class Shipment:
 
     def _list(self) -> Listing:
         paths = [*self._folders, f"{self._project}/include"]
-        for root in self.python_path:
+        for root in (*self.python_path, *self._roots):
             paths += self._importable_in(root)
         paths += filter(self._is_project_file, self._read)
         return list_code([path for path in dict.fromkeys(paths) if path != self._home])

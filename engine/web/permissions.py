@@ -7,6 +7,7 @@ judges each call that its handler makes, and so covers the DAGs that a body name
 from ..model.access import Right
 from ..model.single_sign_on import CALLBACK, START
 from ..service.api_tokens import TokenService
+from ..service.asset_queues import AssetQueueService
 from ..service.assets import AssetService
 from ..service.backfills import BackfillService
 from ..service.config import ConfigService
@@ -16,6 +17,7 @@ from ..service.directory import DirectoryService
 from ..service.events import EventService
 from ..service.history import HistoryService
 from ..service.inputs import InputService
+from ..service.installation import InstallationService
 from ..service.logs import LogService
 from ..service.overview import OverviewService
 from ..service.rendering import RenderingService
@@ -23,57 +25,78 @@ from ..service.repair import RepairService
 from ..service.report import ReportService
 from ..service.runs import RunService
 from ..service.search import SearchService
+from ..service.steering import SteeringService
+from ..service.stored_values import StoredValueService
 from ..service.versions import VersionService
 from ..service.why import WhyService
 from . import rules
 from .rules import Command, Rule
 
 HEALTH_PATHS = ("/api/v2/monitor/health", "/api/v1/health", "/health")
-OPEN_PATHS = {*HEALTH_PATHS, "/api/v2/version", "/auth/token", "/login", "/logout", START, CALLBACK}
+OPEN_PATHS = {
+    *HEALTH_PATHS,
+    "/api/v1/version",
+    "/api/v2/version",
+    "/auth/token",
+    "/login",
+    "/logout",
+    START,
+    CALLBACK,
+}
 """These and the static files need no login."""
 
 ROUTES: dict[Right, str] = {
     Right.LOG_IN: """
         GET /  GET /dags  GET /runs  GET /backfills  GET /audit  GET /report  GET /inbox  GET /events
         GET /assets  GET /assets/{asset_id}  GET /docs  GET /openapi.json
-        GET /api/v2/dags  GET /api/v2/dagStats  GET /api/v2/dagTags
-        GET /api/v2/assets*  GET /api/v2/backfills*  GET /api/v2/eventLogs*  GET /api/v2/importErrors*
+        GET /api/v?/dags  GET /api/v?/dagStats  GET /api/v2/dagTags
+        GET /api/v2/assets*  GET /api/v2/backfills*  GET /api/v?/eventLogs*  GET /api/v?/importErrors*
+        GET /api/v1/datasets*  GET /api/v1/dagSources/*  GET /api/v?/dagWarnings
         * /tokens  * /tokens/revoke  * /api/v2/tokens  DELETE /api/v2/tokens/{name}
     """,
     Right.READ: """
-        GET /dags/{dag_id}*  GET /api/v2/dags/{dag_id}*  GET /api/v2/dagSources/{dag_id}
+        GET /dags/{dag_id}*  GET /api/v?/dags/{dag_id}*  GET /api/v2/dagSources/{dag_id}
+        POST /api/v?/dags/{dag_id}/dagRuns/list  POST /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/list
     """,
     Right.EDIT: """
         POST /actions/pause  * /actions/unpause  * /actions/clear  * /actions/mark  * /actions/mark-run
         * /actions/note  * /actions/respond  * /actions/backfill/*
-        PATCH /api/v2/dags/{dag_id}
-        POST /api/v2/dags/{dag_id}/clearTaskInstances
-        PATCH /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}*
-        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/clear
-        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/signal
+        PATCH /api/v?/dags/{dag_id}
+        POST /api/v?/dags/{dag_id}/clearTaskInstances
+        PATCH /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}*
+        POST /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}/clear
+        POST /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/signal
+        PATCH /api/v?/dags  PATCH /api/v2/dags/{dag_id}/dagRuns
+        POST /api/v2/dags/{dag_id}/clearDagRuns  POST /api/v1/dags/{dag_id}/updateTaskInstancesState
+        * /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/xcomEntries*
+        * /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/state-store*
         PUT /api/v2/backfills/{backfill_id}/*
     """,
     Right.TRIGGER: """
         * /actions/trigger  * /actions/backfill
-        POST /api/v2/dags/{dag_id}/dagRuns  POST /api/v2/backfills  POST /api/v2/backfills/dry_run
+        POST /api/v?/dags/{dag_id}/dagRuns  POST /api/v2/backfills  POST /api/v2/backfills/dry_run
+        POST /api/v2/assets/{asset_id}/materialize
     """,
     Right.DELETE_RUN: """
-        * /actions/delete  DELETE /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}
+        * /actions/delete  DELETE /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}  PATCH /api/v2/dags/{dag_id}/dagRuns
     """,
     Right.DELETE: """
-        * /actions/delete  DELETE /api/v2/dags/{dag_id}
+        * /actions/delete  DELETE /api/v?/dags/{dag_id}
     """,
     Right.OVERSEE: """
-        GET /pools  GET /api/v2/pools*  GET /metrics
+        GET /pools  GET /api/v?/pools*  GET /metrics  GET /api/v2/jobs
     """,
     Right.OPERATE: """
-        * /actions/asset-event  POST /api/v2/assets/events  PUT /api/v2/parseDagFile/{file_token}
+        * /actions/asset-event  POST /api/v2/assets/events  PUT /api/v?/parseDagFile/{file_token}
+        POST /api/v1/datasets/events  DELETE /api/v?/*/queuedEvent*  * /api/v2/assets/{asset_id}/state-store*
     """,
 }
-"""The routes that each right opens, as pairs of a method and a path as it is declared. `*` fits anything."""
+"""The routes that each right opens, as pairs of a method and a declared path. `*` fits anything, `?` one letter."""
 
 COMMANDS: dict[Rule, tuple[Command, ...]] = {
     rules.on_dag(Right.READ): (
+        AssetQueueService.queued_events,
+        AssetQueueService.triggering_events,
         DirectoryService.dag_card,
         DirectoryService.recent_runs,
         DirectoryService.standing_failures,
@@ -91,6 +114,7 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         RenderingService.rendered_fields,
         RenderingService.extra_links,
         RunService.wait,
+        StoredValueService.task_state,
         VersionService.dag_version,
         VersionService.latest_version,
         VersionService.graph_of_run,
@@ -114,6 +138,12 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         RepairService.mark_run,
         RepairService.preview_mark_run,
         RunService.set_note,
+        SteeringService.set_run_state,
+        StoredValueService.create_xcom,
+        StoredValueService.edit_xcom,
+        StoredValueService.delete_xcom,
+        StoredValueService.put_task_state,
+        StoredValueService.delete_task_state,
     ),
     rules.on_dag(Right.TRIGGER): (
         RunService.trigger,
@@ -143,10 +173,12 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         SearchService.search_backfills,
     ),
     rules.narrowing_among: (
+        AssetQueueService.asset_aliases,
         AssetService.assets,
         DirectoryService.census,
         DirectoryService.run_counts,
         DirectoryService.broken_files,
+        InstallationService.dag_warnings,
         ReportService.report,
     ),
     rules.keeping_visible: (VersionService.dag_versions, HistoryService.named_tasks),
@@ -163,15 +195,20 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
     rules.needing(Right.OVERSEE): (
         ConfigService.pool,
         ConfigService.pools,
+        InstallationService.job,
         OverviewService.load,
         OverviewService.pulse,
         OverviewService.stall,
         ReportService.last_successes,
+        StoredValueService.asset_state,
     ),
     rules.needing(Right.OPERATE): (
+        AssetQueueService.delete_queued_events,
         AssetService.add_asset_event,
         AssetService.preview_asset_event,
         DirectoryService.reload_file,
+        StoredValueService.put_asset_state,
+        StoredValueService.delete_asset_state,
     ),
 }
 """The commands that each rule judges."""

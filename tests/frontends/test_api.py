@@ -44,12 +44,36 @@ with DAG("spare", schedule=None):
 with DAG("doomed", schedule=None):
     task(note)("doomed")
 """
+MORE = """
+from airflow.datasets import Dataset, DatasetAlias
+from airflow.utils.task_group import TaskGroup
+with DAG("both", schedule=[Dataset("s3://shop/orders"), Dataset("s3://shop/stock")], start_date=START):
+    with TaskGroup("load"):
+        task(note, task_id="first", pool="absent")("x") >> task(note, task_id="second")("y")
+with DAG("aliased", schedule=DatasetAlias("latest"), start_date=START):
+    task(note)("aliased")
+"""
+PLUGIN = """
+from airflow.plugins_manager import AirflowPlugin
+print("loading")
+def shout(text):
+    return text.upper()
+class Shout(AirflowPlugin):
+    name = "shout"
+    macros = [shout]
+"""
+OPTIONS = {
+    "AIRFLOW__API__EXPOSE_CONFIG": "True",
+    "AIRFLOW__CORE__TEST_CONNECTION": "Enabled",
+    "AIRFLOW__SMTP__SMTP_PASSWORD": "hunter22",
+    "AIRFLOW__OURS__ADDRESS": "https://me:hunter22@example.org",
+}
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     files = {"flows.py": FLOWS, "broken.py": "raise ValueError('no good')"}
-    with served(tmp_path_factory.mktemp("api"), files, 6) as site:
+    with served(tmp_path_factory.mktemp("api"), files, 6, OPTIONS) as site:
         yield site
 
 
@@ -69,6 +93,9 @@ class Client:
         self.called.add(name)
         return next(getattr(api, name) for api in self._apis if hasattr(api, name))
 
+    def has(self, name):
+        return any(hasattr(api, name) for api in self._apis)
+
     @contextmanager
     def refused(self, status, words):
         with pytest.raises(self.sdk.ApiException) as caught:
@@ -84,6 +111,8 @@ def test_airflows_client_drives_every_path(site):
     try:
         for drive in (dags, runs, instances, repairs, backfills, settings, assets, the_rest):
             drive(client, site)
+        for drive in (queues, stored_values, in_bulk, installation):
+            drive(client, site)
     finally:
         client.close()
     document = site.call("GET", "/openapi.json").json
@@ -93,7 +122,9 @@ def test_airflows_client_drives_every_path(site):
         for operation in operations.values()
         if path.startswith("/api/v2")
     }
-    assert len(offered) > 60
+    # Questions to people are driven in test_inbox.py, and the client lacks the operations that are ours alone.
+    offered = {name for name in offered if client.has(name) and "hitl" not in name}
+    assert len(offered) > 110
     assert offered - client.called == set()
     references = set(re.findall(r"#/components/schemas/(\w+)", json.dumps(document)))
     assert references <= document["components"]["schemas"].keys()
@@ -342,6 +373,198 @@ def the_rest(c, site):
     figures = site.call("GET", "/metrics").text.splitlines()
     assert {"tideloop_healthy 1.0", "tideloop_import_errors 1.0"} <= set(figures)
     assert 'tideloop_runs_ended_total{dag_id="etl",state="success"} 1.0' in figures
+
+
+def queues(c, site):
+    def queued():
+        return [event.asset_id for event in c.get_dag_asset_queued_events("both").queued_events]
+
+    site.project.write(MORE, "more.py")
+    eventually(lambda: c.get_dags(dag_id_pattern="both", paused=False).dags)
+    orders, stock = (asset.id for asset in c.get_assets(order_by=["uri"], uri_pattern="shop").assets)
+    c.create_asset_event(c.CreateAssetEventsBody(asset_id=orders))
+    assert queued() == [orders]
+    assert [event.dag_id for event in c.get_asset_queued_events(orders).queued_events] == ["both"]
+    assert c.get_dag_asset_queued_event("both", orders).dag_display_name == "both"
+    with c.refused(404, "no such queued event"):
+        c.delete_dag_asset_queued_events("both", before="2020-01-01T00:00:00Z")
+    c.delete_dag_asset_queued_event("both", orders)
+    for forget in (
+        lambda: c.delete_asset_queued_events(stock),
+        lambda: c.delete_dag_asset_queued_events("both"),
+    ):
+        c.create_asset_event(c.CreateAssetEventsBody(asset_id=stock))
+        assert queued() == [stock]
+        forget()
+        assert queued() == []
+    assert c.get_dag_runs("both").total_entries == 0
+    heard = c.get_dag_runs("listener").dag_runs[0].dag_run_id
+    assert {event.asset_id for event in c.get_upstream_asset_events("listener", heard).asset_events} == {
+        orders
+    }
+    [alias] = c.get_asset_aliases().asset_aliases
+    assert c.get_asset_alias(alias.id)["name"] == "latest"
+    with c.refused(404, "No DAG has"):
+        c.materialize_asset(stock)
+    run = c.materialize_asset(orders, c.MaterializeAssetBody(dag_run_id="made"))
+    assert (run.dag_id, site.wait("etl", "made")) == ("etl", "failed")
+
+
+def stored_values(c, site):
+    task = {"dag_id": "etl", "dag_run_id": "made", "task_id": "double"}
+    new = c.XComCreateBody(key="a/key", value={"password": "swordfish"}, map_index=1)
+    shown = c.create_xcom_entry(**task, x_com_create_body=new).value
+    assert shown == {"password": "***"}
+    with c.refused(409, "already has"):
+        c.create_xcom_entry(**task, x_com_create_body=new)
+    with c.refused(400, "Send the secret itself"):
+        c.update_xcom_entry(
+            **task, xcom_key="a/key", x_com_update_body=c.XComUpdateBody(value=shown, map_index=1)
+        )
+    edit = c.XComUpdateBody(value=[1], map_index=1)
+    assert c.update_xcom_entry(**task, xcom_key="a/key", x_com_update_body=edit).value == [1]
+    c.delete_xcom_entry(**task, xcom_key="a/key", map_index=1)
+    with c.refused(404, "no XCom"):
+        c.delete_xcom_entry(**task, xcom_key="a/key", map_index=1)
+
+    task["map_index"] = 0
+    for key in "abc":
+        c.set_task_state_store(**task, key=key, task_state_store_body={"value": 1})
+    site.api(
+        "PUT", f"{MADE}/double/state-store/b?map_index=0", {"value": 1, "expires_at": "2999-01-01T00:00:00Z"}
+    )
+    c.patch_task_state_store(**task, key="b", task_state_store_patch_body={"value": {"job": 7}})
+    kept = c.get_task_state_store(**task, key="b")
+    assert (kept.value, kept.expires_at) == ({"job": 7}, utc(2999, 1, 1))
+    c.delete_task_state_store(**task, key="a")
+    assert [each.key for each in c.list_task_state_store(**task).task_state_store] == ["b", "c"]
+    c.clear_task_state_store("etl", "made", "double", all_map_indices=True)
+    assert c.list_task_state_store(**task).total_entries == 0
+
+    asset = c.get_assets(uri_pattern="orders").assets[0].id
+    for key in "ab":
+        c.set_asset_state_store(asset_id=asset, key=key, asset_state_store_body={"value": key})
+    c.delete_asset_state_store(asset_id=asset, key="a")
+    assert c.get_asset_state_store(asset_id=asset, key="b").value == "b"
+    c.clear_asset_state_store(asset)
+    assert c.list_asset_state_store(asset).total_entries == 0
+
+
+MADE = "/dags/etl/dagRuns/made/taskInstances"
+
+
+def in_bulk(c, site):
+    def act(method, model, *actions, **path):
+        body = model.from_dict({"actions": list(actions)})
+        reply = method(*path.values(), body).to_dict()
+        return {
+            name: each["success"] + [e["status_code"] for e in each["errors"]]
+            for name, each in reply.items()
+            if each
+        }
+
+    def create(*entities, **more):
+        return {"action": "create", "entities": list(entities)} | more
+
+    def update(*entities):
+        return {"action": "update", "entities": list(entities)}
+
+    for method, model, path, one, two, change in [
+        (
+            c.bulk_variables,
+            c.BulkBodyVariableBody,
+            "variables",
+            {"key": "1", "value": "a"},
+            {"key": "2", "value": "b"},
+            {"value": "c"},
+        ),
+        (
+            c.bulk_pools,
+            c.BulkBodyPoolBody,
+            "pools",
+            {"name": "1", "slots": 1},
+            {"name": "2", "slots": 2},
+            {"slots": 3},
+        ),
+        (
+            c.bulk_connections,
+            c.BulkBodyConnectionBody,
+            "connections",
+            {"connection_id": "1", "conn_type": "fs"},
+            {"connection_id": "2", "conn_type": "fs"},
+            {"host": "h"},
+        ),
+    ]:
+        assert act(method, model, create(one), create(one, two)) == {"create": ["1", 409]}
+        assert act(method, model, update(one | change, two)) == {"update": [404]}
+        done = act(method, model, create(one, two, action_on_existence="skip"), update(one | change))
+        assert done == {"create": ["2"], "update": ["1"]}
+        assert site.api("GET", f"/{path}/1").items() >= change.items()
+        delete = {"action": "delete", "entities": ["1", two, "3"], "action_on_non_existence": "skip"}
+        assert site.api("PATCH", f"/{path}", {"actions": [delete]})["delete"]["success"] == ["1", "2"]
+
+    marks = update({"task_id": "last", "new_state": "success", "note": "by hand"})
+    done = act(c.bulk_task_instances, c.BulkBodyBulkTaskInstanceBody, marks, dag="etl", run="made")
+    assert (done, site.wait("etl", "made")) == ({"update": ["etl.made.last[-1]"]}, "success")
+    body = c.TaskInstancesBatchBody(dag_run_ids=["made"], task_ids=["last", "numbers"], state=["success"])
+    assert {each.note for each in c.get_task_instances_batch("~", "~", body).task_instances} == {
+        None,
+        "by hand",
+    }
+    mapped = {"dag_id": "etl", "dag_run_id": "made", "task_id": "double", "map_index": 1}
+    assert c.get_mapped_task_instance_try_details(**mapped, task_try_number=1).try_number == 1
+    failing = c.PatchTaskInstanceBody(new_state="failed")
+    assert (
+        c.patch_task_instance_dry_run_by_map_index(**mapped, patch_task_instance_body=failing).total_entries
+        == 1
+    )
+
+    clear = {"dag_runs": [{"dag_id": "etl", "dag_run_id": "made"}]}
+    assert site.api("POST", "/dags/~/clearDagRuns", clear)["total_entries"] == 4
+    c.clear_dag_runs("~", c.BulkDAGRunClearBody.from_dict(clear | {"dry_run": False}))
+    assert site.wait("etl", "made") == "failed"
+    batch = c.DAGRunsBatchBody(dag_ids=["etl"], states=["failed"], order_by="-id", page_limit=1)
+    assert [run.dag_run_id for run in c.get_list_dag_runs_batch("~", batch).dag_runs] == ["made"]
+    run = {"dag_id": "etl", "dag_run_id": "made"}
+    actions = update(run | {"state": "success"}), {"action": "delete", "entities": [run]}, create(run)
+    done = site.api("PATCH", "/dags/~/dagRuns", {"actions": actions})
+    assert (done["update"]["success"], done["delete"]["success"]) == (["etl.made"], ["etl.made"])
+    assert done["create"]["errors"][0]["status_code"] == 405
+    assert act(c.bulk_dag_runs, c.BulkBodyBulkDAGRunBody, update(run), dag="etl") == {"update": [404]}
+
+    site.api("POST", "/dags/both/dagRuns", {"dag_run_id": "grouped", "logical_date": None})
+    group = "both", "grouped", "load", c.PatchTaskInstanceBody(new_state="skipped")
+    assert c.patch_task_group_instances_dry_run(*group).total_entries == 2
+    assert [each.state for each in c.patch_task_group_instances(*group).task_instances] == ["skipped"] * 2
+    paused = c.patch_dags(c.DAGPatchBody(is_paused=True), dag_id_pattern="both|aliased").dags
+    assert [(dag.dag_id, dag.is_paused) for dag in paused] == [("aliased", True), ("both", True)]
+
+
+def installation(c, site):
+    folder = site.project.home / "plugins"
+    folder.mkdir(exist_ok=True)
+    (folder / "shout.py").write_text(PLUGIN)
+    (folder / "torn.py").write_text("class AirflowPlugin(")
+    [plugin] = [each for each in c.get_plugins().plugins if each.source == "shout.py"]
+    assert (plugin.name, plugin.macros) == ("shout", ["shout"])
+    assert c.import_errors().import_errors[0].source == "torn.py"
+    assert "apache-airflow-providers-sqlite" in [each.package_name for each in c.get_providers().providers]
+    text = c.get_config().to_json()
+    assert ("example.org" in text, "hunter22" in text) == (True, False)
+    [section] = c.get_config_value("core", "test_connection").sections
+    assert section.options[0].value.actual_instance == "Enabled"
+    assert [job.job_type for job in c.get_jobs(job_type="SchedulerJob", is_alive=True).jobs] == [
+        "SchedulerJob"
+    ]
+    assert [(each.dag_id, "absent" in each.message) for each in c.list_dag_warnings().dag_warnings] == [
+        ("both", True)
+    ]
+    tried = c.ConnectionBody(
+        connection_id="new", conn_type="sqlite", host=str(site.project.root / "tried.db")
+    )
+    assert c.test_connection(tried).status
+    reply = site.call("POST", "/api/v2/dags/etl/favorite")
+    assert (reply.status, "does not serve POST /api/v2/dags/{dag_id}/favorite" in reply.text) == (501, True)
 
 
 def test_bad_input_gets_a_status_and_names_its_field(site):

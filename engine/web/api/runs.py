@@ -28,6 +28,7 @@ from .routing import DAG, RUN, Body, Moment, Note, Routes, Unsupported, UpdateMa
 from .versions import DagVersion, version_of
 
 routes = Routes("Runs")
+State = Literal["queued", "running", "success", "failed"]
 _TRIGGERED_BY_TYPE = {RunType.SCHEDULED: "timetable", RunType.BACKFILL_JOB: "backfill", RunType.MANUAL: None}
 _TRIGGERED_BY_FRONT_END = {"api": "rest_api", "console": "ui", "cli": "cli"}
 
@@ -93,10 +94,10 @@ def _of_types(names: list[str]) -> list[Condition[str]]:
     return [("run_type", "in", names)]
 
 
-_RUNS = Listing(
+RUNS = Listing(
     "id state dag_id run_id dag_run_id=run_id logical_date run_after start_date end_date updated_at conf duration",
     {
-        "state": among("state", Literal["queued", "running", "success", "failed"]),
+        "state": among("state", State),
         "run_type": Filter(
             Literal["scheduled", "manual", "backfill", "asset_triggered"], _of_types, is_repeated=True
         ),
@@ -111,7 +112,7 @@ _RUNS = Listing(
 
 
 @routes("GET", DAG + "/dagRuns")
-async def get_dag_runs(who: Who, dag_id: str, query: Annotated[RunQuery, Depends(_RUNS)]) -> Runs:
+async def get_dag_runs(who: Who, dag_id: str, query: Annotated[RunQuery, Depends(RUNS)]) -> Runs:
     """`~` stands for any DAG."""
     if dag_id != "~":
         await who.services.history.require(dag_id)
@@ -162,10 +163,12 @@ async def get_dag_run(who: Who, dag_id: str, dag_run_id: str) -> Run:
 async def patch_dag_run(
     who: Who, dag_id: str, dag_run_id: str, body: RunPatch, update_mask: UpdateMask = None
 ) -> Run:
-    """Mark it success or failed, or set its note."""
+    """Mark it success or failed, or set its note. `queued` has it looked at again, and clears no task."""
     fields = body.chosen(update_mask)
     run = (dag_id, dag_run_id)
-    if state := fields.get("state"):
+    if (state := fields.get("state")) == RunState.QUEUED:
+        await who.do(who.services.steering.set_run_state, run, RunState.QUEUED)
+    elif state:
         await who.do(who.services.repair.mark_run, run, state)
     if "note" in fields:
         await who.do(who.services.runs.set_note, run, body.note or "")

@@ -54,9 +54,9 @@ def tideloop() -> None:
     """
 
 
-def main() -> None:
+def main(name: str = "tideloop") -> None:
     try:
-        sys.exit(tideloop(prog_name="tideloop", standalone_mode=False))
+        sys.exit(tideloop(prog_name=name, standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from .airflow_command import path_with_airflow
 from .airflow_config import COMMAND, SECRET, Given, expand, find_given, run_command
 from .airflow_options import Key, options_by_key
 from .airflow_settings import AirflowSettings, Seconds, given_settings
@@ -219,15 +220,18 @@ def _find_airflow_config(root: Path) -> str:
     return os.path.abspath(next(filter(os.path.exists, paths), paths[0]))
 
 
-def export_environment(settings: Settings) -> list[str]:
-    """Give DAG code the variables that it has under Airflow, unless they are set. Return the names added."""
+def export_environment(settings: Settings) -> dict[str, str | None]:
+    """Give DAG code the variables that it has under Airflow, unless they are set. Return what they were before."""
     wanted = {"AIRFLOW_HOME": settings.home}
     if settings.airflow.security == "kerberos":
         wanted["KRB5CCNAME"] = _option(Key("kerberos", "ccache"), settings)
         wanted["KRB5_KTNAME"] = _option(Key("kerberos", "keytab"), settings)
     added = {name: value for name, value in wanted.items() if name not in os.environ}
+    if path := path_with_airflow(settings.home):
+        added["PATH"] = path
+    before = {name: os.environ.get(name) for name in added}
     os.environ.update(added)
-    return list(added)
+    return before
 
 
 def _option(key: Key, settings: Settings) -> str:

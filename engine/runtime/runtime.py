@@ -11,10 +11,12 @@ from ..authoring.describe import describe
 from ..dagfiles.file import DagFile
 from ..dagfiles.folder import Folder
 from ..dagfiles.loader import Loader, SecretId
+from ..execution.context import restore_environment
 from ..executors.infrastructure import Infrastructure
 from ..executors.loop import guarding_subtasks
 from ..executors.process.launcher import Launcher
 from ..executors.process.loads import Source
+from ..model.airflow_command import write_airflow_command
 from ..model.clock import Clock
 from ..model.errors import DefinitionError
 from ..model.instants import Micros
@@ -132,7 +134,10 @@ class Runtime:
         cause: BaseException | None = None
         driver.clock.sleepers.append(self)
         # A file with loop or thread tasks is imported in this process too.
-        exported = [] if self.folder is None else export_environment(driver.settings)
+        environment: dict[str, str | None] = {}
+        if self.folder is not None:
+            write_airflow_command(driver.settings.home)
+            environment = export_environment(driver.settings)
         try:
             with guarding_subtasks():
                 async with self.infra.running():
@@ -154,8 +159,7 @@ class Runtime:
             stop.note_fault()
             raise
         finally:
-            for name in exported:
-                os.environ.pop(name, None)
+            restore_environment(environment)
             driver.clock.sleepers.remove(self)
             driver.close(cause)
             self.infra.launcher.leaves_tasks = stop.leaves_tasks

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..loading.archives import archive_text, is_archive
 from ..model.errors import storable
 from ..model.files import Signature, signature
 
@@ -27,6 +28,8 @@ def digest_of(data: bytes) -> str:
 
 def read_source(path: str) -> str:
     """Read a Python file in the encoding that it declares, whichever line ends it has."""
+    if is_archive(path):
+        return archive_text(path)
     with tokenize.open(path) as file:
         return file.read()
 

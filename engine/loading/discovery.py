@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..model.files import Signature, signature
 from ..model.settings import Settings
+from .archives import is_archive, top_modules
 from .ignoring import Rule, Syntax, is_ignored, read_rules
 
 _Rules = dict[Syntax, list[Rule]]
@@ -15,9 +16,14 @@ _DEEPEST = 200
 """Folders below this depth are not searched, since the walk would run out of stack."""
 
 
-def is_archive(path: str) -> bool:
-    """Whether a file is a zip file, from the top of which Airflow would load DAG files."""
-    return path.lower().endswith((".zip", ".egg", ".whl"))
+def looks_like_dags(source: bytes) -> bool:
+    """Whether Airflow's safe mode would run a file with this text."""
+    text = _plain(source)
+    return (b"airflow" in text or b"tideloop" in text) and (b"dag" in text or b"asset" in text)
+
+
+def _plain(source: bytes) -> bytes:
+    return source.replace(b"\0", b"").lower()  # so that UTF-16 gets its error
 
 
 def misnamed(shown_path: str) -> str:
@@ -108,11 +114,8 @@ class Finder:
         for source in sources:
             if source is None:  # loading it says what is wrong
                 return self._syntax or "regexp"
-            text = source.replace(b"\0", b"").lower()  # so that UTF-16 gets its error
-            if not self._safe_mode or (
-                (b"airflow" in text or b"tideloop" in text) and (b"dag" in text or b"asset" in text)
-            ):
-                return self._syntax or ("glob" if b"airflow.sdk" in text else "regexp")
+            if not self._safe_mode or looks_like_dags(source):
+                return self._syntax or ("glob" if b"airflow.sdk" in _plain(source) else "regexp")
         return None
 
 
@@ -129,14 +132,10 @@ def _read(path: str) -> bytes | None:
 
 
 def _sources_in(archive: str) -> Iterator[bytes | None]:
-    from zipfile import BadZipFile, ZipFile
+    from zipfile import BadZipFile
 
     try:
-        with ZipFile(archive) as members:
-            for name in members.namelist():
-                if name.endswith(".py") and "/" not in name:
-                    with members.open(name) as member:
-                        yield member.read(16 << 20)
+        yield from (source for _, source in top_modules(archive))
     except BadZipFile:
         return
     except Exception:  # it is locked or damaged, and may hold a DAG

@@ -13,17 +13,19 @@ from importlib import import_module, machinery
 from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import NamedTuple
+from zipimport import zipimporter
 
 from ..authoring.dag import DAG
 from ..authoring.describe import describe
-from ..authoring.host import HOST
+from ..authoring.host import HOST, current_host
 from ..authoring.scope import DECLARED, OPEN_GROUPS
 from ..imports.plugins import plugin_folders
 from ..model.errors import AirflowException, DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.files import Signature, signature
 from ..model.specs import DagSpec
-from .discovery import is_archive
+from .archives import ArchivePaths, MemberLoader, is_archive, top_modules
+from .discovery import looks_like_dags
 from .own_code import OwnSourceLoader, is_installed, own_folders
 from .policies import apply_policies, load_policies
 
@@ -37,6 +39,14 @@ class _SiblingLoader(OwnSourceLoader):
         return super().get_code(fullname)
 
 
+class _ArchiveFinder(zipimporter):
+    """Does the same for the modules that are packaged with a DAG file."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        _imported[fullname] = self.archive, signature(self.archive)
+        return super().get_code(fullname)
+
+
 _imported: dict[str, tuple[str, Signature]] = {}
 """The team's modules that DAG files and tasks have imported, with their files. A host program's are not among them."""
 _is_loading = ContextVar("is_loading", default=False)
@@ -44,8 +54,8 @@ _is_loading = ContextVar("is_loading", default=False)
 
 class Declared(NamedTuple):
     dags: list[DAG]
-    rejections: list[Exception]
-    """Why cluster policies have rejected the file's other DAGs."""
+    rejections: list[BaseException]
+    """Why cluster policies have rejected the file's other DAGs, and why the other files of an archive do not load."""
 
 
 class Importer:
@@ -54,6 +64,7 @@ class Importer:
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
         """The DAG folder first, then any other whose modules DAG files may import."""
+        self._archives = ArchivePaths()
 
     @contextmanager
     def installed(self) -> Generator[None]:
@@ -71,6 +82,7 @@ class Importer:
                 yield
             finally:
                 self.forget_modules()
+                self._archives.clear()
                 sys.path_hooks.remove(self._finder_for)
                 for folder in self._folders:
                     own_folders.remove(f"{folder}/")
@@ -82,13 +94,34 @@ class Importer:
 
     def load(self, path: str) -> Declared:
         """Run a DAG file, and apply the policies to its DAGs. Call `forget_modules` first, for their new code."""
-        if is_archive(path):
-            raise DefinitionError("Tideloop does not load packaged DAGs. Unzip the file into the DAG folder.")
+        self._archives.arrange_for(path)
+        if not is_archive(path):
+            return self._load_module(path, OwnSourceLoader(self._module_name(path), path))
+        is_safe_mode = current_host().settings.airflow.dag_discovery_safe_mode
+        found = Declared([], [])
+        for name, source in top_modules(path):
+            if is_safe_mode and not looks_like_dags(source):
+                continue
+            member = f"{path}/{name}"
+            try:
+                dags, rejections = self._load_module(
+                    path, MemberLoader(self._module_name(member), member, source)
+                )
+            except (Exception, SystemExit) as error:
+                dags, rejections = [], [error]
+            found.dags.extend(dag for dag in dags if dag not in found.dags)
+            found.rejections.extend(rejections)
+        return found
+
+    def _module_name(self, path: str) -> str:
         relative = os.path.relpath(path, self._folders[0])
         stem = re.sub(r"\W", "_", os.path.basename(path).removesuffix(".py"))
-        name = f"dag_{hashlib.sha1(os.fsencode(relative), usedforsecurity=False).hexdigest()[:8]}_{stem}"
-        loader = OwnSourceLoader(name, path)
-        spec = spec_from_file_location(name, path, loader=loader)
+        return f"dag_{hashlib.sha1(os.fsencode(relative), usedforsecurity=False).hexdigest()[:8]}_{stem}"
+
+    def _load_module(self, path: str, loader: OwnSourceLoader) -> Declared:
+        """Run one module, whose DAGs then belong to the file at `path`."""
+        name = loader.name
+        spec = spec_from_file_location(name, loader.path, loader=loader)
         assert spec is not None
         # Only its own reload replaces a DAG file's module: XCom finds the file's classes through it.
         module = sys.modules[name] = module_from_spec(spec)
@@ -124,7 +157,9 @@ class Importer:
             self._forget_finders(sys.path_importer_cache)  # They may not know a new file.
         return import_module(name)
 
-    def _finder_for(self, path: str) -> machinery.FileFinder:
+    def _finder_for(self, path: str) -> machinery.FileFinder | zipimporter:
+        if self._archives.hold(path):
+            return _ArchiveFinder(path)
         if is_installed(os.path.abspath(path)) or not os.path.isdir(path):
             raise ImportError("not a folder of DAG modules")
         extensions = (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES)
@@ -193,6 +228,10 @@ def load_and_describe(
 
 def explain(error: BaseException, path: str) -> str:
     """Describe a load's error: one line with the file, the line and the cause, and then the traceback."""
+    if is_archive(path):
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        files.append(error.filename or "" if isinstance(error, SyntaxError) else "")
+        path = next((file for file in files if file.startswith(f"{path}/")), path)
     lines = [
         line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == path
     ]

@@ -13,6 +13,7 @@ from ..execution.deferral import failed_trigger, run_trigger, trigger_class
 from ..executors.loop import LoopAttempt
 from ..executors.process.loads import RunTriggers
 from ..executors.process.triggers import TriggerProcess
+from ..loading.archives import is_archive
 from ..loading.importer import is_dag_module
 from ..model.errors import describe
 from ..model.records import Deferral
@@ -62,7 +63,7 @@ class TriggerExecutor(BaseExecutor):
             return TryAgain()
         is_alone = attempt.lost_processes >= _MOST_SHARED_LOSSES
         try:
-            process = self._process_for(file, is_dag_module(deferral.trigger), is_alone)
+            process = self.process_for(file, deferral.trigger, is_alone)
         except OSError as error:
             raise LaunchFailed(f"The trigger's process could not be started. {describe(error)}") from error
         await process.is_ready.wait()
@@ -79,8 +80,12 @@ class TriggerExecutor(BaseExecutor):
         attempt.mark_started()
         return None
 
-    def _process_for(self, file: DagFile, is_in_file: bool, is_alone: bool) -> TriggerProcess:
-        """A DAG file may do anything as it loads, so one that has to be loaded gets a process of its own."""
+    def process_for(self, file: DagFile, trigger: str, is_alone: bool) -> TriggerProcess:
+        """Find or start the process for a trigger of this file.
+
+        A DAG file may do anything as it loads, so one that has to be loaded gets a process of its own.
+        """
+        is_in_file = is_dag_module(trigger) or is_archive(file.source.path)
         key = file if is_in_file else None
         version = file.load.inputs if is_in_file and file.load else file.source.folders
         if not is_alone and key in self._processes:

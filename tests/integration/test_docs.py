@@ -71,7 +71,8 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 
 def test_every_setting_is_listed():
-    listed = set(re.findall(r"^\| `(\w+)`", section("running.md", "Settings"), re.MULTILINE))
+    first_cells = re.findall(r"^\| (`.*?`) \|", section("running.md", "Settings"), re.MULTILINE)
+    listed = set(re.findall(r"\w+", " ".join(first_cells)))
     assert listed == {field.name for field in msgspec.structs.fields(Settings)} - {"home", "airflow"}
 
 

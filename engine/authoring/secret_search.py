@@ -251,15 +251,25 @@ def _make(
 
 
 def _import_class(name: str, options: _Options, settings: Settings) -> Any:
-    """As in Airflow, a module of the user's can be in the DAG folder, among the plugins, or in `config`."""
+    try:
+        return import_configured(str(options.backend), name, settings)
+    except AirflowConfigException as error:
+        raise SecretsBackendError(str(error)) from None
+
+
+def import_configured(option: str, name: str, settings: Settings) -> Any:
+    """Import the class that an option names.
+
+    As in Airflow, a module of the user's can be in the DAG folder, among the plugins, or in `config`.
+    """
     module, _, attribute = name.rpartition(".")
     try:
-        if find_spec(module.partition(".")[0]) is None:
+        if module not in sys.modules and find_spec(module.partition(".")[0]) is None:
             sys.path += _users_folders(settings)
         return getattr(import_module(module), attribute)
     except Exception as error:
-        raise SecretsBackendError(
-            f"{options.backend} is {name!r}, which cannot be imported. Install it, or put its module in "
+        raise AirflowConfigException(
+            f"{option} is {name!r}, which cannot be imported. Install it, or put its module in "
             f"{settings.home}/config or the plugins folder. {describe(error)}"
         ) from None
 

@@ -52,6 +52,11 @@ class AirflowSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     backend: str = ""
     secrets_backend: str = ""
     security: str = ""
+    xcom_backend: str = ""
+    remote_logging: bool = False
+    remote_base_log_folder: str = ""
+    remote_log_conn_id: str = ""
+    delete_local_logs: bool = False
     test_connection: str = "Disabled"
     expose_config: bool | Literal["non-sensitive-only"] = False
     statsd_on: bool = False
@@ -99,6 +104,8 @@ def _translate(option: Option, text: str) -> Any:
             return os.path.abspath(text) if os.path.exists(text) else None
         case "default_task_weight_rule" | "dag_ignore_file_syntax":
             return text.lower()
+        case "xcom_backend" if re.fullmatch(r"airflow\.(models|sdk)[\w.]*\.(Base)?XCom", text):
+            return None
         case "logging_level":
             return _LEVELS.get(text.upper(), text.upper())
         case _:

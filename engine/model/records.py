@@ -38,6 +38,12 @@ def task_name(task_id: str, map_index: int) -> str:
     return task_id if map_index < 0 else f"{task_id}[{map_index}]"
 
 
+def split_name(name: str) -> tuple[str, int]:
+    """Undo `task_name`. No task id has a bracket."""
+    task_id, _, index = name.partition("[")
+    return task_id, int(index[:-1]) if index else -1
+
+
 class Slot(NamedTuple):
     """A run that a timetable asks for. Its logical date is `start`."""
 

@@ -343,3 +343,24 @@ CREATE TABLE deadline (
     PRIMARY KEY (run, number)
 ) WITHOUT ROWID;
 CREATE INDEX pending_deadline ON deadline (run) WHERE state = 'pending';
+
+-- The logs of ended tries that have yet to be uploaded. `task` has the map index too.
+CREATE TABLE unsent_log (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL,
+    task TEXT NOT NULL,
+    try_number INTEGER NOT NULL,
+    UNIQUE (run, task, try_number)
+);
+
+-- Deleted XComs that their backend has yet to purge. They may outlive their run.
+CREATE TABLE discarded_xcom (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    dag_id TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value TEXT NOT NULL
+);
+CREATE INDEX discarded_by_task ON discarded_xcom (dag_id, run_id, task_id, map_index);

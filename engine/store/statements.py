@@ -64,6 +64,16 @@ _DELETE_UNUSED_CONTENT = """
 _SAVE_DEADLINE = (
     "UPDATE deadline SET (name, since, due_at, state) = (?3, ?4, ?5, ?6) WHERE (run, number) = (?1, ?2)"
 )
+_ADD_UNSENT_LOGS = """
+    INSERT OR REPLACE INTO unsent_log
+    SELECT NULL, json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]') FROM json_each(?)
+"""
+_KEEP_DISCARDED_XCOMS = """
+    CREATE TEMP TRIGGER IF NOT EXISTS keep_discarded AFTER DELETE ON main.xcom BEGIN
+        INSERT INTO discarded_xcom SELECT NULL, dag_id, run_id, OLD.task_id, OLD.map_index, OLD.key, OLD.value
+        FROM run WHERE run.key = OLD.run;
+    END
+"""
 _SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 
 
@@ -169,6 +179,15 @@ def statements(write: writes.Write) -> Iterator[Statement]:
         case writes.SaveAuditEntry(entry):
             _, *columns = msgspec.structs.astuple(entry)
             yield _insert("audit", None, *columns)
+
+        case writes.AddUnsentLogs(logs):
+            yield _ADD_UNSENT_LOGS, (as_json(logs),)
+        case writes.DeleteUnsentLog(key):
+            yield "DELETE FROM unsent_log WHERE key = ?", (key,)
+        case writes.KeepDiscardedXComs():
+            yield _KEEP_DISCARDED_XCOMS, ()
+        case writes.DeleteDiscardedXComs(keys):
+            yield _delete_each("discarded_xcom", "key", keys)
 
         case writes.SaveCleanedDates(keys):
             yield _SAVE_CLEANED_DATES, (as_json(keys),)

@@ -313,6 +313,27 @@ class DeleteExpired(Struct):
     now: Micros
 
 
+# Object stores
+
+
+class AddUnsentLogs(Struct):
+    """Note the logs that are to be uploaded, each by its run, its task's name and its try."""
+
+    logs: list[tuple[int, str, int]]
+
+
+class DeleteUnsentLog(Struct):
+    key: int
+
+
+class KeepDiscardedXComs(Struct):
+    """From now on, and until the store is closed, note each XCom that is deleted, for its backend to purge."""
+
+
+class DeleteDiscardedXComs(Struct):
+    keys: list[int]
+
+
 Write = (
     SaveMeta
     | SaveLastRunKey
@@ -360,4 +381,8 @@ Write = (
     | DeleteUnusedContent
     | DeleteLeaders
     | DeleteExpired
+    | AddUnsentLogs
+    | DeleteUnsentLog
+    | KeepDiscardedXComs
+    | DeleteDiscardedXComs
 )

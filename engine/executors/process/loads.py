@@ -65,6 +65,10 @@ class ServeListeners(FileJob):
     """Call the listeners of the plugin that stands in the place of the file."""
 
 
+class ServeErrands(FileJob):
+    """Do the engine's errands on object stores. The DAG folder stands in the place of the file."""
+
+
 class RunTriggers(FileJob):
     """Run the triggers of the file's deferred tasks."""
 

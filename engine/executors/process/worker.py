@@ -64,6 +64,7 @@ from .loads import (
     RunAttempt,
     RunCommand,
     RunTriggers,
+    ServeErrands,
     ServeListeners,
     ServeTimetables,
 )
@@ -249,6 +250,13 @@ def _run_triggers(host: ProcessHost, job: RunTriggers) -> NoReturn:
     serve_triggers(host, importer)
 
 
+def _run_errands(host: ProcessHost, job: ServeErrands) -> NoReturn:
+    from .errands import serve_errands  # Most engines have none.
+
+    install_importer(host, job.source)
+    serve_errands(host)
+
+
 def _load_and_attempt(host: ProcessHost, job: RunAttempt) -> bool:
     dags, _, error = load_for_attempt(host, job.source, partial(_start_over, host, job))
     host.ask(ReportStart())
@@ -293,6 +301,7 @@ _JOBS: dict[type[Job], Callable[[ProcessHost, Any], bool]] = {
     RunAttempt: _load_and_attempt,
     ServeTimetables: _load_and_answer,
     ServeListeners: serve_listeners,
+    ServeErrands: _run_errands,
     RunTriggers: _run_triggers,
     RunCommand: _command,
 }

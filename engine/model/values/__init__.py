@@ -28,6 +28,7 @@ __all__ = [
     "readable",
     "split",
     "type_name",
+    "within",
 ]
 
 _PLAIN = frozenset[type]({int, bool, type(None), str, list, dict})
@@ -73,15 +74,16 @@ def encode_slight(value: object, limit: int) -> str | None:
 
 def _encode_any(value: object, kinds: frozenset[type], limit: int, airflow: int | None) -> str:
     if kinds <= _JSON:
-        return _within(limit, dumps(value))
+        return within(limit, dumps(value))
     packer = ValuePacker.of(value, airflow)
-    text = _within(limit, packer.dump(value, kinds))
+    text = within(limit, packer.dump(value, kinds))
     for original, packed in packer.doubtful:
         require_equal(original, dumps(packed))
     return text
 
 
-def _within(limit: int, text: str) -> str:
+def within(limit: int, text: str) -> str:
+    """Return an encoded value, or raise if it is too large to store."""
     if len(text) > limit:
         raise _too_large(len(text), limit)
     return text

@@ -140,7 +140,7 @@ _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     ),
     **{name: Checker.callbacks for name in ATTRIBUTES if name.endswith(("_callback", "_execute"))},
 }
-_REFUSED = {
+REFUSED_OPTIONS = {
     "run_as_user": "Remove it: tasks run as the user who runs Tideloop.",
 }
 
@@ -151,7 +151,7 @@ def apply_options(task: TaskOptions, given: Mapping[str, Any], check: Checker) -
         if not current_host().settings.airflow.allow_illegal_arguments:
             check.refuse_unknown(unknown, type(task), ATTRIBUTES)
         given = {name: value for name, value in given.items() if name not in unknown}
-    check.refuse(given, _REFUSED)
+    check.refuse(given, REFUSED_OPTIONS)
     for name, value in given.items():
         if value is not None:
             setattr(task, ATTRIBUTES[name], _CHECKS[name](check, name, value) if name in _CHECKS else value)

@@ -44,8 +44,8 @@ def provider_spec(name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         return spec
     if name in MODULES:
         return None
-    if not _is_installed(provider):
-        raise ModuleNotFoundError(_not_installed(provider), name=name)
+    if not is_installed(provider):
+        raise ModuleNotFoundError(not_installed(provider), name=name)
     if spec is None and name not in MOVED:
         raise ModuleNotFoundError(f"This version of the provider {provider} has no module {name}.", name=name)
     return spec
@@ -56,8 +56,8 @@ def from_original(ours: ModuleType, name: str) -> Any:
     path = ours.__name__
     if path not in _originals:
         provider = provider_of(path)
-        if not _is_installed(provider):
-            raise AttributeError(f"{path}.{name} is not built in. {_not_installed(provider)}", name=name)
+        if not is_installed(provider):
+            raise AttributeError(f"{path}.{name} is not built in. {not_installed(provider)}", name=name)
         _load_original(ours)
     return getattr(_originals[path], name)
 
@@ -80,11 +80,11 @@ def _load_original(ours: ModuleType) -> None:
     vars(ours).update(vars(original) | vars(ours))
 
 
-def _is_installed(provider: str) -> bool:
+def is_installed(provider: str) -> bool:
     return any(os.path.exists(f"{folder}/__init__.py") for folder in folders_of(f"{PROVIDERS}.{provider}"))
 
 
-def _not_installed(provider: str) -> str:
+def not_installed(provider: str) -> str:
     return f"The provider {provider} is not installed. {how_to_install(provider)}"
 
 

@@ -10,12 +10,13 @@ from ..authoring.dag import DAG
 from ..authoring.jinja import environment
 from ..authoring.mapped import MappedOperator
 from ..authoring.operator import BaseOperator
+from ..authoring.options import REFUSED_OPTIONS
 from ..authoring.secret_search import is_outside_store
 from ..authoring.templater import texts_in
 from ..authoring.variables import VARIABLE
 from ..model.clock import Clock
 from ..model.errors import describe
-from ..model.findings import DagReport, FileReport, Finding, Level
+from ..model.findings import COMMANDS, DagReport, FileReport, Finding, Level
 from ..model.specs import DEFAULT_POOL, DagSpec
 from .due_runs import DueRuns, due_runs
 from .importer import Described
@@ -24,7 +25,6 @@ from .requirements import SourceReader
 POOL = "pool"
 _COUNTING_SECONDS = 2.0
 """For all the DAGs of a file. A timetable of the user's can be slow."""
-_COMMANDS = {VARIABLE: "variables set", CONNECTION: "connections add", POOL: "pools set"}
 _IN_TEMPLATES = {
     VARIABLE: re.compile(r"\{[{%][^}]*?\bvar\.(?:value|json)\.(?!get\b)(\w+)"),
     CONNECTION: re.compile(r"\{[{%][^}]*?(?<![\w.])conn\.(?!get\b)(\w+)"),
@@ -50,8 +50,12 @@ def _is_explained(error: str, findings: list[Finding]) -> bool:
     """Say whether a load failed for lack of something that a finding names already."""
     headline = error.partition("\n")[0]
     faults = [finding for finding in findings if finding.level is Level.FAULT]
-    is_named = any(fault.name in headline or fault.message in headline for fault in faults)
-    return is_named and _MISSING.search(headline) is not None
+    if any(fault.kind == "argument" and REFUSED_OPTIONS[fault.name] in headline for fault in faults):
+        return True
+    names = (text for fault in faults for text in (fault.name, fault.message, fault.wanted) if text)
+    # Python's own message for a name that a provider has dropped gives the name and its module apart.
+    dropped = (f"name {fault.name.rpartition('.')[2]!r}" for fault in faults if fault.is_dropped)
+    return any(text in headline for text in (*names, *dropped)) and _MISSING.search(headline) is not None
 
 
 def _check_dag(dag: DAG, spec: DagSpec, seconds: float, report: FileReport) -> None:
@@ -82,7 +86,7 @@ def need(kind: str, name: str, where: str | None) -> Iterator[Finding]:
     """Yield that a file needs this Variable, connection or pool, unless it is built in."""
     if (kind, name) not in _BUILT_IN:
         message = (
-            f"It uses the {kind} {name}. See to that with `tideloop {_COMMANDS[kind]}` or `import-airflow`."
+            f"It uses the {kind} {name}. See to that with `tideloop {COMMANDS[kind]}` or `import-airflow`."
         )
         yield Finding(Level.NEED, kind, name, message, where)
 

@@ -11,9 +11,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from ..authoring.secret_search import is_outside_store
+from msgspec.structs import replace
+
+from ..authoring.options import REFUSED_OPTIONS
+from ..authoring.secret_search import find_variable
 from ..authoring.variables import VARIABLE, missing_variable
-from ..model.errors import describe
+from ..imports.names import MOVED
+from ..imports.packages import package_of, provider_of
+from ..imports.provider_modules import is_installed, is_provider_module, not_installed
+from ..model.errors import TideloopError, describe
 from ..model.findings import Finding, Level
 from ..model.unsupported import Unsupported
 from .importer import why_missing
@@ -61,6 +67,8 @@ class SourceReader:
                 yield _refused(used, is_own and place == _Place(is_deferred=True), where)
             if not (self._has_loaded or any(place)) and (key := _required_variable(node)):
                 yield Finding(Level.FAULT, VARIABLE, key, str(missing_variable(key)), where)
+            if not self._has_loaded:
+                yield from _refused_arguments(node, is_own and not place.is_conditional, where)
             for module, name in _imported(node):
                 if module.partition(".")[0] == "airflow":
                     yield from self._airflow(module, name, place, where)
@@ -80,14 +88,8 @@ class SourceReader:
             if name and not hasattr(found, name):
                 import_module(whole)
         except Exception as error:
-            message = str(error)
-            if name and getattr(error, "name", None) == whole:
-                message = why_missing(module, name)
-            elif not isinstance(error, ImportError):
-                message = f"{whole} cannot be imported. {describe(error)}"
-            is_provider = "tideloop providers install" in message or "tideloop install" in message
             level = Level.WARNING if place.is_conditional else Level.FAULT
-            yield Finding(level, "provider" if is_provider else "airflow", whole, message, where)
+            yield _failed_import(module, name, error, level, where)
 
     def _module(
         self, module: str, name: str | None, place: _Place, path: str, where: str
@@ -102,9 +104,46 @@ class SourceReader:
         if missing is not None and not (self._has_run(place) or self._extends_path):
             message = (
                 f"There is no module {missing}. "
-                "Install its package in Tideloop's environment, or put the module in the DAG folder."
+                "Install its package with `tideloop install`; or, if it is your own, put its folder on PYTHONPATH."
             )
-            yield Finding(Level.WARNING if any(place) else Level.FAULT, "module", missing, message, where)
+            level = Level.WARNING if any(place) else Level.FAULT
+            yield Finding(level, "module", missing, message, where, f"{module}.{name}" if name else module)
+
+
+def _failed_import(module: str, name: str | None, error: Exception, level: Level, where: str) -> Finding:
+    """Make the finding for a name of Airflow's that does not import. It may be a provider's, under an old path."""
+    whole = f"{module}.{name}" if name else module
+    wanted = ".".join(MOVED.get(module, {}).get(name or "", (whole,)))
+    missing = error.name or "" if isinstance(error, ImportError) else ""
+    if missing == whole:
+        missing = wanted
+    if is_provider_module(missing):
+        found = _of_provider(missing, level, whole, where)
+        if not found.is_dropped:
+            return found
+        if f"{wanted}.".startswith(f"{missing}."):
+            return replace(found, wanted=wanted)
+    if isinstance(error, ModuleNotFoundError) and missing and missing.partition(".")[0] != "airflow":
+        message = f"There is no module {missing}, which {module} needs. Install it with `tideloop install`."
+        return Finding(level, "module", missing, message, where)
+    message = str(error)
+    if name and getattr(error, "name", None) == whole:
+        message = why_missing(module, name)
+    elif not isinstance(error, ImportError):
+        message = f"{whole} cannot be imported. {describe(error)}"
+    return Finding(level, "provider" if is_provider_module(wanted) else "airflow", whole, message, where)
+
+
+def _of_provider(missing: str, level: Level, name: str, where: str) -> Finding:
+    provider = provider_of(missing)
+    is_dropped = is_installed(provider)
+    message = not_installed(provider)
+    if is_dropped:
+        message = (
+            f"The installed version of the provider {provider} has no {missing}. Use what has replaced it there, "
+            "or let `tideloop check --fix` install the newest version that has it."
+        )
+    return Finding(level, "provider", name, message, where, None, package_of(provider), is_dropped)
 
 
 def _refused(used: Unsupported, is_certain: bool, where: str) -> Finding:
@@ -114,6 +153,25 @@ def _refused(used: Unsupported, is_certain: bool, where: str) -> Finding:
     """
     level = Level.FAULT if is_certain else Level.WARNING
     return Finding(level, "airflow", f"{used.__module__}.{used.__name__}", str(used.__doc__), where)
+
+
+def _refused_arguments(node: ast.AST, is_certain: bool, where: str) -> Iterator[Finding]:
+    """Find the refused arguments of tasks, also in `default_args`, which a load that stops early never reaches."""
+    match node:
+        case ast.Call(keywords=keywords):
+            given = {keyword.arg: keyword.value for keyword in keywords}
+            if "task_id" not in given:
+                return
+        case ast.Dict(keys, values):
+            pairs = zip(keys, values, strict=True)
+            given = {key.value: value for key, value in pairs if isinstance(key, ast.Constant)}
+            is_certain = is_certain and not {"owner", "retries", "start_date"}.isdisjoint(given)
+        case _:
+            return
+    for name, advice in REFUSED_OPTIONS.items():
+        if isinstance(value := given.get(name), ast.Constant) and value.value:
+            message = f"Tideloop does not support the argument {name}. {advice}"
+            yield Finding(Level.FAULT if is_certain else Level.WARNING, "argument", name, message, where)
 
 
 def _walk(node: ast.AST, place: _Place, foreign: set[str]) -> Iterator[tuple[ast.stmt | ast.expr, _Place]]:
@@ -161,16 +219,23 @@ def _imported(node: ast.AST) -> list[tuple[str, str | None]]:
 
 
 def _required_variable(call: ast.AST) -> str | None:
-    """The key in `Variable.get("key")`, if the call has no default and neither the environment nor a backend has it."""
+    """The key in `Variable.get("key")`, if the call has no default and it is nowhere to be found."""
     match call:
         case ast.Call(
             ast.Attribute(ast.Name("Variable") | ast.Attribute(attr="Variable"), "get"),
             [ast.Constant(str(key))],
         ):
             has_default = any(given.arg != "deserialize_json" for given in call.keywords)
-            return None if has_default or is_outside_store(VARIABLE, key) else key
+            return None if has_default or _has_variable(key) else key
         case _:
             return None
+
+
+def _has_variable(key: str) -> bool:
+    try:
+        return find_variable(key) is not None
+    except TideloopError:  # a backend is down
+        return False
 
 
 def _locate(module: str, importer: str) -> tuple[list[ModuleSpec], str | None]:

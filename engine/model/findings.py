@@ -6,6 +6,8 @@ from msgspec import Struct
 
 MOST_COUNTED = 100_000
 """A DAG's due runs are counted no further."""
+COMMANDS = {"variable": "variables set", "connection": "connections add", "pool": "pools set"}
+"""What adds each kind of thing that a home may lack."""
 
 
 class Level(StrEnum):
@@ -13,7 +15,7 @@ class Level(StrEnum):
     """The file does not load, or one of its tasks cannot run."""
     WARNING = "warning"
     NEED = "need"
-    """Something that a home may have, which a check cannot see."""
+    """Something that the home lacks, and that a task may need."""
 
 
 class Finding(Struct, frozen=True):
@@ -24,6 +26,12 @@ class Finding(Struct, frozen=True):
     """What is wrong, and the mend."""
     where: str | None = None
     """A file and line, or a DAG and task."""
+    wanted: str | None = None
+    """For an import that fails: the dotted path of what it leads to."""
+    package: str | None = None
+    """The package to install for it."""
+    is_dropped: bool = False
+    """That package is installed, in a version without what is wanted."""
 
 
 class DagReport(Struct, frozen=True):

@@ -25,6 +25,11 @@ from .installed import Installed, assuming
 from .requirement_files import Wanted, applies, parse
 
 
+class InstallFailed(TideloopError):
+    def __init__(self, label: str) -> None:
+        super().__init__(f"Could not install {label}. The messages above say why.")
+
+
 def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool = False) -> None:
     """Install what is wanted, and then what Airflow would have brought. Errors call it `label`."""
     before = Installed()
@@ -33,7 +38,7 @@ def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool 
         each for each in map(parse, wanted.requirements) if each and each.name in AIRFLOW and applies(each)
     ]
     for airflow in airflows:
-        _say(f"Leaving out {airflow.name}: Tideloop stands in for it.")
+        say(f"Leaving out {airflow.name}: Tideloop stands in for it.")
         requirements += meant_by_extras(airflow)
     if airflows:  # such a file was written for Airflow's environment, and often pins all of it
         requirements = _without_conflicts(requirements, before)
@@ -48,15 +53,15 @@ def install(wanted: Wanted, label: str, *, upgrade: bool = False, dry_run: bool 
     if is_done and is_closed:  # what Tideloop needs has no hashes, so it was only checked against
         is_done = _run(Wanted(wanted.settings, requirements), [], "--require-hashes", dry_run=dry_run)
     if not is_done:
-        raise TideloopError(f"Could not install {label}. The message above says why.")
+        raise InstallFailed(label)
 
     if not (dry_run or is_closed):
         _add_what_airflow_brings(wanted, names_airflow=bool(airflows))
     for problem in sorted(Installed().unmet(AIRFLOW) - before.unmet(AIRFLOW)):
-        _say(f"Warning: {problem}")
+        say(f"Warning: {problem}")
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
@@ -83,7 +88,7 @@ def _without_conflicts(lines: list[str], installed: Installed) -> list[str]:
     needs = [need for name in installed.closure("tideloop") for need in installed.needs(name)]
     dropped = [line for line in lines if _ruled_out_by(line, needs)]
     if dropped:
-        _say(
+        say(
             f"Leaving out pins that Tideloop cannot run with: {', '.join(str(parse(line)) for line in dropped)}."
         )
     return [line for line in lines if line not in dropped]
@@ -115,7 +120,7 @@ def _add_what_airflow_brings(wanted: Wanted, names_airflow: bool) -> None:
     missing = [package for package in packages if not installed.has(Requirement(package).name)]
     wanted = replace(wanted, requirements=[*wanted.requirements, *missing])
     if missing and not _run(_protecting(wanted, installed), []):
-        _say(
+        say(
             f"Warning: Airflow would have brought {', '.join(missing)}, and they could not be added. "
             "If a library fails to import one of them, install that one."
         )
@@ -135,7 +140,7 @@ def _run(wanted: Wanted, upgraded: list[str], *options: str, dry_run: bool = Fal
         try:
             return any(map(_succeeds, uv_install(wanted, sys.executable, for_uv, scratch)))
         except _SelfSigned:
-            _say("uv does not accept a server's self-signed certificate, so pip takes over.")
+            say("uv does not accept a server's self-signed certificate, so pip takes over.")
         for_pip = [*options, "--upgrade"] if upgraded else options
         if has_airflow:
             return _succeeds(pip_install(wanted, for_pip, scratch))
@@ -160,7 +165,7 @@ def _succeeds(command: Invocation) -> bool:
     ) as process:
         is_self_signed = False
         for line in process.stderr or ():
-            _say(line.rstrip())
+            say(line.rstrip())
             is_self_signed |= SELF_SIGNED in line
     if is_self_signed:
         raise _SelfSigned

@@ -28,6 +28,8 @@ class Wanted:
     settings: PipSettings
     requirements: list[str] = field(default_factory=list[str])
     constraints: list[str] = field(default_factory=list[str])
+    skips_constraints: bool = False
+    """The constraints that a file includes are not read. They often have to be downloaded."""
 
     def read_requirements(self, place: str) -> None:
         self._read(place, self.requirements, ())
@@ -50,7 +52,7 @@ class Wanted:
             included, options = parser.parse_known_args(shlex.split(line))
             if included.requirement:
                 self._read(_beside(place, included.requirement), self.requirements, (*includers, place))
-            if included.constraint:
+            if included.constraint and not self.skips_constraints:
                 self._read(_beside(place, included.constraint), self.constraints, (*includers, place))
             self._apply(options, place)
 

@@ -39,8 +39,7 @@ async def main():
     config = Config()
     config.bind = [f"127.0.0.1:{SERVICE}"]
     config.h2_max_concurrent_streams = config.keep_alive_max_requests = 2**30
-    done = asyncio.Event()
-    server = asyncio.create_task(serve(restate.app([service]), config, shutdown_trigger=done.wait))
+    server = asyncio.create_task(serve(restate.app([service]), config))
     await asyncio.sleep(0.5)
     connector = aiohttp.TCPConnector(limit=AT_A_TIME)
     async with aiohttp.ClientSession(connector=connector, raise_for_status=True) as session:
@@ -48,13 +47,15 @@ async def main():
             f"http://127.0.0.1:{ADMIN}/deployments", json={"uri": f"http://127.0.0.1:{SERVICE}"}
         )
 
+        url = f"http://127.0.0.1:{INGRESS}/catchup/diamond"
+
         async def run():
-            async with session.post(f"http://127.0.0.1:{INGRESS}/catchup/diamond") as reply:
-                assert await reply.json() == {"rows": 60}
+            async with session.post(url, skip_auto_headers=["Content-Type"]) as reply:
+                assert await reply.json(content_type=None) == {"rows": 60}
 
         await asyncio.gather(*(run() for _ in range(N)))
-    done.set()
-    await server
+    assert not server.done()
+    os._exit(0)  # hypercorn would wait for Restate to close its connections.
 
 
 asyncio.run(main())

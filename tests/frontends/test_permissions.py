@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
+from fastapi.routing import APIRoute
 
 from support.door import opened
 from support.project import finish, utc
@@ -15,10 +16,12 @@ from tideloop.engine.authoring.describe import describe
 from tideloop.engine.model.access import Right, rights_of
 from tideloop.engine.model.errors import DefinitionError
 from tideloop.engine.service.engine import services_of
+from tideloop.engine.web.api.unserved import UNSERVED
+from tideloop.engine.web.api.v1 import config, dags, instances, runs, wording  # noqa: F401
 
 OPEN = "health|/version$|^/auth/token$|^/login|^/logout$|^/static"
-FOR_ADMINS = "/variables|/connections|^/users|^/pools/|/replay/"
-NOT_FOR_OPERATORS = rf"{FOR_ADMINS}|^/actions/delete|/pools|/xcomEntries"
+FOR_ADMINS = "/variables|/connections|^/users|^/pools/|/replay/|/config|/providers|/plugins"
+NOT_FOR_OPERATORS = rf"{FOR_ADMINS}|^/actions/delete|/pools"
 TEMPLATE = """
 from tideloop.engine import DAG, Asset, task
 with DAG("{name}", schedule="@daily", start_date=START, end_date=START, catchup=False,
@@ -60,8 +63,14 @@ def every_route(engine):
             inner = getattr(route, "original_router", None)
             yield from leaves(inner.routes) if inner else [route]
 
-    found = [(method, route.path) for route in leaves(web_app(engine).routes) for method in route.methods]
-    assert ("POST", "/actions/clear") in found
+    app = web_app(engine)
+    wording.routes.install(app, is_documented=False)  # The app adds these at their first request.
+    routes = list(leaves(app.routes))
+    # Only FastAPI's routes are checked, so the others must do nothing but refuse or hand on.
+    unchecked = {route.path for route in routes if not isinstance(route, APIRoute)}
+    assert unchecked <= {"/api/v1/{_:path}", *(path for _, path in UNSERVED)}
+    found = [(method, each.path) for each in routes if isinstance(each, APIRoute) for method in each.methods]
+    assert {("POST", "/actions/clear"), ("POST", "/api/v1/dags/{dag_id}/dagRuns")} <= set(found)
     return [(method, path) for method, path in found if not re.search(OPEN, path) and path != "/events"]
 
 
@@ -83,22 +92,26 @@ async def test_every_route_answers_each_role_as_the_manual_says(door):
     wrong = []
     for method, route in every_route(door.engine):
         is_own = "/tokens" in route
-        is_read = method == "GET" and not re.search(f"{FOR_ADMINS}|^/actions", route)
-        is_operation = method != "DELETE" and not re.search(NOT_FOR_OPERATORS, route)
+        is_read = (method == "GET" or route.endswith("/list")) and not re.search(
+            f"{FOR_ADMINS}|^/actions", route
+        )
+        is_operation = not (
+            method == "DELETE" and route.endswith(("{dag_id}", "{dag_run_id}"))
+        ) and not re.search(NOT_FOR_OPERATORS, route)
         allowed = {
             "viewer": is_own or is_read,
             "operator": is_own or is_read or is_operation,
-            "readers": is_own or (is_read and not re.search("/pools|/metrics", route)),
+            "readers": is_own or (is_read and not re.search("/pools|/metrics|/jobs", route)),
         }
         # A change goes to a DAG that is not there, so that the walk leaves all as it is.
-        path = filled(route, "ours" if method == "GET" else "absent")
+        path = filled(route, "ours" if method == "GET" or is_read else "absent")
         reply = await door(method, path)
         assert reply.status == 401 or reply.headers.get("Location", "").startswith("/login"), (method, route)
         for role, login in roles.items():
             reply = await door(method, path, **login)
             if reply.status >= 500 or (reply.status != 403) != allowed[role]:
                 wrong.append(f"{role} got {reply.status} from {method} {route}")
-        if method == "GET" or not is_own:
+        if "/config" not in route:  # That takes a setting too.
             assert (await door(method, path, **door.admin)).status != 403, (method, route)
     assert not wrong, "\n".join(["Check engine/web/permissions.py:", *wrong])
     page = (await door("GET", "/dags/ours/runs/r", **roles["viewer"])).text
@@ -127,9 +140,9 @@ async def test_a_custom_role_sees_only_its_dags_on_every_route(door, project):
     async def total(path):
         return (await door("GET", f"/api/v2{path}", **team)).json["total_entries"]
 
-    runs = len(await door.engine.runs("ours"))
-    assert await total("/dags/~/dagRuns?limit=1") == runs
-    assert await total("/dags/~/dagRuns/~/taskInstances?limit=1") == 2 * runs
+    count = len(await door.engine.runs("ours"))
+    assert await total("/dags/~/dagRuns?limit=1") == count
+    assert await total("/dags/~/dagRuns/~/taskInstances?limit=1") == 2 * count
     for path in ("/dags", "/dagStats", "/dagTags", "/backfills", "/eventLogs", "/dags/~/dagVersions"):
         assert await total(path) == 1, path
     assert await total("/assets") == 2

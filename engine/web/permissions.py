@@ -95,7 +95,6 @@ ROUTES: dict[Right, str] = {
 
 COMMANDS: dict[Rule, tuple[Command, ...]] = {
     rules.on_dag(Right.READ): (
-        AssetQueueService.queued_events,
         AssetQueueService.triggering_events,
         DirectoryService.dag_card,
         DirectoryService.recent_runs,
@@ -181,7 +180,11 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         InstallationService.dag_warnings,
         ReportService.report,
     ),
-    rules.keeping_visible: (VersionService.dag_versions, HistoryService.named_tasks),
+    rules.keeping_visible: (
+        AssetQueueService.queued_events,
+        VersionService.dag_versions,
+        HistoryService.named_tasks,
+    ),
     rules.for_oneself: (TokenService.api_tokens, TokenService.create_token, TokenService.revoke_token),
     rules.needing(Right.LOG_IN): (
         EventService.revision,

@@ -8,8 +8,9 @@ from ..model.asset_views import AssetInfo
 from ..model.plans import seal
 from ..service.client import remote
 from . import options
+from .dag_runs import trigger
 from .leader import leader
-from .output import Row, as_row, show, tell, warn
+from .output import Row, as_row, only_columns, show, tell, warn
 
 
 @click.group("assets", cls=options.Group)
@@ -18,12 +19,13 @@ def assets() -> None:
 
 
 @assets.command("list")
+@options.columns
 @options.output
-def list_assets(output: str) -> None:
+def list_assets(columns: str | None, output: str) -> None:
     """List the assets, with who updates them and who waits for them."""
     with leader() as client:
         found = client.call(remote.assets.assets())
-    show([_asset_row(asset) for asset in found], output)
+    show(only_columns([_asset_row(asset) for asset in found], columns), output)
 
 
 @assets.command()
@@ -63,6 +65,17 @@ def add_event(asset: str, extra: dict[str, Any] | None, dry_run: bool, output: s
             warn(f"{dag_id} {hearing.words}.")
         event = client.call(remote.assets.add_asset_event(asset, extra, confirmed=seal(plan)))
     tell(f"Recorded an update of {event.name}.", as_row(event), output)
+
+
+@assets.command()
+@click.option("--name", "--uri", "asset", required=True, help="The asset's name or URI.")
+@options.output
+@click.pass_context
+def materialize(context: click.Context, asset: str, output: str) -> None:
+    """Trigger the one DAG that updates an asset."""
+    with leader() as client:
+        dag_id = client.call(remote.assets.asset(asset)).only_producer()
+    context.invoke(trigger, dag_id=dag_id, output=output)
 
 
 def _asset_row(asset: AssetInfo) -> Row:

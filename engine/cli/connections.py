@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from ..model.errors import counted
+from ..model.errors import AirflowException, counted
+from ..model.settings import load_settings
 from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
-from .output import Row, show, tell, warn
+from .output import FOR_PROGRAMS, Row, show, tell, warn
 
 
 @click.group(cls=options.Group)
@@ -20,15 +21,18 @@ def connections() -> None:
 
 @connections.command("list")
 @click.option("--conn-id", help="Only this connection.")
+@options.flag("--show-values", help="Show the secrets too, and each URI.")
+@options.flag("--hide-sensitive", help="Hide the secrets, even with --show-values.")
 @options.output
-def list_connections(conn_id: str | None, output: str) -> None:
+def list_connections(conn_id: str | None, show_values: bool, hide_sensitive: bool, output: str) -> None:
     """List the stored connections, with their secrets hidden."""
+    is_whole = show_values and not hide_sensitive
     with leader() as client:
-        stored = client.call(remote.config.shown_connections())
+        stored = client.call(remote.config.connections() if is_whole else remote.config.shown_connections())
     rows = [_connection_row(name, fields) for name, fields in stored.items() if conn_id in (None, name)]
-    for row in rows:
+    for row in () if show_values or output in FOR_PROGRAMS else rows:
         del row["get_uri"]
-    show(rows, output)
+    _show_connections(rows, output)
 
 
 @connections.command("get")
@@ -41,7 +45,24 @@ def get_connection(conn_id: str, output: str) -> None:
 
     with searching_home():
         connection = Connection.get(conn_id)
-    show([_connection_row(conn_id, connection.fields())], output)
+    _show_connections([_connection_row(conn_id, connection.fields())], output)
+
+
+@connections.command("test")
+@click.argument("conn_id")
+def test_connection(conn_id: str) -> None:
+    """Have a connection's hook try it, if `[core] test_connection` is Enabled."""
+    from ..authoring.connections import Connection
+    from ..model.inquiries import require_connection_tests
+    from .inquiries import as_in_a_task, try_connection
+
+    settings = load_settings()
+    require_connection_tests(settings)
+    with as_in_a_task(settings):
+        works, message = try_connection(Connection.get(conn_id))
+    if not works:
+        raise AirflowException(f"Connection failed! {message}")
+    click.echo("Connection success!")
 
 
 @connections.command("add")
@@ -77,6 +98,13 @@ def delete_connection(conn_id: str, output: str) -> None:
     with leader() as client:
         client.call(remote.config.delete_connection(conn_id))
     tell(f"Successfully deleted connection with `conn_id`={conn_id}", {"conn_id": conn_id}, output)
+
+
+def _show_connections(rows: list[Row], output: str) -> None:
+    more: Row = (
+        {"id": None, "is_encrypted": True, "is_extra_encrypted": True} if output in FOR_PROGRAMS else {}
+    )
+    show([row | more for row in rows], output)
 
 
 def _connection_row(conn_id: str, fields: Row) -> Row:

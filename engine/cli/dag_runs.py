@@ -85,6 +85,9 @@ def trigger(
             "dag_run_id": run.run_id,
             "conf": shown.conf,
             "run_type": run.run_type,
+            "external_trigger": True,
+            "last_scheduling_decision": None,
+            "triggering_user_name": shown.triggered_by and shown.triggered_by[0],
             "data_interval_start": iso(run.data_interval_start),
             "data_interval_end": iso(run.data_interval_end),
         }

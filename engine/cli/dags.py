@@ -1,53 +1,31 @@
-"""`tideloop dags`: the commands about DAGs themselves. `dag_runs` and `backfill` have the rest."""
+"""`tideloop dags`: the commands about DAGs themselves. `dag_files`, `dag_runs` and `backfill` have the rest."""
 
 import click
 
 from ..model.errors import counted
 from ..model.findings import MOST_COUNTED
 from ..model.plans import UnpausePlan, runs_in_words, seal
-from ..model.views import DagInfo, Upcoming
+from ..model.views import Upcoming
 from ..service.client import remote
-from . import dag_runs, options
+from . import dag_files, dag_runs, options
 from .backfill import backfill_dag
 from .leader import leader
 from .lookup import select_dags
-from .output import FOR_PROGRAMS, Row, as_row, as_text, iso, show, tell, warn
+from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell, warn
+from .task_repair import clear_run
+
+_FIELDS = {
+    "logical_date": "logical_date",
+    "data_interval.start": "data_interval_start",
+    "data_interval.end": "data_interval_end",
+    "run_after": "run_after",
+}
+"""The key of a row, by Airflow's name for the field."""
 
 
-@click.group(cls=options.Group, commands=[*dag_runs.COMMANDS, backfill_dag])
+@click.group(cls=options.Group, commands=[*dag_files.COMMANDS, *dag_runs.COMMANDS, backfill_dag, clear_run])
 def dags() -> None:
     """Inspect, trigger, test, backfill and pause DAGs."""
-
-
-@dags.command("list")
-@options.subdir
-@options.output
-def list_dags(subdir: str | None, output: str) -> None:
-    """List the DAGs."""
-    with leader(subdir) as client:
-        found = client.call(remote.dags.dags())
-        errors = client.call(remote.dags.import_errors())
-    show([_dag_row(dag) for dag in found], output)
-    _warn_about(found)
-    if errors:
-        warn(f"{len(errors)} file(s) did not load. See `tideloop dags list-import-errors`.")
-
-
-@dags.command("list-import-errors")
-@options.subdir
-@options.output
-def list_import_errors(subdir: str | None, output: str) -> None:
-    """List the files that do not load. Exits with 1 if there are any."""
-    with leader(subdir) as client:
-        errors = client.call(remote.dags.import_errors())
-        found = client.call(remote.dags.dags())
-    if output == "table" and errors:
-        click.echo(as_text("\n\n".join(errors.values())))
-    else:
-        show([{"filepath": path, "error": error} for path, error in errors.items()], output)
-    _warn_about(found)
-    if errors:
-        raise SystemExit(1)
 
 
 @dags.command()
@@ -89,7 +67,7 @@ def unpause(dag_id: str, is_regex: bool, dry_run: bool, yes: bool, subdir: str |
             _confirm_unpause(plans)
         seals = {plan.dag_id: seal(plan) for plan in plans}
         counts = {name: client.call(remote.dags.unpause(name, confirmed=seals.get(name))) for name in names}
-        _warn_about([client.call(remote.dags.dag(name)) for name in names])
+        dag_files.warn_about([client.call(remote.dags.dag(name)) for name in names])
     rows = [{"dag_id": name, "is_paused": False, "runs_to_start": count} for name, count in counts.items()]
     show(rows, output)
     runs = runs_in_words(sum(counts.values()))
@@ -100,40 +78,25 @@ def unpause(dag_id: str, is_regex: bool, dry_run: bool, yes: bool, subdir: str |
 @dags.command("next-execution")
 @options.dag_id
 @click.option("-n", "--num-executions", type=click.IntRange(1, MOST_COUNTED), default=1)
+@click.option("--field", type=click.Choice(list(_FIELDS)), help="What to print in place of the logical date.")
+@options.flag("--table", help="Print all the dates of each run.")
 @options.subdir
 @options.output
-def next_execution(dag_id: str, num_executions: int, subdir: str | None, output: str) -> None:
+def next_execution(
+    dag_id: str, num_executions: int, field: str | None, table: bool, subdir: str | None, output: str
+) -> None:
     """Print the logical dates of the next scheduled runs."""
     with leader(subdir) as client:
         runs = client.call(remote.dags.next_runs(dag_id, num_executions))
         dag = client.call(remote.dags.dag(dag_id))
-    _warn_about([dag])
+    dag_files.warn_about([dag])
     if dag.is_paused:
         warn("The DAG is paused.")
-    if output in FOR_PROGRAMS:
-        show([_upcoming_row(run) for run in runs], output)
+    rows = [_upcoming_row(run) for run in runs]
+    if table or output in FOR_PROGRAMS:
+        show(rows, output)
     else:
-        click.echo("\n".join(iso(run.logical_date) for run in runs) or "None")
-
-
-@dags.command()
-@options.dag_id
-@options.subdir
-@options.output
-def details(dag_id: str, subdir: str | None, output: str) -> None:
-    """Print a DAG's properties."""
-    with leader(subdir) as client:
-        dag = client.call(remote.dags.dag(dag_id))
-        runs = client.call(remote.dags.next_runs(dag_id))
-    properties = as_row(dag) | {
-        "start_date": iso(dag.start_date) or None,
-        "end_date": iso(dag.end_date) or None,
-        "next_dagrun": iso(runs[0].logical_date) if runs else None,
-    }
-    if output in FOR_PROGRAMS:
-        show([properties], output)
-    else:
-        show([{"property_name": name, "property_value": value} for name, value in properties.items()], output)
+        click.echo("\n".join(row[_FIELDS[field or "logical_date"]] for row in rows) or "None")
 
 
 @dags.command()
@@ -199,25 +162,10 @@ def _confirm_unpause(plans: list[UnpausePlan]) -> None:
     options.confirm(f"Unpause {counted(len(plans), 'DAG')}, which starts {runs}?", False)
 
 
-def _dag_row(dag: DagInfo) -> Row:
-    return {
-        "dag_id": dag.dag_id,
-        "fileloc": dag.fileloc,
-        "owners": dag.owners,
-        "is_paused": dag.is_paused,
-        "schedule": dag.schedule,
-    }
-
-
 def _upcoming_row(run: Upcoming) -> Row:
     return {
         "logical_date": iso(run.logical_date),
+        "data_interval_start": iso(run.logical_date),
         "data_interval_end": iso(run.data_interval_end),
         "run_after": iso(run.run_after),
     }
-
-
-def _warn_about(found: list[DagInfo]) -> None:
-    for dag in found:
-        for warning in dag.warnings:
-            warn(f"Warning: {dag.fileloc}: {warning}")

@@ -61,7 +61,6 @@ def restore(backup: str, pause: bool, yes: bool, output: str) -> None:
 @click.option("--retry", type=click.IntRange(0), default=0, help="How many more times to try.")
 @click.option("--retry-delay", type=click.FloatRange(0, 86_400), default=1, help="Seconds between tries.")
 @options.output
-@options.verbose
 def check(quick: bool, retry: int, retry_delay: float, output: str) -> None:
     """Look for damage, and see that the key decrypts every secret. Exits with 1 if anything is wrong."""
     from ..service.backups import check_store
@@ -98,7 +97,6 @@ def check(quick: bool, retry: int, retry_delay: float, output: str) -> None:
 @click.option("-t", "--tables", hidden=True)
 @options.yes
 @options.output
-@options.verbose
 def clean(
     before: datetime,
     dag_id: str | None,
@@ -159,7 +157,6 @@ def rotate_key(discard_unreadable: bool, yes: bool, output: str) -> None:
 
 @db.command()
 @options.output
-@options.verbose
 def migrate(output: str) -> None:
     """Create the store, or bring it to this version's format. Any other command would do so too."""
     with leader() as client:

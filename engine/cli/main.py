@@ -6,6 +6,7 @@ from importlib import import_module
 import click
 
 from ..model.errors import TideloopError
+from .options import Group
 from .output import as_text
 
 _GROUPS = (
@@ -32,17 +33,21 @@ _GROUPS = (
     "completion",
 )
 """Each is a command or group, in the module of the same name."""
+_OF_INSTALLATION = ("config", "jobs", "plugins", "info", "version")
+"""These share the module `installation`."""
 
 
-class _Lazy(click.Group):
+class _Lazy(Group):
     """Imports only the module of the command that was asked for."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_GROUPS)
+        return [*_GROUPS, *_OF_INSTALLATION]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         name = cmd_name.replace("-", "_")
-        return getattr(import_module(f"{__package__}.{name}"), name) if cmd_name in _GROUPS else None
+        module = "installation" if name in _OF_INSTALLATION else name
+        is_known = cmd_name in self.list_commands(ctx)
+        return getattr(import_module(f"{__package__}.{module}"), name) if is_known else None
 
 
 @click.group(cls=_Lazy, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,6 +10,7 @@ import click
 from ..model.dates import read_date
 from ..model.files import without_bom
 from ..model.settings import load_settings
+from .airflow_only import refuse_command, words_to_drop
 
 
 class _Date(click.ParamType[Any]):
@@ -74,7 +75,7 @@ dag_id_is_regex = click.option("--treat-dag-id-as-regex", "--treat-dag-as-regex"
 map_index = click.option(
     "--map-index", type=click.IntRange(-1, 2**31), default=-1, help="One instance of a mapped task."
 )
-verbose = click.option("-v", "--verbose", is_flag=True, expose_value=False, hidden=True)
+columns = click.option("--columns", help="The columns to show, with commas between them.")
 
 
 def flag(*names: str, help: str) -> Any:
@@ -91,7 +92,7 @@ dag_id = click.argument("dag_id", shell_complete=_complete_dag_id)
 
 
 class Command(click.Command):
-    """Takes any unambiguous start of a long option, as Airflow's commands do."""
+    """Takes any unambiguous start of a long option, as Airflow's commands do, and knows their other flags."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         known = {
@@ -102,7 +103,10 @@ class Command(click.Command):
         }
         spelled: list[str] = []
         is_value = False
+        dropped = 0
         for index, word in enumerate(args):
+            if index < dropped:
+                continue
             if word == "--":
                 spelled += args[index:]
                 break
@@ -111,6 +115,9 @@ class Command(click.Command):
                 is_value = False
                 continue
             name, equals, value = word.partition("=")
+            if name.startswith("-") and name not in known and (count := words_to_drop(ctx, args[index:])):
+                dropped = index + count
+                continue
             if name.startswith("--") and name not in known:
                 name = _spell_out(name, known, ctx)
             spelled.append(name + equals + value)
@@ -132,6 +139,13 @@ def _spell_out(start: str, known: dict[str, click.Parameter], ctx: click.Context
 
 class Group(click.Group):
     command_class = Command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self.list_commands(ctx) and not ctx.resilient_parsing:
+            refuse_command(ctx, args[0])
+        return super().resolve_command(ctx, args)
 
 
 def confirm(question: str, is_given: bool) -> None:

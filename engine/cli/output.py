@@ -49,6 +49,16 @@ def as_row(result: msgspec.Struct) -> Row:
     return msgspec.structs.asdict(result)
 
 
+def only_columns(rows: list[Row], columns: str | None) -> list[Row]:
+    """Keep the columns that `--columns` names, if it was given."""
+    if columns is None or not rows:
+        return rows
+    names = [name.strip() for name in columns.split(",")]
+    for name in set(names) - rows[0].keys():
+        raise click.UsageError(f"There is no column {name!r}. There are {', '.join(rows[0])}.")
+    return [{name: row[name] for name in names} for row in rows]
+
+
 def as_text(text: str) -> str:
     """Escape control characters, so that users' text cannot act as terminal commands."""
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)

@@ -91,6 +91,7 @@ def _pool_row(pool: PoolInfo) -> Row:
         "slots": pool.slots,
         "occupied": pool.occupied,
         "description": pool.description,
+        "include_deferred": False,
     }
 
 

@@ -28,6 +28,53 @@ def list_providers(output: str) -> None:
     show(rows, output)
 
 
+@providers.command("get")
+@click.argument("name")
+@options.flag("-f", "--full", help="Print all that it declares.")
+@options.output
+def get_provider(name: str, full: bool, output: str) -> None:
+    """Print one provider's version."""
+    from ..imports import providers as registry
+
+    package = package_of(provider_named(name))
+    info = registry.providers().get(package)
+    if info is None:
+        raise click.BadParameter(f"The provider {package} is not installed.")
+    show(
+        [info.data | {"version": info.version} if full else {"Provider": package, "Version": info.version}],
+        output,
+    )
+
+
+@providers.command()
+@options.output
+def hooks(output: str) -> None:
+    """List the hook of each type of connection."""
+    from ..imports.providers import ProvidersManager
+
+    rows = [
+        {"connection_type": kind, "class": hook.hook_class_name, "package_name": hook.package_name}
+        for kind, hook in sorted(ProvidersManager().hooks.items())
+    ]
+    show(rows, output)
+
+
+def _add_class_list(name: str, kind: str, column: str) -> None:
+    @providers.command(name, help=f"List the providers' {kind.replace('-', ' ')}.")
+    @options.output
+    def _(output: str) -> None:
+        from ..imports import providers as registry
+
+        names = sorted(each for info in registry.providers().values() for each in info.data.get(kind, ()))
+        show([{column: each} for each in names], output)
+
+
+_add_class_list("links", "extra-links", "extra_link_class_name")
+_add_class_list("notifications", "notifications", "notification_class_name")
+_add_class_list("queues", "queues", "queue_class_names")
+_add_class_list("secrets", "secrets-backends", "secrets_backend_class_name")
+
+
 @providers.command()
 @click.argument("names", nargs=-1, required=True)
 @upgrade

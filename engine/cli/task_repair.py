@@ -1,4 +1,4 @@
-"""`tideloop tasks clear` and `tideloop tasks mark`."""
+"""`tideloop tasks clear`, `tideloop dags clear` and `tideloop tasks mark`."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
@@ -62,7 +62,6 @@ def _shared_options(command: Callable[..., Any]) -> Callable[..., Any]:
     help="Follow ExternalTaskMarkers and SubDAGs, as Airflow does.",
 )
 @options.flag("-x", "--exclude-subdags", "-X", "--exclude-parentdag", help="The same as --no-recursive.")
-@options.verbose
 @_shared_options
 def clear(
     dag_id: str,
@@ -125,6 +124,20 @@ def clear(
         _show_tasks(cleared, output)
     else:
         click.echo(f"Cleared {counted(len(cleared), 'task instance')}.{_when_they_run(cleared, client)}")
+
+
+@click.command("clear", cls=options.Command)
+@options.dag_id
+@click.option("--run-id", "run", required=True, help="The run's id or logical date.")
+@options.flag("-f", "--only-failed", help="Only failed and upstream_failed tasks.")
+@options.flag("-r", "--only-running", help="Only running and waiting tasks.")
+@options.flag("-n", "--dry-run", help="Only list what would change.")
+@options.yes
+@options.output
+@click.pass_context
+def clear_run(context: click.Context, /, **arguments: object) -> None:
+    """Have the tasks of one run run again."""
+    context.invoke(clear, recursive=False, **arguments)
 
 
 @click.command(cls=options.Command)

@@ -13,7 +13,7 @@ from ..service.client import remote
 from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref
-from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell, warn
+from .output import FOR_PROGRAMS, Row, as_row, as_text, iso, show, tell, warn
 from .task_inputs import inbox, respond, signal
 from .task_logs import logs
 from .task_repair import clear, mark
@@ -83,6 +83,21 @@ def state(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | Non
         run_ref = find_run_ref(client, dag_id, run)
         task = client.call(remote.history.task_instance(run_ref, task_id, map_index=map_index))
     tell(str(task.state), {"dag_id": dag_id} | as_row(task), output)
+
+
+@tasks.command("failed-deps")
+@options.dag_id
+@click.argument("task_id")
+@click.argument("run")
+@options.subdir
+@options.map_index
+def failed_deps(dag_id: str, task_id: str, run: str, map_index: int, subdir: str | None) -> None:
+    """Say what keeps a task from starting, in Airflow's form."""
+    with leader(subdir) as client:
+        run_ref = find_run_ref(client, dag_id, run)
+        sentence = client.call(remote.why.why_task(run_ref, task_id, map_index=map_index))
+    # A task whose dependencies are met starts at once, so one that can be asked about has a reason.
+    click.echo(as_text(f"Task instance dependencies not met:\n{sentence}"))
 
 
 @tasks.command()

@@ -11,7 +11,7 @@ from ..service.client import remote
 from . import options
 from .exchange import read_file, write_file
 from .leader import leader
-from .output import FOR_PROGRAMS, show, tell
+from .output import FOR_PROGRAMS, only_columns, show, tell
 
 
 @click.group(cls=options.Group)
@@ -20,12 +20,17 @@ def variables() -> None:
 
 
 @variables.command("list")
+@options.flag("--show-values", help="Show the values too, secrets included.")
+@options.flag("--hide-sensitive", help="With --show-values, hide the secrets.")
 @options.output
-def list_variables(output: str) -> None:
+def list_variables(show_values: bool, hide_sensitive: bool, output: str) -> None:
     """List the names of the stored Variables."""
     with leader() as client:
-        stored = client.call(remote.config.variables())
-    show([{"key": key} for key in stored], output)
+        stored = client.call(
+            remote.config.shown_variables() if hide_sensitive else remote.config.variable_entries()
+        )
+    rows = [{"key": key, "val": entry["value"]} for key, entry in stored.items()]
+    show(rows if show_values else only_columns(rows, "key"), output)
 
 
 @variables.command("get")

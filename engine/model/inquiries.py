@@ -7,6 +7,9 @@ from msgspec import Struct
 from .errors import AirflowConfigException
 from .settings import Settings
 
+JOB_TYPES = ("SchedulerJob", "TriggererJob", "DagProcessorJob")
+"""Airflow's jobs, all of whose work the daemon does."""
+
 
 class AskProviders(Struct, tag=True):
     """The answer is a list of `Provider`."""

@@ -117,10 +117,15 @@ class DirectoryService(Service):
             ) from None
 
     @command
-    async def reload_file(self, token: str) -> None:
-        """Load the file that has this `file_token` again, changed or not."""
+    async def reload_file(self, token: str | None) -> None:
+        """Load the file that has this `file_token` again, changed or not; or with None, every file."""
         folder = self._runtime.folder
         files = folder.files if folder else {}
+        if token is None:
+            for file in files.values():
+                file.outdate()
+            await self._runtime.load_folder()
+            return
         for path, file in files.items():
             if file_token(path) == token:
                 file.outdate()

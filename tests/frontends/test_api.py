@@ -541,6 +541,7 @@ def in_bulk(c, site):
 
 
 def installation(c, site):
+    assert c.get_extra_links("both", "grouped", "load.first").extra_links == {}
     folder = site.project.home / "plugins"
     folder.mkdir(exist_ok=True)
     (folder / "shout.py").write_text(PLUGIN)

@@ -264,8 +264,8 @@ def test_import_files_as_people_save_them(tmp_path, name, data):
 
 
 def test_an_unknown_option_is_never_taken_for_a_value(project):
-    refusal = project.cli("pools", "set", "night", "3", "--include-deferred", ok=False).stderr
-    assert "No such option: --include-deferred" in refusal
+    refusal = project.cli("pools", "set", "night", "3", "--include-waiting", ok=False).stderr
+    assert "No such option: --include-waiting" in refusal
     project.cli("pools", "set", "day", "-1")
     project.cli("variables", "set", "flags", "--", "--force")
     assert project.cli("variables", "get", "flags").stdout == "--force\n"

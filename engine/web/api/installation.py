@@ -27,7 +27,6 @@ from .routing import Routes
 T = TypeVar("T")
 routes = Routes("System")
 _LONGEST_INQUIRY = 60
-JOB_TYPES = ("SchedulerJob", "TriggererJob", "DagProcessorJob")
 PROVIDERS = Listing("package_name", {})
 PLUGINS = Listing("name", {})
 WARNINGS = Listing(
@@ -167,7 +166,7 @@ async def get_jobs(who: Who, request: Request, query: Annotated[Query[str], Depe
             hostname=job.hostname,
             unixname=job.unixname,
         )
-        for number, kind in enumerate(JOB_TYPES, 1)
+        for number, kind in enumerate(inquiries.JOB_TYPES, 1)
         if _JOBS.given(request, "is_alive") in (None, is_alive)
     ]
     return Jobs(*select(jobs, query, {"start_date": lambda job: to_micros(job.start_date)}))

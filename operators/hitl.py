@@ -74,7 +74,7 @@ class HITLOperator(BaseOperator):
         self.multiple = multiple
         self.notifiers: Sequence[Any] = listed(notifiers)
         self.assigned_users = [assigned_users] if isinstance(assigned_users, dict) else assigned_users
-        self.hitl_summary_extra: dict[str, Any] = {}
+        self.hitl_summary_extra: dict[str, Any] = {"timeout_datetime": None}
         self._tl_read_form(params)
         self._tl_check_assigned_users()
         self.validate_options()
@@ -143,7 +143,7 @@ class HITLOperator(BaseOperator):
 
     @property
     def serialized_params(self) -> dict[str, dict[str, Any]]:
-        return {name: param.serialize() for name, param in self._tl_form.items()}
+        return {name: param.serialize() | {"source": "task"} for name, param in self._tl_form.items()}
 
     @property
     def hitl_summary(self) -> dict[str, Any]:

@@ -181,3 +181,20 @@ def test_a_link_fills_in_the_form_and_the_inbox_empties(site, admin):
     admin.sees("Nothing waits for a person")
     admin.page.get_by_role("link", name="Answered").click()
     admin.sees("Pay <b>console</b>?")
+
+
+def test_what_was_acknowledged_outlives_a_killed_daemon(project):
+    project.write("""
+        from airflow.providers.standard.operators.hitl import ApprovalOperator
+        with DAG("pay", schedule="@once", start_date=START, params={"of_the_dag": 1}):
+            ApprovalOperator(task_id="ok", subject="?", params={"n": 1}, notifiers=lambda _: note("asked"))
+    """)
+    daemon = project.serve("--unpause")
+    [asked] = eventually(lambda: project.trace() and project.rows("tasks", "inbox"))
+    daemon.kill()
+    daemon.wait()
+    assert asked["params"] == {"n": 1}
+    project.cli("tasks", "respond", "pay", "ok", asked["run_id"], "Approve")
+    project.catch_up()
+    [task] = project.rows("tasks", "states-for-dag-run", "pay", asked["run_id"])
+    assert (task["state"], task["try_number"]) == ("success", 1)

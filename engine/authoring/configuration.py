@@ -16,6 +16,7 @@ from ..model.airflow_options import Effect, Key, Option, options_by_key, secret_
 from ..model.airflow_settings import refuse_unsupported
 from ..model.errors import AirflowConfigException
 from ..model.refusals import refuses
+from ..model.remote_logs import verify_remote_logs
 from ..model.settings import Settings, ambient_settings
 from ..model.statsd import sends_stats, verify_stats
 from .arguments import NOTSET
@@ -34,6 +35,9 @@ def verify_settings(settings: Settings) -> None:
     """
     refuse_unsupported(settings.airflow_config_file, settings.resolve)
     verify_backends(settings)
+    if settings.airflow.remote_logging:
+        given = find_given(Key("logging", "remote_task_handler_kwargs"), settings.airflow_config_file)
+        verify_remote_logs(settings.airflow, settings.resolve(given) if given else "")
     if sends_stats(settings.airflow):
         verify_stats(settings.airflow)
 

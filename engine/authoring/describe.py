@@ -9,7 +9,7 @@ from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
-from ..model.states import Executor, RunState, TaskState, TriggerRule
+from ..model.states import FORKED, Executor, RunState, TaskState, TriggerRule
 from ..timetables import BUILTIN, NullTimetable
 from ..timetables.cron import BEFORE_ALL
 from .access_control import grants_of
@@ -143,10 +143,15 @@ def _executor(task: BaseOperator, sync_executor: Executor, is_in_engine: bool) -
     """Choose where a task runs. None if there is nothing to run.
 
     A built-in sensor runs on the loop only if its DAG is in the engine's process anyway.
+    An XCom backend is the user's code, so with one no task of an Airflow file runs there.
     """
     asked = Executor(task.executor) if task.executor else None
     if task.tl_does_nothing and not (task.on_success_callback or task.on_execute_callback or task.outlets):
         return None
+    has_xcom_backend = task.dag.tl_dialect.airflow and task.dag.tl_settings.airflow.xcom_backend
+    if has_xcom_backend and sync_executor is Executor.PROCESS:
+        chosen = asked or Executor(current_host().settings.default_executor)
+        return chosen if chosen in FORKED else Executor.PROCESS
     if asked not in (None, Executor.LOOP):
         return asked
     if task.tl_is_async:

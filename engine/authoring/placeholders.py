@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
-from ..model import values
 from ..model.errors import (
     ArgumentError,
     DefinitionError,
@@ -14,7 +13,6 @@ from ..model.errors import (
 )
 from ..model.records import RETURN_KEY
 from ..model.refusals import refuses
-from ..model.requests.xcoms import GetXComItem
 from ..model.specs import Size
 from .arguments import NOTSET
 from .edges import Linkable, Linkables
@@ -140,19 +138,17 @@ class XComArg(Mappable, Linkable):
         return self._fetch(context, -1)[0]
 
     def item(self, context: Context, index: int) -> Any:
-        length, text = self._fetch(context, index)
-        if text is None:
+        length, value = self._fetch(context, index)
+        if value is NOTSET:
             raise MappingError(
                 f"The task {self.operator.task_id!r} has given {length} items, so there is none at index {index}. "
                 "Clear it together with the tasks after it."
             )
-        return values.decode(text)
+        return value
 
-    def _fetch(self, context: Context, index: int) -> tuple[int, str | None]:
+    def _fetch(self, context: Context, index: int) -> tuple[int, Any]:
         source = self.operator
-        return context["ti"].dag_run.host.ask(
-            GetXComItem(source.task_id, index, source.tl_mapped_by is not None)
-        )
+        return context["ti"].xcom_item(source.task_id, index, source.tl_mapped_by is not None)
 
     def resolve(self, context: Context, session: object = None, *, include_xcom: bool = True) -> Any:
         source = self.operator

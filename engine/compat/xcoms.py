@@ -15,6 +15,7 @@ from ..execution.engine_calls import ask
 from ..execution.runs import DagRun
 from ..execution.searches import micros_of, run_named, runs_with, xcom_query
 from ..execution.task_record import TaskInstanceKey
+from ..execution.xcom_backend import backend_of, read_xcom
 from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException
 from ..model.instants import maybe_datetime, to_datetime
@@ -69,7 +70,17 @@ class XCom(LoggingMixin):
 
     @staticmethod
     def deserialize_value(result: XCom) -> Any:
-        return result.value
+        """Read the real value of an XCom that was found. With a backend, `value` is only what the store keeps."""
+        names = {name: getattr(result, name) for name in ("key", "task_id", "dag_id", "run_id", "map_index")}
+        return read_xcom(current_host().settings, result._found.text, **names)
+
+    @staticmethod
+    def serialize_value(value: Any, **names: Any) -> Any:
+        return _configured_class().serialize_value(value, **names)
+
+    @staticmethod
+    def purge(xcom: Any, session: object = None) -> None:
+        _configured_class().purge(xcom, session)
 
     def orm_deserialize_value(self) -> Any:
         return self.value
@@ -129,11 +140,15 @@ class XCom(LoggingMixin):
             many = XCom.get_many(
                 execution_date, key, task_id, dag_id, map_index, include_prior_dates, 1, run_id=run_id
             )
-            return many[0].value if many else None
+            return XCom.deserialize_value(many[0]) if many else None
         index = -1 if map_index is None and key and task_id else map_index
         indexes = None if index is None else [index]
         [text] = host.ask(GetXComs(dag_id, run_id, [task_id], key, include_prior_dates, indexes))
-        return values.decode(text) if isinstance(text, str) else None
+        if not isinstance(text, str):
+            return None
+        return read_xcom(
+            host.settings, text, key=key, task_id=task_id, dag_id=dag_id, run_id=run_id, map_index=index
+        )
 
     @staticmethod
     def get_value(*, ti_key: TaskInstanceKey, key: str = RETURN_KEY, session: object = None) -> Any:
@@ -147,7 +162,9 @@ class XCom(LoggingMixin):
     ) -> list[Any] | None:
         """Read the values of all of a task's indexes, in order."""
         found = XCom.get_many(None, key, task_id, dag_id, None, include_prior_dates, run_id=run_id)
-        return [xcom.value for xcom in sorted(found, key=lambda xcom: xcom.map_index)] or None
+        return [
+            XCom.deserialize_value(xcom) for xcom in sorted(found, key=lambda xcom: xcom.map_index)
+        ] or None
 
     @staticmethod
     def set(
@@ -216,6 +233,13 @@ class XCom(LoggingMixin):
 
     def __repr__(self) -> str:
         return f'<XCom "{self.key}" ({self.task_id} @ {self.run_id})>'
+
+
+def _configured_class() -> Any:
+    from .xcom_bases import BaseXCom  # it is a subclass
+
+    backend = backend_of(current_host().settings)
+    return BaseXCom if backend is None else backend.kind
 
 
 def _require_one(date: datetime | None, run_id: str | None) -> None:

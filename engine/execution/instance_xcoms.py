@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 from ..authoring.arguments import NOTSET
+from ..authoring.computed import computed
 from ..model import values
 from ..model.errors import XComError, storable
 from ..model.records import RETURN_KEY
 from ..model.requests.steering import PutXComs, RemoveXComs
-from ..model.requests.xcoms import Found, GetXComs, ListXComs, PushXComs, XComName
+from ..model.requests.xcoms import Found, GetXComItem, GetXComs, ListXComs, PushXComs, XComName
 from .engine_calls import ask
 from .task_record import TaskRecord
+from .xcom_backend import backend_of, read_xcom
 
 Place = tuple[str, str]
 """A DAG id and a run id."""
@@ -37,10 +40,26 @@ class InstanceXComs(TaskRecord):
                 f"An XCom key must be text of 1 to 512 characters, and the task {self.task_id!r} used {key!r:.80}."
             )
         run = self.dag_run
+        settings = run.host.settings
         try:
-            return values.encode(value, run.host.settings.max_xcom_bytes, run.dag.tl_dialect.airflow)
+            if settings.airflow.xcom_backend and (backend := backend_of(settings)):
+                names = {"dag_id": self.dag_id, "run_id": self.run_id, "task_id": self.task_id}
+                return backend.encode(
+                    value, settings.max_xcom_bytes, key=key, map_index=self.map_index, **names
+                )
+            return values.encode(value, settings.max_xcom_bytes, run.dag.tl_dialect.airflow)
         except XComError as error:
             raise XComError(f"The task {self.task_id!r} cannot push its XCom {key!r}. {error}") from None
+
+    def decode(
+        self, text: str, place: Place, task_id: str | None, key: str | None, index: int | None = None
+    ) -> Any:
+        settings = self.dag_run.host.settings
+        if not settings.airflow.xcom_backend:
+            return values.decode(text)
+        return read_xcom(
+            settings, text, key=key, task_id=task_id, dag_id=place[0], run_id=place[1], map_index=index
+        )
 
     def xcom_push(
         self, key: str, value: Any, execution_date: datetime | None = None, session: object = None
@@ -53,7 +72,7 @@ class InstanceXComs(TaskRecord):
             ask(PutXComs(*self.dag_run.names, self.task_id, self.map_index, texts))
 
     async def axcom_push(self, key: str, value: Any) -> None:
-        if self._is_attempt():
+        if self._is_attempt() and not self.dag_run.host.settings.airflow.xcom_backend:
             await self.dag_run.host.ask_async(PushXComs({key: self.encode(key, value)}))
         else:
             await self.dag_run.host.call(self.xcom_push, key, value)
@@ -93,15 +112,20 @@ class InstanceXComs(TaskRecord):
             if not include_prior_dates:
                 return default if is_single else []
         answers = self._pull(place, sources, key, indexes, include_prior_dates)
-        texts = [text for answer in answers for text in (answer if isinstance(answer, list) else [answer])]
+        owners = (source for source in sources for _ in ([None] if indexes is None else indexes))
+        texts = [
+            (owner, text)
+            for owner, answer in zip(owners, answers, strict=True)
+            for text in (answer if isinstance(answer, list) else [answer])
+        ]
+
+        def value(owner: str | None, text: str | None) -> Any:
+            return default if text is None else self.decode(text, place, owner, key)
+
         # Airflow 3 gives a mapped task's only value bare, and 2 leaves out whatever pushed nothing.
         if is_single and not (isinstance(answers[0], list) and (len(texts) > 1 or airflow != 3)):
-            return default if texts[0] is None else values.decode(texts[0])
-        return [
-            default if text is None else values.decode(text)
-            for text in texts
-            if text is not None or airflow != 2
-        ]
+            return value(*texts[0])
+        return [value(owner, text) for owner, text in texts if text is not None or airflow != 2]
 
     def _names(
         self, place: Place, task_ids: Sequence[str | None], key: str | None, indexes: list[int] | None
@@ -123,7 +147,11 @@ class InstanceXComs(TaskRecord):
 
         def value(name: XComName) -> Any:
             [text] = self._pull(place, [name.task_id], name.key, [name.map_index])
-            return values.decode(text) if isinstance(text, str) else None
+            return (
+                self.decode(text, place, name.task_id, name.key, name.map_index)
+                if isinstance(text, str)
+                else None
+            )
 
         def order(name: XComName) -> tuple[str | int, int]:
             index = name.map_index if indexes is None else indexes.index(name.map_index)
@@ -139,11 +167,40 @@ class InstanceXComs(TaskRecord):
         """One value of this run, or NOTSET."""
         sent_along = self.inputs and self.inputs.get((task_id, key))
         text = sent_along or self._pull(self.dag_run.names, [task_id], key, [map_index])[0]
-        return values.decode(text) if isinstance(text, str) else NOTSET
+        return (
+            self.decode(text, self.dag_run.names, task_id, key, map_index)
+            if isinstance(text, str)
+            else NOTSET
+        )
 
     def xcom_gather(self, task_id: str, key: str) -> list[Any]:
         [texts] = self._pull(self.dag_run.names, [task_id], key, None)
-        return values.decode(values.join(texts)) if isinstance(texts, list) else []
+        if not isinstance(texts, list):
+            return []
+        if self.dag_run.host.settings.airflow.xcom_backend:
+            return [self.decode(text, self.dag_run.names, task_id, key) for text in texts]
+        return values.decode(values.join(texts))
+
+    def xcom_item(self, task_id: str, index: int, is_mapped: bool) -> tuple[int, Any]:
+        """How many items a task's result has, and the one at an index, or NOTSET."""
+        host = self.dag_run.host
+        if host.settings.airflow.xcom_backend and not is_mapped:  # The store has only the whole's address.
+            items = self._items_from_backend(task_id)
+            return len(items), items[index] if 0 <= index < len(items) else NOTSET
+        length, text = host.ask(GetXComItem(task_id, index, is_mapped))
+        return length, NOTSET if text is None else self.decode(text, self.dag_run.names, task_id, RETURN_KEY)
+
+    @computed
+    def _items_from_backend(self) -> Callable[[str], list[Any]]:
+        """Gives the items of a task's result, and fetches each result only once."""
+
+        def items(task_id: str) -> list[Any]:
+            result = self.xcom_input(task_id, RETURN_KEY, -1)
+            if result is NOTSET or result is None:
+                return []
+            return list(cast("Any", result).items() if isinstance(result, dict) else result)
+
+        return cache(items)
 
     def _pull(
         self,

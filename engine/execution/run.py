@@ -47,6 +47,7 @@ from .instances import DagRun, TaskInstance
 from .plain_calls import PlainCall, plain_call
 from .policies import apply_to_attempt
 from .reports import report, report_fields, report_values
+from .xcom_backend import purge_earlier_tries
 
 if TYPE_CHECKING:
     from .observers import Observers
@@ -240,9 +241,13 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
     if (policies := context.run.dag.tl_policies) is not None:
         await host.call(apply_to_attempt, policies, context, host)
         host.begin(context)
+    has_xcom_backend = bool(host.settings.airflow.xcom_backend)
+    if has_xcom_backend:
+        await purge_earlier_tries(host)
     try:
-        if has_backend(host.settings) and host.is_on_loop and (task.template_fields or task.tl_expansion):
-            task = await host.call(prepare, context)  # A template may have to wait for the secrets backend.
+        may_block = has_xcom_backend or has_backend(host.settings)
+        if may_block and host.is_on_loop and (task.template_fields or task.tl_expansion):
+            task = await host.call(prepare, context)  # A template may have to wait for a backend.
         else:
             task = prepare(context)
     except Exception as error:
@@ -271,7 +276,12 @@ async def _conclude(task: BaseOperator, result: Any, context: TaskContext, host:
         hooks = None
     pushed = result if task.do_xcom_push else None
     length = _length(task, pushed, host)
-    xcoms = None if pushed is None else _encode_result(pushed, context.ti)
+    if pushed is None:
+        xcoms = None
+    elif host.settings.airflow.xcom_backend:
+        xcoms = await host.call(_encode_result, pushed, context.ti)
+    else:
+        xcoms = _encode_result(pushed, context.ti)
     if hooks:
         if xcoms:
             await host.ask_async(PushXComs(xcoms))

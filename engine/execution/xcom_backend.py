@@ -44,24 +44,24 @@ class XComBackend:
     """Calls a user's class as the version of Airflow would whose `BaseXCom` it derives from."""
 
     def __init__(self, kind: Any) -> None:
-        self._kind = kind
+        self.kind = kind
         self._takes_bytes: bool = kind.tl_stores_bytes
 
     def encode(self, value: Any, limit: int, **names: Any) -> str:
         """Hand a value to the backend, and return the text to store."""
-        serialize = self._kind.serialize_value
+        serialize = self.kind.serialize_value
         text = self._as_text(serialize(value, **_accepted(serialize, names)))
         return values.within(limit, text)
 
     def decode(self, text: str, **names: Any) -> Any:
         """Get back the value that a stored text stands for."""
         result = XComResult(self._from_text(text), **names)
-        return None if result.value is None else self._kind.deserialize_value(result)
+        return None if result.value is None else self.kind.deserialize_value(result)
 
     def purge(self, xcom: StoredXCom) -> None:
         names = xcom.key, xcom.task_id, xcom.dag_id, xcom.run_id, xcom.map_index
         result = XComResult(self._from_text(xcom.text), *names)
-        purge = self._kind.purge
+        purge = self.kind.purge
         try:
             signature(purge).bind(result)
         except TypeError:

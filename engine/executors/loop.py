@@ -49,7 +49,11 @@ class LoopAttempt(InlineAttempt):
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
 
     def may_call_plainly(self, dag: DAG) -> bool:
-        return dag.tl_dialect.airflow is None and dag.tl_policies is None
+        return (
+            dag.tl_dialect.airflow is None
+            and dag.tl_policies is None
+            and not self.settings.airflow.xcom_backend
+        )
 
     def open_later(self, open_now: Callable[[], TaskContext]) -> None:
         self._open_context = open_now

@@ -42,6 +42,7 @@ from .record import TryRecorder
 from .survivors import Survivors
 from .triggers import TriggerExecutor
 from .waits import Pokes
+from .xcom_purges import XComPurges
 
 # Every launch reads these, and a global is quicker to read than a member of an enum.
 _QUEUED = TaskState.QUEUED
@@ -59,6 +60,8 @@ class Dispatcher:
 
     serve_request: Callable[[ServiceRequest[Any], str], Coroutine[Any, Any, Any]]
     """Set by the engine. It takes a request, and the caller's name for the audit log."""
+    xcom_purges: XComPurges | None = None
+    """Set if there is an XCom backend."""
     prepare_listeners: Callable[[Attempt], Delay | None] | None = None
     """Set if there are plugins that may have listeners. It completes the order of an attempt in a process."""
 

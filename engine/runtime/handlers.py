@@ -16,6 +16,7 @@ from ..model.records import Order, RunRow, TaskRow
 from ..model.requests.attempts import CountReschedules, EndOwnRunAs, EndOwnTaskAs, ReportCallbackFailure
 from ..model.requests.base import Request, ServiceRequest, handles
 from ..model.requests.dags import CountAssetEvents, GetAssetUri, GetTriggeringEvents, ListAssetEvents
+from ..model.requests.errands import StoredXCom, TakeDiscardedXComs
 from ..model.requests.runs import (
     CountClears,
     FindRuns,
@@ -80,6 +81,17 @@ class RunHandler(SecretsHandler):
         if run is None:
             return []
         return [XComName(*name) for name in self._driver.xcoms.names(run.key, request.key)]
+
+    @handles(TakeDiscardedXComs)
+    def _take_discarded_xcoms(self, request: TakeDiscardedXComs) -> asyncio.Future[list[StoredXCom]]:
+        self._require_current()
+        purges = self._dispatcher.xcom_purges
+        assert self.order.task is not None
+
+        async def take(task: TaskRow) -> list[StoredXCom]:
+            return [] if purges is None else await purges.hand_over(self.order.run, task)
+
+        return self._in_background(take(self.order.task))
 
     @handles(GetXComItem)
     def _get_xcom_item(self, request: GetXComItem) -> tuple[int, str | None]:

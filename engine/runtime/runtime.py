@@ -33,6 +33,7 @@ from .dispatch import Dispatcher
 from .driver import Driver
 from .listeners import Listeners
 from .load_handlers import LoadHandler, Secrets
+from .object_stores import ObjectStores
 from .past import PastKeeper
 from .planner import Planner
 from .slas import Slas
@@ -78,6 +79,8 @@ class Runtime:
         if scheduling:
             Deadlines(self.dispatcher)
             WrongClock(self.driver, self.catalog)
+        self.object_stores = ObjectStores(self.driver, database, self.loader, self._dags_folder)
+        self.dispatcher.xcom_purges = self.object_stores.xcom_purges
         self.past = PastKeeper(self.driver)
         self.state_changes = StateChanges(self.driver)
         self._traces = TraceReporter(self.infra, self.state_changes) if settings.airflow.traces_on else None
@@ -108,6 +111,9 @@ class Runtime:
     def usual_folder(self) -> str:
         """Return the folder last served from this home, or else the default."""
         return self.driver.history.meta(_FOLDER_KEY) or self.driver.settings.default_dags_folder
+
+    def _dags_folder(self) -> str:
+        return self.usual_folder() if self.folder is None else self.folder.root
 
     def use_dags(self, dags: Sequence[DAG]) -> None:
         """Take DAG objects that the embedding program has made."""
@@ -146,6 +152,9 @@ class Runtime:
                     if self.scheduling:
                         self.dispatcher.survivors.take_up_all()
                         self.backfills.resume_all()
+                        for backlog in self.object_stores.backlogs:
+                            self.infra.spawn(backlog.run())
+                            self.last_steps.append(backlog.finish)
                     if self.folder is not None and self.scheduling:
                         self.infra.spawn(self.folder.follow())
                     await stop.asked.wait()

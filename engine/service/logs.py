@@ -1,5 +1,7 @@
 """Reading the logs of tasks, and of runs' callbacks."""
 
+import anyio
+
 from ..model.errors import AirflowNotFoundException
 from ..model.logs import LogChunk, LogKey
 from ..model.records import TaskRow
@@ -36,7 +38,11 @@ class LogService(Service):
     @command
     async def read_log(self, log: LogKey, offset: int = 0, most: int | None = None) -> LogChunk:
         """Read up to `most` bytes of a log from `offset`, or else all the rest."""
-        return await self._runtime.infra.threads.run(self._logs.read, log, offset, most)
+        threads = self._runtime.infra.threads
+        chunk = await threads.run(self._logs.read, log, offset, most)
+        if not chunk.size and (fetched := await self._fetch(log)):
+            return await threads.run(fetched.read, log, offset, most)
+        return chunk
 
     @command
     async def log(
@@ -44,14 +50,25 @@ class LogService(Service):
     ) -> str:
         """Read the log of a try, by default the latest. With no task id, read that of the run's own callbacks."""
         log = await self.find_log(run, task_id, try_number, map_index=map_index)
-        return await self._runtime.infra.threads.run(lambda: _as_text(self._logs.read(log)))
+        return await self._runtime.infra.threads.run(_as_text, await self.read_log(log))
 
     @command
     async def log_file(
         self, run: RunRef, task_id: str | None, try_number: int | None = None, *, map_index: int = -1
     ) -> str:
         """Return the path of that log, for other programs. The file exists only if the try wrote something."""
-        return self._logs.path(await self.find_log(run, task_id, try_number, map_index=map_index))
+        log = await self.find_log(run, task_id, try_number, map_index=map_index)
+        if not await anyio.Path(self._logs.path(log)).exists() and (fetched := await self._fetch(log)):
+            return fetched.path(log)
+        return self._logs.path(log)
+
+    async def _fetch(self, log: LogKey) -> Logs | None:
+        """Get a copy of the remote log, if logs are kept remotely, and return where such copies are."""
+        copies = self._runtime.object_stores.fetched_logs
+        if copies is None:
+            return None
+        await copies.fetch(log)
+        return copies.logs
 
     def _log_wait(self, task: TaskRow) -> None:
         """Have a task that is waiting say in its log what for, now that someone is about to read that."""

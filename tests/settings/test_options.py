@@ -95,7 +95,7 @@ def test_a_refused_option_is_named_unless_it_has_its_default(option, monkeypatch
 
 async def test_refused_options_stop_all_that_would_run_a_task(project, cfg):
     project.write('with DAG("d", schedule=None): task(lambda: note("ran"), task_id="t")()')
-    cfg.write_text("[core]\nxcom_backend = ours.S3\nremote_logging_cmd = echo True")
+    cfg.write_text("[core]\nenable_xcom_pickling = True\nlogging_config_class_cmd = echo ours.CONFIG")
     for command in (
         ("serve", "--port", "0", "--until-idle"),
         ("check", project.dags),
@@ -103,9 +103,9 @@ async def test_refused_options_stop_all_that_would_run_a_task(project, cfg):
         ("tasks", "test", "d", "t"),
     ):
         said = project.cli(*command, ok=False).stderr
-        assert f"[core] xcom_backend in {cfg}" in said, command
-        assert "[logging] remote_logging" in said
-    with pytest.raises(AirflowConfigException, match="xcom_backend"):
+        assert f"[core] enable_xcom_pickling in {cfg}" in said, command
+        assert "[logging] logging_config_class" in said
+    with pytest.raises(AirflowConfigException, match="enable_xcom_pickling"):
         async with project.engine():
             pass
     assert project.trace() == []

@@ -91,7 +91,7 @@ class BashOperator(BaseOperator):
         skip_on_exit_code: int | Container[int] | None = 99,
         skip_exit_code: int | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        output_processor: Callable[[str], Any] | None = None,
+        output_processor: Callable[[str], Any] | None = _unchanged,
         xcom_push: bool | None = None,
         **kwargs: Any,
     ) -> None:

@@ -193,7 +193,8 @@ class ExternalTaskSensor(NativeSensor):
 
     @computed
     def poll_interval(self) -> float:
-        return self.poke_interval
+        dag = self.get_dag()
+        return 2.0 if dag and dag.tl_dialect.airflow == 2 else self.poke_interval
 
     def poke(self, context: Context, session: object = None) -> Any:
         return super().poke(context)

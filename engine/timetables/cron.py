@@ -106,6 +106,7 @@ class Cron:
         Airflow compares the two by the wall clock. So a tick that runs late, on the second pass of the fold or
         moved out of the gap, does not count if its own time has passed.
         """
+        at = max(at, BEFORE_ALL)  # `datetime.min` has no day before it to look at
         start = self._local(at)
         second_pass = to_micros(start.replace(fold=1))
         if second_pass > at and not self._every_hour:

@@ -183,7 +183,7 @@ def test_a_file_that_hangs_exits_or_crashes_harms_only_itself(project, monkeypat
 @pytest.mark.parametrize("form", ["table", "plain", "yaml"])
 def test_each_format_shows_a_single_file(project, form):
     path = project.write(GOOD + "    BashOperator(task_id='b', bash_command='absent.sh', pool='few')")
-    result = project.cli("check", path, "-o", form, ok=False)
+    result = project.cli("check", path, "--by-file", "-o", form, ok=False)
     if form == "yaml":
         assert yaml.safe_load(result.stdout)[0]["dags"][0]["runs_on_unpause"] == 10
     else:
@@ -230,7 +230,7 @@ def test_a_count_that_would_take_long_is_cut_short(project):
     project.write(
         "for n in range(20): globals()[f'd{n}'] = DAG(f'd{n}', start_date=START, schedule='* * * * *')"
     )
-    result = project.cli("check", project.dags)
+    result = project.cli("check", project.dags, "--by-file")
     assert result.stdout.count("+ ") >= 20 and "would start at least" in result.stderr
 
 
@@ -250,3 +250,85 @@ def test_plugins_that_would_be_ignored_are_faults(project):
     assert (rows.pop("flow.py"), rows.pop("macros.py")) == ([], [])
     assert "sets executors" in rows.pop("listens.py")[0]["message"]
     assert rows == {}
+
+
+def test_it_reports_each_cause_once_and_ends_with_one_install_command(project):
+    for number in range(12):
+        project.write(
+            f"""
+            from airflow.providers.snowflake.hooks.snowflake import SnowflakeHook
+            import xmltodict_of_ours, pandera.polars, tools_of_ours
+            Variable.get("stage_{number % 2}")
+            with DAG("d{number}"):
+                BashOperator(task_id="t{number}", bash_command="true", run_as_user="etl")
+            """,
+            f"flow{number:02}.py",
+        )
+    project.write("from airflow.hooks.hive_hooks import HiveCliHook", "old.py")
+    (project.root / "libs").mkdir()
+    (project.root / "libs/tools_of_ours.py").touch()
+    (project.root / "requirements.txt").write_text("a-library-of-theirs==1.0\nclick\n")
+    lines = project.cli("check", project.dags, ok=False).stdout.splitlines()
+    causes = [line for line in lines if line.startswith("Fault")]
+    assert [cause.partition(":")[0] for cause in causes] == [
+        *["Fault, which stops 12 files"] * 6,
+        "Fault, which stops 1 file",
+    ]
+    assert f"set PYTHONPATH={project.root}/libs " in causes[3]
+    assert "the Variables stage_0, stage_1." in causes[4]
+    assert "run_as_user" in causes[5]
+    assert len(lines) < 30
+    # A name that is not a well-known library's is never installed on a guess.
+    assert lines[-1] == (
+        f"tideloop install -r {project.root}/requirements.txt "
+        "apache-airflow-providers-apache-hive apache-airflow-providers-snowflake pandera"
+    )
+
+
+def test_it_sees_what_the_home_has_and_leaves_the_home_as_it_is(project):
+    project.cli("variables", "set", "stage", "prod")
+    project.cli("pools", "set", "few", "1", "")
+    project.write(
+        """
+        with DAG(Variable.get("stage"), schedule=None):
+            BashOperator(task_id="a", bash_command="{{ var.value.stage }} {{ var.value.other }}", pool="few")
+        Variable.set("stage", "changed")
+        """
+    )
+    project.write("raise KeyError('backstage'); Variable.get('stage')", "broken.py")
+    before = {path: path.read_bytes() for path in project.home.rglob("*") if path.is_file()}
+    rows = check(project, ok=False)
+    assert rows["flow.py"]["dags"][0]["dag_id"] == "prod"
+    assert found(rows["flow.py"], "need") == [("variable", "other")]
+    assert found(rows["broken.py"], "fault") == [("load", "broken.py")]
+    assert {path: path.read_bytes() for path in project.home.rglob("*") if path.is_file()} == before
+
+
+def test_check_and_serve_import_from_the_same_folders_of_a_project(project):
+    modules = ("include/a.py", "plugins/b.py", "config/c.py", "src/ours/d.py", "dags/e.py", "pyproject.toml")
+    for name in modules:
+        (project.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.root / name).write_text(f"NAME = {Path(name).stem!r}")
+    project.write(
+        """
+        import b, c
+        from include import a
+        from ours import d
+        with DAG("d", start_date=START, schedule="@once"):
+            @task
+            def work():
+                from dags import e
+                note(*(module.NAME for module in (a, b, c, d, e)))
+            work()
+        """
+    )
+    assert check(project)["flow.py"]["findings"] == []
+    project.catch_up()
+    assert project.trace() == ["a b c d e"]
+
+
+def test_the_provider_of_a_secrets_backend_is_found_in_the_same_pass(project, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__SECRETS__BACKEND", "airflow.providers.yandex.secrets.lockbox.Backend")
+    project.write("import pandera")
+    said = project.cli("check", project.dags, ok=False).stdout
+    assert said.endswith("tideloop install apache-airflow-providers-yandex pandera\n")

@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 import pytest
 
 
-def build_wheel(folder, name, version, *requires, origin=""):
+def build_wheel(folder, name, version, *requires, origin="", files=None):
     """Its module says which version it is, and where it came from."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     facts = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    files = {
+    files = (files or {}) | {
         f"{module}.py": f"ORIGIN = {f'{origin} {version}'.strip()!r}",
         f"{info}/METADATA": "\n".join([*facts, *(f"Requires-Dist: {line}" for line in requires), ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

@@ -210,9 +210,9 @@ def _prepare_database(real_url: str | None) -> None:
         ):
             for name in _COPIED_TABLES:
                 # Untyped columns give the values as they are stored, still encrypted.
-                columns = [sql.column(column.name) for column in tables.tables[name].columns]
-                table = sql.table(name, *columns)
-                for row in real.execute(table.select()):
+                rows = real.execute(sql.select(sql.text("*")).select_from(sql.table(name)))
+                table = sql.table(name, *map(sql.column, rows.keys()))
+                for row in rows:
                     copy.execute(table.insert().values(dict(row._mapping)))
     engine.dispose()
 

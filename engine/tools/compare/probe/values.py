@@ -75,7 +75,7 @@ def _plain_object(value: Any, depth: int) -> Any:
     if kind.__name__ in _ASSET_JOINS:
         members = [plain(each, depth) for each in value.objects]
         return members[0] if len(members) == 1 else {_ASSET_JOINS[kind.__name__]: sorted(members, key=str)}
-    if names & {"AssetAlias", "DatasetAlias", "AssetRef"}:
+    if names & {"AssetAlias", "DatasetAlias", "_DatasetAliasCondition", "AssetRef"}:
         return f"<the asset {getattr(value, 'name', None) or value.uri}>"
     if isinstance(value, os.PathLike) or names & {"Decimal", "UUID", "relativedelta", "Pattern", "UPath"}:
         return str(value)  # pyright: ignore[reportUnknownArgumentType]

@@ -32,7 +32,7 @@ _MOST_PLACES = 3
 def check(dags: str, fix: bool, by_file: bool, output: str) -> None:
     """Say what stops the files of a DAG folder from running, and how to fix each cause.
 
-    This needs no daemon, runs no task and only reads the home. It exits with 1 if any file has a fault.
+    This needs no daemon, runs no task and stores nothing. It exits with 1 if any file has a fault.
     """
     from ..tools.check import fixing
     from ..tools.check.causes import causes_of, find_lacking

@@ -54,7 +54,7 @@ def _is_explained(error: str, findings: list[Finding]) -> bool:
         return True
     names = (text for fault in faults for text in (fault.name, fault.message, fault.wanted) if text)
     # Python's own message for a name that a provider has dropped gives the name and its module apart.
-    dropped = (f"name {fault.name.rpartition('.')[2]!r}" for fault in faults if fault.is_dropped)
+    dropped = (repr(fault.name.rpartition(".")[2]) for fault in faults if fault.is_dropped)
     return any(text in headline for text in (*names, *dropped)) and _MISSING.search(headline) is not None
 
 

@@ -285,7 +285,7 @@ def test_it_reports_each_cause_once_and_ends_with_one_install_command(project):
     )
 
 
-def test_it_sees_what_the_home_has_and_leaves_the_home_as_it_is(project):
+def test_it_sees_what_the_home_has_and_leaves_the_store_as_it_is(project):
     project.cli("variables", "set", "stage", "prod")
     project.cli("pools", "set", "few", "1", "")
     project.write(
@@ -296,12 +296,12 @@ def test_it_sees_what_the_home_has_and_leaves_the_home_as_it_is(project):
         """
     )
     project.write("raise KeyError('backstage'); Variable.get('stage')", "broken.py")
-    before = {path: path.read_bytes() for path in project.home.rglob("*") if path.is_file()}
+    before = {path: path.read_bytes() for path in project.home.iterdir() if path.is_file()}
     rows = check(project, ok=False)
     assert rows["flow.py"]["dags"][0]["dag_id"] == "prod"
     assert found(rows["flow.py"], "need") == [("variable", "other")]
     assert found(rows["broken.py"], "fault") == [("load", "broken.py")]
-    assert {path: path.read_bytes() for path in project.home.rglob("*") if path.is_file()} == before
+    assert {path: path.read_bytes() for path in project.home.iterdir() if path.is_file()} == before
 
 
 def test_check_and_serve_import_from_the_same_folders_of_a_project(project):

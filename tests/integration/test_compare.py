@@ -21,7 +21,7 @@ SAME = """
     from airflow.sensors.external_task import ExternalTaskSensor
     from helper import LIMIT
     Variable.set("written", "by the file")
-    with DAG("same", start_date=datetime.min, schedule="30 2 * * 1", catchup=False, params={"n": LIMIT}):
+    with DAG("same", start_date=datetime.min, schedule="@daily", catchup=False, params={"n": LIMIT}):
         @task(doc="Its own.")
         def names():
             "Not its doc."
@@ -87,14 +87,15 @@ def test_it_shows_what_differs_from_airflow_and_nothing_else(project, monkeypatc
         ("file", None, None, None),
         ("schedule", "different", None, "first runs"),
         ("schedule", "different", None, "next runs"),
-        ("template", "different", "a", "bash_command"),
         *[("argument", "different", "a", "priority_weight_total")] * (major == 2),
+        ("template", "different", "a", "bash_command"),
         ("edge", "different", "b", "a"),
         ("argument", "different", "b", "retries"),
         ("task", "different", "c", None),
     ]
     assert "No module named 'tideloop'" in rows[0]["before"]
-    assert (rows[3]["before"], rows[3]["after"]) == ("prod ***", "test ***")
+    [rendered] = [row for row in rows if row["kind"] == "template"]
+    assert (rendered["before"], rendered["after"]) == ("prod ***", "test ***")
     assert [line for line in result.stderr.splitlines() if line.startswith("Not compared")] == [
         "Not compared: same.fresh.bash_command. It changes from one load to the next."
     ]

@@ -72,6 +72,8 @@ def rehearse(host: ProcessHost) -> None:
         rehearse_load()
     dag = rehearse_load()
     link = host.link
+    settings = host.settings
+    host.settings = replace(settings, airflow=replace(settings.airflow, traces_on=False))
     before = save_environment()
     engine, child = socket.socketpair()
     with engine, child:
@@ -83,3 +85,4 @@ def rehearse(host: ProcessHost) -> None:
             engine.recv(1 << 16)  # all that the attempt has sent
             host.start_afresh(before)
     host.link = link
+    host.settings = settings

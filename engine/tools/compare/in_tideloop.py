@@ -42,6 +42,9 @@ class _CopyHost(HomeCopy, Host):
         super().__init__(take_snapshot(settings.store_file, settings.key_file))
         self.settings = settings
 
+    def write(self, text: bytes | str) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """What a file prints is no part of the comparison."""
+
     def ask(self, request: Request[Answer]) -> Answer:
         return self.answer(request)
 

@@ -51,9 +51,8 @@ def plain(value: Any, depth: int = 0) -> Any:
 def _plain_object(value: Any, depth: int) -> Any:
     kind: Any = value.__class__
     names = {base.__name__ for base in kind.__mro__}
-    if isinstance(value, functools.partial):
-        call: Any = value
-        return {"call": plain(call.func), "with": plain([call.args, call.keywords], depth)}
+    if issubclass(kind, functools.partial):
+        return {"call": plain(value.func), "with": plain([value.args, value.keywords], depth)}
     if inspect.isroutine(value) or inspect.isclass(value):
         return f"<{value.__name__}>"
     if names & {"DAG", "TaskGroup", "BaseOperator", "MappedOperator"}:
@@ -63,7 +62,7 @@ def _plain_object(value: Any, depth: int) -> Any:
     if "Param" in names:
         return plain({"default": value.dump()["value"], "schema": value.schema}, depth)
     if "DagParam" in names:
-        return f"<the param {vars(value).get('_name') or value.name}>"
+        return f"<the param {getattr(value, '_name', None) or value.name}>"
     if "LiteralValue" in names:
         return plain(value.value, depth)
     if names & {"MappedArgument", "GroupArgument"}:

@@ -1,7 +1,5 @@
 """`tideloop install`."""
 
-from collections.abc import Sequence
-
 import click
 
 from ..model.masking import redact_urls
@@ -12,13 +10,17 @@ upgrade = click.option("-U", "--upgrade", is_flag=True, help="Take the newest ve
 
 
 @click.command(context_settings=options.TAKES_DASHES)
-@click.argument("specs", nargs=-1, type=click.UNPROCESSED)
+@click.argument("arguments", nargs=-1, metavar="[SPECS]...", type=click.UNPROCESSED)
 @click.option("-r", "--requirement", "files", multiple=True, metavar="FILE", help="A requirements file.")
 @click.option("-e", "--editable", multiple=True, metavar="FOLDER", help="A project to install as editable.")
 @upgrade
 @dry_run
 def install(
-    specs: tuple[str, ...], files: tuple[str, ...], editable: tuple[str, ...], upgrade: bool, dry_run: bool
+    arguments: tuple[str, ...],
+    files: tuple[str, ...],
+    editable: tuple[str, ...],
+    upgrade: bool,
+    dry_run: bool,
 ) -> None:
     """Install packages beside Tideloop, leaving Airflow itself out.
 
@@ -26,18 +28,6 @@ def install(
     for that work here too: --constraint, --index-url, --extra-index-url, --find-links, --no-index, --cert,
     --client-cert, --trusted-host, --proxy, --pre, --only-binary, --no-binary and --prefer-binary.
     """
-    install_packages(specs, files, editable, upgrade=upgrade, dry_run=dry_run)
-
-
-def install_packages(
-    arguments: Sequence[str],
-    files: Sequence[str] = (),
-    editable: Sequence[str] = (),
-    *,
-    upgrade: bool,
-    dry_run: bool,
-) -> None:
-    """Install the specs among `arguments`, with the options for pip that are among them."""
     from ..tools.install import environment
     from ..tools.install.pip_settings import PipSettings
     from ..tools.install.requirement_files import Wanted

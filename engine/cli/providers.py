@@ -6,7 +6,7 @@ import click
 
 from ..imports.packages import package_of, provider_named
 from . import options
-from .install import dry_run, install_packages, upgrade
+from .install import dry_run, upgrade
 from .output import show
 
 
@@ -82,9 +82,18 @@ _add_class_list("secrets", "secrets-backends", "secrets_backend_class_name")
 def install(names: tuple[str, ...], upgrade: bool, dry_run: bool) -> None:
     """Install providers beside Tideloop, without Airflow, from where pip would.
 
-    NAMES are such as postgres, cncf.kubernetes, amazon==9.39.0 or 'common.sql[pandas]'.
+    NAMES are such as postgres, cncf.kubernetes, amazon==9.39.0 or 'common.sql[pandas]'. One that fails
+    does not stop the others.
     """
-    install_packages([_requirement(name) for name in names], upgrade=upgrade, dry_run=dry_run)
+    from ..tools.install.environment import InstallFailed
+    from ..tools.install.piecemeal import install_each
+    from ..tools.install.pip_settings import PipSettings
+    from ..tools.install.requirement_files import Wanted
+
+    wanted = Wanted(PipSettings.configured(), [_requirement(name) for name in names])
+    wanted.read_constraints()
+    if failed := install_each(wanted, upgrade=upgrade, dry_run=dry_run):
+        raise InstallFailed(", ".join(failed))
 
 
 def _requirement(text: str) -> str:

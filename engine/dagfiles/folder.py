@@ -67,7 +67,7 @@ class Folder:
         self.files: dict[str, DagFile] = {}
         self.is_scanned = False
         self.after_scan: Callable[[], None] = lambda: None
-        self.on_import_error: Callable[[str, str, bool], None] = lambda *_: None
+        self.on_import_error: Callable[[str, str, bool], None] = lambda path, error, is_new: None
         """Takes a file's path, its error, and whether it had none before."""
         self._loader = loader
         self._catalog = catalog

@@ -124,9 +124,9 @@ class Listeners:
 
     def _task_notice(self, change: Transition, row: TaskRow) -> Notice | None:
         """Leave out what Airflow tells nobody, and what the attempt's process tells."""
-        hook = row.state and TASK_HOOKS.get(row.state)
+        hook = None if row.state is None else TASK_HOOKS.get(row.state)
         executor = change.spec and change.spec.executor
-        if not hook or executor is None:
+        if hook is None or executor is None:
             return None
         if hook is Hook.TASK_RUNNING:
             return None if executor in FORKED else Notice(hook, change.run, row, TaskState.QUEUED)

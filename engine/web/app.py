@@ -7,6 +7,7 @@ from fastapi import Depends, FastAPI, Request, Response
 from ..service.engine import Engine, services_of
 from . import errors
 from .api import (
+    airflowctl,
     asset_queues,
     assets,
     backfills,
@@ -71,6 +72,7 @@ def web_app(engine: Engine, *, authenticate: Authenticate | None = None) -> Fast
     for group in groups:
         group.install(app)
     app.state.openapi = cache(partial(describe_api, app, groups))
+    airflowctl.routes.install(app, is_documented=False)
     v1.install(app)
     site.install(app)
 

@@ -38,6 +38,7 @@ OPEN_PATHS = {
     "/api/v1/version",
     "/api/v2/version",
     "/auth/token",
+    "/auth/token/cli",
     "/login",
     "/logout",
     START,
@@ -70,7 +71,7 @@ ROUTES: dict[Right, str] = {
         POST /api/v2/dags/{dag_id}/clearDagRuns  POST /api/v1/dags/{dag_id}/updateTaskInstancesState
         * /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/xcomEntries*
         * /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/state-store*
-        PUT /api/v2/backfills/{backfill_id}/*
+        * /api/v2/backfills/{backfill_id}/*
     """,
     Right.TRIGGER: """
         * /actions/trigger  * /actions/backfill

@@ -39,9 +39,10 @@ DIFFERENT = """
     from datetime import datetime
     from airflow import DAG
     from airflow.operators.bash import BashOperator
+    LOGIN = {"DB": "{{ conn.db.host }} {{ conn.db.password }}"}
     ours = "tideloop" in sys.modules
     with DAG("different", start_date=datetime(2024, 1, 1), schedule=f"0 {int(ours)} * * *", catchup=True):
-        a = BashOperator(task_id="a", bash_command="{{ var.value.stage }} {{ var.value.api_token }}")
+        a = BashOperator(task_id="a", bash_command="{{ var.value.stage }} {{ var.value.api_token }}", env=LOGIN)
         b = BashOperator(task_id="b", bash_command="true", retries=int(ours))
         if ours:
             a >> b
@@ -58,7 +59,8 @@ def make_airflow_home(home):
     (home / "airflow.cfg").write_text("[core]\ndefault_task_retries = 2\n")
     with closing(sqlite3.connect(home / "airflow.db")) as database, database:
         database.execute("CREATE TABLE variable (id, key, val, is_encrypted)")
-        database.execute("CREATE TABLE connection (id, conn_id, conn_type)")
+        database.execute("CREATE TABLE connection (id, conn_id, conn_type, host, password, is_encrypted)")
+        database.execute("INSERT INTO connection VALUES (1, 'db', 'generic', 'old', 'their-pa55', 0)")
         database.execute(
             "INSERT INTO variable VALUES (1, 'stage', 'prod', 0), (2, 'api_token', 'their-t0ken', 0)"
         )
@@ -79,6 +81,7 @@ def test_it_shows_what_differs_from_airflow_and_nothing_else(project, monkeypatc
     project.write("import tideloop  # a DAG for Airflow", "only_ours.py", prelude="")
     (project.root / "variables.json").write_text('{"stage": "test", "api_token": "our-t0ken"}')
     project.cli("variables", "import", project.root / "variables.json")
+    project.cli("connections", "add", "db", "--conn-uri", "generic://me:our-pa55@new")
     before = contents(project.root)
 
     result = project.cli("compare", project.dags, "--airflow", python_of(major), "-o", "json", ok=False)
@@ -89,13 +92,16 @@ def test_it_shows_what_differs_from_airflow_and_nothing_else(project, monkeypatc
         ("schedule", "different", None, "next runs"),
         *[("argument", "different", "a", "priority_weight_total")] * (major == 2),
         ("template", "different", "a", "bash_command"),
+        ("template", "different", "a", "env"),
         ("edge", "different", "b", "a"),
         ("argument", "different", "b", "retries"),
         ("task", "different", "c", None),
     ]
     assert "No module named 'tideloop'" in rows[0]["before"]
-    [rendered] = [row for row in rows if row["kind"] == "template"]
-    assert (rendered["before"], rendered["after"]) == ("prod ***", "test ***")
+    assert [(row["before"], row["after"]) for row in rows if row["kind"] == "template"] == [
+        ("prod ***", "test ***"),
+        ({"DB": "old ***"}, {"DB": "new ***"}),
+    ]
     assert [line for line in result.stderr.splitlines() if line.startswith("Not compared")] == [
         "Not compared: same.fresh.bash_command. It changes from one load to the next."
     ]

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from .probe.outline import UNRENDERED
+from .probe.values import NOTHING
 from .sides import DagOutline, Outlines, TaskOutline
 
-_NOTHING: tuple[Any, ...] = (None, [], {})
 _KEPT_DIFFERENTLY = {
     "ExternalTaskMarker": ("logical_date", "execution_date"),
     "TriggerDagRunOperator": ("durable",),
@@ -145,4 +145,4 @@ def _in_values(kind: Kind, old: dict[str, Any], new: dict[str, Any]) -> Iterator
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    return old == new or (old in _NOTHING and new in _NOTHING)
+    return old == new or (old in NOTHING and new in NOTHING)

@@ -184,6 +184,7 @@ class _Airflow3(_Airflow):
             dag_id=task.dag_id,
             run_id=self.run_id,
             try_number=1,
+            max_tries=task.retries,
             task=task,
             start_date=end,
             _ti_context_from_server=models.TIRunContext.model_construct(dag_run=run, max_tries=task.retries),

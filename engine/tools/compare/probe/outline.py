@@ -113,6 +113,8 @@ def _outline_task(side: Side, task: Any) -> dict[str, Any]:
     arguments = _attributes(task, _TASK_ARGUMENTS)
     arguments["operator"] = task.operator_name
     arguments["group"] = task.task_group.group_id
+    if arguments.get("retry_exponential_backoff") is True:
+        arguments["retry_exponential_backoff"] = 2  # the factor, as Airflow 3 keeps it for some tasks
     if expansion is None:
         defaults = _parameters(task.__class__)
         own = _attributes(task, defaults)

@@ -13,6 +13,8 @@ from enum import Enum
 from typing import Any
 
 UTC = timezone.utc  # noqa: UP017
+NOTHING: tuple[Any, ...] = (None, [], {})
+"""The ways of saying that something was not given."""
 _DEEPEST = 12
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _DAG_MODULE = re.compile(r"\b(unusual_prefix_[0-9a-f]{40}|dag_[0-9a-f]{8})_")
@@ -82,7 +84,8 @@ def _plain_object(value: Any, depth: int) -> Any:
         return None
     if callable(getattr(kind, "to_dict", None)) and kind.__module__.startswith("kubernetes"):
         return plain(value.to_dict(), depth)
-    return {"class": kind.__name__, **plain(_fields(value), depth)}
+    fields = {name: plain(each, depth) for name, each in _fields(value).items()}
+    return {"class": kind.__name__, **{name: each for name, each in fields.items() if each not in NOTHING}}
 
 
 def _fields(value: Any) -> dict[str, Any]:

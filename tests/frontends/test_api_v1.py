@@ -1,6 +1,7 @@
 """Airflow 2's REST API on a real daemon. Where Airflow is installed, each reply is held to its OpenAPI file."""
 
 import re
+import subprocess
 from ast import literal_eval
 from base64 import b64encode
 from pathlib import Path
@@ -10,7 +11,7 @@ import jsonschema
 import pytest
 import yaml
 
-from support.project import eventually
+from support.project import TIDELOOP, eventually
 from support.real_airflow import needs_airflow, python_of
 from support.web import call, served
 from tideloop.engine.web.api.unserved import UNSERVED
@@ -121,6 +122,36 @@ def test_each_operation_of_v2_is_served_or_answers_by_name(site):
     theirs = airflows_document(3, "api_fastapi/core_api/openapi/v2-rest-api-generated.yaml")
     assert operations(theirs) - operations(site.call("GET", "/openapi.json").json) <= unserved()
     assert len(operations(theirs)) > 100
+
+
+def test_a_viewer_reads_and_changes_nothing(site):
+    call_cli = [TIDELOOP, "users", "create", "-u", "vera", "-r", "viewer", "-p", "a long password"]
+    subprocess.run(call_cli, env={"TIDELOOP_HOME": site.project.home}, check=True)
+    login = {"Authorization": "Basic " + b64encode(b"vera:a long password").decode()}
+    site.finish("etl", "seen")
+    run = "/dags/etl/dagRuns/seen"
+    task = f"{run}/taskInstances/numbers"
+    marks = {"actions": [{"action": "update", "entities": [{"dag_run_id": "seen", "state": "success"}]}]}
+    for status, method, path, body in [
+        *(
+            (200, "GET", f"/v1{path}", None)
+            for path in ("/dags", "/datasets", "/dagWarnings", f"{task}/logs/1")
+        ),
+        *((200, "GET", f"/v2{path}", None) for path in ("/assets/aliases", "/jobs", f"{task}/state-store")),
+        *((200, "POST", f"/{version}/dags/~/dagRuns/list", {}) for version in ("v1", "v2")),
+        *(
+            (403, "GET", path, None)
+            for path in ("/v1/variables", "/v1/connections", "/v2/plugins", "/v2/config")
+        ),
+        (403, "PATCH", "/v1/dags?dag_id_pattern=~", {"is_paused": True}),
+        (403, "PATCH", f"/v1{run}", {"state": "queued"}),
+        (403, "PATCH", "/v2/dags/etl/dagRuns", marks),
+        (403, "PATCH", "/v2/variables", {"actions": []}),
+        (403, "POST", f"/v2{task}/xcomEntries", {"key": "k", "value": 1}),
+        (403, "PUT", f"/v2{task}/state-store/k", {"value": 1}),
+        (403, "DELETE", "/v1/dags/both/datasets/queuedEvent", None),
+    ]:
+        assert call(method, f"{site.url}/api{path}", body, **login).status == status, (method, path)
 
 
 def dags(api, site):

@@ -99,7 +99,9 @@ class Listeners:
         if unknown:
             return _until_known(unknown)
         names = [name for name, plugin in self._plugins.items() if plugin.hooks & _OF_ATTEMPTS]
-        attempt.order.listeners = names or None
+        # A sensor may start a process for each poke. Its start has been told, and the engine tells its end.
+        is_poking_again = attempt in self._dispatcher.pokes.running
+        attempt.order.listeners = names if names and not is_poking_again else None
         return None
 
     def _post(self, notice: Notice) -> None:

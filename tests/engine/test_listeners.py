@@ -152,3 +152,27 @@ async def test_a_bad_listener_harms_nothing_and_an_edit_is_followed(project, mon
         await soon(lambda: "starting SchedulerJobRunner" in project.trace())
         await finish(engine, "flow")
         await soon(lambda: "run flow success" in project.trace())
+
+
+async def test_a_sensor_starts_once_and_marks_are_heard(project):
+    project.write("""
+        from airflow.sensors.bash import BashSensor
+        from airflow.sensors.time_delta import TimeDeltaSensor
+        with DAG("flow", schedule=None):
+            third = "echo poke >> $TRACE; test $(grep -c ^poke $TRACE) = 3"
+            BashSensor(task_id="waits", bash_command=third, poke_interval=0.01)
+            TimeDeltaSensor(task_id="pause", delta=timedelta(seconds=1.5))
+    """)
+    write_plugin(project, LISTENER)
+    async with project.engine(unpause=True) as engine:
+        run = await finish(engine, "flow")
+        await soon(lambda: "run flow success" in project.trace())
+        await engine.mark_task(run, "waits", "failed")
+    heard = [" ".join(line.split()[:4]) for line in project.trace() if line.startswith("task")]
+    assert sorted(heard) == [
+        "task pause queued running",
+        "task pause running success",
+        "task waits failed str",
+        "task waits queued running",
+        "task waits running success",
+    ]

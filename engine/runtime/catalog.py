@@ -220,8 +220,11 @@ class Catalog:
         self._end_doubt(entry)
         self._set_gates(entry, loaded=False)
 
-    def reset(self, entry: Entry) -> None:
-        """Forget a paused DAG whose runs have been deleted. One whose code is still here stays, as if new."""
+    def reset(self, entry: Entry, stays_paused: bool) -> None:
+        """Forget a paused DAG whose runs have been deleted. One whose code is still here stays, as if new.
+
+        Unless it `stays_paused`, it starts as a new DAG would when it is next published.
+        """
         spec = entry.dag.spec
         self._driver.wall.timers.cancel(entry.plan.timer)
         self._driver.write(writes.DeleteDag(spec.dag_id))
@@ -230,8 +233,11 @@ class Catalog:
         entry.dag.failures_in_a_row = 0
         has_code = entry.given is not None or os.path.exists(spec.fileloc)
         self._versions.start_afresh(entry.dag, has_code)
-        if has_code:
+        if has_code and stays_paused:
             self._driver.write(writes.SaveSpec(spec), writes.SavePaused(spec.dag_id, True))
+        elif has_code:
+            entry.pause_choice = None
+            self._driver.write(writes.SaveSpec(spec))
         else:
             self._end_doubt(entry)
             del self.entries[spec.dag_id]

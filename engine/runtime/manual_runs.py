@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 from ..core.runs import tasks_outside_their_dates
 from ..core.state import Run
+from ..model.conf import Conf, conf_fields, conf_text, not_json
 from ..model.errors import AirflowBadRequest, AlreadyExists, BadRunId, DateOutOfRange
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.schemas import checked_conf
@@ -27,7 +26,7 @@ _RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
 async def create_run(
     planner: Planner,
     entry: Entry,
-    conf: Mapping[str, Any] | None,
+    conf: Conf | None,
     run_id: str | None,
     logical_date: datetime | None,
     is_test: bool = False,
@@ -123,14 +122,12 @@ def _manual_id(moment: datetime) -> str:
 
 def encode_conf(entry: Entry, conf: object) -> str:
     """Check a run's conf against the size limit and the DAG's params, and return it as JSON text."""
-    if not isinstance(conf, Mapping | None):
-        raise AirflowBadRequest(f'A run\'s conf must be a JSON object such as {{"n": 3}}, not {conf!r:.80}.')
-    data: dict[Any, Any] = dict(conf or {})  # pyright: ignore[reportUnknownArgumentType]
+    data = conf_fields(conf)
     try:
         size, _ = measure(data, LARGEST_CONF)
-        text = "" if size > LARGEST_CONF else json.dumps(data, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
-        raise AirflowBadRequest(f"A run's conf can hold only JSON data: {error}.") from None
+        raise not_json(error) from None
+    text = "" if size > LARGEST_CONF else conf_text(data)
     size = max(size, len(text))
     if size > LARGEST_CONF:
         raise AirflowBadRequest(

@@ -9,7 +9,9 @@ from contextlib import aclosing, asynccontextmanager
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from ..model.conf import plain_conf
 from ..model.errors import EngineStopped, NotLeader
+from ..model.instants import zone_of
 from ..model.plans import seal
 from ..model.views import RunInfo
 from ..runtime.runtime import Runtime
@@ -161,7 +163,7 @@ class _Invocation:
                     await self._backend.commit()
 
     def _named_arguments(self) -> dict[str, Any]:
-        """Give each argument by name, a run as its pair of ids, and a confirmed preview as its seal."""
+        """Give each argument by name, a run as its pair of ids, a conf as JSON data, and a confirmed preview as its seal."""
         signature = inspect.signature(self._method)
         signature.bind(self._service, *self._args, **self._kwargs)  # Raises as the call itself would.
         names = list(signature.parameters)[1:]
@@ -169,6 +171,10 @@ class _Invocation:
         for name, value in named.items():
             if isinstance(value, RunInfo):
                 named[name] = (value.dag_id, value.run_id)
+            elif name == "conf" and value is not None:
+                named[name] = plain_conf(value)
+            elif name == "timezone" and value is not None:
+                named[name] = zone_of(value)
             elif name == "confirmed" and value is not None:
                 named[name] = seal(value)
         return named

@@ -23,7 +23,10 @@ class DeleteService(Service):
 
     @command_once
     async def delete_dag(self, dag_id: str) -> int:
-        """Delete a DAG's whole history, and return how many runs that was. If its code remains, it is left paused."""
+        """Delete a DAG's whole history, and return how many runs that was.
+
+        If its code remains, it is left paused. A DAG object starts as a new one when it is next given to an engine.
+        """
         runtime = self._runtime
         entry = await self._find.dag(dag_id, current=False)
         driver = runtime.driver
@@ -35,7 +38,7 @@ class DeleteService(Service):
         while keys := await runtime.infra.threads.run(driver.history.run_keys, dag_id):
             await self.delete_runs(keys)
             deleted += len(keys)
-        runtime.catalog.reset(entry)
+        runtime.catalog.reset(entry, stays_paused=entry.given is None and runtime.folder is not None)
         await driver.committed()
         return deleted
 

@@ -25,6 +25,7 @@ from ..model.errors import (
     EngineStopped,
     HomeError,
     HomeTaken,
+    NotLeader,
     nearest,
 )
 from ..model.settings import Settings, load_settings, take_secret
@@ -145,11 +146,8 @@ class BaseEngine:
             await asyncio.wait([self._life])
 
     def add_dag(self, dag: DAG) -> None:
-        """Add a DAG object, or replace the one with its id.
-
-        An object cannot travel to another process. A follower only keeps it for when it leads,
-        so call this in every worker.
-        """
+        """Add a DAG object, or replace the one with its id. A follower cannot."""
+        self._refuse_on_follower("add_dag")
         if self.is_leader:
             self._runtime.use_dags([dag])
         else:
@@ -158,6 +156,7 @@ class BaseEngine:
 
     def remove_dag(self, dag_id: str) -> None:
         """Take a DAG object out. Its history stays, and its unfinished runs wait until it is added again."""
+        self._refuse_on_follower("remove_dag")
         given = {dag.dag_id for dag in self._dags or ()} | self._added.keys()
         if dag_id not in given:
             raise AirflowNotFoundException(
@@ -168,6 +167,13 @@ class BaseEngine:
             self._dags = [dag for dag in self._dags if dag.dag_id != dag_id]
         if self.is_leader:
             self._runtime.catalog.withhold(dag_id)
+
+    def _refuse_on_follower(self, method: str) -> None:
+        if self._backend.is_following:
+            raise NotLeader(
+                f"{method} cannot take effect here: another worker leads this home, and a DAG object cannot travel "
+                "to it. Give every Engine its DAGs before it starts, and use set_schedule for what varies."
+            )
 
     def problem(self) -> str | None:
         """Tell why the engine is not scheduling, or return None if it is."""

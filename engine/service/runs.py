@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 from datetime import datetime
-from typing import Any
 
 from ..authoring.configuration import verify_settings
 from ..core.scheduler import INTERRUPTED_TEST
 from ..core.state import Run
+from ..model.conf import Conf
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AlreadyExists, storable
 from ..model.instants import Micros, maybe_micros
@@ -38,7 +38,7 @@ class RunService(Service):
     async def trigger(
         self,
         dag_id: str,
-        conf: Mapping[str, Any] | None = None,
+        conf: Conf | None = None,
         *,
         run_id: str | None = None,
         logical_date: When | None = None,
@@ -66,7 +66,7 @@ class RunService(Service):
     async def trigger_interval(
         self,
         dag_id: str,
-        conf: Mapping[str, Any] | None,
+        conf: Conf | None,
         run_id: str | None,
         logical_date: When | None,
         start: When,
@@ -134,7 +134,7 @@ class RunService(Service):
     async def test(
         self,
         dag_id: str,
-        conf: Mapping[str, Any] | None = None,
+        conf: Conf | None = None,
         logical_date: When | None = None,
         ticket: str | None = None,
     ) -> AsyncGenerator[tuple[str, str] | RunInfo]:
@@ -157,9 +157,7 @@ class RunService(Service):
                 async for item in items:
                     yield item
 
-    async def _start_test(
-        self, entry: Entry, conf: Mapping[str, Any] | None, logical_date: When | None
-    ) -> Run:
+    async def _start_test(self, entry: Entry, conf: Conf | None, logical_date: When | None) -> Run:
         dag_id = entry.dag.spec.dag_id
         if not entry.is_present:
             raise AirflowBadRequest(f"The code of the DAG {dag_id!r} is not here. Set TIDELOOP_DAGS_FOLDER.")
@@ -209,7 +207,7 @@ class RunService(Service):
     async def _create(
         self,
         dag_id: str,
-        conf: Mapping[str, Any] | None,
+        conf: Conf | None,
         run_id: str | None,
         logical_date: When | None,
         run_after: When | None,

@@ -23,7 +23,7 @@ _COLUMNS = (
 )
 _REPEATING = """
     SELECT DISTINCT dag_id FROM run LEFT JOIN dag USING (dag_id)
-    WHERE run_type = 'scheduled' AND key NOT IN (SELECT run FROM imported_run)
+    WHERE run_type = 'scheduled' AND logical_date NOT NULL AND key NOT IN (SELECT run FROM imported_run)
         AND (cursor_start IS NULL OR (interval_start > cursor_start AND interval_end > cursor_end))
         AND queued_at < (strftime('%s') + 1) * 1000000 -- Any other was made while the clock was ahead.
 """

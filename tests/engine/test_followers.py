@@ -17,6 +17,7 @@ import pytest
 
 from support.project import ROOT, eventually, finish, reasons, soon, utc
 from tideloop.engine import DAG, Engine, RunInfo, TideloopError, task
+from tideloop.engine.model.errors import NotLeader
 from tideloop.engine.runtime import state_changes
 from tideloop.operators import EmptyOperator
 
@@ -52,7 +53,7 @@ async def test_a_follower_answers_as_the_leader_does(home):
             assert await ask(follower) == await ask(leader)
         for engine in (leader, follower):
             with pytest.raises(ValueError, match="only JSON data"):
-                await engine.trigger("d", {"at": utc(2024, 1, 1)})
+                await engine.trigger("d", {"at": object()})
 
 
 async def test_a_follower_takes_over_and_its_waits_go_on(home):
@@ -62,12 +63,14 @@ async def test_a_follower_takes_over_and_its_waits_go_on(home):
         await follower.pause("d")
         run = await follower.trigger("d")
         waiting = asyncio.ensure_future(follower.wait(run))
-        follower.add_dag(DAG("late"))
+        for refused in (lambda: follower.add_dag(DAG("late")), lambda: follower.remove_dag("d")):
+            with pytest.raises(NotLeader, match="cannot take effect here"):
+                refused()
         leader.stop()
         await leader.stopped()
         await follower.unpause("d")
         assert (await follower.xcom(await waiting, "first"))[0] == "new"
-        assert (follower.is_leader, [dag.dag_id for dag in await follower.dags()]) == (True, ["d", "late"])
+        assert (follower.is_leader, [dag.dag_id for dag in await follower.dags()]) == (True, ["d"])
 
 
 async def test_events_reach_the_leader_and_a_follower_in_order(home):

@@ -45,7 +45,7 @@ def conf_fields(conf: object) -> dict[Any, Any]:
 
 def conf_text(fields: Mapping[str, Any]) -> str:
     try:
-        return _encode(fields)
+        return as_json_text(fields)
     except (TypeError, ValueError, RecursionError) as error:
         raise not_json(error) from None
 
@@ -79,4 +79,4 @@ def as_data(value: object) -> Any:
     raise TypeError(f"Object of type {kind.__name__} is not JSON serializable")
 
 
-_encode = json.JSONEncoder(allow_nan=False, default=as_data).encode
+as_json_text = json.JSONEncoder(allow_nan=False, default=as_data).encode

@@ -4,18 +4,25 @@ import asyncio
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ..core.changes import Changes
 from ..core.state import Dag
 from ..model.assets import EventRow
 from ..model.errors import EngineStopped
 from ..model.incidents import Incident
-from ..model.records import RunRow
+from ..model.records import RunRow, TaskRow
 
 T = TypeVar("T")
 LogListener = Callable[[str, str], None]
 """Takes a task's name and a piece of its log."""
+
+
+class Progress(NamedTuple):
+    run: RunRow
+    task: TaskRow
+    stored: str
+    """A JSON list of the time and the value."""
 
 
 class Topic(Generic[T]):
@@ -62,6 +69,8 @@ class Events:
         """These events of assets are durable."""
         self.incident = Topic[Incident]()
         """Something has gone wrong that no run or task shows, such as a callback."""
+        self.progressed = Topic[Progress]()
+        """A running task has told how far it has got."""
         self.stopped = Topic[None]()
         """The engine has stopped, and no event follows."""
         self._log_listeners: dict[int, LogListener] = {}

@@ -3,41 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import AsyncGenerator
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from ..core.changes import Changes
 from ..model.errors import EngineStopped, TideloopError
+from ..model.events import Event, EventBatch, Mark
 from ..model.instants import to_datetime
 from ..model.records import RunRow, TaskRow
 from ..model.specs import TaskSpec
 from ..model.states import RUN_ENDED, RunState, TaskState
-from ..model.views import Fields
-from .events import Topic
+from ..store import state_store, writes
+from ..store.rows import COUNTS_OWNER
+from .events import Progress, Topic
+from .run_history import progress_event
 
 if TYPE_CHECKING:
     from .driver import Driver
 
 LONGEST_BACKLOG = 100_000
+_MOST_REPORTS = 1000
+"""How many reports of progress from one try a commit tells."""
 _UNDER_WAY = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
-
-
-class Event(Struct, Fields, frozen=True, gc=False):
-    """A run, or with a `task_id` one of its tasks, has changed state."""
-
-    at: datetime
-    dag_id: str
-    run_id: str
-    task_id: str | None
-    state: str | None
-    try_number: int = 0
-    reason: str | None = None
-    map_index: int = -1
 
 
 class Transition(NamedTuple):
@@ -50,12 +42,44 @@ class Transition(NamedTuple):
     """The task's try had begun and not ended, so this is not a mark or the work of a trigger rule."""
 
 
-class _Subscriber:
-    def __init__(self, dag_id: str | None) -> None:
-        self.dag_id = dag_id
-        self.backlog: deque[Event] = deque()
-        self.has_news = asyncio.Event()
-        self.error: TideloopError | None = None
+class Backlog:
+    """The events that wait for a reader who goes at its own pace."""
+
+    def __init__(self) -> None:
+        self.batches: deque[EventBatch] = deque()
+        self.error: Exception | None = None
+        self._length = 0
+        self._has_news = asyncio.Event()
+
+    def hear(self, batch: EventBatch) -> None:
+        if self._length > LONGEST_BACKLOG:
+            self.end(
+                TideloopError(f"The subscriber fell over {LONGEST_BACKLOG:,} events behind. Subscribe again.")
+            )
+        elif self.error is None:
+            self.batches.append(batch)
+            self._length += len(batch.events)
+            self.wake()
+
+    def end(self, error: Exception) -> None:
+        """Take no more events. The reader gets the error after those that are here."""
+        self.error = self.error or error
+        self.wake()
+
+    def wake(self) -> None:
+        self._has_news.set()
+
+    def take(self) -> EventBatch | None:
+        if self.batches:
+            self._length -= len(self.batches[0].events)
+            return self.batches.popleft()
+        if self.error is not None:
+            raise self.error.with_traceback(None)
+        return None
+
+    async def news(self) -> None:
+        self._has_news.clear()
+        await self._has_news.wait()
 
 
 class StateChanges:
@@ -63,7 +87,9 @@ class StateChanges:
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._subscribers: set[_Subscriber] = set()
+        self._feeds: set[Backlog] = set()
+        self._since = time.monotonic_ns()
+        self._progress: dict[tuple[int, str], list[Progress]] = {}
         self._pending: list[Event] = []
         self.transitions = Topic[list[Transition]]()
         self._transitions: list[Transition] = []
@@ -72,33 +98,55 @@ class StateChanges:
         """The active runs whose start has been among the transitions."""
         driver.events.committing.subscribe(self._collect)
         driver.events.committed.subscribe(self._deliver)
-        driver.events.stopped.subscribe(self._drop_all)
+        driver.events.stopped.subscribe(self._end_feeds)
+        driver.events.progressed.subscribe(self._note_progress)
 
-    async def follow(self, dag_id: str | None) -> AsyncGenerator[Event | None]:
-        """Yield the events of one DAG, or of all. The first item is None: nothing after it is missed."""
-        subscriber = _Subscriber(dag_id)
-        self._subscribers.add(subscriber)
+    @property
+    def mark(self) -> Mark:
+        """The place of the latest commit."""
+        return self._since, self._driver.cycle
+
+    async def follow(self) -> AsyncGenerator[EventBatch | None]:
+        """Yield the events of each commit. The first item is None: nothing after it is missed."""
+        feed = Backlog()
+        self._feeds.add(feed)
         try:
             yield None
-            while subscriber.backlog or subscriber.error is None:
-                if subscriber.backlog:
-                    yield subscriber.backlog.popleft()
+            while True:
+                if (batch := feed.take()) is None:
+                    await feed.news()
                 else:
-                    subscriber.has_news.clear()
-                    await subscriber.has_news.wait()
-            raise subscriber.error
+                    yield batch
         finally:
-            self._subscribers.discard(subscriber)
+            self._feeds.discard(feed)
+
+    def _note_progress(self, report: Progress) -> None:
+        """Keep a task's report for the next commit. In a flood of them, each replaces the one before."""
+        row = report.task
+        reports = self._progress.setdefault((row.run, state_store.progress(row)), [])
+        reports[_MOST_REPORTS - 1 :] = [report]
+        self._driver.wake()
+
+    def _store_progress(self) -> list[Event]:
+        """Add each try's last report to the commit, and return the events of all."""
+        events: list[Event] = []
+        for (run, name), reports in self._progress.items():
+            if run not in self._driver.deleting:
+                self._driver.write(writes.SaveState(run, COUNTS_OWNER, name, reports[-1].stored, None))
+                events += [progress_event(*report) for report in reports if self._feeds]
+        self._progress.clear()
+        return events
 
     def _collect(self, changes: Changes) -> None:
         """Make the events of a commit before it begins, since the core goes on changing the rows."""
+        progress = self._store_progress() if self._progress else ()
         if self.transitions.is_heard:
             self._transitions = self._find_transitions(changes)
-        elif not self._subscribers:
+        elif not self._feeds:
             return
         at = to_datetime(self._driver.clock.wall())
         active_runs, ended_runs = self._run_events(changes, at)
-        self._pending = [*active_runs, *_task_events(changes, at), *ended_runs]
+        self._pending = [*active_runs, *progress, *_task_events(changes, at), *ended_runs]
 
     def _find_transitions(self, changes: Changes) -> list[Transition]:
         """List the starts of runs, then the changes of tasks, and then the ends of runs."""
@@ -147,24 +195,14 @@ class StateChanges:
             self.transitions.publish(transitions)
         if not self._pending:
             return
-        events = self._pending
+        batch = EventBatch(self.mark, self._pending)
         self._pending = []
-        for subscriber in list(self._subscribers):
-            if len(subscriber.backlog) > LONGEST_BACKLOG:
-                behind = f"The subscriber fell over {LONGEST_BACKLOG:,} events behind. Subscribe again."
-                self._drop(subscriber, TideloopError(behind))
-            else:
-                subscriber.backlog += [event for event in events if subscriber.dag_id in (None, event.dag_id)]
-                subscriber.has_news.set()
+        for feed in self._feeds:
+            feed.hear(batch)
 
-    def _drop_all(self, _: None) -> None:
-        for subscriber in list(self._subscribers):
-            self._drop(subscriber, EngineStopped("The engine has stopped."))
-
-    def _drop(self, subscriber: _Subscriber, error: TideloopError) -> None:
-        self._subscribers.discard(subscriber)
-        subscriber.error = error
-        subscriber.has_news.set()
+    def _end_feeds(self, _: None) -> None:
+        for feed in self._feeds:
+            feed.end(EngineStopped("The engine has stopped."))
 
 
 def _task_events(changes: Changes, at: datetime) -> list[Event]:

@@ -16,13 +16,14 @@ from ..model.records import Ending, Order, Outcome, TaskRow, task_key
 from ..model.requests.attempts import EndOwnRunAs, EndOwnTaskAs, ReportDeadline
 from ..model.requests.base import handles
 from ..model.requests.inputs import AskQuestion, TakeInput
-from ..model.requests.inspecting import ReportFields, ReportLinks
+from ..model.requests.inspecting import ReportFields, ReportLinks, ReportProgress
 from ..model.requests.secrets import Mask
 from ..model.requests.xcoms import PushXComs, SetState
 from ..model.states import RUN_ENDED, RunState, TaskState
 from ..store import state_store, writes
 from ..store.rows import COUNTS_OWNER, as_json
 from . import edits
+from .events import Progress
 from .handlers import RunHandler
 
 if TYPE_CHECKING:
@@ -95,6 +96,15 @@ class TaskHandler(RunHandler):
             self._driver.write(
                 writes.SaveState(row.run, COUNTS_OWNER, state_store.links(row), as_json(links), None)
             )
+
+    @handles(ReportProgress)
+    def _report_progress(self, request: ReportProgress) -> None:
+        row = self.order.task
+        task = self.task
+        if row is None or task is None or task.attempt is None or task.row.try_number != row.try_number:
+            return  # It comes from a callback, or from code that has outlived its try.
+        stored = f"[{self._driver.clock.wall()}, {self.masker.redact_json(request.value, '')}]"
+        self._driver.events.progressed.publish(Progress(self.order.run, row, stored))
 
     @handles(ReportDeadline)
     def _report_deadline(self, request: ReportDeadline) -> asyncio.Future[None]:

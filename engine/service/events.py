@@ -1,24 +1,54 @@
-"""Subscribing to state changes."""
+"""Subscribing to state changes. An engine has one feed from its leader, however many subscribers it has."""
 
+import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Generator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextvars import Context
 
-from ..runtime.state_changes import Event
+from ..model.errors import AirflowBadRequest
+from ..model.events import Event, EventBatch
+from ..model.views import RunInfo
+from ..runtime.run_history import past_events
+from .backend import Backend
 from .commands import Service, command
+from .lookup import RunRef
+from .subscribers import RunSubscriber, Subject, Subscriber
+
+_REPLAYS_AT_ONCE = 64
+"""Each takes a follower one connection, and the leader a few reads between two commits."""
 
 
 class EventService(Service):
-    @asynccontextmanager
-    async def events(self, dag_id: str | None = None) -> AsyncGenerator[AsyncIterator[Event]]:
-        """Subscribe to the changes of state in one DAG, or in all.
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._subscribers: dict[Subject, set[Subscriber]] = {}
+        self._feed: asyncio.Task[None] | None = None
+        self._is_fed = asyncio.Event()
+        self._replays = asyncio.Semaphore(_REPLAYS_AT_ONCE)
 
-        Use it as `async with engine.events() as events: async for event in events`. None is missed after the `with`.
-        On a follower the stream goes on under a new leader, without what happened in between.
+    @asynccontextmanager
+    async def events(
+        self, dag_id: str | RunRef | None = None, *, run: RunRef | None = None
+    ) -> AsyncGenerator[AsyncIterator[Event]]:
+        """Subscribe to one run, to one DAG, or to all: `async with engine.events(run) as events`.
+
+        A run's events begin with its past and end with its end, and none is missed under a new leader.
+        Any others begin with the `with`, and go on under a new leader without what happened in between.
         """
-        async with aclosing(self.event_feed(dag_id)) as feed:
-            await anext(feed)
-            async with aclosing(event async for event in feed if event is not None) as events:
+        if run is not None and (dag_id is not None or isinstance(run, str)):
+            raise AirflowBadRequest("Give events a DAG's id, or else a run: a RunInfo or (dag_id, run_id).")
+        named = run or dag_id
+        if named is None or isinstance(named, str):
+            subject, subscriber = named, Subscriber()
+        else:
+            ids = (named.dag_id, named.run_id) if isinstance(named, RunInfo) else (named[0], named[1])
+            subject, subscriber = ids, RunSubscriber(lambda: self._replay(ids))
+        with self._subscribed(subject, subscriber):
+            await self._is_fed.wait()
+            await subscriber.begin()
+            async with aclosing(subscriber.read()) as events:
                 yield events
 
     @command
@@ -34,8 +64,75 @@ class EventService(Service):
             await runtime.events.next_cycle()
 
     @command
-    async def event_feed(self, dag_id: str | None) -> AsyncGenerator[Event | None]:
-        """Yield None once subscribed, and then each event."""
-        async with aclosing(self._runtime.state_changes.follow(dag_id)) as feed:
-            async for event in feed:
-                yield event
+    async def event_feed(self) -> AsyncGenerator[EventBatch | None]:
+        """Yield None once subscribed, and then the events of each commit."""
+        async with aclosing(self._runtime.state_changes.follow()) as feed:
+            async for batch in feed:
+                yield batch
+
+    @command
+    async def run_events(self, run: RunRef) -> EventBatch:
+        """Tell a run's events so far. They are read between two commits, so the feed has exactly the rest."""
+        runtime = self._runtime
+        driver = runtime.driver
+        key = self._find.run(run).key
+        found: list[EventBatch] = []
+
+        def read() -> bool:
+            if (row := driver.history.run_by_key(key)) is not None:
+                found.append(EventBatch(runtime.state_changes.mark, past_events(driver, row)))
+            return True
+
+        await driver.until(read, key)
+        return found[0] if found else await self.run_events(run)
+
+    async def _replay(self, run: RunRef) -> EventBatch:
+        async with self._replays:
+            return await self.run_events(run)
+
+    @contextmanager
+    def _subscribed(self, subject: Subject, subscriber: Subscriber) -> Generator[None]:
+        if self._feed is None or self._feed.done():
+            self._is_fed = asyncio.Event()
+            # It serves them all, so it must not belong to the task or the request that subscribes first.
+            self._feed = asyncio.Task(self._share_feed(self._is_fed), context=Context())
+        self._subscribers.setdefault(subject, set()).add(subscriber)
+        try:
+            yield
+        finally:
+            self._subscribers[subject].remove(subscriber)
+            if not self._subscribers[subject]:
+                del self._subscribers[subject]
+            if not self._subscribers and self._feed is not None:
+                self._feed.cancel()
+                self._feed = None
+
+    async def _share_feed(self, is_fed: asyncio.Event) -> None:
+        try:
+            async with aclosing(self.event_feed()) as feed:
+                async for batch in feed:
+                    if batch is not None:
+                        self._share(batch)
+                        continue
+                    for subscriber in self._everyone():
+                        subscriber.hear_of_gap()
+                    is_fed.set()
+        except Exception as error:
+            for subscriber in self._everyone():
+                subscriber.end(error)
+            is_fed.set()
+
+    def _share(self, batch: EventBatch) -> None:
+        """Give the events to their subscribers. The cost does not grow with those who follow other runs."""
+        wanted: dict[Subject, list[Event]] = defaultdict(list, {None: batch.events})
+        for event in batch.events:
+            for subject in (event.dag_id, (event.dag_id, event.run_id)):
+                if subject in self._subscribers:
+                    wanted[subject].append(event)
+        for subject, events in wanted.items():
+            share = EventBatch(batch.mark, events)
+            for subscriber in self._subscribers.get(subject, ()):
+                subscriber.hear(share)
+
+    def _everyone(self) -> list[Subscriber]:
+        return [subscriber for alike in self._subscribers.values() for subscriber in alike]

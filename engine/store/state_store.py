@@ -46,3 +46,8 @@ def links(row: TaskRow) -> str:
 def reschedules(row: TaskRow) -> str:
     """The name of the count of how often this try was rescheduled."""
     return f"reschedules {row.name} {row.try_number}"
+
+
+def progress(row: TaskRow) -> str:
+    """The name under which this try's last report of progress is kept."""
+    return f"progress {row.name} {row.try_number}"

@@ -30,3 +30,9 @@ class ReportLinks(Request[None]):
 
 class ReportFindings(Request[None]):
     report: FileReport
+
+
+class ReportProgress(Request[None]):
+    """What the task has given to `progress`, as JSON."""
+
+    value: str

@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Protocol, cast
 import msgspec
 
 from .errors import AirflowBadRequest
+from .values import measure
 
+LARGEST_CONF = 16 << 20
 _WRITTEN_AS_TEXT = ("uuid", "decimal", "pathlib", "ipaddress", "pydantic", "pydantic_core")
 """The libraries whose values are what `str` makes of them."""
 
@@ -43,20 +45,27 @@ def conf_fields(conf: object) -> dict[Any, Any]:
     return model.model_dump(by_alias=False, round_trip=True)
 
 
-def conf_text(fields: Mapping[str, Any]) -> str:
+def conf_text(conf: object) -> str:
+    """Return a conf as JSON text, if it is within the size limit."""
+    fields = conf_fields(conf)
     try:
-        return as_json_text(fields)
+        size, _ = measure(fields, LARGEST_CONF)
+        text = "" if size > LARGEST_CONF else as_json_text(fields)
     except (TypeError, ValueError, RecursionError) as error:
-        raise not_json(error) from None
+        raise AirflowBadRequest(
+            f"A run's conf can hold only JSON data, models, UUIDs and dates: {error}."
+        ) from None
+    size = max(size, len(text))
+    if size > LARGEST_CONF:
+        raise AirflowBadRequest(
+            f"The conf takes {size:,} bytes or more, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
+        )
+    return text
 
 
 def plain_conf(conf: object) -> dict[str, Any]:
     """Return a conf as JSON data, which another process can read without its classes."""
-    return json.loads(conf_text(conf_fields(conf)))
-
-
-def not_json(error: Exception) -> AirflowBadRequest:
-    return AirflowBadRequest(f"A run's conf can hold only JSON data, models, UUIDs and dates: {error}.")
+    return json.loads(conf_text(conf))
 
 
 def as_data(value: object) -> Any:

@@ -6,19 +6,17 @@ from datetime import UTC, datetime
 
 from ..core.runs import tasks_outside_their_dates
 from ..core.state import Run
-from ..model.conf import Conf, conf_fields, conf_text, not_json
-from ..model.errors import AirflowBadRequest, AlreadyExists, BadRunId, DateOutOfRange
+from ..model.conf import Conf, conf_text
+from ..model.errors import AlreadyExists, BadRunId, DateOutOfRange
 from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.schemas import checked_conf
 from ..model.specs import DagSpec
 from ..model.states import RunType
-from ..model.values import measure
 from ..timetables import BuiltinTimetable
 from ..timetables.base import Span
 from .catalog import Entry
 from .planner import Planner
 
-LARGEST_CONF = 16 << 20
 _RUN_ID = re.compile(r"(?!(\.\.?|~)$)[\w.~:+-]{1,250}")  # alone, those three mean something else in a URL
 _RESERVED = tuple(f"{kind}__" for kind in RunType if kind is not RunType.MANUAL)
 
@@ -122,17 +120,7 @@ def _manual_id(moment: datetime) -> str:
 
 def encode_conf(entry: Entry, conf: object) -> str:
     """Check a run's conf against the size limit and the DAG's params, and return it as JSON text."""
-    data = conf_fields(conf)
-    try:
-        size, _ = measure(data, LARGEST_CONF)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise not_json(error) from None
-    text = "" if size > LARGEST_CONF else conf_text(data)
-    size = max(size, len(text))
-    if size > LARGEST_CONF:
-        raise AirflowBadRequest(
-            f"The conf takes {size:,} bytes or more, and the limit is {LARGEST_CONF:,}. Pass a file's path instead."
-        )
+    text = conf_text(conf)
     if params := entry.dag.spec.params:
         return json.dumps(checked_conf(params, json.loads(text)))
     return text

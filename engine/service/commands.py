@@ -163,7 +163,7 @@ class _Invocation:
                     await self._backend.commit()
 
     def _named_arguments(self) -> dict[str, Any]:
-        """Give each argument by name, a run as its pair of ids, a conf as JSON data, and a confirmed preview as its seal."""
+        """Give each argument by name and as plain data: a run is its pair of ids, and a confirmed preview its seal."""
         signature = inspect.signature(self._method)
         signature.bind(self._service, *self._args, **self._kwargs)  # Raises as the call itself would.
         names = list(signature.parameters)[1:]

@@ -87,8 +87,9 @@ def _is_unmet(file: str) -> bool:
 
 
 def _lacking(lines: list[str]) -> list[str]:
-    """Keep those of which no version is installed. A pin may be one that Tideloop had to leave out."""
+    """Keep those that are not met. The pin of a package that Tideloop itself needs may have had to be left out."""
     installed = Installed()
+    own_needs = installed.closure("tideloop")
     lacking: list[str] = []
     for line in lines:
         requirement = parse(line)
@@ -98,4 +99,7 @@ def _lacking(lines: list[str]) -> list[str]:
             lacking += _lacking(meant_by_extras(requirement))
         elif not installed.has(requirement.name):
             lacking.append(line)
+        elif requirement.name not in own_needs:
+            is_met = requirement.specifier.contains(installed.version(requirement.name), prereleases=True)
+            lacking += [] if is_met else [line]
     return lacking

@@ -17,6 +17,7 @@ from ...authoring.operator import BaseOperator
 from ...authoring.placeholders import Mappable
 from ...execution.context import TaskContext
 from ...execution.instances import DagRun, TaskInstance
+from ...executors.process.loads import load_timeout_message
 from ...loading.discovery import Finder
 from ...loading.due_runs import due_runs, latest_due
 from ...loading.importer import Importer, load_and_describe
@@ -27,6 +28,7 @@ from ...model.requests.runs import GetPreviousRun, GetPreviousScheduledRun
 from ...model.settings import Settings, export_environment, load_settings
 from ...model.specs import DagSpec
 from ...model.states import RunState, RunType
+from ...model.time_limit import time_limit
 from ...store.snapshot import take_snapshot
 from ..home_copy import HomeCopy
 from .probe.forking import outline_files
@@ -71,7 +73,9 @@ class _Tideloop(Side):
         return Finder(self._folder, self._host.settings).find()
 
     def load(self, path: str) -> tuple[list[Any], str | None]:
-        dags, specs, error = load_and_describe(self._importer, path)
+        settings = self._host.settings
+        with time_limit(settings.load_timeout, load_timeout_message(settings)):
+            dags, specs, error = load_and_describe(self._importer, path)
         self._specs = {spec.dag_id: spec for spec in specs}
         for dag in dags.values():
             dag.resolve_template_files()

@@ -31,15 +31,21 @@ def outline_files(side: Side, request: dict[str, Any]) -> None:
 def _answer(side: Side, path: str, answer: Path, seconds: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(seconds)
         try:
-            outline = outline_file(side, path)
+            _die_after(seconds)
+            loaded = side.load(path)
+            _die_after(seconds)  # The load's own time limit has used the same timer.
+            outline = outline_file(side, *loaded)
         except BaseException as error:
             outline = {"error": "".join(traceback.format_exception_only(type(error), error)).strip()}
         answer.write_text(json.dumps({"path": path, **outline}))
     finally:
         os._exit(0)
+
+
+def _die_after(seconds: int) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(seconds)
 
 
 def _collect(running: dict[int, tuple[str, Path]]) -> None:

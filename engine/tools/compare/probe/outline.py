@@ -78,8 +78,7 @@ def pull_no_xcom(_ti: Any, task_ids: Any = None, *_: object, key: str = "return_
     return f"<the XCom {task_ids}.{key}>"
 
 
-def outline_file(side: Side, path: str) -> dict[str, Any]:
-    dags, error = side.load(path)
+def outline_file(side: Side, dags: list[Any], error: str | None) -> dict[str, Any]:
     outlines = {dag.dag_id: _outline_dag(side, dag) for dag in dags}
     return {"dags": outlines, "error": plain(error), "secrets": plain(side.secrets())}
 

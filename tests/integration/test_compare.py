@@ -59,9 +59,8 @@ def make_airflow_home(home):
     (home / "airflow.cfg").write_text("[core]\ndefault_task_retries = 2\n")
     with closing(sqlite3.connect(home / "airflow.db")) as database, database:
         database.execute("CREATE TABLE variable (id, key, val, is_encrypted)")
-        database.execute(
-            "CREATE TABLE connection (id, conn_id, conn_type, host, password, is_encrypted, is_extra_encrypted)"
-        )
+        columns = "id, conn_id, conn_type, host, password, is_encrypted, is_extra_encrypted"
+        database.execute(f"CREATE TABLE connection ({columns})")
         database.execute("INSERT INTO connection VALUES (1, 'db', 'generic', 'old', 'their-pa55', 0, 0)")
         database.execute(
             "INSERT INTO variable VALUES (1, 'stage', 'prod', 0), (2, 'api_token', 'their-t0ken', 0)"

@@ -7,10 +7,10 @@ from typing import Any
 from ..authoring.assets import Asset, as_json
 from ..model.asset_views import AssetEventInfo, AssetInfo
 from ..model.assets import Update
+from ..model.conf import LARGEST_CONF
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.plans import AssetEventPlan, Confirmed, Hearing, require_same
 from ..model.specs import DagSpec
-from ..runtime.manual_runs import LARGEST_CONF
 from . import shown
 from .commands import Service, command, command_once
 

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from .model.errors import AirflowFailException as AirflowFailException
     from .model.errors import AirflowSkipException as AirflowSkipException
     from .model.errors import PlanChanged as PlanChanged
+    from .model.errors import RunHasEnded as RunHasEnded
     from .model.errors import TideloopError as TideloopError
     from .model.states import RunState as RunState
     from .model.states import TaskState as TaskState
@@ -69,7 +70,9 @@ _HOMES = {
         "authoring.variables": "Variable",
         "loading.dagbag": "DagBag",
         "model.clock": "VirtualClock",
-        "model.errors": "AirflowException AirflowFailException AirflowSkipException PlanChanged TideloopError",
+        "model.errors": (
+            "AirflowException AirflowFailException AirflowSkipException PlanChanged RunHasEnded TideloopError"
+        ),
         "model.states": "RunState TaskState TriggerRule",
         "runtime.state_changes": "Event",
         "model.accounts": "Role User",

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from random import random
-from typing import Any
+from typing import Any, NoReturn
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.defaults import configured
-from ..engine.authoring.host import Context, current_host, drive, is_loop_running
+from ..engine.authoring.host import Context, current_host, drive, is_loop_running, is_pending
 from ..engine.authoring.operator import BaseOperator
 from ..engine.model.errors import (
     AirflowException,
@@ -19,6 +19,7 @@ from ..engine.model.errors import (
     AirflowSensorTimeout,
     AirflowSkipException,
     AirflowTaskTimeout,
+    PokeOverdue,
     TaskDeferralTimeout,
     describe,
 )
@@ -30,6 +31,9 @@ from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
 
 _LONGEST_SUBJECT = 500
+_MOMENT = 0.01
+_LAST_POKE = 5.0
+"""The seconds that are left to an async poke which begins when the sensor's time is up."""
 
 
 class PokeReturnValue:
@@ -55,6 +59,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     soft_fail = False
     silent_fail = False
     never_fail = False
+    tl_is_sensor = True
     _tl_began: Micros | None = None
     _tl_pokes = 0
 
@@ -93,6 +98,10 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 
     def poke(self, context: Context) -> Any:
         raise NotImplementedError(f"{self.task_type} must define poke(self, context).")
+
+    def tl_begin_poke(self, context: Context) -> Any:
+        """Poke, and leave what that has to await to the caller."""
+        return self.poke(context)
 
     def tl_watch(self, context: Context) -> Sought | None:
         """What the engine can watch in place of poking at intervals. A sensor on a thread is not asked."""
@@ -134,6 +143,10 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         return iscoroutinefunction(self.poke)
 
     @property
+    def tl_has_built_in_poke(self) -> bool:
+        return False
+
+    @property
     def tl_leaves_process(self) -> bool:
         """Whether, when it runs in a process, it has the engine do its waiting."""
         return False
@@ -163,6 +176,21 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
     def execute(self, context: Context) -> Any:
         waiting = self._tl_wait(context)
         return waiting if self.tl_is_async and is_loop_running() else drive(waiting)
+
+    def defer(
+        self,
+        *,
+        trigger: Any,
+        method_name: str,
+        kwargs: dict[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> NoReturn:
+        """Defer. In a native DAG the sensor's `timeout` runs on meanwhile; in Airflow only the one given here."""
+        context = current_host().context
+        is_native = self.tl_is_running_task() and self.dag.tl_dialect.airflow is None
+        if timeout is None and context is not None and is_native:
+            timeout = timedelta(seconds=self._tl_time_for_poke(context))
+        super().defer(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
         try:
@@ -196,19 +224,28 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
             waited = self.tl_waited(context)
             left = self.timeout - waited
             if left <= 0:
-                kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
-                raise kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
+                raise self._tl_timed_out(context)
             sought = sought and self.tl_watch(context)
             if sought is not None:
                 await host.ask_async(WaitForWatch(sought, left, hands_over))
             elif is_running_task or host.context is None:
                 pause = min(self.tl_next_interval(waited), left)
-                await host.ask_async(
-                    WaitForPoke(pause, self._tl_waiting_state(), self.tl_subject(), hands_over)
-                )
+                shown = self._tl_waiting_state()
+                request = WaitForPoke(pause, shown, self.tl_subject(), hands_over, left + _LAST_POKE)
+                if await host.ask_async(request):
+                    raise self._tl_timed_out(context)
             else:  # A pause may end the attempt and start it again, which would repeat the caller's work.
                 await host.resolve(host.sleep(min(self.tl_next_interval(waited), left)))
         return await self._tl_finish(context, answer)
+
+    def _tl_timed_out(self, context: Context) -> AirflowException:
+        kind = AirflowSkipException if self.soft_fail or self.never_fail else AirflowSensorTimeout
+        waited = self.tl_waited(context)
+        return kind(f"Sensor has timed out after {waited:.1f} s. Its timeout is {self.timeout:g} s.")
+
+    def _tl_time_for_poke(self, context: Context) -> float:
+        left = self.timeout - self.tl_waited(context)
+        return left if left > _MOMENT else _LAST_POKE
 
     async def _tl_wait_without_poking(self, sought: Sought, context: Context) -> bool:
         """Leave the whole wait to a watcher that can tell when it is over. False means that pokes must decide."""
@@ -252,7 +289,14 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
 
     async def _tl_poke_once(self, context: Context) -> Any:
         try:
-            return await current_host().resolve(self.poke(context))
+            answer = self.tl_begin_poke(context)
+            if not is_pending(answer):
+                return answer
+            # A built-in poke has limits of its own, and gives Airflow's answer however late that comes.
+            seconds = None if self.tl_has_built_in_poke else self._tl_time_for_poke(context)
+            return await current_host().await_poke(answer, seconds)
+        except PokeOverdue:
+            raise self._tl_timed_out(context) from None
         except (AirflowSkipException, AirflowRescheduleException):
             raise
         except (AirflowSensorTimeout, AirflowTaskTimeout, AirflowFailException) as error:
@@ -294,7 +338,11 @@ class NativeSensor(BaseSensorOperator):
 
     @property
     def tl_pokes_async(self) -> bool:
-        return super().tl_pokes_async or not self.tl_is_overridden("poke")
+        return super().tl_pokes_async or self.tl_has_built_in_poke
+
+    @property
+    def tl_has_built_in_poke(self) -> bool:
+        return not self.tl_is_overridden("poke")
 
     @property
     def tl_leaves_process(self) -> bool:

@@ -16,6 +16,9 @@ class PythonSensor(CallsFunction, BaseSensorOperator):
         name = getattr(self.python_callable, "__name__", None)
         return f"the function {name} to return true" if name else super().tl_subject()
 
+    def tl_begin_poke(self, context: Context) -> Any:
+        return self.poke(context) if self.tl_is_overridden("poke") else self.tl_call_function(context)
+
     def poke(self, context: Context) -> Any:
         return self.tl_result_of(self.tl_call_function(context))
 

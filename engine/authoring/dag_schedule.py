@@ -10,6 +10,7 @@ from ..model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE, Dialect
 from ..model.errors import AirflowTimetableInvalid, DefinitionError
 from ..model.instants import Zone, zone_of
 from ..model.settings import Settings
+from ..model.specs import ANY_NUMBER
 from ..timetables import (
     ContinuousTimetable,
     CronDataIntervalTimetable,
@@ -164,9 +165,14 @@ class DagSchedule:
 
     @property
     def max_active_runs(self) -> int:
-        if self._tl_max_active_runs is None:
-            return self.tl_settings.max_active_runs_per_dag
-        return self._tl_max_active_runs
+        """A native DAG with no schedule serves requests, so only its own limit or a changed setting holds it."""
+        if self._tl_max_active_runs is not None:
+            return self._tl_max_active_runs
+        usual = self.tl_settings.max_active_runs_per_dag
+        has_schedule = self.timetable.can_be_scheduled or self.tl_asset_condition is not None
+        if has_schedule or self.tl_dialect.airflow is not None or usual != Settings().max_active_runs_per_dag:
+            return usual
+        return ANY_NUMBER
 
     @max_active_runs.setter
     def max_active_runs(self, value: int) -> None:

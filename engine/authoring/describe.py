@@ -9,7 +9,7 @@ from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
-from ..model.states import FORKED, Executor, RunState, TaskState, TriggerRule
+from ..model.states import FORKED, Executor, OnInterrupt, RunState, TaskState, TriggerRule
 from ..timetables import BUILTIN, NullTimetable
 from ..timetables.cron import BEFORE_ALL
 from .access_control import grants_of
@@ -221,6 +221,8 @@ def _task(
         outlets=tuple(each.describe() for each in task.outlets if isinstance(each, Asset)),
         sla=span(task.sla) if task.sla else None,
         takes_signal=_class_of(task).tl_takes_signal,
+        is_sensor=_class_of(task).tl_is_sensor,
+        reruns=task.on_interrupt == OnInterrupt.RERUN,
         links=tuple(sorted(all_links(task, plugins))) if task.operator_extra_links or any(plugins) else (),
         owner=str(task.owner),
         queue=str(task.queue),

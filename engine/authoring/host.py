@@ -126,6 +126,14 @@ class Host:
 
         return own_loop.run_to_end(value, scope)
 
+    async def await_poke(self, poke: Any, seconds: float | None) -> Any:
+        """Await a sensor's poke. If it still awaits after `seconds`, raise `PokeOverdue`."""
+        if seconds is not None:
+            from . import own_loop  # it imports asyncio, which most tasks never need
+
+            poke = own_loop.within(poke, seconds)
+        return await self.resolve(poke)
+
     def resources(self) -> Mapping[str, Any] | None:
         """The objects that the embedding program handed to its Engine. None in another process."""
         return None

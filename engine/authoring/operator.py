@@ -73,6 +73,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
     tl_needs_no_loop = False
     """It is a built-in that can run on the loop, but is no reason to import its file into the engine."""
     tl_takes_signal = False
+    tl_is_sensor = False
     tl_is_expanded_over = False
     tl_stands_for: BaseOperator | None = None
     """The mapped task that it runs one index of. It takes that task's place in the DAG, and none of its own."""

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..model.specs import DEFAULT_POOL
-from ..model.states import Executor, TaskState, TriggerRule, WeightRule
+from ..model.states import Executor, OnInterrupt, TaskState, TriggerRule, WeightRule
 from .arguments import Callback, Callbacks, Checker, NoEffect, listed
 from .configuration import conf
 from .defaults import configured
@@ -48,6 +48,7 @@ class TaskOptions:
     max_retry_delay: timedelta | None = None
     execution_timeout: timedelta | None = configured("default_task_execution_timeout", _seconds)
     executor: Executor | None = None
+    on_interrupt: OnInterrupt = OnInterrupt.FAIL
     priority_weight: int = 1
     weight_rule: WeightRule | PriorityWeightStrategy = configured("default_task_weight_rule")
     pool: str = DEFAULT_POOL
@@ -130,6 +131,7 @@ _CHECKS: dict[str, Callable[[Checker, str, Any], Any]] = {
     "priority_weight": partial(Checker.count, least=-(2**31)),
     "pool_slots": partial(Checker.count, least=1),
     "trigger_rule": partial(Checker.choice, kind=TriggerRule),
+    "on_interrupt": partial(Checker.choice, kind=OnInterrupt),
     "weight_rule": weight_rule,
     "executor": lambda check, name, value: check.choice(name, _EXECUTORS.get(value, value), Executor),
     **dict.fromkeys(("start_date", "end_date"), Checker.utc_moment),

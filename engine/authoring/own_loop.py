@@ -7,6 +7,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
+from ..model.errors import PokeOverdue
 from ..model.settings import Settings
 
 T = TypeVar("T")
@@ -72,3 +73,15 @@ def _close_at_shutdown(loop: asyncio.AbstractEventLoop) -> None:
     _closers.add(closer)
     with suppress(StopIteration):
         closer.asend(None).send(None)
+
+
+async def within(poke: Any, seconds: float) -> Any:
+    """Await a poke for so long at most. A `TimeoutError` of its own passes through."""
+    limit = asyncio.timeout(seconds)
+    try:
+        async with limit:
+            return await poke
+    except TimeoutError:
+        if limit.expired():
+            raise PokeOverdue from None
+        raise

@@ -1,6 +1,6 @@
 """What a deferred task waits on."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from ..model.records import Ending
 from ..model.refusals import refuses
 from .computed import computed
+from .host import current_host
 from .logs import LoggingMixin
 from .templater import Templater
 
@@ -61,6 +62,14 @@ class BaseTrigger(LoggingMixin, Templater):
     @computed
     def task_id(self) -> str | None:
         return self.task_instance and self.task_instance.task_id
+
+    @computed
+    def resources(self) -> Mapping[str, Any]:
+        """The objects that the embedding program gave its Engine."""
+        given = current_host().resources()
+        if given is None:
+            raise AttributeError("Only the triggers of DAG objects that an Engine was given have resources.")
+        return given
 
     @staticmethod
     def repr(classpath: str, kwargs: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from .backfill import backfill_dag
 from .leader import leader
 from .lookup import select_dags
 from .output import FOR_PROGRAMS, Row, as_row, iso, show, tell, warn
+from .run_control import cancel
 from .task_repair import clear_run
 
 _FIELDS = {
@@ -23,7 +24,9 @@ _FIELDS = {
 """The key of a row, by Airflow's name for the field."""
 
 
-@click.group(cls=options.Group, commands=[*dag_files.COMMANDS, *dag_runs.COMMANDS, backfill_dag, clear_run])
+@click.group(
+    cls=options.Group, commands=[*dag_files.COMMANDS, *dag_runs.COMMANDS, backfill_dag, cancel, clear_run]
+)
 def dags() -> None:
     """Inspect, trigger, test, backfill and pause DAGs."""
 

@@ -32,11 +32,12 @@ def list_pools(output: str) -> None:
 @click.argument("name")
 @click.argument("slots", type=int)
 @click.argument("description", default="")
+@click.option("--rate", type=float, help="Starts and pokes a second; 0 for no limit. Default: as it is.")
 @options.output
-def set_pool(name: str, slots: int, description: str, output: str) -> None:
+def set_pool(name: str, slots: int, description: str, rate: float | None, output: str) -> None:
     """Create or change a pool. -1 slots is no limit."""
     with leader() as client:
-        client.call(remote.config.set_pool(name, slots, description))
+        client.call(remote.config.set_pool(name, slots, description, rate=rate))
     tell(f"Pool {name} created", {"pool": name, "slots": slots}, output)
 
 
@@ -65,9 +66,11 @@ def get_pool(name: str, output: str) -> None:
 @options.output
 def import_pools(file: str, output: str) -> None:
     """Import pools from a JSON or YAML file. All are stored, or none."""
-    found = {name: _read_pool(file, name, fields) for name, fields in read_file(file).items()}
+    entries = read_file(file)
+    found = {name: _read_pool(file, name, fields) for name, fields in entries.items()}
+    rates = {name: fields["rate"] or 0 for name, fields in entries.items() if "rate" in fields}
     with leader() as client:
-        client.call(remote.config.set_pools(found))
+        client.call(remote.config.set_pools(found, rates=rates))
     tell(f"Imported {counted(len(found), 'pool')}.", {"imported": list(found)}, output)
 
 
@@ -80,6 +83,7 @@ def export_pools(file: str, output: str) -> None:
         found = client.call(remote.config.pools())
     exported = {
         pool.name: {"slots": pool.slots, "description": pool.description, "include_deferred": False}
+        | ({} if pool.rate is None else {"rate": pool.rate})
         for pool in found
     }
     write_file(file, json.dumps(exported, indent=4, sort_keys=True), len(exported), "pool", output)
@@ -90,6 +94,7 @@ def _pool_row(pool: PoolInfo) -> Row:
         "pool": pool.name,
         "slots": pool.slots,
         "occupied": pool.occupied,
+        "rate": pool.rate,
         "description": pool.description,
         "include_deferred": False,
     }

@@ -14,12 +14,13 @@ from . import options
 from .leader import leader
 from .lookup import find_run, find_run_ref
 from .output import FOR_PROGRAMS, Row, as_row, as_text, iso, show, tell, warn
+from .run_control import poke
 from .task_inputs import inbox, respond, signal
 from .task_logs import logs
 from .task_repair import clear, mark
 
 
-@click.group(cls=options.Group, commands=[logs, clear, mark, inbox, respond, signal])
+@click.group(cls=options.Group, commands=[logs, clear, mark, inbox, respond, signal, poke])
 def tasks() -> None:
     """Inspect, try out, clear, mark and answer tasks. RUN is a run id or a logical date."""
 

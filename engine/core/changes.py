@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ..model.records import RunRow, TaskRow
-from .state import Run, TaskInstance
+from .state import PokeTurn, Run, TaskInstance
 
 
 class Start(Struct):
@@ -43,7 +43,7 @@ class RunEnded(Struct):
     row: RunRow
 
 
-Effect = Start | TakeUp | Stop | CallBack | RunEnded
+Effect = Start | TakeUp | PokeTurn | Stop | CallBack | RunEnded
 
 
 class Changes(Struct):

@@ -108,7 +108,8 @@ class Decisions(ABC):
         elif row.state is REMOVED:
             row.set_state(None, None)
             self.changes.tasks[task] = row
-        task.active = row.owes_callback or not (row.state in _UNDECIDED or row.state in FINISHED)
+        is_ending = row.owes_callback or task.stopping is not None
+        task.active = is_ending or not (row.state in _UNDECIDED or row.state in FINISHED)
         task.run.active += task.active
 
     def decide(self, now: Micros) -> None:

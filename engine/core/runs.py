@@ -84,7 +84,7 @@ def verdict(run: Run) -> tuple[RunState, str]:
     Only the last tasks decide, so a clean-up task that succeeds hides a failure before it.
     """
     if run.row.ends_as is not None:
-        return run.row.ends_as, f"marked {run.row.ends_as}"
+        return run.row.ends_as, run.row.reason or f"marked {run.row.ends_as}"
     if not run.dag.nodes and run.tasks:
         return RunState.FAILED, "dag_removed"
     for task in run.tasks.values():

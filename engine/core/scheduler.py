@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import BackfillSpec, Ending, Outcome, RunRow, TaskKey, TaskRow, split_key
 from ..model.specs import DagSpec, TaskSpec
-from ..model.states import FINISHED, FORKED, RUN_ENDED, RunState, TaskState, explain_run
+from ..model.states import CANCELLED, FINISHED, FORKED, RUN_ENDED, RunState, TaskState, explain_run
 from ..model.timers import Timers
+from .cancelling import tasks_to_fail
 from .changes import CallBack, Changes, RunEnded
 from .rules import Tally
 from .runs import (
@@ -42,7 +42,6 @@ class Scheduler:
         """DAGs that failed too often in a row and have stopped."""
         self._admitting: dict[Dag, None] = {}
         """DAGs with a queued run that may be able to begin."""
-        self._turns = count()
         self._overdue: list[Run] = []
 
     @property
@@ -80,6 +79,8 @@ class Scheduler:
     def set_course(self, run: Run, excluded: list[str] | None, ends_as: RunState | None) -> None:
         """Say which tasks a run leaves out, and whether its end is decided. `set_states` must follow."""
         run.row.excluded = excluded
+        if ends_as is not run.row.ends_as:
+            run.row.reason = None  # It is cancelled no longer.
         run.row.ends_as = ends_as
         self.tasks.changes.runs[run.row.key] = run.row
 
@@ -120,9 +121,11 @@ class Scheduler:
             dag.enabled = enabled
             self._rebuild_runs(dag)
 
-    def set_pool(self, name: str, slots: int) -> None:
-        """Create or resize a pool. A negative number of slots is no limit."""
-        self.tasks.slots.resize(self.tasks.pool(name), UNLIMITED if slots < 0 else slots)
+    def set_pool(self, name: str, slots: int, rate: float | None = None) -> None:
+        """Create or change a pool. A negative number of slots is no limit. `rate` is its starts a second."""
+        pool = self.tasks.pool(name)
+        self.tasks.slots.resize(pool, UNLIMITED if slots < 0 else slots)
+        self.tasks.slots.set_rate(pool, rate)
 
     def add_run(self, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
         """Queue a new run."""
@@ -144,7 +147,7 @@ class Scheduler:
             self._queue(run)
             return run
         run.dag.running[row.key] = run
-        run.turn = next(self._turns)
+        run.turn = next(self.tasks.slots.turns)
         if row.state is RunState.RUNNING:
             self._set_going(run)
         return run
@@ -233,7 +236,8 @@ class Scheduler:
                 self.tasks.take_up(task)
             elif task.attempt == INHERITED_ATTEMPT:
                 task.occupant = None
-                self.tasks.attempt_ended(task, INHERITED_ATTEMPT, Outcome(Ending.FAILED, CUT_OFF), now)
+                outcome = Outcome(Ending.WITHDRAWN) if task.reruns else Outcome(Ending.FAILED, CUT_OFF)
+                self.tasks.attempt_ended(task, INHERITED_ATTEMPT, outcome, now)
 
     def abort(self, run: Run, reason: str, tasks_become: TaskState, now: Micros) -> None:
         """Fail a run that has not ended, stopping whatever it is doing."""
@@ -250,6 +254,25 @@ class Scheduler:
         """End a queued or running run from outside, as Airflow does, and without callbacks."""
         self._force_end(run, partial(state_in_marked_run, marked=state), f"The run was {reason}.", now)
         self._end(run, state, reason, now, call_back=False)
+
+    def cancel(self, run: Run, now: Micros, patience: Micros) -> None:
+        """Fail what a run has under way, and let its other tasks follow their trigger rules. It ends as failed.
+
+        A task's code gets `patience` to stop before the next may start. A run that never began has nothing to undo.
+        """
+        row = run.row
+        if row.started_at is None:
+            self.mark_run(run, RunState.FAILED, CANCELLED, now)
+            return
+        if row.state is RunState.QUEUED:
+            self._begin(run, row.started_at)
+        self.tasks.decide(now)
+        row.ends_as = RunState.FAILED
+        row.reason = CANCELLED
+        self.tasks.changes.runs[row.key] = row
+        for task in tasks_to_fail(run):
+            self.tasks.cancel(task, "The run was cancelled.", now, patience)
+        self.tasks.rebuild(run)
 
     def end_run(self, run: Run, state: RunState, reason: str | None, now: Micros) -> None:
         """End a run without callbacks. Its tasks keep their states, except that those under way fail."""
@@ -391,7 +414,7 @@ class Scheduler:
         row.started_at = now
         self.tasks.changes.runs[row.key] = row
         run.dag.running[row.key] = run.dag.queued.pop(row.key)
-        run.turn = next(self._turns)
+        run.turn = next(self.tasks.slots.turns)
         self._set_going(run)
 
     def _force_end(

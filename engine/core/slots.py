@@ -5,13 +5,20 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from typing import Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
+from ..model.instants import SECOND, Micros
+from ..model.timers import Timer, Timers
+
 UNLIMITED = sys.maxsize
+CLOSED = -1
+_SHORTEST_TURN = SECOND // 100
+"""Starts that are due closer together than this go in groups, since no timer could keep up with them."""
 
 
 class LimitKind(StrEnum):
@@ -23,22 +30,49 @@ class LimitKind(StrEnum):
     PER_RUN = "max_active_tis_per_dagrun"
 
 
+class Pace:
+    """A pool's rate. Its starts are evenly spaced, so that no second has more than its share."""
+
+    __slots__ = ("interval", "next_at", "rate", "timer")
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        self.interval = max(1, round(SECOND / rate))
+        self.next_at: Micros = 0
+        self.timer: Timer | None = None
+
+    def charge(self, now: Micros) -> None:
+        slack = max(0, _SHORTEST_TURN - self.interval)
+        self.next_at = max(self.next_at, now - slack) + self.interval
+
+    def is_due(self, now: Micros) -> bool:
+        """It is also due if the clock has been put back."""
+        return not now < self.next_at <= now + self.interval
+
+
 class Limit:
     """A number of slots, and the tasks that wait for them."""
 
-    __slots__ = ("holds_waiters", "kind", "name", "one_slot", "parked", "size", "used")
+    __slots__ = ("holds_waiters", "kind", "name", "one_slot", "pace", "parked", "size", "slots", "used")
 
     def __init__(self, kind: LimitKind, size: int, name: str = "", holds_waiters: bool = False) -> None:
         self.kind = kind
         self.name = name
         """Only a pool has one."""
+        self.slots = size
         self.size = size
+        """How many of its slots may be taken just now: all, or `CLOSED` while its rate allows no start."""
+        self.pace: Pace | None = None
         self.holds_waiters = holds_waiters
         """A sensor keeps its place here while it waits."""
         self.used = 0
         self.one_slot: Needs = ((self, 1),)
         self.parked: dict[int, list[Ticket]] = {}
         """A heap for each number of slots wanted, so that a large task does not block small ones."""
+
+    def has_room_for(self, amount: int) -> bool:
+        """A poke that needs no slot, or has one already, is held up by the rate alone."""
+        return self.used + amount <= self.size or (not amount and self.size != CLOSED)
 
     def count_waiting(self) -> int:
         """How many tasks are parked here."""
@@ -76,12 +110,19 @@ C = TypeVar("C", bound=Claimant)
 class Slots(Generic[C]):
     """The queue of ready tasks, and the engine's own limit of `parallelism`."""
 
-    def __init__(self, parallelism: int) -> None:
+    def __init__(self, timers: Timers, parallelism: int) -> None:
+        self._timers = timers
         self.parallelism = parallelism
         self.running = 0
         self._ready: list[Ticket] = []
         self._loosened: dict[Limit, None] = {}
         self._numbers = count()
+        self._paced: dict[Limit, Pace] = {}
+
+    @property
+    def awaits_rate(self) -> bool:
+        """Whether a task waits only for time to pass in a pool with a rate."""
+        return any(limit.size == CLOSED and limit.parked for limit in self._paced)
 
     def enqueue(self, claimant: C, priority: int, age: int, needs: Needs) -> None:
         ticket = Ticket(-priority, age, next(self._numbers), claimant, needs)
@@ -89,9 +130,13 @@ class Slots(Generic[C]):
         claimant.blocked_by = None
         heappush(self._ready, ticket)
 
-    def grant(self) -> Iterator[C]:
+    def grant(self, now: Micros) -> Iterator[C]:
         """Yield everyone who can start now, with their slots taken."""
         ready = self._ready
+        paced = self._paced
+        for limit, pace in paced.items():
+            if limit.size == CLOSED and pace.is_due(now):
+                self._open(limit)
         while self._loosened:
             limit, _ = self._loosened.popitem()
             self._wake(limit)
@@ -101,13 +146,15 @@ class Slots(Generic[C]):
             needs = ticket.needs
             if claimant.ticket is ticket:
                 for limit, amount in needs:
-                    if limit.used + amount > limit.size:
+                    if limit.used + amount > limit.size and (amount or limit.size == CLOSED):
                         claimant.blocked_by = limit
                         heappush(limit.parked.setdefault(amount, []), ticket)
                         break
                 else:
                     for limit, amount in needs:
                         limit.used += amount
+                    if paced:
+                        self._charge(needs, now)
                     self.running += 1
                     claimant.ticket = None
                     claimant.blocked_by = None
@@ -116,7 +163,7 @@ class Slots(Generic[C]):
                     yield claimant  # pyright: ignore[reportReturnType]
             # A limit wakes one task at a time. Whatever became of this one, the next may fit.
             for limit, _ in needs:
-                if limit.parked and limit.used < limit.size:
+                if limit.parked and (limit.used < limit.size or 0 in limit.parked):
                     self._wake(limit)
 
     def uncount(self, claimant: C) -> None:
@@ -139,13 +186,40 @@ class Slots(Generic[C]):
         claimant.held = kept
 
     def resize(self, limit: Limit, size: int) -> None:
-        limit.size = size
+        limit.slots = size
+        if limit.size != CLOSED:
+            self._open(limit)
+
+    def set_rate(self, limit: Limit, rate: float | None) -> None:
+        """Allow so many starts a second, or with None any number."""
+        if rate == (limit.pace and limit.pace.rate):
+            return
+        self._open(limit)
+        self._paced.pop(limit, None)
+        limit.pace = None
+        if rate is not None:
+            limit.pace = self._paced[limit] = Pace(rate)
+
+    def _open(self, limit: Limit) -> None:
+        if limit.pace is not None:
+            self._timers.cancel(limit.pace.timer)
+        limit.size = limit.slots
         self._loosened[limit] = None
+
+    def _charge(self, needs: Needs, now: Micros) -> None:
+        for limit, _ in needs:
+            if (pace := limit.pace) is not None:
+                pace.charge(now)
+                if pace.next_at > now:
+                    limit.size = CLOSED
+                    pace.timer = self._timers.add(pace.next_at, partial(self._open, limit))
 
     def _wake(self, limit: Limit) -> None:
         """Move the first parked ticket that the limit has room for back into the queue."""
+        if limit.size == CLOSED:
+            return
         room = limit.size - limit.used
-        fitting = [(heap[0], amount) for amount, heap in limit.parked.items() if amount <= room]
+        fitting = [(heap[0], amount) for amount, heap in limit.parked.items() if amount <= room or not amount]
         if not fitting:
             return
         _, amount = min(fitting)

@@ -77,6 +77,24 @@ class TaskInstance(Struct, eq=False):
     is_counted: bool = False
     past: Past = Past.UNASKED
     announced: tuple[object, int] | None = None
+    stopping: Timer | None = None
+    """Set while it is cancelled and its code has yet to end. What follows it waits for that, or for this timer."""
+
+    @property
+    def reruns(self) -> bool:
+        """Whether an attempt that the engine's end cuts off is made again, as the same try."""
+        return self.node is not None and self.node.spec.reruns
+
+
+class PokeTurn(Struct, eq=False):
+    """A waiting sensor's place in the queue of its pool, for its next poke. Its attempt lives on meanwhile."""
+
+    task: TaskInstance
+    attempt: int
+    ticket: Ticket | None = None
+    blocked_by: Limit | None = None
+    held: Needs = ()
+    is_counted: bool = False
 
 
 class MappedTask(Struct, eq=False):

@@ -1,20 +1,23 @@
 """Where an active task waits between attempts: for its time to come, and then for its slots."""
 
 from functools import partial
+from itertools import count
 
 from ..model.specs import DEFAULT_POOL
 from ..model.states import TaskState
 from ..model.timers import Timers
 from .slots import UNLIMITED, Limit, LimitKind, Needs, Slots
-from .state import Node, Run, TaskInstance
+from .state import Node, PokeTurn, Run, TaskInstance
 
 _AWAITING_INPUT = TaskState.AWAITING_INPUT  # On Python 3.11 each use of a member is a call.
+_UP_FOR_RESCHEDULE = TaskState.UP_FOR_RESCHEDULE
 
 
-class TaskQueue(Slots[TaskInstance]):
+class TaskQueue(Slots[TaskInstance | PokeTurn]):
     def __init__(self, timers: Timers, parallelism: int) -> None:
-        super().__init__(parallelism)
-        self._timers = timers
+        super().__init__(timers, parallelism)
+        self.turns = count()
+        """Numbers the runs as they begin. A further poke draws one too, and so goes to the back of the queue."""
         self.pools = {DEFAULT_POOL: Limit(LimitKind.POOL, UNLIMITED, name=DEFAULT_POOL)}
         self.deferred: list[TaskInstance] = []
         """Tasks whose trigger is to be started. A trigger needs no slot."""
@@ -50,6 +53,29 @@ class TaskQueue(Slots[TaskInstance]):
         for limit, amount in task.held:
             limit.used += amount
 
+    def leave_pool(self, task: TaskInstance) -> None:
+        """Give back a waiting sensor's slots in its pool, unless it is Airflow's, which keeps them."""
+        if task.run.dag.spec.dialect.airflow is None:
+            own = tuple(need for need in task.held if need[0].kind is not LimitKind.POOL)
+            task.held = tuple(need for need in task.held if need[0].kind is LimitKind.POOL)
+            self.release(task)
+            task.held = own
+
+    def ask_turn(self, task: TaskInstance, attempt: int) -> PokeTurn | None:
+        """Queue a waiting sensor's next poke in its pool. None means that it need not wait."""
+        node = task.node
+        if node is None:
+            return None
+        pool, amount = self._shared_needs(task.run, node)[0]
+        if not pool.holds_waiters or task.run.dag.spec.dialect.airflow is not None:
+            amount = 0
+        if not amount and pool.pace is None:
+            return None
+        turn = PokeTurn(task, attempt)
+        # With its task's own priority, it could keep the pokes of other DAGs out for ever.
+        self.enqueue(turn, min(node.spec.priority, 1), next(self.turns), ((pool, amount),))
+        return turn
+
     def _add_now(self, task: TaskInstance) -> None:
         task.timer = None
         run = task.run
@@ -60,17 +86,21 @@ class TaskQueue(Slots[TaskInstance]):
             priority = node.spec.priority
             if by_try := node.spec.priorities:
                 priority = by_try[min(task.row.try_number, len(by_try) - 1)]
-            self.enqueue(task, priority, run.turn, self._needs(run, node))
+            turn = next(self.turns) if task.row.state is _UP_FOR_RESCHEDULE else run.turn
+            self.enqueue(task, priority, turn, self._needs(run, node))
 
     def _needs(self, run: Run, node: Node) -> Needs:
         """The slots that a task takes in this run: `max_active_tasks`, its pool, and then its own limits."""
         max_active_tasks = run.limits.get(None) or run.dag.limit
-        shared = node.needs
-        if run.backfill is not None and run.backfill.pool is not None:
-            pool = self.pool(run.backfill.pool)
-            shared = ((pool, node.spec.pool_slots), *shared[1:])
+        shared = node.needs if run.backfill is None else self._shared_needs(run, node)
         needs = max_active_tasks.one_slot + shared
         if node.spec.max_per_run is not None:
             limit = Limit(LimitKind.PER_RUN, node.spec.max_per_run, holds_waiters=True)
             needs += run.limits.setdefault(node.spec.task_id, limit).one_slot
         return needs
+
+    def _shared_needs(self, run: Run, node: Node) -> Needs:
+        """The task's slots in its pool, or in that of its backfill, and then in its limit for the whole DAG."""
+        if run.backfill is None or run.backfill.pool is None:
+            return node.needs
+        return ((self.pool(run.backfill.pool), node.spec.pool_slots), *node.needs[1:])

@@ -1,5 +1,6 @@
 """The attempts of task instances: starting them, taking their outcomes, and stopping them from outside."""
 
+from functools import partial
 from itertools import count
 
 from ..model.instants import Micros
@@ -9,7 +10,7 @@ from ..model.timers import Timers
 from .changes import CallBack, Start, Stop, TakeUp
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
 from .slots import Limit
-from .state import INHERITED_ATTEMPT, TaskInstance
+from .state import INHERITED_ATTEMPT, PokeTurn, TaskInstance
 from .tries import CLEARED, begin_try, clear, follow_version, record_outcome
 
 # Looking a member up in its enum is slow, and these are on the path of every task.
@@ -38,7 +39,10 @@ class Tasks(Decisions):
     def start(self, now: Micros) -> None:
         """Start every ready task that the limits have room for, and the trigger of every task that has deferred."""
         changes = self.changes
-        for task in self.slots.grant():
+        for task in self.slots.grant(now):
+            if type(task) is PokeTurn:
+                self._give_turn(task)
+                continue
             row = task.row
             node = task.node
             if row.state is None or row.state is UP_FOR_RETRY:
@@ -63,6 +67,15 @@ class Tasks(Decisions):
             task = deferred.pop()
             if task.row.awaits_trigger and task.occupant is None and task.run.may_start_tasks:
                 self._launch(task)
+
+    def _give_turn(self, turn: PokeTurn) -> None:
+        task = turn.task
+        if task.attempt != turn.attempt:
+            self.slots.release(turn)
+            return
+        self.slots.uncount(turn)
+        task.held += tuple(need for need in turn.held if need[1])
+        self.changes.effects.append(turn)
 
     def _launch(self, task: TaskInstance) -> None:
         attempt = next(self._attempt_ids)
@@ -145,6 +158,40 @@ class Tasks(Decisions):
         if task.active:
             self.slots.add(task)
 
+    def poke_now(self, task: TaskInstance, now: Micros) -> None:
+        """Bring the next poke of a rescheduled sensor forward."""
+        if task.ticket is None:
+            self.slots.remove(task)
+            task.row.due_at = now
+            self.changes.tasks[task] = task.row
+            if task.active:
+                self.slots.add(task)
+
+    def cancel(self, task: TaskInstance, reason: str, now: Micros, patience: Micros) -> None:
+        """Fail a task for good. Its run must then be rebuilt.
+
+        Its callback and the tasks after it wait until its code has ended, but no longer than `patience`.
+        """
+        row = task.row
+        has_begun = row.state is not None
+        self.set_state(task, FAILED, reason, now)
+        row.owes_callback = has_begun and task.node is not None and FAILED in task.node.spec.callbacks
+        if task.occupant is not None:
+            task.stopping = self.timers.add(now + patience, partial(self._stopped, task))
+        elif row.owes_callback:
+            self.changes.effects.append(CallBack(task.run, task))
+
+    def _stopped(self, task: TaskInstance) -> None:
+        self._await_stop_no_longer(task)
+        if task.row.owes_callback:
+            self.changes.effects.append(CallBack(task.run, task))
+        else:
+            self._settle(task)
+
+    def _await_stop_no_longer(self, task: TaskInstance) -> None:
+        self.timers.cancel(task.stopping)
+        task.stopping = None
+
     def callbacks_done(self, task: TaskInstance) -> None:
         """The callbacks that a task owed have run."""
         if task.row.owes_callback:
@@ -159,7 +206,9 @@ class Tasks(Decisions):
         task.occupant = None
         if self.lingering:
             self.lingering.pop((task.row.run, task.row.key), None)
-        if task.active:
+        if task.stopping is not None:
+            self._stopped(task)
+        elif task.active:
             self.slots.add(task)
 
     def set_state(self, task: TaskInstance, state: TaskState | None, reason: str | None, now: Micros) -> None:
@@ -173,6 +222,7 @@ class Tasks(Decisions):
             self.lingering[row.run, row.key] = task
         self.slots.remove(task)
         self.slots.release(task)
+        self._await_stop_no_longer(task)
         task.attempt = None  # From here on, a late report from the stopped attempt is ignored.
         task.active = False
         row.owes_callback = False

@@ -1,5 +1,6 @@
 """What the runtime and an executor expect of each other."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from ..model.records import Outcome
@@ -21,6 +22,10 @@ class AttemptHandler(Handler, Protocol):
     def timeout_error(self) -> BaseException: ...
 
     def warn_of_blocked_loop(self, where: str, seconds: float) -> None: ...
+
+    def poke_began(self, seconds: float | None, cut: Callable[[BaseException], None]) -> None: ...
+
+    def poke_ended(self) -> None: ...
 
     def record_outcome(self, outcome: Outcome) -> None: ...
 

@@ -100,6 +100,32 @@ class LoopAttempt(InlineAttempt):
         else:
             self._exit(reason)
 
+    async def await_poke(self, poke: Any, seconds: float | None) -> Any:
+        """Await a poke on the engine's clock, and let a stop cut it short."""
+        if not self.is_on_loop:
+            return await super().await_poke(poke, seconds)
+        task = asyncio.current_task()
+        assert task is not None
+        is_awaiting = True
+        cause: BaseException | None = None
+
+        def cut(error: BaseException) -> None:
+            nonlocal cause
+            if is_awaiting and cause is None:
+                cause = error
+                task.cancel()
+
+        self._attempt.poke_began(seconds, cut)
+        try:
+            return await poke
+        except asyncio.CancelledError:
+            if cause is None or task.uncancel():
+                raise
+            raise cause from None
+        finally:
+            is_awaiting = False
+            self._attempt.poke_ended()
+
     def adopt(self, task: asyncio.Task[Any], is_awaited_here: bool) -> None:
         """Hear of an asyncio task that was made in its context.
 

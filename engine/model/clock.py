@@ -12,6 +12,9 @@ from .instants import Micros, span, to_datetime, to_micros
 class Sleeper(Protocol):
     """An engine, as a virtual clock sees it."""
 
+    async def catch_up(self) -> None:
+        """Let waiting code take in what the test has just done."""
+
     async def settle(self) -> None:
         """Return once nothing more happens until time passes."""
 
@@ -26,6 +29,8 @@ class Clock:
     """The machine's time."""
 
     is_virtual = False
+    patience = 0.0
+    """The real seconds for which a user's poke or trigger counts as at work, before it counts as waiting."""
 
     def __init__(self) -> None:
         self.sleepers: list[Sleeper] = []
@@ -47,8 +52,9 @@ class VirtualClock(Clock):
 
     is_virtual = True
 
-    def __init__(self, start: datetime | None = None) -> None:
+    def __init__(self, start: datetime | None = None, *, patience: float = 1.0) -> None:
         super().__init__()
+        self.patience = patience
         self._wall = super().wall() if start is None else to_micros(start)
         self._steady = 0
 
@@ -63,6 +69,8 @@ class VirtualClock(Clock):
         left = span(by)
         if left < 0:
             raise ValueError(f"Cannot advance by {by}. Use set() to put the clock back.")
+        for sleeper in list(self.sleepers):
+            await sleeper.catch_up()
         while True:
             for sleeper in list(self.sleepers):
                 await sleeper.settle()

@@ -103,6 +103,10 @@ class BackfillEnded(AirflowBadRequest):
     """The backfill can no longer be changed."""
 
 
+class RunHasEnded(AirflowBadRequest):
+    """The run ended before the command came, and was left as it is."""
+
+
 class PlanChanged(AirflowBadRequest):
     """A command would now do something other than what its confirmed preview showed."""
 
@@ -252,6 +256,10 @@ class TaskAwaitingInput(TaskDeferred):
     ) -> None:
         super().__init__(trigger=None, method_name=method_name, kwargs=kwargs, timeout=timeout)
         self.is_signal = is_signal
+
+
+class PokeOverdue(BaseException):
+    """A sensor's time ran out while its poke was awaiting something."""
 
 
 class HandedOver(BaseException):

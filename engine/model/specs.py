@@ -17,6 +17,8 @@ from .states import Executor, TaskState, TriggerRule
 
 DEFAULT_POOL = "default_pool"
 MOST_TASKS = 200_000
+ANY_NUMBER = 2**31 - 1
+"""As `max_active_runs`, this is no limit."""
 Window = tuple[Micros | None, Micros | None]
 
 
@@ -97,6 +99,9 @@ class TaskSpec(Struct, frozen=True, omit_defaults=True, gc=False):
     outlets: tuple[Update, ...] = ()
     sla: Micros | None = None
     takes_signal: bool = False
+    is_sensor: bool = False
+    reruns: bool = False
+    """It has `on_interrupt="rerun"`."""
     # The rest only describe it.
     owner: str = "airflow"
     queue: str = "default"
@@ -189,6 +194,10 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     search_path: tuple[str, ...] = ()
     grants: dict[str, tuple[str, ...]] = {}
     """For each role in its `access_control`, the names of the `Right`s that it has."""
+
+    @property
+    def limits_runs(self) -> bool:
+        return self.max_active_runs != ANY_NUMBER
 
     @property
     def zone(self) -> Zone:

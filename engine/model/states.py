@@ -41,6 +41,8 @@ class RunState(StrEnum):
 
 
 RUN_ENDED = frozenset({RunState.SUCCESS, RunState.FAILED})
+CANCELLED = "cancelled"
+"""The reason of a run from the moment that it is cancelled."""
 _RUN_REASONS: dict[str | None, str] = {
     None: "no reason was recorded",
     "success": "its last tasks succeeded or were skipped",
@@ -48,6 +50,7 @@ _RUN_REASONS: dict[str | None, str] = {
     "timed_out": "it ran past its dagrun_timeout",
     "dag_removed": "its DAG no longer has any of its tasks",
     "all_tasks_deadlocked": "its remaining tasks wait for tasks that are no part of it",
+    CANCELLED: "it was cancelled",
     "cancelled with its backfill": "it was cancelled with its backfill",
     **{f"{how} {state}": f"it was {how} {state}" for how in ("marked", "set to") for state in RunState},
 }
@@ -104,6 +107,13 @@ class WeightRule(StrEnum):
     @classmethod
     def all_weight_rules(cls) -> set[str]:
         return set(cls)
+
+
+class OnInterrupt(StrEnum):
+    """What becomes of an attempt that a stop or a crash of the engine cuts off."""
+
+    FAIL = "fail"
+    RERUN = "rerun"
 
 
 class Executor(StrEnum):

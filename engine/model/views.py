@@ -133,6 +133,8 @@ class PoolInfo(Struct, Fields, frozen=True):
     """-1 for no limit."""
     description: str
     occupied: int = 0
+    rate: float | None = None
+    """How many starts and pokes it allows a second. None for any number."""
 
 
 class TaskRef(Struct, Fields, frozen=True, gc=False):

@@ -15,10 +15,10 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ..core.scheduler import CUT_OFF
-from ..core.state import Run, TaskInstance
+from ..core.state import PokeTurn, Run, TaskInstance
 from ..executors.base import Job
 from ..executors.worker.protocol import Stopped
 from ..model.engine_log import log_event
@@ -28,6 +28,7 @@ from ..model.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     HandedOver,
+    PokeOverdue,
     describe,
 )
 from ..model.instants import SECOND, Micros, span, to_datetime
@@ -55,15 +56,18 @@ from ..store.logs import Logs
 from .alarms import Alarm
 from .outcomes import store_outcome
 from .task_handler import TaskHandler
-from .waits import Wait, Watch, watch_for
+from .waits import Pause, Wait, Watch, watch_for
 
 if TYPE_CHECKING:
     from .attempt_process import AttemptProcess
     from .dispatch import Dispatcher
 
+W = TypeVar("W", bound=Wait)
 MOST_RESIDENT = 128
 """Sync sensors that wait in a live process or thread. Any more end after each poke and start afresh."""
 _LONGEST_REASON = 4000
+_POKE_AT_STOP = 0.5
+"""The seconds that a stop leaves an async poke to return."""
 _ORPHANED = "No daemon came back to this attempt within orphan_timeout, so it was stopped."
 
 # An attempt's phases. They are no enum, because on Python 3.11 each use of a member is a call.
@@ -89,8 +93,6 @@ class Attempt(TaskHandler):
     """An earlier engine started it."""
     is_repeat = False
     """It runs callbacks that an earlier process died in."""
-    is_opaque = False
-    """It is a user's trigger. Nothing tells when that waits, so it always counts as idle."""
     misses = 0
     """How often its own import has failed."""
     lost_processes = 0
@@ -107,6 +109,11 @@ class Attempt(TaskHandler):
     _subject: str | None = None
     """What its pokes ask about."""
     _has_logged_wait = False
+    _is_poked = False
+    """It was told to ask again while it was asking, so it skips its next pause."""
+    _cut_poke: Callable[[BaseException], None] | None = None
+    """Set while it awaits a poke on the loop."""
+    _poke_timer: Timer | None = None
     _log: LogWriter | None = None
     _timer: Timer | None = None
     _deadline: Micros | None = None
@@ -127,6 +134,11 @@ class Attempt(TaskHandler):
     @property
     def waiting_for(self) -> str | None:
         return str(self._waits[0]) if self._waits else None
+
+    @property
+    def turn(self) -> PokeTurn | None:
+        """Its place in its pool's queue, if that is all that its next poke waits for."""
+        return next((wait.turn for wait in self._waits if isinstance(wait, Pause)), None)
 
     @property
     def is_stopped(self) -> bool:
@@ -205,11 +217,43 @@ class Attempt(TaskHandler):
         if row is not None and (row.awaits_trigger or row.state is TaskState.QUEUED):
             self.stop(AirflowTaskTerminated(ENGINE_STOPPING))
         elif self._shown is not None:
+            if self._cut_poke is not None:
+                asyncio.get_running_loop().call_later(_POKE_AT_STOP, self._cut_poke, self._reschedule_in(0))
             for wait in self._waits:
                 if wait.answer is None:
                     self.abandon()
                 else:
                     wait.end(self._reschedule_in(0))
+
+    def poke_now(self) -> None:
+        """Have a sensor ask again: now, or if it is asking then right afterwards. A trigger starts afresh."""
+        row = self.order.task
+        if row is not None and row.awaits_trigger:
+            self.stop(AirflowTaskTerminated(ENGINE_STOPPING))  # As at a restart, its `on_kill` is not called.
+            return
+        self._is_poked = self._cut_poke is not None or not self._waits
+        for wait in self._waits:
+            wait.cut_short()
+
+    def take_turn(self, turn: PokeTurn) -> None:
+        """Go on to the poke that its pool has room for now."""
+        if self.turn is turn:
+            for wait in self._waits:
+                wait.end(False)
+
+    def poke_began(self, seconds: float | None, cut: Callable[[BaseException], None]) -> None:
+        """Hear that it awaits a poke. `cut` cancels that and raises an error: at a stop, or after `seconds`."""
+        self._cut_poke = cut
+        if seconds is not None:
+            self._poke_timer = self._driver.steady.after(span(seconds), lambda: cut(PokeOverdue()))
+            if self._driver.clock.is_virtual:
+                self._dispatcher.patience.begin(self)
+
+    def poke_ended(self) -> None:
+        self._cut_poke = None
+        self._driver.steady.timers.cancel(self._poke_timer)
+        if self in self._dispatcher.patience.attempts:
+            self._dispatcher.patience.end(self)
 
     def is_overdue(self) -> bool:
         return self._deadline is not None and self._driver.clock.steady() > self._deadline
@@ -288,6 +332,8 @@ class Attempt(TaskHandler):
             outcome = self._with_own_state(outcome, self._own_state)
         if outcome.reason is not None:
             outcome = self._with_final_reason(outcome, outcome.reason)
+        elif self._is_poked and outcome.ending is Ending.RESCHEDULED:
+            outcome.due_at = self._driver.clock.wall()
         store_outcome(self._driver, task, self.number, outcome)
         if self._own_run_state is not None and not task.row.owes_callback:
             self._end_own_run(self._own_run_state)
@@ -399,7 +445,7 @@ class Attempt(TaskHandler):
     def _report_outcome(self, request: ReportOutcome) -> asyncio.Future[TaskRow | None] | TaskRow | None:
         if self.order.callbacks_only:  # An earlier engine has committed this outcome.
             return self.order.task
-        was_working = self._phase == _WORKING
+        was_working = self._phase == _WORKING and self.task is not None and self.task.attempt == self.number
         self.record_outcome(request.outcome)
         if not (was_working and self.task is not None and self.task.row.owes_callback):
             return None
@@ -453,7 +499,8 @@ class Attempt(TaskHandler):
     @handles(WaitForPoke)
     def _wait_for_poke(self, request: WaitForPoke) -> asyncio.Future[bool]:
         """Wait for a sensor's next poke, or reschedule it if waiting would hold a process, thread or slot."""
-        seconds = request.seconds
+        seconds = 0 if self._is_poked else request.seconds
+        self._is_poked = False
         shown = request.shown
         self._subject = request.subject
         if self.executor is not Executor.LOOP:
@@ -464,36 +511,60 @@ class Attempt(TaskHandler):
             self.log_wait()
             raise self._reschedule_in(seconds)  # each poke needs a slot in its pool again
         self._show_waiting(shown)
-        return self._wait(self._driver.steady, span(seconds), None, request.hand_over)
+        self._leave_pool()
+        steady = self._driver.steady
+        pause = self._new_wait(Pause, request.hand_over)
+        if request.longest is not None:
+            pause.latest = steady.now() + span(request.longest)
+        return self._wait(pause, steady, span(seconds), None)
+
+    def _leave_pool(self) -> None:
+        if self.task is not None and self.task.held:
+            self._driver.core.tasks.slots.leave_pool(self.task)
+            self._driver.wake()
 
     @handles(Sleep)
     def _sleep(self, request: Sleep) -> asyncio.Future[bool]:
-        return self._wait(self._driver.steady, span(request.seconds), None)
+        return self._wait(self._new_wait(Wait), self._driver.steady, span(request.seconds), None)
 
     @handles(WaitForWatch)
     def _wait_for_watch(self, request: WaitForWatch) -> asyncio.Future[bool]:
         longest = None if request.seconds is None else span(request.seconds)
         hand_over = request.hand_over or not (self.executor is Executor.LOOP or self._may_stay())
         self._ends_with_wait = request.ends_task
-        return self._wait(self._driver.wall, longest, watch_for(request.sought), hand_over)
+        if self._is_poked:
+            self._is_poked = False
+            longest = 0
+        if self._shown is not None:
+            self._leave_pool()
+        wait = self._new_wait(Wait, hand_over)
+        return self._wait(wait, self._driver.wall, longest, watch_for(request.sought))
 
     def wait_ended(self, wait: Wait) -> None:
         if len(self._waits) > 1:
             self._waits = tuple(other for other in self._waits if other is not wait)
         else:
             self._waits = ()
-        if not (self._waits or self.is_opaque):
+        if self._waits:
+            return
+        if self in self._dispatcher.patience.attempts:
+            self._dispatcher.patience.begin(self)
+        else:
             self._dispatcher.idle.discard(self)
 
+    def _new_wait(self, kind: type[W], hand_over: bool = False) -> W:
+        answer = None if hand_over else asyncio.get_running_loop().create_future()
+        return kind(self, self._dispatcher.infra, self._driver, answer)
+
     def _wait(
-        self, alarm: Alarm, longest: Micros | None, watch: Watch | None, hand_over: bool = False
+        self, wait: Wait, alarm: Alarm, longest: Micros | None, watch: Watch | None
     ) -> asyncio.Future[bool]:
         """Begin a wait, and return the future for its end. If it is handed over, end the caller's code instead."""
         self._require_current()
+        answer = wait.answer
+        hand_over = answer is None
         if self._interruption is not None and self._phase == _WORKING and (watch or hand_over):
             raise self._interruption
-        answer = None if hand_over else asyncio.get_running_loop().create_future()
-        wait = Wait(self, self._dispatcher.infra, self._driver, answer)
         self._is_handing_over = hand_over
         self._dispatcher.pokes.end(self)
         self._waits += (wait,)
@@ -527,12 +598,17 @@ class Attempt(TaskHandler):
         """Mask and shorten the reason. If the attempt failed after it was stopped, the stop is the reason."""
         stop = self._interruption
         if stop is not None and outcome.ending is Ending.FAILED:
-            if isinstance(stop, AirflowTaskTerminated) and self.task and self.task.row.due_at is not None:
-                return Outcome(Ending.WITHDRAWN)  # a sensor or a trigger loses nothing by being stopped
+            if isinstance(stop, AirflowTaskTerminated) and self._may_start_again():
+                return Outcome(Ending.WITHDRAWN)
             reason = describe(stop)
             outcome.timed_out = isinstance(stop, AirflowTaskTimeout)
         outcome.reason = self._driver.masker.mask(reason)[:_LONGEST_REASON]
         return outcome
+
+    def _may_start_again(self) -> bool:
+        """Say whether being stopped costs it no try, as for a sensor or a trigger."""
+        task = self.task
+        return task is not None and (task.row.due_at is not None or (task.reruns and self._own_state is None))
 
     def _fail(self, reason: str) -> None:
         self.write(f"{describe(self._interruption) if self._interruption else reason}\n")

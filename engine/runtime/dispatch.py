@@ -10,7 +10,7 @@ import msgspec
 
 from ..authoring.dag import DAG
 from ..core.changes import CallBack, Effect, RunEnded, Start, Stop, TakeUp
-from ..core.state import Node, Run, TaskInstance
+from ..core.state import Node, PokeTurn, Run, TaskInstance
 from ..dagfiles.file import Load
 from ..dagfiles.loader import Loader
 from ..execution.deferral import failed_trigger
@@ -38,6 +38,7 @@ from .executors import (
 from .holds import Holds
 from .load_handlers import Secrets
 from .planner import Planner
+from .poking import Patience
 from .record import TryRecorder
 from .survivors import Survivors
 from .triggers import TriggerExecutor
@@ -89,6 +90,7 @@ class Dispatcher:
         self.resident: set[Attempt] = set()
         """The sync sensors that keep their process or thread between pokes."""
         self.holds = Holds(self.infra, self.driver, self.idle, self._launch)
+        self.patience = Patience(self.driver, self.idle)
         self.pokes = Pokes(max(self.driver.settings.parallelism, _FEWEST_POKES), self._launch)
         self._executors: dict[Executor, BaseExecutor] = {
             Executor.LOOP: LoopExecutor(loader),
@@ -96,7 +98,7 @@ class Dispatcher:
             Executor.PROCESS: ProcessExecutor(self.infra, self.driver),
             Executor.DASK: DaskExecutor(loader, self.driver),
         }
-        self._triggers = TriggerExecutor(loader, self.driver, self.idle, self._launch)
+        self._triggers = TriggerExecutor(loader, self.patience, self._launch)
         left = [worker for each in self._executors.values() for worker in each.left_workers()]
         self.survivors = Survivors(self, left)
         self._left_threads = LeftThreads(self.infra.settings.home)
@@ -128,6 +130,9 @@ class Dispatcher:
                     attempt.is_inherited = True
                     self.live[number] = attempt
                     self.infra.spawn(self._launch_after(attempt, self.survivors.delay(attempt)))
+                case PokeTurn(attempt=number):
+                    if number in self.live:
+                        self.live[number].take_turn(effect)
                 case Stop(number, reason):
                     if number in self.live:
                         self.live[number].stop(AirflowTaskTerminated(reason))
@@ -148,6 +153,8 @@ class Dispatcher:
         self.live.pop(attempt.number, None)
         self.idle.discard(attempt)
         self.resident.discard(attempt)
+        if self.patience.attempts:
+            self.patience.end(attempt)
         if self.pokes.running:
             self.pokes.end(attempt)
         if self.holds.by_run:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Self
 
 from ..core.state import Run
-from ..model.instants import Micros
+from ..model.instants import Micros, span
 from ..model.records import RunRow, TaskKey, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
 from ..store import state_store, writes
@@ -154,6 +154,14 @@ class RunEdit(Turn):
         run = self.take_up()
         if run is not None:
             self._driver.core.mark_run(run, state, f"marked {state}", self._now())
+
+    def cancel(self) -> None:
+        """Fail what the run has under way, and bind it to end as failed. One that has ended stays as it is."""
+        run = self.active
+        if run is not None:
+            self._begin_change()
+            patience = span(self._driver.settings.killed_task_cleanup_time)
+            self._driver.core.cancel(run, self._now(), patience)
 
     def end(self, state: RunState) -> None:
         """End the run without marking its tasks."""

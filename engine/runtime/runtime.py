@@ -1,5 +1,6 @@
 """The parts of a running engine, put together, with their start and their stop."""
 
+import asyncio
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -44,6 +45,8 @@ from .traces import TraceReporter
 from .wrong_clock import WrongClock
 
 _FOLDER_KEY = "dags_folder"
+_GLANCES = 20
+"""Code that has used up a virtual clock's patience gets this part of it at each further `advance`."""
 
 
 class Runtime:
@@ -93,8 +96,8 @@ class Runtime:
         self._own_files: dict[str, DagFile] = {}
         """The files of the DAG objects that have tasks to run in other processes."""
         self.driver.core.set_pool(DEFAULT_POOL, settings.airflow.default_pool_task_slot_count)
-        for name, slots, _ in self.driver.history.pools():
-            self.driver.core.set_pool(name, slots)
+        for pool in self.driver.history.pools().values():
+            self.driver.core.set_pool(pool.name, pool.slots, pool.rate)
 
     def use_folder(self, path: str | None) -> None:
         """Take DAGs from this folder, or else from the usual one."""
@@ -206,10 +209,15 @@ class Runtime:
 
     def is_idle(self) -> bool:
         """Say whether no run is due, and none can make progress."""
-        if self.dispatcher.live or not self.is_settled():
+        if self.dispatcher.live or not self.is_settled() or self.driver.core.tasks.slots.awaits_rate:
             return False
         runs = (run for run in self.driver.core.runs.values() if run.active and run.may_start_tasks)
         return not any(task.timer or task.occupant for run in runs for task in run.tasks.values())
+
+    async def catch_up(self) -> None:
+        """Leave the pokes and triggers that have long been waiting a moment, in case the test has just woken one."""
+        if None in self.dispatcher.patience.attempts.values():
+            await asyncio.sleep(self.driver.clock.patience / _GLANCES)
 
     async def settle(self) -> None:
         """Wait until the engine is settled. A virtual clock does this before each jump."""

@@ -70,8 +70,8 @@ class StatsReporter:
             tags = {"pool_name": name}
             self._gauge("pool.running_slots", pool.used, tags)
             self._gauge("pool.starving_tasks", pool.count_waiting(), tags)
-            if pool.size != UNLIMITED:
-                self._gauge("pool.open_slots", max(0, pool.size - pool.used), tags)
+            if pool.slots != UNLIMITED:
+                self._gauge("pool.open_slots", max(0, pool.slots - pool.used), tags)
 
     def _on_transitions(self, transitions: list[Transition]) -> None:
         for change in transitions:

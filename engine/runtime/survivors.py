@@ -111,7 +111,7 @@ class Survivors:
         attempt.can_outlive_engine = False
         if not attempt.is_inherited:
             return TryAgain()
-        if attempt.task is not None and self._was_cut_off(attempt):
+        if attempt.task is not None and not attempt.task.reruns and self._was_cut_off(attempt):
             attempt.record_outcome(Outcome(Ending.FAILED, CUT_OFF))
         else:
             attempt.record_outcome(Outcome(Ending.WITHDRAWN))

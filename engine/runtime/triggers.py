@@ -19,20 +19,17 @@ from ..model.errors import describe
 from ..model.records import Deferral
 from .attempt import Attempt
 from .catalog import Entry
-from .driver import Driver
 from .executors import BaseExecutor, Delay, LaunchFailed, LaunchWithdrawn, TryAgain
+from .poking import Patience
 
 _MOST_SHARED_LOSSES = 2
 """A trigger that has lost the shared process this often gets one to itself. If that ends too, it is to blame."""
 
 
 class TriggerExecutor(BaseExecutor):
-    def __init__(
-        self, loader: Loader, driver: Driver, idle: set[Attempt], launch: Callable[[Attempt], None]
-    ) -> None:
+    def __init__(self, loader: Loader, patience: Patience, launch: Callable[[Attempt], None]) -> None:
         self._loader = loader
-        self._driver = driver
-        self._idle = idle
+        self._patience = patience
         self._launch = launch
         self._processes: dict[DagFile | None, tuple[TriggerProcess, object]] = {}
         """The shared one, and one for each DAG file that defines triggers itself. Each has what its file read."""
@@ -53,7 +50,7 @@ class TriggerExecutor(BaseExecutor):
         if attempt.is_stopped:
             raise LaunchWithdrawn
         if not kind.run.__module__.startswith("tideloop."):
-            self._count_as_idle(attempt)
+            self._patience.begin(attempt)
         attempt.job = LoopAttempt(self._loader.infra, attempt, run_trigger, kind, attempt.order)
         attempt.mark_started()
 
@@ -73,7 +70,7 @@ class TriggerExecutor(BaseExecutor):
         if process.how_ended is not None:
             on_lost()
             return None
-        on_begun = partial(self._count_as_idle, attempt)
+        on_begun = partial(self._patience.begin, attempt)
         attempt.job = process.run(attempt.number, attempt, attempt.order, on_lost, on_begun)
         if is_alone:
             process.retire()
@@ -111,11 +108,6 @@ class TriggerExecutor(BaseExecutor):
         else:
             attempt.forget_start()
             self._launch(attempt)
-
-    def _count_as_idle(self, attempt: Attempt) -> None:
-        attempt.is_opaque = True
-        self._idle.add(attempt)
-        self._driver.wake()  # The engine may be settled now.
 
 
 def _fail(attempt: Attempt, deferral: Deferral, cause: str) -> None:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
+from ..core.state import PokeTurn
 from ..executors.infrastructure import Infrastructure
 from ..model.instants import SECOND, Micros
 from ..model.lookup import by_name
@@ -93,6 +94,11 @@ class Wait:
             return str(self._watch)
         return f"its next poke, in {max(0, self._timer[0] - self._alarm.now()) / SECOND:.0f} s"
 
+    def cut_short(self) -> None:
+        """End the wait as if its time were up, if a sensor then looks for itself."""
+        if self._watch is not None:
+            self.end(False)
+
     def fire(self) -> None:
         self.end(True)
 
@@ -125,3 +131,41 @@ class Wait:
 
     def _time_is_up(self) -> None:
         self.end(False)
+
+
+class Pause(Wait):
+    """The wait between two pokes: for the interval, and then for the sensor's turn in its pool."""
+
+    __slots__ = ("latest", "turn")
+
+    def __init__(
+        self, attempt: Attempt, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
+    ) -> None:
+        super().__init__(attempt, infra, driver, answer)
+        self.turn: PokeTurn | None = None
+        self.latest: Micros | None = None
+        """When it fires, on the steady clock, if its turn has not come."""
+
+    def __str__(self) -> str:
+        return super().__str__() if self.turn is None else "its turn to poke"
+
+    def cut_short(self) -> None:
+        if self.turn is None:
+            self._time_is_up()
+
+    def end(self, result: bool | BaseException | None) -> None:
+        if self.turn is not None:
+            self.turn.ticket = None
+        super().end(result)
+
+    def _time_is_up(self) -> None:
+        task = self.attempt.task
+        self.turn = task and self.driver.core.tasks.slots.ask_turn(task, self.attempt.number)
+        if self.turn is None:
+            self.end(False)
+            return
+        steady = self.driver.steady
+        steady.timers.cancel(self._timer)
+        if self.latest is not None and self.answer is not None:
+            self._timer = steady.after(self.latest - steady.now(), self.fire)
+        self.driver.wake()

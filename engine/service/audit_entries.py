@@ -15,7 +15,7 @@ from .actor import Actor
 
 _SAFE_NAMES = """
     dag_id run_id task_id map_index task_regex state start end logical_date past future upstream downstream
-    recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots role asset
+    recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots rate role asset
     before only_logs discard_unreadable user expires
 """
 _SAFE_ARGUMENTS = frozenset(_SAFE_NAMES.split())
@@ -29,7 +29,7 @@ _CHANGING_COMMANDS = """
     backfill pause_backfill unpause_backfill cancel_backfill add_asset_event
     set_variable delete_variable import_variables add_connection delete_connection import_connections
     set_pool set_pools delete_pool create_user delete_user set_password set_role login_link
-    create_role delete_role create_token revoke_token
+    cancel poke create_role delete_role create_token revoke_token
     create_xcom edit_xcom delete_xcom delete_queued_events
     put_task_state delete_task_state put_asset_state delete_asset_state
     test clean rotate_key

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from ..authoring.connection_uris import normal_type
 from ..authoring.connections import CONNECTION, Connection, missing_connection
 from ..authoring.variables import VARIABLE, missing_variable, variable_entry
@@ -26,6 +28,8 @@ from .commands import Service, command, command_once
 T = TypeVar("T")
 _LONGEST_POOL_NAME = 256
 _NOUNS = {VARIABLE: "Variable", CONNECTION: "connection"}
+_LOWEST_RATE = 1e-6
+_HIGHEST_RATE = 100_000
 _MOST_SLOTS = 2**31 - 1
 
 
@@ -146,12 +150,12 @@ class ConfigService(Service):
         """List the pools, the default one first."""
         driver = self._runtime.driver
         default_slots = self._backend.settings.airflow.default_pool_task_slot_count
-        stored = {DEFAULT_POOL: (default_slots, "Default pool")}
-        for name, slots, description in driver.history.pools():
-            stored[name] = (slots, description)
+        stored = {
+            DEFAULT_POOL: PoolInfo(DEFAULT_POOL, default_slots, "Default pool")
+        } | driver.history.pools()
         return [
-            PoolInfo(name, slots, description, runtime_pools.occupied_slots(driver, name))
-            for name, (slots, description) in stored.items()
+            replace(pool, occupied=runtime_pools.occupied_slots(driver, name))
+            for name, pool in stored.items()
         ]
 
     @command
@@ -160,24 +164,42 @@ class ConfigService(Service):
         return _pick({pool.name: pool for pool in await self.pools()}, name, "pool")
 
     @command
-    async def set_pool(self, name: str, slots: int, description: str = "") -> None:
-        """Create or change a pool. -1 slots is no limit."""
-        await self.set_pools({name: (slots, description)})
+    async def set_pool(
+        self, name: str, slots: int, description: str = "", *, rate: float | None = None
+    ) -> None:
+        """Create or change a pool. -1 slots is no limit.
+
+        `rate` is how many starts and pokes it allows a second, and 0 is no limit. Without it, the pool keeps its rate.
+        """
+        await self.set_pools({name: (slots, description)}, rates={} if rate is None else {name: rate})
 
     @command_once
-    async def create_pool(self, name: str, slots: int, description: str = "") -> None:
+    async def create_pool(
+        self, name: str, slots: int, description: str = "", *, rate: float | None = None
+    ) -> None:
         """Create a pool that must not exist yet."""
         if name in self._find.pool_names():
             raise AlreadyExists(f"The pool {name!r} already exists.")
-        await self.set_pool(name, slots, description)
+        await self.set_pool(name, slots, description, rate=rate)
 
     @command
-    async def set_pools(self, pools: Mapping[str, tuple[int, str]]) -> None:
-        """Create or change pools, given their slots and descriptions by name. All are stored, or none."""
+    async def set_pools(
+        self, pools: Mapping[str, tuple[int, str]], *, rates: Mapping[str, float] | None = None
+    ) -> None:
+        """Create or change pools, given their slots and descriptions by name. All are stored, or none.
+
+        `rates` are as in `set_pool`, for any of these pools.
+        """
+        driver = self._runtime.driver
+        rates = rates or {}
+        for name, rate in rates.items():
+            _pick(pools, name, "pool among those given called")
+            _check_rate(name, rate)
         for name, (slots, _) in pools.items():
             _check_pool(name, slots)
         for name, (slots, description) in pools.items():
-            runtime_pools.set_pool(self._runtime.driver, name, slots, storable(description))
+            rate = rates.get(name, runtime_pools.rate_of(driver, name))
+            runtime_pools.set_pool(driver, name, slots, storable(description), rate or None)
         await self._backend.commit()
 
     @command
@@ -247,6 +269,15 @@ def _check_pool(name: str, slots: int) -> None:
     is_name = name.strip() and len(name) <= _LONGEST_POOL_NAME and storable(name) == name
     if not (is_name and -1 <= slots <= _MOST_SLOTS):
         raise AirflowBadRequest(f"A pool needs a name and -1 or more slots, not {name!r:.80} and {slots}.")
+
+
+def _check_rate(name: str, rate: object) -> None:
+    is_number = isinstance(rate, int | float) and not isinstance(rate, bool)
+    if not (is_number and (rate == 0 or _LOWEST_RATE <= rate <= _HIGHEST_RATE)):
+        raise AirflowBadRequest(
+            f"The rate of the pool {name!r} must be its starts a second, from {_LOWEST_RATE:f} to "
+            f"{_HIGHEST_RATE:,}, or 0 for no limit. It cannot be {rate!r:.80}."
+        )
 
 
 def _connection_fields(conn_id: str, fields: Mapping[str, Any]) -> dict[str, Any]:

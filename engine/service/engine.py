@@ -20,6 +20,7 @@ from .logs import LogService
 from .rendering import RenderingService
 from .repair import RepairService
 from .report import ReportService
+from .run_control import RunControlService
 from .runs import RunService
 from .services import Services
 from .upkeep import UpkeepService
@@ -59,6 +60,8 @@ class Engine(BaseEngine):
 
     # Running
     trigger = _delegate(RunService.trigger)
+    cancel = _delegate(RunControlService.cancel)
+    poke = _delegate(RunControlService.poke)
     wait = _delegate(RunService.wait)
     wait_for_task = _delegate(RunService.wait_for_task)
     wait_until_idle = _delegate(RunService.wait_until_idle)
@@ -105,7 +108,7 @@ class Engine(BaseEngine):
     # Repair
     clear = _delegate(RepairService.clear)
     mark_task = _delegate(RepairService.mark_task)
-    mark_run = _delegate(RepairService.mark_run)
+    mark_run = _delegate(RunControlService.mark_run)
     preview_mark_run = _delegate(RepairService.preview_mark_run)
     delete_run = _delegate(DeleteService.delete_run)
     delete_dag = _delegate(DeleteService.delete_dag)

@@ -54,8 +54,8 @@ class ImportService(Service):
         runtime = self._runtime
         if kind == POOL:
             return {
-                name: {"slots": slots, "description": text}
-                for name, slots, text in runtime.driver.history.pools()
+                name: {"slots": pool.slots, "description": pool.description}
+                for name, pool in runtime.driver.history.pools().items()
             }
         if kind == PAUSE_FLAG:
             flags = {name: entry.pause_choice for name in names if (entry := runtime.catalog.find(name))}
@@ -65,7 +65,8 @@ class ImportService(Service):
     def _set(self, kind: str, name: str, entry: dict[str, Any]) -> None:
         runtime = self._runtime
         if kind == POOL:
-            pools.set_pool(runtime.driver, name, entry["slots"], entry["description"])
+            rate = pools.rate_of(runtime.driver, name)
+            pools.set_pool(runtime.driver, name, entry["slots"], entry["description"], rate)
         elif kind == PAUSE_FLAG:
             runtime.catalog.set_paused(runtime.catalog.entries[name], entry["is_paused"])
         else:

@@ -113,7 +113,7 @@ class Lookup:
         return TaskRow(run.key, task_id)
 
     def pool_names(self) -> list[str]:
-        return [DEFAULT_POOL, *(name for name, _, _ in self._runtime.driver.history.pools())]
+        return [DEFAULT_POOL, *self._runtime.driver.history.pools()]
 
     def _has_code(self) -> bool:
         """False in a CLI call on a home whose DAGs only an embedding program has."""

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from ..model.dates import When
-from ..model.errors import AirflowBadRequest, counted
+from ..model.errors import AirflowBadRequest, RunHasEnded, counted
 from ..model.plans import Confirmed, RunMarkPlan, change_of, plan_changed, require_same
 from ..model.records import TaskKey, task_key
 from ..model.states import FAILURES, RUN_ENDED, RunState, TaskState
@@ -109,14 +109,27 @@ class RepairService(Service):
         return await self._repair(dict.fromkeys(keys, plan), preview, confirmed)
 
     @command
-    async def mark_run(self, run: RunRef, state: RunState, *, confirmed: Confirmed | None = None) -> RunInfo:
+    async def mark_run(
+        self,
+        run: RunRef,
+        state: RunState,
+        *,
+        confirmed: Confirmed | None = None,
+        spares_success: bool = False,
+    ) -> RunInfo:
         """End a run, stopping what is running. Success marks its tasks so; failed skips those not started.
 
         As in Airflow, the teardowns of what has been set up still run, and the run ends only after them.
-        `confirmed` is the result of `preview_mark_run`.
+        `confirmed` is the result of `preview_mark_run`. With `spares_success`, a run that has succeeded is not failed.
         """
         async with self._planning_mark(run, state) as (edit, plan):
             require_same(confirmed, _as_mark_plan(plan))
+            row = self._find.run(run)
+            has_succeeded = edit.active is None and row.state is RunState.SUCCESS
+            if spares_success and has_succeeded and plan.ends_as is RunState.FAILED:
+                raise RunHasEnded(
+                    f"The run {row.run_id!r} has succeeded. To mark it failed all the same, pass force=True."
+                )
             plan.carry_out(edit)
         await self._runtime.driver.committed()
         return RunInfo.of(self._find.run(run))

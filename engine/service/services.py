@@ -34,6 +34,7 @@ from .rendering import RenderingService
 from .repair import RepairService
 from .report import ReportService
 from .roles import RoleService
+from .run_control import RunControlService
 from .runs import RunService
 from .search import SearchService
 from .status import StatusService
@@ -75,6 +76,7 @@ class Services:
         self.rendering = RenderingService(backend)
         self.repair = RepairService(backend)
         self.report = ReportService(backend)
+        self.run_control = RunControlService(backend, self.repair)
         self.runs = RunService(backend, self.deleting)
         self.search = SearchService(backend)
         self.status = StatusService(backend)

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 from ..core import mapping
-from ..core.slots import Limit, LimitKind
+from ..core.slots import Limit, LimitKind, Ticket
 from ..core.state import Run, TaskInstance
 from ..model.instants import Micros, to_datetime
 from ..model.records import TaskRow
@@ -16,6 +16,7 @@ from ..runtime.runtime import Runtime
 from .commands import Service, command
 from .lookup import RunRef
 
+_STOPPING = "it was cancelled, and what follows it waits for its code to end"
 _NO_DAEMON = "it waits for a daemon: none is running (`tideloop serve`)"
 
 
@@ -36,6 +37,8 @@ class WhyService(Service):
         stored = self._find.task(row, task_id, map_index)
         task = active and active.tasks.get(stored.key)
         current = task.row if task else stored
+        if task is not None and task.stopping is not None:
+            return _sentence(_STOPPING)
         if current.state in FINISHED:
             reason = f" ({_reason(current)})" if current.reason else ""
             return _sentence(f"it waits for nothing: it ended in {current.state}{reason}")
@@ -169,11 +172,15 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     row = task.row
     run = task.run
     attempt = runtime.dispatcher.live.get(task.attempt or 0)
+    if task.stopping is not None:
+        return _STOPPING
     if attempt is not None:
         if row.awaits_trigger and (deferral := attempt.order.deferral):
             return f"it is deferred, and waits for its trigger {deferral.trigger}"
         if row.state is TaskState.QUEUED:
             return f"it is queued, and waits for {runtime.dispatcher.awaited_by(attempt)}"
+        if (turn := attempt.turn) is not None:
+            return f"it is a sensor, and to poke again {_slot(runtime, turn.ticket)}"
         if row.due_at is not None and (attempt.waiting_for or row.deferral is None):
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"
             return f"it is a sensor, and {doing}"
@@ -196,7 +203,7 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
         return "it waits for the code of its last try, which could not be stopped, to end"
     if task.timer is not None:
         return f"it is a sensor, and waits for its next poke at {_time(row.due_at)}"
-    return _slot(runtime, task)
+    return _slot(runtime, task.ticket)
 
 
 def _why_input(runtime: Runtime, task: TaskInstance) -> str:
@@ -232,17 +239,20 @@ def _upstream(task: TaskInstance) -> str | None:
     return f"it waits for its upstream {listed}{more}, under the trigger rule {node.spec.trigger_rule}"
 
 
-def _slot(runtime: Runtime, task: TaskInstance) -> str:
-    needs = task.ticket.needs if task.ticket else ()
-    for limit, amount in needs:
-        if limit.used + amount > limit.size:
+def _slot(runtime: Runtime, ticket: Ticket | None) -> str:
+    for limit, amount in ticket.needs if ticket else ():
+        if limit.pace is not None and (not amount or limit.used + amount <= limit.slots):
+            return (
+                f"it waits for its turn in {_limit_name(limit)}, whose rate is {limit.pace.rate:g} a second"
+            )
+        if not limit.has_room_for(amount):
             return _why_limit(runtime, limit)
     slots = runtime.driver.core.tasks.slots
     return f"it waits for a slot of parallelism: {slots.running} of {slots.parallelism} are taken"
 
 
 def _why_limit(runtime: Runtime, limit: Limit) -> str:
-    pools = {DEFAULT_POOL, *(name for name, _, _ in runtime.driver.history.pools())}
+    pools = {DEFAULT_POOL, *runtime.driver.history.pools()}
     if limit.kind is LimitKind.POOL and limit.name not in pools:
         return f"it waits for {_limit_name(limit)}, which does not exist (`tideloop pools set`)"
     holders = Counter[str]()
@@ -252,7 +262,7 @@ def _why_limit(runtime: Runtime, limit: Limit) -> str:
             waiting = " (a waiting sensor)" if task.row.due_at else ""
             holders[f"{task.run.row.dag_id}.{task.row.task_id}{waiting}"] += 1
     by = f", by {', '.join(name for name, _ in holders.most_common(3))}" if holders else ""
-    return f"it waits for room in {_limit_name(limit)}: {limit.used} of {limit.size} slots are taken{by}"
+    return f"it waits for room in {_limit_name(limit)}: {limit.used} of {limit.slots} slots are taken{by}"
 
 
 def _limit_name(limit: Limit) -> str:

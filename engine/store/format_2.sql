@@ -123,6 +123,7 @@ CREATE TABLE deadline (
 CREATE INDEX pending_deadline ON deadline (run) WHERE state = 'pending';
 
 ALTER TABLE account ADD COLUMN subject TEXT;
+ALTER TABLE pool ADD COLUMN rate REAL;
 
 -- Custom roles. One that a DAG's access_control names, or that a user has, needs no row.
 CREATE TABLE role (name TEXT PRIMARY KEY);

@@ -14,6 +14,7 @@ from ..model.query_fields import RunQuery
 from ..model.records import BackfillRow, RunRow, TaskRow
 from ..model.specs import DagSpec
 from ..model.states import RunState, TaskState
+from ..model.views import PoolInfo
 from .database import Database
 from .query_sql import QuerySql
 from .rows import EACH, LAST_RUN_KEY, as_json, convert
@@ -258,9 +259,10 @@ class History:
         sql = "SELECT text FROM note WHERE run = ? AND task_id = ? AND map_index = ?"
         return self._value(sql, run, task_id, map_index)
 
-    def pools(self) -> list[tuple[str, int, str]]:
-        """Read the name, the slots and the description of each pool."""
-        return self._read("SELECT name, slots, description FROM pool ORDER BY name")
+    def pools(self) -> dict[str, PoolInfo]:
+        """Read each pool, by its name."""
+        rows = self._read("SELECT name, slots, description, rate FROM pool ORDER BY name")
+        return {name: PoolInfo(name, slots, text, rate=rate) for name, slots, text, rate in rows}
 
     def _runs(self, where: str, *parameters: Any) -> list[RunRow]:
         return convert(self._read(f"SELECT * FROM run WHERE {where}", *parameters), RunRow, _EXCLUDED)

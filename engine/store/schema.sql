@@ -171,7 +171,9 @@ CREATE TABLE secret (
 CREATE TABLE pool (
     name TEXT PRIMARY KEY,
     slots INTEGER NOT NULL,
-    description TEXT NOT NULL
+    description TEXT NOT NULL,
+    -- Starts and pokes a second, or NULL for any number.
+    rate REAL
 );
 
 CREATE TABLE asset_event (

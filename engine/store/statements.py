@@ -107,8 +107,8 @@ def statements(write: writes.Write) -> Iterator[Statement]:
             for table in _PARTS_OF_A_DAG:
                 yield f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)
             yield _DELETE_UNUSED_CONTENT, ()
-        case writes.SavePool(name, slots, description):
-            yield _replace("pool", name, slots, description)
+        case writes.SavePool(name, slots, description, rate):
+            yield _replace("pool", name, slots, description, rate)
         case writes.DeletePool(name):
             yield "DELETE FROM pool WHERE name = ?", (name,)
 

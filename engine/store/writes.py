@@ -90,6 +90,7 @@ class SavePool(Struct):
     name: str
     slots: int
     description: str
+    rate: float | None
 
 
 class DeletePool(Struct):

@@ -130,7 +130,7 @@ async def test_every_row_is_kept_and_the_tables_are_those_of_a_new_store(home, t
     assert sql(store, "SELECT task_id, map_index FROM task WHERE is_surplus") == [("double", 2)]
     assert sql(store, "SELECT task_id FROM task WHERE timed_out") == [("total",)]
     assert sql(store, "SELECT under_way FROM backfill") == [(1,)]
-    for table in ("task", "past_try", "run", "backfill", "account"):  # These have gained columns.
+    for table in ("task", "past_try", "run", "backfill", "account", "pool"):  # These have gained columns.
         after[table] = [row[: len(before[table][0])] for row in after[table]]
     kept = {RENAMED.get(table, table): rows for table, rows in before.items()}
     assert after == {table: [] for table in after} | kept

@@ -137,11 +137,11 @@ async def test_a_poke_that_awaits_takes_no_slot(home):
 
 
 @every_mode
-async def test_a_named_pool_is_held_in_poke_mode_only(home, clock, shown):
+async def test_as_in_airflow_a_named_pool_is_held_in_poke_mode_only(home, clock, shown):
     with DAG("d", default_args={"pool": "one"}) as dag:
         sensor(True, bool, priority_weight=9, **MODES[shown])
         task(int)()
-    async with Engine(home, [dag], clock=clock) as engine:
+    async with Engine(home, [dag], clock=clock, airflow_version=3) as engine:
         await engine.set_pool("one", 1)
         run = await engine.trigger("d")
         await clock.advance(5 * MINUTE)

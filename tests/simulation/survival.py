@@ -96,7 +96,7 @@ class World:
         self.settings = {"killed_task_cleanup_time": 1}
         self.latencies = rng.choice(((0,), (0, 0.002), (0, 0.002, 0.25)))
         self.disk = Disk(self)
-        self.disk.connection.execute("INSERT INTO pool VALUES (?, 1, '')", (POOL,))
+        self.disk.connection.execute("INSERT INTO pool VALUES (?, 1, '', NULL)", (POOL,))
         self.machines, self.life, self._crash_in = [], None, None
         self._running, self._cleared, self._failing = {}, set(), set()
         self._begun, self._called, self._applied, self._acknowledged = Counter(), Counter(), Counter(), set()

@@ -60,11 +60,12 @@ class World:
         self.dag = dags.build(self, self.recipe)
         self.listens = rng.random() < 0.3
         self._others = [dags.build_listener(self)] if self.listens else []
+        self.rate = 4 if seed % 4 == 3 else None
         self.life = None
         """The engine, unless it is dead."""
         self.has_gone_back = self.reprocesses = self.is_caretaking = False
         self._crash_in = self._rows = None
-        self.disk.connection.execute("INSERT INTO pool VALUES (?, ?, '')", (POOL, POOL_SIZE))
+        self.disk.connection.execute("INSERT INTO pool VALUES (?, ?, '', ?)", (POOL, POOL_SIZE, self.rate))
         self.say("recipe", self.recipe, self.settings)
 
     def say(self, what, *details):

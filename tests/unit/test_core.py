@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tideloop.engine.core.changes import CallBack, Start
+from tideloop.engine.core.changes import CallBack, Start, TakeUp
 from tideloop.engine.core.scheduler import Scheduler
 from tideloop.engine.core.tries import retry_delay
 from tideloop.engine.model.dialects import AIRFLOW_2, AIRFLOW_3, NATIVE
@@ -115,6 +115,8 @@ class World:
             if isinstance(effect, Start):
                 self.running.append(effect)
                 self.started[effect.row.run, effect.row.key, effect.row.try_number] += 1
+            elif isinstance(effect, TakeUp):
+                self.running.append(effect)
             elif isinstance(effect, CallBack):
                 self.owed.append(effect)
         self.check_limits()

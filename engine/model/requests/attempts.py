@@ -92,8 +92,11 @@ class Sleep(SlowRequest[object]):
     seconds: float
 
 
-class WaitForPoke(SlowRequest[object]):
-    """A sensor waits for its next poke. It may instead be told to end, and is then started again on time."""
+class WaitForPoke(SlowRequest[bool | None]):
+    """A sensor waits for its next poke. It may instead be told to end, and is then started again on time.
+
+    True means that it has run out of time while it waited for its turn in its pool.
+    """
 
     seconds: float
     shown: TaskState
@@ -101,3 +104,5 @@ class WaitForPoke(SlowRequest[object]):
     """What the pokes ask about, in words that follow "waiting for"."""
     hand_over: bool = False
     """End the caller's code now, by raising `HandedOver`. It is started again for the next poke."""
+    longest: float | None = None
+    """How long the pause and the wait for its turn may take together."""

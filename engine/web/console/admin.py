@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from ...model.errors import AirflowBadRequest
 from ...model.query import select
 from ...model.query_fields import AssetEventField
 from ..api import assets, config
@@ -82,12 +83,13 @@ async def delete_connection(view: Still, key: str) -> Response:
 @router.get("/pools")
 async def pools(view: Live, asked: Asked) -> Response:
     table = asked.of(_POOLS)
-    return view.page("pools", found=await config.get_pools(view.who, table.query), table=table)
+    rates = {pool.name: pool.rate for pool in await view.services.config.pools()}
+    return view.page("pools", found=await config.get_pools(view.who, table.query), table=table, rates=rates)
 
 
 @router.get("/pools/edit")
 async def pool_dialog(view: Still, key: str | None = None) -> Response:
-    old = None if key is None else await config.get_pool(view.who, key)
+    old = None if key is None else await view.services.config.pool(key)
     return view.page("dialogs/pool", old=old)
 
 
@@ -97,10 +99,18 @@ async def save_pool(view: Still, key: str | None = None) -> Response:
     form = await view.fields()
     name = key or form.get("key", "").strip()
     slots = whole_number("number of slots", form.get("slots", ""))
+    rate = _rate(form.get("rate", ""))
     save = service.create_pool if key is None else service.set_pool
     with _as_new("pool", name):
-        await view.who.do(save, name, -1 if slots is None else slots, form.get("description", ""))
+        await view.who.do(save, name, -1 if slots is None else slots, form.get("description", ""), rate=rate)
     return view.done(f"The pool {name} is saved.")
+
+
+def _rate(text: str) -> float:
+    try:
+        return float(text.strip() or 0)
+    except ValueError:
+        raise AirflowBadRequest(f"The rate must be a number, not {text!r:.80}.") from None
 
 
 @router.api_route("/pools/delete", methods=["GET", "POST"])

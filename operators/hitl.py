@@ -185,7 +185,7 @@ class HITLOperator(BaseOperator):
         answer: dict[str, Any] = {
             name: event[name] for name in ("chosen_options", "responded_at", "responded_by_user")
         }
-        answer["params_input"] = event["params_input"] or {}
+        answer["params_input"] = dict[str, Any](event["params_input"] or {})
         self.validate_chosen_options(answer["chosen_options"])
         user = answer["responded_by_user"]
         if user:

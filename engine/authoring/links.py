@@ -52,7 +52,7 @@ def own_links(task: BaseOperator) -> dict[str, Any]:
     links: Any = task.operator_extra_links
     if isinstance(links, property):  # Only an instance knows them, and a mapped task has just the class.
         return {}
-    return {str(link.name): link for link in links}
+    return {str(getattr(link, "name", type(link).__name__)): link for link in links}
 
 
 def all_links(task: BaseOperator, plugins: PluginLinks | None = None) -> dict[str, Any]:
@@ -61,6 +61,8 @@ def all_links(task: BaseOperator, plugins: PluginLinks | None = None) -> dict[st
     if not (plugins.for_all or plugins.for_some):
         return own_links(task)
     for_its_class = {
-        link.name: link for link in plugins.for_some if task.operator_class in (link.operators or ())
+        link.name: link
+        for link in plugins.for_some
+        if task.operator_class in (getattr(link, "operators", None) or ())
     }
     return {link.name: link for link in plugins.for_all} | own_links(task) | for_its_class

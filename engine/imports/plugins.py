@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
@@ -27,6 +27,7 @@ _REFUSED = {
 }
 _OPENLINEAGE = "airflow.providers.openlineage."
 _OPENLINEAGE_OPTIONS = ("transport", "config_path", "config_conn_id")
+_LINKS = b"operator_extra_links"
 plugin_folders: list[str] = []
 """Where plugins are looked for. Whatever loads DAG files adds its folders."""
 
@@ -118,7 +119,7 @@ class PluginSearch:
         if seen == self._seen:
             return None
         self._seen = seen
-        files = [str(path.relative_to(folders[1])) for path in paths if _may_listen(path)]
+        files = [str(path.relative_to(folders[1])) for path in paths if _may_offer(path, b"listeners")]
         return [*files, *filter(self._is_on, entry_points(PLUGINS, folders))]
 
     def _is_on(self, name: str) -> bool:
@@ -130,10 +131,11 @@ class PluginSearch:
         return any(given) or any(variable.startswith("OPENLINEAGE_") for variable in os.environ)
 
 
-def _may_listen(path: Path) -> bool:
+def _may_offer(path: Path, field: bytes) -> bool:
+    """Tell by its text whether a file may have a plugin with this field."""
     with suppress(OSError):
         source = path.read_bytes() if path.is_file() else b""
-        return b"AirflowPlugin" in source and b"listeners" in source
+        return b"AirflowPlugin" in source and field in source
     return False
 
 
@@ -141,6 +143,9 @@ class PluginLinks(NamedTuple):
     for_all: tuple[Any, ...] = ()
     for_some: tuple[Any, ...] = ()
     """Each names its `operators`."""
+
+
+NO_LINKS = PluginLinks()
 
 
 def plugin_links() -> PluginLinks:
@@ -155,15 +160,25 @@ def _files() -> tuple[tuple[str, Signature], ...]:
 
 @lru_cache(1)
 def _links(files: Sequence[tuple[str, Signature]]) -> PluginLinks:
-    sources = (Path(path).read_bytes() for path, _ in files if Path(path).is_file())
-    if not any(b"AirflowPlugin" in source and b"operator_extra_links" in source for source in sources):
-        return PluginLinks()
-    plugins, _ = _load(files)
+    has_links = any(_may_offer(Path(path), _LINKS) for path, _ in files)
+    plugins = [*(_load(files)[0] if has_links else ()), *_installed_with_links()]
 
     def listed(kind: str) -> tuple[Any, ...]:
-        return tuple(link for plugin in plugins for link in getattr(plugin, kind, None) or ())
+        links: list[Any] = [link for plugin in plugins for link in getattr(plugin, kind, None) or ()]
+        return tuple(link for link in links if isinstance(getattr(link, "name", None), str))
 
     return PluginLinks(listed("global_operator_extra_links"), listed("operator_extra_links"))
+
+
+def _installed_with_links() -> list[type[AirflowPlugin]]:
+    """Those of providers are left out: they are slow to import, and their operators list their links themselves."""
+    found: list[type[AirflowPlugin]] = []
+    for name in entry_points(PLUGINS):
+        with suppress(Exception):  # It offers nothing then. The engine's log has its error.
+            spec = None if name.startswith("airflow.") else find_spec(name.partition(":")[0])
+            if spec is not None and _may_offer(Path(spec.origin or ""), _LINKS):
+                found.append(pkgutil.resolve_name(name))
+    return found
 
 
 @lru_cache(1)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LONGEST_BACKLOG = 100_000
 _MOST_REPORTS = 1000
 """How many reports of progress from one try a commit tells."""
-_UNDER_WAY = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.UP_FOR_RESCHEDULE)
+_UNDER_WAY = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.AWAITING_INPUT, TaskState.UP_FOR_RESCHEDULE)
 
 
 class Transition(NamedTuple):

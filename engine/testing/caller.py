@@ -143,12 +143,13 @@ class LoneHost(CallerHost, RequestHandler):
         name = (request.asset, request.key)
         return self._state[name] if name in self._state else self.answer_other(request)
 
-    @handles(AskQuestion)
     @handles(TakeInput)
-    def _refuse_input(self, request: Request[Any]) -> NoReturn:
-        raise AirflowException(
-            "A task that runs alone cannot be answered or signalled. Trigger its DAG, under a daemon or an Engine."
-        )
+    def _take_input(self, request: TakeInput) -> NoReturn:
+        raise _cannot_wait()
+
+    @handles(AskQuestion)
+    def _ask_question(self, request: AskQuestion) -> NoReturn:
+        raise _cannot_wait()
 
     @handles(WaitForPoke)
     def _wait_for_poke(self, request: WaitForPoke) -> None:
@@ -171,3 +172,9 @@ class LoneHost(CallerHost, RequestHandler):
         row.skips = outcome.skips
         row.length = outcome.length
         row.label = outcome.label
+
+
+def _cannot_wait() -> AirflowException:
+    return AirflowException(
+        "A task that runs alone cannot be answered or signalled. Trigger its DAG, under a daemon or an Engine."
+    )

@@ -69,13 +69,31 @@ class Links(AirflowPlugin):
     global_operator_extra_links = [Wiki()]
     operator_extra_links = [Shell()]
 """
+PACKAGE = """
+from airflow.plugins_manager import AirflowPlugin
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.sdk import BaseOperatorLink
+
+class Help(BaseOperatorLink):
+    name = "Help"
+    operators = [TriggerDagRunOperator]
+    def get_link(self, operator, *, ti_key):
+        return "mailto:help@example.com"
+
+class Desk(AirflowPlugin):
+    name = "desk"
+    operator_extra_links = [Help(), object()]
+"""
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    with served(
-        tmp_path_factory.mktemp("inbox"), {"flow.py": FLOW, "../plugins/links.py": PLUGIN}, 4
-    ) as site:
+    packages = tmp_path_factory.mktemp("packages")
+    (packages / "desk.py").write_text(PACKAGE)
+    (packages / "desk-1.dist-info").mkdir()
+    (packages / "desk-1.dist-info/entry_points.txt").write_text("[airflow.plugins]\ndesk = desk:Desk\n")
+    files = {"flow.py": FLOW, "../plugins/links.py": PLUGIN}
+    with served(tmp_path_factory.mktemp("inbox"), files, 4, {"PYTHONPATH": str(packages)}) as site:
         yield site
 
 
@@ -151,6 +169,7 @@ def test_extra_links_are_those_of_each_try(site):
     assert links("submit", "?try_number=1")["Job"].endswith("try1")
     assert links("empty") == {"Wiki": f"{wiki}empty"}
     assert links("bash") == {"Shell": f"{wiki}bash", "Wiki": f"{wiki}bash"}
+    assert links("start")["Help"] == "mailto:help@example.com"
     assert links("start")["Triggered DAG"].endswith("/dags/child/runs/made")
     assert site.api("GET", f"{tasks}/submit/xcomEntries/_link_Job")["value"].endswith("try2")
     assert site.api("GET", "/dags/linked/tasks/bash")["extra_links"] == ["Shell", "Wiki"]

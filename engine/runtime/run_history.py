@@ -18,7 +18,7 @@ def past_events(driver: Driver, run: RunRow) -> list[Event]:
     rows = driver.history.tasks(run.key)
     task_ids = list({row.task_id for row in rows})
     tries = [*driver.history.past_tries(run.key, task_ids, _NO_LIMIT), *rows]
-    progress = {entry.key: entry.value for entry in driver.state_store.entries(run.key, COUNTS_OWNER, 0)}
+    progress = {entry.key: entry.text for entry in driver.state_store.entries(run.key, COUNTS_OWNER, 0)}
     spec = driver.core.dags[run.dag_id].spec if run.dag_id in driver.core.dags else None
     places = {task.task_id: place for place, task in enumerate(spec.tasks if spec else ())}
     tries.sort(key=lambda row: (places.get(row.task_id, -1), row.map_index, row.try_number))

@@ -3,8 +3,8 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncGenerator, AsyncIterator, Generator
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from contextvars import Context
 
 from ..model.errors import AirflowBadRequest
@@ -45,7 +45,7 @@ class EventService(Service):
         else:
             ids = (named.dag_id, named.run_id) if isinstance(named, RunInfo) else (named[0], named[1])
             subject, subscriber = ids, RunSubscriber(lambda: self._replay(ids))
-        with self._subscribed(subject, subscriber):
+        async with self._subscribed(subject, subscriber):
             await self._is_fed.wait()
             await subscriber.begin()
             async with aclosing(subscriber.read()) as events:
@@ -90,8 +90,8 @@ class EventService(Service):
         async with self._replays:
             return await self.run_events(run)
 
-    @contextmanager
-    def _subscribed(self, subject: Subject, subscriber: Subscriber) -> Generator[None]:
+    @asynccontextmanager
+    async def _subscribed(self, subject: Subject, subscriber: Subscriber) -> AsyncGenerator[None]:
         if self._feed is None or self._feed.done():
             self._is_fed = asyncio.Event()
             # It serves them all, so it must not belong to the task or the request that subscribes first.
@@ -104,8 +104,9 @@ class EventService(Service):
             if not self._subscribers[subject]:
                 del self._subscribers[subject]
             if not self._subscribers and self._feed is not None:
-                self._feed.cancel()
-                self._feed = None
+                feed, self._feed = self._feed, None
+                feed.cancel()
+                await asyncio.wait([feed])
 
     async def _share_feed(self, is_fed: asyncio.Event) -> None:
         try:

@@ -28,7 +28,7 @@ from .dag_facts import DagFacts
 from .host import current_host
 from .logs import LoggingMixin
 from .operator import BaseOperator
-from .params import ParamsDict
+from .params import Params, ParamsDict
 from .placeholders import DagParam, XComArg
 from .policies import Policies
 from .scope import DECLARED, place
@@ -65,7 +65,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         *,
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
-        params: Mapping[str, Any] | None = None,
+        params: Params | None = None,
         max_active_runs: int | None = None,
         max_active_tasks: int | None = None,
         concurrency: int | None = None,
@@ -98,7 +98,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         rerun_with_latest_version: NoEffect[bool | None] = None,
         deadline: DeadlineAlert | Iterable[DeadlineAlert] | None = None,
         allowed_run_types: object = None,
-        **others: Any,
+        **others: NoReturn,
     ) -> None:
         check = Checker(f"The DAG {dag_id!r}")
         check.refuse({"allowed_run_types": allowed_run_types}, _REFUSED)
@@ -163,7 +163,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         return self._tl_params
 
     @params.setter
-    def params(self, value: Mapping[str, Any] | None) -> None:
+    def params(self, value: Params | None) -> None:
         self._tl_params = ParamsDict(value)
 
     @property

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..model.signatures import signature_of
+from .param_models import as_model, wanted_model
 
 Function = Callable[..., Any]
 
@@ -89,13 +90,16 @@ class Wants(NamedTuple):
     signature: inspect.Signature
     given: int
     """How many positional arguments it is called with."""
+    model: Any = None
+    """The class that it wants its `params` as."""
 
     @classmethod
     def of(cls, function: Function, positional: int) -> Wants:
         """Inspect a function that is called with this many positional arguments. The answer is cached."""
         known = _inspected.setdefault(function, {}) if type(function) is FunctionType else {}
         if positional not in known:
-            known[positional] = cls._read(_signature(function), positional)
+            wants = cls._read(_signature(function), positional)
+            known[positional] = wants._replace(model=wanted_model(function, wants.signature))
         return known[positional]
 
     @classmethod
@@ -112,8 +116,14 @@ class Wants(NamedTuple):
     def pick(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """The keyword arguments to call the function with."""
         if self.everything:
-            return {name: context[name] for name in context if name not in self.taken}
-        return {name: context[name] for name in self.names if name in context} if self.names else {}
+            picked = {name: context[name] for name in context if name not in self.taken}
+        elif self.names:
+            picked = {name: context[name] for name in self.names if name in context}
+        else:
+            return {}
+        if self.model is not None and isinstance(picked.get("params"), Mapping):
+            picked["params"] = as_model(self.model, picked["params"])
+        return picked
 
 
 _inspected: WeakKeyDictionary[Function, dict[int, Wants]] = WeakKeyDictionary()

@@ -7,11 +7,16 @@ from collections.abc import ItemsView, Iterator, Mapping, MutableMapping, Values
 from copy import deepcopy
 from typing import Any, ClassVar
 
+from ..model.conf import Conf, is_model
 from ..model.errors import DefinitionError, ParamValidationError, storable
 from ..model.refusals import refuses
 from ..model.schemas import check_param, missing_param
 from ..model.specs import ParamSpec
 from .arguments import NOTSET
+from .param_models import declared_fields
+
+Params = Conf | type
+"""Values and `Param`s by name; or a pydantic model or a dataclass, as a class or as an instance."""
 
 
 class Param:
@@ -88,20 +93,29 @@ def _copied(value: Any) -> Any:
         return value
 
 
+def _by_name(params: Any) -> Mapping[str, Any]:
+    if not params or not (is_model(params) or is_model(params.__class__)):
+        return params or {}
+    return {
+        name: Param(default, schema.get("description"), schema=schema)
+        for name, (default, schema) in declared_fields(params).items()
+    }
+
+
 @refuses("ParamsDict")
 class ParamsDict(MutableMapping[str, Any]):
     """Holds `Param`s, and reads as their default values. As in Airflow, `items` and `values` give the `Param`s."""
 
     __version__: ClassVar[int] = 1
 
-    def __init__(self, dict_obj: Mapping[str, Any] | None = None, suppress_exception: bool = False) -> None:
+    def __init__(self, dict_obj: Params | None = None, suppress_exception: bool = False) -> None:
         self.declared: dict[str, Param] = {}
         self.suppress_exception = suppress_exception
         self.merge(dict_obj)
 
-    def merge(self, params: Mapping[str, Any] | None) -> None:
+    def merge(self, params: Params | None) -> None:
         """Take in other params, each in the place of one of its name."""
-        for name, value in (params or {}).items():
+        for name, value in _by_name(params).items():
             self.declared[name] = value if isinstance(value, Param) else Param(value)
 
     def update(self, other: Any = (), /, **more: Any) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]

@@ -36,13 +36,21 @@ class _Stream:
 
     masks_all = False
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, is_hosts: bool) -> None:
+        """The stream of a program that embeds the engine also keeps what that program's loggers write."""
         self.stream = stream
+        self.is_hosts = is_hosts
 
     def write(self, text: str) -> int:
         if (host := HOST.get()) is None:
             self.stream.write(masked(text) if self.masks_all else text)
             return len(text)
+        if self.is_hosts:
+            writer = sys._getframe(1)  # pyright: ignore[reportPrivateUsage]
+            if writer.f_globals.get("__name__", "").partition(".")[0] in ("logging", "structlog"):
+                self.stream.write(masked(text))
+                if getattr(writer.f_locals.get("record"), "name", "").startswith(TASK_LOGGER):
+                    return len(text)  # The task's log has that record already.
         host.write(text)
         return len(text)
 
@@ -54,7 +62,32 @@ class _Stream:
         return getattr(self.stream, name)
 
 
+class _ForHost(logging.Handler):
+    """Makes a record fit for the handlers of a program that embeds the engine, which come after this one."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            _mask_record(record)
+            context = current_host().context
+            if context is not None and (ti := context.get("ti")) is not None:
+                for name in ("dag_id", "run_id", "task_id", "map_index", "try_number"):
+                    vars(record).setdefault(name, getattr(ti, name))
+        except Exception:
+            self.handleError(record)
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if (hidden := masked(message)) != message:
+        record.msg = hidden
+        record.args = None
+    if record.exc_info:
+        record.exc_text = masked(record.exc_text or logging.Formatter().formatException(record.exc_info))
+    return True
+
+
 _handler = AttemptHandler()
+_for_host = _ForHost()
 _maskers: list[Masker] = []
 
 
@@ -71,16 +104,22 @@ def masked(text: str) -> str:
 
 
 @contextmanager
-def captured(masker: Masker, level: str = "INFO") -> Generator[None]:
-    """Capture output in a process that attempts share. The root logger is not touched."""
+def captured(masker: Masker, level: str = "INFO", is_embedded: bool = False) -> Generator[None]:
+    """Capture output in a process that attempts share. The root logger is not touched.
+
+    In a program that embeds the engine, tasks' records go on to that program's handlers too.
+    """
     logger = logging.getLogger(TASK_LOGGER)
     level_before = logger.level
     logger.setLevel(level_before or level)
     logger.addHandler(_handler)
-    logger.propagate = False
+    logger.propagate = is_embedded
+    if is_embedded:
+        logger.addHandler(_for_host)
+        logging.getLogger("tideloop").addFilter(_mask_record)
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is not None and not isinstance(stream, _Stream):
-            setattr(sys, name, _Stream(stream))
+            setattr(sys, name, _Stream(stream, is_embedded))
     _maskers.append(masker)
     try:
         yield
@@ -88,6 +127,8 @@ def captured(masker: Masker, level: str = "INFO") -> Generator[None]:
         _maskers.remove(masker)
         if not _maskers:
             logger.removeHandler(_handler)
+            logger.removeHandler(_for_host)
+            logging.getLogger("tideloop").removeFilter(_mask_record)
             logger.propagate = True
             logger.setLevel(level_before)
             for name in ("stdout", "stderr"):

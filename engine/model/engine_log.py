@@ -25,5 +25,10 @@ def structured() -> Any:
 def _render(_logger: object, _level: str, entry: Any) -> Any:
     event = entry.pop("event")
     detail = entry.pop("detail", None)
+    error = entry.pop("exc_info", None)
     line = " ".join([event, *(f"{name}={value}" for name, value in entry.items())])
-    return {"msg": f"{line}: {detail}" if detail else line, "extra": {"event": event, "fields": entry}}
+    return {
+        "msg": f"{line}: {detail}" if detail else line,
+        "exc_info": error,
+        "extra": {"event": event, "fields": entry},
+    }

@@ -261,7 +261,11 @@ class BaseEngine:
         outside = OutsideHost(runtime.infra, LoadHandler(runtime.secrets, set()))
         process_wide.append(outside)
         try:
-            with captured(runtime.driver.masker, self.settings.airflow.logging_level):
+            with captured(
+                runtime.driver.masker,
+                self.settings.airflow.logging_level,
+                self._is_embedded and self._is_scheduling,
+            ):
                 yield
         finally:
             process_wide.remove(outside)

@@ -82,6 +82,8 @@ class RunRow(Struct, array_like=True, gc=False):
     """The version that it was last worked on with, which an edit or a clear moves on."""
     is_postponed: bool = False
     """It was triggered for later, and stays queued until its `run_after`."""
+    caller: str | None = None
+    """The trace and the context variables of the code that triggered it, as an encoded `Caller`."""
 
     @property
     def date(self) -> Micros:

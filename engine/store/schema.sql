@@ -44,7 +44,8 @@ CREATE TABLE run (
     ends_as TEXT,
     first_version INTEGER,
     version INTEGER,
-    is_postponed INTEGER NOT NULL DEFAULT 0
+    is_postponed INTEGER NOT NULL DEFAULT 0,
+    caller TEXT
 );
 CREATE UNIQUE INDEX run_by_id ON run (dag_id, run_id);
 CREATE UNIQUE INDEX run_by_date ON run (dag_id, logical_date);
@@ -366,3 +367,16 @@ CREATE TABLE discarded_xcom (
     value TEXT NOT NULL
 );
 CREATE INDEX discarded_by_task ON discarded_xcom (dag_id, run_id, task_id, map_index);
+
+-- Schedules that were set as data. `timezone` has no type, since it is a name or an offset in seconds.
+CREATE TABLE schedule (
+    dag_id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    cron TEXT NOT NULL,
+    timezone NOT NULL,
+    conf TEXT NOT NULL,
+    due_at INTEGER,
+    since INTEGER NOT NULL,
+    PRIMARY KEY (dag_id, key)
+) WITHOUT ROWID;
+CREATE INDEX schedule_by_time ON schedule (dag_id, due_at);

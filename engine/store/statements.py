@@ -23,7 +23,7 @@ _PARTS_OF_A_RUN = (
     "state_store",
 )
 """Triggers in the schema delete a run's notes and its imported digest."""
-_PARTS_OF_A_DAG = ("dag", "dag_spec", "dag_version", "backfill", "asset_listener", "cleaned_date")
+_PARTS_OF_A_DAG = ("dag", "dag_spec", "dag_version", "backfill", "asset_listener", "cleaned_date", "schedule")
 
 _SAVE_PAUSED = """
     INSERT INTO dag (dag_id, is_paused) VALUES (?1, ?2) ON CONFLICT (dag_id) DO UPDATE SET is_paused = ?2
@@ -74,6 +74,14 @@ _KEEP_DISCARDED_XCOMS = """
         FROM run WHERE run.key = OLD.run;
     END
 """
+_SAVE_SCHEDULE = """
+    INSERT INTO schedule VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (dag_id, key) DO UPDATE
+    SET (cron, timezone, conf) = (?3, ?4, ?5), due_at = iif((cron, timezone) = (?3, ?4), due_at, ?6),
+        since = iif((cron, timezone) = (?3, ?4), since, ?7)
+"""
+_MOVE_SCHEDULES = f"""
+    UPDATE schedule SET (due_at, since) = (?5, ?6) WHERE dag_id = ?2 AND key IN {EACH} AND (cron, timezone) = (?3, ?4)
+"""
 _SAVE_CONTENT = "INSERT OR IGNORE INTO content VALUES (?, ?)"
 
 
@@ -103,6 +111,12 @@ def statements(write: writes.Write) -> Iterator[Statement]:
                 yield _SAVE_CONTENT, (version.source, zlib.compress(source.encode(), 1))
         case writes.SavePaused(dag_id, is_paused):
             yield _SAVE_PAUSED, (dag_id, is_paused)
+        case writes.SaveSchedule(schedule):
+            yield _SAVE_SCHEDULE, schedule
+        case writes.MoveSchedules(dag_id, names, cron, timezone, due_at, since):
+            yield _MOVE_SCHEDULES, (as_json(names), dag_id, cron, timezone, due_at, since)
+        case writes.DeleteSchedule(dag_id, key):
+            yield "DELETE FROM schedule WHERE dag_id = ? AND key = ?", (dag_id, key)
         case writes.DeleteDag(dag_id):
             for table in _PARTS_OF_A_DAG:
                 yield f"DELETE FROM {table} WHERE dag_id = ?", (dag_id,)

@@ -14,6 +14,7 @@ from ..model.inputs import InputRow
 from ..model.instants import Micros
 from ..model.records import CursorRow, RunRow, TaskRow, XComRow
 from ..model.results import AuditEntry
+from ..model.schedules import ScheduleRow
 from ..model.specs import DagSpec
 from ..model.versions import VersionRow
 
@@ -78,6 +79,28 @@ class SaveVersion(Struct):
 class SavePaused(Struct):
     dag_id: str
     is_paused: bool
+
+
+class SaveSchedule(Struct):
+    """Store a schedule. If one with its key has the same times, only the conf changes."""
+
+    row: ScheduleRow
+
+
+class MoveSchedules(Struct):
+    """Set when these schedules are next due, unless their times have been changed meanwhile."""
+
+    dag_id: str
+    keys: list[str]
+    cron: str
+    timezone: str | int
+    due_at: Micros | None
+    since: Micros
+
+
+class DeleteSchedule(Struct):
+    dag_id: str
+    key: str
 
 
 class DeleteDag(Struct):
@@ -348,6 +371,9 @@ Write = (
     | DeleteDag
     | SavePool
     | DeletePool
+    | SaveSchedule
+    | MoveSchedules
+    | DeleteSchedule
     | SaveRows
     | DeleteRuns
     | DeleteXComs

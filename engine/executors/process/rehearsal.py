@@ -73,7 +73,7 @@ def rehearse(host: ProcessHost) -> None:
     dag = rehearse_load()
     link = host.link
     settings = host.settings
-    host.settings = replace(settings, airflow=replace(settings.airflow, traces_on=False))
+    host.settings = replace(settings, airflow=replace(settings.airflow, traces_on=False, xcom_backend=""))
     before = save_environment()
     engine, child = socket.socketpair()
     with engine, child:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .authoring.assets import Asset as Asset
     from .authoring.assets import AssetAlias as AssetAlias
     from .authoring.assets import AssetOrTimeSchedule as AssetOrTimeSchedule
+    from .authoring.assets import AssetWatcher as AssetWatcher
     from .authoring.assets import Metadata as Metadata
     from .authoring.connections import BaseHook as BaseHook
     from .authoring.connections import Connection as Connection
@@ -57,7 +58,7 @@ _HOMES = {
     name: module
     for module, names in {
         "authoring.asset_decorator": "asset",
-        "authoring.assets": "Asset AssetAlias AssetOrTimeSchedule Metadata",
+        "authoring.assets": "Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata",
         "authoring.connections": "BaseHook Connection",
         "authoring.dag": "DAG",
         "authoring.decorators": "dag setup task task_group teardown",

@@ -1,6 +1,6 @@
 """The built-in sensors and triggers, under Airflow's names."""
 
-from ..engine.authoring.triggers import BaseTrigger, TriggerEvent
+from ..engine.authoring.triggers import BaseEventTrigger, BaseTrigger, TriggerEvent
 from ..operators.dates import WeekDay
 from .base import BaseSensorOperator, PokeReturnValue
 from .bash import BashSensor
@@ -19,9 +19,18 @@ from .time import (
     TimeSensorAsync,
     WaitSensor,
 )
-from .triggers import DagStateTrigger, DateTimeTrigger, FileTrigger, TimeDeltaTrigger, WorkflowTrigger
+from .triggers import (
+    DagStateTrigger,
+    DateTimeTrigger,
+    DirectoryFileDeleteTrigger,
+    FileDeleteTrigger,
+    FileTrigger,
+    TimeDeltaTrigger,
+    WorkflowTrigger,
+)
 
 __all__ = [
+    "BaseEventTrigger",
     "BaseSensorOperator",
     "BaseTrigger",
     "BashSensor",
@@ -30,8 +39,10 @@ __all__ = [
     "DateTimeSensorAsync",
     "DateTimeTrigger",
     "DayOfWeekSensor",
+    "DirectoryFileDeleteTrigger",
     "ExternalTaskMarker",
     "ExternalTaskSensor",
+    "FileDeleteTrigger",
     "FileSensor",
     "FileTrigger",
     "HttpSensor",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Collection
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from ..engine.authoring.host import current_host
-from ..engine.authoring.triggers import BaseTrigger, TaskSuccessEvent, TriggerEvent
+from ..engine.authoring.triggers import BaseEventTrigger, BaseTrigger, TaskSuccessEvent, TriggerEvent
 from ..engine.model.errors import ArgumentError
 from ..engine.model.instants import SECOND, span, to_micros, to_pendulum
 from ..engine.model.refusals import refuses
@@ -17,12 +19,14 @@ from ..operators.dates import read_moment
 from .external_task import tasks_of, verdict
 from .file import absolute, wait_for_file
 
+_NOT_ARGUMENTS = {*vars(BaseTrigger), *vars(BaseEventTrigger)}
+
 
 class _Standard(BaseTrigger):
     """Serializes as the arguments that it keeps under their own names."""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {name: value for name, value in vars(self).items() if name not in vars(BaseTrigger)}
+        arguments = {name: value for name, value in vars(self).items() if name not in _NOT_ARGUMENTS}
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
 
@@ -82,6 +86,44 @@ class FileTrigger(_Standard):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         await wait_for_file(self.filepath, self.recursive, self.poke_interval)
         yield TriggerEvent(True)
+
+
+class FileDeleteTrigger(_Standard, BaseEventTrigger):
+    """Fires when a file is there, and deletes it so that it fires only once."""
+
+    def __init__(self, filepath: str, poke_interval: float = 5.0) -> None:
+        self.filepath = absolute(filepath)
+        self.poke_interval = poke_interval
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        await _take_file(self.filepath, self.poke_interval)
+        yield TriggerEvent(True)
+
+
+class DirectoryFileDeleteTrigger(_Standard, BaseEventTrigger):
+    """The same for a name in a folder. Its event has the file's path."""
+
+    def __init__(self, *, directory: str, filename: str, poke_interval: float = 5.0) -> None:
+        self.directory = absolute(directory)
+        self.filename = filename
+        self.poke_interval = poke_interval
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        path = os.path.join(self.directory, self.filename)
+        await _take_file(path, self.poke_interval)
+        yield TriggerEvent({"filepath": path})
+
+
+async def _take_file(path: str, poke_interval: float) -> None:
+    """Wait for a file and delete it. Nothing is awaited after that, so a stop cannot come before the event."""
+    import asyncio  # A process task never needs it.
+
+    while True:
+        if await asyncio.to_thread(os.path.isfile, path):
+            with suppress(FileNotFoundError):  # Someone else has taken it.
+                os.remove(path)
+                return
+        await asyncio.sleep(poke_interval)
 
 
 class WorkflowTrigger(_Standard):

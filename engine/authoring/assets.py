@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
-from ..model.assets import Condition, Term, Update
+from ..model import values
+from ..model.assets import Condition, Term, Update, WatcherSpec
 from ..model.errors import ArgumentError, DefinitionError, storable
 from ..model.refusals import refuses
 from ..timetables import Timetable
 from .arguments import Checker
+from .triggers import BaseEventTrigger
 
+_LONGEST_ARGUMENTS = 1 << 20
 _REFUSED = {
-    "watchers": "Wait with a sensor in a @continuous DAG, and give that sensor the asset as an outlet.",
     "access_control": "Remove it: any DAG of a home can update any asset.",
 }
 
@@ -59,14 +61,16 @@ class Asset(BaseAsset, os.PathLike[str]):
         *,
         group: str | None = None,
         extra: Mapping[str, Any] | None = None,
-        watchers: Iterable[object] | None = None,
+        watchers: Iterable[AssetWatcher] | None = None,
         access_control: object = None,
         **others: Any,
     ) -> None:
         check = Checker(f"The asset {name or uri!r}")
-        check.refuse({"watchers": watchers, "access_control": access_control}, _REFUSED)
+        check.refuse({"access_control": access_control}, _REFUSED)
         check.refuse_unknown(others, Asset)
-        self.watchers: list[object] = []
+        self.watchers = list(watchers or ())
+        if not all(isinstance(each, AssetWatcher) for each in cast("list[object]", self.watchers)):
+            raise check.error("watchers", self.watchers, "a list of AssetWatcher")
         self.access_control = access_control
         self.uri = _normal(_checked("uri", name if uri is None else uri))
         self.name = self.uri if name is None else _checked("name", name)
@@ -237,8 +241,22 @@ def _normal(uri: str) -> str:
 
 
 class AssetWatcher:
-    """A trigger that would update an asset. It can be made, but an asset refuses its `watchers`."""
+    """Has each event of a trigger update the asset that lists it among its `watchers`."""
 
-    def __init__(self, name: str, trigger: object) -> None:
+    def __init__(self, name: str, trigger: BaseEventTrigger) -> None:
+        if not isinstance(cast(object, trigger), BaseEventTrigger):
+            raise DefinitionError(
+                f"The trigger of the watcher {name!r} must be a BaseEventTrigger, not a {type(trigger).__name__}."
+            )
+        if hasattr(trigger, "create_shared_stream_producer"):
+            raise DefinitionError(
+                f"The trigger of the watcher {name!r} has create_shared_stream_producer, which Tideloop does not "
+                "support. Acknowledge a message after the `yield` in run(), when its event is durable."
+            )
         self.name = name
         self.trigger = trigger
+
+    def describe(self, asset: Asset) -> WatcherSpec:
+        path, arguments = self.trigger.serialize()
+        text = values.encode(dict(sorted(arguments.items())), _LONGEST_ARGUMENTS)
+        return WatcherSpec(storable(str(self.name)), asset.describe(), path, text)

@@ -48,6 +48,7 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     is_in_engine = sync_executor is not Executor.PROCESS or any(map(_needs_engine, dag.tasks))
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
     plugins = plugin_links()
+    assets = _assets(dag)
     return DagSpec(
         dag_id=dag.dag_id,
         tasks=tuple(
@@ -78,7 +79,8 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
             for down, edge in edges.items()
         ),
         markers={task.task_id: marker for task in dag.tasks if (marker := task.tl_marker)},
-        assets=tuple(asset.describe() for asset in _assets(dag)),
+        assets=tuple(asset.describe() for asset in dict.fromkeys(assets)),
+        watchers=tuple(dict.fromkeys(each.describe(asset) for asset in assets for each in asset.watchers)),
         parent=dag.parent_dag and dag.parent_dag.dag_id,
         subdags={task.task_id: task.subdag.dag_id for task in dag.tasks if task.subdag is not None},
         deadlines=tuple(alert.tl_spec() for alert in dag.deadline or ()),
@@ -233,7 +235,7 @@ def _task(
 
 def _assets(dag: DAG) -> list[Asset]:
     named = [each for task in dag.tasks for each in (*task.outlets, *task.inlets) if isinstance(each, Asset)]
-    return list(dict.fromkeys([*named, *(dag.tl_asset_condition.assets() if dag.tl_asset_condition else ())]))
+    return [*named, *(dag.tl_asset_condition.assets() if dag.tl_asset_condition else ())]
 
 
 def _size(task: BaseOperator) -> Size | None:

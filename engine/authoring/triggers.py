@@ -1,6 +1,6 @@
 """What a deferred task waits on."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -92,7 +92,26 @@ class BaseTrigger(LoggingMixin, Templater):
 
 
 class BaseEventTrigger(BaseTrigger):
-    """Providers derive the triggers that could watch an asset from this, and defer tasks to them too."""
+    """A trigger that can watch an asset. A task can defer to it too."""
+
+    supports_triggerer_queue = False
+    asset_state_store: Any = None
+    """While it watches, the state store of its assets."""
+
+    def shared_stream_key(self) -> Hashable | None:
+        """Watchers that give the same key read one `open_shared_stream`, each through its `filter_shared_stream`."""
+        return None
+
+    @classmethod
+    def open_shared_stream(cls, kwargs: dict[str, Any]) -> AsyncIterator[Any]:
+        raise NotImplementedError(
+            f"{cls.__name__} has a shared_stream_key, so it must define open_shared_stream."
+        )
+
+    def filter_shared_stream(self, shared_stream: AsyncIterator[Any]) -> AsyncIterator[TriggerEvent]:
+        raise NotImplementedError(
+            f"{type(self).__name__} has a shared_stream_key, so it must define filter_shared_stream."
+        )
 
 
 @dataclass

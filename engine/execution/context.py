@@ -231,7 +231,7 @@ _ALWAYS: dict[str, _Make] = {
     "inlet_events": lambda c: Inlets(c.ti),
     "triggering_asset_events": _triggers,
     "task_state_store": lambda c: StateStore(c.run.host, None),
-    "asset_state_store": lambda c: AssetStates(c.ti.task, c.run.host),
+    "asset_state_store": lambda c: AssetStates([*c.ti.task.inlets, *c.ti.task.outlets], c.run.host),
     "macros": lambda c: MacrosAccessor(),
     "var": lambda c: {"value": VariableAccessor(), "json": JsonVariableAccessor()},
     "conn": lambda c: ConnectionAccessor(),

@@ -76,6 +76,17 @@ def trigger_class(path: str, import_module: Callable[[str], ModuleType]) -> type
     return kind
 
 
+def loop_for(
+    kind: type[BaseTrigger], host: AttemptHost
+) -> Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]:
+    """Return what runs a trigger's coroutines. A provider's get a loop of their own, since they block at times."""
+    if any(base.__module__.startswith("airflow.providers.") for base in kind.__mro__):
+        from .side_loop import SideLoop  # it imports asyncio
+
+        return host.shared(SideLoop).run
+    return host.resolve
+
+
 async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) -> None:
     """Run a deferred task's trigger until its first event, clean it up, and hand in the outcome."""
     deferral = order.deferral
@@ -83,11 +94,7 @@ async def run_trigger(kind: type[BaseTrigger], order: Order, host: AttemptHost) 
     outcome = None
     error = None
     made: list[BaseTrigger] = []
-    run: Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]] = host.resolve
-    if any(base.__module__.startswith("airflow.providers.") for base in kind.__mro__):
-        from .side_loop import SideLoop  # it imports asyncio
-
-        run = host.shared(SideLoop).run
+    run = loop_for(kind, host)
     try:
         host.interruptible = True
         try:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
 from ..authoring.assets import Asset
-from ..authoring.host import Host, drive
-from ..authoring.operator import BaseOperator
+from ..authoring.host import Host
 from ..model import values
 from ..model.errors import AirflowException
 from ..model.instants import span
@@ -30,12 +30,15 @@ class StateStore:
         return self.get(key, default)
 
     async def aset(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        await self._host.ask_async(self._setting(key, value, retention))
+
+    def _setting(self, key: str, value: Any, retention: timedelta | None) -> SetState:
         days = self._host.settings.airflow.default_retention_days
         if retention is None and self._asset is None and days:
             retention = timedelta(days=days)
         expires_at = None if retention in (None, NEVER_EXPIRE) else self._host.now() + span(retention or 0)
         text = values.encode(value, self._host.settings.max_xcom_bytes)
-        await self._host.ask_async(SetState(self._asset, key, text, expires_at))
+        return SetState(self._asset, key, text, expires_at)
 
     async def adelete(self, key: str) -> None:
         await self._host.ask_async(SetState(self._asset, key))
@@ -44,21 +47,21 @@ class StateStore:
         await self._host.ask_async(SetState(self._asset))
 
     def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
-        drive(self.aset(key, value, retention=retention))
+        self._host.ask(self._setting(key, value, retention))
 
     def delete(self, key: str) -> None:
-        drive(self.adelete(key))
+        self._host.ask(SetState(self._asset, key))
 
     def clear(self) -> None:
-        drive(self.aclear())
+        self._host.ask(SetState(self._asset))
 
 
 class AssetStates:
     """Index it with an asset. For a task that has only one, it is that asset's store itself."""
 
-    def __init__(self, task: BaseOperator, host: Host) -> None:
+    def __init__(self, assets: Iterable[object], host: Host) -> None:
         self._host = host
-        self._assets = {each for each in (*task.inlets, *task.outlets) if isinstance(each, Asset)}
+        self._assets = {each for each in assets if isinstance(each, Asset)}
 
     def __getitem__(self, asset: Asset) -> StateStore:
         if asset not in self._assets:

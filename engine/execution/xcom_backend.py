@@ -6,6 +6,7 @@ The store keeps what the class's `serialize_value` returns, which is mostly the 
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -87,7 +88,13 @@ class XComBackend:
 def backend_of(settings: Settings) -> XComBackend | None:
     """Return the configured backend, if there is one. The first call imports it."""
     name = settings.airflow.xcom_backend
-    return _checked(import_configured("[core] xcom_backend", name, settings), name) if name else None
+    if not name:
+        return None
+    if name.rpartition(".")[0] not in sys.modules:
+        from ..imports import hook  # it reads the tables, which an embedded engine may never need
+
+        hook.install()  # for good: a provider's backend imports more as it is used
+    return _checked(import_configured("[core] xcom_backend", name, settings), name)
 
 
 def read_xcom(settings: Settings, text: str, **names: Any) -> Any:

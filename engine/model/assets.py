@@ -24,6 +24,16 @@ class Update(Struct, frozen=True, array_like=True, gc=False):
         return [f"uri:{self.uri}", f"name:{self.name}", *(f"alias:{alias}" for alias in self.aliases)]
 
 
+class WatcherSpec(Struct, frozen=True, gc=False):
+    """A trigger whose events update an asset."""
+
+    name: str
+    asset: Update
+    trigger: str
+    arguments: str
+    """Encoded as an XCom is. They may hold a secret, and so are left out of the spec that is stored and shown."""
+
+
 class Condition(Struct, frozen=True, gc=False):
     needs_all: bool
     parts: tuple[Term | Condition, ...]

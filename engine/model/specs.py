@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from .assets import Condition, Update
+from .assets import Condition, Update, WatcherSpec
 from .deadlines import DeadlineSpec
 from .dialects import NATIVE, Dialect
 from .instants import DAY, SECOND, Micros, Zone, zone_of
@@ -174,6 +174,7 @@ class DagSpec(Struct, frozen=True, kw_only=True):
     markers: dict[str, Marker] = {}
     assets: tuple[Update, ...] = ()
     """Those that it is scheduled on, reads or updates."""
+    watchers: tuple[WatcherSpec, ...] = ()
     parent: str | None = None
     """The DAG that this is a SubDAG of."""
     subdags: dict[str, str] = {}

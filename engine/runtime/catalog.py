@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-import msgspec
+from msgspec.structs import replace
 
 from ..authoring.dag import DAG
 from ..core.state import Dag
 from ..dagfiles.file import DagFile
 from ..dagfiles.shrinking import Loss, loss_between, time_to_believe
+from ..model.assets import WatcherSpec
 from ..model.engine_log import log_event
 from ..model.files import signature
 from ..model.instants import Micros
@@ -81,6 +82,8 @@ class Entry:
     """The object that was handed to the engine, if one was."""
     awaiting_code: list[Callable[[], None]] = field(default_factory=list[Callable[[], None]])
     """Each starts callbacks that could not run while the file did not load."""
+    watchers: tuple[WatcherSpec, ...] = ()
+    """Those of its spec, with their arguments."""
     doubt: Doubt | None = None
     accepted_inputs: object = None
     """The files that were read by the load which gave its spec."""
@@ -166,6 +169,9 @@ class Catalog:
 
         A new one hears of the asset events after `since`.
         """
+        watchers = spec.watchers
+        if watchers:
+            spec = replace(spec, watchers=tuple(replace(each, arguments="") for each in watchers))
         spec = self._driver.known_secrets.without_secrets(spec)
         entry = self.find(spec.dag_id)
         old = entry and entry.dag.spec
@@ -175,6 +181,7 @@ class Catalog:
         is_first = entry.file is None and entry.given is None
         entry.file = file
         entry.given = given
+        entry.watchers = watchers
         load = file.load if file is not None and given is None else None
         loaded = signature(spec.fileloc) if load is None else load.inputs.get(spec.fileloc)
         self._versions.note(entry.dag, spec, loaded)
@@ -308,6 +315,7 @@ class Catalog:
     def _set_gates(self, entry: Entry, loaded: bool) -> None:
         """Tell the core whether the DAG's code is at hand, and whether it may start runs."""
         self._core.set_gates(entry.dag, loaded=loaded, enabled=self.scheduling and not entry.is_paused)
+        self._driver.events.gates_set.publish(entry.dag)
         if loaded:
             self._resume_callbacks(entry)
         self._driver.wake()
@@ -324,4 +332,4 @@ def _only_start_has_moved(old: DagSpec | None, spec: DagSpec) -> bool:
     """Recognise a start date of "now". It differs at every load, which is not worth a commit each second."""
     if old is None or not spec.moving_start:
         return False
-    return msgspec.structs.replace(old, schedule=spec.schedule) == spec
+    return replace(old, schedule=spec.schedule) == spec

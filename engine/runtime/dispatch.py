@@ -98,7 +98,7 @@ class Dispatcher:
             Executor.PROCESS: ProcessExecutor(self.infra, self.driver),
             Executor.DASK: DaskExecutor(loader, self.driver),
         }
-        self._triggers = TriggerExecutor(loader, self.patience, self._launch)
+        self.triggers = TriggerExecutor(loader, self.patience, self._launch)
         left = [worker for each in self._executors.values() for worker in each.left_workers()]
         self.survivors = Survivors(self, left)
         self._left_threads = LeftThreads(self.infra.settings.home)
@@ -320,7 +320,7 @@ class Dispatcher:
             elif kind is Executor.DASK:
                 kind = Executor.PROCESS  # The loss of a worker must be reported even when no worker is left.
         elif row is not None and row.deferral is not None and row.awaits_trigger:
-            return self._triggers
+            return self.triggers
         elif row is not None and row.state is _QUEUED:
             kind = Executor.DASK  # Only Dask queues. It hands back a task that has moved since.
         return self._executors[kind]

@@ -65,6 +65,8 @@ class Events:
         """A run has ended, and its callbacks are done."""
         self.dag_loaded = Topic[Dag]()
         """A DAG has loaded for the first time, or with a new spec."""
+        self.gates_set = Topic[Dag]()
+        """A DAG has been loaded, paused or unpaused, or has lost its code."""
         self.assets_updated = Topic[Sequence[EventRow]]()
         """These events of assets are durable."""
         self.incident = Topic[Incident]()

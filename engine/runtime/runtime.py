@@ -42,6 +42,7 @@ from .state_changes import StateChanges
 from .statsd import StatsReporter
 from .stopping import StopRequest, wind_down
 from .traces import TraceReporter
+from .watchers import Watchers
 from .wrong_clock import WrongClock
 
 _FOLDER_KEY = "dags_folder"
@@ -84,6 +85,7 @@ class Runtime:
             WrongClock(self.driver, self.catalog)
         self.object_stores = ObjectStores(self.driver, database, self.loader, self._dags_folder)
         self.dispatcher.xcom_purges = self.object_stores.xcom_purges
+        self.watchers = Watchers(self.dispatcher)
         self.past = PastKeeper(self.driver)
         self.state_changes = StateChanges(self.driver)
         self._traces = TraceReporter(self.infra, self.state_changes) if settings.airflow.traces_on else None
@@ -155,6 +157,7 @@ class Runtime:
                     if self.scheduling:
                         self.dispatcher.survivors.take_up_all()
                         self.backfills.resume_all()
+                        self.watchers.start()
                         for backlog in self.object_stores.backlogs:
                             self.infra.spawn(backlog.run())
                             self.last_steps.append(backlog.finish)
@@ -163,6 +166,7 @@ class Runtime:
                     await stop.asked.wait()
                     if self.folder is not None:
                         self.folder.close()
+                    await self.watchers.stop()
                     await wind_down(self.dispatcher, stop)
                     for step in self.last_steps:
                         await step()

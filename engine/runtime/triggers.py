@@ -28,7 +28,7 @@ _MOST_SHARED_LOSSES = 2
 
 class TriggerExecutor(BaseExecutor):
     def __init__(self, loader: Loader, patience: Patience, launch: Callable[[Attempt], None]) -> None:
-        self._loader = loader
+        self.loader = loader
         self._patience = patience
         self._launch = launch
         self._processes: dict[DagFile | None, tuple[TriggerProcess, object]] = {}
@@ -43,7 +43,7 @@ class TriggerExecutor(BaseExecutor):
 
     async def _run_here(self, attempt: Attempt, deferral: Deferral) -> None:
         try:
-            kind = await self._loader.call(partial(trigger_class, deferral.trigger, import_module))
+            kind = await self.loader.call(partial(trigger_class, deferral.trigger, import_module))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             _fail(attempt, deferral, f"It cannot be imported: {describe(error)}")
             return
@@ -51,7 +51,7 @@ class TriggerExecutor(BaseExecutor):
             raise LaunchWithdrawn
         if not kind.run.__module__.startswith("tideloop."):
             self._patience.begin(attempt)
-        attempt.job = LoopAttempt(self._loader.infra, attempt, run_trigger, kind, attempt.order)
+        attempt.job = LoopAttempt(self.loader.infra, attempt, run_trigger, kind, attempt.order)
         attempt.mark_started()
 
     async def _run_in_process(self, attempt: Attempt, deferral: Deferral, file: DagFile) -> TryAgain | None:
@@ -90,9 +90,9 @@ class TriggerExecutor(BaseExecutor):
             if process.is_usable and its_version == version:
                 return process
             process.retire()
-        launcher = self._loader.infra.launcher.parent()
+        launcher = self.loader.infra.launcher.parent()
         process = TriggerProcess(
-            launcher, self._loader.new_handler(set()), RunTriggers(file.source, is_in_file)
+            launcher, self.loader.new_handler(set()), RunTriggers(file.source, is_in_file)
         )
         if not is_alone:
             self._processes[key] = process, version

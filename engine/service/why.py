@@ -106,7 +106,8 @@ def _why_schedule(runtime: Runtime, entry: Entry, due_at: Micros | None) -> str:
         heard = ", ".join(sorted(term.partition(":")[2] for term in runtime.driver.assets.heard(spec.dag_id)))
         had = f"those of {heard}" if heard else "none"
         by_time = "" if due_at is None else f"; its next run by time is due at {_time(due_at)}"
-        return f"it waits for updates of {spec.schedule.assets}, and has had {had}{by_time}"
+        trouble = "".join(f"; {failure}" for failure in runtime.watchers.failures(entry.dag))
+        return f"it waits for updates of {spec.schedule.assets}, and has had {had}{by_time}{trouble}"
     if due_at is not None:
         return f"its next run is due at {_time(due_at)}"
     if spec.schedule.timetable == "NullTimetable":

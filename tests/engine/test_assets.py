@@ -161,7 +161,7 @@ def test_the_decorator_and_the_commands(project):
     ("declare", "message"),
     [
         (lambda: Asset(" "), "text of 1 to 3,000 characters"),
-        (lambda: Asset("a", watchers=[object()]), "sets watchers"),
+        (lambda: Asset("a", watchers=[object()]), "a list of AssetWatcher"),
         (lambda: DAG("d", schedule=[A, "b"]), "nothing else"),
         (lambda: asset(print, shedule=None), "Did you mean 'schedule'"),
     ],

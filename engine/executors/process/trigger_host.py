@@ -17,6 +17,7 @@ from ...execution.capture import captured
 from ...execution.deferral import run_trigger, trigger_class
 from ...execution.run import AttemptHost
 from ...execution.side_loop import ContextExecutor
+from ...execution.watching import run_watcher
 from ...loading.importer import Importer
 from ...model.errors import describe, storable, unpack_error
 from ...model.instants import Micros
@@ -154,7 +155,8 @@ class TriggerHost(AttemptHost):
         if self._interruption is not None and self._task is not None:
             self._task.cancel()  # It takes effect at the trigger's first wait.
         asyncio.get_running_loop().call_soon(self._server.tell, Begun(self._number))
-        await run_trigger(kind, order, self)
+        run = run_watcher if order.task is None else run_trigger
+        await run(kind, order, self)
 
     def _end(self, task: asyncio.Task[None]) -> None:
         del self._server.hosts[self._number]

@@ -27,6 +27,7 @@ from ..model.states import FORKED, Executor
 from ..model.statsd import sends_stats
 from ..store import writes
 from ..store.database import Database
+from ..store.schedules import StoredSchedules
 from .backfills import Backfills
 from .catalog import Catalog, Entry
 from .deadlines import Deadlines
@@ -37,6 +38,7 @@ from .load_handlers import LoadHandler, Secrets
 from .object_stores import ObjectStores
 from .past import PastKeeper
 from .planner import Planner
+from .schedules import Schedules
 from .slas import Slas
 from .state_changes import StateChanges
 from .statsd import StatsReporter
@@ -90,7 +92,8 @@ class Runtime:
         self.state_changes = StateChanges(self.driver)
         self._traces = TraceReporter(self.infra, self.state_changes) if settings.airflow.traces_on else None
         self.backfills = Backfills(self.infra, self.driver, self.catalog, self.planner)
-        self.driver.planners = [self.backfills.plan, self.planner.plan]
+        self.schedules = Schedules(self.driver, self.catalog, self.planner, StoredSchedules(database))
+        self.driver.planners = [self.backfills.plan, self.schedules.plan, self.planner.plan]
         self.events.run_ended.subscribe(self.backfills.run_ended)
         self.last_steps: list[Callable[[], Awaitable[None]]] = []
         """What is still to do at a planned stop, once the tasks have ended."""

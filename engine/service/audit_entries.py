@@ -16,7 +16,7 @@ from .actor import Actor
 _SAFE_NAMES = """
     dag_id run_id task_id map_index task_regex state start end logical_date past future upstream downstream
     recursive only_failed only_running reprocess backwards backfill_id key conn_id name slots rate role asset
-    before only_logs discard_unreadable user expires
+    cron timezone before only_logs discard_unreadable user expires
 """
 _SAFE_ARGUMENTS = frozenset(_SAFE_NAMES.split())
 """The arguments that cannot hold a secret, whose values an entry may tell."""
@@ -32,7 +32,7 @@ _CHANGING_COMMANDS = """
     cancel poke create_role delete_role create_token revoke_token
     create_xcom edit_xcom delete_xcom delete_queued_events
     put_task_state delete_task_state put_asset_state delete_asset_state
-    test clean rotate_key
+    set_schedule delete_schedule test clean rotate_key
 """
 EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
     "give_answer": "respond",

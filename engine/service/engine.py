@@ -22,6 +22,7 @@ from .repair import RepairService
 from .report import ReportService
 from .run_control import RunControlService
 from .runs import RunService
+from .schedules import ScheduleService
 from .services import Services
 from .upkeep import UpkeepService
 from .versions import VersionService
@@ -81,6 +82,12 @@ class Engine(BaseEngine):
     version_source = _delegate(VersionService.version_source)
     version_changes = _delegate(VersionService.version_changes)
     why_dag = _delegate(WhyService.why_dag)
+
+    # Stored schedules
+    set_schedule = _delegate(ScheduleService.set_schedule)
+    delete_schedule = _delegate(ScheduleService.delete_schedule)
+    schedule = _delegate(ScheduleService.schedule)
+    schedules = _delegate(ScheduleService.schedules)
 
     # History
     runs = _delegate(HistoryService.runs)

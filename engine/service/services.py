@@ -36,6 +36,7 @@ from .report import ReportService
 from .roles import RoleService
 from .run_control import RunControlService
 from .runs import RunService
+from .schedules import ScheduleService
 from .search import SearchService
 from .status import StatusService
 from .steering import SteeringService
@@ -78,6 +79,7 @@ class Services:
         self.report = ReportService(backend)
         self.run_control = RunControlService(backend, self.repair)
         self.runs = RunService(backend, self.deleting)
+        self.schedules = ScheduleService(backend)
         self.search = SearchService(backend)
         self.status = StatusService(backend)
         self.steering = SteeringService(backend)

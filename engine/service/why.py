@@ -67,7 +67,8 @@ class WhyService(Service):
         if entry.plan.error:
             return entry.plan.error.splitlines()[0]
         upcoming = await runtime.planner.upcoming(entry, 1)
-        due_at = upcoming[0].run_after if upcoming else None
+        ticks = [runtime.schedules.stored.first_due_at(dag_id), *(slot.run_after for slot in upcoming)]
+        due_at = min((tick for tick in ticks if tick is not None), default=None)
         is_due = len(dag.queued) > len(dag.postponed) or (due_at is not None and due_at <= now)
         if not runtime.scheduling and (is_due or dag.running):
             return _sentence(_NO_DAEMON)

@@ -81,7 +81,7 @@ class History:
         """Count the scheduled runs that were made after a time, and read when the first and the last were."""
         return self._read(
             "SELECT count(*), coalesce(min(queued_at), 0), coalesce(max(queued_at), 0) FROM run"
-            " WHERE dag_id = ? AND run_type = 'scheduled' AND queued_at > ?",
+            " WHERE dag_id = ? AND run_type = 'scheduled' AND queued_at > ? AND logical_date NOT NULL",
             *(dag_id, moment),
         )[0]
 
@@ -89,7 +89,7 @@ class History:
         """Read the interval of the latest scheduled run that had been made by this time."""
         rows = self._read(
             "SELECT interval_start, interval_end FROM run WHERE dag_id = ? AND run_type = 'scheduled'"
-            " AND queued_at <= ? ORDER BY logical_date DESC LIMIT 1",
+            " AND queued_at <= ? AND logical_date NOT NULL ORDER BY logical_date DESC LIMIT 1",
             *(dag_id, moment),
         )
         return rows[0] if rows else None

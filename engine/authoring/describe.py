@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from inspect import iscoroutinefunction
 from typing import Any
 
-from ..imports.plugins import PluginLinks, plugin_links
+from ..imports.plugins import NO_LINKS, PluginLinks
 from ..model.clock import Clock
 from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
@@ -34,11 +34,13 @@ TASK_CALLBACKS = {
 RUN_CALLBACKS = {RunState.SUCCESS: "on_success_callback", RunState.FAILED: "on_failure_callback"}
 
 
-def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
+def describe(
+    dag: DAG, sync_executor: Executor = Executor.PROCESS, plugins: PluginLinks = NO_LINKS
+) -> DagSpec:
     # An output may have been assigned to a templated field after the task was made.
     """Check a DAG and turn it into the plain data that the scheduler works from.
 
-    A task that blocks, and names no executor, gets `sync_executor`.
+    A task that blocks, and names no executor, gets `sync_executor`. Tasks also get the links of `plugins`.
     """
     inputs = {task.task_id: _link_inputs(task) for task in dag.tasks}
     ordered = dag.topological_sort()
@@ -47,7 +49,6 @@ def describe(dag: DAG, sync_executor: Executor = Executor.PROCESS) -> DagSpec:
     schedule, windows = _schedule(dag)
     is_in_engine = sync_executor is not Executor.PROCESS or any(map(_needs_engine, dag.tasks))
     moving = sync_executor is Executor.PROCESS and _is_now(schedule.earliest)
-    plugins = plugin_links()
     assets = _assets(dag)
     return DagSpec(
         dag_id=dag.dag_id,

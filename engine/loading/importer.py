@@ -19,7 +19,7 @@ from ..authoring.dag import DAG
 from ..authoring.describe import describe
 from ..authoring.host import HOST, current_host
 from ..authoring.scope import DECLARED, OPEN_GROUPS
-from ..imports.plugins import plugin_folders
+from ..imports.plugins import NO_LINKS, plugin_folders, plugin_links
 from ..model.errors import AirflowException, DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.files import Signature, signature
@@ -202,9 +202,16 @@ class Described(NamedTuple):
 
 
 def load_and_describe(
-    importer: Importer, path: str, watching: Callable[[], AbstractContextManager[object]] = nullcontext
+    importer: Importer,
+    path: str,
+    watching: Callable[[], AbstractContextManager[object]] = nullcontext,
+    *,
+    with_links: bool = True,
 ) -> Described:
-    """Load a file and describe its DAGs. Errors are returned, and not raised."""
+    """Load a file and describe its DAGs. Errors are returned, and not raised.
+
+    Without `with_links` the plugins are not searched, which an attempt's own load has no need of.
+    """
     if _imported:
         importer.forget_modules()
     try:
@@ -215,11 +222,12 @@ def load_and_describe(
     sound: dict[str, DAG] = {}
     specs: list[DagSpec] = []
     errors = [explain(error, path) for error in rejections]
+    plugins = plugin_links() if with_links and dags else NO_LINKS
     for dag in dags:
         try:
             if dag.dag_id in sound:
                 raise DefinitionError(f"The DAG id {dag.dag_id!r} is used twice. Give each DAG its own.")
-            specs.append(describe(dag))
+            specs.append(describe(dag, plugins=plugins))
             sound[dag.dag_id] = dag
         except Exception as error:
             errors.append(explain(error, path))

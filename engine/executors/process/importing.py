@@ -41,7 +41,7 @@ def load_file(host: ProcessHost, source: Source) -> Described:
     """Load a file in a fork of the launcher."""
     importer = install_importer(host, source)
     with _time_limit(host):
-        return load_and_describe(importer, source.path)
+        return load_and_describe(importer, source.path, with_links=False)
 
 
 def load_for_attempt(host: ProcessHost, source: Source, start_over: Callable[[], NoReturn]) -> Described:
@@ -54,7 +54,7 @@ def load_for_attempt(host: ProcessHost, source: Source, start_over: Callable[[],
     importer = install_importer(host, source)
     follower = ImportFollower(lambda _: start_over())
     with _time_limit(host), follower.following():
-        described = load_and_describe(importer, source.path)
+        described = load_and_describe(importer, source.path, with_links=False)
     if described.dags and not follower.has_used_all:
         start_over()
     return described

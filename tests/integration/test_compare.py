@@ -15,7 +15,8 @@ SAME = """
     import os, uuid
     from datetime import datetime
     from airflow import DAG
-    from airflow.decorators import task
+    from airflow.decorators import task, task_group
+    from airflow.models.param import Param
     from airflow.models import Variable
     from airflow.operators.bash import BashOperator
     from airflow.sensors.external_task import ExternalTaskSensor
@@ -31,8 +32,14 @@ SAME = """
             "Nor this."
         script = BashOperator(task_id="script", bash_command="run.sh", env={"ID": "{{ run_id }}"})
         script >> greet.partial(day="{{ ds }}").expand(name=names())
+        @task_group
+        def each(name):
+            greet(name, "{{ params.n }}")
+        each.expand(name=["a"])
         ExternalTaskSensor(task_id="wait", external_dag_id="other")
         BashOperator(task_id="fresh", bash_command=f"echo {uuid.uuid4()}")
+    with DAG("asks", schedule=None, catchup=False, params={"n": 1, "must": Param(type="string")}):
+        BashOperator(task_id="a", bash_command="{{ params.n }} {{ params.must }}")
 """
 DIFFERENT = """
     import sys

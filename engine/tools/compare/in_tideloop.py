@@ -21,6 +21,7 @@ from ...executors.process.loads import load_timeout_message
 from ...loading.discovery import Finder
 from ...loading.due_runs import due_runs, latest_due
 from ...loading.importer import Importer, load_and_describe
+from ...model.errors import ParamValidationError
 from ...model.instants import to_datetime, to_micros, to_pendulum
 from ...model.records import RunRow, TaskRow
 from ...model.requests.base import Answer, Request, handles
@@ -99,7 +100,14 @@ class _Tideloop(Side):
         row.state = RunState.RUNNING
         row.started_at = end
         run = DagRun.from_row(task.dag, row, self._host)
-        return TaskContext(TaskInstance.from_row(task, TaskRow(0, task.task_id, -1, try_number=1), run))
+        context = TaskContext(TaskInstance.from_row(task, TaskRow(0, task.task_id, -1, try_number=1), run))
+        try:
+            context["params"]
+        except (
+            ParamValidationError
+        ):  # Whoever triggers a run has to give one, and the others can still be shown.
+            context["params"] = task.dag.params.dump() | task.params.dump()
+        return context
 
     def secrets(self) -> list[tuple[str | None, Any]]:
         return [(None, secret) for secret in self._host.masker.secrets()]

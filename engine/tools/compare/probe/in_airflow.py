@@ -105,7 +105,7 @@ class _Airflow2(_Airflow):
         super().__init__(now, folder)
         self._instance = _find("models.taskinstance:TaskInstance")
         self._instance.xcom_pull = pull_no_xcom
-        keep_from_xcoms(_find("models.xcom_arg:XComArg"))
+        keep_from_xcoms(_find("models.xcom_arg:XComArg"), _find("models.expandinput:MappedArgument"))
 
     def assets(self, dag: Any) -> Any:
         return (
@@ -142,6 +142,7 @@ class _Airflow3(_Airflow):
         self._instance = _find("sdk.execution_time.task_runner:RuntimeTaskInstance")
         self._instance.xcom_pull = pull_no_xcom
         keep_from_xcoms(_find("sdk.definitions.xcom_arg:XComArg"))
+        keep_from_xcoms(_find("sdk.definitions._internal.expandinput:MappedArgument"))
         # These would ask the API server.
         runner: Any = import_module("airflow.sdk.execution_time.task_runner")
         no_run = SimpleNamespace(
@@ -149,6 +150,12 @@ class _Airflow3(_Airflow):
         )
         runner.get_previous_dagrun_success = lambda _: no_run  # pyright: ignore[reportUnknownLambdaType]
         runner.InletEventsAccessors = runner.AssetStateStoreAccessors = _nothing
+        process_params = runner.process_params
+
+        def allow_missing_params(*arguments: Any, **_: object) -> Any:
+            return process_params(*arguments, suppress_exception=True)
+
+        runner.process_params = allow_missing_params
         accessors: Any = import_module("airflow.sdk.execution_time.context")
         accessors._set_variable = _find("models.variable:Variable").set
 

@@ -67,8 +67,6 @@ def _plain_object(value: Any, depth: int) -> Any:
         return f"<the param {getattr(value, '_name', None) or value.name}>"
     if "LiteralValue" in names:
         return plain(value.value, depth)
-    if names & {"MappedArgument", "GroupArgument"}:
-        return "<an argument of its mapped group>"
     if hasattr(kind, "iter_references"):
         return label_of_output(value)
     if names & {"Asset", "Dataset"}:
@@ -100,5 +98,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def label_of_output(output: Any, *_: object, **__: object) -> str:
     """Name the XComs that a task's output stands for. This also takes the place of its `resolve`."""
+    if type(output).__name__ in ("MappedArgument", "GroupArgument"):
+        return "<an argument of its mapped group>"
     references = (f"{task.task_id}.{key}" for task, key in output.iter_references())
     return f"<the XCom {', '.join(references)}>"

@@ -47,7 +47,6 @@ _FLAGS = {
     "--clear-only": "No DAG is kept serialized for the scheduler, so there is nothing to clear.",
     "--include-deferred": "A deferred task never holds a slot of its pool.",
     "--file-io": "Nothing is sent anywhere. Redirect the output to a file.",
-    "tasks test -m, --post-mortem": "`tideloop tasks replay --pdb` opens a debugger where a task fails.",
     "--alias": "The REST API lists the aliases, at /api/v2/assets/aliases.",
     "--batch-size, --error-on-cleanup-failure": "It always deletes in small steps, and stops at an error.",
     "--dag-ids, --exclude-dag-ids": "It cleans all DAGs. `tideloop dags delete` removes the history of one.",

@@ -77,13 +77,6 @@ class ReplayHost(TaskTestHost):
     def make_order(self, *_: object) -> Order:
         return self._past
 
-    def debug(self) -> None:
-        """Open the debugger where the task raised, if it did."""
-        if self.error is not None:
-            import pdb
-
-            pdb.post_mortem(self.error.__traceback__)
-
     @handles(PutSecret)
     def _put_secret(self, request: PutSecret) -> None:
         self._secrets[request.kind, request.key] = request.entry

@@ -84,6 +84,13 @@ class TaskTestHost(LoneHost, MaskingHandler):
             self.write(f"XCom {key}: {values.preview(text) or text:.2000}\n")
         return _STATES.get(self.outcome.ending, TaskState.FAILED)
 
+    def debug(self) -> None:
+        """Open the debugger where the task raised, if it did."""
+        if self.error is not None:
+            import pdb
+
+            pdb.post_mortem(self.error.__traceback__)
+
     def render(self) -> RenderedFields:
         dag, order = self._prepare()
         return as_preview(render_fields(dag, order, self), self.masker)

@@ -122,6 +122,7 @@ def why(dag_id: str, task_id: str, run: str | None, map_index: int, output: str)
 @click.option("-t", "--task-params", type=options.JSON_OBJECT, help="Params to override, as a JSON object.")
 @click.option("--env-vars", type=options.JSON_OBJECT, help="Environment variables to set, as a JSON object.")
 @click.option("-n", "--dry-run", is_flag=True, help="Only render the templated fields.")
+@options.flag("-m", "--post-mortem", help="Open the debugger where the task raises.")
 @options.subdir
 @options.map_index
 @options.output
@@ -133,6 +134,7 @@ def test(
     task_params: dict[str, Any] | None,
     env_vars: dict[str, Any] | None,
     dry_run: bool,
+    post_mortem: bool,
     subdir: str | None,
     output: str,
 ) -> None:
@@ -145,6 +147,8 @@ def test(
         TaskTestHost(client, dag_id, task_id, run, stream, task_params, env_vars, map_index) as host,
     ):
         outcome = host.render() if dry_run else host.execute()
+        if post_mortem:
+            host.debug()
     if isinstance(outcome, RenderedFields):
         _show_fields(outcome, output)
     else:

@@ -69,12 +69,20 @@ class RunService(Service):
         conf: Conf | None,
         run_id: str | None,
         logical_date: When | None,
-        start: When,
-        end: When,
+        start: When | None,
+        end: When | None,
         run_after: When | None = None,
     ) -> RunInfo:
-        """Create a manual run with a data interval of the caller's choice."""
+        """Create a manual run with a data interval of the caller's choice.
+
+        With none, it is the logical date's. Airflow 3's REST API has that, where its CLI goes by the clock.
+        """
         interval = date_range(start, end, self._backend.settings.default_timezone)
+        if start is None and (date := maybe_micros(self._moment(logical_date))) is not None:
+            entry = await self._find.dag(dag_id)
+            interval = await self._runtime.planner.consult(
+                entry, lambda timetable: timetable.manual_span(date)
+            )
         run = await self._create(dag_id, conf, run_id, logical_date, run_after)
         run.row.interval_start, run.row.interval_end = interval
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)

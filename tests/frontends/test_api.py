@@ -53,6 +53,11 @@ with DAG("both", schedule=[Dataset("s3://shop/orders"), Dataset("s3://shop/stock
 with DAG("aliased", schedule=DatasetAlias("latest"), start_date=START):
     task(note)("aliased")
 """
+FOR_AIRFLOW_3 = """
+from airflow.sdk import DAG, task
+with DAG("third", schedule="@daily", is_paused_upon_creation=True):
+    task(print)()
+"""
 PLUGIN = """
 from airflow.plugins_manager import AirflowPlugin
 print("loading")
@@ -536,8 +541,9 @@ def in_bulk(c, site):
     group = "both", "grouped", "load", c.PatchTaskInstanceBody(new_state="skipped")
     assert c.patch_task_group_instances_dry_run(*group).total_entries == 2
     assert [each.state for each in c.patch_task_group_instances(*group).task_instances] == ["skipped"] * 2
-    paused = c.patch_dags(c.DAGPatchBody(is_paused=True), dag_id_pattern="both|aliased").dags
-    assert [(dag.dag_id, dag.is_paused) for dag in paused] == [("aliased", True), ("both", True)]
+    paused = c.patch_dags(c.DAGPatchBody(is_paused=True), dag_id_pattern="both|aliased", limit=1).dags
+    assert [(dag.dag_id, dag.is_paused) for dag in paused] == [("aliased", True)]
+    assert c.get_dag("both").is_paused
 
 
 def installation(c, site):
@@ -568,6 +574,12 @@ def installation(c, site):
     assert (reply.status, "does not serve POST /api/v2/dags/{dag_id}/favorite" in reply.text) == (501, True)
 
 
+def test_the_interval_of_a_triggered_run_is_that_of_its_logical_date(site):
+    site.project.write(FOR_AIRFLOW_3, "third.py", prelude="")
+    run = site.api("POST", "/dags/third/dagRuns", {"logical_date": "2024-03-01T00:00:00Z"})
+    assert run["data_interval_start"] == run["data_interval_end"] == "2024-03-01T00:00:00Z"
+
+
 def test_bad_input_gets_a_status_and_names_its_field(site):
     runs, clear, null = "/dags/spare/dagRuns", "/dags/spare/clearTaskInstances", {"logical_date": None}
     for method, path, body, status, words in [
@@ -586,6 +598,7 @@ def test_bad_input_gets_a_status_and_names_its_field(site):
         ("GET", f"/backfills/{10**30}", None, 422, "backfill_id"),
         ("GET", "/backfills/99", None, 404, "99"),
         ("GET", "/nothing", None, 404, "Not Found"),
+        ("PATCH", "/dags?tags=a", {"is_paused": True}, 422, "dag_id_pattern"),
         ("PUT", "/dags", None, 405, "Not Allowed"),
         ("POST", runs, {}, 422, "logical_date"),
         ("POST", runs, [], 422, "body"),

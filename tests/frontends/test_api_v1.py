@@ -161,6 +161,7 @@ def dags(api, site):
     hour = {"__type": "TimeDelta", "days": 0, "seconds": 3600, "microseconds": 0}
     assert api("GET", "/dags/hourly")["schedule_interval"] == hour
     assert api("GET", "/dags/etl/details")["dag_run_timeout"] == hour
+    assert api("GET", "/dags/both")["schedule_interval"]["value"] == "Dataset"
     expression = api("GET", "/dags/both/details")["dataset_expression"]
     assert expression == {"all": ["s3://shop/orders", "s3://shop/stock"]}
     assert api("PATCH", "/dags?dag_id_pattern=et", {"is_paused": True})["dags"][0]["is_paused"]
@@ -280,7 +281,8 @@ def the_rest(api, site):
     assert api("GET", "/health")["scheduler"]["status"] == "healthy"
     assert api("GET", "/version")["version"].startswith("2.")
     assert api("GET", "/providers")["total_entries"] > 0
-    assert api("GET", "/plugins?limit=0")["plugins"] == []
+    assert api("GET", "/plugins?offset=100")["plugins"] == []
+    assert api("GET", "/pools?limit=0")["pools"]
     for path in ("/config", "/config/section/core/option/parallelism"):
         assert "EXPOSE_CONFIG" in api("GET", path, status=403)["detail"]
     assert (

@@ -1,10 +1,12 @@
 """Requests about several DAGs, runs or tasks: lists with their filters in the body; pausing, clearing, marking."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import fastapi
 from fastapi import Depends, Request
 
+from ...model.query import UNLIMITED
 from ...model.query_fields import DagQuery
 from ..caller import Who
 from ..errors import invalid
@@ -45,14 +47,14 @@ async def patch_dags(
     body: dags.DagPatch,
     update_mask: UpdateMask = None,
 ) -> dags.Dags:
-    """Pause or unpause the page of DAGs that the filters find. `dag_id_pattern=~` finds all."""
-    if not query.where:
-        raise invalid("query", "dag_id_pattern", "Give a filter, or ~ for all DAGs")
+    """Pause or unpause all the DAGs that the filters find, and give one page of them. A pattern is required."""
+    if not request.query_params.keys() & {"dag_id_pattern", "dag_id_prefix_pattern"}:
+        raise invalid("query", "dag_id_pattern", "Give a pattern, or ~ for all DAGs")
     is_stale_excluded = dags.DAGS.given(request, "exclude_stale") is not False
     mode = dags.DAGS.given(request, "tags_match_mode") or "any"
-    found = await dags.get_dags(who, query, is_stale_excluded, mode)
+    found = await dags.get_dags(who, replace(query, limit=UNLIMITED, offset=0), is_stale_excluded, mode)
     changed = [await dags.patch_dag(who, dag.dag_id, body, update_mask) for dag in found.dags]
-    return dags.Dags(changed, found.total_entries)
+    return dags.Dags(changed[query.offset : query.offset + query.limit], found.total_entries)
 
 
 @routes("POST", DAG + "/dagRuns/list")

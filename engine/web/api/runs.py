@@ -126,7 +126,10 @@ async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
     services = who.services
     start = body.data_interval_start
     end = body.data_interval_end
-    if start and end:
+    if (start is None) != (end is None):
+        missing = "data_interval_end" if start else "data_interval_start"
+        raise invalid("body", missing, "Give both ends, or neither")
+    if start or body.logical_date:
         run = await who.do(
             services.runs.trigger_interval,
             dag_id,
@@ -137,16 +140,12 @@ async def trigger_dag_run(who: Who, dag_id: str, body: Trigger) -> Run:
             end,
             body.run_after,
         )
-    elif start or end:
-        missing = "data_interval_end" if start else "data_interval_start"
-        raise invalid("body", missing, "Give both ends, or neither")
     else:
         run = await who.do(
             services.runs.trigger,
             dag_id,
             body.conf,
             run_id=body.dag_run_id,
-            logical_date=body.logical_date,
             run_after=body.run_after,
         )
     if body.note:

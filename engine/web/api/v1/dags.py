@@ -27,7 +27,7 @@ _DAG = """
 """
 _DETAILS = """
     timezone catchup concurrency start_date end_date doc_md params is_paused_upon_creation last_parsed
-    template_search_path render_template_as_native_obj
+    template_search_path template_searchpath=template_search_path render_template_as_native_obj
 """
 _TASK = """
     task_id task_display_name class_ref operator_name owner start_date end_date trigger_rule depends_on_past
@@ -154,7 +154,7 @@ def _schedule_interval(schedule: ScheduleSpec) -> object:
     """Airflow 2 gives any schedule that is no length of time as if it were a cron expression."""
     if isinstance(seconds := schedule.arguments.get("delta"), int | float):
         return tasks.time_delta(span(timedelta(seconds=seconds)))
-    summary = "Dataset" if schedule.summary == "Asset" else schedule.summary
+    summary = "Dataset" if schedule.assets and not schedule.is_periodic else schedule.summary
     return None if summary == "None" else {"__type": "CronExpression", "value": summary}
 
 

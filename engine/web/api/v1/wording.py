@@ -1,6 +1,7 @@
 """What the routes of v1 share: picking the fields of v2's replies, and reading v1's lists."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
@@ -8,11 +9,13 @@ import fastapi
 from fastapi import Request
 
 from ....model.errors import AirflowBadRequest
+from ....model.query import Query
 from ..listing import Filter, Listing, Text, ranges
 from ..routing import V1, Routes
 
 T = TypeVar("T")
 Reply = dict[str, Any]
+_PAGE = 100
 routes = Routes("Airflow 2", V1)
 Fields = Annotated[list[str] | None, fastapi.Query()]
 BY_EXECUTION_DATE = {
@@ -45,7 +48,13 @@ def split(values: Sequence[str] | None) -> list[str]:
 
 def paged(listing: Listing, filters: dict[str, Filter] | None = None, order: str = "") -> Any:
     """Depend on one of v2's listings, with v1's page of 100 and its own names for filters and orders."""
-    return fastapi.Depends(listing.also({"fields": Filter(Text)} | (filters or {}), order, page=100))
+    wider = listing.also({"fields": Filter(Text)} | (filters or {}), order, _PAGE)
+
+    async def read(request: Request) -> Query[str]:
+        query = await wider(request)
+        return replace(query, limit=query.limit or _PAGE)  # For Airflow 2, a limit of 0 is the default.
+
+    return fastapi.Depends(read)
 
 
 def wants_text(request: Request) -> bool:

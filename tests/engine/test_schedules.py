@@ -124,9 +124,12 @@ async def test_clock_jumps_neither_flood_nor_repeat(home, clock):
         clock.set(utc(2034, 6, 1))
         await clock.advance(2)
         assert len(await dates(engine)) == 4
-        clock.set(clock.now() - HOUR)
-        await clock.advance(HOUR + timedelta(seconds=1))
-        assert (await dates(engine))[1:] == [utc(2034, 6, 1) + timedelta(seconds=n) for n in range(-1, 3)]
+        # The clock was ahead. The schedule goes on from the present, and passes over the dates that have run.
+        clock.set(clock.now() - 5 * MINUTE)
+        await clock.advance(5 * MINUTE + timedelta(seconds=1))
+        assert (await dates(engine))[1:] == [utc(2034, 6, 1) + timedelta(seconds=n) for n in range(-299, 3)]
+        early = await engine.find_run("d", logical_date=utc(2034, 6, 1))
+        assert [task.try_number for task in await engine.task_instances(early)] == [1]
 
 
 async def test_a_ten_year_backlog_is_admitted_lazily(home, clock):

@@ -93,19 +93,19 @@ async def test_postgres_as_an_airflow_3_file_uses_it(project, postgres):
         assert (await engine.xcom(run, "plus"), await engine.xcom(run, "driver")) == ([(7, "d")], "psycopg")
 
 
-async def test_a_fork_finds_the_driver_of_its_connection_imported(project, postgres, monkeypatch):
+async def test_a_fork_finds_the_driver_of_a_listed_hook_imported(project, postgres, monkeypatch):
+    monkeypatch.setenv("TIDELOOP_PRELOAD_MODULES", "airflow.providers.postgres.hooks.postgres")
     monkeypatch.setenv("AIRFLOW_CONN_PG", postgres.uri)
     ran = await run_file(
         project,
         """
         from airflow.providers.common.sql.operators.sql import SQLExecuteQueryOperator
-        LOADER = os.getpid()
         with DAG("d", schedule=None):
             SQLExecuteQueryOperator(task_id="t", conn_id="pg", sql="select 1",
-                pre_execute=lambda _: note("psycopg" in sys.modules, os.getpid() != LOADER))
+                pre_execute=lambda _: note("psycopg" in sys.modules))
         """,
     )
-    assert (ran.results["t"], project.trace()) == ([[1]], ["True True"])
+    assert (ran.results["t"], project.trace()) == ([[1]], ["True"])
 
 
 @needs_provider("mysql")

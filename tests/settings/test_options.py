@@ -268,9 +268,9 @@ base_url = https://airflow.example.com
     served = project.cli("serve", "--port", "0", "--until-idle")
     assert project.trace() == ["23 1"]
     assert "Console: http://localhost:" in served.stdout + served.stderr
-    project.cli("dags", "trigger", "d", "--logical-date", "2020-01-02", "--run-id", "mine")
+    project.cli("dags", "trigger", "d", "--logical-date", "2024-02-02", "--run-id", "mine")
     dates = {row["run_id"]: row["logical_date"] for row in project.rows("dags", "list-runs", "d")}
-    assert datetime.fromisoformat(dates["mine"]) == utc(2020, 1, 1, 15)
+    assert datetime.fromisoformat(dates["mine"]) == utc(2024, 2, 1, 15)
 
 
 @pytest.mark.parametrize(

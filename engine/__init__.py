@@ -30,19 +30,47 @@ if TYPE_CHECKING:
     from .authoring.operator import BaseOperator as BaseOperator
     from .authoring.params import Param as Param
     from .authoring.placeholders import XComArg as XComArg
+    from .authoring.placeholders import literal as literal
+    from .authoring.progress import progress as progress
     from .authoring.task_group import TaskGroup as TaskGroup
     from .authoring.variables import Variable as Variable
     from .loading.dagbag import DagBag as DagBag
     from .model.accounts import Role as Role
     from .model.accounts import User as User
     from .model.clock import VirtualClock as VirtualClock
+    from .model.errors import AirflowBadRequest as AirflowBadRequest
+    from .model.errors import AirflowClusterPolicySkipDag as AirflowClusterPolicySkipDag
+    from .model.errors import AirflowClusterPolicyViolation as AirflowClusterPolicyViolation
+    from .model.errors import AirflowConfigException as AirflowConfigException
     from .model.errors import AirflowException as AirflowException
     from .model.errors import AirflowFailException as AirflowFailException
+    from .model.errors import AirflowNotFoundException as AirflowNotFoundException
+    from .model.errors import AirflowSensorTimeout as AirflowSensorTimeout
     from .model.errors import AirflowSkipException as AirflowSkipException
+    from .model.errors import AirflowTaskTerminated as AirflowTaskTerminated
+    from .model.errors import AirflowTaskTimeout as AirflowTaskTimeout
+    from .model.errors import AlreadyExists as AlreadyExists
+    from .model.errors import BackfillEnded as BackfillEnded
+    from .model.errors import BadRunId as BadRunId
+    from .model.errors import DateOutOfRange as DateOutOfRange
+    from .model.errors import DefinitionError as DefinitionError
+    from .model.errors import EngineStopped as EngineStopped
+    from .model.errors import HomeError as HomeError
+    from .model.errors import NotAssigned as NotAssigned
+    from .model.errors import NotLeader as NotLeader
+    from .model.errors import NotWaiting as NotWaiting
+    from .model.errors import ParamValidationError as ParamValidationError
     from .model.errors import PlanChanged as PlanChanged
     from .model.errors import RunHasEnded as RunHasEnded
     from .model.errors import TideloopError as TideloopError
+    from .model.errors import VariableNotFound as VariableNotFound
+    from .model.errors import XComError as XComError
+    from .model.errors import XComNotFound as XComNotFound
+    from .model.events import Event as Event
+    from .model.records import BackfillState as BackfillState
+    from .model.schedules import ScheduleInfo as ScheduleInfo
     from .model.states import RunState as RunState
+    from .model.states import RunType as RunType
     from .model.states import TaskState as TaskState
     from .model.states import TriggerRule as TriggerRule
     from .model.views import BackfillInfo as BackfillInfo
@@ -50,43 +78,66 @@ if TYPE_CHECKING:
     from .model.views import RunInfo as RunInfo
     from .model.views import TaskInfo as TaskInfo
     from .model.views import TaskRef as TaskRef
-    from .runtime.state_changes import Event as Event
     from .service.engine import Engine as Engine
+    from .timetables import CronDataIntervalTimetable as CronDataIntervalTimetable
+    from .timetables import CronTriggerTimetable as CronTriggerTimetable
+    from .timetables import DagRunInfo as DagRunInfo
+    from .timetables import DataInterval as DataInterval
+    from .timetables import DeltaDataIntervalTimetable as DeltaDataIntervalTimetable
+    from .timetables import DeltaTriggerTimetable as DeltaTriggerTimetable
+    from .timetables import EventsTimetable as EventsTimetable
+    from .timetables import MultipleCronTriggerTimetable as MultipleCronTriggerTimetable
+    from .timetables import TimeRestriction as TimeRestriction
+    from .timetables import Timetable as Timetable
     from .web.app import web_app as web_app
 
 _HOMES = {
     name: module
     for module, names in {
-        "authoring.asset_decorator": "asset",
-        "authoring.assets": "Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata",
-        "authoring.connections": "BaseHook Connection",
-        "authoring.dag": "DAG",
-        "authoring.decorators": "dag setup task task_group teardown",
-        "authoring.edges": "Label chain chain_linear cross_downstream",
-        "authoring.host": "Context get_current_context mask_secret now sleep",
-        "authoring.operator": "BaseOperator",
-        "authoring.params": "Param",
-        "authoring.placeholders": "XComArg",
-        "authoring.task_group": "TaskGroup",
-        "authoring.variables": "Variable",
-        "loading.dagbag": "DagBag",
-        "model.clock": "VirtualClock",
+        "authoring.asset_decorator": ("asset"),
+        "authoring.assets": ("Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata"),
+        "authoring.connections": ("BaseHook Connection"),
+        "authoring.dag": ("DAG"),
+        "authoring.decorators": ("dag setup task task_group teardown"),
+        "authoring.edges": ("Label chain chain_linear cross_downstream"),
+        "authoring.host": ("Context get_current_context mask_secret now sleep"),
+        "authoring.operator": ("BaseOperator"),
+        "authoring.params": ("Param"),
+        "authoring.placeholders": ("XComArg literal"),
+        "authoring.progress": ("progress"),
+        "authoring.task_group": ("TaskGroup"),
+        "authoring.variables": ("Variable"),
+        "loading.dagbag": ("DagBag"),
+        "model.accounts": ("Role User"),
+        "model.clock": ("VirtualClock"),
         "model.errors": (
-            "AirflowException AirflowFailException AirflowSkipException PlanChanged RunHasEnded TideloopError"
+            "AirflowBadRequest AirflowClusterPolicySkipDag AirflowClusterPolicyViolation "
+            "AirflowConfigException AirflowException AirflowFailException AirflowNotFoundException "
+            "AirflowSensorTimeout AirflowSkipException AirflowTaskTerminated AirflowTaskTimeout "
+            "AlreadyExists BackfillEnded BadRunId DateOutOfRange DefinitionError EngineStopped HomeError "
+            "NotAssigned NotLeader NotWaiting ParamValidationError PlanChanged RunHasEnded TideloopError "
+            "VariableNotFound XComError XComNotFound"
         ),
-        "model.states": "RunState TaskState TriggerRule",
-        "runtime.state_changes": "Event",
-        "model.accounts": "Role User",
-        "service.engine": "Engine",
-        "model.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
-        "web.app": "web_app",
+        "model.events": ("Event"),
+        "model.records": ("BackfillState"),
+        "model.schedules": ("ScheduleInfo"),
+        "model.states": ("RunState RunType TaskState TriggerRule"),
+        "model.views": ("BackfillInfo DagInfo RunInfo TaskInfo TaskRef"),
+        "service.engine": ("Engine"),
+        "timetables": (
+            "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval "
+            "DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable "
+            "MultipleCronTriggerTimetable TimeRestriction Timetable"
+        ),
+        "web.app": ("web_app"),
     }.items()
     for name in names.split()
 }
-__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
 
+if not TYPE_CHECKING:  # A checker that saw these would take any name for a good one.
+    __all__ = sorted(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

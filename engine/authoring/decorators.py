@@ -4,9 +4,20 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial, update_wrapper, wraps
-from typing import Any, Self, get_origin, get_type_hints, is_typeddict, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+    get_origin,
+    get_type_hints,
+    is_typeddict,
+    overload,
+)
 
 from ..model.errors import AirflowSkipException, ArgumentError, DefinitionError
 from ..model.lookup import by_name
@@ -19,7 +30,12 @@ from .placeholders import XComArg
 from .scope import place
 from .task_group import MappedTaskGroup, TaskGroup
 
+if TYPE_CHECKING:
+    from .task_types import Task, TaskArguments, TaskDecorator
+
 Function = Callable[..., Any]
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _OPERATORS = {
     "python": "operators.python:DecoratedPythonOperator",
@@ -150,9 +166,13 @@ class TaskDecorators:
         self._options = options
 
     @overload
-    def __call__(self, python_callable: Function, **options: Any) -> TaskFactory: ...
+    def __call__(
+        self, python_callable: Callable[P, Coroutine[Any, Any, R]], **options: Unpack[TaskArguments]
+    ) -> Task[P, R]: ...
     @overload
-    def __call__(self, **options: Any) -> Callable[[Function], TaskFactory]: ...
+    def __call__(self, python_callable: Callable[P, R], **options: Unpack[TaskArguments]) -> Task[P, R]: ...
+    @overload
+    def __call__(self, **options: Unpack[TaskArguments]) -> TaskDecorator: ...
     def __call__(self, python_callable: Function | None = None, **options: Any) -> Any:
         if python_callable is None:
             return partial(self, **options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, cast
 
 from ..model.errors import (
     ArgumentError,
@@ -19,7 +19,15 @@ from .edges import Linkable, Linkables
 from .host import Context
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
     from .operator import BaseOperator
+
+    Value_co = TypeVar("Value_co", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    Value_co = TypeVar("Value_co", covariant=True)
 
 _CONTAINERS = (dict, list, tuple, set)
 _PLAIN = frozenset({str, int, float, bool, type(None)})
@@ -45,6 +53,11 @@ class LiteralValue(Placeholder):
 
     def resolve(self, context: Context) -> Any:
         return self.value
+
+
+def literal(value: Any) -> Any:
+    """Have a task's argument passed on as it is, though it has `{{` or names a template's file."""
+    return LiteralValue(value)
 
 
 class DagParam(Placeholder):
@@ -99,7 +112,7 @@ def _of_its_task(name: str) -> Any:
 
 
 @refuses("XComArg")
-class XComArg(Mappable, Linkable):
+class XComArg(Mappable, Linkable, Generic[Value_co]):
     """What a task returns, or pushes under `key`. Passing it to another task also links the two."""
 
     is_setup = _of_its_task("is_setup")

@@ -16,7 +16,7 @@ from ...model.instants import maybe_datetime, to_datetime
 from ...model.query_fields import (
     XComQuery,
 )
-from ...model.results import FoundXCom
+from ...model.results import FoundXCom, TaskDetails
 from ..caller import Who
 from ..encoding import to_json
 from ..logs import LogReader, Window
@@ -90,10 +90,7 @@ async def get_log(
 
     `full_content`, or `Accept: application/x-ndjson`, streams all that there is.
     """
-    run = dag_id, dag_run_id
-    task = await who.services.history.find_task(run, task_id, map_index)
-    logs = who.services.logs
-    log = LogReader(logs.read_log, await logs.find_log(run, task_id, try_number, map_index=map_index))
+    task, log = await open_log(who, (dag_id, dag_run_id), task_id, map_index, try_number)
     if request.headers.get("accept", "").startswith("application/x-ndjson"):
         lines = (
             b"".join(to_json(line) + b"\n" for line in _lines(each)) async for each in log.read_all(token)
@@ -134,6 +131,15 @@ async def get_xcom_entry(
         value = values.readable(found.text)
         return XComValue(**asdict(_xcom_entry(found)), value=str(value) if stringify else value)
     raise AirflowNotFoundException(f"The task {task_id!r} has no XCom with the xcom_key {xcom_key!r:.260}.")
+
+
+async def open_log(
+    who: Who, run: tuple[str, str], task_id: str, map_index: int, try_number: int
+) -> tuple[TaskDetails, LogReader]:
+    """Find a task instance, and the log of one of its tries."""
+    task = await who.services.history.find_task(run, task_id, map_index)
+    logs = who.services.logs
+    return task, LogReader(logs.read_log, await logs.find_log(run, task_id, try_number, map_index=map_index))
 
 
 def _lines(window: Window) -> list[LogLine]:

@@ -125,10 +125,7 @@ async def get_log(
     token: Annotated[int, fastapi.Query(ge=0, le=2**53)] = 0,
 ) -> Response:
     """All that there is after the token. As from Airflow 2, the JSON's `content` is Python's text of a list."""
-    run = dag_id, dag_run_id
-    task = await who.services.history.find_task(run, task_id, map_index)
-    logs = who.services.logs
-    log = LogReader(logs.read_log, await logs.find_log(run, task_id, task_try_number, map_index=map_index))
+    task, log = await outputs.open_log(who, (dag_id, dag_run_id), task_id, map_index, task_try_number)
     if wants_text(request):
         texts = (window.text.encode(errors="replace") async for window in log.read_all(token))
         return StreamingResponse(until_stopped(texts), media_type="text/plain")

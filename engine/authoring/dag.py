@@ -23,6 +23,7 @@ from ..model.specs import MOST_TASKS
 from ..timetables import Timetable
 from . import jinja, subset
 from .arguments import NOTSET, Callbacks, Checker, NoEffect, read_doc
+from .computed import computed
 from .dag_dates import DagDates
 from .dag_facts import DagFacts
 from .host import current_host
@@ -63,6 +64,7 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         start_date: datetime | str | None = None,
         end_date: datetime | str | None = None,
         *,
+        version: int = 1,
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Params | None = None,
@@ -105,6 +107,9 @@ class DAG(LoggingMixin, DagDates, DagFacts):
         check.refuse({"task_group": task_group}, {"task_group": "A DAG makes its own root group."})
         check.refuse_unknown(others, type(self))
         self.dag_id = check.identifier("dag_id", dag_id)
+        self.tl_version = check.count("version", version, least=1)
+        if self.tl_version != version:
+            raise check.error("version", version, "a whole number")
         self.description = description
         self.doc_md = self.get_doc_md(doc_md)
         self.dag_display_name = dag_display_name or dag_id
@@ -165,6 +170,11 @@ class DAG(LoggingMixin, DagDates, DagFacts):
     @params.setter
     def params(self, value: Params | None) -> None:
         self._tl_params = ParamsDict(value)
+
+    @computed
+    def version(self) -> int:
+        """A run stays with the version that it began on. An edit that keeps the number reaches the runs in flight."""
+        return self.tl_version
 
     @property
     def fail_stop(self) -> bool:

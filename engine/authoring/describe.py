@@ -52,6 +52,7 @@ def describe(
     assets = _assets(dag)
     return DagSpec(
         dag_id=dag.dag_id,
+        version=dag.tl_version,
         tasks=tuple(
             _task(
                 task,

@@ -51,12 +51,12 @@ class Decisions(ABC):
 
         This starts a new run, and serves a restart, an edit, a pause and an unpause.
         """
-        nodes = run.dag.nodes
+        nodes = run.graph.nodes
         tasks = run.tasks
         excluded = frozenset(run.row.excluded or ())
         for task in tasks.values():
             task.node = None
-        if run.dag.mapped_nodes or run.mapped:
+        if run.graph.mapped_nodes or run.mapped:
             mapping.lay_out(run, self.changes)
         known = list(tasks.values())
 

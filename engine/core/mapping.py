@@ -16,11 +16,11 @@ def lay_out(run: Run, changes: Changes) -> None:
     """Give each mapped task the instances that the run's rows show it to have, with nothing counted yet."""
     expanded = _stored_sizes(run)
     group_sizes: dict[str | None, int] = {}
-    for node in run.dag.mapped_nodes:
+    for node in run.graph.mapped_nodes:
         group = node.spec.mapped_by
         group_sizes[group] = max(group_sizes.get(group, 0), expanded.get(node.spec.task_id, 0))
     run.mapped = {}
-    for node in run.dag.mapped_nodes:
+    for node in run.graph.mapped_nodes:
         name = node.spec.task_id
         if name in expanded:
             instances = spread(run, node, group_sizes[node.spec.mapped_by], changes)
@@ -30,7 +30,7 @@ def lay_out(run: Run, changes: Changes) -> None:
             continue
         outside = node.blank_tally()
         for sibling, is_far in node.siblings:
-            outside.expect(-1, run.dag.nodes[sibling].spec.is_setup, is_far)
+            outside.expect(-1, run.graph.nodes[sibling].spec.is_setup, is_far)
         run.mapped[name] = MappedTask(node, instances, outside, len(instances))
 
 
@@ -147,7 +147,7 @@ def group_size(run: Run, node: Node) -> int | None:
 
 
 def _group(run: Run, node: Node) -> Iterator[MappedTask]:
-    names = run.dag.spec.groups.get(node.spec.mapped_by or "", ())
+    names = run.graph.spec.groups.get(node.spec.mapped_by or "", ())
     return _mapped_among(run, names)
 
 
@@ -282,7 +282,7 @@ def _instance(run: Run, node: Node, index: int) -> TaskInstance:
     tally = Tally(0)
     row = TaskRow(run.row.key, node.spec.task_id, index)
     for name, is_far in node.siblings:
-        tally.expect(1, run.dag.nodes[name].spec.is_setup, is_far)
+        tally.expect(1, run.graph.nodes[name].spec.is_setup, is_far)
     task = run.tasks.setdefault(row.key, TaskInstance(row, run, node, tally))
     task.node = node
     task.tally = tally

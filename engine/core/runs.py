@@ -66,7 +66,7 @@ def has_nothing_left(run: Run) -> bool:
     rows = [task.row for task in run.tasks.values() if not task.row.is_surplus]
     left = {row.task_id for row in rows if row.state not in FINISHED or row.state is TaskState.REMOVED}
     done = {row.task_id for row in rows} - left
-    return run.dag.nodes.keys() <= done.union(run.row.excluded or ())
+    return run.graph.nodes.keys() <= done.union(run.row.excluded or ())
 
 
 def state_in_marked_run(old: TaskState | None, marked: RunState) -> TaskState | None:
@@ -85,7 +85,7 @@ def verdict(run: Run) -> tuple[RunState, str]:
     """
     if run.row.ends_as is not None:
         return run.row.ends_as, run.row.reason or f"marked {run.row.ends_as}"
-    if not run.dag.nodes and run.tasks:
+    if not run.graph.nodes and run.tasks:
         return RunState.FAILED, "dag_removed"
     for task in run.tasks.values():
         if task.row.state in FAILURES and task.node is not None and _failure_decides(run, task.node):
@@ -98,7 +98,7 @@ def _failure_decides(run: Run, node: Node) -> bool:
         return True
     if not node.spec.decides_run:
         return False
-    if run.dag.spec.fails_fast:  # What came after it was only skipped.
+    if run.graph.spec.fails_fast:  # What came after it was only skipped.
         return True
     # It is a last task of this run, if all that follows it is left out.
     has_downstream = any(name in run.tasks or name in run.mapped for name in node.downstream)

@@ -1,6 +1,6 @@
 """The scheduler: DAGs and their runs. Events go in as calls; `advance` gives out the changes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 from ..model.instants import Micros
@@ -10,6 +10,7 @@ from ..model.states import CANCELLED, FINISHED, FORKED, RUN_ENDED, RunState, Tas
 from ..model.timers import Timers
 from .cancelling import tasks_to_fail
 from .changes import CallBack, Changes, RunEnded
+from .graphs import set_tasks
 from .rules import Tally
 from .runs import (
     has_nothing_left,
@@ -20,7 +21,7 @@ from .runs import (
     verdict,
 )
 from .slots import UNLIMITED, Limit, LimitKind, Needs
-from .state import INHERITED_ATTEMPT, Dag, Run, TaskInstance, build_nodes
+from .state import INHERITED_ATTEMPT, Dag, Graph, Run, TaskInstance
 from .tasks import Tasks
 from .tries import follow_version
 
@@ -98,11 +99,8 @@ class Scheduler:
             self.dags[spec.dag_id] = Dag(spec)
         dag = self.dags[spec.dag_id]
         old = dag.spec
-        dag.spec = spec
-        if not dag.nodes or old.tasks != spec.tasks:
-            dag.nodes = build_nodes(spec.tasks, partial(self._shared_needs, dag))
-            dag.mapped_nodes = [node for node in dag.nodes.values() if node.spec.mapped_by is not None]
-        elif (old.max_active_tasks, old.timeout) == (spec.max_active_tasks, spec.timeout):
+        has_new_tasks = set_tasks(dag, spec, partial(self._shared_needs, dag))
+        if not has_new_tasks and (old.max_active_tasks, old.timeout) == (spec.max_active_tasks, spec.timeout):
             self._check_queue_and_room(dag)
             return dag
         self.tasks.slots.resize(dag.limit, spec.max_active_tasks)
@@ -113,6 +111,19 @@ class Scheduler:
                 self.tasks.slots.resize(run.limits[None], spec.max_active_tasks)
         self._rebuild_runs(dag)
         return dag
+
+    def other_version(self, dag: Dag, spec: DagSpec) -> Graph:
+        """Give a DAG a graph for a version that its new runs do not take. No run goes on with it until it is kept."""
+        graph = dag.others.setdefault(spec.version, Graph(spec))
+        set_tasks(graph, spec, partial(self._shared_needs, dag))
+        return graph
+
+    def keep_versions(self, dag: Dag, kept: Collection[int]) -> None:
+        """Say of which other versions the code is at hand. The runs on the rest stand still."""
+        if kept or any(graph.loaded for graph in dag.others.values()):
+            for version, graph in dag.others.items():
+                graph.loaded = version in kept
+            self._rebuild_runs(dag)
 
     def set_gates(self, dag: Dag, *, loaded: bool, enabled: bool) -> None:
         """Say whether a DAG's code is at hand and whether it is unpaused. Without both, it starts nothing new."""
@@ -129,16 +140,18 @@ class Scheduler:
 
     def add_run(self, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
         """Queue a new run."""
-        run = Run(row, self.dags[row.dag_id], backfill)
+        dag = self.dags[row.dag_id]
+        run = Run(row, dag, dag, backfill)
         self.runs[row.key] = run
         run.dag.backfilling += backfill is not None
         self.tasks.changes.runs[row.key] = row
         self._queue(run)
         return run
 
-    def restore_run(self, row: RunRow, rows: Iterable[TaskRow]) -> Run:
+    def restore_run(self, row: RunRow, rows: Iterable[TaskRow], graph: Graph | None = None) -> Run:
         """Take up a stored run. Its cut-off attempts stay as they are until `recover`."""
-        run = Run(row, self.dags[row.dag_id], announced=row.state)
+        dag = self.dags[row.dag_id]
+        run = Run(row, dag, graph or dag, announced=row.state)
         self.runs[row.key] = run
         if row.state not in RUN_ENDED:
             for stored in rows:
@@ -162,7 +175,9 @@ class Scheduler:
             task.occupant = INHERITED_ATTEMPT
         return task
 
-    def reopen(self, row: RunRow, rows: Iterable[TaskRow], is_test: bool = False) -> Run:
+    def reopen(
+        self, row: RunRow, rows: Iterable[TaskRow], is_test: bool = False, graph: Graph | None = None
+    ) -> Run:
         """Queue a run that has ended again."""
         if (lingering := self.runs.get(row.key)) is not None:
             self.run_callbacks_done(lingering)
@@ -172,7 +187,7 @@ class Scheduler:
         row.owes_callback = False
         row.is_test = is_test
         self.tasks.changes.runs[row.key] = row
-        run = self.restore_run(row, rows)
+        run = self.restore_run(row, rows, graph)
         run.announced = None
         return run
 
@@ -408,7 +423,7 @@ class Scheduler:
         if row.started_at is None and row.backfill is None and row.excluded is None:
             row.excluded = tasks_outside_their_dates(run.dag.spec, row.logical_date, row.run_type) or None
         if row.started_at is None:  # One that is cleared or marked moves on only if a task of it runs.
-            row.first_version = run.dag.version
+            row.first_version = run.graph.version
             follow_version(run, self.tasks.changes)
         row.state = RunState.RUNNING
         row.started_at = now
@@ -428,10 +443,10 @@ class Scheduler:
 
     def _set_going(self, run: Run) -> None:
         """Set a running run's limit and timeout, and rebuild its tasks."""
-        spec = run.dag.spec
+        spec = run.graph.spec
         timers = self.tasks.timers
         if run.dag.limits_each_run and None not in run.limits:
-            run.limits[None] = Limit(LimitKind.MAX_ACTIVE_TASKS, spec.max_active_tasks)
+            run.limits[None] = Limit(LimitKind.MAX_ACTIVE_TASKS, run.dag.spec.max_active_tasks)
         timers.cancel(run.timer)
         if spec.timeout is not None and run.row.started_at is not None and run.may_start_tasks:
             run.timer = timers.add(run.row.started_at + spec.timeout, partial(self._overdue.append, run))
@@ -465,7 +480,7 @@ class Scheduler:
         run.mapped = {}
         run.held = {}
         spec = run.dag.spec
-        if call_back and state in spec.callbacks:
+        if call_back and state in run.graph.spec.callbacks:
             row.owes_callback = True
             changes.effects.append(CallBack(run))
         else:

@@ -113,7 +113,7 @@ class Slots(Generic[C]):
     def __init__(self, timers: Timers, parallelism: int) -> None:
         self._timers = timers
         self.parallelism = parallelism
-        self.running = 0
+        self.running: int = 0
         self._ready: list[Ticket] = []
         self._loosened: dict[Limit, None] = {}
         self._numbers = count()

@@ -120,6 +120,8 @@ class Run(Struct, eq=False):
 
     row: RunRow
     dag: Dag
+    graph: Graph
+    """The DAG itself, or the other version of it that this run began on."""
     backfill: BackfillSpec | None = None
     """Set while a backfill is driving this run."""
     is_held: bool = False
@@ -142,13 +144,13 @@ class Run(Struct, eq=False):
     def is_allowed(self) -> bool:
         """Neither a pause, nor missing code, nor its `run_after` holds it back."""
         dag = self.dag
-        if not dag.loaded or self.is_held or self.row.is_postponed:
+        if not self.graph.loaded or self.is_held or self.row.is_postponed:
             return False
         return dag.enabled or self.row.is_test or bool(self.backfill and self.backfill.while_paused)
 
     @property
     def may_start_tasks(self) -> bool:
-        return self.row.state is _RUNNING and ((self.dag.enabled and self.dag.loaded) or self.is_allowed)
+        return self.row.state is _RUNNING and ((self.dag.enabled and self.graph.loaded) or self.is_allowed)
 
     @property
     def is_stuck_on_past(self) -> bool:
@@ -159,19 +161,28 @@ class Run(Struct, eq=False):
         return self.row.date
 
 
-class Dag:
-    """A DAG's graph and limits, with its active runs."""
+class Graph:
+    """The tasks of a DAG at one `version=`."""
 
     def __init__(self, spec: DagSpec) -> None:
         self.spec = spec
         self.nodes: dict[str, Node] = {}
         self.mapped_nodes: list[Node] = []
         self.version: int | None = None
-        """The number of the version that its code is at."""
+        """The number of the stored version that its code is at."""
         self.used_version: int | None = None
         """The latest version that a run has been on."""
         self.loaded = False
         """Its code is at hand."""
+
+
+class Dag(Graph):
+    """The graph that a DAG's new runs take, with its limits and its active runs."""
+
+    def __init__(self, spec: DagSpec) -> None:
+        super().__init__(spec)
+        self.others: dict[int, Graph] = {}
+        """Its graphs at another `version=`, for the runs that began on those."""
         self.enabled = False
         """It is not paused."""
         self.queued: dict[int, Run] = {}

@@ -40,7 +40,7 @@ class Tasks(Decisions):
         """Start every ready task that the limits have room for, and the trigger of every task that has deferred."""
         changes = self.changes
         for task in self.slots.grant(now):
-            if type(task) is PokeTurn:
+            if isinstance(task, PokeTurn):
                 self._give_turn(task)
                 continue
             row = task.row
@@ -49,7 +49,7 @@ class Tasks(Decisions):
                 begin_try(row, changes, now)
             row.state = RUNNING
             row.leader = self.leader
-            row.version = task.run.dag.version
+            row.version = task.run.graph.version
             if row.version != task.run.row.version:
                 follow_version(task.run, changes)
             row.due_at = now if node and node.spec.resumable else None
@@ -96,7 +96,7 @@ class Tasks(Decisions):
     def attempt_reloaded(self, task: TaskInstance, attempt: int) -> None:
         """An attempt's file has changed between its grant and its launch, so it runs the newer version."""
         if attempt == task.attempt:
-            task.row.version = task.run.dag.version
+            task.row.version = task.run.graph.version
             self.changes.tasks[task] = task.row
             follow_version(task.run, self.changes)
 
@@ -145,7 +145,7 @@ class Tasks(Decisions):
             self.changes.effects.append(CallBack(task.run, task))
         else:
             self._settle(task)
-        if state is FAILED and task.run.dag.spec.fails_fast:
+        if state is FAILED and task.run.graph.spec.fails_fast:
             self._fail_fast(task, now)
 
     def input_given(self, task: TaskInstance) -> None:

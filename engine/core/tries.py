@@ -41,9 +41,9 @@ def begin_try(row: TaskRow, changes: Changes, now: Micros) -> None:
 
 def follow_version(run: Run, changes: Changes) -> None:
     """Put on record that a run goes on with the version that its DAG is at now."""
-    version = run.dag.version
+    version = run.graph.version
     if version is not None:
-        run.row.version = run.dag.used_version = version
+        run.row.version = run.graph.used_version = version
         changes.runs[run.row.key] = run.row
 
 

@@ -153,6 +153,8 @@ class Marker(Struct, frozen=True):
 
 class DagSpec(Struct, frozen=True, kw_only=True):
     dag_id: str
+    version: int = 1
+    """What its author gave as `version=`."""
     tasks: tuple[TaskSpec, ...] = ()
     schedule: ScheduleSpec = ScheduleSpec()
     dialect: Dialect = NATIVE

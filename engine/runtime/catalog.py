@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..authoring.dag import DAG
-from ..core.state import Dag
+from ..core.graphs import switch_version
+from ..core.state import Dag, Graph
 from ..dagfiles.file import DagFile
 from ..dagfiles.shrinking import Loss, loss_between, time_to_believe
 from ..model.assets import WatcherSpec
@@ -68,6 +70,14 @@ class Doubt:
         return self.timer.when() - asyncio.get_running_loop().time()
 
 
+class Code(NamedTuple):
+    """One version of a DAG, and where its code is."""
+
+    spec: DagSpec
+    file: DagFile | None
+    given: DAG | None
+
+
 @dataclass(eq=False)
 class Entry:
     """All that the engine knows of one DAG."""
@@ -87,6 +97,8 @@ class Entry:
     doubt: Doubt | None = None
     accepted_inputs: object = None
     """The files that were read by the load which gave its spec."""
+    older: dict[int, Entry] = field(default_factory=dict[int, "Entry"])
+    """For each lower `version=` that the engine was given, a copy of this entry that has that version's code."""
 
     @property
     def is_present(self) -> bool:
@@ -118,12 +130,20 @@ class Catalog:
         if stored is None:
             return None
         entry = self._add(stored.spec, stored.cursor, stored.is_paused)
+        graph_at = cache(partial(self._stored_graph, entry.dag))
         for row in driver.history.active_runs(dag_id):
-            run = self._core.restore_run(row, driver.history.tasks(row.key))
+            run = self._core.restore_run(row, driver.history.tasks(row.key), graph_at(row.version))
             if self.scheduling:
                 self._core.recover(run, driver.clock.wall())
         driver.wake()
         return entry
+
+    def _stored_graph(self, dag: Dag, number: int | None) -> Graph:
+        """Find the graph for the stored runs that were last on the version with this number."""
+        spec = self._driver.versions.numbered(dag.spec.dag_id, number)
+        if spec is None or spec.version == dag.spec.version:
+            return dag
+        return self._core.other_version(dag, spec)
 
     def stored_paths(self) -> dict[str, str]:
         return self._driver.history.dag_files()
@@ -163,11 +183,16 @@ class Catalog:
         return True
 
     def publish(
-        self, spec: DagSpec, file: DagFile | None, given: DAG | None = None, since: int | None = None
+        self,
+        spec: DagSpec,
+        file: DagFile | None,
+        given: DAG | None = None,
+        since: int | None = None,
+        older: Sequence[Code] = (),
     ) -> None:
         """Take in a DAG that has loaded, for the first time or again.
 
-        A new one hears of the asset events after `since`.
+        A new one hears of the asset events after `since`. `older` are the lower versions that are kept with it.
         """
         watchers = spec.watchers
         if watchers:
@@ -182,6 +207,9 @@ class Catalog:
         entry.file = file
         entry.given = given
         entry.watchers = watchers
+        if entry.dag.spec.version != spec.version:
+            switch_version(entry.dag, spec.version)
+        entry.older = {code.spec.version: self._older_entry(entry, code) for code in older}
         load = file.load if file is not None and given is None else None
         loaded = signature(spec.fileloc) if load is None else load.inputs.get(spec.fileloc)
         self._versions.note(entry.dag, spec, loaded)
@@ -189,6 +217,7 @@ class Catalog:
             self._core.set_spec(spec)
             if is_first or not _only_start_has_moved(old, spec):
                 self._driver.write(writes.SaveSpec(spec))
+        self._core.keep_versions(entry.dag, entry.older)
         if self._needs_new_plan(entry.plan, old, spec):
             entry.plan.timetable = None
             entry.plan.forget()
@@ -210,6 +239,11 @@ class Catalog:
         if is_first or old is not spec:
             self._driver.events.dag_loaded.publish(entry.dag)
 
+    def _older_entry(self, entry: Entry, code: Code) -> Entry:
+        spec = self._driver.known_secrets.without_secrets(code.spec)
+        self._versions.note(self._core.other_version(entry.dag, spec), spec, signature(spec.fileloc))
+        return Entry(entry.dag, entry.plan, entry.pause_choice, code.file, code.given)
+
     def withhold(self, dag_id: str) -> None:
         """Make a DAG's runs wait, because its file is missing, does not load or no longer has it.
 
@@ -225,6 +259,8 @@ class Catalog:
             detail = f"{runs} of its runs wait until {entry.dag.spec.fileloc} gives it again"
             log_event(logging.WARNING, "dag_missing", dag=dag_id, detail=detail)
         self._end_doubt(entry)
+        entry.older = {}
+        self._core.keep_versions(entry.dag, ())
         self._set_gates(entry, loaded=False)
 
     def reset(self, entry: Entry, stays_paused: bool) -> None:

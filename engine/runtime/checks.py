@@ -11,6 +11,7 @@ from ..model.records import Order
 from ..model.timers import Timer
 from ..store.writes import Write
 from .dispatch import Dispatcher
+from .edits import graph_of
 
 
 class Checks:
@@ -40,7 +41,7 @@ class Checks:
     def notify(self, order: Order, on_done: Callable[[], None]) -> None:
         """Start the job that runs the user's code for a check."""
         dag = self._driver.core.dags[order.run.dag_id]
-        self._dispatcher.notify(Run(order.run, dag), order, on_done)
+        self._dispatcher.notify(Run(order.run, dag, graph_of(self._driver, dag, order.run)), order, on_done)
 
     def done(self, run: int, number: int, record: Write) -> None:
         self._driver.write(record)

@@ -257,6 +257,8 @@ class Dispatcher:
     def _try_to_start(self, attempt: Attempt, load: Load | None) -> Delay | None:
         """Take the steps of a launch in order. Return what to wait for, if a step cannot be taken yet."""
         entry = self.catalog.entries[attempt.run.row.dag_id]
+        if entry.older:
+            entry = entry.older.get(attempt.run.graph.spec.version, entry)
         node = attempt.task and attempt.task.node
         if self.survivors.are_possible and (delay := self.survivors.delay(attempt)) is not None:
             return delay
@@ -265,7 +267,7 @@ class Dispatcher:
             if delay is not None:
                 return delay
         try:
-            _require_wanted(attempt, node, entry)
+            _require_wanted(attempt, node)
             if self._left_threads.paths and (delay := wait_for_left_thread(self._left_threads, attempt)):
                 return delay
             self._complete_order(attempt, node)
@@ -287,7 +289,7 @@ class Dispatcher:
                 raise LaunchFailed(str(error)) from error
             if row.awaits_trigger:
                 return
-        if row.version != attempt.run.dag.version and attempt.task is not None:
+        if row.version != attempt.run.graph.version and attempt.task is not None:
             self.driver.core.tasks.attempt_reloaded(attempt.task, attempt.number)
         if node.spec.links:
             order.has_links = True
@@ -337,7 +339,7 @@ class Dispatcher:
     def _postpone_callbacks(self, attempt: Attempt) -> None:
         """Keep callbacks until their file loads again, or drop them if their task or DAG is gone for good."""
         entry = self.catalog.entries[attempt.run.row.dag_id]
-        if not entry.dag.nodes or (attempt.task is not None and attempt.task.node is None):
+        if not attempt.run.graph.nodes or (attempt.task is not None and attempt.task.node is None):
             attempt.exited("")
             return
         if attempt.on_done is None:
@@ -347,9 +349,9 @@ class Dispatcher:
         attempt.abandon()
 
 
-def _require_wanted(attempt: Attempt, node: Node | None, entry: Entry) -> None:
+def _require_wanted(attempt: Attempt, node: Node | None) -> None:
     """Withdraw an attempt that was stopped, or whose code has gone or changed since the core started it."""
-    if attempt.is_stopped or not entry.dag.loaded:
+    if attempt.is_stopped or not attempt.run.graph.loaded:
         raise LaunchWithdrawn
     if node is None:
         if attempt.task is not None:

@@ -12,7 +12,8 @@ from copy import copy
 from functools import cached_property
 from typing import Self
 
-from ..core.state import Run
+from ..core.state import Dag, Graph, Run
+from ..core.tries import follow_version
 from ..model.instants import Micros, span
 from ..model.records import RunRow, TaskKey, TaskRow
 from ..model.states import FINISHED, RUN_ENDED, RunState, TaskState
@@ -34,6 +35,17 @@ def active_run(driver: Driver, key: int) -> Run | None:
 def is_in_reach(driver: Driver, key: int) -> bool:
     """Tell whether the core or the store has the run as it is. Neither has between its end and that commit."""
     return active_run(driver, key) is not None or not driver.is_dirty(key)
+
+
+def graph_of(driver: Driver, dag: Dag, row: RunRow) -> Graph:
+    """Return the graph that a run goes on with. One that has ended takes the highest version if its own is gone."""
+    if not dag.others:
+        return dag
+    if (run := active_run(driver, row.key)) is not None:
+        return run.graph
+    spec = driver.versions.numbered(row.dag_id, row.version)
+    graph = spec and dag.others.get(spec.version)
+    return graph if graph is not None and graph.loaded else dag
 
 
 def end_run(driver: Driver, run: Run, state: RunState) -> None:
@@ -103,7 +115,9 @@ class RunEdit(Turn):
         self._begin_change()
         if self.active is not None or self.row is None:
             return self.active
-        return self._driver.core.reopen(copy(self.row), self.tasks, is_test)
+        core = self._driver.core
+        graph = graph_of(self._driver, core.dags[self.row.dag_id], self.row)
+        return core.reopen(copy(self.row), self.tasks, is_test, graph)
 
     def clear(self, tasks: Iterable[TaskRow], is_test: bool = False) -> None:
         """Have these task instances run again."""
@@ -118,6 +132,10 @@ class RunEdit(Turn):
             return
         if self._had_ended and None in states.values():
             self._driver.write(writes.IncrementCount(self._key, state_store.CLEARS))
+            last = self._driver.versions.numbered(run.row.dag_id, run.row.version)
+            if last is not None and last.version != run.graph.spec.version:
+                # Or after a restart it would wait for the version that is gone.
+                follow_version(run, self._driver.core.tasks.changes)
         self._driver.core.set_states(run, states, reason, self._now())
 
     def set_course(self, excluded: list[str] | None, ends_as: RunState | None) -> None:

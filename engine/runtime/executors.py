@@ -190,8 +190,11 @@ def wait_for_left_thread(left: LeftThreads, attempt: Attempt) -> Delay | None:
 
 def require_top_level(executor: Executor, entry: Entry, file: DagFile) -> None:
     """Refuse a DAG object that another process would not find by loading its file."""
-    if entry.given is not None and entry.given.dag_id not in file.specs:
-        where = f"the top level of {file.source.path}"
+    if entry.given is None:
+        return
+    spec = file.specs.get(entry.given.dag_id)
+    if spec is None or spec.version != entry.given.tl_version:
+        where = f"the top level of {file.source.path}, with no other version of it"
         raise LaunchFailed(
             f"With executor='{executor}', the DAG must be declared at {where}. {file.error or ''}"
         )

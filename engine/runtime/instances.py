@@ -58,7 +58,7 @@ def expected_task_ids(run: Run | None, among: Collection[str] | None = None) -> 
     """Return the tasks that a run under way has, whether they have a row yet or not. A thread may call it."""
     if run is None or run.row.state in RUN_ENDED:
         return []
-    nodes = run.dag.nodes
+    nodes = run.graph.nodes
     excluded = set(run.row.excluded or ())
     candidates = list(nodes if among is None else among)
     return [task_id for task_id in candidates if task_id in nodes and task_id not in excluded]

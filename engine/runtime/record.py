@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-from ..core.state import Dag
+from ..core.state import Dag, Graph
 from ..dagfiles.sources import digest_of, git_commit, loaded_source
 from ..model.files import Signature
 from ..model.records import TaskRow, TryRecord
@@ -74,47 +74,65 @@ class VersionRecorder:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._latest: dict[str, VersionRow | None] = {}
-        self._seen: dict[str, tuple[DagSpec, Signature]] = {}
+        self._made_for: dict[str, int] = {}
+        """The `version=` of each DAG's latest, if this engine made that."""
+        self._seen: dict[str, dict[int, tuple[DagSpec, Signature]]] = {}
         self._source = lru_cache(4)(loaded_source)  # One file may have hundreds of DAGs.
 
-    def note(self, dag: Dag, spec: DagSpec, loaded: Signature) -> None:
-        """Set a DAG's version, from the spec that its file gave when it had the signature `loaded`."""
+    def note(self, graph: Graph, spec: DagSpec, loaded: Signature) -> None:
+        """Set a graph's version, from the spec that its file gave when it had the signature `loaded`.
+
+        Note a DAG's other graphs before the DAG itself, so that the latest version is the one that new runs take.
+        """
         dag_id = spec.dag_id
-        if self._seen.get(dag_id) == (spec, loaded):
-            return
-        self._seen[dag_id] = spec, loaded
         driver = self._driver
         if dag_id not in self._latest:
-            stored = self._latest[dag_id] = driver.versions.latest(dag_id)
-            dag.used_version = stored and stored.number  # An earlier engine may have used it.
+            self._latest[dag_id] = driver.versions.latest(dag_id)
         latest = self._latest[dag_id]
+        is_other = not isinstance(graph, Dag)
+        seen = self._seen.setdefault(dag_id, {})
+        is_in_place = is_other or (latest is not None and latest.number == graph.version)
+        if is_in_place and seen.get(spec.version) == (spec, loaded):
+            return
+        seen[spec.version] = spec, loaded
         kept = versioned(spec)
         digest = digest_of(msgspec.json.encode(in_order(kept), order="deterministic"))
         source = self._source(spec.fileloc, loaded)
         source_digest = source and source.digest
-        if latest is None or (latest.spec, latest.source) != (digest, source_digest):
-            number = _next_number(dag, latest, source_digest)
-            latest = VersionRow(
-                dag_id, number, driver.clock.wall(), digest, source_digest, git_commit(spec.fileloc)
-            )
-            # A secret that is changed later would no longer be masked when the text is shown.
-            driver.write(writes.SaveVersion(latest, kept, source and driver.masker.mask(source.text)))
-            if number == dag.version:
-                driver.write(writes.DeleteUnusedContent())
+        known = [*(driver.versions.of_dag(dag_id) if is_other else ()), *filter(None, [latest])]
+        for row in reversed(known):
+            if (row.spec, row.source) == (digest, source_digest):
+                graph.version = row.number
+                return
+        is_own = (
+            self._made_for.get(dag_id) == spec.version
+            and latest is not None
+            and latest.number == graph.version
+        )
+        number = _next_number(latest, source_digest, is_unused=is_own and graph.used_version != graph.version)
+        latest = VersionRow(
+            dag_id, number, driver.clock.wall(), digest, source_digest, git_commit(spec.fileloc)
+        )
+        # A secret that is changed later would no longer be masked when the text is shown.
+        driver.write(writes.SaveVersion(latest, kept, source and driver.masker.mask(source.text)))
+        if number == graph.version:
+            driver.write(writes.DeleteUnusedContent())
         self._latest[dag_id] = latest
-        dag.version = latest.number
+        self._made_for[dag_id] = spec.version
+        graph.version = number
 
     def start_afresh(self, dag: Dag, has_code: bool) -> None:
         """Forget the versions of a DAG that is being deleted. One whose code is still here begins again at 1."""
         self._latest[dag.spec.dag_id] = None
-        seen = self._seen.pop(dag.spec.dag_id, None)
-        dag.version = None
-        dag.used_version = None
-        if has_code and seen is not None:
-            self.note(dag, *seen)
+        seen = self._seen.pop(dag.spec.dag_id, {})
+        for graph in (*dag.others.values(), dag):
+            graph.version = None
+            graph.used_version = None
+            if has_code and (graph is dag or graph.loaded) and graph.spec.version in seen:
+                self.note(graph, *seen[graph.spec.version])
 
 
-def _next_number(dag: Dag, latest: VersionRow | None, source: str | None) -> int:
+def _next_number(latest: VersionRow | None, source: str | None, is_unused: bool) -> int:
     """Number a new version.
 
     It takes the place of the latest if no run has used that, and its text is the same or was never read.
@@ -122,5 +140,5 @@ def _next_number(dag: Dag, latest: VersionRow | None, source: str | None) -> int
     """
     if latest is None:
         return 1
-    is_replaced = dag.used_version != latest.number and latest.source in (source, None)
+    is_replaced = is_unused and latest.source in (source, None)
     return latest.number if is_replaced else latest.number + 1

@@ -29,7 +29,7 @@ from ..store import writes
 from ..store.database import Database
 from ..store.schedules import StoredSchedules
 from .backfills import Backfills
-from .catalog import Catalog, Entry
+from .catalog import Catalog, Code, Entry
 from .deadlines import Deadlines
 from .dispatch import Dispatcher
 from .driver import Driver
@@ -124,23 +124,31 @@ class Runtime:
         return self.usual_folder() if self.folder is None else self.folder.root
 
     def use_dags(self, dags: Sequence[DAG]) -> None:
-        """Take DAG objects that the embedding program has made."""
+        """Take DAG objects that the embedding program has made: for each id, all the versions that it keeps."""
         settings = self.driver.settings
         subdags = [subdag for dag in dags for subdag in dag.subdags]
         dags = list(dict.fromkeys([*dags, *subdags]))
-        for dag_id, count in Counter(dag.dag_id for dag in dags).items():
+        for (dag_id, version), count in Counter((dag.dag_id, dag.tl_version) for dag in dags).items():
             if count > 1:
-                raise DefinitionError(f"Two DAGs have the id {dag_id!r}. Give each its own.")
+                raise DefinitionError(
+                    f"Two DAGs have the id {dag_id!r}, both at version {version}. Give each its own id or version."
+                )
         for dag in dags:
             dag.tl_configure(settings)
         # All are described first, so that none is published if one of them is faulty.
-        specs = [describe(dag, Executor.THREAD) for dag in dags]
-        for dag, spec in zip(dags, specs, strict=True):
-            file = None
-            if any(task.executor in FORKED for task in spec.tasks):
-                source = Source(dag.fileloc, [dag.folder])
-                file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
-            self.catalog.publish(spec, file, dag)
+        by_id: dict[str, list[Code]] = {}
+        for dag in sorted(dags, key=lambda dag: dag.tl_version):
+            by_id.setdefault(dag.dag_id, []).append(self._code_of(dag))
+        for *older, highest in by_id.values():
+            self.catalog.publish(highest.spec, highest.file, highest.given, older=older)
+
+    def _code_of(self, dag: DAG) -> Code:
+        spec = describe(dag, Executor.THREAD)
+        file = None
+        if any(task.executor in FORKED for task in spec.tasks):
+            source = Source(dag.fileloc, [dag.folder])
+            file = self._own_files.setdefault(dag.fileloc, DagFile(self.loader, source, lambda _: None))
+        return Code(spec, file, dag)
 
     async def run(self, stop: StopRequest) -> None:
         """Run until asked to stop. A fault in any part stops them all; the store then holds what was committed."""

@@ -271,7 +271,7 @@ def _check_pool(name: str, slots: int) -> None:
         raise AirflowBadRequest(f"A pool needs a name and -1 or more slots, not {name!r:.80} and {slots}.")
 
 
-def _check_rate(name: str, rate: object) -> None:
+def _check_rate(name: str, rate: Any) -> None:
     is_number = isinstance(rate, int | float) and not isinstance(rate, bool)
     if not (is_number and (rate == 0 or _LOWEST_RATE <= rate <= _HIGHEST_RATE)):
         raise AirflowBadRequest(

@@ -157,7 +157,7 @@ class InputService(Service):
     def _sensor(self, run: RunRow, task_id: str, map_index: int) -> TaskRow:
         """Find the instance that a signal is for. A mapped task need not have been expanded yet."""
         self._find.require_task(run, task_id)
-        node = self._runtime.catalog.entries[run.dag_id].dag.nodes.get(task_id)
+        node = self._find.graph(run).nodes.get(task_id)
         if node is None or not node.spec.takes_signal:
             raise AirflowBadRequest(f"The task {task_id!r} is not a SignalSensor, so it takes no signal.")
         if node.spec.mapped_by is None:

@@ -72,7 +72,7 @@ class BaseEngine:
         self._services = Services(self._backend)
         self._unpause = unpause
         self._resources = dict(resources or {})
-        self._added: dict[str, DAG] = {}
+        self._added: dict[tuple[str, int], DAG] = {}
         self._admin_password = take_secret("TIDELOOP_ADMIN_PASSWORD")
         self._services.accounts.client_secret = take_secret("TIDELOOP_OIDC_CLIENT_SECRET")
         self._life: asyncio.Task[None] | None = None
@@ -146,26 +146,33 @@ class BaseEngine:
             await asyncio.wait([self._life])
 
     def add_dag(self, dag: DAG) -> None:
-        """Add a DAG object, or replace the one with its id. A follower cannot."""
+        """Add a DAG object, or replace the one with its id and version. A follower cannot."""
         self._refuse_on_follower("add_dag")
         if self.is_leader:
-            self._runtime.use_dags([dag])
+            others = [each for each in self._given(dag.dag_id) if each.tl_version != dag.tl_version]
+            self._runtime.use_dags([*others, dag])
         else:
             dag.validate()
-        self._added[dag.dag_id] = dag
+        self._added[dag.dag_id, dag.tl_version] = dag
 
-    def remove_dag(self, dag_id: str) -> None:
-        """Take a DAG object out. Its history stays, and its unfinished runs wait until it is added again."""
+    def remove_dag(self, dag_id: str, version: int | None = None) -> None:
+        """Take a DAG object out, in one version or all. Its unfinished runs wait until it is added again."""
         self._refuse_on_follower("remove_dag")
-        given = {dag.dag_id for dag in self._dags or ()} | self._added.keys()
-        if dag_id not in given:
+        versions = {dag.tl_version for dag in self._given(dag_id)}
+        if not versions:
+            hint = nearest(dag_id, {dag.dag_id for dag in self._given()})
+            raise AirflowNotFoundException(f"This engine was given no DAG object {dag_id!r}.{hint}")
+        if version is not None and version not in versions:
             raise AirflowNotFoundException(
-                f"This engine was given no DAG object {dag_id!r}.{nearest(dag_id, given)}"
+                f"This engine has the versions {sorted(versions)} of the DAG {dag_id!r}, and not {version!r}."
             )
-        self._added.pop(dag_id, None)
+        gone = {(dag_id, each) for each in versions if version in (None, each)}
+        self._added = {key: dag for key, dag in self._added.items() if key not in gone}
         if self._dags is not None:
-            self._dags = [dag for dag in self._dags if dag.dag_id != dag_id]
-        if self.is_leader:
+            self._dags = [dag for dag in self._dags if (dag.dag_id, dag.tl_version) not in gone]
+        if self.is_leader and (left := self._given(dag_id)):
+            self._runtime.use_dags(left)
+        elif self.is_leader:
             self._runtime.catalog.withhold(dag_id)
 
     def _refuse_on_follower(self, method: str) -> None:
@@ -174,6 +181,11 @@ class BaseEngine:
                 f"{method} cannot take effect here: another worker leads this home, and a DAG object cannot travel "
                 "to it. Give every Engine its DAGs before it starts, and use set_schedule for what varies."
             )
+
+    def _given(self, dag_id: str | None = None) -> list[DAG]:
+        """List the DAG objects that this engine has now: all, or the versions of one."""
+        first = [dag for dag in self._dags or () if (dag.dag_id, dag.tl_version) not in self._added]
+        return [dag for dag in (*first, *self._added.values()) if dag_id in (None, dag.dag_id)]
 
     def problem(self) -> str | None:
         """Tell why the engine is not scheduling, or return None if it is."""
@@ -242,8 +254,7 @@ class BaseEngine:
         )
         if self._dags is None:
             runtime.use_folder(self.settings.dags_folder)
-        not_replaced = [dag for dag in self._dags or () if dag.dag_id not in self._added]
-        runtime.use_dags([*not_replaced, *self._added.values()])
+        runtime.use_dags(self._given())
         if self._is_scheduling and self._is_embedded:
             # The logger is slow to import, and the first warning would hold up the program's own requests.
             runtime.infra.threads.start(engine_log.structured)

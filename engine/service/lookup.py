@@ -4,12 +4,14 @@ import asyncio
 from contextlib import suppress
 
 from ..authoring.dag import unknown_task
+from ..core.state import Graph
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.records import RunRow, TaskRow
 from ..model.specs import DEFAULT_POOL
 from ..model.views import RunInfo
 from ..runtime import instances
 from ..runtime.catalog import Entry
+from ..runtime.edits import graph_of
 from ..runtime.runtime import Runtime
 from .backend import Backend
 
@@ -85,12 +87,15 @@ class Lookup:
             )
         return row
 
+    def graph(self, run: RunRow) -> Graph:
+        """Find the version of its DAG that a run goes on with. The DAG must have been found."""
+        return graph_of(self._runtime.driver, self._runtime.catalog.entries[run.dag_id].dag, run)
+
     def require_task(self, run: RunRow, task_id: str) -> None:
         """Raise unless the task is in the run's DAG, or once was in the run."""
         runtime = self._runtime
         _require_id("task_id", task_id)
-        entry = runtime.catalog.find(run.dag_id)
-        known = {} if entry is None else entry.dag.nodes
+        known = {} if runtime.catalog.find(run.dag_id) is None else self.graph(run).nodes
         if task_id not in known and not runtime.driver.history.states(run.key, task_id):
             raise unknown_task(run.dag_id, task_id, known)
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 
+from ..core.state import Graph
 from ..model.dates import When
 from ..model.errors import AirflowBadRequest, RunHasEnded, counted
 from ..model.plans import Confirmed, RunMarkPlan, change_of, plan_changed, require_same
@@ -57,7 +58,9 @@ class RepairService(Service):
 
         With `preview`, nothing changes. Given that result as `confirmed`, it does just that or raises `PlanChanged`.
         """
-        dag = (await self._find.dag(dag_id)).dag
+        dag: Graph = (await self._find.dag(dag_id)).dag
+        if run_id is not None:
+            dag = self._find.graph(self._find.run((dag_id, run_id)))
         names = select_instances(dag, task_ids, task_regex, Reach(upstream, downstream, setups))
         keys = await self._select_runs(dag_id, run_id, start, end, past, future)
         work: Work = {(dag_id, key): names for key in keys}
@@ -98,7 +101,8 @@ class RepairService(Service):
         first = self._find.run(run)
         await self._runtime.load_dag(first.dag_id)
         # While its file is broken, the DAG as it last loaded will do: a task that hangs must be stoppable.
-        dag = (await self._find.dag(first.dag_id, current=False)).dag
+        await self._find.dag(first.dag_id, current=False)
+        dag = self._find.graph(first)
         if map_index >= 0:
             self._find.task(first, task_id, map_index)
         named = [task_key(task_id, map_index), *others]

@@ -45,13 +45,13 @@ class RunControlService(Service):
         """
         runtime = self._runtime
         row = self._find.run(run)
-        entry = await self._find.dag(row.dag_id, current=False)
+        await self._find.dag(row.dag_id, current=False)
         self._find.require_task(row, task_id)
         await runtime.driver.caught_up()
         if map_index >= 0:
             self._find.task(row, task_id, map_index)
         active = edits.active_run(runtime.driver, row.key)
-        node = entry.dag.nodes.get(task_id)
+        node = self._find.graph(row).nodes.get(task_id)
         has_deferred = any(each.deferral for each in runtime.driver.history.instances(row.key, task_id))
         if node is not None and not (node.spec.is_sensor or has_deferred):
             raise AirflowBadRequest(

@@ -1,7 +1,8 @@
 """What a clear or a mark does to one run. The same plan is shown as the preview, and carried out.
 
-A run that has ended is taken up with the DAG as it is today. So a plan also decides about the tasks that the run has
-never had: those that were asked for or are needed join it and are listed, and the others are left out.
+A run that has ended is taken up with the DAG as it is today, at its own `version=` if that is kept. So a plan also
+decides about the tasks that the run has never had: those that were asked for or are needed join it and are listed,
+and the others are left out.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -12,7 +13,7 @@ from ..core.state import Node
 from ..model.records import RunRow, TaskKey, TaskRow, split_key
 from ..model.states import FAILURES, FINISHED, RunState, TaskState
 from ..model.views import TaskRef
-from ..runtime.edits import RunEdit
+from ..runtime.edits import RunEdit, graph_of
 from ..runtime.runtime import Runtime
 
 _Change = tuple[TaskRow, TaskState | None]
@@ -47,7 +48,7 @@ class RunPlanner:
         self._has_ended = active is None
         self._runtime = runtime
         self._entry = runtime.catalog.entries[stored.dag_id]
-        self._nodes = self._entry.dag.nodes
+        self._nodes = graph_of(runtime.driver, self._entry.dag, stored).nodes
         self._rows = [row for row in edit.tasks if not row.is_surplus]
         self._tasks = _in_use(self._rows, self._nodes)
         """The instances that the run has of the DAG's tasks, whether they have begun or not."""

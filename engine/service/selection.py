@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from ..authoring.dag import unknown_task
-from ..core.state import Dag
+from ..core.state import Graph
 from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import Micros, Zone, maybe_micros, to_datetime
@@ -32,7 +32,7 @@ def compile_pattern(regex: str) -> re.Pattern[str]:
 
 
 def select_tasks(
-    dag: Dag, task_ids: Collection[str] | None, regex: str | None, reach: Reach
+    dag: Graph, task_ids: Collection[str] | None, regex: str | None, reach: Reach
 ) -> set[str] | None:
     """Select tasks by id, group or pattern, with their relatives if asked. None stands for every task."""
     if task_ids is None and regex is None:
@@ -57,7 +57,7 @@ def select_tasks(
     return chosen | _setups_and_teardowns(dag, chosen) if reach.setups else chosen
 
 
-def _setups_and_teardowns(dag: Dag, chosen: set[str]) -> set[str]:
+def _setups_and_teardowns(dag: Graph, chosen: set[str]) -> set[str]:
     """Find the setups that are chosen or that chosen work needs, and their teardowns.
 
     As in Airflow, work needs a setup that comes before it, if a teardown of that comes after it or there is none.
@@ -78,7 +78,7 @@ def _setups_and_teardowns(dag: Dag, chosen: set[str]) -> set[str]:
 
 
 def select_instances(
-    dag: Dag, keys: Collection[TaskKey] | None, regex: str | None, reach: Reach
+    dag: Graph, keys: Collection[TaskKey] | None, regex: str | None, reach: Reach
 ) -> set[TaskKey] | None:
     """Select tasks, each of which may have a map index. Its relatives in its mapped group get that index."""
     keys = [keys] if isinstance(keys, str) else keys
@@ -99,7 +99,7 @@ def select_instances(
     return found
 
 
-def relatives(dag: Dag, task_ids: set[str], *, upstream: bool) -> set[str]:
+def relatives(dag: Graph, task_ids: set[str], *, upstream: bool) -> set[str]:
     """Return these tasks and all their ancestors or descendants."""
     found = set(task_ids)
     todo = list(task_ids)

@@ -69,8 +69,9 @@ class VersionService(Service):
 
         One that has not ended goes on with today's graph, and one that has no version can only be given that.
         """
-        today = (await self._find.dag(run[0], current=False)).dag.spec
+        await self._find.dag(run[0], current=False)
         row = self._find.run(run)
+        today = self._find.graph(row).spec
 
         def work() -> DagSpec:
             versions = self._runtime.driver.versions

@@ -81,7 +81,9 @@ class WhyService(Service):
             clause += f"; its run {first.run_id} waits for its run_after, {_time(first.run_after)}"
         oldest = min(dag.running.values(), key=lambda run: run.date, default=None)
         task = oldest and _task_to_explain(oldest)
-        if task is not None:
+        if (lost := next(filter(_has_lost_version, dag.running.values()), None)) is not None:
+            clause += f"; as for {lost.row.run_id}, {_why_run(runtime, entry, lost)}"
+        elif task is not None:
             waits = _why_task(runtime, entry, task)
             clause += f"; as for the task {task.row.name} of {task.run.row.run_id}, {waits}"
         elif dag.spec.warnings:
@@ -161,6 +163,11 @@ def _why_no_code(runtime: Runtime, entry: Entry) -> str:
 
 
 def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:
+    if _has_lost_version(run):
+        return (
+            f"its run began on version {run.graph.spec.version} of the DAG, which this engine does not have. "
+            "Give it that version again, or to give the run up, mark it failed"
+        )
     if run.row.is_postponed:
         return f"its run is queued until its run_after, {_time(run.row.run_after)}"
     if run.is_held:
@@ -168,6 +175,10 @@ def _why_run(runtime: Runtime, entry: Entry, run: Run) -> str:
     if not run.is_allowed:
         return _gate(runtime, entry) or _NO_DAEMON
     return f"its run is queued until one of the DAG's max_active_runs={entry.dag.spec.max_active_runs} ends"
+
+
+def _has_lost_version(run: Run) -> bool:
+    return run.dag.loaded and not run.graph.loaded
 
 
 def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
@@ -187,6 +198,8 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"
             return f"it is a sensor, and {doing}"
         return f"it is running, since {_time(row.started_at)}"
+    if _has_lost_version(run):
+        return _why_run(runtime, entry, run)
     if row.state is TaskState.AWAITING_INPUT and task.ticket is None:
         return _why_input(runtime, task)
     if row.owes_callback and run.is_allowed:

@@ -44,6 +44,11 @@ class Versions:
     def find(self, dag_id: str, number: int | None) -> VersionRow | None:
         return self._first("dag_id = ? AND number = ?", dag_id, number)
 
+    def numbered(self, dag_id: str, number: int | None) -> DagSpec | None:
+        """Read the spec of the version with this number, if that is stored."""
+        row = self.find(dag_id, number)
+        return row and self.spec(row.spec)
+
     def of_dag(self, dag_id: str | None) -> list[VersionRow]:
         """Read the versions of one DAG, or of all, oldest first."""
         where = "?1 IS NULL" if dag_id is None else "dag_id = ?1"

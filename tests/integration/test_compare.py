@@ -123,6 +123,7 @@ def test_it_shows_what_a_pull_request_changes(project):
         start = datetime.fromisoformat("{start}")
         with DAG("orders", start_date=start, end_date=start + timedelta(days=0), schedule="@daily"):
             a = BashOperator(task_id="a", bash_command="cat " + str(Path(__file__).parent.parent / "data"))
+            BashOperator(task_id="fixed", bash_command="cat {project.root}/main/data")
             a >> BashOperator(task_id="b", bash_command="true")
             @task
             def load():

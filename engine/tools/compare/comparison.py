@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -56,7 +57,7 @@ def compare_folders(old_path: str, new_path: str, settings: Settings) -> Compari
 
     old = outline_old([])
     latest = {dag_id: dag.latest for dag_id, (_, dag) in dags_in(old).items()}
-    new = new_folder.in_tideloop(latest=latest)
+    new = _as_if_in(new_folder, old_folder, new_folder.in_tideloop(latest=latest))
     found = differences(old, new, same_engine=True)
     return _conclude((old_path, new_path), old, new, found, old, outline_old)
 
@@ -66,14 +67,15 @@ def _this_minute() -> datetime:
 
 
 def _as_if_in(new: Folder, old: Folder, outlines: Outlines) -> Outlines:
-    """Rewrite the paths in the old folder's values, so that where a checkout lies is no difference."""
+    """Rewrite paths in the old folder as paths in the new, so that where a checkout lies is no difference."""
     roots = [old.root, new.root]
     if all(os.path.basename(root) == "dags" for root in roots):
         roots = [os.path.dirname(root) for root in roots]
     old_root, new_root = (json.dumps(root)[1:-1] for root in roots)
-    text = json.dumps(msgspec.to_builtins(outlines))
-    for end in ("/", '"', " "):
-        text = text.replace(old_root + end, new_root + end)
+    either = "|".join(
+        map(re.escape, sorted((old_root, new_root), key=len, reverse=True))
+    )  # One may hold the other.
+    text = re.sub(rf"(?:{either})(?![\w.-])", lambda _: new_root, json.dumps(msgspec.to_builtins(outlines)))
     return msgspec.convert(json.loads(text), dict[str, FileOutline])
 
 

@@ -29,5 +29,7 @@ class _DaemonHandler(logging.Handler):
         if HOST.get() is not None and record.name != "tideloop":
             self._to_attempt.emit(record)
             return
+        if record.name == "tideloop":  # A failed task's traceback is in its own log.
+            record.exc_info = record.exc_text = None
         with suppress(OSError, ValueError):
             print(as_text(masked(self.format(record))), file=real_stream(sys.stderr), flush=True)

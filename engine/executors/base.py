@@ -17,6 +17,9 @@ class Handler(Protocol):
 
 
 class AttemptHandler(Handler, Protocol):
+    error: BaseException | None
+    """What ended the work of an attempt in the engine's own process."""
+
     def is_overdue(self) -> bool: ...
 
     def timeout_error(self) -> BaseException: ...

@@ -14,6 +14,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from ..authoring.host import HOST
+from ..model.callers import ContextVars
 from ..model.clock import Clock
 from ..model.settings import Settings
 from .process.launcher import Launcher
@@ -46,6 +47,8 @@ class Infrastructure:
         self.launcher = launcher
         self.clock = clock
         self.resources = resources
+        self.context_vars: ContextVars = ()
+        """Those that the embedding program wants carried from a trigger to the run's tasks."""
         self.threads = Threads()
         self.watchdog = Watchdog(settings.loop_block_warning)
         self.subprocesses = Subprocesses(settings.home)

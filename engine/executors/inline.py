@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from concurrent.futures import Future
 from typing import Any
 
+from ..authoring.host import HOST
+from ..model.callers import restore_caller
 from ..model.records import Order
 from . import inheritance
 from .base import AttemptHandler
@@ -41,6 +44,14 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
         """Whether any of its code still runs. Any thread may ask, also after the engine has stopped."""
         return bool(self._calls)
 
+    def scope(self) -> contextvars.Context:
+        """Fresh context variables, with this as the host and what the run has from its caller."""
+        scope = contextvars.Context()
+        scope.run(HOST.set, self)
+        if (caller := self.order.run.caller) is not None:
+            scope.run(restore_caller, caller, self._infra.context_vars)
+        return scope
+
     def offspring(self) -> Offspring:
         with _making_offspring:
             if self._offspring is None:
@@ -65,14 +76,16 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
             self._offspring.kill()
         return super().kill()
 
-    def _leave_work_behind(self, has_failed: bool) -> None:
+    def _leave_work_behind(self, error: BaseException | None) -> None:
         """Deal with the calls and processes that are left at the end of the task's own work."""
         offspring = self._offspring
         if offspring is not None:
             offspring.drain()
-        if not has_failed:
+        if error is None:
             self._calls = None
-        elif offspring is not None:
+            return
+        self._attempt.error = error
+        if offspring is not None:
             self._ending = offspring.end(self.settings.killed_task_cleanup_time)
 
     def _exit(self, reason: str) -> None:

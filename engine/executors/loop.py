@@ -163,7 +163,7 @@ class LoopAttempt(InlineAttempt):
             self._subtasks = None
         for subtask in self._subtasks or ():
             subtask.cancel()
-        self._leave_work_behind(has_failed=error is not None)
+        self._leave_work_behind(error)
         return error
 
     def finish(self, outcome: Outcome) -> None:

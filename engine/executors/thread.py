@@ -42,7 +42,7 @@ class ThreadAttempt(InlineAttempt):
 
     def end_work(self, error: BaseException | None) -> BaseException | None:
         error = self._interruption or error
-        self._leave_work_behind(has_failed=error is not None)
+        self._leave_work_behind(error)
         return error
 
     def finish(self, outcome: Outcome) -> None:

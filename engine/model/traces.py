@@ -14,7 +14,7 @@ from importlib.metadata import entry_points
 from threading import Thread
 from urllib.parse import urlsplit
 
-from opentelemetry import trace
+from opentelemetry import propagate, trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
@@ -22,6 +22,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from .airflow_settings import AirflowSettings
+from .callers import callers_trace
 from .errors import AirflowConfigException
 from .instants import Micros, to_datetime
 from .records import RunRow, TaskRow
@@ -93,7 +94,7 @@ class Traces:
         self._ids.trace_id = _id(16, run)
         self._ids.span_id = _id(8, run)
         span = self._tracer.start_span(
-            f"dag_run.{run.dag_id}", Context(), attributes=attributes, start_time=run.queued_at * 1000
+            f"dag_run.{run.dag_id}", _above(run), attributes=attributes, start_time=run.queued_at * 1000
         )
         _end(span, run.state is RunState.SUCCESS, run.ended_at)
 
@@ -178,10 +179,16 @@ def _id(size: int, run: RunRow, row: TaskRow | None = None) -> int:
     return int.from_bytes(blake2b(repr(subject).encode(), digest_size=size).digest())
 
 
+def _above(run: RunRow) -> Context:
+    """Make the context of a run's span: that of the code which triggered it, or else an empty one."""
+    return propagate.extract(callers_trace(run.caller), Context())
+
+
 def _below(provider: TracerProvider, run: RunRow, row: TaskRow | None) -> Context:
     """Make the context of a child of a run's span, or a try's. It is sampled if the run is."""
-    trace_id = _id(16, run)
-    is_sampled = provider.sampler.should_sample(Context(), trace_id, "dag_run").decision.is_sampled()
+    above = _above(run)
+    trace_id = trace.get_current_span(above).get_span_context().trace_id or _id(16, run)
+    is_sampled = provider.sampler.should_sample(above, trace_id, "dag_run").decision.is_sampled()
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
     parent = trace.SpanContext(trace_id, _id(8, run, row), is_remote=True, trace_flags=flags)
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())

@@ -54,7 +54,7 @@ from ..model.timers import Timer
 from ..store.log_writer import LogWriter
 from ..store.logs import Logs
 from .alarms import Alarm
-from .outcomes import store_outcome
+from .outcomes import FAILED_ENDINGS, log_failure, store_outcome
 from .task_handler import TaskHandler
 from .waits import Pause, Wait, Watch, watch_for
 
@@ -80,6 +80,7 @@ class Attempt(TaskHandler):
     """An attempt at a task, a deferred task's trigger, or a job that only runs the callbacks which are owed."""
 
     job: Job | None = None
+    error: BaseException | None = None
     process: AttemptProcess | None = None
     """Its job, if that is a process."""
     executor = Executor.LOOP
@@ -335,6 +336,9 @@ class Attempt(TaskHandler):
         elif self._is_poked and outcome.ending is Ending.RESCHEDULED:
             outcome.due_at = self._driver.clock.wall()
         store_outcome(self._driver, task, self.number, outcome)
+        if outcome.ending in FAILED_ENDINGS:
+            log_failure(task, self.error, self._dispatcher.infra)
+        self.error = None  # Its frames hold the task's data.
         if self._own_run_state is not None and not task.row.owes_callback:
             self._end_own_run(self._own_run_state)
         self._driver.wake()

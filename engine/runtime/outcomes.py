@@ -1,17 +1,21 @@
 """Storing what an attempt has come to: its XComs, its asset events and its task's new state."""
 
 import logging
+from contextvars import Context
 
 import msgspec
 
 from ..core.state import TaskInstance
+from ..executors.infrastructure import Infrastructure
 from ..model.assets import Update
+from ..model.callers import restore_caller
 from ..model.engine_log import log_event
 from ..model.records import Ending, Outcome
+from ..model.states import TaskState
 from ..store import state_store, writes
 from .driver import Driver
 
-_FAILURES = (Ending.FAILED, Ending.FATAL)
+FAILED_ENDINGS = (Ending.FAILED, Ending.FATAL)
 _RESCHEDULED = Ending.RESCHEDULED  # On Python 3.11 each use of an enum's member is a call.
 
 
@@ -38,8 +42,6 @@ def store_outcome(driver: Driver, task: TaskInstance, attempt: int, outcome: Out
 
     if outcome.ending is _RESCHEDULED:
         driver.write(writes.IncrementCount(task.row.run, state_store.reschedules(task.row)))
-    elif outcome.ending in _FAILURES:
-        _log_failure(task)
 
 
 def _asset_updates(outlets: tuple[Update, ...], reported: list[Update]) -> list[Update]:
@@ -49,13 +51,19 @@ def _asset_updates(outlets: tuple[Update, ...], reported: list[Update]) -> list[
     return plain + reported
 
 
-def _log_failure(task: TaskInstance) -> None:
-    log_event(
-        logging.WARNING,
+def log_failure(task: TaskInstance, error: BaseException | None, infra: Infrastructure) -> None:
+    """Log a failed try in the context of its run's caller, so that an error tracker can tell whose it is."""
+    scope = Context()
+    if (caller := task.run.row.caller) is not None:
+        scope.run(restore_caller, caller, infra.context_vars)
+    scope.run(
+        log_event,
+        logging.ERROR if task.row.state is TaskState.FAILED else logging.WARNING,
         f"task_{task.row.state}",
         dag=task.run.row.dag_id,
         run=task.run.row.run_id,
         task=task.row.name,
         attempt=task.row.try_number,
         detail=task.row.reason,
+        exc_info=error,
     )

@@ -44,11 +44,9 @@ class RunService(Service):
         logical_date: When | None = None,
         run_after: When | None = None,
         exist_ok: bool = False,
+        caller: str | None = None,
     ) -> RunInfo:
-        """Create a manual run. It is durable when this returns, and starts no earlier than `run_after`.
-
-        With `exist_ok`, a run that already has the id is returned as it is. With no id, the logical date names it.
-        """
+        """Create a manual run, as `Engine.trigger` describes. `caller` is from `capture_caller`."""
         try:
             run = await self._create(dag_id, conf, run_id, logical_date, run_after)
         except AlreadyExists:
@@ -59,6 +57,7 @@ class RunService(Service):
                 raise
             await self._backend.commit(dag_id=dag_id, run_id=existing.run_id, existed=True)
             return RunInfo.of(existing)
+        run.row.caller = caller
         await self._backend.commit(dag_id=run.row.dag_id, run_id=run.row.run_id)
         return RunInfo.of(run.row)
 

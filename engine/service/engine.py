@@ -6,6 +6,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from ..model.callers import capture_caller
+from ..model.conf import Conf
+from ..model.dates import When
+from ..model.views import RunInfo
 from .assets import AssetService
 from .backfills import BackfillService
 from .cleaning import CleaningService
@@ -60,7 +64,31 @@ class Engine(BaseEngine):
     """
 
     # Running
-    trigger = _delegate(RunService.trigger)
+    async def trigger(
+        self,
+        dag_id: str,
+        conf: Conf | None = None,
+        *,
+        run_id: str | None = None,
+        logical_date: When | None = None,
+        run_after: When | None = None,
+        exist_ok: bool = False,
+    ) -> RunInfo:
+        """Create a manual run. It is durable when this returns, and starts no earlier than `run_after`.
+
+        With `exist_ok`, a run that already has the id is returned as it is. With no id, the logical date names it.
+        Its tasks get the current trace, and the current values of the engine's `context_vars`.
+        """
+        return await self._services.runs.trigger(
+            dag_id,
+            conf,
+            run_id=run_id,
+            logical_date=logical_date,
+            run_after=run_after,
+            exist_ok=exist_ok,
+            caller=capture_caller(self._context_vars),
+        )
+
     cancel = _delegate(RunControlService.cancel)
     poke = _delegate(RunControlService.poke)
     wait = _delegate(RunService.wait)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from itertools import count
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from ..authoring.configuration import verify_settings
 from ..authoring.dag import DAG
@@ -18,6 +18,7 @@ from ..executors import subprocesses, survivors
 from ..executors.host import OutsideHost
 from ..executors.process.launcher import Launcher
 from ..model import engine_log
+from ..model.callers import ContextVars, checked_variables
 from ..model.clock import Clock
 from ..model.errors import (
     AirflowBadRequest,
@@ -28,6 +29,7 @@ from ..model.errors import (
     NotLeader,
     nearest,
 )
+from ..model.setting_arguments import SettingArguments
 from ..model.settings import Settings, load_settings, take_secret
 from ..runtime.load_handlers import LoadHandler
 from ..runtime.runtime import Runtime
@@ -61,7 +63,8 @@ class BaseEngine:
         clock: Clock | None = None,
         unpause: bool = True,
         resources: Mapping[str, Any] | None = None,
-        **settings: Any,
+        context_vars: ContextVars = (),
+        **settings: Unpack[SettingArguments],
     ) -> None:
         self._dags: list[DAG] | None = None
         if isinstance(dags, str | os.PathLike):
@@ -72,6 +75,7 @@ class BaseEngine:
         self._services = Services(self._backend)
         self._unpause = unpause
         self._resources = dict(resources or {})
+        self._context_vars = checked_variables(context_vars)
         self._added: dict[tuple[str, int], DAG] = {}
         self._admin_password = take_secret("TIDELOOP_ADMIN_PASSWORD")
         self._services.accounts.client_secret = take_secret("TIDELOOP_OIDC_CLIENT_SECRET")
@@ -248,6 +252,7 @@ class BaseEngine:
             scheduling=self._is_scheduling,
             unpause=self._unpause,
         )
+        runtime.infra.context_vars = self._context_vars
         runtime.dispatcher.serve_request = ServiceHandler(self._services).serve
         runtime.events.run_ended.subscribe(
             self._services.overview.count_run, *self._services.status.run_listeners

@@ -166,6 +166,14 @@ class Slots(Generic[C]):
                 if limit.parked and (limit.used < limit.size or 0 in limit.parked):
                     self._wake(limit)
 
+    def occupy(self, claimant: C, needs: Needs) -> None:
+        """Take these slots, whether or not they are free."""
+        claimant.held = needs
+        claimant.is_counted = True
+        self.running += 1
+        for limit, amount in needs:
+            limit.used += amount
+
     def uncount(self, claimant: C) -> None:
         """Give back its slot of `parallelism` alone."""
         if claimant.is_counted:

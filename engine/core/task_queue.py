@@ -47,11 +47,7 @@ class TaskQueue(Slots[TaskInstance | PokeTurn]):
     def seat(self, task: TaskInstance) -> None:
         """Give a task that is running already its slots, whether or not they are free."""
         self.remove(task)
-        task.held = () if task.node is None else self._needs(task.run, task.node)
-        task.is_counted = True
-        self.running += 1
-        for limit, amount in task.held:
-            limit.used += amount
+        self.occupy(task, () if task.node is None else self._needs(task.run, task.node))
 
     def leave_pool(self, task: TaskInstance) -> None:
         """Give back a waiting sensor's slots in its pool, unless it is Airflow's, which keeps them."""

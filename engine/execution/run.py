@@ -410,7 +410,7 @@ def _error_from(row: TaskRow) -> BaseException | None:
 
 async def _call_back_for_task(context: TaskContext, error: BaseException | None, host: Host) -> None:
     state = context.ti.row.state
-    if state in (TaskState.FAILED, TaskState.UP_FOR_RETRY):
+    if state is TaskState.FAILED or state is TaskState.UP_FOR_RETRY:
         context["exception"] = error
         if getattr(context.ti.task, TASK_CALLBACKS[state]):
             host.write(CALLBACKS_BEGIN)

@@ -122,7 +122,8 @@ def test_every_request_has_its_own_name_and_a_handler():
     kinds = [kind for kind in _descendants(Request) if not kind.__subclasses__()]
     assert len({kind.__name__ for kind in kinds}) == len(kinds) > 50
     answered = {kind for handler in _descendants(RequestHandler) for kind in handler._methods}
-    assert set(kinds) == answered
+    # The engine's handle on a helper process answers these two itself.
+    assert {kind.__name__ for kind in set(kinds) ^ answered} == {"TakeErrand", "TakeNotice"}
     assert set(ServiceHandler._methods) == {kind for kind in kinds if issubclass(kind, ServiceRequest)}
     not_for_attempts = set(kinds) - set(Attempt._methods) - set(ServiceHandler._methods)
     assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {"inspecting", "timetables"}

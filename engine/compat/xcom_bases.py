@@ -18,7 +18,7 @@ class BaseXCom(XCom):
     tl_stores_bytes: ClassVar[bool] = False
 
     @staticmethod
-    def serialize_value(
+    def serialize_value(  # pyright: ignore[reportIncompatibleMethodOverride]
         value: Any,
         *,
         key: str | None = None,

@@ -63,12 +63,12 @@ class XComBackend:
         names = xcom.key, xcom.task_id, xcom.dag_id, xcom.run_id, xcom.map_index
         result = XComResult(self._from_text(xcom.text), *names)
         purge = self.kind.purge
-        try:
-            signature(purge).bind(result)
-        except TypeError:
-            purge(result, None)  # Airflow 2 passes its session too.
-        else:
-            purge(result)
+        parameters = signature(purge).parameters.values()
+        takes_session = (
+            sum(each.default is each.empty and each.kind is not each.VAR_KEYWORD for each in parameters) > 1
+        )
+        with suppress(FileNotFoundError):  # A purge may be repeated after a crash.
+            purge(*((result, None) if takes_session else (result,)))
 
     def _as_text(self, stored: Any) -> str:
         with suppress(TypeError, ValueError):

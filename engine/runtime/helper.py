@@ -20,6 +20,8 @@ _LINGER = 60.0
 """Seconds for which an idle process stays, since the next would import its provider again."""
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
+_FAILURES_PER_ROUND = 10
+"""A few errands that can never work then hold up no others, and an outage is not asked about every one."""
 _LAST_CHANCE = 10.0
 """How long a stopping engine goes on with a backlog. The next engine does the rest."""
 
@@ -90,7 +92,7 @@ class _Process(Child):
         if not isinstance(request, TakeErrand):
             return super().answer(request)
         if self._has_begun:
-            self._next = asyncio.Future()
+            self._next = asyncio.Future[Errand]()
             self._conclude(request.failure)
         self._has_begun = True
         return self._next
@@ -131,23 +133,23 @@ class Backlog:
             await self._has_news.wait()
             self._has_news.clear()
             is_whole = after == 0
-            try:
-                while after is not None:
+            failures = 0
+            while after is not None and failures < _FAILURES_PER_ROUND:
+                try:
                     after = await self._do_next(after)
-                    await asyncio.sleep(0)
-            except ErrandFailed as error:
-                self._note_failure(error)
-                after = self.failed_at
+                except ErrandFailed as error:
+                    self._note_failure(error)
+                    failures += 1
+                    after = self.failed_at
+            after = after or 0
+            if failures:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
+            if failures or not is_whole:
                 self._has_news.set()
-                continue
-            after = 0
-            if is_whole:
+            else:
                 pause = _FIRST_PAUSE
                 self._note_success()
-            else:
-                self._has_news.set()
 
     async def finish(self) -> None:
         """Give it a little time, as the engine stops."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -63,7 +64,9 @@ class Watchers:
         return [
             f"the watcher {watcher.name} has failed ({watcher.failure.rstrip('.')})"
             for watcher in self._watchers.values()
-            if watcher.failure and any(terms.intersection(asset.terms()) for asset in watcher.assets)
+            if watcher.failure
+            and not watcher.has_recovered
+            and any(terms.intersection(asset.terms()) for asset in watcher.assets)
         ]
 
     async def stop(self) -> None:
@@ -149,6 +152,11 @@ class _Watcher(LoadHandler):
         self._has_fired = False
         self._lost_processes = 0
 
+    @property
+    def has_recovered(self) -> bool:
+        """It has been running for so long that its last failure no longer counts."""
+        return self._job is not None and self._driver.clock.steady() - self._started_at > _LONGEST_PAUSE
+
     def keep_going(self, entry: Entry, specs: list[WatcherSpec]) -> None:
         """Start it unless it is started, and again if its file or the modules which that imports have changed."""
         inputs = entry.file and entry.file.load and entry.file.load.inputs
@@ -233,13 +241,13 @@ class _Watcher(LoadHandler):
 
     def exited(self, reason: str) -> None:
         """Start it again: a second after its last start if it had fired, and after a growing pause if not."""
+        if self.has_recovered:
+            self._pause = _SHORTEST_PAUSE
         self._job = None
         self.is_at_rest.set()
         if self._entry is None:
             return
         lasted = self._driver.clock.steady() - self._started_at
-        if lasted > _LONGEST_PAUSE:
-            self._pause = _SHORTEST_PAUSE
         if self._has_fired:
             pause = max(0, _SHORTEST_PAUSE - lasted)
         else:
@@ -292,6 +300,12 @@ class _Watcher(LoadHandler):
             f"It has held up the other triggers for {seconds:.1f} s, at {where}. Await instead of blocking."
         )
         log_event(logging.WARNING, "watcher_blocks", watcher=self.name, detail=detail)
+
+    def poke_began(self, seconds: float | None, cut: Callable[[BaseException], None]) -> None:
+        """Do nothing: only a sensor pokes."""
+
+    def poke_ended(self) -> None:
+        """Do nothing: only a sensor pokes."""
 
     def is_overdue(self) -> bool:
         return False

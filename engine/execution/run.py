@@ -7,16 +7,12 @@ from functools import partial
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, cast
 
-from ..authoring.arguments import Callbacks, listed
 from ..authoring.dag import DAG
-from ..authoring.describe import RUN_CALLBACKS, TASK_CALLBACKS
 from ..authoring.host import Host
 from ..authoring.operator import BaseOperator
 from ..authoring.retry_policy import RetryPolicy, apply_retry_policy
 from ..authoring.secret_search import has_backend
-from ..model.deadlines import DeadlineRow
 from ..model.errors import (
-    AirflowException,
     AirflowFailException,
     AirflowRescheduleException,
     AirflowSensorTimeout,
@@ -33,14 +29,20 @@ from ..model.errors import (
     too_long,
 )
 from ..model.instants import to_micros
-from ..model.logs import CALLBACKS_BEGIN
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
 from ..model.rendered import failed
-from ..model.requests.attempts import ReportCallbackFailure, ReportOutcome, ReportUnwound
+from ..model.requests.attempts import ReportOutcome, ReportUnwound
 from ..model.requests.xcoms import PushXComs
-from ..model.states import FAILURES, RunState, TaskState
 from ..model.values import encode_slight
 from .asset_events import drain
+from .callbacks import (
+    call_back,
+    call_back_for_deadline,
+    call_back_for_run,
+    call_back_for_sla,
+    call_back_for_task,
+    error_from,
+)
 from .context import TaskContext
 from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
@@ -93,15 +95,15 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     """Carry out an order: run the task, hand in its outcome, and run the callbacks that are then due."""
     if order.task is None:
         if order.deadline is not None:
-            await _call_back_for_deadline(dag, order, order.deadline, host)
+            await call_back_for_deadline(dag, order, order.deadline, host)
         elif order.late is not None:
-            await _call_back_for_sla(dag, order, host)
+            await call_back_for_sla(dag, order, host)
         else:
-            await _call_back_for_run(dag, order, host)
+            await call_back_for_run(dag, order, host, partial(open_context, dag, order, host=host))
         return
     if order.callbacks_only:
         context = open_context(dag, order, order.task, host)
-        await _call_back_for_task(context, _error_from(context.ti.row), host)
+        await call_back_for_task(context, error_from(context.ti.row), host)
         return
     task = dag.task_dict[order.task.task_id]
     call = plain_call(task, order) if host.may_call_plainly(dag) and not order.has_links else None
@@ -162,7 +164,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     row = await host.ask_async(ReportOutcome(outcome))  # The outcome is durable before any callback runs.
     if row is not None:
         ti.row = row
-        await _call_back_for_task(context, error, host)
+        await call_back_for_task(context, error, host)
 
 
 async def _report_links(ti: TaskInstance, host: Host, is_final: bool) -> None:
@@ -397,74 +399,3 @@ def _outcome_of(error: BaseException, host: Host) -> Outcome:
     is_final = isinstance(error, AirflowFailException | AirflowSensorTimeout)
     ending = Ending.FATAL if is_final else Ending.FAILED
     return Outcome(ending, describe(error), timed_out=isinstance(error, AirflowTaskTimeout))
-
-
-def _error_from(row: TaskRow) -> BaseException | None:
-    """Stand in for the exception of an attempt that did not live to run its own callbacks."""
-    if row.state is TaskState.SUCCESS or not row.reason:
-        return None
-    if row.timed_out:
-        return AirflowTaskTimeout(row.reason.removeprefix("AirflowTaskTimeout: "))
-    return AirflowException(row.reason)
-
-
-async def _call_back_for_task(context: TaskContext, error: BaseException | None, host: Host) -> None:
-    state = context.ti.row.state
-    if state is TaskState.FAILED or state is TaskState.UP_FOR_RETRY:
-        context["exception"] = error
-        if getattr(context.ti.task, TASK_CALLBACKS[state]):
-            host.write(CALLBACKS_BEGIN)
-    elif context["dag"].tl_dialect.airflow == 3:
-        context["exception"] = None
-    if state is not None and state in TASK_CALLBACKS:
-        await call_back(getattr(context.ti.task, TASK_CALLBACKS[state]), host, context)
-    if context.ti.task.tl_emails_on(state):
-        from .mail.alerts import alert  # most tasks send none
-
-        await alert(context)
-
-
-async def _call_back_for_run(dag: DAG, order: Order, host: AttemptHost) -> None:
-    """Run the DAG's callback for how its run ended, with the context of one of its tasks."""
-    run = DagRun.from_row(dag, order.run, host)
-    rows = [ti.row for ti in run.get_task_instances()]
-    context: Any = {"dag": dag, "dag_run": run, "run_id": run.run_id}
-    if rows:
-        row = _deciding_task(rows, order.run.state)
-        context = open_context(dag, order, row, host)
-    context["reason"] = order.run.reason
-    await call_back(getattr(dag, RUN_CALLBACKS[order.run.state]), host, context)
-
-
-def _deciding_task(rows: list[TaskRow], outcome: RunState) -> TaskRow:
-    """The last task to end as its run did, or else the last to end at all."""
-    alike = TaskState.FAILED if outcome is RunState.FAILED else TaskState.SUCCESS
-    return max(rows, key=lambda row: (row.state is alike, row.state in FAILURES, row.ended_at or 0))
-
-
-async def _call_back_for_sla(dag: DAG, order: Order, host: AttemptHost) -> None:
-    from .slas import Miss  # it imports the code for email
-
-    miss = Miss(DagRun.from_row(dag, order.run, host), order.late or [])
-    await call_back(dag.sla_miss_callback, host, *miss.arguments())
-    await miss.send_email()
-
-
-async def _call_back_for_deadline(dag: DAG, order: Order, deadline: DeadlineRow, host: AttemptHost) -> None:
-    from .deadlines import deadline_alert, deadline_time  # most DAGs have none
-
-    job = deadline_time if deadline.due_at is None else deadline_alert
-    await call_back(job, host, DagRun.from_row(dag, order.run, host), deadline)
-
-
-async def call_back(callbacks: Callbacks, host: Host, *arguments: Any) -> None:
-    """Call each callback. One that raises is logged, and changes nothing else."""
-    for callback in listed(callbacks):
-        try:
-            await host.call(callback, *arguments)
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            failure = f"The callback {getattr(callback, '__name__', callback)} failed."
-            host.write(f"{failure}\n{format_error(error)}")
-            host.ask(ReportCallbackFailure("callback_failed", f"{failure} {describe(error)}"))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..authoring.dag import DAG
 from ..authoring.host import drive
-from ..execution.run import call_back, run_attempt
+from ..execution.callbacks import call_back
+from ..execution.run import run_attempt
 from ..model.errors import describe
 from ..model.records import Order, Outcome
 from .base import AttemptHandler

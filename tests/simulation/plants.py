@@ -50,10 +50,10 @@ def _acknowledge_early(_, driver):
 
 
 def _on_restore(change):
-    def restore(real, core, run, rows):
+    def restore(real, core, run, rows, graph):
         for row in rows:
             change(row)
-        return real(core, run, rows)
+        return real(core, run, rows, graph)
 
     return around("core.scheduler.Scheduler.restore_run", restore)
 

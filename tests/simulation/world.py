@@ -23,7 +23,7 @@ _ACTIONS = [
     *["clear"] * 6,
     *["edit"] * 3,
     *["mark_task", "trigger", "jump", "pause", "clean", "backfill"] * 2,
-    *["mark_run", "delete_run", "fill_disk", "withhold", "rotate_key"],
+    *["mark_run", "delete_run", "fill_disk", "withhold", "rotate_key", "cancel", "poke"],
 ]
 
 
@@ -265,6 +265,19 @@ class World:
     async def _mark_run(self, engine, run):
         with self._licence(run.key):
             await engine.mark_run(("main", run.run_id), self.rng.choice((RunState.SUCCESS, RunState.FAILED)))
+
+    async def _cancel(self, engine, run):
+        with self._licence(run.key):
+            await engine.cancel(("main", run.run_id))
+            stored = self.referee.runs.get(run.key)
+            is_bound = stored is None or RunState.FAILED in (stored.state, stored.ends_as)
+            self.referee.require(
+                is_bound or self.referee.licences.total() > 1 or self.reprocesses, "nothing is lost", stored
+            )
+
+    async def _poke(self, engine, run):
+        for name in sorted(name for name, task in self.dag.task_dict.items() if task.tl_is_resumable):
+            await engine.poke(("main", run.run_id), name)
 
     async def _delete_run(self, engine, run):
         with self._licence(run.key):

@@ -135,6 +135,7 @@ class _Watcher(LoadHandler):
         self.assets: list[Update] = []
         self.failure: str | None = None
         """Why it last ended, until it has worked again."""
+        self.error: BaseException | None = None
         self.is_at_rest = asyncio.Event()
         self.is_at_rest.set()
         self._dispatcher = dispatcher

@@ -66,6 +66,7 @@ class SteeringService(Service):
     async def add_run(self, wanted: RunRow) -> RunRow:
         """Create a run of any type, with the id, dates and conf of this row."""
         driver = self._runtime.driver
+        is_for_later = wanted.run_after > driver.clock.wall() and wanted.run_after != wanted.logical_date
         run = await create_run(
             self._runtime.planner,
             await self._find.dag(wanted.dag_id),
@@ -73,6 +74,7 @@ class SteeringService(Service):
             wanted.run_id or None,
             maybe_datetime(wanted.logical_date),
             run_type=RunType(wanted.run_type),
+            run_after=wanted.run_after if is_for_later else None,
         )
         if wanted.interval_start is not None:
             run.row.interval_start = wanted.interval_start

@@ -126,4 +126,10 @@ def test_every_request_has_its_own_name_and_a_handler():
     assert {kind.__name__ for kind in set(kinds) ^ answered} == {"TakeErrand", "TakeNotice"}
     assert set(ServiceHandler._methods) == {kind for kind in kinds if issubclass(kind, ServiceRequest)}
     not_for_attempts = set(kinds) - set(Attempt._methods) - set(ServiceHandler._methods)
-    assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {"inspecting", "timetables"}
+    assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {
+        "errands",
+        "inspecting",
+        "listening",
+        "timetables",
+        "watchers",
+    }

@@ -82,11 +82,16 @@ async def test_a_task_and_the_cli_trigger_for_later(project):
         from airflow.api.common.trigger_dag import trigger_dag
         from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
         from airflow.sdk import DAG, task
-        with DAG("child"):
+        with DAG("child") as child:
             BashOperator(task_id="work", bash_command="true")
         with DAG("d"):
             TriggerDagRunOperator(task_id="operator", trigger_dag_id="child", run_after="2099-01-01T00:00:00+00:00")
             task(lambda: trigger_dag("child", run_after=datetime(2099, 1, 2)) and None, task_id="function")()
+            @task
+            def create(dag=None):
+                run_id = "manual__2099-01-04T00:00:00+00:00"
+                child.create_dagrun(state="queued", run_id=run_id, run_after=datetime(2099, 1, 4))
+            create()
         """
     )
     async with project.engine() as engine:
@@ -97,5 +102,5 @@ async def test_a_task_and_the_cli_trigger_for_later(project):
             (run.run_id, run.run_after, run.logical_date, run.state) for run in await engine.runs("child")
         )
     assert runs == [
-        (f"manual__2099-01-0{day}T00:00:00+00:00", utc(2099, 1, day), None, "queued") for day in (1, 2, 3)
+        (f"manual__2099-01-0{day}T00:00:00+00:00", utc(2099, 1, day), None, "queued") for day in (1, 2, 3, 4)
     ]

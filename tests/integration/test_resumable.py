@@ -120,6 +120,12 @@ async def test_marking_a_deferred_bigquery_task_cancels_its_job_and_stopping_doe
     connection = {"conn_type": "google_cloud_platform", "extra": {"is_anonymous": True, "project": "p"}}
     monkeypatch.setenv("AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT", json.dumps(connection))
     monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", f"http://{service.address}")
+    # The library that cancels reads the same variable, but wants the address without its scheme.
+    (project.root / "sitecustomize.py").write_text(
+        "from gcloud.aio.bigquery import bigquery\n"
+        f"bigquery.init_api_root = lambda *_, **__: (True, 'http://{service.address}/bigquery/v2')\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(project.root))
     project.write("""
         from airflow.providers.google.cloud.operators.bigquery import BigQueryInsertJobOperator
         with DAG("d", schedule=None):
@@ -133,8 +139,6 @@ async def test_marking_a_deferred_bigquery_task_cancels_its_job_and_stopping_doe
     before = len(service.requests)
     async with project.engine(load_timeout=120) as engine:
         await soon(lambda: len(service.requests) > before, 120)  # its trigger has polled
-        # The library that cancels wants the address without its scheme, and the one that polls with it.
-        monkeypatch.setenv("BIGQUERY_EMULATOR_HOST", service.address)
         await engine.mark_task(run, "job", "failed")
         await soon(lambda: count("/cancel"), 60)
         assert await states(engine, run) == {"job": "failed"}

@@ -23,7 +23,6 @@ from ..model.specs import MOST_TASKS
 from ..timetables import Timetable
 from . import jinja, subset
 from .arguments import NOTSET, Callbacks, Checker, NoEffect, read_doc
-from .computed import computed
 from .dag_dates import DagDates
 from .dag_facts import DagFacts
 from .host import current_host
@@ -170,11 +169,6 @@ class DAG(LoggingMixin, DagDates, DagFacts):
     @params.setter
     def params(self, value: Params | None) -> None:
         self._tl_params = ParamsDict(value)
-
-    @computed
-    def version(self) -> int:
-        """A run stays with the version that it began on. An edit that keeps the number reaches the runs in flight."""
-        return self.tl_version
 
     @property
     def fail_stop(self) -> bool:

@@ -226,7 +226,7 @@ def _task(
         sla=span(task.sla) if task.sla else None,
         takes_signal=_class_of(task).tl_takes_signal,
         is_sensor=_class_of(task).tl_is_sensor,
-        reruns=task.on_interrupt == OnInterrupt.RERUN,
+        reruns=task.tl_on_interrupt is OnInterrupt.RERUN,
         links=tuple(sorted(all_links(task, plugins))) if task.operator_extra_links or any(plugins) else (),
         owner=str(task.owner),
         queue=str(task.queue),

@@ -48,7 +48,7 @@ class TaskOptions:
     max_retry_delay: timedelta | None = None
     execution_timeout: timedelta | None = configured("default_task_execution_timeout", _seconds)
     executor: Executor | None = None
-    on_interrupt: OnInterrupt = OnInterrupt.FAIL
+    tl_on_interrupt: OnInterrupt = OnInterrupt.FAIL
     priority_weight: int = 1
     weight_rule: WeightRule | PriorityWeightStrategy = configured("default_task_weight_rule")
     pool: str = DEFAULT_POOL
@@ -109,9 +109,10 @@ _EMAILS = {TaskState.FAILED: "email_on_failure", TaskState.UP_FOR_RETRY: "email_
 _RENAMED = {
     "pre_execute": "tl_pre_execute_hook",
     "post_execute": "tl_post_execute_hook",
+    "on_interrupt": "tl_on_interrupt",
     "task_concurrency": "max_active_tis_per_dag",
 }
-ATTRIBUTES = {name: name for name in TaskOptions.__annotations__ if not name.endswith("_hook")} | _RENAMED
+ATTRIBUTES = {name: name for name in TaskOptions.__annotations__ if not name.startswith("tl_")} | _RENAMED
 """For each argument, the attribute that it sets."""
 
 PER_INDEX = frozenset(

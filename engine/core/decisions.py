@@ -89,7 +89,7 @@ class Decisions(ABC):
                 self._tell_downstream(run, nodes[task_id], -1, SUCCESS)
         for task in known:
             self._reconsider(task)
-            if task.active:
+            if task.active and task.stopping is None:
                 self.slots.add(task)
         for task in [task for task in known if task.row.state in FINISHED and not task.active]:
             self._pass_on(task)

@@ -285,9 +285,7 @@ class Scheduler:
         row.ends_as = RunState.FAILED
         row.reason = CANCELLED
         self.tasks.changes.runs[row.key] = row
-        for task in tasks_to_fail(run):
-            self.tasks.cancel(task, "The run was cancelled.", now, patience)
-        self.tasks.rebuild(run)
+        self.tasks.cancel(run, tasks_to_fail(run), now, patience)
 
     def end_run(self, run: Run, state: RunState, reason: str | None, now: Micros) -> None:
         """End a run without callbacks. Its tasks keep their states, except that those under way fail."""

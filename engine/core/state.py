@@ -77,13 +77,21 @@ class TaskInstance(Struct, eq=False):
     is_counted: bool = False
     past: Past = Past.UNASKED
     announced: tuple[object, int] | None = None
-    stopping: Timer | None = None
-    """Set while it is cancelled and its code has yet to end. What follows it waits for that, or for this timer."""
+    stopping: Stopping | None = None
+    """Set while its run has been cancelled and some of the code that was stopped has yet to end."""
 
     @property
     def reruns(self) -> bool:
         """Whether an attempt that the engine's end cuts off is made again, as the same try."""
         return self.node is not None and self.node.spec.reruns
+
+
+class Stopping(Struct, eq=False):
+    """The tasks that a cancel has failed. What follows any of them waits for the code of all, or for the timer."""
+
+    tasks: list[TaskInstance]
+    running: set[TaskInstance]
+    timer: Timer | None = None
 
 
 class PokeTurn(Struct, eq=False):

@@ -10,7 +10,7 @@ from ..model.timers import Timers
 from .changes import CallBack, Start, Stop, TakeUp
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
 from .slots import Limit
-from .state import INHERITED_ATTEMPT, PokeTurn, TaskInstance
+from .state import INHERITED_ATTEMPT, PokeTurn, Run, Stopping, TaskInstance
 from .tries import CLEARED, begin_try, clear, follow_version, record_outcome
 
 # Looking a member up in its enum is slow, and these are on the path of every task.
@@ -167,30 +167,36 @@ class Tasks(Decisions):
             if task.active:
                 self.slots.add(task)
 
-    def cancel(self, task: TaskInstance, reason: str, now: Micros, patience: Micros) -> None:
-        """Fail a task for good. Its run must then be rebuilt.
+    def cancel(self, run: Run, tasks: list[TaskInstance], now: Micros, patience: Micros) -> None:
+        """Fail these tasks of a run for good.
 
-        Its callback and the tasks after it wait until its code has ended, but no longer than `patience`.
+        Their callbacks and the tasks after them wait until all their code has ended, but no longer than `patience`.
         """
-        row = task.row
-        has_begun = row.state is not None
-        self.set_state(task, FAILED, reason, now)
-        row.owes_callback = has_begun and task.node is not None and FAILED in task.node.spec.callbacks
-        if task.occupant is not None:
-            task.stopping = self.timers.add(now + patience, partial(self._stopped, task))
-        elif row.owes_callback:
-            self.changes.effects.append(CallBack(task.run, task))
-
-    def _stopped(self, task: TaskInstance) -> None:
-        self._await_stop_no_longer(task)
-        if task.row.owes_callback:
-            self.changes.effects.append(CallBack(task.run, task))
+        stopping = Stopping(tasks, set())
+        for task in tasks:
+            row = task.row
+            has_begun = row.state is not None
+            self.set_state(task, FAILED, "The run was cancelled.", now)
+            row.owes_callback = has_begun and task.node is not None and FAILED in task.node.spec.callbacks
+            task.stopping = stopping
+            if task.occupant is not None:
+                stopping.running.add(task)
+        self.rebuild(run)
+        if stopping.running:
+            stopping.timer = self.timers.add(now + patience, partial(self._stopped, stopping))
         else:
-            self._settle(task)
+            self._stopped(stopping)
 
-    def _await_stop_no_longer(self, task: TaskInstance) -> None:
-        self.timers.cancel(task.stopping)
-        task.stopping = None
+    def _stopped(self, stopping: Stopping) -> None:
+        self.timers.cancel(stopping.timer)
+        for task in stopping.tasks:
+            if task.stopping is not stopping:  # It has been cleared or marked since.
+                continue
+            task.stopping = None
+            if task.row.owes_callback:
+                self.changes.effects.append(CallBack(task.run, task))
+            else:
+                self._settle(task)
 
     def callbacks_done(self, task: TaskInstance) -> None:
         """The callbacks that a task owed have run."""
@@ -207,7 +213,9 @@ class Tasks(Decisions):
         if self.lingering:
             self.lingering.pop((task.row.run, task.row.key), None)
         if task.stopping is not None:
-            self._stopped(task)
+            task.stopping.running.discard(task)
+            if not task.stopping.running:
+                self._stopped(task.stopping)
         elif task.active:
             self.slots.add(task)
 
@@ -222,7 +230,7 @@ class Tasks(Decisions):
             self.lingering[row.run, row.key] = task
         self.slots.remove(task)
         self.slots.release(task)
-        self._await_stop_no_longer(task)
+        task.stopping = None
         task.attempt = None  # From here on, a late report from the stopped attempt is ignored.
         task.active = False
         row.owes_callback = False

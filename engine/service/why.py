@@ -16,7 +16,7 @@ from ..runtime.runtime import Runtime
 from .commands import Service, command
 from .lookup import RunRef
 
-_STOPPING = "it was cancelled, and what follows it waits for its code to end"
+_STOPPING = "it was cancelled, and what follows it waits for the run's stopped code to end"
 _NO_DAEMON = "it waits for a daemon: none is running (`tideloop serve`)"
 
 

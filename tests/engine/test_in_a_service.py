@@ -182,7 +182,7 @@ def order(happened, refund_may_end=None):
         shipped = task(ship, retries=3, on_failure_callback=lambda _: happened.append("callback"))()
         paid = SignalSensor(task_id="paid")
         reserve >> [shipped, paid] >> task(int, task_id="thank")() >> release
-        shipped >> task(refund, trigger_rule="one_failed")() >> task(int, task_id="tell")()
+        [shipped, paid] >> task(refund, trigger_rule="one_failed")() >> task(int, task_id="tell")()
     return dag
 
 
@@ -205,7 +205,7 @@ async def test_a_cancelled_run_compensates_once_its_work_has_stopped(home):
         ended = await engine.wait(run)
         assert (ended.state, ended.reason) == ("failed", "cancelled")
         assert await states(engine, run) == CANCELLED
-        assert [each for each in happened if each != "release"] == ["stopped", "callback", "refund"]
+        assert (happened[0], sorted(happened[1:])) == ("stopped", ["callback", "refund", "release"])
         assert await engine.cancel(run) == ended
 
 

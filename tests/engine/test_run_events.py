@@ -5,8 +5,7 @@ import asyncio
 import pytest
 
 from support.project import finish
-from tideloop.engine import DAG, Engine, TideloopError, mask_secret, task
-from tideloop.engine.authoring.progress import progress
+from tideloop.engine import DAG, Engine, TideloopError, mask_secret, progress, task
 
 STORY = [
     (None, "running", None),
@@ -70,8 +69,7 @@ async def test_a_follower_s_subscriber_misses_nothing_in_a_takeover(home):
 async def test_each_report_of_progress_comes_from_a_process_too(project):
     project.write(
         """
-        from tideloop.engine import DAG, task
-        from tideloop.engine.authoring.progress import progress
+        from tideloop.engine import DAG, progress, task
 
         with DAG("d"):
             task(lambda: [progress(n) for n in range(3)], task_id="count")()

@@ -9,6 +9,7 @@ from importlib.metadata import entry_points
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
 
 from support.databases import free_port
 from support.project import finish, soon
@@ -81,7 +82,8 @@ async def test_spans_nest_and_metrics_have_airflows_names(project, collector):
         statsd.setblocking(False)
         configure(project, statsd.getsockname()[1], collector.server_port)
         async with project.engine(unpause=True) as engine:
-            await finish(engine, "timed")
+            with TracerProvider().get_tracer("shop").start_as_current_span("request") as request:
+                await finish(engine, "timed")
         with suppress(BlockingIOError):
             while True:
                 lines += statsd.recv(65536).decode().splitlines()
@@ -98,15 +100,17 @@ async def test_spans_nest_and_metrics_have_airflows_names(project, collector):
         for each in ExportTraceServiceRequest.FromString(body).resource_spans
     ]
     spans = {span.span_id: span for batch in batches for scope in batch.scope_spans for span in scope.spans}
-    parents = {span.name: span.parent_span_id and spans[span.parent_span_id].name for span in spans.values()}
+    caller = request.get_span_context()
+    names = {caller.span_id.to_bytes(8): "request"} | {key: span.name for key, span in spans.items()}
+    parents = {span.name: names[span.parent_span_id] for span in spans.values()}
     assert parents == {
-        "dag_run.timed": b"",
+        "dag_run.timed": "request",
         "task_run.work": "dag_run.timed",
         "task_run.fails": "dag_run.timed",
         "worker.work": "task_run.work",
         "step": "worker.work",
     }
-    assert len({span.trace_id for span in spans.values()}) == 1
+    assert {span.trace_id for span in spans.values()} == {caller.trace_id.to_bytes(16)}
     failed = {span.name for span in spans.values() if span.status.code == span.status.STATUS_CODE_ERROR}
     assert failed == {"dag_run.timed", "task_run.fails"}
 

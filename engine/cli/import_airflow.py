@@ -4,6 +4,7 @@ import os
 import sys
 from contextlib import ExitStack
 from importlib.util import find_spec
+from pathlib import Path
 
 import click
 
@@ -57,13 +58,16 @@ def import_airflow(
     from ..tools.import_airflow.values import Keys
 
     settings = load_settings()
+    is_new_home = not settings.store_file.exists()
     keys = None if no_secrets else Keys(fernet_key or conf.given("core", "fernet_key"))
     logs = logs or _find_logs(conf.given("logging", "base_log_folder"), url, settings)
     with ExitStack() as stack:
         source = AirflowTables(stack.enter_context(connect(url)))
         work = Import(source, keys, settings, dry_run=dry_run, overwrite=overwrite, paused=paused, logs=logs)
-        has_home = not dry_run or settings.store_file.exists()
-        client = stack.enter_context(leader()) if has_home else None
+        client = None if dry_run and is_new_home else stack.enter_context(leader())
+        takes_version = is_new_home and settings.airflow_version is None
+        if takes_version and not dry_run:
+            _set_version(source.major, settings)
         progress = click.progressbar(length=source.run_count, file=sys.stderr, hidden=not sys.stderr.isatty())
         work.run(client, stack.enter_context(progress).update)
     rows: list[Row] = [
@@ -75,13 +79,20 @@ def import_airflow(
         warn(f"Note: {note}")
     if logs is None:
         warn("Note: Airflow's log folder was not found, so no logs came. Name it with --logs.")
-    if source.major == 3 and settings.airflow_version != 3:
-        warn(
-            "Note: This is Airflow 3, and a file that does not take its DAG from airflow.sdk gets Airflow 2's "
-            f"schedules here. If you have such files, put `airflow_version = 3` in {settings.home}/tideloop.toml."
-        )
+    line = f"`airflow_version = {source.major}` in {settings.home}/tideloop.toml"
+    if takes_version:
+        warn(f"Note: The import puts {line}, so files and libraries behave as on your Airflow.")
+    elif settings.airflow_version != source.major:
+        warn(f"Note: For every file and library to behave as on Airflow {source.major}, put {line}.")
     if dry_run:
         warn("This was a dry run. Nothing was changed.")
+
+
+def _set_version(major: int, settings: Settings) -> None:
+    """Keep which Airflow the home replaces. Libraries such as Cosmos build other DAGs for each version."""
+    file = Path(settings.home, "tideloop.toml")
+    with file.open("a", encoding="utf-8") as toml:
+        toml.write("\n" * bool(toml.tell()) + f"airflow_version = {major}\n")
 
 
 def _find_logs(configured: str | None, url: str, settings: Settings) -> str | None:

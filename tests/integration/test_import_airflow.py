@@ -1,6 +1,7 @@
 """`tideloop import-airflow`, on databases that real Airflow writes as the tests run."""
 
 import asyncio
+import json
 import os
 import pickle
 import sqlite3
@@ -12,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas
 import pytest
 from cryptography.fernet import Fernet
 
@@ -98,6 +100,7 @@ async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request,
     before = contents(project.home)
     assert all(counts.keys() <= {"unchanged"} for counts in bring("--paused").values())
     assert contents(project.home) == before
+    assert (project.home / "tideloop.toml").read_text() == f"airflow_version = {major}\n"
     assert "p@ss-word" not in str(before)
     with connect(url) as connection, pytest.raises(Exception, match=r"(?i)read.?only"):
         connection.exec_driver_sql("DELETE FROM dag_run")
@@ -247,3 +250,16 @@ def test_nothing_in_a_stored_value_is_run(tmp_path):
     assert read_conf(pickle.dumps({"a": Makes()})) is read_xcom(pickle.dumps(Makes()), 1000) is None
     assert not (tmp_path / "made").exists()
     assert read_xcom('"' + "x" * 1000 + '"', 1000) is None
+
+
+@pytest.mark.parametrize("name", ["pandas.core.frame.DataFrame", "pandas.DataFrame"])
+def test_a_data_frame_comes_over_unless_it_is_damaged(name):
+    def stored(parquet):
+        return json.dumps({"__classname__": name, "__version__": 1, "__data__": parquet.hex()})
+
+    frame = pandas.DataFrame({"city": ["Busan", "Daegu"], "amount": [42, 5]}, index=[7, 3])
+    parquet = frame.to_parquet()
+    value, _ = read_xcom(stored(parquet), 10_000)
+    pandas.testing.assert_frame_equal(value, frame)
+    assert read_xcom(stored(parquet[:-20]), 10_000) is None
+    assert read_xcom(stored(parquet[:8] + bytes(40) + parquet[48:]), 10_000) is None

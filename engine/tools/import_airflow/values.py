@@ -6,11 +6,13 @@ import pickle
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from importlib import import_module
 from typing import Any, NoReturn
 from uuid import UUID
 
 import pendulum
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from packaging.version import Version
 
 from ...model import values
 from ...model.errors import AirflowBadRequest, XComError
@@ -64,6 +66,18 @@ def _moment(fields: dict[str, Any]) -> datetime:
     return datetime.fromtimestamp(fields["timestamp"], to_tzinfo(zone if isinstance(zone, str) else zone[0]))
 
 
+def _frame(parquet: str) -> object:
+    """Read a DataFrame, which Airflow stores as Parquet in hex. That takes pandas and pyarrow, as it did there."""
+    try:
+        arrow = import_module("pyarrow")
+        if Version(arrow.__version__) < Version("14.0.1"):
+            raise ValueError("this pyarrow would unpickle what the file holds")
+        file = import_module("pyarrow.parquet").ParquetFile(io.BytesIO(bytes.fromhex(parquet)))
+        return file.read(use_threads=False).to_pandas(use_threads=False)
+    except (ImportError, OSError, NotImplementedError) as error:
+        raise ValueError(str(error)) from error
+
+
 _CLASSES: dict[str, Callable[[Any], object]] = {
     "builtins.tuple": tuple,
     "builtins.set": set,
@@ -75,6 +89,8 @@ _CLASSES: dict[str, Callable[[Any], object]] = {
     "datetime.timedelta": lambda seconds: timedelta(seconds=seconds),
     "decimal.Decimal": lambda number: Decimal(str(number)),
     "uuid.UUID": UUID,
+    "pandas.DataFrame": _frame,
+    "pandas.core.frame.DataFrame": _frame,
 }
 
 

@@ -13,6 +13,7 @@ from typing import (
     Self,
     TypeVar,
     Unpack,
+    cast,
     get_origin,
     get_type_hints,
     is_typeddict,
@@ -168,9 +169,11 @@ class TaskDecorators:
     @overload
     def __call__(
         self, python_callable: Callable[P, Coroutine[Any, Any, R]], **options: Unpack[TaskArguments]
-    ) -> Task[P, R]: ...
+    ) -> Task[Callable[P, Any], R]: ...
     @overload
-    def __call__(self, python_callable: Callable[P, R], **options: Unpack[TaskArguments]) -> Task[P, R]: ...
+    def __call__(
+        self, python_callable: Callable[P, R], **options: Unpack[TaskArguments]
+    ) -> Task[Callable[P, Any], R]: ...
     @overload
     def __call__(self, **options: Unpack[TaskArguments]) -> TaskDecorator: ...
     def __call__(self, python_callable: Function | None = None, **options: Any) -> Any:
@@ -293,15 +296,14 @@ def _dag_decorator(kind: type[DAG]) -> Function:
             def build(*args: Any, **kwargs: Any) -> DAG:
                 bound = signature_of(function).bind(*args, **kwargs)
                 bound.apply_defaults()
-                with kind(
-                    dag_id or function.__name__, *more, **{"doc_md": function.__doc__} | options
-                ) as made:
+                arguments: dict[str, Any] = {"doc_md": function.__doc__} | options
+                with kind(dag_id or function.__name__, *more, **arguments) as made:
                     for name, value in bound.arguments.items():
                         if bound.signature.parameters[name].kind not in _VARIADIC:
                             bound.arguments[name] = made.param(name, value)
                     returned = function(*bound.args, **bound.kwargs)
                     if isinstance(returned, XComArg):
-                        made.add_result(returned)
+                        made.add_result(cast("XComArg", returned))
                 return made
 
             return build

@@ -1,6 +1,5 @@
 """Params that are declared, and read, as a pydantic model or a dataclass."""
 
-import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Mapping
@@ -53,7 +52,7 @@ def wanted_model(function: Callable[..., Any], signature: inspect.Signature) -> 
 def as_model(kind: Any, params: Mapping[str, Any]) -> Any:
     text = as_json_text(dict(params))
     try:
-        if dataclasses.is_dataclass(kind):
+        if not hasattr(kind, "model_fields"):
             return msgspec.json.decode(text, type=kind)
         return kind.model_validate_json(text, by_alias=False, by_name=True)
     except (ValueError, msgspec.ValidationError) as error:
@@ -62,7 +61,7 @@ def as_model(kind: Any, params: Mapping[str, Any]) -> Any:
 
 def _schema_of(kind: Any) -> dict[str, Any]:
     try:
-        if dataclasses.is_dataclass(kind):
+        if not hasattr(kind, "model_fields"):
             return msgspec.json.schema(kind)
         return kind.model_json_schema(by_alias=False)
     except (TypeError, NameError, RuntimeError) as error:

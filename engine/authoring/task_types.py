@@ -31,6 +31,7 @@ from .task_group import TaskGroup
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Function_co = TypeVar("Function_co", covariant=True)
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
@@ -126,7 +127,7 @@ class TaskArguments(TypedDict, total=False):
     provide_context: bool
 
 
-class Task(TaskFactory, Generic[P, R]):
+class Task(TaskFactory, Generic[Function_co, R]):
     """A `TaskFactory` that remembers its function's types.
 
     An argument may be another task's result, and those that the context fills are left out. The type system can
@@ -136,14 +137,20 @@ class Task(TaskFactory, Generic[P, R]):
     @overload
     def __call__(self, /, **kwargs: Any) -> XComArg[R]: ...
     @overload
-    def __call__(self: Task[Concatenate[A, ...], R], a: A | XComArg[A], /, **kwargs: Any) -> XComArg[R]: ...
-    @overload
     def __call__(
-        self: Task[Concatenate[A, B, ...], R], a: A | XComArg[A], b: B | XComArg[B], /, **kwargs: Any
+        self: Task[Callable[Concatenate[A, ...], Any], R], a: A | XComArg[A], /, **kwargs: Any
     ) -> XComArg[R]: ...
     @overload
     def __call__(
-        self: Task[Concatenate[A, B, C, ...], R],
+        self: Task[Callable[Concatenate[A, B, ...], Any], R],
+        a: A | XComArg[A],
+        b: B | XComArg[B],
+        /,
+        **kwargs: Any,
+    ) -> XComArg[R]: ...
+    @overload
+    def __call__(
+        self: Task[Callable[Concatenate[A, B, C, ...], Any], R],
         a: A | XComArg[A],
         b: B | XComArg[B],
         c: C | XComArg[C],
@@ -160,6 +167,8 @@ class TaskDecorator(Protocol):
     """What `task(...)` returns when it is given only options."""
 
     @overload
-    def __call__(self, python_callable: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    def __call__(
+        self, python_callable: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Task[Callable[P, Any], R]: ...
     @overload
-    def __call__(self, python_callable: Callable[P, R], /) -> Task[P, R]: ...
+    def __call__(self, python_callable: Callable[P, R], /) -> Task[Callable[P, Any], R]: ...

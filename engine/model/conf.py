@@ -30,7 +30,7 @@ Conf = Mapping[str, Any] | Dataclass | PydanticModel
 
 def is_model(kind: object) -> bool:
     """Whether this is the class of a pydantic model or of a dataclass."""
-    return isinstance(kind, type) and (dataclasses.is_dataclass(kind) or hasattr(kind, "model_fields"))
+    return isinstance(kind, type) and (hasattr(kind, "model_fields") or dataclasses.is_dataclass(kind))
 
 
 def conf_fields(conf: object) -> dict[Any, Any]:

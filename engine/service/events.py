@@ -92,10 +92,11 @@ class EventService(Service):
 
     @asynccontextmanager
     async def _subscribed(self, subject: Subject, subscriber: Subscriber) -> AsyncGenerator[None]:
-        if self._feed is None or self._feed.done():
+        feed = self._feed
+        if feed is None or feed.done():
             self._is_fed = asyncio.Event()
             # It serves them all, so it must not belong to the task or the request that subscribes first.
-            self._feed = asyncio.Task(self._share_feed(self._is_fed), context=Context())
+            feed = self._feed = asyncio.Task(self._share_feed(self._is_fed), context=Context())
         self._subscribers.setdefault(subject, set()).add(subscriber)
         try:
             yield
@@ -103,8 +104,8 @@ class EventService(Service):
             self._subscribers[subject].remove(subscriber)
             if not self._subscribers[subject]:
                 del self._subscribers[subject]
-            if not self._subscribers and self._feed is not None:
-                feed, self._feed = self._feed, None
+            if not self._subscribers:
+                feed, self._feed = self._feed or feed, None
                 feed.cancel()
                 await asyncio.wait([feed])
 

@@ -539,8 +539,6 @@ class Attempt(TaskHandler):
         if self._is_poked:
             self._is_poked = False
             longest = 0
-        if self._shown is not None:
-            self._leave_pool()
         wait = self._new_wait(Wait, hand_over)
         return self._wait(wait, self._driver.wall, longest, watch_for(request.sought))
 

@@ -79,8 +79,8 @@ class XCom(LoggingMixin):
         return _configured_class().serialize_value(value, **names)
 
     @staticmethod
-    def purge(xcom: Any, session: object = None) -> None:
-        _configured_class().purge(xcom, session)
+    def purge(xcom: Any, session: object = None, *args: object) -> None:
+        _configured_class().purge(xcom, session, *args)
 
     def orm_deserialize_value(self) -> Any:
         return self.value

@@ -258,7 +258,9 @@ async def test_a_run_that_times_out_stops_its_tasks(home, clock):
     assert sorted(seen) == ["started", "stopped", "timed_out"]
 
 
-async def test_no_task_can_stop_the_loop(home):
+async def test_no_task_can_stop_the_loop(home, caplog):
+    caplog.set_level("CRITICAL", "tideloop")  # pytest's workers cannot report a lone surrogate.
+
     async def leave():
         sys.exit(3)
 

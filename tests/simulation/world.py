@@ -159,6 +159,8 @@ class World:
                 await asyncio.sleep(1)
                 while await self._help_on(engine):
                     pass
+                if engine.runtime.infra.unstopped:
+                    await asyncio.sleep(1)  # A call on a thread has outlasted its attempt's timeout.
             self._check_memory(engine.runtime)
         except TimeoutError:
             self.referee.require(False, "everything ends", *self.referee.runs.values())

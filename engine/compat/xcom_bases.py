@@ -39,7 +39,7 @@ class BaseXCom(XCom):
         return values.decode(stored.decode() if isinstance(stored, bytes) else json.dumps(stored))
 
     @staticmethod
-    def purge(xcom: Any, session: object = None) -> None:
+    def purge(xcom: Any, session: object = None, *args: object) -> None:
         """Called once a value is gone from the store, to delete what the backend keeps for it."""
 
 

@@ -37,6 +37,6 @@ def runs_no_user_code(task: BaseOperator) -> bool:
 def _is_data(value: Any, depth: int = 10) -> bool:
     kind: Any = value.__class__
     if kind not in (dict, list, tuple):
-        return isinstance(value, _INERT) and is_well_known(value)
+        return issubclass(kind, _INERT) and is_well_known(value)
     items = value.values() if kind is dict else value
     return depth > 0 and all(_is_data(item, depth - 1) for item in items)

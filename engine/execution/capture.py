@@ -9,6 +9,7 @@ from typing import Any, TextIO
 
 from ..authoring.host import HOST, current_host
 from ..authoring.logs import TASK_LOGGER
+from ..model.errors import storable
 from ..model.masking import Masker
 
 
@@ -77,12 +78,14 @@ class _ForHost(logging.Handler):
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
+    """Hide secrets, and escape what a handler could not write as UTF-8."""
     message = record.getMessage()
-    if (hidden := masked(message)) != message:
+    if (hidden := storable(masked(message))) != message:
         record.msg = hidden
         record.args = None
     if record.exc_info:
-        record.exc_text = masked(record.exc_text or logging.Formatter().formatException(record.exc_info))
+        trace = record.exc_text or logging.Formatter().formatException(record.exc_info)
+        record.exc_text = storable(masked(trace))
     return True
 
 

@@ -259,8 +259,6 @@ async def test_a_run_that_times_out_stops_its_tasks(home, clock):
 
 
 async def test_no_task_can_stop_the_loop(home, caplog):
-    caplog.set_level("CRITICAL", "tideloop")  # pytest's workers cannot report a lone surrogate.
-
     async def leave():
         sys.exit(3)
 
@@ -291,6 +289,7 @@ async def test_no_task_can_stop_the_loop(home, caplog):
         assert await states(engine, run) == {body.__name__: "failed" for body in bodies} | {
             "after": "success"
         }
+    assert b"ValueError: \\x00 \\ud800" in caplog.text.encode()
 
 
 @both_kinds

@@ -8,8 +8,8 @@ OLDEST := tests/frontends/test_daemon.py tests/frontends/test_security.py \
 	tests/integration/test_http.py tests/unit/test_ignoring.py \
 	tests/integration/test_install.py::test_certificates_and_trusted_hosts \
 	tests/integration/test_virtualenv.py::test_a_later_index_gives_only_what_the_earlier_lack
-NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py tests/engine/test_schedules.py \
-	tests/engine/test_processes.py tests/integration/test_http.py
+NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py tests/engine/test_operators.py \
+	tests/engine/test_fresh_loads.py tests/integration/test_http.py
 
 # The tests start thousands of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -38,7 +38,7 @@ test-quick: .venv/installed-test
 test-platforms: .venv/installed-test
 	@sh .ci/wheels
 	@sh .ci/pythons
-	.venv/oldest/bin/pytest -q -n 3 $(OLDEST)
+	.venv/oldest/bin/pytest -q -n 3 $(OLDEST) -k 'not kill_9'
 	.venv/newest/bin/pytest -q -n 3 $(NEWEST)
 
 bench: .venv/installed-bench

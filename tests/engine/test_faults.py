@@ -180,7 +180,7 @@ async def test_a_jam_in_the_users_own_pool_is_named(home, clock):
         for number in range(10):
             PythonSensor(task_id=f"wait_{number}", python_callable=is_made, priority_weight=9)
         task(made.append)(1)
-    async with Engine(home, [dag], clock=clock, parallelism=4) as engine:
+    async with Engine(home, [dag], clock=clock, parallelism=4, airflow_version=3) as engine:
         await engine.set_pool("mine", 4)
         run = await engine.trigger("d")
         await clock.advance(HOUR)

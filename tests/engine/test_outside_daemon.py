@@ -199,14 +199,14 @@ ASYNC_FILE = """
 
 
 async def test_files_in_the_engine_do_not_disturb_each_others_imports(project):
-    slow = "import os, time\nfrom common import words\ntime.sleep(0.1)\nassert words.WORD"
-    project.write(slow, "common/__init__.py", prelude="")
-    project.write("WORD = 'shared'", "common/words.py", prelude="")
+    slow = "import os, time\nfrom wording import words\ntime.sleep(0.1)\nassert words.WORD"
+    project.write(slow, "wording/__init__.py", prelude="")
+    project.write("WORD = 'shared'", "wording/words.py", prelude="")
     for name in "abc":
-        project.write(f"NAME = {name!r}", f"{name}/utils.py", prelude="")
+        project.write(f"NAME = {name!r}", f"{name}/naming.py", prelude="")
         project.write(f"NAME = {name!r}", f"{name}/late_{name}.py", prelude="")
-        head = "sys.path.append(os.path.dirname(__file__)); import common, utils"
-        body = f"import late_{name}; return [common.words.WORD, utils.NAME, late_{name}.NAME]"
+        head = "sys.path.append(os.path.dirname(__file__)); import wording, naming"
+        body = f"import late_{name}; return [wording.words.WORD, naming.NAME, late_{name}.NAME]"
         project.write(ASYNC_FILE.format(head=head, name=name, body=body), f"{name}/flow.py")
     before = sys.path.copy()
     async with project.engine() as engine:

@@ -19,7 +19,7 @@ from tideloop.engine.service.engine import services_of
 from tideloop.engine.web.api.unserved import UNSERVED
 from tideloop.engine.web.api.v1 import config, dags, instances, runs, wording  # noqa: F401
 
-OPEN = "health|/version$|^/auth/token$|^/login|^/logout$|^/static"
+OPEN = "health|/version$|^/auth/token(/cli)?$|^/login|^/logout$|^/static"
 FOR_ADMINS = "/variables|/connections|^/users|^/pools/|/replay/|/config|/providers|/plugins"
 NOT_FOR_OPERATORS = rf"{FOR_ADMINS}|^/actions/delete|/pools"
 TEMPLATE = """

@@ -107,7 +107,7 @@ PLANTS = {
     "nothing is lost": lambda: around("runtime.driver.Driver.committed", _acknowledge_early),
     "no finished task runs again": lambda: _on_restore(_unfinish),
     "a sensor loses no try": lambda: _on_restore(lambda row: setattr(row, "due_at", None)),
-    "callbacks": lambda: around("execution.run._call_back_for_task", lambda *_: asyncio.sleep(0)),
+    "callbacks": lambda: around("execution.run.call_back_for_task", lambda *_: asyncio.sleep(0)),
     "trigger rules": lambda: patch.dict(RULES, {TriggerRule.ALL_SUCCESS: RULES[TriggerRule.ALL_DONE]}),
     "limits": lambda: around("core.scheduler.Scheduler.set_pool", lambda real, *pool: real(*pool[:2], 99)),
     "retries": lambda: returning("core.tries._retries", 1),

@@ -43,7 +43,9 @@ class Turns:
 
     def __init__(self) -> None:
         self._cores = len(os.sched_getaffinity(0))
-        self._locks = os.memfd_create("import turns")
+        # Linux locks ranges of a pipe as it does those of a file. Not every build of Python has `memfd_create`.
+        unused, self._locks = os.pipe()
+        os.close(unused)
         self._held: int | None = None
 
     def take(self) -> None:

@@ -42,7 +42,7 @@ _PURE_FUNCTIONS = frozenset(
     posix.access posix.readlink posix.putenv posix.unsetenv posix.getuid posix.geteuid posix.getgid posix.uname
     posix.cpu_count posix._path_normpath posix._path_splitroot_ex posix.DirEntry.is_dir posix.DirEntry.is_file
     posix.DirEntry.is_symlink posix.DirEntry.is_junction posix.ScandirIterator.__exit__ posix.ScandirIterator.close
-    time.sleep time.mktime _locale.getencoding _socket.gethostname
+    posix.ScandirIterator.__enter__ time.sleep time.mktime _locale.getencoding _socket.gethostname
     """.split()  # noqa: SIM905
 )
 _OUR_LIBRARIES = ("tideloop", "airflow", "pendulum", "_pendulum", "msgspec", "markupsafe", "yaml", "rpds")

@@ -229,7 +229,7 @@ TABLES: dict[type, Table] = {
     TaskInstance: Table(_find_instances, _write_instance, _forget_instance),
     XCom: Table(_find_xcoms, _write_xcom, XCom.delete),
     DagModel: Table(_find_dags, DagModel.store, _forget_dag),
-    RenderedTaskInstanceFields: Table(_none, _nothing, _nothing),
+    RenderedTaskInstanceFields: Table(_none, RenderedTaskInstanceFields.write, _nothing),
     DagBundleModel: Table(_none, _nothing, _nothing),
 }
 

@@ -51,6 +51,8 @@ def test_cosmos_runs_dbt_in_a_virtual_environment_as_on_airflow_2(tmp_path, post
     assert states == {"orders_seed": "success", "city_sales_run": "success"}
     assert postgres.query("SELECT city, amount FROM city_sales") == [("Daegu", 99)]
     assert f"{workspace.home}/venv/bin/dbt" in workspace.log(run, "city_sales_run")
+    rendered = workspace.run("tideloop", "tasks", "render", "models", "city_sales_run", run["run_id"])
+    assert "select" in rendered.partition("compiled_sql")[2].lower()
 
 
 LAKES = """

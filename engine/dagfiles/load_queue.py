@@ -10,7 +10,8 @@ from ..executors.base import Handler
 from ..executors.process.advice import ImportCosts
 from ..executors.process.children import Forks
 from ..executors.process.launcher import Launcher
-from ..executors.process.loads import Loaded, LoadProcess, WatchedJob
+from ..executors.process.load_process import LoadProcess
+from ..executors.process.loads import Loaded, WatchedJob
 from ..executors.process.preload import LibraryParent, LibraryParents
 from ..model.settings import Settings
 from .load import HeldLoads

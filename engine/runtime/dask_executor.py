@@ -16,7 +16,8 @@ from ..executors.dask.leases import Lease
 from ..executors.dask.remote import RemoteWorker
 from ..executors.dask.shipping import Shipment
 from ..executors.process.children import Forks
-from ..executors.process.loads import LoadFile, LoadProcess, RunAttempt, Source
+from ..executors.process.load_process import LoadProcess
+from ..executors.process.loads import LoadFile, RunAttempt, Source
 from ..executors.worker.client import WorkerLost
 from ..model.engine_log import log_event
 from ..model.errors import AirflowException

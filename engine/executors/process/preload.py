@@ -19,7 +19,8 @@ from ...model.files import Signature, have_changed
 from ...model.settings import Settings
 from ..base import Handler
 from .children import Forks
-from .loads import FileJob, HoldLibraries, HoldListed, Loaded, LoadProcess, Source
+from .load_process import LoadProcess
+from .loads import FileJob, HoldLibraries, HoldListed, Loaded, Source
 
 Steps = tuple[Step, ...]
 

@@ -6,7 +6,6 @@ they carry may only gain fields at their ends, with defaults. Any other change r
 
 from __future__ import annotations
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 from enum import Enum
@@ -213,6 +212,8 @@ class Link(Generic[In, Out]):
         is_congested: Callable[[], bool] = bool,
     ) -> None:
         """While `is_congested`, nothing is received, since each call might add a large answer to the backlog."""
+        import asyncio  # Only now: the launcher imports this module, and each fork would copy asyncio.
+
         self.is_congested = is_congested
         self._write = write
         self._decode = decode

@@ -16,6 +16,7 @@ from ..store.database import Database
 from ..store.writes import Write
 from .audit_entries import take_pending_entry
 from .followed_tests import FollowedTests
+from .follower import Follower
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +37,7 @@ class Backend:
         """How many commands of other processes are under way that could not be sent again."""
         self.is_following = False
         """Another engine leads the home, and this one passes its commands on."""
+        self.follower = Follower(settings.home)
         self._runtime: Runtime | None = None
         self._store: Database | None = None
 
@@ -44,8 +46,13 @@ class Backend:
         self._store = store
         self.stop_following()
 
+    def follow(self) -> None:
+        self.is_following = True
+        self.follower.keep_links()
+
     def stop_following(self) -> None:
         self.is_following = False
+        self.follower.close()
 
     def step_down(self) -> None:
         self._runtime = None

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, asynccontextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 from ..model.conf import plain_conf
@@ -15,12 +15,12 @@ from ..model.instants import zone_of
 from ..model.plans import seal
 from ..model.views import RunInfo
 from ..runtime.runtime import Runtime
-from . import follower
 from .actor import acting_as, current_actor
 from .audit_entries import EVENTS, PendingEntry, facts_of, pending
 from .backend import Backend
 from .lookup import Lookup
 from .stuck_store import giving_up_if_stuck
+from .wire import Call
 
 Method = Callable[..., Any]
 M = TypeVar("M", bound=Method)
@@ -28,6 +28,7 @@ M = TypeVar("M", bound=Method)
 COMMANDS: dict[Method, bool] = {}
 """Each command, and whether it may be sent again."""
 _RETRY_PAUSE = 0.01
+_signature = cache(inspect.signature)
 
 
 class Service:
@@ -86,13 +87,13 @@ class _Invocation:
         self._kwargs = kwargs
         self._is_repeatable = is_repeatable
         self._actor = current_actor()
-        self._is_answered = False
 
     async def result(self) -> Any:
-        if self._backend.is_following:
-            replies = [reply async for reply in self._ask_leader()]
-            if self._is_answered:
-                return replies[-1]
+        while self._backend.is_following:
+            try:
+                return await self._backend.follower.call(self._call(), self._actor)
+            except EngineStopped as error:
+                await self._pause_or_raise(error)
         if self._actor is None:
             return await self._run()
         is_change = self._method.__name__ in EVENTS and not self._kwargs.get("preview")
@@ -103,30 +104,26 @@ class _Invocation:
         return self._relay_items() if self._backend.is_following else self._own_items()
 
     async def _relay_items(self) -> AsyncGenerator[Any]:
-        async with aclosing(self._ask_leader()) as items:
-            async for item in items:
-                yield item
-        if not self._is_answered:
-            async with aclosing(self._own_items()) as items:
-                async for item in items:
-                    yield item
-
-    async def _ask_leader(self) -> AsyncGenerator[Any]:
-        """Yield the leader's replies. It ends unanswered if this engine stops following meanwhile."""
-        home = self._backend.settings.home
-        name = self._method.__name__
-        arguments = self._named_arguments()
         while self._backend.is_following:
             try:
-                async with aclosing(follower.call(home, name, arguments, self._actor)) as replies:
-                    async for reply in replies:
-                        yield reply
-                self._is_answered = True
+                async with aclosing(self._backend.follower.stream(self._call(), self._actor)) as items:
+                    async for item in items:
+                        yield item
                 return
             except EngineStopped as error:
-                if not (self._is_repeatable or isinstance(error, NotLeader)):
-                    raise
-            await asyncio.sleep(_RETRY_PAUSE)
+                await self._pause_or_raise(error)
+        async with aclosing(self._own_items()) as items:
+            async for item in items:
+                yield item
+
+    async def _pause_or_raise(self, error: EngineStopped) -> None:
+        """Wait before the command is sent again, unless it may have taken an effect that must not come twice."""
+        if not (self._is_repeatable or isinstance(error, NotLeader)):
+            raise error
+        await asyncio.sleep(_RETRY_PAUSE)
+
+    def _call(self) -> Call:
+        return Call(self._method.__name__, (), self._named_arguments())
 
     def _run(self) -> Any:
         return self._method(self._service, *self._args, **self._kwargs)
@@ -164,7 +161,7 @@ class _Invocation:
 
     def _named_arguments(self) -> dict[str, Any]:
         """Give each argument by name and as plain data: a run is its pair of ids, and a confirmed preview its seal."""
-        signature = inspect.signature(self._method)
+        signature = _signature(self._method)
         signature.bind(self._service, *self._args, **self._kwargs)  # Raises as the call itself would.
         names = list(signature.parameters)[1:]
         named = dict(zip(names, self._args, strict=False)) | self._kwargs

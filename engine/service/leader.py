@@ -20,6 +20,8 @@ from .commands import COMMANDS
 from .result_types import describe_result
 from .services import Services
 
+_NOT_LEADING = "The leader is starting or stopping."
+
 
 class LeaderServer:
     """Listens on the home's socket, which only the home's owner may open."""
@@ -31,7 +33,8 @@ class LeaderServer:
         self._greeting = wire.encode_message(wire.Greeting(os.getpid(), scheduling, wire.VERSION))
         self._is_closing = False
         self._server: asyncio.Server | None = None
-        self._callers: set[asyncio.Task[Any]] = set()
+        self._callers: dict[asyncio.Task[Any], asyncio.Task[None] | None] = {}
+        """The task that serves each connection, and the one that answers its latest request."""
 
     async def open(self) -> None:
         """Start to listen, in the place of any socket that a dead leader left behind."""
@@ -46,7 +49,10 @@ class LeaderServer:
         )
 
     async def close(self, timeout: float | None) -> None:
-        """Take no more callers, and give those that are connected this long to finish."""
+        """Take no more callers, and give those that are connected this long to finish.
+
+        Once the engine has stepped down, only the commands under way are waited for.
+        """
         if self._server is None or self._is_closing:
             return
         self._is_closing = True
@@ -54,8 +60,9 @@ class LeaderServer:
         with suppress(FileNotFoundError):
             os.remove(f"{self._home}/leader.sock")
         await asyncio.sleep(0)  # A connection that was just accepted joins the callers.
-        if self._callers and not self._backend.is_giving_way:
-            await asyncio.wait(self._callers, timeout=timeout)
+        awaited = [*self._callers] if self._backend.is_leader else [*filter(None, self._callers.values())]
+        if awaited and not self._backend.is_giving_way:
+            await asyncio.wait(awaited, timeout=timeout)
         for caller in self._callers:
             caller.cancel()
         await asyncio.gather(*self._callers, return_exceptions=True)
@@ -64,26 +71,27 @@ class LeaderServer:
         """Answer one caller's requests until it disconnects, which cancels a command that is under way."""
         caller = asyncio.current_task()
         assert caller is not None
-        self._callers.add(caller)
+        self._callers[caller] = None
         answering: asyncio.Task[None] | None = None
         try:
             writer.write(self._greeting)
             # Reading on while a command runs is how a caller that has gone is noticed.
             while request := await reader.readline():
                 answering = asyncio.create_task(self._answer(request, writer))
+                self._callers[caller] = answering
         except (OSError, ValueError, asyncio.CancelledError):
             pass
         finally:
+            is_idle = answering is None or answering.done()
             if answering is not None:
                 answering.cancel()
                 await asyncio.gather(answering, return_exceptions=True)
-            if self._backend.is_giving_way:  # Its command, or else its next one, is for the daemon.
+            if self._backend.is_giving_way or (self._is_closing and is_idle):
+                # Its command, or else its next one, is for the next leader.
                 with suppress(OSError, RuntimeError):
-                    writer.write(
-                        wire.encode_message(wire.Failure(pack_error(NotLeader("A daemon leads now."))))
-                    )
+                    writer.write(wire.encode_message(wire.Failure(pack_error(NotLeader(_NOT_LEADING)))))
             writer.close()
-            self._callers.discard(caller)
+            del self._callers[caller]
 
     async def _answer(self, request: bytes, writer: asyncio.StreamWriter) -> None:
         try:
@@ -106,7 +114,7 @@ class LeaderServer:
             raise wire.refusal_of_other_release()
         must_end = not COMMANDS[cast("MethodType", command).__func__]
         if not self._backend.is_leader or (must_end and self._backend.is_giving_way):
-            raise NotLeader("The leader is starting or stopping.")
+            raise NotLeader(_NOT_LEADING)
         self._backend.commands_that_must_end += must_end
         try:
             return await self._carry_out(command, call, actor, writer)

@@ -35,13 +35,12 @@ from ..runtime.load_handlers import LoadHandler
 from ..runtime.runtime import Runtime
 from ..runtime.stopping import StopRequest
 from ..store.database import Database
-from . import follower
 from .backend import Backend
 from .home import LockFile, prepare
 from .leader import LeaderServer
 from .services import Services
 from .task_requests import ServiceHandler
-from .wire import OtherRelease
+from .wire import Call, OtherRelease
 
 PathLike = str | os.PathLike[str]
 _TAKEOVER_CHECK = 0.05
@@ -306,17 +305,17 @@ class BaseEngine:
     async def _meet_leader(self, started: asyncio.Future[None]) -> str | None:
         """Follow a leader that schedules. Ask any other to give way, and return what that waits for."""
         home = self.settings.home
-        greeting, _, link = await follower.connect(home)
-        link.close()
+        link = await self._backend.follower.connect()
+        link.writer.close()
+        greeting = link.greeting
         if not self._is_scheduling:
             raise HomeTaken(f"Process {greeting.pid} leads the home {home}.")
         if greeting.scheduling:
-            self._backend.is_following = True
+            self._backend.follow()
             started.set_result(None)
             return None
         arguments = {"dags_folder": self.settings.dags_folder if self._dags is None else os.devnull}
-        [obstacle] = [reply async for reply in follower.call(home, "give_way", arguments, None)]
-        return obstacle
+        return await self._backend.follower.call(Call("give_way", (), arguments), None)
 
 
 def _dag_objects(dags: Iterable[DAG] | DAG) -> list[DAG]:

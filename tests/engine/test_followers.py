@@ -73,6 +73,30 @@ async def test_a_follower_takes_over_and_its_waits_go_on(home):
         assert (follower.is_leader, [dag.dag_id for dag in await follower.dags()]) == (True, ["d"])
 
 
+async def test_a_follower_keeps_its_connection_only_while_that_is_fit_for_the_next_call(home):
+    gate = asyncio.Event()
+    async with Engine(home, [pair(gate=gate)], resources={"who": 1}) as leader, Engine(home, []) as follower:
+        run = await follower.trigger("d")
+        [connection] = leader._server._callers
+        assert await follower.find_run("d", run.run_id)
+        assert [*leader._server._callers] == [connection]
+        assert await asyncio.to_thread(asyncio.run, follower.find_run("d", run.run_id))
+
+        # The answer to a call that was given up must not reach the next one.
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(follower.wait(run), 0.01)
+        gate.set()
+        await leader.wait(run)
+        assert await follower.task_ids("d") == ["first", "second"]
+
+        # A trigger is never sent twice, so it must not be sent where nobody listens.
+        [connection] = leader._server._callers
+        connection.cancel()
+        await asyncio.wait([connection])
+        await follower.trigger("d")
+        assert len(await leader.runs("d")) == 2
+
+
 async def test_events_reach_the_leader_and_a_follower_in_order(home):
     async with (
         Engine(home, [pair(), pair("other")], resources={"who": 1}) as leader,

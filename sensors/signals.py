@@ -16,6 +16,25 @@ from ..engine.model.requests.inputs import TakeInput
 from ..engine.model.states import InputKind
 from .base import NativeSensor
 
+_HARMLESS = frozenset(
+    {
+        *("task_id", "task_group", "upstream_task_ids", "downstream_task_ids", "inlets", "outlets"),
+        *("timeout", "poke_interval", "max_wait", "mode", "exponential_backoff", "tl_given_defaults"),
+        *("soft_fail", "silent_fail", "never_fail", "execution_timeout", "on_failure_callback"),
+        *(
+            "retries",
+            "retry_delay",
+            "pool",
+            "pool_slots",
+            "priority_weight",
+            "trigger_rule",
+            "owner",
+            "doc_md",
+        ),
+    }
+)
+"""The attributes that make no difference to a sensor which has its signal."""
+
 
 class SignalSensor(NativeSensor):
     """Wait for `engine.signal`, `tideloop tasks signal` or the REST API's. Its XCom is the signal's payload.
@@ -24,6 +43,9 @@ class SignalSensor(NativeSensor):
     """
 
     tl_takes_signal = True
+
+    def tl_only_returns_signal(self) -> bool:
+        return type(self) is SignalSensor and vars(self).keys() <= _HARMLESS and not self.outlets
 
     def execute(self, context: Context) -> Any:
         return self.execute_complete(context)

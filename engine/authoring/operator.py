@@ -203,6 +203,10 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         """Whether `execute` only awaits `python_callable(*op_args, **op_kwargs)`, and needs no context."""
         return False
 
+    def tl_only_returns_signal(self) -> bool:
+        """Whether, once its signal has come, an attempt would do nothing but return the payload."""
+        return False
+
     def tl_is_overridden(self, method: str) -> bool:
         """Whether the user has given this method to the task's class, or to the task itself."""
         return method in self.__dict__ or _is_users(getattr(type(self), method))

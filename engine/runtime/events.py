@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from ..core.changes import Changes
-from ..core.state import Dag
+from ..core.state import Dag, TaskInstance
 from ..model.assets import EventRow
 from ..model.errors import EngineStopped
 from ..model.incidents import Incident
@@ -73,6 +73,8 @@ class Events:
         """Something has gone wrong that no run or task shows, such as a callback."""
         self.progressed = Topic[Progress]()
         """A running task has told how far it has got."""
+        self.ran_at_once = Topic[tuple[TaskInstance, TaskRow]]()
+        """A task goes on and ends within one commit. The row is how it stood in between, which is not stored."""
         self.stopped = Topic[None]()
         """The engine has stopped, and no event follows."""
         self._log_listeners: dict[int, LogListener] = {}

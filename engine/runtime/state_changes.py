@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
 from ..core.changes import Changes
+from ..core.state import TaskInstance
 from ..model.errors import EngineStopped, TideloopError
 from ..model.events import Event, EventBatch, Mark
 from ..model.instants import to_datetime
@@ -30,6 +31,8 @@ LONGEST_BACKLOG = 100_000
 _MOST_REPORTS = 1000
 """How many reports of progress from one try a commit tells."""
 _UNDER_WAY = (TaskState.RUNNING, TaskState.DEFERRED, TaskState.AWAITING_INPUT, TaskState.UP_FOR_RESCHEDULE)
+
+Rows = Iterable[tuple[TaskInstance, TaskRow]]
 
 
 class Transition(NamedTuple):
@@ -90,6 +93,8 @@ class StateChanges:
         self._feeds: set[Backlog] = set()
         self._since = time.monotonic_ns()
         self._progress: dict[tuple[int, str], list[Progress]] = {}
+        self._passed: list[tuple[TaskInstance, TaskRow]] = []
+        """The states that tasks have gone through on their way to the next commit."""
         self._pending: list[Event] = []
         self.transitions = Topic[list[Transition]]()
         self._transitions: list[Transition] = []
@@ -100,6 +105,7 @@ class StateChanges:
         driver.events.committed.subscribe(self._deliver)
         driver.events.stopped.subscribe(self._end_feeds)
         driver.events.progressed.subscribe(self._note_progress)
+        driver.events.ran_at_once.subscribe(self._note_passed)
 
     @property
     def mark(self) -> Mark:
@@ -127,6 +133,10 @@ class StateChanges:
         reports[_MOST_REPORTS - 1 :] = [report]
         self._driver.wake()
 
+    def _note_passed(self, passed: tuple[TaskInstance, TaskRow]) -> None:
+        if self._feeds or self.transitions.is_heard:
+            self._passed.append(passed)
+
     def _store_progress(self) -> list[Event]:
         """Add each try's last report to the commit, and return the events of all."""
         events: list[Event] = []
@@ -140,15 +150,19 @@ class StateChanges:
     def _collect(self, changes: Changes) -> None:
         """Make the events of a commit before it begins, since the core goes on changing the rows."""
         progress = self._store_progress() if self._progress else ()
+        rows: Rows = changes.tasks.items()
+        if self._passed:
+            rows = [*self._passed, *rows]
+            self._passed.clear()
         if self.transitions.is_heard:
-            self._transitions = self._find_transitions(changes)
+            self._transitions = self._find_transitions(changes, rows)
         elif not self._feeds:
             return
         at = to_datetime(self._driver.clock.wall())
         active_runs, ended_runs = self._run_events(changes, at)
-        self._pending = [*active_runs, *progress, *_task_events(changes, at), *ended_runs]
+        self._pending = [*active_runs, *progress, *_task_events(rows, at), *ended_runs]
 
-    def _find_transitions(self, changes: Changes) -> list[Transition]:
+    def _find_transitions(self, changes: Changes, rows: Rows) -> list[Transition]:
         """List the starts of runs, then the changes of tasks, and then the ends of runs."""
         found: list[Transition] = []
         ended: list[Transition] = []
@@ -161,7 +175,7 @@ class StateChanges:
             if row.state in RUN_ENDED and key not in self._driver.core.runs:
                 self._begun.discard(key)
                 ended.append(Transition(replace(row)))
-        for task, row in changes.tasks.items():
+        for task, row in rows:
             before = task.announced
             if before != (row.state, row.try_number):
                 was_under_way = before is not None and before[0] in _UNDER_WAY
@@ -205,9 +219,9 @@ class StateChanges:
             feed.end(EngineStopped("The engine has stopped."))
 
 
-def _task_events(changes: Changes, at: datetime) -> list[Event]:
+def _task_events(rows: Rows, at: datetime) -> list[Event]:
     events: list[Event] = []
-    for task, row in changes.tasks.items():
+    for task, row in rows:
         latest = (row.state, row.try_number)
         if task.announced == latest:
             continue

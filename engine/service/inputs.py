@@ -24,6 +24,7 @@ from ..model.records import RunRow, TaskRow, task_key
 from ..model.results import Page
 from ..model.states import FINISHED, InputKind, TaskState
 from ..runtime.edits import RunEdit
+from ..runtime.signals import succeed_at_once
 from ..store import inputs
 from .actor import Actor, acting_as, current_actor
 from .commands import Service, command, command_once
@@ -141,6 +142,8 @@ class InputService(Service):
                 if task.state in FINISHED and task.state is not TaskState.UPSTREAM_FAILED:
                     raise _has_ended(task)
                 driver.inputs.signal(task, payload)
+                if edit.active is not None and task.key in edit.active.tasks:
+                    succeed_at_once(self._runtime, edit.active.tasks[task.key], payload)
             elif json.loads(earlier.payload or "") != json.loads(payload):
                 raise AlreadyExists(
                     f"The task {task.name!r} has had a signal with another payload. Clear it to have it wait again."

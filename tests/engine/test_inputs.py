@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from support.project import reasons, states
 from tideloop.engine import DAG, Engine, Param, task
@@ -195,3 +196,46 @@ async def test_signals_come_early_or_late_and_through_a_follower(home, clock):
         await engine.signal(run, "paid", "again")
         await engine.wait(run)
         assert await engine.xcom(run, "paid") == "again"
+
+
+class TakingTheLongWay(SignalSensor):
+    pass
+
+
+async def test_a_signal_that_needs_no_attempt_leaves_what_an_attempt_would(home, clock):
+    def order(kind):
+        with DAG(kind.__name__) as dag:
+            kind(task_id="paid", timeout=HOUR, pool="bank") >> EmptyOperator(task_id="ship")
+        return dag
+
+    async def signalled(dag_id, payload, held=False):
+        run = await started(engine, dag_id)
+        await engine.set_pool("bank", 0 if held else 1)
+        async with engine.events(dag_id) as events:
+            await engine.signal(run, "paid", payload)
+            on_return = (await states(engine, run))["paid"] if held else None
+            await engine.set_pool("bank", 1)
+            seen = [await anext(events)]
+            while seen[-1].task_id is not None:
+                seen.append(await anext(events))
+        key = driver.history.run(dag_id, run.run_id).key
+        rows = [replace(row, run=0) for row in driver.history.tasks(key)]
+        told = [(event.task_id, event.state, event.try_number) for event in seen]
+        return (
+            rows,
+            told,
+            on_return,
+            driver.xcoms.names(key, None),
+            driver.xcoms.get(key, "paid", "return_value"),
+            await engine.log(run, "paid"),
+        )
+
+    async with Engine(home, [order(SignalSensor), order(TakingTheLongWay)], clock=clock) as engine:
+        driver = services_of(engine)._backend.runtime.driver
+        short = []
+        driver.events.ran_at_once.subscribe(short.append)
+        await engine.set_pool("bank", 1)
+        plain = [None, "é", 0, [], {"items": [1.5, {"a": None}]}]
+        for case in [*((each,) for each in plain), ((1, HOUR),), ("in a full pool", True)]:
+            assert await signalled("SignalSensor", *case) == await signalled("TakingTheLongWay", *case)
+        assert len(short) == len(plain)

@@ -4,6 +4,8 @@ It succeeds in the commit that stores its signal, so the next task starts one co
 Its row, its XCom and its events are as the attempt would have left them.
 """
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from ..core.state import TaskInstance
@@ -21,16 +23,16 @@ def succeed_at_once(runtime: Runtime, task: TaskInstance, payload: str) -> None:
     # To read a tagged value may run the user's code.
     if TAG_TEXT in payload or not (_would_resume_now(runtime, task) and _only_returns_signal(runtime, task)):
         return
-    value = values.decode(payload)
+    value: Any = values.decode(payload)
     try:
         text = values.encode(value, driver.settings.max_xcom_bytes)
     except XComError:  # Its sender has a higher limit.
         return
     driver.core.tasks.slots.remove(task)
     driver.events.ran_at_once.publish((task, replace(task.row, state=TaskState.RUNNING)))
+    length = len(value) if value.__class__ in (list, dict) else None
     if value is not None:
         driver.xcoms.put(task.row, {RETURN_KEY: text})
-    length = len(value) if type(value) in (list, dict) else None
     driver.core.tasks.attempt_ended(task, None, Outcome(Ending.SUCCESS, length=length), driver.clock.wall())
 
 

@@ -18,6 +18,7 @@ _GROUPS = (
     "dags",
     "tasks",
     "backfill",
+    "schedules",
     "assets",
     "variables",
     "connections",

@@ -86,7 +86,7 @@ class ChangedMeanwhile(AirflowBadRequest):
 
 
 class StrayMask(AirflowBadRequest):
-    """A Variable or a connection has a mask that stands for no stored secret."""
+    """A Variable, a connection or a conf has a mask that stands for no stored secret."""
 
     field = ""
 

@@ -2,12 +2,16 @@
 
 import json
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import Struct
 
 from .instants import Micros, to_datetime
+from .query import Query
 from .views import Fields
+
+ScheduleField = Literal["dag_id", "key", "next_run"]
+ScheduleQuery = Query[ScheduleField]
 
 
 class ScheduleRow(NamedTuple):

@@ -43,6 +43,7 @@ EVENTS = {name: name for name in _CHANGING_COMMANDS.split()} | {
     "create_variable": "set_variable",
     "edit_variable": "set_variable",
     "edit_connection": "edit_connection",
+    "edit_schedule": "set_schedule",
     "create_pool": "set_pool",
 }
 """For each command that is audited, the event that it is recorded as."""

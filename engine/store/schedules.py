@@ -1,8 +1,12 @@
 """Reading stored schedules. `SaveSchedule`, `MoveSchedules` and `DeleteSchedule` write them."""
 
 from ..model.instants import Micros
-from ..model.schedules import ScheduleRow
+from ..model.results import Page
+from ..model.schedules import ScheduleField, ScheduleQuery, ScheduleRow
 from .database import Database
+from .query_sql import QuerySql
+
+_EXPRESSIONS: dict[ScheduleField, str] = {"dag_id": "dag_id", "key": "key", "next_run": "due_at"}
 
 
 class StoredSchedules:
@@ -14,6 +18,14 @@ class StoredSchedules:
 
     def page(self, dag_id: str, after: str, limit: int) -> list[ScheduleRow]:
         return self._select(dag_id, "key > ? ORDER BY key LIMIT ?", after, limit)
+
+    def search(self, query: ScheduleQuery) -> Page[ScheduleRow]:
+        """Find a page of schedules. It belongs on a thread."""
+        sql = QuerySql(self._database, query, _EXPRESSIONS)
+        source = f"schedule WHERE {sql.where()}"
+        columns = ", ".join(ScheduleRow._fields)
+        page = sql.gather(ScheduleRow, columns, f"(SELECT * FROM {source} {sql.page('key')})")
+        return Page(page, sql.count(page, source))
 
     def due(self, dag_id: str, now: Micros, limit: int) -> list[ScheduleRow]:
         """Read those that have waited longest."""

@@ -21,7 +21,7 @@ EXPECTED = (
     ClientDisconnect,
 )
 _STATUS = (
-    (errors.AlreadyExists | errors.PlanChanged, 409),
+    (errors.AlreadyExists | errors.PlanChanged | errors.RunHasEnded, 409),
     (errors.NotAssigned, 403),
     (errors.ChangedMeanwhile, 412),
     (errors.AirflowNotFoundException | errors.VariableNotFound, 404),

@@ -23,7 +23,9 @@ from ..service.overview import OverviewService
 from ..service.rendering import RenderingService
 from ..service.repair import RepairService
 from ..service.report import ReportService
+from ..service.run_control import RunControlService
 from ..service.runs import RunService
+from ..service.schedules import ScheduleService
 from ..service.search import SearchService
 from ..service.steering import SteeringService
 from ..service.stored_values import StoredValueService
@@ -67,6 +69,8 @@ ROUTES: dict[Right, str] = {
         PATCH /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}*
         POST /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}/clear
         POST /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/signal
+        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/cancel
+        POST /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/poke
         PATCH /api/v?/dags  PATCH /api/v2/dags/{dag_id}/dagRuns
         POST /api/v2/dags/{dag_id}/clearDagRuns  POST /api/v1/dags/{dag_id}/updateTaskInstancesState
         * /api/v2/dags/{dag_id}/dagRuns/{dag_run_id}/taskInstances/{task_id}/xcomEntries*
@@ -76,7 +80,7 @@ ROUTES: dict[Right, str] = {
     Right.TRIGGER: """
         * /actions/trigger  * /actions/backfill
         POST /api/v?/dags/{dag_id}/dagRuns  POST /api/v2/backfills  POST /api/v2/backfills/dry_run
-        POST /api/v2/assets/{asset_id}/materialize
+        POST /api/v2/assets/{asset_id}/materialize  * /api/v2/dags/{dag_id}/schedules/*
     """,
     Right.DELETE_RUN: """
         * /actions/delete  DELETE /api/v?/dags/{dag_id}/dagRuns/{dag_run_id}  PATCH /api/v2/dags/{dag_id}/dagRuns
@@ -114,6 +118,8 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         RenderingService.rendered_fields,
         RenderingService.extra_links,
         RunService.wait,
+        ScheduleService.search_schedules,
+        ScheduleService.shown_schedule,
         StoredValueService.task_state,
         VersionService.dag_version,
         VersionService.latest_version,
@@ -137,6 +143,8 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         RepairService.mark_task,
         RepairService.mark_run,
         RepairService.preview_mark_run,
+        RunControlService.cancel,
+        RunControlService.poke,
         RunService.set_note,
         SteeringService.set_run_state,
         StoredValueService.create_xcom,
@@ -149,6 +157,8 @@ COMMANDS: dict[Rule, tuple[Command, ...]] = {
         RunService.trigger,
         RunService.trigger_interval,
         BackfillService.backfill,
+        ScheduleService.edit_schedule,
+        ScheduleService.delete_schedule,
     ),
     rules.on_dag(Right.DELETE_RUN): (DeleteService.delete_run,),
     rules.on_dag(Right.DELETE): (DeleteService.delete_dag,),

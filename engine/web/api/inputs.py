@@ -1,4 +1,4 @@
-"""Human-in-the-loop details, and signals."""
+"""Human-in-the-loop details, signals and pokes."""
 
 import json
 from collections.abc import Sequence
@@ -56,6 +56,10 @@ class HITLAnswer(Body):
 
 class Signal(Body):
     payload: Any = None
+
+
+class Poke(Struct):
+    was_waiting: bool
 
 
 _QUESTIONS = Listing(
@@ -127,6 +131,14 @@ async def post_signal(
 ) -> None:
     """End the wait of a SignalSensor. This is Tideloop's own. The same signal may be sent again; another gets 409."""
     await who.do(who.services.inputs.signal, (dag_id, dag_run_id), task_id, body.payload, map_index=map_index)
+
+
+@routes("POST", TASK + "/poke")
+async def post_poke(who: Who, dag_id: str, dag_run_id: str, task_id: str, map_index: Index = -1) -> Poke:
+    """Have a sensor ask again now. This is Tideloop's own. With no `map_index`, all its instances ask."""
+    return Poke(
+        await who.do(who.services.run_control.poke, (dag_id, dag_run_id), task_id, map_index=map_index)
+    )
 
 
 async def _with_tasks(who: Caller, found: Sequence[QuestionInfo]) -> list[HITLDetail]:

@@ -179,6 +179,16 @@ async def delete_dag_run(who: Who, dag_id: str, dag_run_id: str) -> None:
     await who.do(who.services.deleting.delete_run, (dag_id, dag_run_id))
 
 
+@routes("POST", RUN + "/cancel")
+async def cancel_dag_run(who: Who, dag_id: str, dag_run_id: str) -> Run:
+    """Fail what the run has under way, and let its trigger rules and teardowns go on. This is Tideloop's own.
+
+    It may be cancelled again. A run that has ended otherwise gets 409.
+    """
+    await who.do(who.services.run_control.cancel, (dag_id, dag_run_id))
+    return await get_dag_run(who, dag_id, dag_run_id)
+
+
 @routes("POST", RUN + "/clear")
 async def clear_dag_run(who: Who, dag_id: str, dag_run_id: str, body: RunClear) -> TaskInstances | Run:
     """A dry run, which is the default, gives the task instances. A real one gives the run."""

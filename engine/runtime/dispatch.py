@@ -131,8 +131,8 @@ class Dispatcher:
                     self.live[number] = attempt
                     self.infra.spawn(self._launch_after(attempt, self.survivors.delay(attempt)))
                 case PokeTurn(attempt=number):
-                    if number in self.live:
-                        self.live[number].take_turn(effect)
+                    if number in self.live and (waiting := self.live[number].waiting):
+                        waiting.take_turn(effect)
                 case Stop(number, reason):
                     if number in self.live:
                         self.live[number].stop(AirflowTaskTerminated(reason))

@@ -52,12 +52,12 @@ class RunHandler(SecretsHandler):
         self.secrets = dispatcher.secrets
         self.order = order
 
-    def _require_current(self) -> None:
+    def require_current(self) -> None:
         """Raise if the caller may no longer change anything."""
 
     @handles(PutSecret)
     def _put_secret(self, request: PutSecret) -> asyncio.Future[None]:
-        self._require_current()
+        self.require_current()
         return self.secrets.put(request.kind, request.key, request.entry)
 
     # XComs and the state stores
@@ -84,7 +84,7 @@ class RunHandler(SecretsHandler):
 
     @handles(TakeDiscardedXComs)
     def _take_discarded_xcoms(self, request: TakeDiscardedXComs) -> asyncio.Future[list[StoredXCom]]:
-        self._require_current()
+        self.require_current()
         purges = self._dispatcher.xcom_purges
         assert self.order.task is not None
 
@@ -95,7 +95,7 @@ class RunHandler(SecretsHandler):
 
     @handles(GetXComItem)
     def _get_xcom_item(self, request: GetXComItem) -> tuple[int, str | None]:
-        self._require_current()  # What this keeps in memory is dropped when the run ends.
+        self.require_current()  # What this keeps in memory is dropped when the run ends.
         return self._driver.xcoms.item(self.order.run.key, request.task_id, request.index, request.is_mapped)
 
     @handles(GetState)
@@ -162,7 +162,7 @@ class RunHandler(SecretsHandler):
 
     @handles(StartRun)
     def _start_run(self, request: StartRun) -> asyncio.Future[RunRow]:
-        starting = child_runs.start(self._dispatcher, self.order.run, request.wanted, self._require_current)
+        starting = child_runs.start(self._dispatcher, self.order.run, request.wanted, self.require_current)
         return self._in_background(starting)
 
     @handles(EndOwnTaskAs)
@@ -221,7 +221,7 @@ class RunHandler(SecretsHandler):
         if not isinstance(request, ServiceRequest):
             return super().answer_other(request)
         if request.is_change:
-            self._require_current()
+            self.require_current()
         row = self.order.task
         caller = self.order.run.dag_id if row is None else f"{self.order.run.dag_id}.{row.name}"
         return self._in_background(self._dispatcher.serve_request(request, caller))

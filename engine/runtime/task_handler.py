@@ -60,7 +60,7 @@ class TaskHandler(RunHandler):
 
     @handles(PushXComs)
     def _push_xcoms(self, request: PushXComs) -> asyncio.Future[None]:
-        self._require_current()
+        self.require_current()
         if self.task is None:
             raise AirflowException("A DAG's callback cannot push an XCom.")
         self._driver.xcoms.put(self.task.row, request.values)
@@ -82,7 +82,7 @@ class TaskHandler(RunHandler):
 
     @handles(SetState)
     def _set_state(self, request: SetState) -> asyncio.Future[None]:
-        self._require_current()
+        self.require_current()
         run, owner = self._state_owner(request.asset)
         self._driver.write(writes.SaveState(run, owner, request.key, request.value, request.expires_at))
         return self._driver.committed()
@@ -122,14 +122,14 @@ class TaskHandler(RunHandler):
         return self._driver.inputs.take(self._waiting_row(), request.kind, request.is_over)
 
     def _waiting_row(self) -> TaskRow:
-        self._require_current()
+        self.require_current()
         if self.task is None:
             raise AirflowException("A DAG's callback cannot wait for input.")
         return self.task.row
 
     def _keep_own_state(self, request: EndOwnTaskAs) -> bool:
         """Keep the state for the attempt's end if it is meant for its own task, and return whether it is."""
-        self._require_current()
+        self.require_current()
         task = self.task
         if task is None or task.attempt is None or request.state not in _ENDINGS:
             return False
@@ -141,7 +141,7 @@ class TaskHandler(RunHandler):
 
     @handles(EndOwnRunAs)
     def _end_own_run_as(self, request: EndOwnRunAs) -> bool:
-        self._require_current()
+        self.require_current()
         if self.task is None or not self._is_own_run(request):
             return False
         self._own_run_state = RunState(request.state) if request.state in RUN_ENDED else None

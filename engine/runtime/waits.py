@@ -18,6 +18,7 @@ from .driver import Driver
 
 if TYPE_CHECKING:
     from .attempt import Attempt
+    from .waiting import Waiting
 
 
 class Watch(Protocol):
@@ -67,18 +68,22 @@ class Pokes:
 class Wait:
     """One wait of one attempt. With no `answer`, the attempt's code has ended and left the rest to the engine."""
 
-    __slots__ = ("_alarm", "_timer", "_watch", "answer", "attempt", "driver", "infra")
+    __slots__ = ("_alarm", "_timer", "_waiting", "_watch", "answer", "driver", "infra")
 
     def __init__(
-        self, attempt: Attempt, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
+        self, waiting: Waiting, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
     ) -> None:
-        self.attempt = attempt
+        self._waiting = waiting
         self.infra = infra
         self.driver = driver
         self.answer = answer
         self._alarm: Alarm | None = None
         self._timer: Timer | None = None
         self._watch: Watch | None = None
+
+    @property
+    def attempt(self) -> Attempt:
+        return self._waiting.attempt
 
     def begin(self, alarm: Alarm, longest: Micros | None, watch: Watch | None) -> None:
         """Wait until the watch fires or `longest` has passed, whichever comes first."""
@@ -117,10 +122,10 @@ class Wait:
             self._watch.cancel()
         self._timer = None
         self._watch = None
-        self.attempt.wait_ended(self)
+        self._waiting.wait_ended(self)
         if self.answer is None:
             if result is not None:
-                self.attempt.finish_sensor(result)
+                self._waiting.finish_sensor(result)
         elif not self.answer.done():
             if result is None:
                 self.answer.cancel()
@@ -139,9 +144,9 @@ class Pause(Wait):
     __slots__ = ("latest", "turn")
 
     def __init__(
-        self, attempt: Attempt, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
+        self, waiting: Waiting, infra: Infrastructure, driver: Driver, answer: asyncio.Future[bool] | None
     ) -> None:
-        super().__init__(attempt, infra, driver, answer)
+        super().__init__(waiting, infra, driver, answer)
         self.turn: PokeTurn | None = None
         self.latest: Micros | None = None
         """When it fires, on the steady clock, if its turn has not come."""

@@ -47,7 +47,7 @@ class _RenderHandler(RunHandler):
         """Drop the change without refusing it, because a file may set a Variable as it loads."""
         return self.secrets.driver.committed()
 
-    def _require_current(self) -> NoReturn:
+    def require_current(self) -> NoReturn:
         raise AirflowBadRequest("A template that is only being looked at cannot start or change a run.")
 
     def write(self, data: bytes | str) -> None:

@@ -192,7 +192,7 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
             return f"it is deferred, and waits for its trigger {deferral.trigger}"
         if row.state is TaskState.QUEUED:
             return f"it is queued, and waits for {runtime.dispatcher.awaited_by(attempt)}"
-        if (turn := attempt.turn) is not None:
+        if (turn := attempt.waiting and attempt.waiting.turn) is not None:
             return f"it is a sensor, and to poke again {_slot(runtime, turn.ticket)}"
         if row.due_at is not None and (attempt.waiting_for or row.deferral is None):
             doing = f"waits for {attempt.waiting_for}" if attempt.waiting_for else "is poking now"

@@ -5,6 +5,7 @@ import pytest
 from support.project import finish, reasons, states
 from tideloop.engine.model.requests.base import Request, RequestHandler, ServiceRequest
 from tideloop.engine.runtime.attempt import Attempt
+from tideloop.engine.runtime.waiting import Waiting
 from tideloop.engine.service.task_requests import ServiceHandler
 
 pytestmark = pytest.mark.anyio
@@ -125,7 +126,9 @@ def test_every_request_has_its_own_name_and_a_handler():
     # The engine's handle on a helper process answers these two itself.
     assert {kind.__name__ for kind in set(kinds) ^ answered} == {"TakeErrand", "TakeNotice"}
     assert set(ServiceHandler._methods) == {kind for kind in kinds if issubclass(kind, ServiceRequest)}
-    not_for_attempts = set(kinds) - set(Attempt._methods) - set(ServiceHandler._methods)
+    not_for_attempts = (
+        set(kinds) - set(Attempt._methods) - set(Waiting._methods) - set(ServiceHandler._methods)
+    )
     assert {kind.__module__.rpartition(".")[2] for kind in not_for_attempts} == {
         "errands",
         "inspecting",

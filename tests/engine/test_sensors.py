@@ -23,7 +23,7 @@ from tideloop.engine import (
     task,
 )
 from tideloop.engine.model.errors import DefinitionError
-from tideloop.engine.runtime import attempt
+from tideloop.engine.runtime import waiting
 from tideloop.operators import EmptyOperator
 from tideloop.sensors import (
     BaseSensorOperator,
@@ -149,7 +149,7 @@ async def test_as_in_airflow_a_named_pool_is_held_in_poke_mode_only(home, clock,
 
 
 async def test_a_sync_sensor_keeps_its_state_between_pokes_while_there_is_room(project, clock, monkeypatch):
-    monkeypatch.setattr(attempt, "MOST_RESIDENT", 1)
+    monkeypatch.setattr(waiting, "MOST_RESIDENT", 1)
     project.write("""
         from airflow.sensors.base import BaseSensorOperator
         class Counts(BaseSensorOperator):

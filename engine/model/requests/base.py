@@ -79,8 +79,9 @@ class RequestHandler:
             for kind in getattr(member, "request_types", ())
         }
 
-    def can_answer(self, request: Request[Any]) -> bool:
-        return request.__class__ in self._methods
+    @classmethod
+    def can_answer(cls, request: Request[Any]) -> bool:
+        return request.__class__ in cls._methods
 
     def answer(self, request: Request[Any]) -> Any:
         """Return the answer. In the engine, one that takes time comes as an `asyncio.Future`."""

@@ -54,6 +54,8 @@ async def start(
             run_after=request.run_after,
         )
         row = run.row
+    if old is None:
+        row.caller = parent.caller
     receipts.issue_pending(row.key)
     if request.note:
         driver.write(writes.SaveNote(row.key, "", -1, request.note))

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from datetime import timedelta
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -21,6 +22,7 @@ from .history import HistoryService
 from .inputs import InputService
 from .lifecycle import BaseEngine
 from .logs import LogService
+from .lookup import RunId
 from .rendering import RenderingService
 from .repair import RepairService
 from .report import ReportService
@@ -69,20 +71,23 @@ class Engine(BaseEngine):
         dag_id: str,
         conf: Conf | None = None,
         *,
-        run_id: str | None = None,
+        run_id: RunId | None = None,
         logical_date: When | None = None,
-        run_after: When | None = None,
+        run_after: When | timedelta | None = None,
         exist_ok: bool = False,
     ) -> RunInfo:
         """Create a manual run. It is durable when this returns, and starts no earlier than `run_after`.
 
+        `run_after` is a time, or a delay from now.
         With `exist_ok`, a run that already has the id is returned as it is. With no id, the logical date names it.
         Its tasks get the current trace, and the current values of the engine's `context_vars`.
         """
+        if isinstance(run_after, timedelta):
+            run_after = self.clock.now() + run_after
         return await self._services.runs.trigger(
             dag_id,
             conf,
-            run_id=run_id,
+            run_id=None if run_id is None else str(run_id),
             logical_date=logical_date,
             run_after=run_after,
             exist_ok=exist_ok,

@@ -9,11 +9,10 @@ from contextvars import Context
 
 from ..model.errors import AirflowBadRequest
 from ..model.events import Event, EventBatch
-from ..model.views import RunInfo
 from ..runtime.run_history import past_events
 from .backend import Backend
 from .commands import Service, command
-from .lookup import RunRef
+from .lookup import RunRef, ids_of
 from .subscribers import RunSubscriber, Subject, Subscriber
 
 _REPLAYS_AT_ONCE = 64
@@ -43,7 +42,7 @@ class EventService(Service):
         if named is None or isinstance(named, str):
             subject, subscriber = named, Subscriber()
         else:
-            ids = (named.dag_id, named.run_id) if isinstance(named, RunInfo) else (named[0], named[1])
+            ids = ids_of(named)
             subject, subscriber = ids, RunSubscriber(lambda: self._replay(ids))
         async with self._subscribed(subject, subscriber):
             await self._is_fed.wait()

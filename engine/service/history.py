@@ -19,8 +19,8 @@ from ..store.database import Database
 from . import shown
 from .commands import Service, command
 from .details import Details
-from .lookup import RunRef
-from .selection import date_range, member
+from .lookup import RunId, RunRef
+from .selection import GivenRunState, date_range, member
 
 _MOST_EARLIER_TRIES = 1000
 
@@ -39,7 +39,7 @@ class HistoryService(Service):
     async def runs(
         self,
         dag_id: str | None = None,
-        state: RunState | None = None,
+        state: GivenRunState | None = None,
         *,
         start: When | None = None,
         end: When | None = None,
@@ -57,13 +57,13 @@ class HistoryService(Service):
 
     @command
     async def find_run(
-        self, dag_id: str, run_id: str | None = None, logical_date: When | None = None
+        self, dag_id: str, run_id: RunId | None = None, logical_date: When | None = None
     ) -> RunInfo | None:
         """Find the run with that id, or else the one with that logical date."""
         await self.require(dag_id)
         history = self._runtime.driver.history
         date = maybe_micros(as_datetime(logical_date, self._backend.settings.default_timezone))
-        row = history.run(dag_id, run_id) if run_id else None
+        row = None if run_id is None else history.run(dag_id, str(run_id))
         if row is None and logical_date:
             row = history.run_at(dag_id, date)
         return None if row is None else RunInfo.of(row)

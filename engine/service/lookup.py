@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from uuid import UUID
 
 from ..authoring.dag import unknown_task
 from ..core.state import Graph
@@ -15,7 +16,9 @@ from ..runtime.edits import graph_of
 from ..runtime.runtime import Runtime
 from .backend import Backend
 
-RunRef = RunInfo | tuple[str, str]
+RunId = str | int | UUID
+"""A number or a UUID, such as an order's, stands for its text."""
+RunRef = RunInfo | tuple[str, RunId]
 """A run, or its DAG id and run id."""
 
 _LOAD_PATIENCE = 5.0
@@ -75,11 +78,7 @@ class Lookup:
         )
 
     def run(self, run: RunRef) -> RunRow:
-        if isinstance(run, str):
-            raise AirflowBadRequest(
-                f"A run id alone names no run. Give the pair (dag_id, {run!r}), or a RunInfo."
-            )
-        dag_id, run_id = (run.dag_id, run.run_id) if isinstance(run, RunInfo) else run
+        dag_id, run_id = ids_of(run)
         row = self._runtime.driver.history.run(dag_id, run_id)
         if row is None:
             raise AirflowNotFoundException(
@@ -138,6 +137,18 @@ class Lookup:
         if not hint and not self._has_code():
             return " Set TIDELOOP_DAGS_FOLDER to the folder of your DAG files."
         return hint
+
+
+def ids_of(run: RunRef) -> tuple[str, str]:
+    """Return a run's DAG id and run id."""
+    if isinstance(run, RunInfo):
+        return run.dag_id, run.run_id
+    if isinstance(run, RunId):
+        raise AirflowBadRequest(
+            f"A run id alone names no run. Give the pair (dag_id, {run!r}), or a RunInfo."
+        )
+    dag_id, run_id = run
+    return dag_id, str(run_id)
 
 
 def _first_line(text: str) -> str:

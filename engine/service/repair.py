@@ -16,7 +16,7 @@ from .commands import Service, command, command_once
 from .lookup import RunRef
 from .recursion import Work, follow_markers, follow_subdags
 from .run_plans import RunPlan, RunPlanner
-from .selection import Reach, date_range, member, select_instances
+from .selection import GivenRunState, GivenTaskState, Reach, date_range, member, select_instances
 
 _ROWS_PER_COMMIT = 250
 _UNDER_WAY = frozenset(
@@ -78,7 +78,7 @@ class RepairService(Service):
         self,
         run: RunRef,
         task_id: str,
-        state: TaskState,
+        state: GivenTaskState,
         *,
         map_index: int = -1,
         others: Collection[str] = (),
@@ -116,7 +116,7 @@ class RepairService(Service):
     async def mark_run(
         self,
         run: RunRef,
-        state: RunState,
+        state: GivenRunState,
         *,
         confirmed: Confirmed | None = None,
         spares_success: bool = False,
@@ -139,13 +139,15 @@ class RepairService(Service):
         return RunInfo.of(self._find.run(run))
 
     @command
-    async def preview_mark_run(self, run: RunRef, state: RunState) -> RunMarkPlan:
+    async def preview_mark_run(self, run: RunRef, state: GivenRunState) -> RunMarkPlan:
         """List the tasks that `mark_run` would mark, and the teardowns that it would leave to run."""
         async with self._planning_mark(run, state) as (_, plan):
             return _as_mark_plan(plan)
 
     @asynccontextmanager
-    async def _planning_mark(self, run: RunRef, state: RunState) -> AsyncGenerator[tuple[RunEdit, RunPlan]]:
+    async def _planning_mark(
+        self, run: RunRef, state: GivenRunState
+    ) -> AsyncGenerator[tuple[RunEdit, RunPlan]]:
         state = member(RunState, state)
         if state not in RUN_ENDED:
             raise AirflowBadRequest(

@@ -10,6 +10,7 @@ from .backend import Backend
 from .commands import Service, command
 from .lookup import RunRef
 from .repair import RepairService
+from .selection import GivenRunState
 
 
 class RunControlService(Service):
@@ -60,7 +61,7 @@ class RunControlService(Service):
         return active is not None and poke_now(runtime.dispatcher, active, task_id, map_index)
 
     async def mark_run(
-        self, run: RunRef, state: RunState, *, confirmed: Confirmed | None = None, force: bool = False
+        self, run: RunRef, state: GivenRunState, *, confirmed: Confirmed | None = None, force: bool = False
     ) -> RunInfo:
         """End a run, stopping what is running. Success marks its tasks so; failed skips those not started.
 

@@ -22,7 +22,7 @@ from .backend import Backend
 from .commands import Service, command, command_once
 from .deleting import DeleteService
 from .lookup import RunRef
-from .selection import date_range, member
+from .selection import GivenTaskState, date_range, member
 
 LONGEST_NOTE = 1000
 _LONGEST_BACKLOG = 1 << 16
@@ -110,7 +110,7 @@ class RunService(Service):
         return RunInfo.of(row)
 
     @command
-    async def wait_for_task(self, run: RunRef, task_id: str, state: TaskState) -> None:
+    async def wait_for_task(self, run: RunRef, task_id: str, state: GivenTaskState) -> None:
         """Wait until the task is in that state, or raise once its run has ended without that."""
         driver = self._runtime.driver
         stored = self._find.run(run)

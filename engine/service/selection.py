@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from ..authoring.dag import unknown_task
 from ..core.state import Graph
@@ -11,8 +11,18 @@ from ..model.dates import When, as_datetime
 from ..model.errors import AirflowBadRequest, AirflowNotFoundException, nearest
 from ..model.instants import Micros, Zone, maybe_micros, to_datetime
 from ..model.records import TaskKey, task_key
+from ..model.states import RunState, TaskState
 
 E = TypeVar("E", bound=StrEnum)
+GivenRunState = RunState | Literal["queued", "running", "success", "failed"]
+GivenTaskState = (
+    TaskState
+    | Literal[
+        "scheduled", "queued", "running", "up_for_retry", "up_for_reschedule", "deferred", "awaiting_input"
+    ]
+    | Literal["restarting", "success", "failed", "upstream_failed", "skipped", "removed"]
+)
+"""A state or its text, which a type checker can then hold to its spelling."""
 
 
 class Reach(NamedTuple):

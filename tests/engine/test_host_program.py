@@ -23,6 +23,7 @@ from tideloop.engine import (
     mask_secret,
     task,
 )
+from tideloop.operators import TriggerDagRunOperator
 
 REQUEST = ContextVar("request", default=None)
 UNCHOSEN = ContextVar("unchosen", default=None)
@@ -54,6 +55,18 @@ async def test_the_callers_span_and_variables_reach_its_tasks_under_the_next_lea
         await engine.wait(run)
         await finish(engine, "d")
     assert seen == [(ID, None, span.get_span_context().span_id)] * 2 + [(None, None, 0)] * 2
+
+
+async def test_a_run_that_a_task_triggers_has_the_same_caller(home):
+    with DAG("parent") as parent:
+        TriggerDagRunOperator(task_id="start", trigger_dag_id="child", trigger_run_id="c")
+    with DAG("child") as child:
+        task(lambda: REQUEST.get(), task_id="look")()
+    async with Engine(home, [parent, child], context_vars=[REQUEST]) as engine:
+        token = REQUEST.set(ID)
+        await finish(engine, "parent")
+        REQUEST.reset(token)
+        assert await engine.xcom(await engine.wait(("child", "c")), "look") == ID
 
 
 @pytest.mark.parametrize("executor", ["loop", "thread"])

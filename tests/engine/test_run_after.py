@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import timedelta
+from uuid import UUID
 
 import pytest
 
@@ -104,3 +105,17 @@ async def test_a_task_and_the_cli_trigger_for_later(project):
     assert runs == [
         (f"manual__2099-01-0{day}T00:00:00+00:00", utc(2099, 1, day), None, "queued") for day in (1, 2, 3, 4)
     ]
+
+
+@pytest.mark.parametrize("order_id", [0, UUID(int=7)])
+async def test_an_id_may_be_a_number_or_a_uuid_and_run_after_a_delay(tmp_path, order_id):
+    clock = VirtualClock(NOW)
+    async with Engine(tmp_path, [one_at_a_time()], clock=clock), Engine(tmp_path, clock=clock) as follower:
+        run = await follower.trigger("d", run_id=order_id, run_after=HOUR)
+        assert (run.run_id, run.run_after) == (str(order_id), NOW + HOUR)
+        assert await follower.trigger("d", run_id=str(order_id), exist_ok=True) == run
+        assert await follower.find_run("d", order_id) == run
+        async with follower.events(("d", order_id)) as events:
+            await clock.advance(HOUR)
+            assert [event.state async for event in events][-1] == "success"
+        assert (await follower.wait(("d", order_id))).started_at == NOW + HOUR

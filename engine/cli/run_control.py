@@ -43,4 +43,7 @@ def poke(dag_id: str, task_id: str, run: str, map_index: int, output: str) -> No
         "map_index": map_index,
         "was_waiting": was_waiting,
     }
-    tell(f"Poked {name}." if was_waiting else f"{name} is not waiting, so it was not poked.", row, output)
+    sentence = (
+        f"Poked {name}." if was_waiting else f"{name} is waiting for no poke or trigger, so nothing was done."
+    )
+    tell(sentence, row, output)

@@ -107,7 +107,7 @@ def _unused_moment(planner: Planner, entry: Entry, run_after: Micros | None, now
     """
     dag_id = entry.dag.spec.dag_id
     moment = max(now, entry.plan.last_trigger + 1) if run_after is None else run_after
-    while planner.is_taken(dag_id, moment) or planner.is_taken(dag_id, _manual_id(to_datetime(moment))):
+    while not planner.is_free(dag_id, moment, _manual_id(to_datetime(moment))):
         moment += 1
     if run_after is None:
         entry.plan.last_trigger = moment

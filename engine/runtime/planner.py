@@ -91,6 +91,14 @@ class Planner:
             return self._driver.history.run(dag_id, name) is not None
         return self._driver.history.run_at(dag_id, name) is not None
 
+    def is_free(self, dag_id: str, logical_date: Micros | None, run_id: str) -> bool:
+        """Say whether no run has either this logical date or this id. It takes one look into the store."""
+        if self.is_uncommitted(dag_id, run_id):
+            return False
+        if logical_date is not None and self.is_uncommitted(dag_id, logical_date):
+            return False
+        return self._driver.history.is_free(dag_id, logical_date, run_id)
+
     def trigger(
         self,
         entry: Entry,
@@ -104,9 +112,11 @@ class Planner:
     ) -> Run:
         """Create a manual run, unless its id or its logical date is taken."""
         dag_id = entry.dag.spec.dag_id
-        if self.is_taken(dag_id, run_id):
-            raise AlreadyExists(f"The DAG {dag_id!r} already has a run {run_id!r}. Choose another run id.")
-        if logical_date is not None and self.is_taken(dag_id, logical_date):
+        if not self.is_free(dag_id, logical_date, run_id):
+            if logical_date is None or self.is_taken(dag_id, run_id):
+                raise AlreadyExists(
+                    f"The DAG {dag_id!r} already has a run {run_id!r}. Choose another run id."
+                )
             date = to_datetime(logical_date).isoformat()
             raise AlreadyExists(
                 f"The DAG {dag_id!r} already has a run at {date}. Choose another logical date."

@@ -98,7 +98,7 @@ class InputService(Service):
         row = await self._run_with_dag(run)
         given = _as_json_data(params_input)
         async with self._backend.edit_run(row.key) as edit:
-            task = _current(edit, self._find.task(row, task_id, map_index))
+            task = _live_row(edit, task_id, map_index) or self._find.task(row, task_id, map_index)
             asked = driver.inputs.find(task, InputKind.ANSWER)
             if asked is None or asked.question is None or task.state is None:
                 raise _no_question(task)
@@ -135,7 +135,8 @@ class InputService(Service):
         driver = self._runtime.driver
         row = await self._run_with_dag(run)
         async with self._backend.edit_run(row.key) as edit:
-            task = _current(edit, self._sensor(row, task_id, map_index))
+            self._require_sensor(row, task_id, map_index)
+            task = _live_row(edit, task_id, map_index) or self._stored_sensor(row, task_id, map_index)
             earlier = driver.inputs.find(task, InputKind.SIGNAL)
             if earlier is None:
                 # One that a failure upstream has kept from waiting takes the signal after the repair.
@@ -157,29 +158,29 @@ class InputService(Service):
         await self._find.dag(row.dag_id, current=False)
         return row
 
-    def _sensor(self, run: RunRow, task_id: str, map_index: int) -> TaskRow:
-        """Find the instance that a signal is for. A mapped task need not have been expanded yet."""
+    def _require_sensor(self, run: RunRow, task_id: str, map_index: int) -> None:
         self._find.require_task(run, task_id)
         node = self._find.graph(run).nodes.get(task_id)
         if node is None or not node.spec.takes_signal:
             raise AirflowBadRequest(f"The task {task_id!r} is not a SignalSensor, so it takes no signal.")
-        if node.spec.mapped_by is None:
-            return self._find.task(run, task_id, map_index)
-        if map_index < 0:
+        if node.spec.mapped_by is not None and map_index < 0:
             raise AirflowBadRequest(
                 f"The task {task_id!r} is mapped. Give the map index that the signal is for."
             )
-        history = self._runtime.driver.history
-        if history.task(run.key, task_id, 0) is not None:
+
+    def _stored_sensor(self, run: RunRow, task_id: str, map_index: int) -> TaskRow:
+        """Find the instance that a signal is for. A mapped task need not have been expanded yet."""
+        is_mapped = self._find.graph(run).nodes[task_id].spec.mapped_by is not None
+        if not is_mapped or self._runtime.driver.history.task(run.key, task_id, 0) is not None:
             return self._find.task(run, task_id, map_index)
         return replace(self._find.task(run, task_id, -1), map_index=map_index)
 
 
-def _current(edit: RunEdit, stored: TaskRow) -> TaskRow:
+def _live_row(edit: RunEdit, task_id: str, map_index: int) -> TaskRow | None:
     """Return the core's row of a task if it has one, since the store may be a commit behind."""
     run = edit.active
-    task = run and run.tasks.get(task_key(stored.task_id, stored.map_index))
-    return stored if task is None else task.row
+    task = run and run.tasks.get(task_key(task_id, map_index))
+    return None if task is None else task.row
 
 
 def _require_open(task: TaskRow, answer: Answer | None, now: int) -> None:

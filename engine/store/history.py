@@ -100,7 +100,7 @@ class History:
     def run_at(self, dag_id: str, logical_date: Micros | None) -> RunRow | None:
         return self._first("dag_id = ? AND logical_date = ?", dag_id, logical_date)
 
-    def is_free(self, dag_id: str, logical_date: Micros, run_id: str) -> bool:
+    def is_free(self, dag_id: str, logical_date: Micros | None, run_id: str) -> bool:
         """Whether no run of the DAG has either this logical date or this id."""
         sql = (
             "SELECT 1 FROM run WHERE dag_id = ?1 AND logical_date = ?2"

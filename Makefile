@@ -14,7 +14,7 @@ NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py test
 # The tests start thousands of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-quick test-platforms bench
+.PHONY: run test lint pytest test-quick test-platforms bench
 
 run: .venv/installed
 	TIDELOOP_HOME=.home $(BIN)/tideloop serve examples --unpause --port $(PORT)
@@ -25,11 +25,17 @@ test: .venv/installed-test
 	@sh .ci/airflow || [ -z "$$CI" ]
 	@sh .ci/libraries || [ -z "$$CI" ]
 	@sh .ci/oidc-provider || [ -z "$$CI" ]
+	@$(MAKE) --no-print-directory --keep-going -j 2 lint pytest
+
+lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 4 --dist worksteal
+
+# A file's tests stay together, so its daemon and its browser start once. Many tests wait, so five fill two cores.
+pytest: .venv/installed-test
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder --durations 10
 
 test-quick: .venv/installed-test
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 from datetime import UTC, datetime
 
 import pytest
@@ -18,6 +20,23 @@ pytest_plugins = [
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+
+SLOWEST_FIRST = ["integration", "conformance", "differential", "campaign", "simulation", "frontends"]
+
+
+def pytest_configure():
+    """A shell has its background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    """Begin with the folders that have long tests, so that no core is idle at the end."""
+    ranks = {folder: rank for rank, folder in enumerate(SLOWEST_FIRST)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through every library that any test imports.
 
 
 @pytest.fixture

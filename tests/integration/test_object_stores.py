@@ -25,9 +25,13 @@ def s3(moto):
     client.close()
 
 
+def keys(s3, bucket):
+    return [each["Key"] for each in s3.list_objects_v2(Bucket=bucket).get("Contents", ())]
+
+
 def objects(s3, bucket):
-    listed = s3.list_objects_v2(Bucket=bucket).get("Contents", ())
-    return {each["Key"]: s3.get_object(Bucket=bucket, Key=each["Key"])["Body"].read() for each in listed}
+    """Not for a bucket that is being purged, where an object may go between the listing and the reading."""
+    return {key: s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys(s3, bucket)}
 
 
 def configure(project, text):
@@ -184,7 +188,7 @@ async def test_the_object_storage_backend(project, s3, monkeypatch):
         assert name.startswith(f"kept/d/{run.run_id}/large/")
         assert await engine.xcom(run, "large") == f"s3://aws_default@xcoms/{name}"
         await engine.delete_run(run)
-        await soon(lambda: not objects(s3, "xcoms"), 60)
+        await soon(lambda: not keys(s3, "xcoms"), 60)
 
 
 async def test_logs_outlast_a_refusing_bucket_and_a_restart_and_are_read_from_it(project, s3, caplog):

@@ -94,6 +94,7 @@ def test_stored_schedules_are_changed_without_losing_or_showing_their_secrets(si
     assert stored_conf() == conf | {"n": 2}
     for bad, told in [
         ({"conf": {"login": {"token": "***"}}}, "Write the secret itself"),
+        ({"conf": {"name": "\ud800"}}, "not valid Unicode"),
         ({"cron": "9am"}, "9am"),
         ({"timezone": "Asia/Soul"}, "Asia/Soul"),
     ]:

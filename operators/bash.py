@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Container, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Unpack
 
 from ..engine.authoring.arguments import NOTSET
 from ..engine.authoring.connections import BaseHook
@@ -18,6 +18,9 @@ from ..engine.model.errors import AirflowException, AirflowSkipException
 from ..engine.model.records import Command
 from ..engine.model.refusals import refuses
 from .python import Decorated
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import OperatorArguments
 
 _BASH = ["bash", "-c"]
 
@@ -93,7 +96,7 @@ class BashOperator(BaseOperator):
         cwd: str | os.PathLike[str] | None = None,
         output_processor: Callable[[str], Any] | None = _unchanged,
         xcom_push: bool | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.bash_command = bash_command

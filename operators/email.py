@@ -1,11 +1,16 @@
 """A task that sends an email."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from ..engine.authoring.configuration import conf
 from ..engine.authoring.host import Context
 from ..engine.authoring.operator import BaseOperator
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import OperatorArguments
 
 _MESSAGE_OPTIONS = ("files", "cc", "bcc", "mime_subtype", "mime_charset", "custom_headers")
 
@@ -30,7 +35,7 @@ class EmailOperator(BaseOperator):
         mime_charset: str = "utf-8",
         conn_id: str | None = None,
         custom_headers: Mapping[str, Any] | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.to = to

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from enum import Enum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from ..engine.authoring.arguments import NOTSET, Checker, NoEffect
 from ..engine.authoring.dag import DAG
@@ -30,6 +30,9 @@ from ..engine.model.requests.runs import GetStates
 from ..engine.model.states import RUN_ENDED, RunState, TaskState
 from .branch import skip_tasks
 from .dates import read_moment
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import OperatorArguments
 
 _RUN_ID = "trigger_run_id"
 _LONGEST_PAUSE = 0.25
@@ -115,7 +118,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         run_after: Any = NOTSET,
         note: str | None = None,
         openlineage_inject_parent_info: NoEffect[bool] = True,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorArguments],
     ) -> None:
         """The run's end wakes the task, so `poke_interval` has nothing to set."""
         super().__init__(**kwargs)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from random import random
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.defaults import configured
@@ -29,6 +29,9 @@ from ..engine.model.requests.attempts import BeginWaiting, WaitForPoke
 from ..engine.model.requests.watches import Sought, WaitForWatch
 from ..engine.model.states import TaskState
 from ..operators.branch import SkipMixin
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import OperatorArguments
 
 _LONGEST_SUBJECT = 500
 _MOMENT = 0.01
@@ -75,7 +78,7 @@ class BaseSensorOperator(BaseOperator, SkipMixin):
         soft_fail: bool = False,
         silent_fail: bool = False,
         never_fail: bool = False,
-        **kwargs: Any,
+        **kwargs: Unpack[OperatorArguments],
     ) -> None:
         super().__init__(**kwargs)
         check = Checker(f"The sensor {self.task_id!r}")

@@ -1,11 +1,16 @@
 """A sensor that asks a Bash script."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Unpack
 
 from ..engine.authoring.host import Context
 from ..engine.model.errors import AirflowFailException
 from ..operators.bash import run_script
 from .base import BaseSensorOperator
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import SensorArguments
 
 
 class BashSensor(BaseSensorOperator):
@@ -20,7 +25,7 @@ class BashSensor(BaseSensorOperator):
         env: dict[str, str] | None = None,
         output_encoding: str = "utf-8",
         retry_exit_code: int | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorArguments],
     ) -> None:
         super().__init__(**kwargs)
         self.bash_command = bash_command

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..engine.authoring.arguments import Checker
 from ..engine.authoring.computed import computed
@@ -37,6 +37,7 @@ from ..operators.empty import EmptyOperator
 from .base import NativeSensor
 
 if TYPE_CHECKING:
+    from ..engine.authoring.task_types import SensorArguments
     from ..engine.core.changes import Changes
     from ..engine.runtime.driver import Driver
     from ..engine.runtime.waits import Wait
@@ -157,7 +158,7 @@ class ExternalTaskSensor(NativeSensor):
         execution_date_fn: Callable[..., Any] | None = None,
         check_existence: bool = False,
         poll_interval: float | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorArguments],
     ) -> None:
         super().__init__(**kwargs)
         check = Checker(f"The sensor {self.task_id!r}")

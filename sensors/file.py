@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..engine.authoring.arguments import Checker, NoEffect
 from ..engine.authoring.connections import Connection
@@ -15,6 +15,9 @@ from ..engine.model.errors import AirflowException, AirflowNotFoundException
 from ..engine.model.requests.watches import FinishedFile, WaitForWatch
 from .base import NativeSensor
 from .file_search import Search
+
+if TYPE_CHECKING:
+    from ..engine.authoring.task_types import SensorArguments
 
 _DEFAULT_CONNECTION = "fs_default"
 
@@ -37,7 +40,7 @@ class FileSensor(NativeSensor):
         stable_for: timedelta | float = 0,
         start_from_trigger: NoEffect[bool] = False,
         trigger_kwargs: NoEffect[dict[str, Any] | None] = None,
-        **kwargs: Any,
+        **kwargs: Unpack[SensorArguments],
     ) -> None:
         """`start_from_trigger` and `trigger_kwargs` spare Airflow a worker. Here none is used anyway."""
         super().__init__(**kwargs)

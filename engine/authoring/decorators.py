@@ -32,7 +32,7 @@ from .scope import place
 from .task_group import MappedTaskGroup, TaskGroup
 
 if TYPE_CHECKING:
-    from .task_types import Task, TaskArguments, TaskDecorator
+    from .task_types import SensorDecorator, Task, TaskArguments, TaskDecorator, decorator_like
 
 Function = Callable[..., Any]
 P = ParamSpec("P")
@@ -161,6 +161,10 @@ def returns_mapping(function: Function) -> bool:
 
 class TaskDecorators:
     """`@task`, and its other kinds as attributes: `@task.branch`, `@task.bash` and so on."""
+
+    # `__getattr__` makes these too. They are declared for type checkers.
+    branch: TaskDecorators
+    sensor: SensorDecorator
 
     def __init__(self, kind: str = "python", **options: Any) -> None:
         self._kind = kind
@@ -314,6 +318,9 @@ def _dag_decorator(kind: type[DAG]) -> Function:
 
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-dag = _dag_decorator(DAG)
+if TYPE_CHECKING:
+    dag = decorator_like(DAG, DAG)
+else:
+    dag = _dag_decorator(DAG)
 airflow2_dag = _dag_decorator(Airflow2DAG)
 airflow3_dag = _dag_decorator(Airflow3DAG)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..model.errors import ArgumentError
 from ..model.signatures import signature_of
@@ -14,11 +14,12 @@ from .scope import place
 if TYPE_CHECKING:
     from .task_group import TaskGroup
 
+Init = TypeVar("Init", bound=Callable[..., None])
 OUR_PACKAGES = ("tideloop.engine.", "tideloop.operators.", "tideloop.sensors.")
 _NO_DEFAULTS: dict[str, Any] = {}
 
 
-def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
+def with_default_args(init: Init) -> Init:
     """Wrap an operator's `__init__`, so that `default_args` fill the parameters that it names."""
     signature = signature_of(init)
     parameters = list(signature.parameters.values())[1:]
@@ -60,7 +61,7 @@ def with_default_args(init: Callable[..., None]) -> Callable[..., None]:
             self.tl_finish_construction()
 
     wrapper.__signature__ = signature  # pyright: ignore[reportAttributeAccessIssue]
-    return wrapper
+    return cast("Init", wrapper)
 
 
 def _add_surroundings(kwargs: dict[str, Any], group: TaskGroup | None, defaults: Mapping[str, Any]) -> None:

@@ -99,7 +99,7 @@ class MappedOperator(BaseOperator, metaclass=_AnyMappedTask):
         self._tl_check(arguments)
         own = self.__dict__
         options = {name: own[attribute] for name, attribute in ATTRIBUTES.items() if attribute in own}
-        given = options | {"params": self.params} | self.tl_shared_arguments | arguments
+        given: dict[str, Any] = options | {"params": self.params} | self.tl_shared_arguments | arguments
         task = object.__new__(self.operator_class)
         task.tl_stands_for = self
         task.__init__(

@@ -8,7 +8,7 @@ from copy import copy, deepcopy
 from datetime import timedelta
 from functools import cached_property, lru_cache
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, Unpack
 
 from ..imports.dotted_paths import import_string
 from ..model.errors import (
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from .dag import DAG
     from .expansions import Arguments, Expansion
     from .task_group import TaskGroup
+    from .task_types import OptionArguments
 
 FAILED_TRIGGER = "__fail__"
 _CALLBACKS = tuple(name for name in ATTRIBUTES if name.endswith("_callback"))
@@ -94,9 +95,10 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         task_group: TaskGroup | None = None,
         params: Mapping[str, Any] | None = None,
         default_args: Mapping[str, Any] | None = None,
-        **options: Any,
+        **given: Unpack[OptionArguments],
     ) -> None:
         """Make the task and add it to its DAG. `TaskOptions` lists the other arguments."""
+        options: Mapping[str, Any] = given
         check = Checker(f"The task {task_id!r}")
         group = place(dag, task_group)
         label = check.identifier("task_id", task_id)
@@ -107,7 +109,7 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         self.inlets = []
         self.outlets = []
         if default_args:
-            options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | options
+            options = {name: value for name, value in default_args.items() if name in ATTRIBUTES} | {**given}
         if options:
             apply_options(self, options, check)
         if group is not None and group.dag.tl_dialect.airflow == 3:

@@ -1,4 +1,4 @@
-"""What type checkers know of `@task`: its options, and the arguments and result of the task's function.
+"""What type checkers know of the options of tasks and `@dag`, and of the arguments and result of a task's function.
 
 Nothing imports this module at run time.
 """
@@ -30,6 +30,8 @@ from .retry_policy import PriorityWeightStrategy
 from .task_group import TaskGroup
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
+F = ParamSpec("F")
 R = TypeVar("R")
 Function_co = TypeVar("Function_co", covariant=True)
 A = TypeVar("A")
@@ -55,18 +57,9 @@ RuleName = Literal[
 ]
 
 
-class TaskArguments(TypedDict, total=False):
-    """A test holds this equal to `TaskOptions`, with the arguments of `PythonOperator`."""
+class OptionArguments(TypedDict, total=False):
+    """A test holds this equal to `TaskOptions`."""
 
-    task_id: str
-    dag: DAG | None
-    task_group: TaskGroup | None
-    params: Mapping[str, Any] | None
-    default_args: Mapping[str, Any] | None
-    templates_dict: dict[str, Any] | None
-    templates_exts: list[str] | None
-    show_return_value_in_logs: bool
-    on_failure_fail_dagrun: bool
     owner: str
     start_date: datetime | str | None
     end_date: datetime | str | None
@@ -127,6 +120,49 @@ class TaskArguments(TypedDict, total=False):
     provide_context: bool
 
 
+class CommonArguments(OptionArguments, total=False):
+    dag: DAG | None
+    task_group: TaskGroup | None
+    params: Mapping[str, Any] | None
+    default_args: Mapping[str, Any] | None
+
+
+class OperatorArguments(CommonArguments):
+    task_id: str
+
+
+class TaskArguments(CommonArguments, total=False):
+    """What `@task` takes."""
+
+    task_id: str
+    templates_dict: dict[str, Any] | None
+    templates_exts: list[str] | None
+    show_return_value_in_logs: bool
+    on_failure_fail_dagrun: bool
+
+
+class WaitingArguments(TypedDict, total=False):
+    """A test holds this equal to the parameters of `BaseSensorOperator`."""
+
+    poke_interval: Duration | None
+    timeout: Duration | None
+    mode: Literal["poke", "reschedule"]
+    deferrable: bool | None
+    exponential_backoff: bool
+    max_wait: Duration | None
+    soft_fail: bool
+    silent_fail: bool
+    never_fail: bool
+
+
+class SensorArguments(OperatorArguments, WaitingArguments):
+    pass
+
+
+class SensorTaskArguments(TaskArguments, WaitingArguments):
+    """What `@task.sensor` takes."""
+
+
 class Task(TaskFactory, Generic[Function_co, R]):
     """A `TaskFactory` that remembers its function's types.
 
@@ -172,3 +208,36 @@ class TaskDecorator(Protocol):
     ) -> Task[Callable[P, Any], R]: ...
     @overload
     def __call__(self, python_callable: Callable[P, R], /) -> Task[Callable[P, Any], R]: ...
+
+
+class SensorDecorator(Protocol):
+    """`@task.sensor`. Its result is not its function's, which may be a `PokeReturnValue`."""
+
+    @overload
+    def __call__(
+        self, python_callable: Callable[P, object], **options: Unpack[SensorTaskArguments]
+    ) -> Task[Callable[P, Any], Any]: ...
+    @overload
+    def __call__(self, **options: Unpack[SensorTaskArguments]) -> SensorDecorator: ...
+
+
+class DagMaker(Protocol):
+    """What `dag(...)` returns when it is given only options."""
+
+    def __call__(self, function: Callable[F, object], /) -> Callable[F, DAG]: ...
+
+
+class DagDecorator(Protocol[P, Q]):
+    """`@dag`: bare, with the arguments `P` of `DAG`, or with the arguments `Q` that follow its id."""
+
+    @overload
+    def __call__(self, function: Callable[F, object], /) -> Callable[F, DAG]: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> DagMaker: ...
+    @overload
+    def __call__(self, *args: Q.args, **kwargs: Q.kwargs) -> DagMaker: ...
+
+
+def decorator_like(kind: Callable[P, DAG], again: Callable[Concatenate[str, Q], DAG]) -> DagDecorator[P, Q]:
+    """Have a checker take `@dag`'s options from the class, so that they are listed once."""
+    raise NotImplementedError

@@ -16,14 +16,17 @@ from tideloop.engine.authoring import options, task_types
 from tideloop.engine.model import errors
 from tideloop.engine.model.setting_arguments import SettingArguments
 from tideloop.engine.model.settings import Settings
+from tideloop.engine.service.selection import GivenRunState, GivenTaskState
+from tideloop.sensors import BaseSensorOperator
 
 PROGRAM = """\
 from dataclasses import dataclass
 from datetime import timedelta
 
 from tideloop.engine import DAG, AlreadyExists, Engine, RunInfo, literal, task
+from tideloop.engine import dag as workflow
 from tideloop.engine import Nonsense  # wrong
-from tideloop.operators import EmptyOperator
+from tideloop.operators import BashOperator, EmptyOperator
 from tideloop.sensors import SignalSensor
 from tideloop.sensors import Nothing  # wrong
 
@@ -45,6 +48,24 @@ async def mail(receipt: str) -> None: ...
 @task
 def total(*cents: int) -> int:
     return sum(cents)
+
+@task.sensor(poke_interval=timedelta(hours=1), pool="p")
+async def in_stock(sku: str) -> bool:
+    return bool(sku)
+
+@workflow(schedule="@daily", params=Order)
+def restock(sku: str = "oar") -> None:
+    mail(in_stock("oar"))
+    in_stock(3)  # wrong
+    BashOperator(task_id="b", bash_command="true", retries=1, trigger_rule="one_failed")
+    BashOperator(task_id="b", bash_command="true", retrys=1)  # wrong
+    EmptyOperator(task_id="e", trigger_rule="one_faled")  # wrong
+    SignalSensor(task_id="s", timout=3)  # wrong
+
+Engine(dags=[restock(), workflow(restock)(), workflow("a")(restock)(), workflow(dag_id="b")(restock)()])
+Engine(dags=[restock])  # wrong
+workflow(shedule="@daily")  # wrong
+task.sensor(poke_intervall=3)  # wrong
 
 with DAG("order", params=Order) as dag:
     paid = SignalSensor(task_id="paid")
@@ -72,6 +93,8 @@ Engine(parallelism="3")  # wrong
 async def main(engine: Engine) -> RunInfo:
     run = await engine.trigger("order", Order(3), exist_ok=True)
     await engine.set_schedule("order", 1, "@daily", conf={"cents": 3})
+    await engine.wait_for_task(("order", 7), "paid", "awaiting_input")
+    await engine.mark_run(run, "faild")  # wrong
     await engine.trigger("order", conf=3)  # wrong
     await engine.trigger("order", runid="a")  # wrong
     await engine.wait("a")  # wrong
@@ -107,7 +130,11 @@ def test_a_checker_finds_each_mistake_and_no_other(tmp_path, command):
 
 def test_the_typed_arguments_are_those_that_exist():
     assert SettingArguments.__annotations__.keys() == set(Settings.__struct_fields__) - {"home", "airflow"}
-    assert task_types.TaskArguments.__annotations__.keys() >= options.ATTRIBUTES.keys()
+    assert task_types.OptionArguments.__annotations__.keys() == options.ATTRIBUTES.keys()
+    waiting = inspect.signature(BaseSensorOperator.__init__).parameters.keys() - {"self", "kwargs"}
+    assert task_types.WaitingArguments.__annotations__.keys() == waiting
+    for states, given in ((engine.RunState, GivenRunState), (engine.TaskState, GivenTaskState)):
+        assert {name for literal in get_args(given) for name in get_args(literal)} == set(states)
     assert set(get_args(task_types.RuleName)) == set(engine.TriggerRule.__members__.values())
 
 

@@ -21,6 +21,7 @@ from .load_handlers import LoadHandler
 LONGEST_BACKLOG = 100_000
 _STARTING = Notice(Hook.STARTING)
 _STOPPING = Notice(Hook.STOPPING)
+_LONGEST_LINE = 1 << 16
 _GRACE = 5.0
 """Its process stops a slow listener by itself. It is killed if it has not after twice the time, and this."""
 
@@ -131,7 +132,8 @@ class _Process(Child):
         self._run_handler: RunHandler | None = None
         self._next: asyncio.Future[Notice] | None = None
         self._is_stopping = False
-        super().__init__(dispatcher.infra.launcher.parent(), _Output(dispatcher, source.path))
+        self._output = _Output(dispatcher, source.path)
+        super().__init__(dispatcher.infra.launcher.parent(), self._output)
         self._deadline = self._kill_after(dispatcher.infra.settings.load_timeout)
         self.send(ServeListeners(source))
 
@@ -160,6 +162,7 @@ class _Process(Child):
 
     def on_exit(self, how: str) -> None:
         self._deadline.cancel()
+        self._output.write("\n")
         self._plugin.on_exit(how, self._is_stopping)
 
     def _kill_after(self, seconds: float) -> asyncio.TimerHandle:
@@ -176,9 +179,14 @@ class _Output(LoadHandler):
     def __init__(self, dispatcher: Dispatcher, plugin: str) -> None:
         super().__init__(dispatcher.secrets, set())
         self._plugin = plugin
+        self._unended = b""
 
     def write(self, data: bytes | str) -> None:
-        text = data if isinstance(data, str) else data.decode(errors="backslashreplace")
+        """Log whole lines. An unbuffered `print` sends each of its arguments by itself."""
+        self._unended += data.encode(errors="backslashreplace") if isinstance(data, str) else data
+        end = self._unended.rfind(b"\n") + 1 if len(self._unended) < _LONGEST_LINE else len(self._unended)
+        text = self._unended[:end].decode(errors="backslashreplace")
+        self._unended = self._unended[end:]
         if text.strip():
             log_event(
                 logging.INFO, "listener_said", plugin=self._plugin, detail=self.masker.mask(text.rstrip())

@@ -80,7 +80,11 @@ class Works:
     @hookimpl
     def on_task_instance_running(self): print("WORD", file=open(os.environ["TRACE"], "a"), flush=True)
     @hookimpl
-    def on_dag_run_success(self): print("WORD end", file=open(os.environ["TRACE"], "a"), flush=True)
+    def on_dag_run_success(self):
+        print("in", end=" ", flush=True)
+        time.sleep(0.02)
+        print("pieces", flush=True)
+        print("WORD end", file=open(os.environ["TRACE"], "a"), flush=True)
 
 class Plugin(AirflowPlugin):
     name = "bad"
@@ -137,6 +141,7 @@ async def test_listeners_hear_each_event_once_and_never_in_the_engines_process(p
 
 async def test_a_bad_listener_harms_nothing_and_an_edit_is_followed(project, monkeypatch, caplog):
     monkeypatch.setenv("TIDELOOP_LISTENER_TIMEOUT", "2")
+    caplog.set_level("INFO", "tideloop")
     project.write("""
         with DAG("flow", schedule=None):
             PythonOperator(task_id="work", python_callable=int, execution_timeout=timedelta(seconds=1.9))
@@ -147,6 +152,7 @@ async def test_a_bad_listener_harms_nothing_and_an_edit_is_followed(project, mon
         await soon(lambda: project.trace() == ["old", "old end"])
         for said in ("It took over 2 s", "no thanks", "Its process exited", "hook on_asset_alias_created"):
             assert said in caplog.text
+        await soon(lambda: "in pieces" in caplog.text)
 
         write_plugin(project, LISTENER)
         await soon(lambda: "starting SchedulerJobRunner" in project.trace())

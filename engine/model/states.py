@@ -43,6 +43,8 @@ class RunState(StrEnum):
 RUN_ENDED = frozenset({RunState.SUCCESS, RunState.FAILED})
 CANCELLED = "cancelled"
 """The reason of a run from the moment that it is cancelled."""
+FAILED_BY_CANCEL = "The run was cancelled."
+"""The reason of the tasks that a cancel fails."""
 _RUN_REASONS: dict[str | None, str] = {
     None: "no reason was recorded",
     "success": "its last tasks succeeded or were skipped",

@@ -7,7 +7,7 @@ from ..core.changes import Changes
 from ..model.incidents import RECOVERIES, Incident, Kind, brief
 from ..model.instants import SECOND
 from ..model.records import RunRow, TaskRow
-from ..model.states import RunState, TaskState
+from ..model.states import CANCELLED, FAILED_BY_CANCEL, RunState, TaskState
 from ..store import incidents, writes
 from .alert_channels import Channel, Heartbeat, channels_of
 from .backend import Backend
@@ -83,17 +83,20 @@ class AlertService(Service):
             self._judge(row, timeliness)
             self._untimely.pop(row.key, None)
             if row.state is RunState.FAILED:
-                self._record(self._first_failure(row, just_failed.get(row.key, [])))
+                if failure := self._first_failure(row, just_failed.get(row.key, [])):
+                    self._record(failure)
             elif (Kind.FAILED, row.dag_id) in self._open:
                 self._record(Incident(Kind.RECOVERED, row.ended_at or 0, row.dag_id, row.run_id))
 
-    def _first_failure(self, run: RunRow, just_failed: list[TaskRow]) -> Incident:
+    def _first_failure(self, run: RunRow, just_failed: list[TaskRow]) -> Incident | None:
+        """Find why a run failed. A cancel was asked for, so it is no trouble unless a task failed by itself."""
         stored = [
             task for task in self._runtime.driver.history.tasks(run.key) if task.state is TaskState.FAILED
         ]
-        first = min(stored + just_failed, key=lambda task: task.ended_at or 0, default=None)
+        failed = [task for task in stored + just_failed if task.reason != FAILED_BY_CANCEL]
+        first = min(failed, key=lambda task: task.ended_at or 0, default=None)
         if first is None:
-            return failure_of_run(run)
+            return None if run.reason == CANCELLED else failure_of_run(run)
         at = run.ended_at or 0
         return Incident(
             Kind.FAILED, at, run.dag_id, run.run_id, first.task_id, first.map_index, first.reason or ""

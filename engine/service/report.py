@@ -11,7 +11,7 @@ from ..model.incidents import command as command_line
 from ..model.instants import Micros, to_datetime
 from ..model.records import RunRow
 from ..model.specs import DagSpec
-from ..model.states import RunState, RunType, explain_run
+from ..model.states import CANCELLED, RunState, RunType, explain_run
 from ..store import incidents
 from ..store.database import Database
 from .commands import Service, command
@@ -92,7 +92,8 @@ def _incidents(database: Database, since: Micros, now: Micros) -> list[Incident]
     timeliness = Timeliness(database)
     for run in incidents.runs_to_judge(database, since, now):
         found += timeliness.incidents(run, now)
-        if run.state is RunState.FAILED and (run.dag_id, run.run_id) not in explained:
+        has_failed = run.state is RunState.FAILED and run.reason != CANCELLED
+        if has_failed and (run.dag_id, run.run_id) not in explained:
             found.append(failure_of_run(run))
     return found
 
@@ -126,7 +127,9 @@ def _add_consequences(
     for incident in group:
         of_dag.setdefault(incident.subject, []).append(incident)
     for dag_id, first, last in incidents.run_dates(database, runs):
-        trouble.commands += _repairs(dag_id, of_dag[dag_id], first, last)
+        # A range of dates would also set a cancelled run going again.
+        dates = None if incidents.has_cancelled_run(database, dag_id, first, last) else (first, last)
+        trouble.commands += _repairs(dag_id, of_dag[dag_id], dates)
 
 
 def _waiting_dags(undone: set[tuple[str, str]], specs: dict[str, DagSpec]) -> list[str]:
@@ -145,16 +148,18 @@ def _waiting_dags(undone: set[tuple[str, str]], specs: dict[str, DagSpec]) -> li
     return sorted(name for name, each in conditions.items() if each and not terms.isdisjoint(each.terms()))
 
 
-def _repairs(dag_id: str, failures: list[Incident], first: Micros, last: Micros) -> list[str]:
-    """Write the commands that run a DAG's failed tasks again, with what they blocked."""
+def _repairs(dag_id: str, failures: list[Incident], dates: tuple[Micros, Micros] | None) -> list[str]:
+    """Write the commands that run a DAG's failed tasks again, with what they blocked: by `dates`, or else by run."""
     clear = ("tasks", "clear", dag_id)
     whole_runs = [command_line(*clear, "--run", each.run_id) for each in failures if not each.task_id]
     task_ids = sorted({each.task_id for each in failures if each.task_id})
     if not task_ids:
         return whole_runs
-    if len({each.run_id for each in failures}) == 1:
-        runs = ("--run", failures[0].run_id)
+    run_ids = dict.fromkeys(each.run_id for each in failures if each.task_id)
+    if dates is None or len(run_ids) == 1:
+        choices = [("--run", run_id) for run_id in run_ids]
     else:
-        runs = ("-s", to_datetime(first).isoformat(), "-e", to_datetime(last).isoformat())
+        choices = [("-s", to_datetime(dates[0]).isoformat(), "-e", to_datetime(dates[1]).isoformat())]
     pattern = f"^({'|'.join(map(re.escape, task_ids))})$"
-    return [*whole_runs, command_line(*clear, *runs, "-t", pattern, "--downstream", "--only-failed")]
+    tasks = ("-t", pattern, "--downstream", "--only-failed")
+    return whole_runs + [command_line(*clear, *runs, *tasks) for runs in choices]

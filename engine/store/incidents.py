@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ..model.incidents import MARGIN, RECOVERIES, SAMPLES, Incident, Kind, Usual
 from ..model.instants import Micros
 from ..model.records import RunRow
+from ..model.states import CANCELLED, FAILED_BY_CANCEL
 from .database import Database
 from .query_sql import columns_of, gather
 from .rows import EACH, as_json
@@ -50,7 +51,7 @@ def outside_runs(database: Database, since: Micros) -> list[Incident]:
 
 
 def failed_tries(database: Database, since: Micros) -> list[Incident]:
-    """Read the tasks that are failed now, and the tries that were followed by another or soon will be."""
+    """Read the tasks that are failed now, except by a cancel, and the tries that lead to another."""
 
     def read(kind: Kind, table: str, where: str) -> list[Incident]:
         columns = "?1, t.ended_at, dag_id, run_id, task_id, map_index, coalesce(t.reason, '')"
@@ -61,7 +62,7 @@ def failed_tries(database: Database, since: Micros) -> list[Incident]:
 
     is_active = "t.run IN (SELECT key FROM run WHERE state = 'running')"
     return [
-        *read(Kind.FAILED, "task", "t.state = 'failed'"),
+        *read(Kind.FAILED, "task", f"t.state = 'failed' AND t.reason IS NOT '{FAILED_BY_CANCEL}'"),
         *read(Kind.RETRIED, "past_try", "t.state IN ('failed', 'up_for_retry')"),
         *read(Kind.RETRIED, "task", f"{is_active} AND +t.state = 'up_for_retry'"),
     ]
@@ -91,6 +92,11 @@ def run_dates(database: Database, runs: Sequence[tuple[str, str]]) -> list[tuple
     return database.read(
         f"SELECT dag_id, min({RUN_DATE}), max({RUN_DATE}) FROM {_NAMED_RUNS} GROUP BY 1", as_json(runs)
     )
+
+
+def has_cancelled_run(database: Database, dag_id: str, first: Micros, last: Micros) -> bool:
+    sql = f"SELECT 1 FROM run WHERE dag_id = ? AND {RUN_DATE} BETWEEN ? AND ? AND reason = ? LIMIT 1"
+    return bool(database.value(sql, dag_id, first, last, CANCELLED))
 
 
 def blocked_tasks(database: Database, runs: Sequence[tuple[str, str]]) -> list[tuple[str, str, int]]:

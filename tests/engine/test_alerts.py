@@ -85,6 +85,24 @@ async def test_a_failed_run_is_told_with_its_first_error_and_log_and_so_is_its_r
     assert recovery["text"] == "1 DAG succeeded again: orders"
 
 
+async def test_a_cancel_is_no_trouble_and_no_repair_undoes_it(home, clock, hook):
+    async with Engine(home, dags=[orders()], clock=clock) as engine:
+        await finish(engine, "orders", {"error": "down"}, run_id="before")
+        under_way = await engine.trigger("orders", {"seconds": 60})
+        await engine.wait_for_task(under_way, "load", "running")
+        for run in (under_way, await engine.trigger("orders", run_after=MINUTE)):
+            await engine.wait(await engine.cancel(run))
+        await finish(engine, "orders", {"error": "down"}, run_id="after")
+        await clock.advance(10 * MINUTE)
+        [trouble] = (await engine.report()).troubles
+
+    assert hook.kinds() == [[("failed", 2)]]
+    assert sorted(shlex.split(each)[4:6] for each in trouble.commands) == [
+        ["--run", "after"],
+        ["--run", "before"],
+    ]
+
+
 async def test_a_thousand_failures_make_one_message_and_more_of_the_same_wait_an_hour(home, clock, hook):
     with DAG(
         "hourly", schedule="@hourly", start_date=clock.now() - timedelta(hours=1001), catchup=True

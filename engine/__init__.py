@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from .authoring.connections import BaseHook as BaseHook
     from .authoring.connections import Connection as Connection
     from .authoring.dag import DAG as DAG
+    from .authoring.deadlines import AsyncCallback as AsyncCallback
+    from .authoring.deadlines import BaseDeadlineReference as BaseDeadlineReference
+    from .authoring.deadlines import DeadlineAlert as DeadlineAlert
+    from .authoring.deadlines import DeadlineReference as DeadlineReference
+    from .authoring.deadlines import SyncCallback as SyncCallback
+    from .authoring.deadlines import VariableInterval as VariableInterval
     from .authoring.decorators import dag as dag
     from .authoring.decorators import setup as setup
     from .authoring.decorators import task as task
@@ -27,11 +33,15 @@ if TYPE_CHECKING:
     from .authoring.host import mask_secret as mask_secret
     from .authoring.host import now as now
     from .authoring.host import sleep as sleep
+    from .authoring.links import BaseOperatorLink as BaseOperatorLink
     from .authoring.operator import BaseOperator as BaseOperator
     from .authoring.params import Param as Param
     from .authoring.placeholders import XComArg as XComArg
     from .authoring.placeholders import literal as literal
     from .authoring.progress import progress as progress
+    from .authoring.resumable import ResumableJobMixin as ResumableJobMixin
+    from .authoring.secret_backends import BaseSecretsBackend as BaseSecretsBackend
+    from .authoring.secret_search import SecretsBackendError as SecretsBackendError
     from .authoring.task_group import TaskGroup as TaskGroup
     from .authoring.variables import Variable as Variable
     from .loading.dagbag import DagBag as DagBag
@@ -98,13 +108,20 @@ _HOMES = {
         "authoring.assets": ("Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata"),
         "authoring.connections": ("BaseHook Connection"),
         "authoring.dag": ("DAG"),
+        "authoring.deadlines": (
+            "AsyncCallback BaseDeadlineReference DeadlineAlert DeadlineReference SyncCallback VariableInterval"
+        ),
         "authoring.decorators": ("dag setup task task_group teardown"),
         "authoring.edges": ("Label chain chain_linear cross_downstream"),
         "authoring.host": ("Context get_current_context mask_secret now sleep"),
+        "authoring.links": ("BaseOperatorLink"),
         "authoring.operator": ("BaseOperator"),
         "authoring.params": ("Param"),
         "authoring.placeholders": ("XComArg literal"),
         "authoring.progress": ("progress"),
+        "authoring.resumable": ("ResumableJobMixin"),
+        "authoring.secret_backends": ("BaseSecretsBackend"),
+        "authoring.secret_search": ("SecretsBackendError"),
         "authoring.task_group": ("TaskGroup"),
         "authoring.variables": ("Variable"),
         "loading.dagbag": ("DagBag"),

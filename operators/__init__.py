@@ -5,7 +5,7 @@ from .branch import BaseBranchOperator, BranchPythonOperator, ShortCircuitOperat
 from .dates import BranchDateTimeOperator, BranchDayOfWeekOperator, LatestOnlyOperator
 from .email import EmailOperator
 from .empty import EmptyOperator
-from .hitl import ApprovalOperator, HITLBranchOperator, HITLEntryOperator, HITLOperator
+from .hitl import ApprovalOperator, HITLBranchOperator, HITLEntryOperator, HITLOperator, HITLTimeoutError
 from .http import HttpOperator
 from .python import PythonOperator
 from .trigger_run import SubDagOperator, TriggerDagRunOperator
@@ -31,6 +31,7 @@ __all__ = [
     "HITLBranchOperator",
     "HITLEntryOperator",
     "HITLOperator",
+    "HITLTimeoutError",
     "HttpOperator",
     "LatestOnlyOperator",
     "PythonOperator",

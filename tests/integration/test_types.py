@@ -148,3 +148,4 @@ def test_checkers_and_programs_see_the_same_names_and_each_documented_error():
         name for name in re.findall(r"`([A-Z]\w+)`", manual) if inspect.isclass(vars(errors).get(name))
     }
     assert documented - {"Any"} <= set(engine.__all__)
+    assert all(getattr(engine, name) for name in engine.__all__)

@@ -14,7 +14,9 @@ from tideloop.engine import Engine
 from tideloop.engine.model.settings import Settings
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {
+    path.name: path.read_text() for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+}
 
 
 def section(page, heading):
@@ -62,7 +64,7 @@ def test_the_quickstart_goes_as_it_says(project, monkeypatch):
 def test_every_link_leads_to_a_page_and_a_heading():
     for name, text in PAGES.items():
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", text)):
-            path = ROOT / ("" if name == "README.md" else "docs") / (target or name)
+            path = ROOT / ("" if (ROOT / name).exists() else "docs") / (target or name)
             assert path.exists(), f"{name} links to {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)

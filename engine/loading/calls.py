@@ -85,15 +85,14 @@ class CallWatch:
 
     def uses_compiled_library(self) -> bool:
         """Say whether code that ran names a compiled object, whose calls the profiler may not have heard."""
-        modules: dict[str, Any] = self.own_modules
+        modules = self.own_modules.copy()
         for code in self._codes():
             file = code.co_filename
             if is_built_in(file):
                 continue
-            if file not in modules and modules is self.own_modules:
-                everything = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
-                modules = {str(names.get("__file__")): names for names in everything} | modules
-            if any(_is_compiled_use(use) for use in uses(code, modules.get(file, {}))):
+            if file not in modules:
+                modules[file] = _globals_in(file)
+            if any(_is_compiled_use(use) for use in uses(code, modules[file])):
                 return True
         return False
 
@@ -143,6 +142,20 @@ class CallWatch:
 
 def _file_of(module: str) -> str:
     return str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__"))
+
+
+def _globals_in(file: str) -> dict[str, Any]:
+    """Return the globals of the module that has this file.
+
+    The names that its path suggests are tried first. In a fork, going through all modules copies a page for each.
+    """
+    parts = file.removesuffix(".py").removesuffix("/__init__").split("/")
+    likely = [".".join(parts[start:]) for start in range(len(parts))]
+    for names in (likely, sys.modules):
+        for name in list(names):
+            if _file_of(name) == file:
+                return sys.modules[name].__dict__
+    return {}
 
 
 @cache

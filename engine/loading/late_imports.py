@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 import time
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
@@ -16,10 +17,14 @@ from .libraries import Load, is_installed_module, is_library
 
 NOTABLE = 0.05
 """An import of fewer seconds than this is not worth a word."""
-_LONG = 0.12
-"""An import that has taken this many seconds goes on only in its turn."""
+_BRIEF = 0.01
+"""An import that has taken this many seconds takes turns with those of the same library."""
+_LONG = 0.15
+"""One that has taken this many also takes turns with those of any other."""
 _PATIENCE = 30.0
 _LOOK_AGAIN = 0.03
+_PART_OF_WAIT = 1 / 20
+"""A process that has waited long looks less often: after this part of its wait so far."""
 
 
 def imports_to_come(files: Iterable[str]) -> list[str]:
@@ -46,26 +51,34 @@ class Turns:
         # Linux locks ranges of a pipe as it does those of a file. Not every build of Python has `memfd_create`.
         unused, self._locks = os.pipe()
         os.close(unused)
-        self._held: int | None = None
+        self._has_any = False
 
-    def take(self) -> None:
-        """Wait for a turn, unless a core is idle: then those that have the turns are not using them."""
-        give_up = time.monotonic() + _PATIENCE
+    def take(self, queue: str, patience: float) -> float:
+        """Wait for a turn in a queue, unless a core is idle: then those that have the turns are not using them.
+
+        Return the seconds that this took.
+        """
+        began = time.monotonic()
+        waited = 0.0
         with suppress(OSError):  # The task may have closed the descriptor.
-            while not self._try_each() and self._are_cores_busy() and time.monotonic() < give_up:
-                time.sleep(_LOOK_AGAIN)
+            while not self._try_each(queue) and self._are_cores_busy() and waited < patience:
+                time.sleep(max(_LOOK_AGAIN, waited * _PART_OF_WAIT))
+                waited = time.monotonic() - began
+        return waited
 
     def give_back(self) -> None:
-        if self._held is not None:
+        if self._has_any:
             with suppress(OSError):
-                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, self._held)
-            self._held = None
+                fcntl.lockf(self._locks, fcntl.LOCK_UN)
+            self._has_any = False
 
-    def _try_each(self) -> bool:
-        for turn in range(self._cores + 1):
+    def _try_each(self, queue: str) -> bool:
+        turns = self._cores + 1
+        first = zlib.crc32(os.fsencode(queue)) * turns
+        for turn in range(first, first + turns):
             with suppress(BlockingIOError):
                 fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, turn)
-                self._held = turn
+                self._has_any = True
                 return True
         return False
 
@@ -84,7 +97,9 @@ class LateImports:
         self.may_wait = False
         self._turns = Turns() if sys.platform == "linux" else None
         self._began: float | None = None
-        self._has_waited = False
+        self._library = ""
+        self._joined: set[str] = set()
+        self._patience = _PATIENCE
 
     def __call__(self, spec: ModuleSpec, load: Load) -> ModuleType:
         if self._began is not None:
@@ -94,6 +109,7 @@ class LateImports:
             return load(spec)
         began = time.process_time() - self.seconds.pop(spec.name.rpartition(".")[0], 0.0)
         self._began = began
+        self._library = spec.name.partition(".")[0]
         was_collecting = gc.isenabled()
         gc.disable()  # An import makes little garbage, and collecting takes a tenth of its time.
         try:
@@ -110,6 +126,10 @@ class LateImports:
         return {name: seconds for name, seconds in self.seconds.items() if seconds >= NOTABLE}
 
     def _wait_if_long(self, began: float) -> None:
-        if self.may_wait and self._turns and not self._has_waited and time.process_time() - began > _LONG:
-            self._has_waited = True
-            self._turns.take()
+        """Wait once in each queue. From then on the process is large, and had best come to its end."""
+        if not (self.may_wait and self._turns):
+            return
+        for least, queue in ((_BRIEF, self._library), (_LONG, "")):
+            if queue not in self._joined and time.process_time() - began > least:
+                self._joined.add(queue)
+                self._patience -= self._turns.take(queue, self._patience)

@@ -29,6 +29,7 @@ TIDY_EXIT = 213
 _TWO_DESCRIPTORS = socket.CMSG_SPACE(8)
 _MOST_AT_ONCE = 16
 _BUSY_AFTER = 8
+_LARGE_HEAP = 48 << 20
 
 
 class ForkServer:
@@ -96,7 +97,7 @@ class ForkServer:
         for job, link, output in orders:
             self._forks += 1
             if self._forks == _BUSY_AFTER:
-                gather_heap()
+                gather_heap(_LARGE_HEAP)
             try:
                 pid = fork()
             except OSError:

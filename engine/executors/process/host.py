@@ -6,8 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -102,33 +101,28 @@ class ProcessHost(OwnProcessHost):
 
     def ask(self, request: Request[Answer]) -> Answer:
         self.asked.add(type(request))
-        with self._turn_on_socket():
-            send(self.link, pack_request(request))
-            value, error = decode(receive(self.link))
-        self._raise_on_main_thread()
+        value, error = decode(self._exchange(pack_request(request), has_answer=True))
         if error:
             raise unpack_error(*error)
         return unpack_answer(request, value)
 
     def tell(self, request: Request[None]) -> None:
-        with self._turn_on_socket():
-            send(self.link, ("tell", pack_request(request)))
-        self._raise_on_main_thread()
+        self._exchange(("tell", pack_request(request)), has_answer=False)
 
-    @contextmanager
-    def _turn_on_socket(self) -> Generator[None]:
+    def _exchange(self, message: object, has_answer: bool) -> bytes:
+        """Take a turn on the socket. An interruption that comes meanwhile is raised afterwards."""
         with self._lock:
             self._asking = threading.get_ident()
             try:
                 self._lock_out_forks(os.F_LOCK)
-                yield
+                send(self.link, message)
+                answer = receive(self.link) if has_answer else b""
             finally:
                 self._lock_out_forks(os.F_ULOCK)
                 self._asking = None
-
-    def _raise_on_main_thread(self) -> None:
-        if threading.current_thread() is threading.main_thread():
+        if self.interruption is not None and threading.current_thread() is threading.main_thread():
             self._raise_interruption()
+        return answer
 
     def now(self) -> Micros:
         return self.ask(GetTime()) if self.has_virtual_clock else super().now()

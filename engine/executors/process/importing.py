@@ -9,6 +9,9 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from itertools import count
+from types import ModuleType
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -17,7 +20,7 @@ from ...authoring.secret_search import has_used_backend
 from ...loading.calls import Variation
 from ...loading.importer import Described, Importer, load_and_describe
 from ...loading.inputs import LoadWatch, reseed_libraries
-from ...loading.libraries import ImportFollower, ImportRecorder, holding
+from ...loading.libraries import ImportFollower, ImportRecorder, Load, around_modules, holding
 from ...loading.own_code import OwnSourceLoader
 from ...loading.steps import Step, environment, set_environment
 from ...model.errors import AirflowTaskTimeout, describe, storable
@@ -27,8 +30,10 @@ from . import process_tree
 from .forkserver import TIDY_EXIT
 from .frames import encode, send
 from .host import ProcessHost, flush_output
+from .huge_pages import release_heap, reserve_heap
 from .loads import HoldLibraries, HoldListed, Loaded, Source, WatchedJob, load_timeout_message
 
+_MODULES_A_RESERVE = 300
 _kept = ExitStack()
 
 
@@ -93,7 +98,7 @@ def hold_libraries(host: ProcessHost, job: HoldLibraries) -> Loaded:
     recorder = ImportRecorder(watch, lambda _: end_with(host, Loaded()), asks=False, is_loose=False)
     costs: dict[str, float] = {}
     host.asked.clear()
-    with _folders_of(host, job.source), _time_limit(host), _watching(watch, recorder):
+    with _folders_of(host, job.source), _time_limit(host), _heap_in_one_piece(), _watching(watch, recorder):
         for step in job.steps:
             with watch.paused():
                 began = time.process_time()
@@ -116,7 +121,7 @@ def hold_listed(host: ProcessHost, job: HoldListed) -> Loaded:
     watch = LoadWatch()
     recorder = ImportRecorder(watch, lambda _: end_with(host, Loaded()), asks=False, is_loose=False)
     began = time.process_time()
-    with _folders_of(host, job.source), _time_limit(host), _watching(watch, recorder):
+    with _folders_of(host, job.source), _time_limit(host), _heap_in_one_piece(), _watching(watch, recorder):
         for name in job.modules:
             fault = _fault_of(partial(import_module, name))
             if Variation.LEFTOVERS in watch.library_variations:
@@ -180,6 +185,21 @@ def _time_limit(host: ProcessHost) -> Generator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, host.on_signal)
         flush_output()
+
+
+@contextmanager
+def _heap_in_one_piece() -> Generator[None]:
+    """Keep reserving heap while a large library is imported."""
+    modules = count(1)
+
+    def reserve_and_load(spec: ModuleSpec, load: Load) -> ModuleType:
+        if next(modules) % _MODULES_A_RESERVE == 0:
+            reserve_heap()
+        return load(spec)
+
+    with around_modules(reserve_and_load):
+        yield
+    release_heap()
 
 
 @contextmanager

@@ -5,7 +5,10 @@ deal the first few times that it runs any code: it imports, fills caches and spe
 the launcher first loads a small file and runs some throwaway attempts, and every fork inherits the result.
 """
 
+import random
 import socket
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,6 +23,8 @@ from .frames import encode, send
 from .host import ProcessHost
 
 _LOADS = 10
+_REPAIRS = 20
+_COMMON: tuple[object, ...] = (None, 0, "", (), [], {})
 _ATTEMPTS = ["templated"] * 8 + ["step"] * 30
 _FILE = """
 import logging, os
@@ -60,7 +65,20 @@ def rehearse_load() -> DAG:
     names: dict[str, Any] = {"__name__": "rehearsal"}
     exec(_CODE, names)
     encode(describe(names["dag"]))
+    for value in _COMMON:  # To say no, `isinstance` goes through every subclass.
+        for kind in (Iterable, Mapping, Sequence):
+            isinstance(value, kind)
     return names["dag"]
+
+
+def rehearse_fork() -> None:
+    """Repeat the standard library's repairs after a fork, which otherwise run once in each process.
+
+    They change nothing in a process that has just been forked.
+    """
+    for _ in range(_REPAIRS):
+        random.seed()
+        getattr(threading, "_after_fork")()  # noqa: B009 - it has no type
 
 
 def rehearse(host: ProcessHost) -> None:

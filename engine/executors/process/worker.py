@@ -42,6 +42,7 @@ from . import process_tree
 from .forkserver import ForkServer
 from .frames import ORDER, encode, receive, send
 from .host import ProcessHost
+from .huge_pages import gather_heap, release_heap
 from .importing import (
     end_load,
     end_with,
@@ -68,7 +69,7 @@ from .loads import (
     ServeListeners,
     ServeTimetables,
 )
-from .rehearsal import rehearse, rehearse_load
+from .rehearsal import rehearse, rehearse_fork, rehearse_load
 
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
@@ -83,7 +84,9 @@ _PRELOADED = (
 )
 _kept = ExitStack()
 _BUSY_AFTER = 2
+_VERY_BUSY_AFTER = 32
 _COMPILING_TIME = 0.05
+_STACK_SLOTS = 1 << 14
 _AFRESH = (
     "import sys; link, job, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
     f"from {__name__} import attempt_afresh; attempt_afresh(int(link), int(job))"
@@ -106,11 +109,13 @@ def main(link: int, settings_json: str, clock: str, fork_guardian: Callable[[], 
     """Become the launcher."""
     host = _set_up(link, settings_json, clock)
     rehearse(host)
+    release_heap()
     lifeline = fork_guardian()
+    rehearse_fork()
     with suppress(OSError):  # the engine has gone already, as serving will find
         os.write(link, ORDER.pack(0, 0))
     _take_signals(host)
-    _serve(host, _do_job, lifeline=lifeline)
+    _on_roomy_stack(partial(_serve, host, _do_job, lifeline=lifeline))
 
 
 def attempt_afresh(link: int, job_file: int) -> NoReturn:
@@ -143,6 +148,20 @@ def _set_up(link: int, settings_json: str, clock: str) -> ProcessHost:
     holding.environment = environment()
     _kept.enter_context(around_modules(host.late_imports))
     return host
+
+
+def _on_roomy_stack(work: Callable[[], NoReturn]) -> NoReturn:
+    """Call `work` with room for a thousand frames in one piece.
+
+    Python maps 16 KB for its frames at a time, and unmaps them on return. Calls that cross such an edge again and
+    again take a twentieth of a large import. For a frame that needs more, it maps up to twice the size.
+    """
+
+    def call() -> NoReturn:
+        work()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_STACK_SLOTS)
+    call()
 
 
 def _take_signals(host: ProcessHost) -> None:
@@ -203,8 +222,11 @@ def _load_and_serve(host: ProcessHost, job: LoadFile) -> NoReturn:
     forks = count()
 
     def fork() -> int:
-        if next(forks) == _BUSY_AFTER:
+        done = next(forks)
+        if done == _BUSY_AFTER:
             compile_templates(dags.values(), _COMPILING_TIME)
+        elif done == _VERY_BUSY_AFTER:  # Even a small heap now pays, and a load that is idle soon ends.
+            gather_heap()
         return os.fork()
 
     _serve(host, lambda host: host.take_order(dags, error), fork)

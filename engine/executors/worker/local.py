@@ -22,6 +22,7 @@ from .protocol import End, Opening
 
 BOOT = (
     "import sys; link, *sys.path[:] = sys.argv[1:]; del sys.argv[1:];"
+    "from tideloop.engine.executors.process.huge_pages import reserve_heap; reserve_heap();"
     "from tideloop.engine.executors.worker.boot import main; main(int(link))"
 )
 _SELF_CLEANING = 0.5

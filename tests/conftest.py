@@ -7,7 +7,9 @@ import pytest
 from hypothesis import settings
 
 from support.project import Project
+from support.warm_starts import forking_workers
 from tideloop.engine import VirtualClock
+from tideloop.engine.executors.worker import local
 
 pytest_plugins = [
     "support.browser",
@@ -24,8 +26,9 @@ settings.load_profile("seeded")
 SLOWEST_FIRST = ["integration", "conformance", "differential", "campaign", "simulation", "frontends"]
 
 
-def pytest_configure():
-    """A shell has its background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that."""
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fresh_starts: no worker or CLI call is forked from a warm Python")
+    # A shell has its background jobs ignore Ctrl-C, and the programs that tests interrupt would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -50,6 +53,14 @@ def own_environment(monkeypatch, tmp_path):
         if name.startswith(("TIDELOOP_", "AIRFLOW")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TIDELOOP_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(autouse=True)
+def warm_starts(request, monkeypatch):
+    if request.node.get_closest_marker("fresh_starts"):
+        monkeypatch.setenv("FRESH_STARTS", "1")
+    else:
+        monkeypatch.setattr(local, "subprocess", forking_workers())
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,11 +14,11 @@ from textwrap import dedent
 import psutil
 import pytest
 
+from support.warm_starts import TIDELOOP, run_fresh, run_warm
 from tideloop.engine import Engine
 from tideloop.engine.executors.worker.folder import Folder
 
 ROOT = Path(__file__).parents[2]
-TIDELOOP = str(Path(sys.executable).with_name("tideloop"))
 PRELUDE = """\
 import asyncio, os, signal, subprocess, sys, time
 from datetime import datetime, timedelta
@@ -111,9 +110,8 @@ class Project:
         return Engine(self.home, self.dags, **options)
 
     def cli(self, *arguments, ok=True):
-        result = subprocess.run(
-            [TIDELOOP, *map(str, arguments)], capture_output=True, text=True, timeout=120, input=""
-        )
+        """Beside a daemon a call is light, so there it starts from nothing, which tests its own imports."""
+        result = (run_fresh if self._daemons else run_warm)(list(map(str, arguments)))
         assert (result.returncode == 0) == ok, result.stdout + result.stderr
         if not ok and "test" not in arguments and "list-import-errors" not in arguments:
             assert "Traceback" not in result.stderr

@@ -44,8 +44,8 @@ test-quick: .venv/installed-test
 test-platforms: .venv/installed-test
 	@sh .ci/wheels
 	@sh .ci/pythons
-	.venv/oldest/bin/pytest -q -n 3 $(OLDEST) -k 'not kill_9'
-	.venv/newest/bin/pytest -q -n 3 $(NEWEST)
+	FRESH_STARTS=1 .venv/oldest/bin/pytest -q -n 3 $(OLDEST) -k 'not kill_9'
+	FRESH_STARTS=1 .venv/newest/bin/pytest -q -n 3 $(NEWEST)
 
 bench: .venv/installed-bench
 	@sh .ci/providers

@@ -12,10 +12,9 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 from urllib.request import ProxyHandler, build_opener
 
-import psutil
 import pytest
 
-from support.project import ROOT, eventually, finish, reasons, soon, utc
+from support.project import ROOT, eventually, finish, is_alive, reasons, soon, utc
 from tideloop.engine import DAG, Engine, RunInfo, TideloopError, task
 from tideloop.engine.model.errors import NotLeader
 from tideloop.engine.runtime import state_changes
@@ -180,9 +179,7 @@ def test_four_uvicorn_workers_fire_each_tick_once_and_outlive_their_leader(proje
         [leader] = [pid for pid, is_leader in workers.items() if is_leader]
         before = ticks()
         os.kill(leader, signal.SIGKILL)
-        eventually(
-            lambda: not psutil.pid_exists(leader) or psutil.Process(leader).status() == psutil.STATUS_ZOMBIE
-        )
+        eventually(lambda: not is_alive(leader))
         quote(7)
         after = eventually(lambda: len(found := ticks()) > len(before) + 2 and found)
     finally:

@@ -9,6 +9,8 @@ from support.project import finish
 from tideloop.engine.executors.process import advice
 from tideloop.engine.loading.calls import Variation
 
+pytestmark = pytest.mark.fresh_starts
+
 
 @pytest.fixture
 def install(project, monkeypatch):

@@ -13,6 +13,8 @@ from support.project import eventually, finish, is_alive, reasons, soon, states
 from tideloop.engine import TideloopError
 from tideloop.sensors.statefulness import may_keep_state
 
+pytestmark = pytest.mark.fresh_starts
+
 IMPORTS = """
     from airflow.sensors.external_task import ExternalTaskSensor
     from airflow.sensors.filesystem import FileSensor

@@ -10,6 +10,8 @@ import pytest
 from support.project import finish, is_alive, needs, reasons, soon, states
 from tideloop.engine import Engine
 
+pytestmark = pytest.mark.fresh_starts
+
 HOUR = timedelta(hours=1)
 
 

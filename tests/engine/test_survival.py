@@ -15,6 +15,8 @@ from tideloop.engine.model.requests.secrets import PutSecret
 from tideloop.engine.runtime.attempt_process import AttemptProcess
 from tideloop.engine.runtime.executors import ProcessExecutor
 
+pytestmark = pytest.mark.fresh_starts
+
 SECRET = "hunter2-hunter2"
 MANY_WAYS = """
     from airflow.sensors.python import PythonSensor

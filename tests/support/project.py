@@ -66,8 +66,10 @@ async def soon(condition, seconds=30):
 
 
 def is_alive(pid):
+    """A process shows as a zombie once its main thread has ended, but has its sockets until the last one has."""
     try:
-        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(int(pid))
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.NoSuchProcess:
         return False
 

@@ -234,7 +234,8 @@ class DecoratedPythonOperator(Decorated, PythonOperator):
             or self.outlets
         ):
             return False
-        if self.op_kwargs.__class__ is not dict or not all(map(wants.names.__contains__, self.op_kwargs)):
+        kwargs = self.op_kwargs
+        if kwargs.__class__ is not dict or (kwargs and not all(map(wants.names.__contains__, kwargs))):
             return False
         return CONTEXT_KEYS.isdisjoint(wants.names)
 

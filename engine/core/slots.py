@@ -227,11 +227,12 @@ class Slots(Generic[C]):
         if limit.size == CLOSED:
             return
         room = limit.size - limit.used
-        fitting = [(heap[0], amount) for amount, heap in limit.parked.items() if amount <= room or not amount]
-        if not fitting:
-            return
-        _, amount = min(fitting)
-        heap = limit.parked[amount]
-        heappush(self._ready, heappop(heap))
-        if not heap:
-            del limit.parked[amount]
+        parked = limit.parked
+        first = None
+        for amount, heap in parked.items():
+            if (amount <= room or not amount) and (first is None or heap[0] < parked[first][0]):
+                first = amount
+        if first is not None:
+            heappush(self._ready, heappop(parked[first]))
+            if not parked[first]:
+                del parked[first]

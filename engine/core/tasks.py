@@ -5,7 +5,7 @@ from itertools import count
 
 from ..model.instants import Micros
 from ..model.records import Outcome, TaskKey
-from ..model.states import FINISHED, QUEUEING, TaskState
+from ..model.states import FAILED_BY_CANCEL, FINISHED, QUEUEING, TaskState
 from ..model.timers import Timers
 from .changes import CallBack, Start, Stop, TakeUp
 from .decisions import REMOVED, SKIPPED, UP_FOR_RETRY, Decisions
@@ -176,7 +176,7 @@ class Tasks(Decisions):
         for task in tasks:
             row = task.row
             has_begun = row.state is not None
-            self.set_state(task, FAILED, "The run was cancelled.", now)
+            self.set_state(task, FAILED, FAILED_BY_CANCEL, now)
             row.owes_callback = has_begun and task.node is not None and FAILED in task.node.spec.callbacks
             task.stopping = stopping
             if task.occupant is not None:

@@ -6,13 +6,14 @@ something asks for them, and they are then as the long way would have left them.
 
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from ..authoring.operator import BaseOperator
 from ..authoring.placeholders import XComArg
 from ..authoring.templater import has_marks
 from ..model.records import Order
-from ..model.values.tags import TAG_TEXT, scan
+from ..model.values.tags import TAG_TEXT
 
 _HARMLESS = frozenset(
     {
@@ -40,6 +41,7 @@ _HARMLESS = frozenset(
 """An operator has an attribute of its own only for an argument that was given. Any other takes the long way."""
 _CONSTANTS = frozenset({int, float, bool, type(None)})
 _NOT_PLAIN = object()
+_decode = msgspec.json.Decoder().decode
 
 
 class PlainCall(Struct, gc=False):
@@ -73,7 +75,10 @@ def _resolve(given: Any, task: BaseOperator, order: Order) -> Any:
         text = order.inputs.get((source.task_id, given.key)) if order.inputs else None
         # To read a tagged value may run the user's code.
         if text and source.tl_mapped_by is None and TAG_TEXT not in text:
-            return scan(text)[0]
+            try:
+                return _decode(text)
+            except msgspec.DecodeError:  # It holds NaN, or half of a surrogate pair.
+                pass
     elif (
         given.__class__ is str
         and not (has_marks(given) or given.endswith("\n"))

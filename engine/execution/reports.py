@@ -27,11 +27,7 @@ def report_fields(task: BaseOperator, host: Host) -> None:
         if not is_news and (value.__class__ not in _MAY_BE_EMPTY or value):
             is_news = True
     if is_news:
-        report_values(fields, host)
-
-
-def report_values(fields: dict[str, Any], host: Host) -> None:
-    report(capture(fields, host.settings.airflow.max_templated_field_length), host)
+        report(capture(fields, host.settings.airflow.max_templated_field_length), host)
 
 
 def report(captured: Captured | None, host: Host) -> None:

@@ -30,8 +30,9 @@ from ..model.errors import (
 )
 from ..model.instants import to_micros
 from ..model.records import RETURN_KEY, Ending, Order, Outcome, TaskRow
-from ..model.rendered import failed
+from ..model.rendered import capture, failed
 from ..model.requests.attempts import ReportOutcome, ReportUnwound
+from ..model.requests.inspecting import ReportFields
 from ..model.requests.xcoms import PushXComs
 from ..model.values import encode_slight
 from .asset_events import drain
@@ -48,7 +49,7 @@ from .deferral import deferral_of, resume
 from .instances import DagRun, TaskInstance
 from .plain_calls import PlainCall, plain_call
 from .policies import apply_to_attempt
-from .reports import report, report_fields, report_values
+from .reports import report, report_fields
 from .xcom_backend import purge_earlier_tries
 
 if TYPE_CHECKING:
@@ -206,7 +207,8 @@ def _open_context_for_call(
 async def _call_plainly(task: BaseOperator, call: PlainCall, host: AttemptHost) -> Outcome:
     """Do what `_execute` would do for a plain call."""
     if call.args or call.kwargs:
-        report_values({"templates_dict": None, "op_args": call.args, "op_kwargs": call.kwargs}, host)
+        fields = {"templates_dict": None, "op_args": call.args, "op_kwargs": call.kwargs}
+        host.tell(ReportFields(capture(fields, host.settings.airflow.max_templated_field_length)))
     try:
         result = await vars(task)["python_callable"](*call.args, **call.kwargs)
     except SystemExit as request:

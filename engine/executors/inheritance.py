@@ -24,6 +24,7 @@ from .offspring import Offspring
 from .subprocesses import MARK
 
 _TASK_VARIABLES = frozenset(ENVIRONMENT)
+_get_variable = os._Environ[str].__getitem__  # pyright: ignore[reportPrivateUsage]
 
 
 class Ancestor:
@@ -111,7 +112,7 @@ class _Environment(os._Environ[str]):  # pyright: ignore[reportPrivateUsage]
     def __getitem__(self, key: str) -> str:
         if key in _TASK_VARIABLES and key in (own := _own_variables()):
             return own[key]
-        return super().__getitem__(key)
+        return _get_variable(self, key)
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*super().__iter__(), *_own_variables()]))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..authoring.host import HOST
 from ..model.callers import restore_caller
-from ..model.records import Order
+from ..model.records import Order, Outcome
 from . import inheritance
 from .base import AttemptHandler
 from .host import InlineHost
@@ -28,6 +28,7 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
 
     _offspring: Offspring | None = None
     _calls: set[Future[Any]] | None = None
+    _outcome: Outcome | None = None
     _ending: Future[None] | None = None
     """The end of a failed attempt's processes, which takes a limited time."""
 
@@ -70,6 +71,9 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
         else:
             self._offspring.write(text)
 
+    def finish(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
     def kill(self) -> bool:
         self._infra.unstopped.add(self)
         if self._offspring is not None:
@@ -92,7 +96,9 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
         """On the loop: say that the attempt has exited, as soon as none of its calls is running."""
         awaited = self._ending
         if awaited is None or awaited.done():
-            awaited = next((call for call in list(self._calls or ()) if not call.done()), None)
+            awaited = (
+                next((call for call in list(self._calls) if not call.done()), None) if self._calls else None
+            )
         if awaited is None:
             self._infra.unstopped.discard(self)
             self._attempt.exited(reason)

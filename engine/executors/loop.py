@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from threading import get_ident
+from types import FrameType
 from typing import Any
 
 from ..authoring.computed import computed
@@ -16,21 +17,21 @@ from ..authoring.host import HOST, Context
 from ..execution.context import TaskContext
 from ..execution.run import AttemptHost
 from ..model.errors import describe
-from ..model.records import Order, Outcome
+from ..model.records import Order
 from .base import AttemptHandler
 from .host import guarded
 from .infrastructure import Infrastructure
 from .inline import InlineAttempt
 
-_AWAITERS = ("gather", "wait_for", "as_completed", "_AsCompletedIterator", "TaskGroup")
+_AWAITERS = ("gather", "wait_for", "as_completed", "_AsCompletedIterator")
 """The parts of asyncio that make a task of a coroutine for their caller alone."""
 
 
 class LoopAttempt(InlineAttempt):
     """An attempt or a trigger that is running on the loop, and the host of its code."""
 
-    _subtasks: set[asyncio.Task[Any]] | None = None
-    """The asyncio tasks that are surely its own. It has not exited until they have."""
+    _subtasks: dict[asyncio.Task[Any], FrameType] | None = None
+    """Its own asyncio tasks, each with the outermost call that awaits it. It has not exited until they have."""
     _open_context: Callable[[], TaskContext] | None = None
 
     def __init__(
@@ -44,7 +45,8 @@ class LoopAttempt(InlineAttempt):
         """`run` and `subject` are `run_attempt` and a DAG, or `run_trigger` and a trigger's class."""
         super().__init__(infra, handler, order)
         # A plain asyncio task: under an anyio scope, an `await` in the user's `finally` would be cancelled too.
-        task = asyncio.Task(self._run(run, subject, order), loop=infra.loop, context=self.scope())
+        work = self._run(run, subject, order)
+        task = asyncio.Task(work, loop=infra.loop, name="tideloop-attempt", context=self.scope())
         self._task: asyncio.Task[None] | None = task
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
 
@@ -94,6 +96,12 @@ class LoopAttempt(InlineAttempt):
             self._task = None
             self.context = None  # pyright: ignore[reportAttributeAccessIssue, reportIncompatibleVariableOverride]
             self._open_context = None
+        # In the next turn, the ends of all short tasks are dealt with in a row, which the processor's caches reward.
+        self._infra.loop.call_soon(self._end, reason)
+
+    def _end(self, reason: str) -> None:
+        if self._outcome is not None:
+            self._attempt.record_outcome(self._outcome)
         if self._subtasks:
             everyone = asyncio.gather(*self._subtasks, return_exceptions=True)
             everyone.add_done_callback(lambda _: self._exit(reason))
@@ -126,15 +134,16 @@ class LoopAttempt(InlineAttempt):
             is_awaiting = False
             self._attempt.poke_ended()
 
-    def adopt(self, task: asyncio.Task[Any], is_awaited_here: bool) -> None:
+    def adopt(self, task: asyncio.Task[Any], awaiter: FrameType | None) -> None:
         """Hear of an asyncio task that was made in its context.
 
         One that `create_task` gave to the code may be shared, as by a cache or a client, and is left alone.
         """
-        if is_awaited_here and self._has_the_loop():
+        maker = asyncio.current_task(self._infra.loop)
+        if awaiter is not None and maker is not None and self._has_the_loop():
             if self._subtasks is None:
-                self._subtasks = set()
-            self._subtasks.add(task)
+                self._subtasks = {}
+            self._subtasks[task] = self._subtasks.get(maker, awaiter)
         self._infra.watchdog.watch(task, self._attempt.warn_of_blocked_loop)
         task.add_done_callback(self._release)
 
@@ -149,7 +158,7 @@ class LoopAttempt(InlineAttempt):
     def _release(self, task: asyncio.Task[Any]) -> None:
         del self._infra.watchdog.suspects[task]
         if self._subtasks:
-            self._subtasks.discard(task)
+            self._subtasks.pop(task, None)
 
     def end_work(self, error: BaseException | None) -> BaseException | None:
         # A coroutine that blocks past its deadline, or swallows the cancellation, has timed out all the same.
@@ -161,13 +170,12 @@ class LoopAttempt(InlineAttempt):
         error = cause or error
         if error is None:
             self._subtasks = None
-        for subtask in self._subtasks or ():
-            subtask.cancel()
+        elif self._subtasks:
+            self._subtasks = {task: call for task, call in self._subtasks.items() if not _is_handed_on(call)}
+            for subtask in self._subtasks:
+                subtask.cancel()
         self._leave_work_behind(error)
         return error
-
-    def finish(self, outcome: Outcome) -> None:
-        self._attempt.record_outcome(outcome)
 
     def interrupt(self, error: BaseException) -> bool:
         self._interruption = error
@@ -183,14 +191,23 @@ class LoopAttempt(InlineAttempt):
         return super().kill()
 
 
-def _is_made_to_be_awaited() -> bool:
-    """In the task factory: tell whether the task is for `gather` or its like, and not for `create_task`."""
+def _find_awaiter() -> FrameType | None:
+    """In the task factory: find the call of `gather` or its like by which the current task will await the new one."""
     frame = sys._getframe(2)  # pyright: ignore[reportPrivateUsage]
     while frame is not None and frame.f_globals.get("__package__") == "asyncio":
-        if frame.f_code.co_qualname.partition(".")[0] in _AWAITERS:
-            return True
+        name = frame.f_code.co_qualname.partition(".")[0]
+        if name == "TaskGroup":  # The group may be the host's.
+            return frame if frame.f_locals["self"]._parent_task is asyncio.current_task() else None
+        if name in _AWAITERS:
+            return frame
         frame = frame.f_back
-    return False
+    return None
+
+
+def _is_handed_on(call: FrameType) -> bool:
+    """Tell whether this made a `gather` that has neither failed nor been cancelled, as one behind a `shield`."""
+    gathered = call.f_locals.get("outer") if call.f_code.co_name == "gather" else None
+    return gathered is not None and not gathered.done()
 
 
 @contextmanager
@@ -206,7 +223,7 @@ def guarding_subtasks() -> Generator[None]:
             previous(loop, wrapped, **options) if previous else asyncio.Task(wrapped, loop=loop, **options)
         )
         if isinstance(host, LoopAttempt):
-            host.adopt(task, _is_made_to_be_awaited())
+            host.adopt(task, _find_awaiter())
             task.add_done_callback(lambda _: work.close())  # it was never started, if cancelled at once
         return task
 

@@ -7,7 +7,7 @@ from ..authoring.host import drive
 from ..execution.callbacks import call_back
 from ..execution.run import run_attempt
 from ..model.errors import describe
-from ..model.records import Order, Outcome
+from ..model.records import Order
 from .base import AttemptHandler
 from .infrastructure import Infrastructure
 from .inline import InlineAttempt
@@ -19,7 +19,6 @@ class ThreadAttempt(InlineAttempt):
     def __init__(self, infra: Infrastructure, handler: AttemptHandler, dag: DAG, order: Order) -> None:
         super().__init__(infra, handler, order)
         self._has_thread = True
-        self._outcome: Outcome | None = None
         infra.threads.start(lambda: self.scope().run(self._run, dag, order))
 
     @property
@@ -45,9 +44,6 @@ class ThreadAttempt(InlineAttempt):
         error = self._interruption or error
         self._leave_work_behind(error)
         return error
-
-    def finish(self, outcome: Outcome) -> None:
-        self._outcome = outcome
 
     def interrupt(self, error: BaseException) -> bool:
         self._interruption = error

@@ -27,13 +27,14 @@ class GilYielder:
         self._waiting = 0
         self._is_ticking = False
         self._has_progressed = False
-        self._worked = 0.0
+        self._sample = 0.0, 0.0
+        """A time, and how long the loop had worked by then."""
 
     def __enter__(self) -> None:
         self._waiting += 1
         if not self._is_ticking:
             self._is_ticking = True
-            self._worked = time.thread_time()
+            self._sample = time.monotonic(), time.thread_time()
             self._loop.call_later(0.001, self._tick, 0.001)
 
     def __exit__(self, *_: object) -> None:
@@ -44,17 +45,20 @@ class GilYielder:
         self._is_ticking = self._waiting > 0
         if not self._is_ticking:
             return
-        worked = self._worked
-        self._worked = time.thread_time()
         if self._has_progressed:
             self._has_progressed = False
             interval = 0.001
-        elif self._worked - worked > interval / 2:
+        elif self._is_loop_busy():
             time.sleep(1e-5)
             interval = 0.001
         else:  # an idle loop starves nobody
             interval = min(interval * 2, 0.05)
         self._loop.call_later(interval, self._tick, interval)
+
+    def _is_loop_busy(self) -> bool:
+        then, worked_then = self._sample
+        now, worked = self._sample = time.monotonic(), time.thread_time()
+        return worked - worked_then > (now - then) / 2
 
 
 class Threads:

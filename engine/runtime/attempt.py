@@ -323,7 +323,11 @@ class Attempt(TaskHandler):
         """End the attempt, whether or not its code has. Only the task's next try waits for `exited`."""
         if self._phase == _WORKING:
             self._fail(reason)
-        self._release()
+        elif self._phase == _CALLING_BACK and self.callback_signal is None:
+            self._end_callbacks()
+        if self._own_run_state is not None:
+            self._end_own_run(self._own_run_state)
+        self.abandon()
 
     def repeat_callbacks(self) -> None:
         """Have a new process run the callbacks that this one died in; once only, since they may have killed it."""
@@ -349,18 +353,13 @@ class Attempt(TaskHandler):
             self.process.leave()
         self.abandon()
 
-    def _release(self) -> None:
-        """Count its callbacks as done, and drop it. Code that could not be stopped may still be running."""
-        if self._phase == _CALLING_BACK and self.callback_signal is None:
-            if self.on_done is not None:
-                self.on_done()
-            elif self.task is None:
-                self._driver.core.run_callbacks_done(self.run)
-            else:
-                self._driver.core.tasks.callbacks_done(self.task)
-        if self._own_run_state is not None:
-            self._end_own_run(self._own_run_state)
-        self.abandon()
+    def _end_callbacks(self) -> None:
+        if self.on_done is not None:
+            self.on_done()
+        elif self.task is None:
+            self._driver.core.run_callbacks_done(self.run)
+        else:
+            self._driver.core.tasks.callbacks_done(self.task)
 
     # Its requests
 

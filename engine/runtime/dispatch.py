@@ -52,8 +52,8 @@ _RUNNING = TaskState.RUNNING
 _FEWEST_POKES = 4
 _MOST_MISSES = 3
 _PAUSE_AFTER_MISS = 0.5
-_WORTH_SPLITTING = 12
-"""When at least this many attempts start together, half of them start a moment later."""
+_WORTH_OVERLAPPING = 4
+"""So many attempts are worth running during a commit. On a slow disk, the further commit would cost more."""
 
 
 class Dispatcher:
@@ -114,39 +114,48 @@ class Dispatcher:
         """Carry out the effects of a cycle whose changes have been committed."""
         starting: list[Attempt] = []
         for effect in effects:
-            match effect:
-                case Start(task, number, row):
-                    attempt = Attempt(self, number, task.run, task, Order(task.run.row, row))
-                    self.live[number] = attempt
-                    if not (self.holds.by_run and self.holds.keep(attempt)):
-                        starting.append(attempt)
-                case RunEnded(row):
-                    self.driver.xcoms.forget_run(row.key)
-                    self.driver.events.run_ended.publish(row)
-                case CallBack(run, task):
-                    self._call_back(run, task)
-                case TakeUp(task, number, row):
-                    attempt = Attempt(self, number, task.run, task, Order(task.run.row, row))
-                    attempt.is_inherited = True
-                    self.live[number] = attempt
-                    self.infra.spawn(self._launch_after(attempt, self.survivors.delay(attempt)))
-                case PokeTurn(attempt=number):
-                    if number in self.live and (waiting := self.live[number].waiting):
-                        waiting.take_turn(effect)
-                case Stop(number, reason):
-                    if number in self.live:
-                        self.live[number].stop(AirflowTaskTerminated(reason))
+            if isinstance(effect, Start):
+                attempt = self._add(effect)
+                if not (self.holds.by_run and self.holds.keep(attempt)):
+                    starting.append(attempt)
+            else:
+                self._carry_out(effect)
 
-        # Short tasks that all start together also end together, and then the loop idles while they are
-        # committed. Starting half of them a moment later keeps one half running during the other's commit.
-        # On a slow disk the second commit would cost more than that gains.
-        if len(starting) >= _WORTH_SPLITTING and not self.driver.is_woken and not self.driver.is_disk_slow:
-            half = len(starting) // 2
-            self._launch_all(starting[:half])
-            soon = self.infra.loop.call_soon
-            soon(soon, self._launch_all, starting[half:])
-        else:
+        soon = self.infra.loop.call_soon
+        if len(starting) < _WORTH_OVERLAPPING or self.driver.is_disk_slow:
             self._launch_all(starting)
+        elif self.driver.is_woken:  # Let the next commit begin first, and launch these while it is written.
+            soon(self._launch_all, starting)
+        else:
+            # Short tasks that all start together also end together, and then the loop idles while they are
+            # committed. Starting half of them a moment later keeps one half running during the other's commit.
+            half = len(starting) // 2 if len(starting) >= 3 * _WORTH_OVERLAPPING else len(starting)
+            self._launch_all(starting[:half])
+            soon(soon, self._launch_all, starting[half:])
+
+    def _add(self, effect: Start | TakeUp) -> Attempt:
+        task = effect.task
+        attempt = Attempt(self, effect.attempt, task.run, task, Order(task.run.row, effect.row))
+        self.live[effect.attempt] = attempt
+        return attempt
+
+    def _carry_out(self, effect: RunEnded | CallBack | TakeUp | PokeTurn | Stop) -> None:
+        match effect:
+            case RunEnded(row):
+                self.driver.xcoms.forget_run(row.key)
+                self.driver.events.run_ended.publish(row)
+            case CallBack(run, task):
+                self._call_back(run, task)
+            case TakeUp():
+                attempt = self._add(effect)
+                attempt.is_inherited = True
+                self.infra.spawn(self._launch_after(attempt, self.survivors.delay(attempt)))
+            case PokeTurn(attempt=number):
+                if number in self.live and (waiting := self.live[number].waiting):
+                    waiting.take_turn(effect)
+            case Stop(number, reason):
+                if number in self.live:
+                    self.live[number].stop(AirflowTaskTerminated(reason))
 
     def forget(self, attempt: Attempt) -> None:
         """Drop an attempt that has ended, and launch the ones that it held back."""

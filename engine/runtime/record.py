@@ -39,7 +39,12 @@ class TryRecorder:
     def add(self, row: TaskRow, report: ReportFields) -> None:
         self._reports.append((row, report))
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_LONGEST_UNSTORED, self._driver.wake)
+            self._timer = asyncio.get_running_loop().call_later(_LONGEST_UNSTORED, self._wait_no_longer)
+
+    def _wait_no_longer(self) -> None:
+        self._timer = None
+        if self._reports:
+            self._driver.wake()
 
     async def stored(self) -> None:
         """Wait until readers can see all that has been reported. While the store cannot be written, they go without."""
@@ -54,9 +59,7 @@ class TryRecorder:
         if not self._is_leader_stored and batch.tasks:
             self._is_leader_stored = True
             batch.add(writes.SaveLeader(self._leader, driver.clock.wall(), os.uname().nodename, os.getpid()))
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        if self._reports:
             batch.try_records = [self._record(row, report) for row, report in self._reports]
             self._reports = []
             self._taken_in_cycle = driver.cycle

@@ -215,7 +215,7 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     if not run.is_allowed:
         return _why_run(runtime, entry, run)
     if task.occupant is not None:
-        return "it waits for the code of its last try, which could not be stopped, to end"
+        return "it waits for the code of its last attempt to end"
     if task.timer is not None:
         return f"it is a sensor, and waits for its next poke at {_time(row.due_at)}"
     return _slot(runtime, task.ticket)

@@ -5,7 +5,7 @@ import math
 import os
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from .batch import Batch
 from .errors import CommitDelayed, may_pass
 from .files import copy_store, held_open, open_reader
 from .reserve import Reserve
+from .rows import Statement
 from .spread import APPLY, PREPARE, EncodedRows
 
 WAL_LIMIT = 16 << 20
@@ -26,8 +27,8 @@ _IDLE_READERS = 4
 _PAGES_PER_SHRINK = 512
 
 
-class _Unlogged(tuple[object, ...]):
-    """Parameters that do not show. They hold users' conf and XComs, and aiosqlite logs them at the level DEBUG."""
+class _Unlogged(tuple[Statement, ...]):
+    """Statements that do not show. They hold users' conf and XComs, and aiosqlite logs them at the level DEBUG."""
 
     def __repr__(self) -> str:
         return "(...)"
@@ -89,17 +90,9 @@ class Database:
             # Only a script runs this to its end, and a script commits whatever is open. So it goes first.
             self._shrinks -= 1
             await writer.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK})")
-        if not (batch.statements or batch.afterwards):
-            await writer.execute_fetchall(APPLY, _Unlogged(rows))
-            return
-        try:
-            await writer.execute_fetchall("BEGIN IMMEDIATE", ())
-            for sql, parameters in (*batch.statements, (APPLY, rows), *batch.afterwards):
-                await writer.execute_fetchall(sql, _Unlogged(parameters))
-            await writer.execute_fetchall("COMMIT", ())
-        except Exception:
-            await writer.rollback()
-            raise
+        statements = _Unlogged((*batch.statements, (APPLY, rows), *batch.afterwards))
+        # Its public methods would go to the writer's thread and back for each statement.
+        await writer._execute(_transact, writer._conn, statements)  # pyright: ignore[reportPrivateUsage, reportUnknownMemberType]
 
     def shrink(self) -> int:
         """Have the next commits each give some free pages back to the file system. Returns how many it takes."""
@@ -158,6 +151,21 @@ class Database:
         self._closed.set()
         self._close_readers()
         await self._closing.aclose()
+
+
+def _transact(connection: sqlite3.Connection, statements: Sequence[Statement]) -> None:
+    """On the writer's thread: carry out all of the statements, or none."""
+    if len(statements) == 1:
+        connection.execute(*statements[0])
+        return
+    try:
+        connection.execute("BEGIN IMMEDIATE", ())
+        for sql, parameters in statements:
+            connection.execute(sql, parameters).fetchall()
+        connection.execute("COMMIT", ())
+    except Exception:
+        connection.rollback()
+        raise
 
 
 async def _set_up(path: Path, writer: aiosqlite.Connection) -> None:

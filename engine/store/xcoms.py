@@ -25,12 +25,14 @@ class XComs:
         self._unsent: list[XComRow] = []
 
     def put(self, row: TaskRow, texts: dict[str, str]) -> None:
-        self._on_put(row.run, texts.values())
-        self._memory.setdefault(row.run, {}).setdefault(row.key, {}).update(texts)
-        if row.run in self._items:
-            self._items[row.run].pop(row.task_id, None)
+        run = row.run
+        self._on_put(run, texts.values())
+        if run in self._items:
+            self._items[run].pop(row.task_id, None)
+        kept = self._memory.setdefault(run, {}).setdefault(row.key, {})
         for key, text in texts.items():
-            self._unsent.append((row.run, row.task_id, row.map_index, key, text))
+            kept[key] = text
+            self._unsent.append((run, row.task_id, row.map_index, key, text))
 
     def peek(self, run: int, task: TaskKey, key: str) -> str | None:
         """The value, if it is in memory."""

@@ -44,15 +44,18 @@ async def test_a_failed_task_cancels_what_it_gathered_and_not_what_it_may_share(
         async def work():
             shared["call"] = asyncio.create_task(cached())
             shared["reader"] = asyncio.ensure_future(go.wait())
-            await asyncio.gather(sibling(), broken())
+            shared["shielded"] = asyncio.gather(cached())
+            shared["hosts"] = group.create_task(go.wait())
+            await asyncio.gather(sibling(), broken(), asyncio.shield(shared["shielded"]))
 
         work()
-    async with Engine(home, [dag]) as engine:
+    async with asyncio.TaskGroup() as group, Engine(home, [dag]) as engine:
         assert (await finish(engine, "d")).state == "failed"
         await engine.wait_until_idle()
         assert cancelled == ["sibling"]
         go.set()
         assert (await shared["call"], await shared["reader"]) == ([True], True)
+        assert (await shared["shielded"], await shared["hosts"]) == ([[True]], True)
 
 
 async def test_a_tasks_threads_reach_the_engine_and_its_log(home, capsys):

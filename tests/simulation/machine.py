@@ -68,6 +68,7 @@ class Disk(Database):
     def __init__(self, world):
         super().__init__(Path(world.home, "absent.db"), self)
         self._world = world
+        self._conn = self
         self.connection, emptying = _connection()
         self.fails_in = None
         """How many more statements succeed before the disk is full."""
@@ -81,7 +82,10 @@ class Disk(Database):
     async def commit(self, batch, rows):
         await self._world.commit(batch, rows, super().commit)
 
-    async def execute_fetchall(self, sql, parameters):
+    async def _execute(self, function, *arguments):
+        return function(*arguments)
+
+    def execute(self, sql, parameters):
         if self.fails_in is not None:
             self.fails_in -= 1
             if self.fails_in < 0:
@@ -89,12 +93,12 @@ class Disk(Database):
                 error = sqlite3.OperationalError("database or disk is full")
                 error.sqlite_errorcode = sqlite3.SQLITE_FULL
                 raise error
-        return self.read(sql, *parameters)
+        return self.connection.execute(sql, parameters)
 
     async def executescript(self, script):
         self.connection.executescript(script)
 
-    async def rollback(self):
+    def rollback(self):
         self.connection.rollback()
 
 

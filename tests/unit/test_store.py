@@ -145,7 +145,7 @@ async def test_a_host_that_logs_everything_logs_no_conf(home, caplog):
     caplog.set_level(logging.DEBUG)
     async with Engine(home, [talker()]) as engine:
         await finish(engine, "d", {"password": "hunter22"})
-    assert "INSERT INTO batch" in caplog.text
+    assert "_transact" in caplog.text
     assert "hunter22" not in caplog.text
 
 

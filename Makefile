@@ -14,7 +14,7 @@ NEWEST := tests/engine/test_python_versions.py tests/unit/test_authoring.py test
 # The tests start thousands of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint pytest test-quick test-platforms bench
+.PHONY: run test lint pytest test-quick test-platforms wheels oldest newest bench
 
 run: .venv/installed
 	TIDELOOP_HOME=.home $(BIN)/tideloop serve examples --unpause --port $(PORT)
@@ -42,10 +42,17 @@ test-quick: .venv/installed-test
 	$(BIN)/pytest -q -n 2 $(QUICK)
 
 test-platforms: .venv/installed-test
-	@sh .ci/wheels
 	@sh .ci/pythons
-	FRESH_STARTS=1 .venv/oldest/bin/pytest -q -n 3 $(OLDEST) -k 'not kill_9'
-	FRESH_STARTS=1 .venv/newest/bin/pytest -q -n 3 $(NEWEST)
+	@$(MAKE) --no-print-directory --keep-going -j 3 wheels oldest newest
+
+wheels:
+	@sh .ci/wheels
+
+oldest:
+	FRESH_STARTS=1 .venv/oldest/bin/pytest -q -n 2 $(OLDEST) -k 'not kill_9'
+
+newest:
+	FRESH_STARTS=1 .venv/newest/bin/pytest -q -n 2 $(NEWEST)
 
 bench: .venv/installed-bench
 	@sh .ci/providers

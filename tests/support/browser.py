@@ -14,7 +14,9 @@ def playwright():
     api = import_module("playwright.sync_api")
     api.expect.set_options(timeout=30_000)
     with api.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        # The shell has the same engine, and none of the windows that cost more than our pages.
+        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = driver.chromium.launch(executable_path=program, args=["--disable-gpu"])
         yield browser, api.expect
         browser.close()
 

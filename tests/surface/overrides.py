@@ -38,11 +38,11 @@ def subclass(kind, methods):
     return type(kind)(f"Noting{kind.__name__}", (kind,), {name: noting(kind, name) for name in methods})
 
 
-def build(version, overridden):
+def build(version, overridden, dag_id="sample"):
     """A DAG with a task for each entry of `overridden`: its id, then its class and the methods to override."""
     classes = samples.task_classes(version)
     empty = classes["EmptyOperator"][0]
-    with samples.home(version, "models", "sdk").DAG("sample", start_date=DATE, schedule=None) as dag:
+    with samples.home(version, "models", "sdk").DAG(dag_id, start_date=DATE, schedule=None) as dag:
         first = empty(task_id="first")
         last = empty(task_id="last", trigger_rule="all_done")
         for task_id, (name, methods) in overridden.items():

@@ -31,10 +31,18 @@ async def test_each_method_is_called_when_it_alone_is_overridden(project, monkey
     }
     monkeypatch.syspath_prepend(HERE)
     monkeypatch.setenv("PYTHONPATH", str(HERE))
-    project.write(f"import overrides\ndag = overrides.build({version}, {overridden!r})\n")
+    # Each attempt loads its file, so one DAG of them all would cost their number squared. Sensors look for "sample".
+    parts = {"sample": {}}
+    for task_id, (name, methods) in overridden.items():
+        parts.setdefault(name, {})[task_id] = name, methods
+    for dag_id, part in parts.items():
+        project.write(
+            f"import overrides\ndag = overrides.build({version}, {part!r}, {dag_id!r})\n", f"{dag_id}.py"
+        )
     async with project.engine() as engine:
-        run = await finish(engine, "sample", logical_date=DATE)
-        assert run.state == "success"
-        assert "failed" not in (await states(engine, run)).values(), await reasons(engine, run)
+        for dag_id in parts:
+            run = await finish(engine, dag_id, logical_date=DATE)
+            assert run.state == "success"
+            assert "failed" not in (await states(engine, run)).values(), await reasons(engine, run)
     called = calls_of(project.trace())
     assert " ".join(task_id for task_id in overridden if task_id not in called) == ""

@@ -69,14 +69,15 @@ class Threads:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._work: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._idle: list[None] = []
+        """An item for each idle thread. A Semaphore would do, but it is written in Python."""
         self._posted: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
         self._is_posted = False
         self._is_closed = False
 
     def start(self, work: Callable[[], None]) -> None:
         """Run `work` on an idle thread, or on a new one."""
-        if not self._idle.acquire(blocking=False):
+        if not self._claim_idle():
             threading.Thread(target=self._serve, name="tideloop-worker", daemon=True).start()
         self._work.put(work)
 
@@ -129,8 +130,15 @@ class Threads:
 
     def close(self) -> None:
         self._is_closed = True
-        while self._idle.acquire(blocking=False):
+        while self._claim_idle():
             self._work.put(None)
+
+    def _claim_idle(self) -> bool:
+        try:
+            self._idle.pop()
+        except IndexError:
+            return False
+        return True
 
     def _deliver(self) -> None:
         self._is_posted = False
@@ -146,7 +154,7 @@ class Threads:
             try:
                 work = self._work.get(timeout=_IDLE_SECONDS)
             except Empty:
-                if self._idle.acquire(blocking=False):
+                if self._claim_idle():
                     return
                 continue
             if work is None:
@@ -155,4 +163,4 @@ class Threads:
             del work
             if self._is_closed:
                 return
-            self._idle.release()
+            self._idle.append(None)

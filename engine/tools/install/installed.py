@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from collections.abc import Container, Generator, Iterable, Mapping
 from contextlib import contextmanager
+from email.message import Message
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -33,7 +35,7 @@ class Installed:
     def needs(self, name: str) -> list[Requirement]:
         """What a package requires on this Python, without its extras."""
         lines: list[str] = self._packages[name].get_all("Requires-Dist", []) if self.has(name) else []
-        return [need for need in map(parse, lines) if need and applies(need)]
+        return [need for need in map(_need_here, lines) if need]
 
     def descriptions(self) -> dict[str, str]:
         """For each package, the part of its metadata that an installer reads."""
@@ -95,12 +97,26 @@ def assuming(packages: Mapping[str, str], folder: Path) -> Generator[None]:
                 shutil.rmtree(record, ignore_errors=True)
 
 
-def _packages_in(folders: list[str]) -> dict[str, metadata.PackageMetadata]:
+def _packages_in(folders: list[str]) -> dict[str, Message]:
     """Find the packages in these folders, by name. Of two copies, take the one that an import would."""
     metadata.MetadataPathFinder().invalidate_caches()
-    packages: dict[str, metadata.PackageMetadata] = {}
+    packages: dict[str, Message] = {}
     for distribution in metadata.distributions(path=folders):
-        facts = distribution.metadata
+        # An old `.egg-info` may be the file itself.
+        text = next(filter(None, map(distribution.read_text, ("METADATA", "PKG-INFO", ""))), "")
+        facts = _parse_headers(text.partition("\n\n")[0])
         if "Name" in facts:
             packages.setdefault(canonicalize_name(facts["Name"]), facts)
     return packages
+
+
+@cache
+def _parse_headers(text: str) -> Message:
+    """An install looks at every package several times, and the long descriptions are most of the text."""
+    return email.message_from_string(text)
+
+
+@cache
+def _need_here(line: str) -> Requirement | None:
+    need = parse(line)
+    return need if need and applies(need) else None

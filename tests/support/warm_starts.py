@@ -2,7 +2,7 @@
 
 Imports are most of what a start costs, and the tests make over a thousand starts. A fork is still a process of
 its own, with the caller's environment, folder and descriptors, and runs the real code to its real exit.
-A daemon and its workers always start from nothing. With FRESH_STARTS=1, everything does.
+The daemon of `Project.serve` and its workers always start from nothing. With FRESH_STARTS=1, everything does.
 """
 
 import atexit

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from ..model.conf import is_model
 from ..model.dialects import AIRFLOW_2, AIRFLOW_3
 from ..model.errors import (
     AirflowDagCycleException,
@@ -28,6 +29,7 @@ from .dag_facts import DagFacts
 from .host import current_host
 from .logs import LoggingMixin
 from .operator import BaseOperator
+from .param_models import with_made_defaults
 from .params import Params, ParamsDict
 from .placeholders import DagParam, XComArg
 from .policies import Policies
@@ -169,6 +171,12 @@ class DAG(LoggingMixin, DagDates, DagFacts):
     @params.setter
     def params(self, value: Params | None) -> None:
         self._tl_params = ParamsDict(value)
+        self._tl_params_model = value if is_model(value) else None
+
+    def tl_complete_conf(self, conf: str) -> str:
+        """Return a run's conf with the values that the factories of its params' model make for that run."""
+        model = self._tl_params_model
+        return conf if model is None else with_made_defaults(model, self.params.resolve, conf)
 
     @property
     def fail_stop(self) -> bool:

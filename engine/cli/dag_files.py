@@ -71,7 +71,9 @@ def details(dag_id: str, subdir: str | None, output: str) -> None:
         dag = client.call(remote.dags.dag(dag_id))
         card = client.call(remote.directory.dag_card(dag_id))
         runs = client.call(remote.dags.next_runs(dag_id))
-    properties = _properties(dag, card) | {"next_dagrun": iso(runs[0].logical_date) if runs else None}
+    properties = _properties(dag, card) | {
+        "next_dagrun": iso(runs[0].logical_date or runs[0].run_after) if runs else None
+    }
     if output in FOR_PROGRAMS:
         show([properties], output)
     else:
@@ -132,9 +134,8 @@ def _cards(client: Client) -> list[DagCard]:
 def _properties(dag: DagInfo, card: DagCard) -> Row:
     """Give our own properties, and those of Airflow 2 and of 3."""
     spec = card.spec
-    start, end, run_after = (
-        [iso(to_datetime(each)) for each in card.next_slot] if card.next_slot else [None] * 3
-    )
+    start, end = [iso(to_datetime(each)) for each in card.next_slot[:2]] if card.next_slot else (None, None)
+    run_after = iso(maybe_datetime(card.next_run_after)) or None
     return (
         as_row(dag)
         | _FROM_BUNDLE

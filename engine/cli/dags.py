@@ -88,7 +88,7 @@ def unpause(dag_id: str, is_regex: bool, dry_run: bool, yes: bool, subdir: str |
 def next_execution(
     dag_id: str, num_executions: int, field: str | None, table: bool, subdir: str | None, output: str
 ) -> None:
-    """Print the logical dates of the next scheduled runs."""
+    """Print the logical dates of the next scheduled runs, or for a stored schedule's, when they are due."""
     with leader(subdir) as client:
         runs = client.call(remote.dags.next_runs(dag_id, num_executions))
         dag = client.call(remote.dags.dag(dag_id))
@@ -99,7 +99,9 @@ def next_execution(
     if table or output in FOR_PROGRAMS:
         show(rows, output)
     else:
-        click.echo("\n".join(row[_FIELDS[field or "logical_date"]] for row in rows) or "None")
+        click.echo(
+            "\n".join(row[_FIELDS[field or "logical_date"]] or row["run_after"] for row in rows) or "None"
+        )
 
 
 @dags.command()

@@ -60,7 +60,8 @@ def only_columns(rows: list[Row], columns: str | None) -> list[Row]:
 
 
 def as_text(text: str) -> str:
-    """Escape control characters, so that users' text cannot act as terminal commands."""
+    """Escape control characters, so that users' text cannot act as terminal commands, and lone surrogates."""
+    text = text.encode(errors="backslashreplace").decode()
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 

@@ -48,7 +48,7 @@ class DagModel(Record):
         upcoming = ask(GetNextRun(self._dag_id))
         if upcoming is None:
             return {}
-        return {name: to_pendulum(to_micros(date)) for name, date in upcoming}
+        return {name: to_pendulum(to_micros(date)) for name, date in upcoming if date is not None}
 
     dag_id = derived(lambda model: model._dag_id)
     safe_dag_id = derived(lambda model: model.dag_id.replace(".", "__dot__"))

@@ -24,7 +24,7 @@ class UnpausePlan(Struct, Fields, frozen=True):
     dag_id: str
     at: datetime
     scheduled: int = 0
-    """The runs that its schedule or its assets call for, counted no further than 100,000."""
+    """The runs that its schedule, its stored schedules or its assets call for, counted no further than 100,000."""
     first: datetime | None = None
     last: datetime | None = None
     """The earliest and the latest of their logical dates."""

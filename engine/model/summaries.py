@@ -46,6 +46,9 @@ class DagCard(Struct, frozen=True):
     relative_fileloc: str
     error: str | None
     next_slot: Slot | None
+    """Its next run, if its timetable asks for that one."""
+    next_run_after: Micros | None
+    """When its next run is due, which may be one of a stored schedule."""
     active_runs: int
     loaded_at: Micros | None
     load_seconds: float | None

@@ -120,10 +120,10 @@ class TaskInfo(Struct, Fields, frozen=True):
 
 
 class Upcoming(Struct, Fields, frozen=True):
-    """A run that a DAG's timetable will ask for."""
+    """A run that a DAG's timetable will ask for, or one of its stored schedules, whose runs have only a `run_after`."""
 
-    logical_date: datetime
-    data_interval_end: datetime
+    logical_date: datetime | None
+    data_interval_end: datetime | None
     run_after: datetime
 
 

@@ -143,6 +143,10 @@ class Planner:
 
     def add(self, plan: Plan, row: RunRow, backfill: BackfillSpec | None = None) -> Run:
         """Give a new run to the core. The caller has checked that its id and date are free."""
+        dag = self._catalog.entries[row.dag_id].given
+        if dag is not None and (conf := dag.tl_complete_conf(row.conf)) != row.conf:
+            row.conf = conf
+            self._driver.known_secrets.keep_conf(row.key, conf)
         self.claim(plan, row)
         return self._core.add_run(row, backfill)
 

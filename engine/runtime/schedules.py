@@ -3,11 +3,13 @@
 A run is created in the commit that moves its schedule on, so a crash neither loses a tick nor repeats one.
 """
 
+import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from hashlib import blake2b
+from itertools import islice, repeat, takewhile
 
 from ..core.state import Dag
 from ..model.instants import Micros, Zone, to_datetime
@@ -17,7 +19,7 @@ from ..model.states import RunType
 from ..model.timers import Timer
 from ..store import writes
 from ..store.batch import Batch
-from ..store.schedules import StoredSchedules
+from ..store.schedules import Alike, StoredSchedules
 from ..timetables.cron import NEVER, parse_cron
 from .alarms import STEP
 from .catalog import Catalog, Entry
@@ -66,6 +68,27 @@ class Schedules:
             self._changed.clear()
             self._driver.wake()
 
+    def count_due(self, dag: Dag, until: Micros, most: int) -> int:
+        """Count the runs that a DAG's schedules call for by a time, up to `most`. It belongs on a thread."""
+        count = min(most, self.stored.count_due(dag.spec.dag_id, until))
+        if count == most or not dag.spec.schedule.catchup:
+            return count
+        groups = self.stored.earliest(dag.spec.dag_id, count)
+        ticks = (
+            tick
+            for group in groups
+            for tick in takewhile(lambda tick: tick <= until, _ticks(group, True, until))
+        )
+        return sum(1 for _ in islice(ticks, most))
+
+    def upcoming(self, dag: Dag, now: Micros, most: int) -> list[Micros]:
+        """Return the ticks of the next runs that a DAG's schedules make. It belongs on a thread."""
+        dag_id = dag.spec.dag_id
+        catchup = dag.spec.schedule.catchup
+        may_skip_ticks = 0 if catchup else self.stored.count_due(dag_id, now)
+        ticks = [_ticks(group, catchup, now) for group in self.stored.earliest(dag_id, may_skip_ticks + most)]
+        return list(islice(heapq.merge(*ticks), most))
+
     def _take_up(self, dag: Dag) -> None:
         dag_id = dag.spec.dag_id
         if dag_id not in self._timers and self.stored.first_due_at(dag_id) is not None:
@@ -90,12 +113,11 @@ class Schedules:
             self._timers[dag_id] = timers.add(due_at, partial(self._due.add, dag_id))
 
     def _fire(self, entry: Entry, row: ScheduleRow, now: Micros) -> Micros:
-        """Create the run of a schedule's due tick, and return that tick. Without catchup it is the latest one."""
+        """Create the run of a schedule's due tick, and return that tick."""
         tick = row.due_at
         assert tick is not None
-        cron = parse_cron(row.cron, row.timezone)
-        if not entry.dag.spec.schedule.catchup and cron.after(tick) <= now:
-            tick = cron.floor(now)
+        if not entry.dag.spec.schedule.catchup:
+            tick = _latest_tick(row.cron, row.timezone, tick, now)
         run_id = _run_id(row.key, tick)
         if not self._planner.is_taken(row.dag_id, run_id):
             key = self._planner.take_key()
@@ -117,6 +139,21 @@ class Schedules:
 def next_tick(cron: str, zone: Zone, moment: Micros) -> Micros | None:
     tick = parse_cron(cron, zone).after(moment)
     return tick if tick < NEVER else None
+
+
+def _latest_tick(expression: str, zone: Zone, tick: Micros, now: Micros) -> Micros:
+    """Without catchup, a tick that was kept waiting gives way to the latest one that is due."""
+    cron = parse_cron(expression, zone)
+    return cron.floor(now) if cron.after(tick) <= now else tick
+
+
+def _ticks(group: Alike, catchup: bool, now: Micros) -> Iterator[Micros]:
+    """Yield the tick of each run that these schedules will make, if they can fire from now on."""
+    cron, zone, due_at, size = group
+    tick = due_at if catchup or due_at >= now else _latest_tick(cron, zone, due_at, now)
+    while tick is not None:
+        yield from repeat(tick, size)
+        tick = next_tick(cron, zone, tick)
 
 
 def _run_id(key: str, tick: Micros) -> str:

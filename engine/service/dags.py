@@ -1,5 +1,8 @@
 """Commands about DAGs."""
 
+import heapq
+from itertools import islice
+
 from ..model.backfills import not_run
 from ..model.errors import AirflowNotFoundException
 from ..model.findings import MOST_COUNTED
@@ -118,6 +121,7 @@ class DagService(Service):
             else set[int]()
         )
         dates = [slot.start for slot in slots if slot.start not in taken]
+        stored = await runtime.infra.threads.run(runtime.schedules.count_due, dag, until, MOST_COUNTED)
         condition = dag.spec.schedule.assets
         has_heard_enough = condition is not None and condition.holds(runtime.driver.assets.heard(dag_id))
         backfills = runtime.backfills.unfinished(dag_id)
@@ -132,7 +136,7 @@ class DagService(Service):
         return UnpausePlan(
             dag_id,
             to_datetime(until),
-            scheduled=len(dates) + has_heard_enough,
+            scheduled=min(MOST_COUNTED, len(dates) + stored + has_heard_enough),
             first=maybe_datetime(min(dates, default=None)),
             last=maybe_datetime(max(dates, default=None)),
             queued=len(queued),
@@ -142,9 +146,16 @@ class DagService(Service):
 
     @command
     async def next_runs(self, dag_id: str, count: int = 1) -> list[Upcoming]:
-        """List the next runs that the DAG's schedule will make."""
-        slots = await self._runtime.planner.upcoming(await self._find.dag(dag_id), min(count, MOST_COUNTED))
-        return [Upcoming(*map(to_datetime, slot)) for slot in slots]
+        """List the next runs that the DAG's schedule and its stored schedules will make."""
+        runtime = self._runtime
+        entry = await self._find.dag(dag_id)
+        most = max(0, min(count, MOST_COUNTED))
+        now = self._backend.clock.wall()
+        slots = await runtime.planner.upcoming(entry, most)
+        ticks = await runtime.infra.threads.run(runtime.schedules.upcoming, entry.dag, now, most)
+        runs = [Upcoming(*map(to_datetime, slot)) for slot in slots]
+        stored = (Upcoming(None, None, to_datetime(tick)) for tick in ticks)
+        return list(islice(heapq.merge(runs, stored, key=lambda run: run.run_after), most))
 
 
 def _info(entry: Entry) -> DagInfo:

@@ -37,7 +37,7 @@ class DirectoryService(Service):
         if used & _BY_LAST_RUN:
             last_runs = await self._backend.read(summaries.last_runs, list(entries))
         by_id = [entries[dag_id] for dag_id in sorted(entries)]
-        page, total = select(by_id, query, _field_readers(errors, last_runs))
+        page, total = select(by_id, query, _field_readers(errors, last_runs, self._next_run_after))
         cards = [await self._card(entry, errors, whole=False, when_paused=when_paused) for entry in page]
         return Page(cards, total)
 
@@ -166,8 +166,14 @@ class DirectoryService(Service):
                 return next(iter(await self._runtime.planner.upcoming(entry, 1)), None)
         return None
 
+    def _next_run_after(self, entry: Entry, slot: Slot | None) -> Micros | None:
+        """Return when the next run is due: that of this slot, or an earlier one of a stored schedule."""
+        times = (slot and slot.run_after, self._runtime.schedules.stored.first_due_at(entry.dag.spec.dag_id))
+        return min((each for each in times if each is not None), default=None)
+
     async def _card(self, entry: Entry, errors: dict[str, str], *, whole: bool, when_paused: bool) -> DagCard:
-        next_slot = await self._next_slot(entry, when_paused)
+        slot = await self._next_slot(entry, when_paused)
+        next_run_after = self._next_run_after(entry, slot)
         spec = shown = entry.dag.spec
         if not whole:
             shown = replace(spec, tasks=(), groups={}, labels=(), windows={}, markers={}, doc_md=None)
@@ -180,7 +186,8 @@ class DirectoryService(Service):
             is_loaded=entry.dag.loaded,
             relative_fileloc=self._relative(spec.fileloc),
             error=errors.get(spec.fileloc),
-            next_slot=next_slot,
+            next_slot=slot if slot and slot.run_after == next_run_after else None,
+            next_run_after=next_run_after,
             active_runs=len(entry.dag.running),
             loaded_at=loaded_at,
             load_seconds=load_seconds,
@@ -188,7 +195,9 @@ class DirectoryService(Service):
 
 
 def _field_readers(
-    errors: dict[str, str], last_runs: dict[str, LastRun]
+    errors: dict[str, str],
+    last_runs: dict[str, LastRun],
+    next_run_after: Callable[[Entry, Slot | None], Micros | None],
 ) -> dict[DagField, Callable[[Entry], object]]:
     return {
         "dag_id": lambda entry: entry.dag.spec.dag_id,
@@ -203,7 +212,7 @@ def _field_readers(
         "stale": lambda entry: not entry.is_present,
         "gone": lambda entry: _is_gone(entry, errors),
         "has_import_errors": lambda entry: entry.dag.spec.fileloc in errors,
-        "next_dagrun": lambda entry: entry.plan.slot and entry.plan.slot.run_after,
+        "next_dagrun": lambda entry: next_run_after(entry, entry.plan.slot),
         "last_run_state": lambda entry: last_runs[entry.dag.spec.dag_id].state,
         "last_run_start_date": lambda entry: last_runs[entry.dag.spec.dag_id].started_at,
         "failing": lambda entry: last_runs[entry.dag.spec.dag_id].is_failing,

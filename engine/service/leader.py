@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from ..model.engine_log import log_event
 from ..model.errors import EngineStopped, NotLeader, TideloopError, format_error, pack_error
-from ..model.sockets import socket_path
+from ..model.sockets import keep_from_forks, socket_path
 from . import wire
 from .actor import Actor, acting_as
 from .backend import Backend
@@ -47,6 +47,7 @@ class LeaderServer:
         self._server = await asyncio.start_unix_server(
             self._serve, sock=listener, limit=wire.LONGEST_LINE, backlog=4096
         )
+        keep_from_forks(self, listener)
 
     async def close(self, timeout: float | None) -> None:
         """Take no more callers, and give those that are connected this long to finish.
@@ -74,6 +75,7 @@ class LeaderServer:
         self._callers[caller] = None
         answering: asyncio.Task[None] | None = None
         try:
+            keep_from_forks(writer, writer.get_extra_info("socket"))
             writer.write(self._greeting)
             # Reading on while a command runs is how a caller that has gone is noticed.
             while request := await reader.readline():
@@ -128,9 +130,9 @@ class LeaderServer:
         with acting_as(actor):
             outcome = command(*call.args, **call.kwargs)
             if not inspect.isasyncgen(outcome):
-                return wire.Result(result_type, wire.encode_value(await outcome))
+                return wire.Result.of(result_type, await outcome)
         async with aclosing(outcome):
             async for item in outcome:
-                writer.write(wire.encode_message(wire.Item(result_type, wire.encode_value(item))))
+                writer.write(wire.encode_message(wire.Item.of(result_type, item)))
                 await writer.drain()
         return wire.End()

@@ -2,7 +2,7 @@
 
 from ..model.errors import AirflowBadRequest, RunHasEnded
 from ..model.plans import Confirmed
-from ..model.states import CANCELLED, RunState
+from ..model.states import CANCELLED, RunState, TaskState
 from ..model.views import RunInfo
 from ..runtime import edits
 from ..runtime.poking import poke_now
@@ -11,6 +11,7 @@ from .commands import Service, command
 from .lookup import RunRef
 from .repair import RepairService
 from .selection import GivenRunState
+from .why import why_input
 
 
 class RunControlService(Service):
@@ -43,6 +44,7 @@ class RunControlService(Service):
         """Have a sensor ask again now, and return whether it was waiting. A deferred task's trigger starts afresh.
 
         One that is in the middle of a poke makes another right after it. With no `map_index`, all instances ask.
+        One that waits for a signal or an answer asks nothing, so poking it is an error.
         """
         runtime = self._runtime
         row = self._find.run(run)
@@ -53,12 +55,18 @@ class RunControlService(Service):
             self._find.task(row, task_id, map_index)
         active = edits.active_run(runtime.driver, row.key)
         node = self._find.graph(row).nodes.get(task_id)
-        has_deferred = any(each.deferral for each in runtime.driver.history.instances(row.key, task_id))
+        instances = runtime.driver.history.instances(row.key, task_id)
+        has_deferred = any(each.deferral for each in instances)
         if node is not None and not (node.spec.is_sensor or has_deferred):
             raise AirflowBadRequest(
                 f"The task {task_id!r} is not a sensor and has not deferred, so it cannot be poked."
             )
-        return active is not None and poke_now(runtime.dispatcher, active, task_id, map_index)
+        if active is not None and poke_now(runtime.dispatcher, active, task_id, map_index):
+            return True
+        for each in instances:
+            if each.state is TaskState.AWAITING_INPUT and map_index in (-1, each.map_index):
+                raise AirflowBadRequest(f"The task {task_id!r} cannot be poked: {why_input(runtime, each)}.")
+        return False
 
     async def mark_run(
         self, run: RunRef, state: GivenRunState, *, confirmed: Confirmed | None = None, force: bool = False

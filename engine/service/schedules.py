@@ -16,7 +16,6 @@ from ..runtime.manual_runs import encode_conf
 from ..runtime.schedules import next_tick
 from ..store import writes
 from ..timetables.cron import PRESETS
-from . import wire
 from .commands import Service, command
 
 Key = str | int | UUID
@@ -60,7 +59,6 @@ class ScheduleService(Service):
         except DefinitionError as error:
             raise AirflowBadRequest(str(error)) from None
         row = ScheduleRow(dag_id, name, cron, zone, encode_conf(entry, conf), due_at, now)
-        wire.encode_value(ScheduleInfo.of(row))  # One that cannot be sent would spoil every list that has it.
         self._runtime.schedules.save(row)
         await self._backend.commit()
 

@@ -59,7 +59,8 @@ class SteeringService(Service):
         key = await self._prepare(run)
         async with self._backend.edit_run(key) as edit:
             entry = self._runtime.catalog.entries[self._find.run(run).dag_id]
-            edit.set_conf(encode_conf(entry, conf))
+            text = encode_conf(entry, conf)
+            edit.set_conf(text if entry.given is None else entry.given.tl_complete_conf(text))
         await self._runtime.driver.committed()
 
     @command_once

@@ -201,7 +201,7 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     if _has_lost_version(run):
         return _why_run(runtime, entry, run)
     if row.state is TaskState.AWAITING_INPUT and task.ticket is None:
-        return _why_input(runtime, task)
+        return why_input(runtime, row)
     if row.owes_callback and run.is_allowed:
         return "it waits for its callbacks to end"
     if row.state in (None, TaskState.UP_FOR_RETRY) and (waits := _upstream(task)):
@@ -221,8 +221,8 @@ def _why_task(runtime: Runtime, entry: Entry, task: TaskInstance) -> str:
     return _slot(runtime, task.ticket)
 
 
-def _why_input(runtime: Runtime, task: TaskInstance) -> str:
-    row = task.row
+def why_input(runtime: Runtime, row: TaskRow) -> str:
+    """Say what a task in `awaiting_input` waits for, and which command gives it that."""
     until = "" if row.due_at is None else f", until {_time(row.due_at)}"
     asked = runtime.driver.inputs.find(row, InputKind.ANSWER)
     if asked is None or asked.question is None:

@@ -7,8 +7,9 @@ Every release must be able to read the `Greeting` and the `Failure` of every oth
 a caller learns that the releases differ.
 """
 
+import json
 import os
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Raw, Struct
@@ -58,9 +59,22 @@ class Result(Struct, tag="result", array_like=True):
 
     value_type: Raw
     value: Raw
+    is_quoted: bool = False
+    """The value is its JSON as a string. That is how a lone surrogate travels, which msgspec's JSON refuses."""
+
+    @classmethod
+    def of(cls, value_type: Raw, value: object) -> Self:
+        try:
+            return cls(value_type, Raw(msgspec.json.encode(value)))
+        except UnicodeEncodeError:
+            text = json.dumps(msgspec.to_builtins(value))
+            return cls(value_type, Raw(msgspec.json.encode(text)), is_quoted=True)
 
     def decode(self) -> Any:
-        return decoder_for(bytes(self.value_type)).decode(self.value)
+        decoder = decoder_for(bytes(self.value_type))
+        if not self.is_quoted:
+            return decoder.decode(self.value)
+        return msgspec.convert(json.loads(msgspec.json.decode(self.value)), decoder.type, str_keys=True)
 
 
 class Item(Result, tag="item"):
@@ -100,16 +114,6 @@ def decode_request(line: bytes) -> tuple[Call, Actor | None]:
     name, args, kwargs, who = request
     actor = None if who is None else Actor(*who)
     return Call(name, tuple(args), kwargs), actor
-
-
-def encode_value(value: object) -> Raw:
-    """Encode what a command has returned or yielded."""
-    try:
-        return Raw(msgspec.json.encode(value))
-    except UnicodeEncodeError as error:
-        raise AirflowBadRequest(
-            f"The text {error.object!r:.80} is not valid Unicode. Pass it as UTF-8."
-        ) from None
 
 
 def encode_message(message: Greeting | Result | End | Failure) -> bytes:

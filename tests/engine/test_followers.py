@@ -19,6 +19,7 @@ from tideloop.engine import DAG, Engine, RunInfo, TideloopError, task
 from tideloop.engine.model.errors import NotLeader
 from tideloop.engine.runtime import state_changes
 from tideloop.operators import EmptyOperator
+from tideloop.sensors import SignalSensor
 
 
 def pair(dag_id="d", gate=None):
@@ -187,3 +188,47 @@ def test_four_uvicorn_workers_fire_each_tick_once_and_outlive_their_leader(proje
         server.wait()
     assert all(later - earlier >= timedelta(seconds=1) for earlier, later in pairwise(after))
     assert after[: len(before)] == before
+
+
+async def test_a_conf_with_a_lone_surrogate_reaches_a_follower(home):
+    conf = {"file": "caf\udce9", "\ud800": [1.0, None]}
+    async with Engine(home, [pair()], resources={"who": 1}) as leader, Engine(home, []) as follower:
+        assert (await finish(follower, "d", conf)).conf == conf
+        assert await follower.runs("d") == await leader.runs("d")
+
+
+FORKING_LEADER = """
+import asyncio, os, sys
+from tideloop.engine import DAG, Engine
+from tideloop.sensors import SignalSensor
+
+async def main():
+    with DAG("d") as dag:
+        SignalSensor(task_id="paid")
+    async with Engine(sys.argv[1], [dag]):
+        print(flush=True)
+        await asyncio.to_thread(input)
+        if os.fork():
+            os._exit(0)
+        os.read(0, 1)
+        os._exit(0)
+
+asyncio.run(main())
+"""
+
+
+async def test_a_fork_of_a_dead_leader_keeps_no_call_waiting(home):
+    with DAG("d") as dag:
+        SignalSensor(task_id="paid")
+    command = [sys.executable, "-c", FORKING_LEADER, str(home)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as leader:
+        leader.stdout.readline()
+        async with Engine(home, [dag]) as follower, asyncio.timeout(20):
+            run = await follower.trigger("d")
+            in_flight = asyncio.create_task(follower.wait(run))
+            await follower.wait_for_task(run, "paid", "awaiting_input")
+            leader.stdin.write(b"\n")
+            leader.wait()
+            await follower.wait_for_task(run, "paid", "awaiting_input")
+            await follower.signal(run, "paid")
+            assert (await in_flight).state == "success"

@@ -4,7 +4,7 @@ import logging
 import sys
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from uuid import UUID, uuid4
 
 import pydantic
@@ -13,12 +13,13 @@ import structlog
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 
-from support.project import finish, reasons
+from support.project import finish, reasons, utc
 from tideloop.engine import (
     DAG,
     AirflowBadRequest,
     Engine,
     ParamValidationError,
+    VirtualClock,
     literal,
     mask_secret,
     task,
@@ -150,3 +151,39 @@ async def test_params_and_conf_may_be_a_model(home, kind):
         assert f"do not fit {kind.__name__}" in (await reasons(engine, failed))["typed"]
         with pytest.raises(AirflowBadRequest, match="a secret would be stored"):
             await engine.trigger("d", {"key": pydantic.SecretStr("x")})
+
+
+@dataclass
+class Parcel:
+    id: UUID = field(default_factory=uuid4)
+
+
+@dataclass
+class PlainShipment:
+    parcels: list[Parcel] = field(default_factory=lambda: [Parcel()])
+    id: UUID = field(default_factory=uuid4)
+
+
+class ModelShipment(pydantic.BaseModel):
+    parcels: list[Parcel] = pydantic.Field(default_factory=lambda: [Parcel()])
+    id: UUID = pydantic.Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("kind", [PlainShipment, ModelShipment])
+async def test_what_a_factory_makes_is_the_same_for_all_tasks_of_a_run(home, kind):
+    async def ids(params: kind):
+        return [str(params.id), str(params.parcels[0].id)]
+
+    clock = VirtualClock(utc(2024, 1, 1, 12))
+    with DAG("d", schedule="@daily", start_date=utc(2024, 1, 1), params=kind) as dag:
+        task(ids, task_id="a")() >> task(ids, task_id="b")()
+    async with Engine(home, [dag], clock=clock) as engine:
+        await engine.trigger("d", {"parcels": [{}], "id": ID})
+        await engine.set_schedule("d", 1, "@daily")
+        await clock.advance(timedelta(days=2))
+        seen = set()
+        for run in await engine.runs("d"):
+            stored = [run.conf["id"], run.conf["parcels"][0]["id"]]
+            assert await engine.xcom(run, "a") == await engine.xcom(run, "b") == stored
+            seen.update(stored)
+    assert len(seen) == 10 and str(ID) in seen

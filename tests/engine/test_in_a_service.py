@@ -337,3 +337,15 @@ async def test_a_sensor_times_out_while_it_waits_for_its_turn(home, clock):
         run = await engine.trigger("d")
         await clock.advance(15)
         assert await states(engine, run) == {"bool": "failed"}
+
+
+async def test_poking_a_task_that_waits_for_a_signal_names_what_would_help(home):
+    with DAG("d") as dag:
+        SignalSensor(task_id="paid")
+    async with Engine(home, [dag]) as engine:
+        run = await engine.trigger("d")
+        await engine.wait_for_task(run, "paid", "awaiting_input")
+        with pytest.raises(TideloopError, match=r"cannot be poked: it waits for a signal.*tasks signal"):
+            await engine.poke(run, "paid")
+        await engine.signal(run, "paid")
+        assert not await engine.poke(await engine.wait(run), "paid")

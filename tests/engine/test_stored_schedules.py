@@ -85,6 +85,27 @@ async def test_after_every_commit_each_schedule_has_either_its_run_or_its_tick(h
     assert Counter(tenant for tenant, _ in fired) == Counter(range(300))
 
 
+@pytest.mark.parametrize(("catchup", "due"), [(False, 3), (True, 7)])
+async def test_what_is_foretold_of_a_paused_dag_is_what_fires(home, catchup, due):
+    clock = VirtualClock(NOON)
+    async with Engine(home, [syncing([], catchup=catchup)], clock=clock) as engine:
+        await engine.pause("sync")
+        for key, cron in enumerate(["0 9 * * *", "0 9 * * *", "0 8 * * 3", "0 7 * * 5"]):
+            await engine.set_schedule("sync", key, cron, conf={"tenant": key})
+        await clock.advance(3 * DAY)
+        plan = await engine.preview_unpause("sync")
+        upcoming = await engine.next_runs("sync", due + 3)
+        assert await engine.next_runs("sync") == upcoming[:1]
+        assert plan.starts == await engine.backlog("sync") == due
+        assert await engine.unpause("sync", confirmed=plan) == due
+        await clock.advance(0)
+        assert len(await engine.runs("sync")) == due
+        assert await engine.next_runs("sync") == [upcoming[due]]
+        await clock.advance(DAY)
+        made = sorted((run.run_after, run.logical_date) for run in await engine.runs("sync"))
+        assert made == [(run.run_after, run.logical_date) for run in upcoming]
+
+
 async def test_a_clock_that_was_ahead_does_not_freeze_a_schedule(home):
     fired, clock = [], VirtualClock(NOON)
     async with Engine(home, [syncing(fired)], clock=clock) as engine:

@@ -86,6 +86,8 @@ def test_stored_schedules_are_changed_without_losing_or_showing_their_secrets(si
     made = site.api("PUT", path, {"cron": YEARLY, "timezone": "asia/seoul", "conf": conf})
     assert made["conf"] == {"login": {"password": "***"}, "n": 1}
     assert made["next_run"].endswith("-01-01T00:00:00Z")
+    shown = site.api("GET", "/dags/sync")
+    assert (shown["next_dagrun_run_after"], shown["next_dagrun_logical_date"]) == (made["next_run"], None)
     assert site.api("GET", path) == made
 
     [changed] = project.rows("schedules", "set", "sync", "eu/acme", "0 10 1 1 *")
@@ -94,7 +96,6 @@ def test_stored_schedules_are_changed_without_losing_or_showing_their_secrets(si
     assert stored_conf() == conf | {"n": 2}
     for bad, told in [
         ({"conf": {"login": {"token": "***"}}}, "Write the secret itself"),
-        ({"conf": {"name": "\ud800"}}, "not valid Unicode"),
         ({"cron": "9am"}, "9am"),
         ({"timezone": "Asia/Soul"}, "Asia/Soul"),
     ]:
@@ -123,3 +124,6 @@ def test_stored_schedules_are_changed_without_losing_or_showing_their_secrets(si
     assert "has no stored schedule 'a'" in project.cli("schedules", "get", "sync", "a", ok=False).stderr
     assert [site.call("DELETE", f"/api/v2{path}").status for _ in range(2)] == [204, 404]
     assert len(audited(site, "delete_schedule")) == 1
+
+    site.api("PUT", path, {"cron": YEARLY, "conf": {"file": "\ud800"}})
+    assert "\\ud800" in project.cli("schedules", "list", "sync").stdout

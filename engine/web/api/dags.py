@@ -215,9 +215,7 @@ def fields_of(card: DagCard) -> dict[str, Any]:
     spec = card.spec
     slot = card.next_slot
     name = spec.display_name or spec.dag_id
-    start = end = run_after = None
-    if slot:
-        start, end, run_after = map(to_datetime, slot)
+    start, end = map(to_datetime, slot[:2]) if slot else (None, None)
     return {
         "dag_id": spec.dag_id,
         "dag_display_name": name,
@@ -242,7 +240,7 @@ def fields_of(card: DagCard) -> dict[str, Any]:
         "next_dagrun_logical_date": start,
         "next_dagrun_data_interval_start": start,
         "next_dagrun_data_interval_end": end,
-        "next_dagrun_run_after": run_after,
+        "next_dagrun_run_after": maybe_datetime(card.next_run_after),
     }
 
 

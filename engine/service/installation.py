@@ -5,8 +5,6 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-import psutil
-
 from ..model.instants import SECOND, to_datetime
 from ..model.summaries import DagWarning, Job
 from . import details
@@ -17,6 +15,8 @@ class InstallationService(Service):
     @command
     async def job(self) -> Job:
         """Describe the process that leads the home. It does the work of all Airflow's jobs."""
+        import psutil
+
         process = psutil.Process()
         started: datetime = to_datetime(int(process.create_time() * SECOND))
         folder = self._runtime.folder

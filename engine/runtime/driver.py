@@ -38,6 +38,8 @@ from .known_secrets import KnownSecrets
 
 _SLOW_COMMIT = 0.003
 """A disk counts as slow when its commits take longer than this many seconds on average."""
+_PER_TASK = 0.000_02
+"""About what SQLite takes for a task's rows. A commit that is long for its size says nothing of the disk."""
 _LONGEST_COUNTED = 0.02
 """One stalled commit adds no more than this to the average."""
 _RETRY_DELAY = 0.25
@@ -195,7 +197,8 @@ class Driver:
                 self._sleep = self._loop.create_future()
                 await self._sleep
             elif self.is_disk_slow:
-                # The short tasks that have just been started may as well join this commit.
+                # The short tasks that have just been started may as well join this commit. They take two turns.
+                await asyncio.sleep(0)
                 await asyncio.sleep(0)
             self.is_woken = False
 
@@ -276,7 +279,8 @@ class Driver:
                 if not self.core.starting:
                     raise HomeError(f"Stopped with changes that could not be stored: {error}.") from error
                 await asyncio.sleep(_RETRY_DELAY)
-        seconds = min(self._loop.time() - began, _LONGEST_COUNTED)
+        seconds = self._loop.time() - began - _PER_TASK * len(batch.tasks)
+        seconds = min(max(seconds, 0), _LONGEST_COUNTED)
         self._commit_time += (seconds - self._commit_time) / 16
         if self.trouble is not None:
             log_event(logging.INFO, "commit_recovered", detail="The store can be written again.")

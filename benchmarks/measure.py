@@ -104,9 +104,9 @@ def serve(box, *flags):
     return TIDELOOP, "serve", str(box.dags), "--unpause", "--port", "0", *flags
 
 
-def tideloop(shape, n, tasks):
+def tideloop(shape, n, tasks, **env):
     """`tasks` is "async" or "thread" for the native workload, or "process" for the unchanged Airflow file."""
-    with sandbox(n, BENCH_SHAPE=shape, BENCH_SYNC="1" if tasks == "thread" else "") as box:
+    with sandbox(n, BENCH_SHAPE=shape, BENCH_SYNC="1" if tasks == "thread" else "", **env) as box:
         file = box.add(shape if tasks == "process" else "native")
         embedded = sys.executable, str(HERE / "drivers/embedded.py"), file
         peak = box.run(*(embedded if tasks == "thread" else serve(box, "--until-idle")))

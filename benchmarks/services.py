@@ -20,6 +20,9 @@ def queues(options):
     runs = max(2, round(10_000 * options.scale))
     products = {
         "Tideloop": lambda: tideloop("catchup", runs, "async"),
+        "Tideloop, 500 at a time": lambda: tideloop(
+            "catchup", runs, "async", BENCH_AT_ONCE="500", TIDELOOP_PARALLELISM="500"
+        ),
         "PgQueuer": lambda: _on_pgqueuer(runs),
     }
     if options.restate:
@@ -27,7 +30,7 @@ def queues(options):
     rounds = [{name: run().rate for name, run in products.items()} for _ in range(options.rounds)]
     rates = {name: statistics.median(each[name] for each in rounds) for name in products}
     for name, rate in rates.items():
-        print(f"  {name:10} {rate:9,.0f} tasks/s  Tideloop is {rates['Tideloop'] / rate:.2f}x")
+        print(f"  {name:24} {rate:9,.0f} tasks/s  {rate / rates['PgQueuer']:.2f}x PgQueuer")
 
 
 def _on_pgqueuer(runs):

@@ -1,6 +1,7 @@
 """The catchup, chain and fan-out workloads in the native API.
 
 BENCH_SHAPE picks one. Its tasks are coroutines, or plain functions if BENCH_SYNC is set.
+BENCH_AT_ONCE replaces the default limits of a catchup.
 """
 
 import os
@@ -11,6 +12,7 @@ from tideloop.engine import DAG, chain, task
 
 N = int(os.environ.get("BENCH_N", "40"))
 SHAPE = os.environ.get("BENCH_SHAPE", "catchup")
+AT_ONCE = os.environ.get("BENCH_AT_ONCE")
 START = datetime(2000, 1, 1, tzinfo=UTC)
 
 
@@ -55,7 +57,8 @@ def step(name):
 
 if SHAPE == "catchup":
     end = START + timedelta(hours=N - 1)
-    with DAG(SHAPE, schedule="@hourly", start_date=START, end_date=end, catchup=True) as dag:
+    limits = dict.fromkeys(("max_active_runs", "max_active_tasks"), int(AT_ONCE)) if AT_ONCE else {}
+    with DAG(SHAPE, schedule="@hourly", start_date=START, end_date=end, catchup=True, **limits) as dag:
         data = extract()
         load(*[transform.override(task_id=f"transform_{k}")(data, k) for k in (1, 2, 3)])
 else:

@@ -96,8 +96,11 @@ class LoopAttempt(InlineAttempt):
             self._task = None
             self.context = None  # pyright: ignore[reportAttributeAccessIssue, reportIncompatibleVariableOverride]
             self._open_context = None
-        # In the next turn, the ends of all short tasks are dealt with in a row, which the processor's caches reward.
-        self._infra.loop.call_soon(self._end, reason)
+        if self.is_context_unmade:
+            # In the next turn, the ends of all plain calls come in a row, which the processor's caches reward.
+            self._infra.loop.call_soon(self._end, reason)
+        else:
+            self._end(reason)
 
     def _end(self, reason: str) -> None:
         if self._outcome is not None:

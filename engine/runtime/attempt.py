@@ -176,6 +176,8 @@ class Attempt(TaskHandler):
         if self._phase == _DONE or is_already_stopping:
             return
         self.interruption = error
+        if self in self._dispatcher.patience.attempts:  # Its code runs again, to clean up.
+            self._dispatcher.patience.begin(self)
         waiting = self.waiting
         if self.job is not None:
             is_waiting = waiting is not None and waiting.is_under_way

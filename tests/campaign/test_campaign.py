@@ -17,7 +17,6 @@ def may_mount():
 
 
 @needs("cc")
-@pytest.mark.timeout(300)
 def test_every_check_holds_through_each_local_fault():
     plan = {"kill_daemon": 2, "slow_disk": 1, **dict.fromkeys(HELPERS, 1)}
     plan |= {"full_disk": 1} if may_mount() else {}

@@ -182,7 +182,7 @@ async def test_a_stopped_thread_never_overlaps_its_rerun_even_after_its_run_has_
         assert (await engine.mark_run(run, "failed")).state == "failed"
         assert await states(engine, run) == {"work": "failed", "after": "skipped"}
         await engine.clear("d")
-        assert "could not be stopped" in await engine.why_task(run, "work")
+        assert "the code of its last attempt" in await engine.why_task(run, "work")
         release.set()
         assert (await engine.wait(run)).state == "success"
     assert seen == ["start 1", "end 1", "start 2", "end 2"]

@@ -30,7 +30,9 @@ def fill():
     subprocess.run(f"cat /dev/zero >> {project.home}/filler", shell=True, capture_output=True)
 
 try:
-    daemon = project.serve("--unpause")
+    daemon = project.serve()
+    project.cli("dags", "unpause", "old")
+    project.cli("dags", "unpause", "d")
     eventually(lambda: "commit_failed" in project.output.read_text())
     assert "disk is full" in project.cli("dags", "why", "d").stdout
     project.cli("db", "clean", "--only-logs", "--clean-before-timestamp", "2100-01-01", "-y")

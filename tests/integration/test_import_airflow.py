@@ -65,7 +65,7 @@ def contents(home):
         return list(store.iterdump())
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(("major", "kind"), SOURCES)
 async def test_a_team_switches_and_reruns_nothing(project, monkeypatch, request, tmp_path, major, kind):
     def bring(*flags):

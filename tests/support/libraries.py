@@ -33,6 +33,7 @@ class Workspace:
             "PATH": f"{VENV}/bin:{os.environ['PATH']}",
             "TIDELOOP_HOME": str(self.home),
             "DBT_WHEELS": str(VENV / "wheels"),
+            "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",  # Cosmos runs dbt as a file loads.
             **NO_TELEMETRY,
             **variables,
         }

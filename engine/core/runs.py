@@ -101,5 +101,5 @@ def _failure_decides(run: Run, node: Node) -> bool:
     if run.graph.spec.fails_fast:  # What came after it was only skipped.
         return True
     # It is a last task of this run, if all that follows it is left out.
-    has_downstream = any(name in run.tasks or name in run.mapped for name in node.downstream)
-    return bool(run.row.excluded) and not has_downstream
+    following = [name for name in node.downstream if run.graph.nodes[name].spec.decides_run]
+    return bool(run.row.excluded) and not any(name in run.tasks or name in run.mapped for name in following)

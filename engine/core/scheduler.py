@@ -279,13 +279,18 @@ class Scheduler:
         if row.started_at is None:
             self.mark_run(run, RunState.FAILED, CANCELLED, now)
             return
-        if row.state is RunState.QUEUED:
+        was_queued = row.state is RunState.QUEUED
+        if was_queued:
             self._begin(run, row.started_at)
         self.tasks.decide(now)
         row.ends_as = RunState.FAILED
         row.reason = CANCELLED
         self.tasks.changes.runs[row.key] = row
         self.tasks.cancel(run, tasks_to_fail(run), now, patience)
+        if was_queued:
+            self.tasks.decide(now)
+            if run.unfinished:  # What is left to run waits its turn under `max_active_runs`.
+                self._put_back(run)
 
     def end_run(self, run: Run, state: RunState, reason: str | None, now: Micros) -> None:
         """End a run without callbacks. Its tasks keep their states, except that those under way fail."""
@@ -407,7 +412,11 @@ class Scheduler:
         """Return a running run to the queue."""
         del run.dag.running[run.row.key]
         self.tasks.timers.cancel(run.timer)
+        for task in run.tasks.values():
+            self.tasks.slots.remove(task)
+            task.active = False
         run.row.state = RunState.QUEUED
+        run.active = 0
         run.held = {}
         run.unfinished = 0
         self.tasks.changes.runs[run.row.key] = run.row

@@ -229,6 +229,23 @@ async def test_a_run_that_never_began_has_nothing_to_undo(home, clock):
         assert set((await states(engine, run)).values()) == {"skipped"}
 
 
+async def test_the_compensation_of_a_queued_run_keeps_to_max_active_runs(home, clock):
+    with DAG("d", max_active_runs=1) as dag:
+        SignalSensor(task_id="paid") >> task(int, task_id="refund", trigger_rule="one_failed")()
+    async with Engine(home, [dag], clock=clock) as engine:
+        first = await engine.trigger("d", run_id="first")
+        await engine.signal(first, "paid", None)
+        await engine.wait(first)
+        second = await engine.trigger("d", run_id="second")
+        await engine.clear("d", run_id="first")
+        assert (await engine.cancel(first)).state == "queued"
+        await clock.advance(1)
+        assert await states(engine, first) == {"paid": "failed", "refund": None}
+        await engine.signal(second, "paid", None)
+        assert (await engine.wait(first)).reason == "cancelled"
+        assert await states(engine, first) == {"paid": "failed", "refund": "success"}
+
+
 async def test_a_success_is_left_alone_unless_the_caller_means_it(home):
     with DAG("d") as dag:
         task(int)()

@@ -192,6 +192,16 @@ async def test_a_task_is_no_part_of_runs_outside_its_own_dates(home, clock):
             await engine.trigger("d", logical_date=utc(2020, 1, 1))
 
 
+async def test_a_teardown_hides_no_failure_of_a_task_whose_follower_is_left_out(home, clock):
+    with Airflow2DAG("d", schedule=None, start_date=utc(2024, 5, 30)) as dag:
+        work = task(lambda: 1 / 0, task_id="work")()
+        work >> EmptyOperator(task_id="new", start_date=utc(2024, 5, 31))
+        work >> EmptyOperator(task_id="tidy").as_teardown()
+    async with Engine(home, [dag], clock=clock) as engine:
+        run = await finish(engine, "d", logical_date=utc(2024, 5, 30, 9))
+        assert (run.state, await states(engine, run)) == ("failed", {"work": "failed", "tidy": "success"})
+
+
 async def test_a_users_timetable_from_a_sibling_module(project, clock):
     project.write(
         """

@@ -17,6 +17,8 @@ import trustme
 from support.dask_cluster import Cluster
 from support.project import TIDELOOP, eventually, finish, is_alive, reasons, soon, states
 from tideloop.engine import Engine
+from tideloop.engine.executors.dask.cluster import Seat
+from tideloop.engine.executors.dask.link import Sit
 
 HOUR = timedelta(hours=1)
 CONFORMANCE = Path(__file__).parents[1] / "conformance"
@@ -434,3 +436,15 @@ def test_scenario_ends_as_it_did_on_airflow(cluster, tmp_path, name):
         assert f"ok   {name}\n" in result.stdout, result.stdout + result.stderr
         has_reached_a_worker = len(client.get_events("tideloop")) > calls
         assert has_reached_a_worker == any(step["trace"] for step in recorded["expect"]["steps"])
+
+
+async def test_a_seat_is_still_taken_if_the_scheduler_has_gone_since_it_was_offered(mocker):
+    from distributed import Client, Scheduler
+
+    async with (
+        Scheduler(host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0") as scheduler,
+        Client(scheduler.address, asynchronous=True, set_as_default=False) as client,
+    ):
+        seat = Seat(mocker.Mock(), "token", client.submit(int))
+    seat.give_to(7)
+    seat.worker.tell.assert_called_once_with(Sit("token", 7))

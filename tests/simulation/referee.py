@@ -180,7 +180,7 @@ class Referee:
             states = {task.task_id: self._states(new.key, task, None) for task in spec.tasks}
             states = {name: found for name, found in states.items() if name not in (new.excluded or ())}
             require(all(found <= FINISHED for found in states.values()), "a run's verdict", new, states)
-            counted = [task for task in spec.tasks if task.decides_run]
+            counted = [task for task in spec.tasks if task.decides_run and task.task_id in states]
             leaves = {task.task_id for task in counted} - {name for task in counted for name in task.upstream}
             has_failed = any(states.get(name, set()) & FAILURES for name in leaves)
             require(has_failed == (new.state is RunState.FAILED), "a run's verdict", new, states)

@@ -57,7 +57,8 @@ class Seat:
 
     def give_to(self, job: int) -> None:
         """Have the seat last until this attempt leaves it, even if the engine goes first."""
-        distributed().fire_and_forget(self._future)
+        if self._future.client.status == "running":  # A scheduler that has gone keeps nothing anyway.
+            distributed().fire_and_forget(self._future)
         self._let_go(Sit(self._token, job))
 
     def release(self) -> None:

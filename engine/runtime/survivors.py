@@ -16,10 +16,10 @@ from ..executors.process.children import Child
 from ..executors.worker.client import Survivor, WorkerClient, after_commit
 from ..executors.worker.protocol import Ticket
 from ..model.errors import AirflowTaskTerminated
-from ..model.records import Ending, Outcome
+from ..model.records import Ending, Outcome, TaskRow
 from ..model.requests.attempts import ReportOutcome, ReportUnwound
 from ..model.requests.base import Request, handles
-from ..model.states import Executor
+from ..model.states import FORKED, Executor
 from .attempt import Attempt
 from .attempt_process import AttemptProcess, ticket_of
 from .executors import Delay, TryAgain
@@ -126,9 +126,18 @@ class Survivors:
             return False
         if row.leader is None or not all(worker.is_accounted_for for worker in self._workers):
             return True
+        if not self._was_for_worker(attempt.order.run.dag_id, row):
+            return True
         # The store may have come from a backup, and so from other workers than these.
         [facts] = self._driver.versions.try_facts([row], with_fields=False)
         return row.deferral is None and facts.pid is not None
+
+    def _was_for_worker(self, dag_id: str, row: TaskRow) -> bool:
+        """Go by the version that the try ran, since an edit may have moved its task out of the engine's process."""
+        versions = self._driver.versions
+        version = versions.find(dag_id, row.version)
+        task = version and versions.tasks(version.spec).get(row.task_id)
+        return task is not None and task.executor in FORKED
 
     def _reach_out(self) -> None:
         if not self._has_reached_out:

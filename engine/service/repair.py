@@ -173,13 +173,15 @@ class RepairService(Service):
         driver = self._runtime.driver
         listed: list[TaskRef] = []
         rows_since_commit = 0
+        has_changed = False
         for key, make_plan in repairs.items():
             async with self._backend.edit_run(key) as edit:
                 if edit.row is None:
                     continue
                 plan = make_plan(RunPlanner(self._runtime, edit, edit.row))
                 if allowed is not None and not allowed.issuperset(map(change_of, plan.listed)):
-                    raise plan_changed(f"It stopped after {counted(len(listed), 'task instance')}")
+                    has_changed = True
+                    break
                 if not is_preview:
                     plan.carry_out(edit)
                 listed += plan.listed
@@ -188,6 +190,8 @@ class RepairService(Service):
                 rows_since_commit = 0
                 await driver.committed()
         await driver.committed()
+        if has_changed:
+            raise plan_changed(f"It stopped after {counted(len(listed), 'task instance')}")
         return listed
 
     async def _select_runs(

@@ -10,6 +10,9 @@ from simulation.machine import simulated
 from simulation.plants import PLANTS, first_to_catch
 from simulation.world import simulate
 
+RARE = (1584, 2998, 9683, 20937, 28619)
+"""Seeds that reach cases which the first hundreds do not."""
+
 # A crash cuts coroutines off wherever they are, also before their first step.
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
@@ -22,7 +25,7 @@ def folder(tmp_path):
 
 def test_the_promises_hold_through_random_faults(folder):
     with simulated():
-        for seed in range(200):
+        for seed in (*range(200), *RARE):
             broken = simulate(seed, folder).referee.broken
             assert not broken, f"See `python -m tests.simulation --tell {seed}`."
 

@@ -199,8 +199,8 @@ class Tasks(Decisions):
                 self._settle(task)
 
     def callbacks_done(self, task: TaskInstance) -> None:
-        """The callbacks that a task owed have run."""
-        if task.row.owes_callback:
+        """The callbacks that a task owed have run. Those that a cancel has brought about since are still to come."""
+        if task.row.owes_callback and task.stopping is None:
             task.row.owes_callback = False
             self.changes.tasks[task] = task.row
             self._settle(task)

@@ -369,9 +369,13 @@ class Referee:
             )
         for key, rows_by_id in self.tasks.items():
             for row in (row for rows in rows_by_id.values() for row in rows.values()):
-                is_cancelled = row.state is None and self.runs[key].reason == "cancelled with its backfill"
+                run = self.runs[key]
+                lacks_upstream = run.excluded and run.reason == "all_tasks_deadlocked"
+                is_dropped = row.state is None and (
+                    lacks_upstream or run.reason == "cancelled with its backfill"
+                )
                 self.require(
-                    (row.state in FINISHED or is_cancelled) and not row.owes_callback, "everything ends", row
+                    (row.state in FINISHED or is_dropped) and not row.owes_callback, "everything ends", row
                 )
                 tries = [each.try_number for each in self.history.tries(key, row.task_id, row.map_index)]
                 self.require(tries == list(range(1, row.try_number + 1)), "tries are counted", row, tries)

@@ -10,7 +10,7 @@ from simulation.machine import simulated
 from simulation.plants import PLANTS, first_to_catch
 from simulation.world import simulate
 
-RARE = (1584, 2998, 9683, 20937, 28619)
+RARE = (1584, 2998, 9683, 20937, 28619, 44087)
 """Seeds that reach cases which the first hundreds do not."""
 
 # A crash cuts coroutines off wherever they are, also before their first step.

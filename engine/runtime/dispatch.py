@@ -37,6 +37,7 @@ from .executors import (
 )
 from .holds import Holds
 from .load_handlers import Secrets
+from .overlap import Overlap
 from .planner import Planner
 from .poking import Patience
 from .record import TryRecorder
@@ -52,8 +53,6 @@ _RUNNING = TaskState.RUNNING
 _FEWEST_POKES = 4
 _MOST_MISSES = 3
 _PAUSE_AFTER_MISS = 0.5
-_WORTH_OVERLAPPING = 4
-"""So many attempts are worth running during a commit. On a slow disk, the further commit would cost more."""
 
 
 class Dispatcher:
@@ -92,6 +91,7 @@ class Dispatcher:
         self.holds = Holds(self.infra, self.driver, self.idle, self._launch)
         self.patience = Patience(self.driver, self.idle)
         self.pokes = Pokes(max(self.driver.settings.parallelism, _FEWEST_POKES), self._launch)
+        self._overlap = Overlap(self.driver, self._launch)
         self._executors: dict[Executor, BaseExecutor] = {
             Executor.LOOP: LoopExecutor(loader),
             Executor.THREAD: ThreadExecutor(loader),
@@ -120,18 +120,7 @@ class Dispatcher:
                     starting.append(attempt)
             else:
                 self._carry_out(effect)
-
-        soon = self.infra.loop.call_soon
-        if len(starting) < _WORTH_OVERLAPPING or self.driver.is_disk_slow:
-            self._launch_all(starting)
-        elif self.driver.is_woken:  # Let the next commit begin first, and launch these while it is written.
-            soon(self._launch_all, starting)
-        else:
-            # Short tasks that all start together also end together, and then the loop idles while they are
-            # committed. Starting half of them a moment later keeps one half running during the other's commit.
-            half = len(starting) // 2 if len(starting) >= 3 * _WORTH_OVERLAPPING else len(starting)
-            self._launch_all(starting[:half])
-            soon(soon, self._launch_all, starting[half:])
+        self._overlap.launch(starting)
 
     def _add(self, effect: Start | TakeUp) -> Attempt:
         task = effect.task
@@ -216,10 +205,6 @@ class Dispatcher:
             self.notify(run, Order(run.row, task.row.__copy__(), callbacks_only=True), None, task)
 
     # Launching
-
-    def _launch_all(self, attempts: list[Attempt]) -> None:
-        for attempt in attempts:
-            self._launch(attempt)
 
     def _launch(self, attempt: Attempt) -> None:
         """Start an attempt: at once if nothing stands in its way, and otherwise from a background task."""

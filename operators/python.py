@@ -223,27 +223,20 @@ class DecoratedPythonOperator(Decorated, PythonOperator):
     custom_operator_name = "@task"
     tl_airflow_class = "_PythonDecoratedOperator"
 
-    def tl_only_awaits_function(self) -> bool:
+    def tl_only_calls_function(self) -> bool:
         if self.__class__ is not DecoratedPythonOperator or self.op_args.__class__ is not tuple:
             return False
         wants = self._tl_wants()
-        if (
-            not self._tl_wanted_is_async
-            or wants.everything
-            or self.templates_dict is not None
-            or self.outlets
-        ):
+        if wants.everything or self.templates_dict is not None or self.outlets:
             return False
         kwargs = self.op_kwargs
         if kwargs.__class__ is not dict or (kwargs and not all(map(wants.names.__contains__, kwargs))):
             return False
         return CONTEXT_KEYS.isdisjoint(wants.names)
 
-    def execute(self, context: Context) -> Any:
-        result = self.tl_call_function(context)
-        # As in Airflow, an asset that the function returns is one that it has updated.
+    def tl_note_result(self, result: object) -> None:
+        """As in Airflow, an asset that the function returns is one that it has updated."""
         if result.__class__ is list:
             self.add_outlets(item for item in cast("list[object]", result) if isinstance(item, Asset))
         elif isinstance(result, Asset):
             self.add_outlets([result])
-        return result

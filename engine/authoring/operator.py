@@ -201,9 +201,12 @@ class BaseOperator(OperatorFacts, TaskOptions, DAGNode, Templater, OperatorRuns)
         """Whether `execute` blocks nowhere, and so may be called on the event loop."""
         return iscoroutinefunction(self.execute if self.allow_nested_operators else type(self).execute)
 
-    def tl_only_awaits_function(self) -> bool:
-        """Whether `execute` only awaits `python_callable(*op_args, **op_kwargs)`, and needs no context."""
+    def tl_only_calls_function(self) -> bool:
+        """Whether `execute` only calls `python_callable(*op_args, **op_kwargs)`, and needs no context."""
         return False
+
+    def tl_note_result(self, result: object) -> None:
+        """Hear what the task has returned, before its hooks do."""
 
     def tl_only_returns_signal(self) -> bool:
         """Whether, once its signal has come, an attempt would do nothing but return the payload."""

@@ -1,4 +1,4 @@
-"""A short way for an attempt that only awaits a function, with constants and other tasks' results as arguments.
+"""A short way for an attempt that only calls a function, with constants and other tasks' results as arguments.
 
 Such a function seldom looks at its context. So the context, and the copy of the operator in it, are made only if
 something asks for them, and they are then as the long way would have left them.
@@ -52,7 +52,7 @@ class PlainCall(Struct, gc=False):
 def plain_call(task: BaseOperator, order: Order) -> PlainCall | None:
     """Work out the arguments of the task's function, or return None if the attempt has more to do than call it."""
     own = task.__dict__
-    if not (own.keys() <= _HARMLESS and task.tl_only_awaits_function()) or order.deferral is not None:
+    if not (own.keys() <= _HARMLESS and task.tl_only_calls_function()) or order.deferral is not None:
         return None
     args: list[Any] = []
     for given in own["op_args"]:

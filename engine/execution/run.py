@@ -72,8 +72,8 @@ class AttemptHost(Host):
         """Whether it can run an attempt of this DAG before the context is made. If so, it has `open_later`."""
         return False
 
-    def open_later(self, open_now: Callable[[], TaskContext]) -> None:
-        """Have the first use of `context` call this."""
+    def open_later(self, make: Callable[[], TaskContext]) -> None:
+        """Have the first use of `context` call this for its value."""
         raise NotImplementedError
 
     def begin(self, context: TaskContext) -> None:
@@ -111,7 +111,7 @@ async def run_attempt(dag: DAG, order: Order, host: AttemptHost) -> None:
     if call is None:
         work = _execute(order, open_context(dag, order, order.task, host), host)
     else:
-        host.open_later(partial(_open_context_for_call, dag, order, order.task, host, call))
+        host.open_later(partial(_make_context_for_call, dag, order, order.task, host, call))
         work = _call_plainly(task, call, host)
 
     outcome = None
@@ -179,26 +179,29 @@ def _has_on_kill(task: BaseOperator) -> bool:
 
 
 def open_context(dag: DAG, order: Order, row: TaskRow, host: AttemptHost) -> TaskContext:
+    """Make the attempt's context, and have it be the running task's."""
+    context = _make_context(dag, order, row, host)
+    host.begin(context)
+    return context
+
+
+def _make_context(dag: DAG, order: Order, row: TaskRow, host: Host) -> TaskContext:
     """Give the attempt its own copy of the operator, which rendering and `execute` are free to change."""
     task = dag.task_dict[row.task_id].prepare_for_execution()
     ti = TaskInstance.from_row(task, row, DagRun.from_row(dag, order.run, host))
     ti.inputs = order.inputs
     ti.width = order.width
     ti.deferral = order.deferral
-    context = TaskContext(ti)
-    host.begin(context)
-    return context
+    return TaskContext(ti)
 
 
 def _context_of(host: AttemptHost) -> TaskContext:
     return cast("TaskContext", host.context)
 
 
-def _open_context_for_call(
-    dag: DAG, order: Order, row: TaskRow, host: AttemptHost, call: PlainCall
-) -> TaskContext:
+def _make_context_for_call(dag: DAG, order: Order, row: TaskRow, host: Host, call: PlainCall) -> TaskContext:
     """Make the context as it stands while a Python task's function runs."""
-    context = open_context(dag, order, row, host)
+    context = _make_context(dag, order, row, host)
     vars(context.ti.task).update(op_args=call.args, op_kwargs=call.kwargs)
     context.update(call.kwargs, templates_dict=None)
     return context
@@ -210,7 +213,9 @@ async def _call_plainly(task: BaseOperator, call: PlainCall, host: AttemptHost) 
         fields = {"templates_dict": None, "op_args": call.args, "op_kwargs": call.kwargs}
         host.tell(ReportFields(capture(fields, host.settings.airflow.max_templated_field_length)))
     try:
-        result = await vars(task)["python_callable"](*call.args, **call.kwargs)
+        result = await host.resolve(vars(task)["python_callable"](*call.args, **call.kwargs))
+        if result.__class__ is GeneratorType:
+            result = await _drained(result, _context_of(host), host)
     except SystemExit as request:
         result = _result_of_exit(request)
     if host.is_context_unmade and not task.multiple_outputs:
@@ -219,7 +224,7 @@ async def _call_plainly(task: BaseOperator, call: PlainCall, host: AttemptHost) 
             xcoms = None if text is None else {RETURN_KEY: text}
             return Outcome(_SUCCESS, None, xcoms, host.skips, length=_length(task, result, host))
     context = _context_of(host)
-    return await _conclude(context.ti.task, await _drained(result, context, host), context, host)
+    return await _conclude(context.ti.task, result, context, host)
 
 
 def prepare(context: TaskContext) -> BaseOperator:
@@ -274,6 +279,7 @@ async def _execute(order: Order, context: TaskContext, host: AttemptHost) -> Out
 
 async def _conclude(task: BaseOperator, result: Any, context: TaskContext, host: AttemptHost) -> Outcome:
     """Push a task's result, run the hooks that follow it, and return the outcome."""
+    task.tl_note_result(result)
     hooks = _hooks(task, "post_execute") if _has_hooks(task) else None
     if hooks and task.dag.tl_dialect.airflow == 3:  # which pushes the result only afterwards
         await _call_hooks(hooks, host, context, result)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextvars
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from ..authoring.host import HOST
+from ..authoring.computed import computed
+from ..authoring.dag import DAG
+from ..authoring.host import HOST, Context
+from ..execution.context import TaskContext
 from ..model.callers import restore_caller
 from ..model.records import Order, Outcome
 from . import inheritance
@@ -29,6 +33,7 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
     _offspring: Offspring | None = None
     _calls: set[Future[Any]] | None = None
     _outcome: Outcome | None = None
+    _make_context: Callable[[], TaskContext] | None = None
     _ending: Future[None] | None = None
     """The end of a failed attempt's processes, which takes a limited time."""
 
@@ -52,6 +57,30 @@ class InlineAttempt(InlineHost, inheritance.Ancestor):
         if (caller := self.order.run.caller) is not None:
             scope.run(restore_caller, caller, self._infra.context_vars)
         return scope
+
+    def may_call_plainly(self, dag: DAG) -> bool:
+        return (
+            dag.tl_dialect.airflow is None
+            and dag.tl_policies is None
+            and not self.settings.airflow.xcom_backend
+        )
+
+    def open_later(self, make: Callable[[], TaskContext]) -> None:
+        self._make_context = make
+        self.is_context_unmade = True
+
+    @computed
+    def context(self) -> Context | None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """Until a context is assigned: the one that `open_later` makes, if any."""
+        make = self._make_context
+        if make is None:
+            return None
+        self.is_context_unmade = False
+        return vars(self).setdefault("context", make())  # Of two threads that ask at once, the first wins.
+
+    def _drop_context(self) -> None:
+        self._make_context = None
+        self.context = None  # pyright: ignore[reportAttributeAccessIssue, reportIncompatibleVariableOverride]
 
     def offspring(self) -> Offspring:
         with _making_offspring:

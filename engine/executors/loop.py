@@ -11,10 +11,7 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-from ..authoring.computed import computed
-from ..authoring.dag import DAG
-from ..authoring.host import HOST, Context
-from ..execution.context import TaskContext
+from ..authoring.host import HOST
 from ..execution.run import AttemptHost
 from ..model.errors import describe
 from ..model.records import Order
@@ -32,7 +29,6 @@ class LoopAttempt(InlineAttempt):
 
     _subtasks: dict[asyncio.Task[Any], FrameType] | None = None
     """Its own asyncio tasks, each with the outermost call that awaits it. It has not exited until they have."""
-    _open_context: Callable[[], TaskContext] | None = None
 
     def __init__(
         self,
@@ -49,27 +45,6 @@ class LoopAttempt(InlineAttempt):
         task = asyncio.Task(work, loop=infra.loop, name="tideloop-attempt", context=self.scope())
         self._task: asyncio.Task[None] | None = task
         infra.watchdog.watch(task, handler.warn_of_blocked_loop)
-
-    def may_call_plainly(self, dag: DAG) -> bool:
-        return (
-            dag.tl_dialect.airflow is None
-            and dag.tl_policies is None
-            and not self.settings.airflow.xcom_backend
-        )
-
-    def open_later(self, open_now: Callable[[], TaskContext]) -> None:
-        self._open_context = open_now
-        self.is_context_unmade = True
-
-    @computed
-    def context(self) -> Context | None:  # pyright: ignore[reportIncompatibleVariableOverride]
-        """Until a context is assigned: the one that `open_later` makes, if any."""
-        open_now = self._open_context
-        if open_now is None:
-            return None
-        self._open_context = None
-        self.is_context_unmade = False
-        return open_now()
 
     @property
     def is_running(self) -> bool:
@@ -94,8 +69,7 @@ class LoopAttempt(InlineAttempt):
         finally:
             del self._infra.watchdog.suspects[self._task]
             self._task = None
-            self.context = None  # pyright: ignore[reportAttributeAccessIssue, reportIncompatibleVariableOverride]
-            self._open_context = None
+            self._drop_context()
         if self.is_context_unmade:
             # In the next turn, the ends of all plain calls come in a row, which the processor's caches reward.
             self._infra.loop.call_soon(self._end, reason)

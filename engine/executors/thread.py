@@ -31,7 +31,7 @@ class ThreadAttempt(InlineAttempt):
             drive(run_attempt(dag, order, self))
         except BaseException as error:
             reason = describe(error)
-        self.context = None
+        self._drop_context()
         self._has_thread = False
         self._infra.threads.post(self._end, reason)
 

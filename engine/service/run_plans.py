@@ -5,6 +5,7 @@ decides about the tasks that the run has never had: those that were asked for or
 and the others are left out.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -104,7 +105,8 @@ class RunPlanner:
         if self._has_ended:
             changed = {row.key for row, _ in changes}
             changes += [(row, None) for row in self._tasks if row.key not in changed and _is_left(row)]
-        to_run = {row.task_id for row, becomes in changes if becomes is None}
+        changes += [(row, None) for row in self._gained_with(_to_run(changes))]
+        to_run = _to_run(changes)
         absent = self._absent - {row.task_id for row, _ in changes}
         needed = self._needed_by(to_run, absent - self._barred)
         changes += [(self._blank(name), None) for name in needed]
@@ -116,6 +118,28 @@ class RunPlanner:
             excluded=sorted(absent - needed) or None,
             ends_as=self._row.ends_as if stays_marked else None,
         )
+
+    def _gained_with(self, to_run: set[str]) -> list[TaskRow]:
+        """Find the instances that the mapped tasks and groups of these gain, having grown since they were expanded.
+
+        The size that a source gives is not known while that source is itself to run.
+        """
+        groups = {self._nodes[name].spec.mapped_by for name in to_run} - {None}
+        if not groups:
+            return []
+        sizes = Counter(row.task_id for row in self._tasks if row.map_index >= 0)
+        lengths: dict[str, int] = {}
+        for row in self._tasks:
+            is_counted = row.length is not None or self._nodes[row.task_id].spec.mapped_by is not None
+            if is_counted and row.task_id not in to_run:
+                lengths[row.task_id] = lengths.get(row.task_id, 0) + (row.length or 0)
+        gained: list[TaskRow] = []
+        for name, old_size in sizes.items():
+            spec = self._nodes[name].spec
+            size = spec.size.count(lengths.get) if spec.size and spec.mapped_by in groups else None
+            if size is not None and size <= self._runtime.driver.settings.max_map_length:
+                gained += [TaskRow(self._row.key, name, index) for index in range(old_size, size)]
+        return gained
 
     def _needed_by(self, to_run: set[str], absent: set[str]) -> set[str]:
         """Find the absent tasks that these wait for, and the teardowns of the setups among them."""
@@ -200,6 +224,10 @@ def _in_use(rows: list[TaskRow], nodes: dict[str, Node]) -> list[TaskRow]:
         return row.map_index >= 0 or not has_given_way
 
     return list(filter(is_in_use, rows))
+
+
+def _to_run(changes: list[_Change]) -> set[str]:
+    return {row.task_id for row, becomes in changes if becomes is None}
 
 
 def _is_left(row: TaskRow) -> bool:

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from support.project import finish, soon, states, utc
-from tideloop.engine import DAG, Asset, Engine, PlanChanged, task
+from tideloop.engine import DAG, Asset, Engine, PlanChanged, task, task_group
 from tideloop.engine.authoring.subset import with_relatives
 
 DAY = utc(2024, 1, 1)
@@ -65,6 +65,42 @@ async def test_a_clear_takes_the_setups_and_teardowns_around_its_task(home):
         await engine.clear("d", ["work"])
         await engine.wait(run)
         assert flow.take() == ["up", "work", "down"]
+
+
+@pytest.mark.parametrize("is_literal", [True, False])
+async def test_a_clear_lists_the_instances_that_a_mapped_group_has_gained(home, is_literal):
+    items, ran = [1], []
+
+    async def work(item, ti):
+        ran.append((ti.task_id, ti.map_index))
+
+    def build():
+        with DAG("d") as dag:
+
+            @task
+            async def source():
+                return items
+
+            @task_group
+            def group(item):
+                task(work, task_id="first")(item) >> task(work, task_id="then")(item)
+
+            made = source()
+            group.expand(item=list(items) if is_literal else made)
+        return dag
+
+    async with Engine(home, [build()]) as engine:
+        run = await finish(engine, "d")
+        items.append(2)
+        engine.add_dag(build())
+        await engine.clear("d", ["source"])
+        await engine.wait(run)
+        ran.clear()
+        plan = await engine.clear("d", ["group.first"], preview=True)
+        await engine.clear("d", ["group.first"], confirmed=plan)
+        await engine.wait(run)
+    listed = [(each.task_id, each.map_index) for each in plan]
+    assert listed == sorted(ran) == [("group.first", 0), ("group.first", 1), ("group.then", 1)]
 
 
 @pytest.mark.parametrize(("state", "work", "after"), [("failed", "failed", "skipped"), ("success",) * 3])

@@ -53,7 +53,7 @@ class Seat:
     def __init__(self, worker: RemoteWorker, token: str, future: Any) -> None:
         self.worker = worker
         self._token = token
-        self._future = future
+        self._future: Any = future
 
     def give_to(self, job: int) -> None:
         """Have the seat last until this attempt leaves it, even if the engine goes first."""

@@ -25,7 +25,7 @@ _Change = tuple[TaskRow, TaskState | None]
 class RunPlan:
     listed: list[TaskRef]
     states: dict[TaskKey, TaskState | None] = field(default_factory=dict[TaskKey, TaskState | None])
-    """The states to write. A task that has none already needs no clearing."""
+    """The states to write. A task that is blank needs no clearing."""
     reason: str | None = None
     excluded: list[str] | None = None
     ends_as: RunState | None = None
@@ -101,7 +101,7 @@ class RunPlanner:
         """Complete a plan with all else that these changes set going."""
         if not changes:
             return RunPlan([])
-        states = {row.key: becomes for row, becomes in changes if becomes is not row.state}
+        states = {row.key: becomes for row, becomes in changes if becomes or not _is_blank(row)}
         if self._has_ended:
             changed = {row.key for row, _ in changes}
             changes += [(row, None) for row in self._tasks if row.key not in changed and _is_left(row)]
@@ -228,6 +228,11 @@ def _in_use(rows: list[TaskRow], nodes: dict[str, Node]) -> list[TaskRow]:
 
 def _to_run(changes: list[_Change]) -> set[str]:
     return {row.task_id for row, becomes in changes if becomes is None}
+
+
+def _is_blank(row: TaskRow) -> bool:
+    """Whether a clear would change nothing. A task that is back in its DAG has no state, but may have had tries."""
+    return row.state is None and row.try_number == row.tries_forgiven
 
 
 def _is_left(row: TaskRow) -> bool:

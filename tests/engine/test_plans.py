@@ -67,6 +67,26 @@ async def test_a_clear_takes_the_setups_and_teardowns_around_its_task(home):
         assert flow.take() == ["up", "work", "down"]
 
 
+async def test_a_clear_gives_a_restored_task_its_retries_afresh(home):
+    flow = Flow(broken="b", hung="a")
+    options = {"default_args": {"retries": 1, "retry_delay": timedelta(days=1)}}
+
+    async def b_is(state):
+        return (await states(engine, run))["b"] == state
+
+    async with Engine(home, [flow("a", "b", **options)]) as engine:
+        run = await engine.trigger("d")
+        await soon(lambda: b_is("up_for_retry"))
+        engine.add_dag(flow("a", **options))
+        await soon(lambda: b_is("removed"))
+        engine.add_dag(flow("a b", **options))
+        await soon(lambda: b_is(None))
+        await engine.clear("d", ["b"])
+        await engine.mark_task(run, "a", "success")
+        await soon(lambda: flow.ran.count("b") == 2)
+        await soon(lambda: b_is("up_for_retry"))
+
+
 @pytest.mark.parametrize("is_literal", [True, False])
 async def test_a_clear_lists_the_instances_that_a_mapped_group_has_gained(home, is_literal):
     items, ran = [1], []

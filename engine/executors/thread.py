@@ -8,7 +8,9 @@ from ..execution.callbacks import call_back
 from ..execution.run import run_attempt
 from ..model.errors import describe
 from ..model.records import Order
+from ..model.requests.base import Request
 from .base import AttemptHandler
+from .bursts import Bursts
 from .infrastructure import Infrastructure
 from .inline import InlineAttempt
 
@@ -16,10 +18,16 @@ from .inline import InlineAttempt
 class ThreadAttempt(InlineAttempt):
     """An attempt that is running on a thread, and the host of its code."""
 
-    def __init__(self, infra: Infrastructure, handler: AttemptHandler, dag: DAG, order: Order) -> None:
+    def __init__(
+        self, infra: Infrastructure, bursts: Bursts, handler: AttemptHandler, dag: DAG, order: Order
+    ) -> None:
         super().__init__(infra, handler, order)
+        self._bursts = bursts
         self._has_thread = True
-        infra.threads.start(lambda: self.scope().run(self._run, dag, order))
+        # In a burst, a shortage of threads would use up its execution_timeout.
+        has_timeout = order.task is not None and dag.task_dict[order.task.task_id].execution_timeout
+        start = bursts.start_alone if has_timeout else bursts.start
+        start(lambda: self.scope().run(self._run, dag, order))
 
     @property
     def is_running(self) -> bool:
@@ -28,12 +36,16 @@ class ThreadAttempt(InlineAttempt):
     def _run(self, dag: DAG, order: Order) -> None:
         reason = "The attempt ended without an outcome."
         try:
-            drive(run_attempt(dag, order, self))
+            if self._interruption is None:
+                drive(run_attempt(dag, order, self))
         except BaseException as error:
             reason = describe(error)
         self._drop_context()
         self._has_thread = False
-        self._infra.threads.post(self._end, reason)
+        self._bursts.post(self._end, reason)
+
+    def tell(self, request: Request[None]) -> None:
+        self._bursts.post(self._handler.answer, request)
 
     def _end(self, reason: str) -> None:
         if self._outcome is not None:

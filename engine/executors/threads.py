@@ -83,8 +83,15 @@ class Threads:
 
     def post(self, call: Callable[..., object], *arguments: Any) -> None:
         """From any thread, have the loop make a call. Calls keep their order, and share a wake-up."""
+        self.enqueue(call, *arguments)
+        self.wake_loop()
+
+    def enqueue(self, call: Callable[..., object], *arguments: Any) -> None:
+        """Post a call, which waits until the loop is woken."""
         self._posted.append((call, arguments))
-        if not self._is_posted:
+
+    def wake_loop(self) -> None:
+        if self._posted and not self._is_posted:
             self._is_posted = True
             with suppress(RuntimeError):  # the loop has closed
                 # A loop runs a callback in its caller's context, and these are the calls of many attempts.

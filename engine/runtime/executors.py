@@ -12,6 +12,7 @@ from ..dagfiles.file import DagFile, Load
 from ..dagfiles.loader import Loader
 from ..dagfiles.local import ImportFailed, LocalImports
 from ..execution.run import run_attempt
+from ..executors.bursts import Bursts
 from ..executors.infrastructure import SHORTAGE_PAUSE, SHORTAGES, Infrastructure
 from ..executors.loop import LoopAttempt
 from ..executors.process.loads import RunAttempt
@@ -153,10 +154,13 @@ class LoopExecutor(InProcessExecutor):
 class ThreadExecutor(InProcessExecutor):
     """Runs each attempt on a worker thread."""
 
+    def __init__(self, loader: Loader) -> None:
+        super().__init__(loader)
+        self._bursts = Bursts(loader.infra)
+
     def run(self, attempt: Attempt, dag: DAG) -> None:
-        self._infra.require_spare_descriptors()
         attempt.executor = Executor.THREAD
-        attempt.job = ThreadAttempt(self._infra, attempt, dag, attempt.order)
+        attempt.job = ThreadAttempt(self._infra, self._bursts, attempt, dag, attempt.order)
         attempt.mark_started()
 
 

@@ -1,17 +1,20 @@
 """What async and thread tasks start: asyncio tasks, threads and processes."""
 
 import asyncio
+import errno
 import multiprocessing
 import os
 import subprocess
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import timedelta
+from itertools import chain, repeat
 
 import pytest
 
 from support.project import finish, is_alive, reasons, soon, states
 from tideloop.engine import DAG, Engine, Variable, task
+from tideloop.engine.executors.infrastructure import Infrastructure
 
 pytestmark = pytest.mark.anyio
 HOUR = timedelta(hours=1)
@@ -218,3 +221,26 @@ async def test_a_retry_waits_for_the_thread_of_the_try_before(home, clock, kind,
             return
     async with Engine(home, [dag, other], clock=clock) as engine:
         await overlaps_nothing(engine)
+
+
+@pytest.mark.parametrize("shortages", [0, 2])
+async def test_thread_tasks_that_start_together_run_side_by_side(home, mocker, shortages):
+    everyone = threading.Barrier(8, timeout=60)
+    answers = chain([None], repeat(OSError(errno.EMFILE, "Too many open files"), shortages), repeat(None))
+    mocker.patch.object(Infrastructure, "require_spare_descriptors", side_effect=answers)
+    with DAG("d") as dag:
+        for number in range(everyone.parties):
+            task(lambda: everyone.wait(), task_id=f"t{number}")()
+
+    async with Engine(home, [dag]) as engine:
+        assert (await finish(engine, "d")).state == "success"
+
+
+async def test_a_short_thread_task_ends_while_the_next_of_its_burst_blocks(home):
+    go = threading.Event()
+    with DAG("d") as dag:
+        task(lambda: None, task_id="short")() >> task(lambda: go.set(), task_id="after")()
+        task(lambda: go.wait(60) or 1 / 0, task_id="long")()
+
+    async with Engine(home, [dag]) as engine:
+        assert (await finish(engine, "d")).state == "success"

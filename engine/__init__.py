@@ -89,72 +89,79 @@ if TYPE_CHECKING:
     from .model.views import TaskInfo as TaskInfo
     from .model.views import TaskRef as TaskRef
     from .service.engine import Engine as Engine
-    from .timetables import CronDataIntervalTimetable as CronDataIntervalTimetable
-    from .timetables import CronTriggerTimetable as CronTriggerTimetable
-    from .timetables import DagRunInfo as DagRunInfo
-    from .timetables import DataInterval as DataInterval
-    from .timetables import DeltaDataIntervalTimetable as DeltaDataIntervalTimetable
-    from .timetables import DeltaTriggerTimetable as DeltaTriggerTimetable
-    from .timetables import EventsTimetable as EventsTimetable
-    from .timetables import MultipleCronTriggerTimetable as MultipleCronTriggerTimetable
-    from .timetables import TimeRestriction as TimeRestriction
-    from .timetables import Timetable as Timetable
+    from .timetables.base import DagRunInfo as DagRunInfo
+    from .timetables.base import DataInterval as DataInterval
+    from .timetables.base import TimeRestriction as TimeRestriction
+    from .timetables.base import Timetable as Timetable
+    from .timetables.interval import CronDataIntervalTimetable as CronDataIntervalTimetable
+    from .timetables.interval import DeltaDataIntervalTimetable as DeltaDataIntervalTimetable
+    from .timetables.simple import EventsTimetable as EventsTimetable
+    from .timetables.trigger import CronTriggerTimetable as CronTriggerTimetable
+    from .timetables.trigger import DeltaTriggerTimetable as DeltaTriggerTimetable
+    from .timetables.trigger import MultipleCronTriggerTimetable as MultipleCronTriggerTimetable
     from .web.app import web_app as web_app
 
-_HOMES = {
-    name: module
-    for module, names in {
-        "authoring.asset_decorator": ("asset"),
-        "authoring.assets": ("Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata"),
-        "authoring.connections": ("BaseHook Connection"),
-        "authoring.dag": ("DAG"),
-        "authoring.deadlines": (
-            "AsyncCallback BaseDeadlineReference DeadlineAlert DeadlineReference SyncCallback VariableInterval"
-        ),
-        "authoring.decorators": ("dag setup task task_group teardown"),
-        "authoring.edges": ("Label chain chain_linear cross_downstream"),
-        "authoring.host": ("Context get_current_context mask_secret now sleep"),
-        "authoring.links": ("BaseOperatorLink"),
-        "authoring.operator": ("BaseOperator"),
-        "authoring.params": ("Param"),
-        "authoring.placeholders": ("XComArg literal"),
-        "authoring.progress": ("progress"),
-        "authoring.resumable": ("ResumableJobMixin"),
-        "authoring.secret_backends": ("BaseSecretsBackend"),
-        "authoring.secret_search": ("SecretsBackendError"),
-        "authoring.task_group": ("TaskGroup"),
-        "authoring.variables": ("Variable"),
-        "loading.dagbag": ("DagBag"),
-        "model.accounts": ("Role User"),
-        "model.clock": ("VirtualClock"),
-        "model.errors": (
-            "AirflowBadRequest AirflowClusterPolicySkipDag AirflowClusterPolicyViolation "
-            "AirflowConfigException AirflowException AirflowFailException AirflowNotFoundException "
-            "AirflowSensorTimeout AirflowSkipException AirflowTaskTerminated AirflowTaskTimeout "
-            "AlreadyExists BackfillEnded BadRunId DateOutOfRange DefinitionError EngineStopped HomeError "
-            "NotAssigned NotLeader NotWaiting ParamValidationError PlanChanged RunHasEnded TideloopError "
-            "VariableNotFound XComError XComNotFound"
-        ),
-        "model.events": ("Event"),
-        "model.records": ("BackfillState"),
-        "model.schedules": ("ScheduleInfo"),
-        "model.states": ("RunState RunType TaskState TriggerRule"),
-        "model.views": ("BackfillInfo DagInfo RunInfo TaskInfo TaskRef"),
-        "service.engine": ("Engine"),
-        "timetables": (
-            "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval "
-            "DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable "
-            "MultipleCronTriggerTimetable TimeRestriction Timetable"
-        ),
-        "web.app": ("web_app"),
-    }.items()
-    for name in names.split()
+_NAMES = {
+    ".authoring.asset_decorator": "asset",
+    ".authoring.assets": "Asset AssetAlias AssetOrTimeSchedule AssetWatcher Metadata",
+    ".authoring.connections": "BaseHook Connection",
+    ".authoring.dag": "DAG",
+    ".authoring.deadlines": (
+        "AsyncCallback BaseDeadlineReference DeadlineAlert DeadlineReference SyncCallback VariableInterval"
+    ),
+    ".authoring.decorators": "dag setup task task_group teardown",
+    ".authoring.edges": "Label chain chain_linear cross_downstream",
+    ".authoring.host": "Context get_current_context mask_secret now sleep",
+    ".authoring.links": "BaseOperatorLink",
+    ".authoring.operator": "BaseOperator",
+    ".authoring.params": "Param",
+    ".authoring.placeholders": "XComArg literal",
+    ".authoring.progress": "progress",
+    ".authoring.resumable": "ResumableJobMixin",
+    ".authoring.secret_backends": "BaseSecretsBackend",
+    ".authoring.secret_search": "SecretsBackendError",
+    ".authoring.task_group": "TaskGroup",
+    ".authoring.variables": "Variable",
+    ".loading.dagbag": "DagBag",
+    ".model.accounts": "Role User",
+    ".model.clock": "VirtualClock",
+    ".model.errors": (
+        "AirflowBadRequest AirflowClusterPolicySkipDag AirflowClusterPolicyViolation "
+        "AirflowConfigException AirflowException AirflowFailException AirflowNotFoundException "
+        "AirflowSensorTimeout AirflowSkipException AirflowTaskTerminated AirflowTaskTimeout "
+        "AlreadyExists BackfillEnded BadRunId DateOutOfRange DefinitionError EngineStopped HomeError "
+        "NotAssigned NotLeader NotWaiting ParamValidationError PlanChanged RunHasEnded TideloopError "
+        "VariableNotFound XComError XComNotFound"
+    ),
+    ".model.events": "Event",
+    ".model.records": "BackfillState",
+    ".model.schedules": "ScheduleInfo",
+    ".model.states": "RunState RunType TaskState TriggerRule",
+    ".model.views": "BackfillInfo DagInfo RunInfo TaskInfo TaskRef",
+    ".service.engine": "Engine",
+    ".timetables.base": "DagRunInfo DataInterval TimeRestriction Timetable",
+    ".timetables.interval": "CronDataIntervalTimetable DeltaDataIntervalTimetable",
+    ".timetables.simple": "EventsTimetable",
+    ".timetables.trigger": "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable",
+    ".web.app": "web_app",
 }
 
-if not TYPE_CHECKING:  # A checker that saw these would take any name for a good one.
-    __all__ = sorted(_HOMES)
 
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+def export_on_use(package: dict[str, Any], names: dict[str, str]) -> None:
+    """Give a package the names that are listed for each module, and import each when it is first used.
+
+    A package that imported its own modules would form a cycle with them, since each of them imports it first.
+    Of two threads that entered that cycle at once, one would fail.
+    """
+    homes = {name: module for module, listed in names.items() for name in listed.split()}
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package['__name__']!r} has no attribute {name!r}")
+        package[name] = getattr(import_module(homes[name], package["__name__"]), name)
+        return package[name]
+
+    package.update(__all__=sorted(homes), __getattr__=find, __dir__=lambda: [*{*package, *homes}])
+
+
+export_on_use(globals(), _NAMES)

@@ -14,7 +14,7 @@ from ..model import values
 from ..model.assets import Condition, Term, Update, WatcherSpec
 from ..model.errors import ArgumentError, DefinitionError, storable
 from ..model.refusals import refuses
-from ..timetables import Timetable
+from ..timetables.base import Timetable
 from .arguments import Checker
 from .triggers import BaseEventTrigger
 

@@ -21,7 +21,7 @@ from ..model.errors import (
 from ..model.lookup import by_name
 from ..model.refusals import refuses
 from ..model.specs import MOST_TASKS
-from ..timetables import Timetable
+from ..timetables.base import Timetable
 from . import jinja, subset
 from .arguments import NOTSET, Callbacks, Checker, NoEffect, read_doc
 from .dag_dates import DagDates

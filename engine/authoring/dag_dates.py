@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..model.errors import AirflowBadRequest
 from ..model.instants import DAY, maybe_pendulum, to_micros, to_pendulum
-from ..timetables import CronTriggerTimetable, DagRunInfo, DataInterval, TimeRestriction
-from ..timetables.base import Bounds, builtin_form
+from ..timetables.base import Bounds, DagRunInfo, DataInterval, TimeRestriction, builtin_form
 from ..timetables.interval import IntervalTimetable
+from ..timetables.trigger import CronTriggerTimetable
 from .dag_runs import DagRuns
 from .dag_schedule import DagSchedule
 from .defaults import in_default_zone

@@ -11,16 +11,10 @@ from ..model.errors import AirflowTimetableInvalid, DefinitionError
 from ..model.instants import Zone, zone_of
 from ..model.settings import Settings
 from ..model.specs import ANY_NUMBER
-from ..timetables import (
-    ContinuousTimetable,
-    CronDataIntervalTimetable,
-    CronTriggerTimetable,
-    DeltaDataIntervalTimetable,
-    DeltaTriggerTimetable,
-    NullTimetable,
-    OnceTimetable,
-    Timetable,
-)
+from ..timetables.base import Timetable
+from ..timetables.interval import CronDataIntervalTimetable, DeltaDataIntervalTimetable
+from ..timetables.simple import ContinuousTimetable, NullTimetable, OnceTimetable
+from ..timetables.trigger import CronTriggerTimetable, DeltaTriggerTimetable
 from .arguments import NOTSET, Checker
 from .assets import AssetAll, AssetOrTimeSchedule, BaseAsset, combined
 from .computed import computed

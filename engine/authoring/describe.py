@@ -10,8 +10,9 @@ from ..model.errors import DefinitionError, storable
 from ..model.instants import DAY, SECOND, Micros, maybe_micros, span
 from ..model.specs import DagSpec, ParamSpec, ScheduleSpec, Size, TaskSpec, Window
 from ..model.states import FORKED, Executor, OnInterrupt, RunState, TaskState, TriggerRule
-from ..timetables import BUILTIN, NullTimetable
+from ..timetables.builtin import BUILTIN
 from ..timetables.cron import BEFORE_ALL
+from ..timetables.simple import NullTimetable
 from .access_control import grants_of
 from .arguments import NOTSET, Checker
 from .assets import Asset

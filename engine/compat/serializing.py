@@ -25,7 +25,8 @@ from ..model import values
 from ..model.errors import AirflowBadRequest, AirflowException, XComError
 from ..model.refusals import refuses
 from ..model.states import TriggerRule
-from ..timetables import BUILTIN, Timetable
+from ..timetables.base import Timetable
+from ..timetables.builtin import BUILTIN
 from .dates import convert_to_utc, is_naive
 
 Data = dict[str, Any]

@@ -14,8 +14,7 @@ from ..model.instants import Micros
 from ..model.records import Slot
 from ..model.requests.base import Request, RequestHandler, handles
 from ..model.requests.timetables import IsPeriodic, ManualSpan, NextSlot, Question, RunId, TakeQuestion
-from ..timetables import BuiltinTimetable
-from ..timetables.base import Bounds, Span
+from ..timetables.base import Bounds, BuiltinTimetable, Span
 from .file import DagFile
 from .loader import Loader, Overdue
 

@@ -15,7 +15,7 @@ from ..model.refusals import refuses
 from ..model.requests.dags import GetDag, GetNextRun, ListDags, SetPaused
 from ..model.states import RunType
 from ..model.views import DagInfo
-from ..timetables import DataInterval
+from ..timetables.base import DataInterval
 from .attributes import Record, always, derived
 from .engine_calls import ask
 from .searches import runs_with, tracked

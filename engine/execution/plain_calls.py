@@ -13,7 +13,7 @@ from ..authoring.operator import BaseOperator
 from ..authoring.placeholders import XComArg
 from ..authoring.templater import has_marks
 from ..model.records import Order
-from ..model.values.tags import TAG_TEXT
+from ..model.values import TAG_TEXT
 
 _HARMLESS = frozenset(
     {

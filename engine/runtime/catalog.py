@@ -25,7 +25,7 @@ from ..model.records import Slot
 from ..model.specs import DagSpec
 from ..model.timers import Timer
 from ..store import writes
-from ..timetables import BuiltinTimetable
+from ..timetables.base import BuiltinTimetable
 from .driver import Driver
 from .record import VersionRecorder
 

@@ -12,8 +12,7 @@ from ..model.instants import Micros, maybe_micros, to_datetime
 from ..model.schemas import checked_conf
 from ..model.specs import DagSpec
 from ..model.states import RunType
-from ..timetables import BuiltinTimetable
-from ..timetables.base import Span
+from ..timetables.base import BuiltinTimetable, Span
 from .catalog import Entry
 from .planner import Planner
 

@@ -17,8 +17,8 @@ from ..model.records import BackfillSpec, RunRow, Slot
 from ..model.specs import DagSpec
 from ..model.states import RunType
 from ..store.batch import Batch
-from ..timetables import BUILTIN, BuiltinTimetable
-from ..timetables.base import Bounds, Span, UserTimetable
+from ..timetables.base import Bounds, BuiltinTimetable, Span, UserTimetable
+from ..timetables.builtin import BUILTIN
 from .catalog import Catalog, Entry, Plan
 from .driver import Driver
 from .wrong_clock import run_again_if_premature

@@ -13,7 +13,7 @@ from ..model import values
 from ..model.errors import XComError
 from ..model.records import RETURN_KEY, Ending, Outcome
 from ..model.states import Executor, TaskState
-from ..model.values.tags import TAG_TEXT
+from ..model.values import TAG_TEXT
 from .runtime import Runtime
 
 

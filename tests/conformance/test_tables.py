@@ -18,7 +18,7 @@ from tideloop.engine.model.errors import DefinitionError
 from tideloop.engine.model.records import RunRow, TaskRow
 from tideloop.engine.model.states import RunState, RunType, TaskState
 from tideloop.engine.model.timers import Timers
-from tideloop.engine.timetables import CronDataIntervalTimetable
+from tideloop.engine.timetables.interval import CronDataIntervalTimetable
 
 HERE = Path(__file__).parent
 DAGS = {2: Airflow2DAG, 3: Airflow3DAG}

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from tideloop.engine import timetables
+from tideloop import engine
 from tideloop.engine.model import dialects
 from tideloop.engine.model.clock import Clock
 from tideloop.engine.model.instants import to_micros
@@ -14,8 +14,8 @@ from .marks import Mark
 
 def ask(airflow, case):
     dialect = getattr(dialects, f"AIRFLOW_{airflow}")
-    timetable = schedules.timetable_of(case, timetables).in_dialect(dialect)
-    restriction = timetables.TimeRestriction(case.start, case.end, case.catchup)
+    timetable = schedules.timetable_of(case, engine).in_dialect(dialect)
+    restriction = engine.TimeRestriction(case.start, case.end, case.catchup)
     with mock.patch.object(Clock, "wall", lambda _: to_micros(case.now)):
         return schedules.answer(case, timetable, restriction, case.now)
 

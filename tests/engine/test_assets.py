@@ -6,7 +6,7 @@ import pytest
 
 from support.project import finish, utc
 from tideloop.engine import DAG, Asset, AssetAlias, AssetOrTimeSchedule, Engine, Metadata, asset, task
-from tideloop.engine.timetables import CronTriggerTimetable
+from tideloop.engine.timetables.trigger import CronTriggerTimetable
 
 A, B, C = (Asset(name, f"s3://lake/{name}") for name in "abc")
 

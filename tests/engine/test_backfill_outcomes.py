@@ -8,7 +8,7 @@ import pytest
 
 from support.project import soon, utc
 from tideloop.engine import DAG, Engine, PlanChanged, TideloopError, task
-from tideloop.engine.timetables import CronDataIntervalTimetable
+from tideloop.engine.timetables.interval import CronDataIntervalTimetable
 
 FIRST = utc(2024, 1, 1)
 

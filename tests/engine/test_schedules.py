@@ -10,13 +10,9 @@ import pytest
 from support.project import finish, soon, states, utc
 from tideloop.engine import DAG, Engine, VirtualClock, task
 from tideloop.engine.authoring.dag import Airflow2DAG, Airflow3DAG
-from tideloop.engine.timetables import (
-    CronTriggerTimetable,
-    DagRunInfo,
-    DataInterval,
-    EventsTimetable,
-    Timetable,
-)
+from tideloop.engine.timetables.base import DagRunInfo, DataInterval, Timetable
+from tideloop.engine.timetables.simple import EventsTimetable
+from tideloop.engine.timetables.trigger import CronTriggerTimetable
 from tideloop.operators import EmptyOperator
 from tideloop.sensors import PythonSensor
 

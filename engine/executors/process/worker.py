@@ -74,14 +74,13 @@ from .rehearsal import rehearse, rehearse_fork, rehearse_load
 # Imported once here, so that no load and no attempt pays for them.
 _PRELOADED = (
     "tideloop.engine.authoring.decorators",
-    "tideloop.operators",
-    "tideloop.sensors",
     "pendulum",
     "croniter",
     "jinja2.sandbox",
     "jinja2.nativetypes",
     "jinja2.ext",
 )
+_PRELOADED_WITH_NAMES = ("tideloop.operators", "tideloop.sensors")
 _kept = ExitStack()
 _BUSY_AFTER = 2
 _VERY_BUSY_AFTER = 32
@@ -139,6 +138,8 @@ def _set_up(link: int, settings_json: str, clock: str) -> ProcessHost:
     process_wide.append(host)
     for name in _PRELOADED:
         import_module(name)
+    for name in _PRELOADED_WITH_NAMES:
+        __import__(name, fromlist=["*"])
     hook.install()
     entry_points(POLICIES)  # The packages are looked through once, and not by every load.
     for stream in (sys.stdout, sys.stderr):

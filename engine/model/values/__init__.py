@@ -13,10 +13,11 @@ from .packing import ValuePacker
 from .secrets import Secret
 from .showing import preview, readable, type_name
 from .sizes import IntegerKeys, is_slight, measure
-from .tags import TAG, dumps, scan, tagged
+from .tags import TAG, TAG_TEXT, dumps, scan, tagged
 from .unpacking import decode
 
 __all__ = [
+    "TAG_TEXT",
     "Secret",
     "decode",
     "encode",

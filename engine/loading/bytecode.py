@@ -8,11 +8,14 @@ import dis
 import inspect
 import sys
 from collections.abc import Iterator, Mapping
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "NOP", "RESUME", "NOT_TAKEN")
 _PART_OF_AN_IMPORT = ("LOAD_CONST", "LOAD_SMALL_INT", "IMPORT_FROM", "STORE_NAME", "SWAP", "POP_TOP")
+_GLOBALS = ("LOAD_NAME", "LOAD_GLOBAL")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _MISSING = object()
 
 
@@ -31,9 +34,9 @@ def uses(code: CodeType, names: Mapping[str, Any], until: int = sys.maxsize) -> 
     module: Any = _MISSING
     importing: Any = _MISSING
     objects: list[Any] = []
-    for step in _instructions(code):
+    for step in _steps_with_names(code):
         operation = step.opname
-        if objects and operation in ("LOAD_ATTR", "LOAD_METHOD"):
+        if objects and operation in _ATTRIBUTES:
             found = inspect.getattr_static(objects[-1], step.argval, _MISSING)
             if found is not _MISSING:
                 objects.append(found)
@@ -51,7 +54,7 @@ def uses(code: CodeType, names: Mapping[str, Any], until: int = sys.maxsize) -> 
         elif operation.startswith("STORE_") and importing is not _MISSING:
             imported[_last_name(step, 0)] = importing
             importing = _MISSING
-        if operation in ("LOAD_NAME", "LOAD_GLOBAL"):
+        if operation in _GLOBALS:
             found = names.get(step.argval, vars(builtins).get(step.argval, _MISSING))
         elif "LOAD_FAST" in operation or operation == "LOAD_DEREF":
             found = imported.get(_last_name(step, -1), _MISSING)
@@ -59,6 +62,24 @@ def uses(code: CodeType, names: Mapping[str, Any], until: int = sys.maxsize) -> 
             continue
         if found is not _MISSING:
             objects = [found]
+
+
+@cache
+def _steps_with_names(code: CodeType) -> list[dis.Instruction]:
+    """The instructions that `uses` needs. In code that imports nothing, those are each dotted global and its end.
+
+    Reading them takes longer than a small file's load, so forks inherit those of the libraries that every load calls.
+    """
+    steps = list(_instructions(code))
+    if any(step.opname == "IMPORT_NAME" for step in steps):
+        return steps
+    kept: list[dis.Instruction] = []
+    is_in_name = False
+    for step in steps:
+        if is_in_name or step.opname in _GLOBALS:
+            kept.append(step)
+            is_in_name = step.opname in (*_GLOBALS, *_ATTRIBUTES)
+    return kept
 
 
 def _last_name(step: dis.Instruction, index: int) -> str:

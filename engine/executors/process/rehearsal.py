@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ...authoring.dag import DAG
 from ...authoring.describe import describe
 from ...execution.context import save_environment
+from ...loading.calls import CallWatch
 from ...model.instants import DAY
 from ...model.records import RETURN_KEY, Order, RunRow, TaskRow
 from ...model.states import RunType
@@ -71,6 +72,12 @@ def rehearse_load() -> DAG:
     return names["dag"]
 
 
+def _rehearse_watching() -> None:
+    calls = CallWatch()
+    calls.profiler.runcall(rehearse_load)
+    calls.uses_compiled_library()
+
+
 def rehearse_fork() -> None:
     """Repeat the standard library's repairs after a fork, which otherwise run once in each process.
 
@@ -86,7 +93,8 @@ def rehearse(host: ProcessHost) -> None:
 
     These attempts ask the engine nothing, so nobody has to answer.
     """
-    for _ in range(_LOADS - 1):
+    _rehearse_watching()
+    for _ in range(_LOADS - 2):
         rehearse_load()
     dag = rehearse_load()
     link = host.link

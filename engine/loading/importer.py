@@ -23,6 +23,7 @@ from ..imports.plugins import NO_LINKS, plugin_folders, plugin_links
 from ..model.errors import AirflowException, DefinitionError, format_error
 from ..model.errors import describe as describe_error
 from ..model.files import Signature, signature
+from ..model.schemas import import_checker
 from ..model.specs import DagSpec
 from .archives import ArchivePaths, MemberLoader, is_archive, top_modules
 from .discovery import looks_like_dags
@@ -217,6 +218,8 @@ def load_and_describe(
     try:
         with watching():
             dags, rejections = importer.load(path)
+            if any(param.schema for dag in dags for param in dag.params.values()):
+                import_checker()  # Describing needs it, and is not watched.
     except BaseException as error:  # a file may call sys.exit()
         return Described({}, [], explain(error, path))
     sound: dict[str, DAG] = {}

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from importlib import import_module
 from typing import Any, cast
 
 from .errors import ParamValidationError
 from .specs import ParamSpec
 
 
+def import_checker() -> Any:
+    """Import it in a way that a load's watcher follows, unlike `import_module`, so that a parent can do so ahead."""
+    return __import__("jsonschema")
+
+
 def check_param(name: str, value: object, schema: Mapping[str, Any]) -> None:
     if not schema:
         return
-    jsonschema: Any = import_module("jsonschema")
+    jsonschema = import_checker()
     validator = jsonschema.validators.validator_for(schema)(schema, format_checker=_formats(jsonschema))
     if error := jsonschema.exceptions.best_match(validator.iter_errors(value)):
         raise ParamValidationError(f"Invalid input for param {name}: {error.message}.")

@@ -153,6 +153,18 @@ async def test_a_library_is_imported_once_for_each_environment_that_files_give_i
     assert project.trace().count("reader") <= len(tops)  # It was not imported for any attempt.
 
 
+async def test_the_checker_of_a_files_params_is_imported_ahead(project):
+    top = """
+        from airflow.sdk import Param
+        typed = DAG('typed', params={'n': Param(1, type='integer')})
+        NOW = time.time()
+    """
+    path = project.write(twice(top, "Param(1, minimum=0).resolve(-1, suppress_exception=True) is None"))
+    async with project.engine() as engine:
+        assert await answers(engine) == [True, True]
+        assert [step.module for step in engine._runtime.folder.files[str(path)].load.steps] == ["jsonschema"]
+
+
 async def test_many_files_share_their_libraries_but_an_attempt_has_only_its_own(project, install):
     names = [f"library_{n}" for n in range(4)]
     for name in names:

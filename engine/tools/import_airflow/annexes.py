@@ -3,6 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -23,7 +25,9 @@ class Annexes:
         self._source = source
         self._asset = "asset" if source.major == 3 else "dataset"
 
-    def notes(self, page: Page) -> list[Note]:
+    @cached_property
+    def notes(self) -> dict[tuple[str, str], list[Note]]:
+        """By DAG and run. They are read at once, since Airflow 2 has no index that finds those of one run."""
         source = self._source
         run = source.table("dag_run").c
         task = source.table("task_instance").c
@@ -38,10 +42,14 @@ class Annexes:
             is_its = (
                 [note.ti_id == task.id] if "ti_id" in note else [note[each] == task[each] for each in names]
             )
-            query = sa.select(*(task[each] for each in names), note.content)
-            queries.append(query.where(*is_its, task.dag_id == run.dag_id, task.run_id == run.run_id))
-        rows = [row for query in queries for row in source.all(query.where(run.id.between(*page)))]
-        return [Note(dag, run, task, index, storable(text)) for dag, run, task, index, text in rows if text]
+            queries.append(sa.select(*(task[each] for each in names), note.content).where(*is_its))
+        notes: dict[tuple[str, str], list[Note]] = {}
+        for dag_id, run_id, task_id, index, text in chain.from_iterable(map(source.all, queries)):
+            if text:
+                notes.setdefault((dag_id, run_id), []).append(
+                    Note(dag_id, run_id, task_id, index, storable(text))
+                )
+        return notes
 
     def log_templates(self, page: Page) -> dict[int, str]:
         """Return the template that names the logs of each run, by Airflow's id for the run."""

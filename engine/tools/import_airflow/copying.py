@@ -1,7 +1,7 @@
 """Copying Airflow's database into a home. This runs in the caller's process, and the leader only stores."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -173,13 +173,13 @@ class Import:
         theirs = {
             run_id: offers[run_id].run for run_id, verdict in verdicts.items() if verdict is not Verdict.KEPT
         }
-        self._copy_notes(page, {(run.dag_id, run.run_id) for run in theirs.values()})
+        self._copy_notes(theirs.values())
         if self._logs is not None:
             self._copy_logs(self._logs, page, theirs, tasks_of)
         return len(runs)
 
-    def _copy_notes(self, page: Page, runs: set[tuple[str, str]]) -> None:
-        notes = [note for note in self._annexes.notes(page) if (note.dag_id, note.run_id) in runs]
+    def _copy_notes(self, runs: Iterable[RunRow]) -> None:
+        notes = [note for run in runs for note in self._annexes.notes.get((run.dag_id, run.run_id), ())]
         verdicts = [Verdict.ADDED] * len(notes)
         if notes and self._client is not None:
             verdicts = self._client.call(

@@ -62,8 +62,10 @@ class LogCopier:
             )
         except TemplateError:
             return None
-        path = (self._folder / name).resolve()
-        return path if path.is_relative_to(self._folder) and path.is_file() else None
+        if not os.path.isfile(given := os.path.join(self._folder, name)):
+            return None
+        path = Path(given).resolve()
+        return path if path.is_relative_to(self._folder) else None
 
     def _write(self, source: Path, target: str) -> None:
         """Write a try's log and then its triggers', under a name that counts only once all is there."""

@@ -11,7 +11,7 @@ from functools import partial
 from tideloop.engine.model.errors import AirflowBadRequest, AirflowNotFoundException, EngineStopped
 from tideloop.engine.model.instants import DAY, SECOND, span, to_micros
 from tideloop.engine.model.plans import change_of
-from tideloop.engine.model.states import RUN_ENDED, RunState
+from tideloop.engine.model.states import RUN_ENDED, RunState, TaskState
 
 from . import dags
 from .dags import PERIOD, POOL, POOL_SIZE, START
@@ -238,6 +238,9 @@ class World:
             clear = partial(engine.clear, "main", run_id=None if is_wide else run.run_id, **options)
             for ref in await self._repair(clear):
                 row = tasks[run.key][ref.task_id].get(ref.map_index)
+                is_asked = options["task_ids"] in (None, [ref.task_id]) and not options["only_failed"]
+                if ref.state is TaskState.REMOVED and not is_asked:
+                    continue  # It is back in its DAG, and only goes on because its run does.
                 if row and ref.run_id == run.run_id and run.key in self.referee.runs:
                     self.referee.require(row.tries_forgiven >= before.get(row.key, 0), "nothing is lost", row)
 

@@ -77,7 +77,8 @@ def main():
     )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        box = Sandbox(folder, 0, SOAK_LEAK="1" * options.leak)
+        # Each edit renames a task, which would otherwise hold the runs for half a minute.
+        box = Sandbox(folder, 0, SOAK_LEAK="1" * options.leak, TIDELOOP_DEPLOY_GRACE="0.2")
         box.add("soak")
         with box.start(TIDELOOP, "serve", box.dags, "--unpause", "--port", "0") as daemon:
             samples = soak(box.folder, options.tasks, daemon)
